@@ -1,0 +1,1 @@
+"""The kubectl plugin: commands, shared options, prompts and exit codes."""

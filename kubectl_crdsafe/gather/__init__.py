@@ -1,0 +1,1 @@
+"""Reads: charts, manifests, releases, live CRDs, and evidence from objects."""

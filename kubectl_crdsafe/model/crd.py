@@ -1,0 +1,103 @@
+"""A CustomResourceDefinition, live or from a source."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kubectl_crdsafe.model.objects import CRDS, Json, Resource, annotations_of, dig, labels_of
+
+
+class Placement(StrEnum):
+    """Where a CRD was found, which decides how Helm treats it."""
+
+    CLUSTER = "cluster"
+    FILE = "file"
+    CRDS_FOLDER = "crds"
+    TEMPLATE = "template"
+    HOOK = "hook"
+
+
+def is_crd(manifest: Json) -> bool:
+    return manifest.get("kind") == CRDS.kind and str(manifest.get("apiVersion")).startswith(f"{CRDS.group}/")
+
+
+@dataclass(frozen=True)
+class Crd:
+    manifest: Json
+    placement: Placement = Placement.CLUSTER
+    origin: str = "the cluster"
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def metadata(self) -> Json:
+        metadata: Json = self.manifest["metadata"]
+        return metadata
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels_of(self.manifest)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return annotations_of(self.manifest)
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = self.manifest["spec"]
+        return spec
+
+    @property
+    def group(self) -> str:
+        return str(self.spec["group"])
+
+    @property
+    def kind(self) -> str:
+        return str(self.spec["names"]["kind"])
+
+    @property
+    def versions(self) -> dict[str, Json]:
+        return {version["name"]: version for version in self.spec["versions"]}
+
+    @property
+    def served_versions(self) -> list[str]:
+        return [name for name, version in self.versions.items() if version.get("served")]
+
+    @property
+    def storage_version(self) -> str:
+        return next(name for name, version in self.versions.items() if version.get("storage"))
+
+    @property
+    def stored_versions(self) -> list[str]:
+        """The versions that etcd may hold. A manifest has no history, so it has only its storage version."""
+        stored = dig(self.manifest, "status", "storedVersions")
+        return list(stored or [self.storage_version])
+
+    @property
+    def readable_version(self) -> str | None:
+        """The version to read objects at: the storage version needs no conversion and prunes least."""
+        served = self.served_versions
+        return self.storage_version if self.storage_version in served else next(iter(served), None)
+
+    @property
+    def conversion_webhook(self) -> Json | None:
+        """The webhook's `clientConfig`, if a webhook converts this CRD's objects."""
+        if dig(self.spec, "conversion", "strategy") != "Webhook":
+            return None
+        return dig(self.spec, "conversion", "webhook", "clientConfig") or {}
+
+    @property
+    def terminating(self) -> bool:
+        return bool(self.metadata.get("deletionTimestamp"))
+
+    def schema(self, version: str) -> Json:
+        return dig(self.versions[version], "schema", "openAPIV3Schema") or {}
+
+    def condition(self, name: str) -> Json:
+        conditions = dig(self.manifest, "status", "conditions") or []
+        return next((condition for condition in conditions if condition["type"] == name), {})
+
+    def resource(self, version: str) -> Resource:
+        namespaced = self.spec["scope"] == "Namespaced"
+        return Resource(self.group, version, self.spec["names"]["plural"], self.kind, namespaced)

@@ -1,0 +1,82 @@
+"""Kubernetes objects as raw JSON, and the ways to name them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+Json = dict[str, Any]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value under `keys`, or None where the way there is missing or not a mapping."""
+    for key in keys:
+        if not isinstance(value, Mapping):
+            return None
+        value = value.get(key)
+    return value
+
+
+def labels_of(manifest: Json) -> dict[str, str]:
+    return dig(manifest, "metadata", "labels") or {}
+
+
+def annotations_of(manifest: Json) -> dict[str, str]:
+    return dig(manifest, "metadata", "annotations") or {}
+
+
+def group_version_of(manifest: Json) -> tuple[str, str]:
+    group, _, version = str(manifest.get("apiVersion", "")).rpartition("/")
+    return group, version
+
+
+@dataclass(frozen=True, order=True)
+class ObjectName:
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, manifest: Json, default_namespace: str = "") -> Self:
+        metadata = manifest.get("metadata") or {}
+        name = metadata.get("name") or metadata.get("generateName") or ""
+        return cls(str(metadata.get("namespace") or default_namespace), str(name))
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A kind at one version, as the API addresses it."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool
+    singular: str = ""
+    short_names: tuple[str, ...] = ()
+    verbs: tuple[str, ...] = ()
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False)
+NAMESPACES = Resource("", "v1", "namespaces", "Namespace", False)
+SECRETS = Resource("", "v1", "secrets", "Secret", True)
+CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", True)
+SERVICES = Resource("", "v1", "services", "Service", True)
+ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice", True)
+
+
+@dataclass(frozen=True)
+class Document:
+    """One manifest, and where it came from in words that a message can use."""
+
+    manifest: Json
+    origin: str

@@ -1,0 +1,1 @@
+"""Pure: what was gathered becomes findings and ordered steps."""

@@ -1,0 +1,1 @@
+"""Pure: a plan or an outcome becomes text, JSON or Markdown."""

@@ -1,0 +1,1 @@
+"""One file per verb: gather, plan, show, confirm, execute."""

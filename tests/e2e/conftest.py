@@ -1,0 +1,57 @@
+import secrets
+
+import pytest
+
+from tests.support import binaries
+from tests.support.plane import CRDS, ControlPlane
+from tests.support.shell import Shell
+
+
+@pytest.fixture(scope="session")
+def plane():
+    """Shared by many tests: keep to your own `group` and `namespace`."""
+    with ControlPlane() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def old_plane():
+    with ControlPlane(binaries.OLD_KUBERNETES) as running:
+        yield running
+
+
+@pytest.fixture
+def own_plane():
+    """For a test that needs fixed names, or that breaks something cluster-wide."""
+    with ControlPlane() as running:
+        yield running
+
+
+@pytest.fixture
+def sh(plane, tmp_path):
+    return Shell(plane, tmp_path)
+
+
+@pytest.fixture
+def own_sh(own_plane, tmp_path):
+    return Shell(own_plane, tmp_path)
+
+
+@pytest.fixture
+def group(plane):
+    """An API group for this test alone. Its CRDs go afterwards, so that the server stays quick."""
+    name = f"t{secrets.token_hex(4)}.example.com"
+    yield name
+    for service in plane.api("GET", "/apis")["groups"]:
+        if service["name"] == name:
+            found = plane.request("GET", f"/apis/{service['preferredVersion']['groupVersion']}")
+            for resource in found.json()["resources"] if found.status == 200 else []:
+                if "/" not in resource["name"]:
+                    plane.request("DELETE", f"{CRDS}/{resource['name']}.{name}")
+
+
+@pytest.fixture
+def namespace(plane):
+    name = f"t{secrets.token_hex(4)}"
+    plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    return name
