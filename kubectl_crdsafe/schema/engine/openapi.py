@@ -1,0 +1,197 @@
+"""OpenAPI validation: a CRD's schema is translated to JSON Schema, with Kubernetes' keywords plugged in."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.schema.engine.formats import format_check
+from kubectl_crdsafe.schema.engine.keywords import KEYWORDS, LIST_TYPE
+from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.schema.engine.patterns import compile_pattern
+
+COMBINATORS = ("allOf", "anyOf", "oneOf", "not")
+_SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_PLUGGED = "kubernetes:"
+_UNREADABLE = "kubernetes:unreadable"
+
+
+class Failure(NamedTuple):
+    path: ObjectPath
+    schema_path: SchemaPath
+    keyword: str
+    rule: str = ""
+    # Why the check could not be evaluated. Empty if it was, and failed.
+    doubt: str = ""
+
+
+class OpenApi:
+    def __init__(self, root: Node) -> None:
+        self._root = root
+        self._by_node: dict[Node, Any] = {}
+
+    def failures(self, manifest: Json) -> list[Failure]:
+        if self._whole.is_valid(manifest):
+            return []
+        return list(dict.fromkeys(self._locate(self._root, manifest, ())))
+
+    @cached_property
+    def _whole(self) -> Any:
+        return _compile(_translate(self._root.schema))
+
+    def _locate(self, node: Node, value: Any, path: ObjectPath) -> Iterator[Failure]:
+        """Asks each node on its own, because the library's error paths garble keys such as "007" and ""."""
+        if node not in self._by_node:
+            self._by_node[node] = _compile(_translate_own(node.schema))
+        for error in self._by_node[node].iter_errors(value):
+            yield from _explain(error, node, value, path)
+        if isinstance(value, dict | list):
+            for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+                if child := node.child(key):
+                    yield from self._locate(child, member, (*path, key))
+
+
+def _compile(schema: Json) -> Any:
+    import jsonschema_rs
+
+    plugged: dict[str, Any] = {_PLUGGED + name: _Plugged for name in KEYWORDS}
+    return jsonschema_rs.Draft7Validator(schema, keywords=plugged | {_UNREADABLE: _Unreadable})
+
+
+def _explain(error: Any, node: Node, value: Any, path: ObjectPath) -> Iterator[Failure]:
+    steps = error.schema_path
+    keyword = steps[1] if steps[0] == "else" else steps[0]
+    if keyword == _UNREADABLE:
+        for name, pattern, reason in unreadable_patterns(node.schema):
+            yield Failure(path, node.path, name, pattern, reason)
+    elif keyword.startswith(_PLUGGED):
+        keyword = keyword.removeprefix(_PLUGGED)
+        for inner in KEYWORDS[keyword](node.schema, value):
+            yield Failure((*path, *inner), node.path, keyword)
+    elif keyword == "required":
+        name = error.kind.property
+        yield Failure((*path, name), (*node.path, name), keyword)
+    elif keyword in ("minimum", "maximum"):
+        # The library's own bounds hold only the range of the integer type.
+        yield Failure(path, node.path, "format" if node.schema.get("format") == "int32" else "type")
+    else:
+        yield Failure(path, node.path, keyword)
+
+
+def unreadable_patterns(schema: Json) -> Iterator[tuple[str, str, str]]:
+    """The keyword, pattern and reason for each pattern on this node that RE2 cannot compile."""
+    for keyword in ("pattern", *COMBINATORS):
+        if schema.get(keyword):
+            for pattern in _patterns_in({keyword: schema[keyword]}):
+                try:
+                    compile_pattern(pattern)
+                except ValueError as error:
+                    yield keyword, pattern, f"the pattern does not compile: {error}"
+
+
+def _patterns_in(schema: Any) -> Iterator[str]:
+    if isinstance(schema, list):
+        for member in schema:
+            yield from _patterns_in(member)
+    elif isinstance(schema, dict):
+        if schema.get("pattern"):
+            yield schema["pattern"]
+        yield from _patterns_in([schema.get(keyword) for keyword in ("items", *COMBINATORS)])
+        yield from _patterns_in(list((schema.get("properties") or {}).values()))
+
+
+def _translate(schema: Json) -> Json:
+    return _translate_own(schema) | _translate_children(schema)
+
+
+def _translate_own(schema: Json) -> Json:
+    translated = _translate_type(schema)
+    if schema.get("additionalProperties") is False:
+        translated |= {"additionalProperties": False}
+    translated.update((size, max(0, int(schema[size]))) for size in _SIZES if schema.get(size) is not None)
+    if schema.get("required"):
+        translated["required"] = sorted(set(schema["required"]))
+    unreadable = {keyword for keyword, _, _ in unreadable_patterns(schema)}
+    if unreadable:
+        translated[_UNREADABLE] = unreadable == {"pattern"}
+    for keyword in KEYWORDS.keys() & schema.keys() - unreadable:
+        if keyword == "enum" and schema.get("type") == "string" and schema["enum"]:
+            translated["enum"] = [member for member in schema["enum"] if member is not None]
+        elif _is_in_force(schema, keyword):
+            own = {key: value for key, value in schema.items() if key not in ("properties", "items")}
+            translated[_PLUGGED + keyword] = [keyword, own]
+    if combinators := _translate_combinators(schema, skip=unreadable):
+        # The server never runs combinators on a null.
+        translated |= {"if": {"type": "null"}, "else": combinators}
+    return translated
+
+
+def _is_in_force(schema: Json, keyword: str) -> bool:
+    if keyword == "format":
+        return _has_string_format(schema)
+    if keyword == LIST_TYPE:
+        return schema[keyword] in ("set", "map")
+    return schema[keyword] is not False and schema[keyword] not in (None, "", [])
+
+
+def _has_string_format(schema: Json) -> bool:
+    return format_check(schema.get("format") or "") is not None
+
+
+def _translate_type(schema: Json) -> Json:
+    declared = schema.get("type")
+    if schema.get("x-kubernetes-int-or-string"):
+        types = ["integer", "string"]
+    elif declared in (None, "", "string") and _has_string_format(schema):
+        # The server's type check lets any list through where there is a string format.
+        types = ["string", "array"]
+    elif declared:
+        types = [declared]
+    else:
+        return {}
+    untyped = not declared and "integer" not in types
+    translated: Json = {"type": [*types, "null"] if schema.get("nullable") or untyped else types}
+    if "integer" in types:
+        limit = 2**31 if declared == "integer" and schema.get("format") == "int32" else 2**63
+        translated |= {"minimum": -limit, "maximum": limit - 1}
+    return translated
+
+
+def _translate_children(schema: Json) -> Json:
+    translated: Json = {}
+    if properties := schema.get("properties"):
+        translated["properties"] = {name: _translate(child or {}) for name, child in properties.items()}
+    for keyword in ("items", "additionalProperties"):
+        if isinstance(child := schema.get(keyword), dict):
+            translated[keyword] = _translate(child)
+    return translated
+
+
+def _translate_combinators(schema: Json, skip: set[str]) -> Json:
+    translated: Json = {}
+    for keyword in COMBINATORS:
+        if keyword not in skip and (operand := schema.get(keyword)) not in (None, []):
+            translated[keyword] = _translate(operand) if keyword == "not" else list(map(_translate, operand))
+    return translated
+
+
+class _Plugged:
+    def __init__(self, parent: Json, argument: tuple[str, Json], path: Any) -> None:
+        keyword, self._schema = argument
+        self._faults = KEYWORDS[keyword]
+
+    def validate(self, value: Any) -> None:
+        for _ in self._faults(self._schema, value):
+            raise ValueError
+
+
+class _Unreadable:
+    """Stands in for a pattern that cannot be compiled, to learn whether a value reaches it."""
+
+    def __init__(self, parent: Json, strings_only: bool, path: Any) -> None:
+        self._strings_only = strings_only
+
+    def validate(self, value: Any) -> None:
+        if isinstance(value, str) or (value is not None and not self._strings_only):
+            raise ValueError

@@ -1,0 +1,84 @@
+"""Pruning: what the API server drops from an object, because the schema has no place for it."""
+
+from typing import Any, NamedTuple
+
+from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.schema.engine import embedded
+from kubectl_crdsafe.schema.engine.node import Node
+
+_UNDESCRIBED = Node({"nullable": True}, ("",))
+
+
+class Loss(NamedTuple):
+    path: ObjectPath
+    schema_path: SchemaPath
+    keyword: str
+    value: Any
+
+
+def prune(root: Node, manifest: Json) -> tuple[Json, list[Loss]]:
+    """The object without unknown fields and forbidden nulls. Untouched parts are shared, not copied."""
+    losses: list[Loss] = []
+    return _prune(root, manifest, (), False, losses), losses
+
+
+def _prune(node: Node, value: Any, path: ObjectPath, preserve: bool, losses: list[Loss]) -> Any:
+    preserve = preserve or node.preserves_unknown
+    before = len(losses)
+    if isinstance(value, dict):
+        pruned: Any = _prune_fields(node, value, path, preserve, losses)
+        expected = "object"
+    else:
+        items = node.items or _UNDESCRIBED
+        pruned = [
+            _prune(items, item, (*path, index), preserve, losses) if isinstance(item, dict | list) else item
+            for index, item in enumerate(value)
+        ]
+        expected = "array"
+    if len(losses) == before:
+        return value
+    if node.type != expected and node is not _UNDESCRIBED:
+        # The value was emptied because its type is wrong: that is one cause, not one per field.
+        losses[before:] = [Loss(path, node.path, "type", value)]
+    return pruned
+
+
+def _prune_fields(node: Node, fields: Json, path: ObjectPath, preserve: bool, losses: list[Loss]) -> Json:
+    kept = {}
+    properties, values = node.properties, node.values
+    for key, value in fields.items():
+        child = properties.get(key) or values
+        if node.is_resource and key in embedded.RESOURCE_FIELDS:
+            if not path:
+                kept[key] = value
+            else:
+                kept.update(_prune_resource_field(node, key, value, path, losses))
+        elif child is None:
+            if preserve:
+                kept[key] = value
+            else:
+                losses.append(Loss((*path, key), (*node.path, key), "properties", value))
+        elif isinstance(value, dict | list):
+            kept[key] = _prune(child, value, (*path, key), False, losses)
+        elif value is None and not child.nullable:
+            losses.append(Loss((*path, key), child.path, "nullable", None))
+            if child.default is not None:
+                kept[key] = None  # Defaulting replaces it.
+        else:
+            kept[key] = value
+    return kept
+
+
+def _prune_resource_field(node: Node, key: str, value: Any, path: ObjectPath, losses: list[Loss]) -> Json:
+    """An embedded resource keeps only what fits Kubernetes' own TypeMeta and ObjectMeta."""
+    if key != "metadata":
+        if isinstance(value, str):
+            return {key: value}
+        losses.append(Loss((*path, key), node.path, embedded.KEYWORD, value))
+        return {}
+    if not isinstance(value, dict):
+        return {key: value}
+    unfit = [name for name, member in value.items() if not embedded.fits_metadata(name, member)]
+    losses.extend(Loss((*path, key, name), node.path, embedded.KEYWORD, value[name]) for name in unfit)
+    return {key: {name: member for name, member in value.items() if name not in unfit}}
