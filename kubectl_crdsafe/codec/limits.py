@@ -1,0 +1,15 @@
+"""How much one input may ask of memory and of the stack."""
+
+MAX_BYTES = 128 * 2**20
+# Recursive code downstream has 1,000 frames, and orjson writes at most 255 levels.
+MAX_DEPTH = 128
+MAX_ALIASED_VALUES = 1_000_000
+
+
+class LimitError(Exception):
+    """The input is past a limit, which the message names."""
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise LimitError(f"it nests deeper than the limit of {MAX_DEPTH} levels")

@@ -1,0 +1,116 @@
+"""Reads a stream of YAML or JSON documents as kubectl does."""
+
+import codecs
+import gc
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from json import JSONDecodeError
+from typing import Any
+
+from yaml import MarkedYAMLError
+from yaml.reader import ReaderError
+
+from kubectl_crdsafe.codec.json_tree import json_documents
+from kubectl_crdsafe.codec.limits import MAX_BYTES, LimitError
+from kubectl_crdsafe.codec.yaml_tree import TreeBuilder
+from kubectl_crdsafe.model.errors import InputError
+
+_SEPARATOR = re.compile(rb"\n---(.*)")
+_OPENS_WITH_BRACE = re.compile(rb"\s*\{")
+_OPENS_LIKE_JSON = re.compile(rb'\s*\{\s*"')
+
+
+class ParseError(InputError):
+    """Text that is neither YAML nor JSON. The fault is in `lines`, counted from 1."""
+
+    def __init__(self, origin: str, cause: str, lines: range, language: str = "YAML") -> None:
+        where = f"line {lines[-1]}" if len(lines) == 1 else f"lines {lines[0]}-{lines[-1]}"
+        super().__init__(f"{origin}, {where}: not valid {language}: {cause}", "Correct it and run again.")
+        self.lines = lines
+
+
+def load_documents(data: bytes | str, origin: str) -> list[Any]:
+    """The documents that are not empty, as JSON trees that share nothing. Errors name `origin`."""
+    text = to_utf8(data, origin)
+    builder = TreeBuilder()
+    documents = []
+    try:
+        with _collector_paused():
+            for first_line, part in _split(text, origin):
+                documents += _load_part(part, builder, origin, first_line)
+    except LimitError as error:
+        raise InputError(f"cannot read {origin}: {error}", "Check that it is the file you meant.") from None
+    return [document for document in documents if document is not None]
+
+
+def to_utf8(data: bytes | str, origin: str) -> bytes:
+    """The text as UTF-8, without a byte order mark."""
+    if isinstance(data, str):
+        data = data.encode(errors="surrogatepass")
+    if len(data) > MAX_BYTES:
+        raise InputError(
+            f"cannot read {origin}: it is larger than the limit of {MAX_BYTES >> 20} MiB",
+            "Split it into several files.",
+        )
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    try:
+        if data.isascii():
+            return data
+        return data.decode(encoding).removeprefix("\ufeff").encode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{origin}, line {line}: not {encoding.upper()} text", "Save it as UTF-8.") from None
+
+
+def _split(text: bytes, origin: str) -> Iterator[tuple[int, bytes]]:
+    """kubectl cuts at every line that starts with `---` before it parses, and ends the last line."""
+    text = b"".join([b"\n", text, b"" if text.endswith(b"\n") else b"\n"])
+    start, line = 1, 1
+    for separator in _SEPARATOR.finditer(text):
+        part = text[start : separator.start() + 1]
+        yield line, part
+        line += part.count(b"\n")
+        if separator[1].strip()[:1] not in (b"", b"#"):
+            raise ParseError(origin, "only a comment may follow --- on its line", range(line, line + 1))
+        start, line = separator.end() + 1, line + 1
+    yield line, text[start:]
+
+
+def _load_part(part: bytes, builder: TreeBuilder, origin: str, first_line: int) -> list[Any]:
+    def fault(cause: str, first: int, last: int, language: str = "YAML") -> ParseError:
+        return ParseError(origin, cause, range(first_line + first, first_line + last + 1), language)
+
+    json_fault = None
+    if _OPENS_WITH_BRACE.match(part):
+        try:
+            return json_documents(part)
+        except JSONDecodeError as error:
+            # It may still be YAML in flow style.
+            if _OPENS_LIKE_JSON.match(part):
+                line = min(error.lineno, part.count(b"\n")) - 1
+                json_fault = fault(error.msg.removesuffix(" at"), line, line, "JSON")
+    try:
+        return builder.documents(part)
+    except MarkedYAMLError as error:
+        marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
+        lines = [min(mark.line, max(part.count(b"\n") - 1, 0)) for mark in marks]
+        # A block's start says little about a fault within it, but an open quote or bracket says much.
+        first = lines[-1] if "parsing a block" in (error.context or "") else lines[0]
+        cause = " ".join(filter(None, [error.problem, error.context]))
+        raise json_fault or fault(cause, first, lines[-1]) from None
+    except ReaderError as error:
+        line = part.count(b"\n", 0, error.position)
+        raise json_fault or fault(error.reason, line, line) from None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Trees hold no cycles, so the collector would scan them again and again for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,184 @@
+"""Manifests from what `-f` names: files, folders, pipes and standard input."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from kubectl_crdsafe.codec.limits import MAX_BYTES
+from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents, to_utf8
+from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.model.objects import CRDS, Document, Json
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
+_GZIP_MAGIC = b"\x1f\x8b"
+_TOP_LEVEL_CRD_KIND = re.compile(rb"""\nkind: +["']?CustomResourceDefinition\b""")
+_JSON_CRD_KIND = re.compile(rb'"kind"\s*:\s*"CustomResourceDefinition"')
+PASS_THE_CHART = "Pass the chart itself, without -f, so that Helm renders it."
+
+
+def read_manifests(paths: Sequence[str]) -> list[Document]:
+    """The manifests under `paths`, in order. `-` is standard input."""
+    return [document for path in dict.fromkeys(paths) for document in _read_path(path)]
+
+
+def parse_manifests(data: bytes | str, origin: str) -> list[Document]:
+    """The manifests in a stream of YAML or JSON, with each list replaced by its items."""
+    text = to_utf8(data, origin)
+    try:
+        values = load_documents(text, origin)
+    except ParseError as error:
+        _refuse_template(text, origin, error.lines)
+        raise
+    documents: list[Document] = []
+    for number, value in enumerate(values, 1):
+        documents += _flatten(value, origin, [f"document {number}"] if len(values) > 1 else [])
+    _refuse_joined_documents(text, values, origin)
+    return documents
+
+
+def _read_path(path: str) -> list[Document]:
+    if path == "-":
+        return _parse_given(_read_stdin(), "standard input", "Check the command that feeds it.")
+    if _URL.match(path):
+        raise InputError(
+            f"{path} is a URL, and -f reads only files, folders and standard input",
+            "Download it first, or pipe it to -f -. If it is a chart, pass it without -f.",
+        )
+    if not path:
+        raise InputError("the path of a manifest is empty", "Name a file or folder, or - for standard input.")
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where access is denied
+        return _read_folder(Path(path))
+    return _parse_given(_read_file(Path(path)), path, "Check the command or download that wrote it.")
+
+
+def _parse_given(data: bytes, origin: str, if_empty: str) -> list[Document]:
+    if data.startswith(_GZIP_MAGIC):
+        raise InputError(
+            f"{origin} is a compressed archive, not a manifest",
+            "If it is a chart, pass it without -f. Otherwise unpack it first.",
+        )
+    text = to_utf8(data, origin)
+    if not text or text.isspace():
+        raise InputError(f"{origin} is empty", if_empty)
+    return parse_manifests(text, origin)
+
+
+def _read_stdin() -> bytes:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("nothing is piped to standard input", "Pipe manifests in, or name a file.")
+    try:
+        return sys.stdin.buffer.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise _unreadable("standard input", error) from None
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise _unreadable(str(path), error) from None
+
+
+def _unreadable(origin: str, error: OSError) -> InputError:
+    next_step = "Check its permissions." if isinstance(error, PermissionError) else "Check the path."
+    return InputError(f"cannot read {origin}: {(error.strerror or str(error)).lower()}", next_step)
+
+
+def _read_folder(folder: Path) -> list[Document]:
+    documents = []
+    for path in _manifest_files(folder, set()):
+        data = _read_file(path)
+        try:
+            documents += parse_manifests(data, str(path))
+        except InputError:
+            if not _belongs_to_another_tool(path.relative_to(folder)) or _declares_crd(data):
+                raise
+    if not documents:
+        raise InputError(
+            f"{folder} holds no manifests", "Name a folder with manifests in .yaml, .yml or .json files."
+        )
+    return documents
+
+
+def _manifest_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Follows links to folders, each once."""
+    visited.add(folder.resolve())
+    try:
+        entries = [(path, path.is_dir()) for path in sorted(folder.iterdir())]
+    except OSError as error:
+        raise _unreadable(str(folder), error) from None
+    if (folder / "Chart.yaml", False) in entries:
+        raise InputError(f"{folder} is a Helm chart, not a folder of manifests", PASS_THE_CHART)
+    for path, is_folder in entries:
+        if is_folder and path.resolve() not in visited:
+            yield from _manifest_files(path, visited)
+        elif not is_folder and path.suffix.lower() in _SUFFIXES:
+            yield path
+
+
+def _belongs_to_another_tool(path: Path) -> bool:
+    hidden = any(part.startswith(".") for part in path.parts)
+    return hidden or path.stem in ("kustomization", "kustomizeconfig")
+
+
+def _declares_crd(data: bytes) -> bool:
+    return bool(_TOP_LEVEL_CRD_KIND.search(b"\n" + data) or _JSON_CRD_KIND.search(data))
+
+
+def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
+    origin = f"{file} ({', '.join(position)})" if position else file
+    manifest = _as_manifest(value, origin, whole_file=not position)
+    kind = manifest["kind"]
+    # A custom kind may be called AccessList without being a list.
+    if kind not in ("List", f"{CRDS.kind}List") and not (kind.endswith("List") and "items" in manifest):
+        yield Document(manifest, origin)
+        return
+    items = manifest.get("items", "missing")
+    if not isinstance(items, list | None):
+        raise InputError(f"{origin} is a {kind} without a list of items", "Put the manifests under items.")
+    for number, item in enumerate(items or [], 1):
+        # The API server leaves the type off the items of a typed list.
+        if isinstance(item, dict) and not item.keys() & {"apiVersion", "kind"}:
+            item = {"apiVersion": manifest["apiVersion"], "kind": kind.removesuffix("List"), **item}
+        yield from _flatten(item, file, [*position, f"item {number}"])
+
+
+def _as_manifest(value: Any, origin: str, *, whole_file: bool) -> Json:
+    problem = f"{origin} is not a Kubernetes manifest"
+    if isinstance(value, list):
+        raise InputError(
+            f"{problem}: it is a bare list", "Separate manifests with ---, or make them the items of a List."
+        )
+    if not isinstance(value, dict):
+        raise InputError(f"{problem}: it is plain text", "Check the command or download that wrote it.")
+    missing = [key for key in ("apiVersion", "kind") if not (value.get(key) and isinstance(value[key], str))]
+    if not missing:
+        return value
+    problem += f": it has no {' or '.join(missing)}"
+    if missing == ["kind"] and value["apiVersion"] in ("v1", "v2") and {"name", "version"} <= value.keys():
+        raise InputError(f"{origin} describes a Helm chart", "Pass the chart's folder, without -f.")
+    if whole_file and not {"metadata", "spec"} <= value.keys():
+        raise InputError(problem, "If it holds Helm values, pass it with --values, next to the chart.")
+    raise InputError(problem, f"Add {' and '.join(missing)}, or remove it.")
+
+
+def _refuse_template(text: bytes, origin: str, faulty_lines: range) -> None:
+    """Descriptions may hold `{{ }}` too, so only braces where the YAML broke mark a template."""
+    lines = text.split(b"\n", faulty_lines[-1])
+    for number in (faulty_lines[0], faulty_lines[-1]):
+        if b"{{" in lines[number - 1]:
+            raise InputError(f"{origin}, line {number}: an unrendered Helm template", PASS_THE_CHART)
+
+
+def _refuse_joined_documents(text: bytes, values: list[Json], origin: str) -> None:
+    """Of two manifests with no `---` between them, the keys of the second overwrite the first."""
+    if len(_TOP_LEVEL_CRD_KIND.findall(b"\n" + text)) > sum(value["kind"] == CRDS.kind for value in values):
+        raise InputError(
+            f"{origin}: a CRD shares its document with another manifest, which would overwrite it",
+            "Put a line of --- between manifests.",
+        )
