@@ -25,6 +25,8 @@ class Crd:
     manifest: Json
     placement: Placement = Placement.CLUSTER
     origin: str = "the cluster"
+    # The label and annotation keys that come from the live CRD and not from the source.
+    carried: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -67,6 +68,19 @@ class Shell:
 
     def crdsafe(self, *arguments, **options):
         return self.run("kubectl", "crdsafe", *arguments, **options)
+
+    def helm_crdsafe(self, *arguments, **options):
+        if not (self.home / "helm-crdsafe").exists():
+            self.install_helm_plugin()
+        return self.helm("crdsafe", *arguments, **options)
+
+    def install_helm_plugin(self):
+        """Install the real plugin.yaml, laid out like a release archive whose program is this checkout."""
+        folder = self.home / "helm-crdsafe"
+        (folder / "bin").mkdir(parents=True)
+        shutil.copy(PROJECT / "plugin.yaml", folder)
+        (folder / "bin" / "helm-crdsafe").symlink_to(Path(sys.executable).with_name("helm-crdsafe"))
+        self.helm("plugin", "install", folder)
 
     def write(self, name, *manifests):
         path = self.home / name

@@ -1,0 +1,73 @@
+"""The frame of a command: its host's connection flags, its help layout, and its `Invocation`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kubectl_crdsafe.cli.host import Host
+
+if TYPE_CHECKING:
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.workflows.invocation import Invocation
+
+
+def host_of(context: click.Context) -> Host:
+    host: Host = context.find_root().obj
+    return host
+
+
+class Command(click.Command):
+    """A command whose `epilog` holds examples, one to a line, without the program's name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # kubectl and Helm take `--flag=true` and `--flag=false` for a switch; click does not.
+        switches = {name for p in self.get_params(ctx) if getattr(p, "is_flag", False) for name in p.opts}
+        spelled = []
+        for argument in args:
+            name, _, value = argument.partition("=")
+            if name not in switches or value not in ("true", "false"):
+                spelled.append(argument)
+            elif value == "true":
+                spelled.append(name)
+        return super().parse_args(ctx, spelled)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for example in (self.epilog or "").splitlines():
+                formatter.write(f"  {host_of(ctx).program} {example}\n")
+
+
+class ClusterCommand(Command):
+    """A command that also takes its host's connection flags."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *host_of(ctx).connection_options]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        own, connection = super().get_params(ctx), host_of(ctx).connection_options
+        for title, parameters in ("Options", own), ("Connection", connection):
+            with formatter.section(title):
+                formatter.write_dl([row for p in parameters if (row := p.get_help_record(ctx))])
+
+
+def invocation_from(values: dict[str, Any]) -> tuple["Invocation", "Terminal"]:
+    """Build what a workflow needs from the values of the shared options."""
+    # Imported late, like every workflow, so that `--help` and completion stay quick.
+    from kubectl_crdsafe.cli.options import policy_from
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.workflows.invocation import Invocation
+
+    context = click.get_current_context()
+    host = host_of(context)
+    terminal = Terminal(values.get("output", "text"), verbose=values.get("verbose", False))
+    invocation = Invocation(
+        program=host.program,
+        verb=context.info_name or "",
+        connection=host.connect({o.name: values[o.name] for o in host.connection_options if o.name}),
+        console=terminal,
+        policy=policy_from(values),
+        backup_dir=values.get("backup_dir"),
+        dry_run=bool(values.get("dry_run")),
+        yes=values.get("yes", False),
+    )
+    return invocation, terminal

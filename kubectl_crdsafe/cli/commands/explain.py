@@ -1,0 +1,20 @@
+"""`explain`."""
+
+import click
+
+from kubectl_crdsafe.cli import options
+from kubectl_crdsafe.cli.command import Command
+
+
+@click.command(cls=Command, epilog="explain\nexplain field-removed")
+@click.argument("rule", required=False)
+@options.output
+def explain(rule: str | None, output: str, verbose: bool) -> None:
+    """Say what a rule means, or list the rules."""
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.plan.rules.registry import all_rules, rule_named
+    from kubectl_crdsafe.report.rules import rules_data, rules_text
+
+    rules = [rule_named(rule)] if rule else all_rules()
+    terminal = Terminal(output, verbose=verbose or bool(rule))
+    terminal.show(lambda style: rules_text(rules, style), lambda: rules_data(rules))

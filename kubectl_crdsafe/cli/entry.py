@@ -1,0 +1,42 @@
+"""Runs a plugin as a process: every ending becomes an exit code, and every error one message."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from kubectl_crdsafe.cli.host import Host
+from kubectl_crdsafe.model.errors import CrdsafeError, ExitCode
+
+HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+
+
+def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> NoReturn:
+    # A CI runner stops a job with SIGTERM, which deserves the same clean stop as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = commands.main(list(arguments), prog_name=host.program, obj=host, standalone_mode=False)
+    except click.ClickException as error:
+        # click would exit 2, which here means "there are changes".
+        error.show()
+        code = ExitCode.ERROR
+    except click.Abort:
+        code = _fail(CrdsafeError("interrupted"))
+    except CrdsafeError as error:
+        code = _fail(error)
+    sys.exit(int(code or 0))
+
+
+def _fail(error: CrdsafeError) -> int:
+    from kubectl_crdsafe.report.text import error_text
+
+    erase_progress = "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""
+    sys.stderr.write(erase_progress + error_text(error))
+    return error.exit_code

@@ -1,0 +1,25 @@
+"""`kubectl crdsafe`."""
+
+import sys
+
+import click
+
+from kubectl_crdsafe import __version__
+from kubectl_crdsafe.cli.commands.explain import explain
+from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
+from kubectl_crdsafe.cli.host import KUBECTL
+
+# The commands that are the same under both hosts.
+SHARED_COMMANDS: list[click.Command] = [
+    explain,
+]
+
+
+@click.group(commands=[*SHARED_COMMANDS], context_settings=HELP_SETTINGS)
+@click.version_option(__version__, message="crdsafe %(version)s")
+def commands() -> None:
+    """Upgrade CustomResourceDefinitions without losing data."""
+
+
+def main() -> None:
+    run_plugin(commands, KUBECTL, sys.argv[1:])

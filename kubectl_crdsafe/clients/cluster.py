@@ -1,0 +1,170 @@
+"""The Kubernetes API in raw JSON. The client's typed models would drop fields that they do not know."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from enum import StrEnum
+from functools import cached_property
+from typing import TypeVar
+from urllib.parse import quote
+
+from kubectl_crdsafe.clients.kubeconfig import resolve
+from kubectl_crdsafe.clients.transport import JSON, ExpiredListError, Transport
+from kubectl_crdsafe.model.connection import Connection
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.errors import ApiError
+from kubectl_crdsafe.model.markers import OWN_MANAGER
+from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
+
+PAGE_SIZE = 500
+_METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+_MAX_LIST_RESTARTS = 5
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+class Patch(StrEnum):
+    APPLY = "application/apply-patch+yaml"
+    JSON = "application/json-patch+json"
+    MERGE = "application/merge-patch+json"
+
+
+def concurrently(request: Callable[[Item], Answer], items: Iterable[Item], workers: int = 8) -> list[Answer]:
+    """The answers, in order. The first failure, or an interrupt, drops what has not started."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(pool.map(request, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Cluster:
+    def __init__(self, connection: Connection) -> None:
+        self.target = resolve(connection)
+        self.request = Transport(self.target, connection.request_timeout).request
+
+    @cached_property
+    def git_version(self) -> str:
+        return str(self.request("GET", "/version", doing="read the cluster's version").get("gitVersion", ""))
+
+    @property
+    def minor(self) -> int:
+        return int(self.git_version.split(".")[1])
+
+    def get(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
+        """None only where the server says that there is no such object."""
+        try:
+            doing = _doing("read", resource, name, namespace)
+            return self.request("GET", path_of(resource, namespace, name), doing=doing)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def crd(self, name: str) -> Crd | None:
+        manifest = self.get(CRDS, name)
+        return Crd(manifest) if manifest else None
+
+    def list(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        page_size: int = PAGE_SIZE,
+        retry: bool = True,
+    ) -> Iterator[Json]:
+        """Every object once, a page at a time. Built-in kinds come without `apiVersion` and `kind`."""
+        token, last_key, skip_through, restarts = "", "", "", 0
+        while True:
+            try:
+                page = self.request(
+                    "GET",
+                    path_of(resource, namespace),
+                    doing=f"list {resource.qualified_name}",
+                    query={
+                        "limit": page_size,
+                        "continue": token,
+                        "labelSelector": labels,
+                        "fieldSelector": fields,
+                    },
+                    accept=_METADATA_ONLY if metadata_only else JSON,
+                    retry=retry,
+                )
+            except ExpiredListError as expired:
+                restarts += not expired.resume
+                if not token or restarts > _MAX_LIST_RESTARTS:
+                    raise
+                # Lists come in key order, so a fresh one can skip what was already given out.
+                token, skip_through = expired.resume, last_key
+                continue
+            for item in page.get("items") or []:
+                key = str(ObjectName.of(item))
+                if key > skip_through:
+                    last_key = key
+                    yield item
+            if not (token := dig(page, "metadata", "continue")):
+                return
+
+    def create(self, resource: Resource, manifest: Json, *, dry_run: bool = False) -> Json:
+        name = ObjectName.of(manifest)
+        return self.request(
+            "POST",
+            path_of(resource, name.namespace),
+            doing=_doing("create", resource, name.name, name.namespace),
+            query={"fieldManager": OWN_MANAGER, "dryRun": dry_run and "All"},
+            body=manifest,
+        )
+
+    def patch(
+        self,
+        resource: Resource,
+        name: ObjectName,
+        kind: Patch,
+        body: object,
+        *,
+        subresource: str = "",
+        manager: str = OWN_MANAGER,
+        dry_run: bool = False,
+    ) -> Json:
+        """An apply is always forced: by then the plan has decided whose object this is."""
+        return self.request(
+            "PATCH",
+            path_of(resource, name.namespace, name.name, subresource),
+            doing=_doing("update", resource, name.name, name.namespace),
+            query={
+                "fieldManager": manager,
+                "force": kind is Patch.APPLY and "true",
+                "dryRun": dry_run and "All",
+            },
+            body=body,
+            content_type=kind,
+        )
+
+    def delete(self, resource: Resource, name: ObjectName, uid: str, propagation: str = "Background") -> None:
+        """Delete the object with this uid. One that is gone, or was re-created, is left as it is."""
+        if resource.qualified_name == CRDS.qualified_name:
+            raise ValueError("crdsafe never deletes a CRD")
+        try:
+            self.request(
+                "DELETE",
+                path_of(resource, name.namespace, name.name),
+                doing=_doing("delete", resource, name.name, name.namespace),
+                body={"preconditions": {"uid": uid}, "propagationPolicy": propagation},
+            )
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+
+def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    root = ["apis", resource.group] if resource.group else ["api"]
+    scope = ["namespaces", namespace] if namespace and resource.namespaced else []
+    segments = [*root, resource.version, *scope, resource.plural, name, subresource]
+    return "".join(f"/{quote(segment, safe='')}" for segment in segments if segment)
+
+
+def _doing(verb: str, resource: Resource, name: str, namespace: str) -> str:
+    return f"{verb} {resource.kind} {ObjectName(namespace if resource.namespaced else '', name)}"

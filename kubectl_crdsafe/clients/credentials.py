@@ -1,0 +1,103 @@
+"""Turns a resolved kubeconfig into an authenticated connection pool, through the Kubernetes client."""
+
+import base64
+import ssl
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from kubectl_crdsafe import __version__
+from kubectl_crdsafe.clients.kubeconfig import Target
+from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.model.objects import Json, dig
+
+POOL_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Channel:
+    pool: urllib3.PoolManager
+    headers: urllib3.HTTPHeaderDict
+
+
+def open_channel(target: Target) -> Channel:
+    # Imported late: it takes longer than all the rest of start-up.
+    from kubernetes.client import Configuration
+    from kubernetes.client.rest import RESTClientObject
+    from kubernetes.config import ConfigException
+    from kubernetes.config.kube_config import KubeConfigLoader
+
+    try:
+        configuration = Configuration()
+        settled = replace(target, user=_settled_user(target))
+        KubeConfigLoader(settled.as_kubeconfig()).load_and_set(configuration)
+        configuration.connection_pool_maxsize = POOL_SIZE
+        pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+        if target.server.startswith("https"):
+            pool.connection_pool_kw.update(
+                ssl_context=_tls_context(configuration), ca_certs=None, cert_file=None, key_file=None
+            )
+    except (ConfigException, OSError, ValueError, ImportError) as error:
+        raise InputError(
+            f"cannot load the credentials of context {target.name}: {error}",
+            "Log in again, and check with: kubectl get --raw /version",
+        ) from error
+    return Channel(pool, _headers(target.user, configuration.api_key.get("BearerToken")))
+
+
+def _settled_user(target: Target) -> Json:
+    """The user with plain credentials. The client's loader would go on anonymously if a plugin failed."""
+    user = {key: value for key, value in target.user.items() if key not in ("exec", "auth-provider")}
+    if "tokenFile" in user:
+        user["token"] = Path(user.pop("tokenFile")).read_text().strip()
+    # Renewing a provider's token would spend the refresh token that kubectl has on disk.
+    if provided := dig(target.user, "auth-provider", "config"):
+        user.setdefault("token", provided.get("id-token") or provided.get("access-token"))
+    if "exec" in target.user and "token" not in user:
+        user.update(_from_plugin(target))
+    return user
+
+
+def _from_plugin(target: Target) -> Json:
+    from kubernetes.config.exec_provider import ExecProvider
+    from kubernetes.config.kube_config import ConfigNode
+
+    plugin, cluster = ConfigNode("exec", target.user["exec"]), ConfigNode("cluster", dict(target.cluster))
+    status = ExecProvider(plugin, None, cluster).run()
+    credentials = {"token": status["token"]} if status.get("token") else {}
+    for key, field in ("client-certificate", "clientCertificateData"), ("client-key", "clientKeyData"):
+        if status.get(field):
+            credentials[f"{key}-data"] = base64.b64encode(status[field].encode()).decode()
+    return credentials
+
+
+def _tls_context(configuration: Any) -> ssl.SSLContext:
+    if configuration.verify_ssl:
+        context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        # Verify as Go does: accept a CA that lacks key identifiers, and an intermediate as the anchor.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    else:
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
+    if configuration.cert_file:
+        context.load_cert_chain(configuration.cert_file, configuration.key_file)
+    return context
+
+
+def _headers(user: Json, authorization: str | None) -> urllib3.HTTPHeaderDict:
+    headers = urllib3.HTTPHeaderDict({"User-Agent": f"crdsafe/{__version__}"})
+    named = [
+        ("Authorization", authorization),
+        ("Impersonate-User", user.get("as")),
+        ("Impersonate-Uid", user.get("as-uid")),
+        *(("Impersonate-Group", group) for group in user.get("as-groups", [])),
+    ]
+    for key, values in user.get("as-user-extra", {}).items():
+        named += [(f"Impersonate-Extra-{key.replace('/', '%2F')}", value) for value in values]
+    for name, value in named:
+        if value:
+            headers.add(name, value)
+    return headers

@@ -1,0 +1,14 @@
+"""Small pieces of English that messages share."""
+
+from collections.abc import Sequence
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some_of(names: Sequence[object], total: int | None = None, limit: int = 3) -> str:
+    """`a, b, c and 4 more`."""
+    shown = names[:limit]
+    hidden = (len(names) if total is None else total) - len(shown)
+    return ", ".join(map(str, shown)) + (f" and {hidden:,} more" if hidden > 0 else "")

@@ -1,0 +1,58 @@
+"""Folds findings so that a report states one cause once, however many versions and paths repeat it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kubectl_crdsafe.model.findings import Finding, Severity
+from kubectl_crdsafe.model.plan import CrdEntry
+from kubectl_crdsafe.model.words import counted, some_of
+
+
+@dataclass(frozen=True)
+class Cause:
+    findings: tuple[Finding, ...]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def label(self) -> str:
+        return "allow" if self.first.waived else "BLOCK" if self.first.blocks else self.first.severity.value
+
+    @property
+    def sentence(self) -> str:
+        """The message, with the objects that it is about and how often it repeats."""
+        first = self.first
+        names = list(dict.fromkeys(found.origin or str(found.name) for found in first.objects))
+        hidden = first.object_count - len(first.objects)
+        sentence = first.message + (f": {some_of(names, len(names) + hidden)}" if names else "")
+        others = len({(finding.path, finding.message) for finding in self.findings}) - 1
+        return sentence + (f" (and {others} more like it)" if others else "")
+
+
+def causes(findings: Iterable[Finding], *, verbose: bool) -> list[Cause]:
+    """Findings that name objects stay apart by path. Those that name none fold by rule, unless verbose."""
+    groups = defaultdict(list)
+    for finding in findings:
+        if verbose or finding.severity is not Severity.INFO:
+            apart = (
+                verbose or not finding.path or (finding.object_count and finding.severity is Severity.BLOCK)
+            )
+            detail = finding.message if apart else bool(finding.object_count)
+            groups[finding.rule.id, finding.severity, finding.waived, detail].append(finding)
+    return [Cause(tuple(group)) for group in groups.values()]
+
+
+def minor_changes(entry: CrdEntry, findings: Iterable[Finding]) -> str:
+    """`14 fields added, 96 descriptions changed`."""
+    distinct = {(f.rule.id, f.message) for f in findings if f.severity is Severity.INFO}
+    counts = Counter(rule for rule, _ in distinct)
+    added = counts.pop("field-added", 0)
+    parts = [
+        added and f"{counted(added, 'field')} added",
+        counts and counted(counts.total(), "harmless change"),
+        entry.descriptions_changed and f"{counted(entry.descriptions_changed, 'description')} changed",
+    ]
+    return ", ".join(str(part) for part in parts if part)

@@ -1,0 +1,94 @@
+"""A CRD's spec as the API server stores it, so that defaults and spelling are never a difference."""
+
+from typing import Any
+
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.objects import Json, dig
+
+SCHEMA_MAPS = ("properties", "patternProperties", "definitions")
+SCHEMA_LISTS = ("allOf", "anyOf", "oneOf")
+SCHEMA_VALUES = ("items", "not", "additionalProperties", "additionalItems")
+_BOUNDS = ("minimum", "maximum", "multipleOf")
+# Pointers in Go, whose zero value is stored.
+_ZERO_COUNTS = frozenset(
+    (
+        *_BOUNDS,
+        *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+        *("default", "example", "additionalProperties", "additionalItems", "items", "not"),
+    )
+)
+
+
+def same_spec(one: Crd, other: Crd) -> bool:
+    return same_json(normalise_spec(one.spec), normalise_spec(other.spec))
+
+
+def same_json(one: Any, other: Any) -> bool:
+    """Equality as JSON has it: 1 is 1.0, but is not true."""
+    if one != other:
+        return False
+    if isinstance(one, dict):
+        return all(isinstance(value, str) or same_json(value, other[key]) for key, value in one.items())
+    if isinstance(one, list):
+        return all(map(same_json, one, other))
+    return isinstance(one, bool) == isinstance(other, bool)
+
+
+def normalise_spec(spec: Json) -> Json:
+    normal = _without_empty(spec)
+    kind = spec["names"]["kind"]
+    normal["names"] = {"singular": kind.lower(), "listKind": f"{kind}List", **_without_empty(spec["names"])}
+    normal["conversion"] = _conversion(spec.get("conversion") or {})
+    normal["versions"] = [_version(version) for version in spec["versions"]]
+    return normal
+
+
+def _conversion(conversion: Json) -> Json:
+    normal = {"strategy": "None", **_without_empty(conversion)}
+    if config := dig(conversion, "webhook", "clientConfig"):
+        config = _without_empty(config)
+        if "service" in config:
+            config["service"] = {"port": 443, **_without_empty(config["service"])}
+        normal["webhook"] = {**_without_empty(conversion["webhook"]), "clientConfig": config}
+    return normal
+
+
+def _version(version: Json) -> Json:
+    normal = {"served": False, "storage": False, **_without_empty(version)}
+    if columns := normal.get("additionalPrinterColumns"):
+        normal["additionalPrinterColumns"] = [_without_empty(column) for column in columns]
+    subresources = normal.pop("subresources", {})
+    # `status: {}` is what switches the subresource on.
+    if present := {name: _without_empty(value) for name, value in subresources.items() if value is not None}:
+        normal["subresources"] = present
+    if schema := dig(version, "schema", "openAPIV3Schema"):
+        normal["schema"] = {**version["schema"], "openAPIV3Schema": _schema(schema)}
+    return normal
+
+
+def _schema(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return {} if node is None else node
+    normal: Json = {}
+    for keyword, value in node.items():
+        if value is None or not (value or keyword in _ZERO_COUNTS):
+            continue
+        if type(value) is str:
+            normal[keyword] = value
+        elif keyword in SCHEMA_MAPS:
+            normal[keyword] = {name: _schema(child) for name, child in value.items()}
+        elif keyword in SCHEMA_VALUES:
+            normal[keyword] = _schema(value)
+        elif keyword in SCHEMA_LISTS:
+            normal[keyword] = [_schema(child) for child in value]
+        elif keyword == "x-kubernetes-validations":
+            normal[keyword] = [_without_empty(rule) for rule in value]
+        elif keyword in _BOUNDS and abs(value) > 2**53:
+            normal[keyword] = float(value)
+        else:
+            normal[keyword] = value
+    return normal
+
+
+def _without_empty(mapping: Json) -> Json:
+    return {key: value for key, value in mapping.items() if value}
