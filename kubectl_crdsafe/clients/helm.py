@@ -1,0 +1,106 @@
+"""The user's own Helm, aimed at the same cluster as crdsafe."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import orjson
+
+from kubectl_crdsafe.clients.kubeconfig import resolve
+from kubectl_crdsafe.model.connection import Connection
+from kubectl_crdsafe.model.errors import HelmError
+
+_PLANNING_TIMEOUT = 600
+
+
+class Helm:
+    """With no connection, Helm gets no kubeconfig at all. `scratch` is a private folder."""
+
+    def __init__(self, connection: Connection | None, scratch: Path) -> None:
+        self._connection = connection
+        self.scratch = scratch
+
+    @cached_property
+    def major(self) -> int:
+        return 3 if self.output(["version", "--short"], "ask Helm its version").startswith(b"v3") else 4
+
+    def output(self, arguments: Sequence[str], doing: str, env: Mapping[str, str] | None = None) -> bytes:
+        """Run a command that writes nothing to the cluster, and return its stdout."""
+        try:
+            done = subprocess.run(
+                [self._program, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={**self._environment, "HELM_DEBUG": "false", **(env or {})},
+                timeout=_PLANNING_TIMEOUT,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise HelmError(f"cannot {doing}: Helm gave no answer in time", "Check the network.") from error
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()
+            cause = said[max(said.find("Error: "), 0) :].removeprefix("Error: ").split("\n\nUse --debug")[0]
+            raise HelmError(
+                f"cannot {doing}: {cause}",
+                "Mend what Helm reports, then run the command again. Nothing was changed.",
+                output=said,
+                exit_code=max(done.returncode, 1),
+            )
+        return done.stdout
+
+    def run(self, arguments: Sequence[str]) -> int:
+        """Give Helm the terminal. An interrupt is passed on and waited out, so no release is left pending."""
+        process = subprocess.Popen([self._program, *arguments], env=self._environment)
+        previous = {
+            number: signal.signal(number, lambda received, _: _forward(process, received))
+            for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            code = process.wait()
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        return code if code >= 0 else 128 - code
+
+    @cached_property
+    def _program(self) -> str:
+        name = os.environ.get("HELM_BIN") or "helm"
+        if program := shutil.which(name):
+            return program
+        raise HelmError(
+            f"a chart needs Helm, and {name} was not found",
+            "Install Helm 3 or 4, set HELM_BIN to it, or pass rendered manifests with -f.",
+        )
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        given = self._connection or Connection(kubeconfig=os.devnull)
+        if given.cluster or given.user or given.as_uid or given.client_certificate or given.client_key:
+            # Helm has no setting for these, so it gets a kubeconfig with all overrides worked in.
+            flattened = self.scratch / "kubeconfig"
+            flattened.touch(mode=0o600)
+            flattened.write_bytes(orjson.dumps(resolve(given).as_kubeconfig()))
+            given = Connection(kubeconfig=str(flattened))
+        # Every variable is set, so that one left over in the shell cannot aim Helm elsewhere.
+        return {
+            **os.environ,
+            **({"KUBECONFIG": given.kubeconfig} if given.kubeconfig else {}),
+            "HELM_KUBECONTEXT": given.context,
+            "HELM_NAMESPACE": given.namespace,
+            "HELM_KUBEAPISERVER": given.server,
+            "HELM_KUBETOKEN": given.token,
+            "HELM_KUBEASUSER": given.as_user,
+            "HELM_KUBEASGROUPS": ",".join(given.as_groups),
+            "HELM_KUBECAFILE": given.certificate_authority,
+            "HELM_KUBETLS_SERVER_NAME": given.tls_server_name,
+            "HELM_KUBEINSECURE_SKIP_TLS_VERIFY": str(given.insecure_skip_tls_verify).lower(),
+        }
+
+
+def _forward(process: "subprocess.Popen[bytes]", number: int) -> None:
+    # Windows has no signal to send, and gives Ctrl-C to the whole console anyway.
+    if os.name != "nt":
+        process.send_signal(number)
