@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from kubectl_crdsafe.codec.limits import MAX_DEPTH, check_depth
+from kubectl_crdsafe.codec.limits import TooDeepError, check_depth
 from kubectl_crdsafe.codec.scalars import json_value
 
 _VALUE_START = re.compile(r"\S")
@@ -35,7 +35,7 @@ def _each_value(text: str) -> Iterator[Any]:
         except orjson.JSONDecodeError as error:
             raise json.JSONDecodeError(error.msg, text, start + error.pos) from None
         except RecursionError:
-            check_depth(MAX_DEPTH + 1)
+            raise TooDeepError from None
 
 
 def _settle(collection: Any, depth: int) -> None:

@@ -10,6 +10,11 @@ class LimitError(Exception):
     """The input is past a limit, which the message names."""
 
 
+class TooDeepError(LimitError):
+    def __init__(self) -> None:
+        super().__init__(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+
+
 def check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise LimitError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+        raise TooDeepError

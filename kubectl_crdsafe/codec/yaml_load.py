@@ -12,13 +12,20 @@ from yaml import MarkedYAMLError
 from yaml.reader import ReaderError
 
 from kubectl_crdsafe.codec.json_tree import json_documents
-from kubectl_crdsafe.codec.limits import MAX_BYTES, LimitError
+from kubectl_crdsafe.codec.limits import MAX_BYTES, LimitError, TooDeepError
 from kubectl_crdsafe.codec.yaml_tree import TreeBuilder
 from kubectl_crdsafe.model.errors import InputError
 
 _SEPARATOR = re.compile(rb"\n---(.*)")
 _OPENS_WITH_BRACE = re.compile(rb"\s*\{")
-_OPENS_LIKE_JSON = re.compile(rb'\s*\{\s*"')
+_OPENS_LIKE_JSON = re.compile(rb'\s*\{\s*["/]')
+# Slips of copying and editing, of which the parser's own words give no hint.
+_SLIPS = {
+    rb"^ *\t": "a tab in the indentation, where only spaces may be",
+    rb"(^ *|:|-)\xc2\xa0": "a no-break space where a plain space must be",
+    rb"^```": "a Markdown code fence",
+    rb"^(<{7}|>{7}) ": "a merge conflict marker",
+}
 
 
 class ParseError(InputError):
@@ -28,6 +35,7 @@ class ParseError(InputError):
         where = f"line {lines[-1]}" if len(lines) == 1 else f"lines {lines[0]}-{lines[-1]}"
         super().__init__(f"{origin}, {where}: not valid {language}: {cause}", "Correct it and run again.")
         self.lines = lines
+        self.language = language
 
 
 def load_documents(data: bytes | str, origin: str) -> list[Any]:
@@ -41,6 +49,8 @@ def load_documents(data: bytes | str, origin: str) -> list[Any]:
                 documents += _load_part(part, builder, origin, first_line)
     except LimitError as error:
         raise InputError(f"cannot read {origin}: {error}", "Check that it is the file you meant.") from None
+    except MemoryError:
+        raise InputError(f"cannot read {origin}: out of memory", "Split it into several files.") from None
     return [document for document in documents if document is not None]
 
 
@@ -78,8 +88,10 @@ def _split(text: bytes, origin: str) -> Iterator[tuple[int, bytes]]:
 
 
 def _load_part(part: bytes, builder: TreeBuilder, origin: str, first_line: int) -> list[Any]:
-    def fault(cause: str, first: int, last: int, language: str = "YAML") -> ParseError:
-        return ParseError(origin, cause, range(first_line + first, first_line + last + 1), language)
+    def fault(language: str, cause: str, first: int, last: int) -> ParseError:
+        # A fault at the very end is on the last line, not after it.
+        first, last = (first_line + min(line, part.count(b"\n") - 1) for line in (first, last))
+        return ParseError(origin, cause, range(first, last + 1), language)
 
     json_fault = None
     if _OPENS_WITH_BRACE.match(part):
@@ -88,20 +100,31 @@ def _load_part(part: bytes, builder: TreeBuilder, origin: str, first_line: int) 
         except JSONDecodeError as error:
             # It may still be YAML in flow style.
             if _OPENS_LIKE_JSON.match(part):
-                line = min(error.lineno, part.count(b"\n")) - 1
-                json_fault = fault(error.msg.removesuffix(" at"), line, line, "JSON")
+                json_fault = fault("JSON", error.msg.removesuffix(" at"), error.lineno - 1, error.lineno - 1)
     try:
         return builder.documents(part)
-    except MarkedYAMLError as error:
-        marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
-        lines = [min(mark.line, max(part.count(b"\n") - 1, 0)) for mark in marks]
-        # A block's start says little about a fault within it, but an open quote or bracket says much.
-        first = lines[-1] if "parsing a block" in (error.context or "") else lines[0]
-        cause = " ".join(filter(None, [error.problem, error.context]))
-        raise json_fault or fault(cause, first, lines[-1]) from None
-    except ReaderError as error:
+    except (MarkedYAMLError, ReaderError) as error:
+        # Some builds of libyaml have a limit of their own, which their lookahead meets first.
+        if "maximum nesting depth" in str(error):
+            raise TooDeepError from None
+        raise json_fault or fault("YAML", *_describe(error, part)) from None
+
+
+def _describe(error: Any, part: bytes) -> tuple[str, int, int]:
+    """The cause, and the first and last line where it may be, counted from 0."""
+    if isinstance(error, ReaderError):
         line = part.count(b"\n", 0, error.position)
-        raise json_fault or fault(error.reason, line, line) from None
+        return error.reason, line, line
+    last = error.problem_mark.line
+    # A block's start says little about a fault within it, but an open quote or bracket says much.
+    first = error.context_mark.line if error.context and "parsing a block" not in error.context else last
+    lines = part.split(b"\n", last + 1)[: last + 1]
+    # The parser may notice a slip only on the next line.
+    for number in (number for number in (last, last - 1, first) if 0 <= number < len(lines)):
+        for pattern, slip in _SLIPS.items():
+            if re.search(pattern, lines[number]):
+                return slip, number, number
+    return " ".join(filter(None, [error.problem, error.context])), first, last
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def as_crd(document: Document, placement: Placement) -> Crd:
         )
     if flaw := find_flaw(manifest):
         raise InputError(f"{subject} is malformed: {flaw}", "Correct it and run again.")
-    return Crd(manifest, placement, document.origin)
+    return Crd(_with_null_labels_empty(manifest), placement, document.origin)
 
 
 def crds_in_files(documents: Sequence[Document]) -> list[Crd]:
@@ -51,6 +51,15 @@ def crds_in_files(documents: Sequence[Document]) -> list[Crd]:
                 "Pass only the one that you want.",
             )
     return list(crds.values())
+
+
+def _with_null_labels_empty(manifest: Json) -> Json:
+    """The server stores a null label or annotation as an empty string."""
+    metadata = dict(manifest["metadata"])
+    for section in ("labels", "annotations"):
+        if metadata.get(section):
+            metadata[section] = {key: value or "" for key, value in metadata[section].items()}
+    return manifest | {"metadata": metadata}
 
 
 def _meant_as_crd(manifest: Json) -> bool:

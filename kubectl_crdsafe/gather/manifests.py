@@ -10,13 +10,15 @@ from typing import Any
 from kubectl_crdsafe.codec.limits import MAX_BYTES
 from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents, to_utf8
 from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import CRDS, Document, Json
+from kubectl_crdsafe.model.objects import CRDS, Document, Json, group_version_of
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_LISTS_OF_CRDS = ("List", f"{CRDS.kind}List")
+_KUSTOMIZE = "kustomize.config.k8s.io"
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _GZIP_MAGIC = b"\x1f\x8b"
-_TOP_LEVEL_CRD_KIND = re.compile(rb"""\nkind: +["']?CustomResourceDefinition\b""")
-_JSON_CRD_KIND = re.compile(rb'"kind"\s*:\s*"CustomResourceDefinition"')
+_TOP_LEVEL_LINE = re.compile(rb"""\n((?P<separator>---)|kind: +["']?(?P<kind>\w+)|(?P<body>spec|items):)""")
+_SCHEMA_KEY = re.compile(rb"""openAPIV3Schema["']?\s*:""")
 PASS_THE_CHART = "Pass the chart itself, without -f, so that Helm renders it."
 
 
@@ -31,12 +33,13 @@ def parse_manifests(data: bytes | str, origin: str) -> list[Document]:
     try:
         values = load_documents(text, origin)
     except ParseError as error:
-        _refuse_template(text, origin, error.lines)
+        if error.language == "YAML":
+            _refuse_template(text, origin, error.lines)
         raise
     documents: list[Document] = []
     for number, value in enumerate(values, 1):
         documents += _flatten(value, origin, [f"document {number}"] if len(values) > 1 else [])
-    _refuse_joined_documents(text, values, origin)
+    _refuse_joined_documents(text, origin)
     return documents
 
 
@@ -96,8 +99,9 @@ def _read_folder(folder: Path) -> list[Document]:
         try:
             documents += parse_manifests(data, str(path))
         except InputError:
-            if not _belongs_to_another_tool(path.relative_to(folder)) or _declares_crd(data):
+            if not _belongs_to_another_tool(path.relative_to(folder)) or _holds_schema(data):
                 raise
+    documents = [document for document in documents if group_version_of(document.manifest)[0] != _KUSTOMIZE]
     if not documents:
         raise InputError(
             f"{folder} holds no manifests", "Name a folder with manifests in .yaml, .yml or .json files."
@@ -126,8 +130,9 @@ def _belongs_to_another_tool(path: Path) -> bool:
     return hidden or path.stem in ("kustomization", "kustomizeconfig")
 
 
-def _declares_crd(data: bytes) -> bool:
-    return bool(_TOP_LEVEL_CRD_KIND.search(b"\n" + data) or _JSON_CRD_KIND.search(data))
+def _holds_schema(data: bytes) -> bool:
+    """Every v1 CRD has one. Dropping the zero bytes finds it in UTF-16 too."""
+    return bool(_SCHEMA_KEY.search(data.replace(b"\0", b"")))
 
 
 def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
@@ -135,7 +140,7 @@ def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
     manifest = _as_manifest(value, origin, whole_file=not position)
     kind = manifest["kind"]
     # A custom kind may be called AccessList without being a list.
-    if kind not in ("List", f"{CRDS.kind}List") and not (kind.endswith("List") and "items" in manifest):
+    if kind not in _LISTS_OF_CRDS and not (kind.endswith("List") and "items" in manifest):
         yield Document(manifest, origin)
         return
     items = manifest.get("items", "missing")
@@ -172,13 +177,24 @@ def _refuse_template(text: bytes, origin: str, faulty_lines: range) -> None:
     lines = text.split(b"\n", faulty_lines[-1])
     for number in (faulty_lines[0], faulty_lines[-1]):
         if b"{{" in lines[number - 1]:
-            raise InputError(f"{origin}, line {number}: an unrendered Helm template", PASS_THE_CHART)
+            raise InputError(
+                f"{origin}, line {number}: not valid YAML: it looks like an unrendered Helm template",
+                PASS_THE_CHART,
+            )
 
 
-def _refuse_joined_documents(text: bytes, values: list[Json], origin: str) -> None:
+def _refuse_joined_documents(text: bytes, origin: str) -> None:
     """Of two manifests with no `---` between them, the keys of the second overwrite the first."""
-    if len(_TOP_LEVEL_CRD_KIND.findall(b"\n" + text)) > sum(value["kind"] == CRDS.kind for value in values):
-        raise InputError(
-            f"{origin}: a CRD shares its document with another manifest, which would overwrite it",
-            "Put a line of --- between manifests.",
-        )
+    kind, bodies = "", 0
+    for found in _TOP_LEVEL_LINE.finditer(b"\n" + text):
+        if found["separator"]:
+            kind, bodies = "", 0
+            continue
+        earlier, kind = kind, found["kind"].decode() if found["kind"] else kind
+        bodies += bool(found["body"])
+        if earlier in (CRDS.kind, *_LISTS_OF_CRDS) and (kind != earlier or bodies > 1):
+            line = text.count(b"\n", 0, found.start()) + 1
+            raise InputError(
+                f"{origin}, line {line}: this key would overwrite the {earlier} above it",
+                "Put a line of --- between manifests.",
+            )
