@@ -118,6 +118,8 @@ def _describe(error: Any, part: bytes) -> tuple[str, int, int]:
     last = error.problem_mark.line
     # A block's start says little about a fault within it, but an open quote or bracket says much.
     first = error.context_mark.line if error.context and "parsing a block" not in error.context else last
+    if part.startswith(b"//"):
+        return "a // comment, which neither YAML nor JSON has", 0, 0
     lines = part.split(b"\n", last + 1)[: last + 1]
     # The parser may notice a slip only on the next line.
     for number in (number for number in (last, last - 1, first) if 0 <= number < len(lines)):

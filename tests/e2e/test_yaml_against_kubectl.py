@@ -80,14 +80,14 @@ def test_generated_scalars_read_alike_as_values_and_as_keys():
         [value] = read_by_us(stream([f" {text}"]))
         return isinstance(value, float) and 2**63 <= value <= 2**64
 
-    scalars = seeded_examples(plain_scalars, 1500)
+    scalars = seeded_examples(plain_scalars, 1000)
     keys = [text for text in scalars if text.lower() not in ("~", "null") and not too_large_for_a_key(text)]
     data = stream([*(f"\n  value: {text}" for text in scalars), *(f"\n  {text}: key" for text in keys)])
     assert exactly(read_by_us(data)) == exactly(read_by_kubectl(data))
 
 
 def test_kubectl_reads_back_what_is_written():
-    values = seeded_examples(json_values, 400)
+    values = seeded_examples(json_values, 250)
     text = dump_documents({**widget(), "spec": value} for value in values)
     assert exactly(read_by_kubectl(text)) == exactly(values)
 

@@ -91,6 +91,7 @@ def test_an_empty_stream_has_no_documents(text):
         ("```yaml\na: 1\n```\n", "in.yaml, line 1: not valid YAML: a Markdown code fence"),
         ("a: 1\n<<<<<<< HEAD\nb: 1\n", "in.yaml, line 2: not valid YAML: a merge conflict marker"),
         ('{\n  // note\n  "a": 1\n}', "in.yaml, line 2: not valid JSON"),
+        ('// note\n{\n  "a": 1\n}', "in.yaml, line 1: not valid YAML: a // comment"),
         ("a: 1\nb: [http:, https:]\n", "in.yaml, line 2: not valid YAML: found unexpected ':'"),
         ('{"a": 1}\n{"b":\n  [1', "in.yaml, line 3: not valid JSON"),
         ('{"a": 1}\n{"b": NaN}', "in.yaml, line 2: not valid JSON"),
