@@ -26,9 +26,9 @@ def folded_managers(live: Crd, desired: Crd, manager: str) -> list[Json] | None:
         if entry.get("subresource"):
             others.append(entry)
         elif entry["manager"] in _INSTALLERS:
-            _merge(ours, fields)
+            merge_field_sets(ours, fields)
         else:
-            _merge(ours, _take(fields, claimed))
+            merge_field_sets(ours, _take(fields, claimed))
             others += [entry] if fields else []
     others = _with_guards(others, ours, desired)
     folded = [_entry(manager, "Apply", ours), *others]
@@ -56,13 +56,13 @@ def _with_guards(others: list[Json], ours: Json, desired: Crd) -> list[Json]:
     for section in "labels", "annotations":
         owned = dig(ours, "f:metadata", f"f:{section}") or {}
         if keys := [key for key in desired.carried if key in _GUARDS and f"f:{key}" in owned]:
-            _merge(guards, {"f:metadata": {f"f:{section}": {f"f:{key}": {} for key in keys}}})
+            merge_field_sets(guards, {"f:metadata": {f"f:{section}": {f"f:{key}": {} for key in keys}}})
     if not guards:
         return others
     own = next((e for e in others if e["manager"] == OWN_MANAGER and not e.get("subresource")), None)
     if own is None:
         return [*others, _entry(OWN_MANAGER, "Update", guards)]
-    _merge(own["fieldsV1"], guards)
+    merge_field_sets(own["fieldsV1"], guards)
     return others
 
 
@@ -84,9 +84,9 @@ def _field_set(value: object) -> Json:
     return {f"f:{key}": _field_set(child) for key, child in value.items()} if isinstance(value, dict) else {}
 
 
-def _merge(into: Json, fields: Json) -> None:
+def merge_field_sets(into: Json, fields: Json) -> None:
     for key, children in fields.items():
-        _merge(into.setdefault(key, {}), children)
+        merge_field_sets(into.setdefault(key, {}), children)
 
 
 def _take(fields: Json, claimed: Json) -> Json:

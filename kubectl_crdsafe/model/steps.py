@@ -8,6 +8,8 @@ from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import CRDS, Json, Resource
 from kubectl_crdsafe.model.words import counted
 
+WRITES_PER_SECOND = 200
+
 
 @dataclass(frozen=True, order=True)
 class Permission:
@@ -141,6 +143,7 @@ class MigrateObjects(CrdStep):
     action = "migrate"
     # The versions that a later step removes or stops serving: no `managedFields` entry may still name one.
     retiring: tuple[str, ...] = ()
+    rate: float = WRITES_PER_SECOND
 
     def describe(self) -> str:
         return f"rewrite every {self.crd.kind} as {self.crd.storage_version}, then trim storedVersions"

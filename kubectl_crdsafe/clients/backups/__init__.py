@@ -1,0 +1,1 @@
+"""Backups on disk. The format, which every later release must open, is described in docs/backups.md."""

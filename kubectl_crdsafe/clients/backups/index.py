@@ -1,0 +1,101 @@
+"""A backup's index, and the names of the files that it lists."""
+
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import orjson
+
+from kubectl_crdsafe import __version__
+from kubectl_crdsafe.model.backup import Backup, BackupFile, ClusterIdentity, Holds
+from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.model.objects import Resource, dig
+
+FORMAT = 1
+INDEX = "index.json"
+INDEX_CHECKSUM = "index.json.sha256"
+
+_FILE_PATH = re.compile(r"(crds|objects)/[0-9]+-[a-z0-9._-]*\.json")
+_LONGEST_LABEL = 100
+
+Value = TypeVar("Value")
+
+
+class DamagedBackupError(InputError):
+    def __init__(self, folder: Path, damage: str) -> None:
+        super().__init__(
+            f"backup {folder.name} is damaged: {damage}",
+            f"Choose another with `backup --list`. Its manifests can still be read by hand in {folder}",
+        )
+
+
+def file_path(holds: Holds, number: int, name: str) -> str:
+    """The number makes it unique. The name, which comes from the cluster, is only a label for people."""
+    label = re.sub(r"[^a-z0-9.-]", "_", name[:_LONGEST_LABEL])
+    return f"{'crds' if holds is Holds.CRD else 'objects'}/{number:04}-{label}.json"
+
+
+def encode_index(backup: Backup) -> bytes:
+    index = {
+        "format": FORMAT,
+        "writtenBy": f"crdsafe {__version__}",
+        "created": backup.created.isoformat(),
+        "command": backup.command,
+        "cluster": vars(backup.cluster),
+        "files": [
+            {
+                "path": file.path,
+                "holds": file.holds,
+                "group": file.resource.group,
+                "version": file.resource.version,
+                "plural": file.resource.plural,
+                "kind": file.resource.kind,
+                "namespaced": file.resource.namespaced,
+                "count": file.count,
+                "sha256": file.sha256,
+            }
+            for file in backup.files
+        ],
+    }
+    return orjson.dumps(index, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def decode_index(folder: Path, data: bytes) -> Backup:
+    """Keys that it does not know are ignored, so that a later release may add some."""
+    try:
+        index = orjson.loads(data)
+        if (written := _field(index, "format", int)) != FORMAT:
+            raise InputError(
+                f"backup {folder.name} has format {written}, which this release cannot read",
+                "Use a newer release of crdsafe.",
+            )
+        created = datetime.fromisoformat(_field(index, "created", str))
+        if not created.tzinfo:
+            raise ValueError("`created` has no time zone")
+        cluster = (_field(index.get("cluster"), key, str) for key in ("uid", "server", "context"))
+        files = tuple(map(_decode_file, _field(index, "files", list)))
+        return Backup(folder, created, _field(index, "command", str), ClusterIdentity(*cluster), files)
+    except ValueError as error:
+        raise DamagedBackupError(folder, f"{INDEX}: {error}") from error
+
+
+def _decode_file(entry: Any) -> BackupFile:
+    path = _field(entry, "path", str)
+    if not _FILE_PATH.fullmatch(path):
+        raise ValueError(f"{path!r} is not a file of a backup")
+    group, version, plural, kind = (_field(entry, key, str) for key in ("group", "version", "plural", "kind"))
+    return BackupFile(
+        path,
+        Holds(_field(entry, "holds", str)),
+        Resource(group, version, plural, kind, _field(entry, "namespaced", bool)),
+        _field(entry, "count", int),
+        _field(entry, "sha256", str),
+    )
+
+
+def _field(entry: Any, key: str, kind: type[Value]) -> Value:
+    value = dig(entry, key)
+    if type(value) is not kind:
+        raise ValueError(f"`{key}` is missing or of the wrong type")
+    return value

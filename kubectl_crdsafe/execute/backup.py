@@ -1,0 +1,78 @@
+"""Saves what later steps will change, as it is now."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kubectl_crdsafe.clients.backups.store import backup_root
+from kubectl_crdsafe.clients.backups.writer import Content, write_backup
+from kubectl_crdsafe.clients.cluster import PAGE_SIZE, concurrently
+from kubectl_crdsafe.clients.identity import identity_of
+from kubectl_crdsafe.execute.run import Run, perform
+from kubectl_crdsafe.model.backup import Holds
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.errors import ApiError, ClusterError
+from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource
+from kubectl_crdsafe.model.plan import SavedBackup
+from kubectl_crdsafe.model.steps import SaveBackup
+
+
+@perform.register
+def _save(step: SaveBackup, run: Run) -> None:
+    root = backup_root(run.backup_dir)
+    backup = write_backup(root, f"{run.program} {run.verb}", identity_of(run.cluster), _contents(step, run))
+    where = ("--backup-dir", str(root)) if run.backup_dir else ()
+    undo = f"{run.program} {shlex.join(('restore', backup.id, *where, *run.target_flags))}"
+    run.backups.append(SavedBackup(backup.id, str(backup.folder), undo))
+    # Said at once, since a run that is killed prints no report.
+    run.console.note(f"Saved backup {backup.id}. To restore it: {undo}")
+
+
+def _contents(step: SaveBackup, run: Run) -> Iterator[Content]:
+    with_objects = {crd.name for crd in step.objects_of}
+    chosen_crds = {held["metadata"]["name"] for resource, held in step.objects if _is_crds(resource)}
+    names = sorted({crd.name for crd in step.crds} | with_objects | chosen_crds)
+    for crd in filter(None, concurrently(run.cluster.crd, names)):
+        yield Content(Holds.CRD, crd.name, CRDS, [crd.manifest])
+        if crd.name in with_objects:
+            resource = _readable(crd)
+            yield Content(Holds.ALL_OBJECTS, crd.name, resource, _every_object(resource, run))
+    chosen: dict[Resource, set[ObjectName]] = defaultdict(set)
+    for resource, manifest in step.objects:
+        if not _is_crds(resource) and resource.qualified_name not in with_objects:
+            chosen[resource].add(ObjectName.of(manifest))
+    for resource, wanted in chosen.items():
+        objects = _these_objects(resource, sorted(wanted), run)
+        yield Content(Holds.SOME_OBJECTS, resource.qualified_name, resource, objects)
+
+
+def _is_crds(resource: Resource) -> bool:
+    return resource.qualified_name == CRDS.qualified_name
+
+
+def _readable(crd: Crd) -> Resource:
+    if crd.readable_version is None:
+        raise ClusterError(
+            f"cannot back up the objects of {crd.name}: it serves no version to read them at",
+            f"Set `served: true` on {crd.storage_version}, then run the same command again.",
+        )
+    return crd.resource(crd.readable_version)
+
+
+def _every_object(resource: Resource, run: Run) -> Iterator[Json]:
+    try:
+        for saved, manifest in enumerate(run.cluster.list(resource)):
+            if saved % PAGE_SIZE == 0:
+                run.console.progress(f"Backing up {resource.qualified_name}: {saved:,} saved")
+            yield manifest
+    except ApiError as error:
+        raise ClusterError(
+            f"cannot back up the objects of {resource.qualified_name}: {error.message}",
+            error.next_step or f"Try again once this works: kubectl get {resource.qualified_name} -A",
+        ) from error
+
+
+def _these_objects(resource: Resource, names: list[ObjectName], run: Run) -> Iterator[Json]:
+    for start in range(0, len(names), PAGE_SIZE):
+        page = names[start : start + PAGE_SIZE]
+        yield from filter(None, concurrently(lambda n: run.cluster.get(resource, n.name, n.namespace), page))
