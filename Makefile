@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test demo
+.PHONY: setup lint format unit test demo dist completion
 
 setup: $(READY)
 
@@ -29,3 +29,12 @@ test: $(READY)
 
 demo: $(READY)
 	$(BIN)/python -m examples.demo
+
+# DOWNLOAD_URL is the folder that the archives will be published in.
+dist: $(READY)
+	$(BIN)/python -m distribution bundle
+	$(BIN)/python -m build
+	$(BIN)/python -m distribution index --download-url '$(DOWNLOAD_URL)'
+
+completion: $(READY)
+	$(BIN)/python -m distribution completion

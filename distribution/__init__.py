@@ -1,0 +1,1 @@
+"""Builds what users install. None of this is in the wheel."""

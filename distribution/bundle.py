@@ -1,0 +1,33 @@
+"""Builds the one-folder bundle, which needs no Python."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from distribution.crdsafe_entry import PROGRAMS
+from distribution.layout import BUILD, PROJECT
+
+
+def build_bundle() -> Path:
+    if sys.platform == "linux" and not (shutil.which("objdump") and shutil.which("strip")):
+        raise click.ClickException("building the bundle needs objdump and strip. Install binutils.")
+    options = [
+        "--noconfirm",
+        "--log-level=WARN",
+        f"--distpath={BUILD}",
+        f"--workpath={BUILD / 'pyinstaller'}",
+    ]
+    if subprocess.call([sys.executable, "-m", "PyInstaller", *options, PROJECT / "distribution/bundle.spec"]):
+        raise click.ClickException(
+            "PyInstaller failed, as it says above. It needs a Python with a shared library: "
+            "on Debian and Ubuntu install libpython3-dev, and with pyenv build with --enable-shared."
+        )
+    bundle = BUILD / "bundle"
+    [built] = bundle.glob("kubectl-crdsafe*")
+    # Copies, because krew refuses links.
+    for name in PROGRAMS.keys() - {built.stem}:
+        shutil.copy(built, built.with_stem(name))
+    return bundle

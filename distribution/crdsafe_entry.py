@@ -1,0 +1,54 @@
+"""Where the bundle starts. Its programs are copies of one executable, told apart by name."""
+
+import os
+import sys
+from importlib import import_module
+
+PROGRAMS = {
+    "kubectl-crdsafe": "kubectl_crdsafe.cli.main",
+    "kubectl_complete-crdsafe": "kubectl_crdsafe.cli.complete",
+    "helm-crdsafe": "helm_plugin.main",
+    "crdsafe-helm": "helm_plugin.shim",
+}
+POST_RENDERER = "kubectl_crdsafe.clients.capture"
+
+
+def restore_environment() -> None:
+    """Undo PyInstaller's changes, so that Helm and credential plugins load the system's libraries.
+
+    This process is not affected: its loader has read the library path already.
+    """
+    if sys.platform == "linux":
+        del os.environ["LD_LIBRARY_PATH"]
+        if "LD_LIBRARY_PATH_ORIG" in os.environ:
+            os.environ["LD_LIBRARY_PATH"] = os.environ.pop("LD_LIBRARY_PATH_ORIG")
+    elif sys.platform == "win32":
+        import ctypes
+
+        os.add_dll_directory(sys.prefix)
+        ctypes.windll.kernel32.SetDllDirectoryW(None)
+    # With these set, a bundle started further down would take its libraries to be set up.
+    for name in [name for name in os.environ if name.startswith("_PYI_")]:
+        del os.environ[name]
+
+
+def program_module() -> str:
+    """A link's own name decides. Under any other name, such as `helm`, its target's does."""
+    for path in sys.argv[0], sys.executable:
+        name = path.replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
+        if name in PROGRAMS:
+            return PROGRAMS[name]
+    sys.exit(f"error: this program was renamed\nGive it back one of these names: {', '.join(PROGRAMS)}")
+
+
+def main() -> None:
+    restore_environment()
+    # The core starts `sys.executable -m MODULE FILE` as a Helm post-renderer.
+    if sys.argv[1:-1] == ["-m", POST_RENDERER]:
+        import_module(POST_RENDERER).main(sys.argv[-1])
+    else:
+        import_module(program_module()).main()
+
+
+if __name__ == "__main__":
+    main()

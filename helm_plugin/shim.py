@@ -1,0 +1,72 @@
+"""`crdsafe-helm`: stands in for Helm where a tool takes one executable, as helmfile's `helmBinary` does.
+
+The verbs that can lose a CRD are guarded. All else goes to Helm, before anything heavy is imported.
+"""
+
+import os
+import sys
+
+from kubectl_crdsafe.clients.helm_program import become_helm, find_helm
+from kubectl_crdsafe.model.errors import CrdsafeError, HelmError
+
+GUARDED = {
+    "upgrade": "upgrade",
+    "install": "install",
+    "rollback": "rollback",
+    **dict.fromkeys(["uninstall", "un", "del", "delete"], "uninstall"),
+}
+# Before the verb, Helm gives the next word to any flag but these. Its help hides the logging ones.
+_SWITCHES = {
+    *("--debug", "--kube-insecure-skip-tls-verify"),
+    *("--add-dir-header", "--alsologtostderr", "--logtostderr", "--one-output"),
+    *("--skip-headers", "--skip-log-headers"),
+}
+_DEPTH = "CRDSAFE_HELM_DEPTH"
+_DEEPEST = 4
+
+
+def guarded_arguments(arguments: list[str]) -> list[str] | None:
+    """The same command for `helm crdsafe`, with its verb first, or None if it needs no guard."""
+    words = enumerate(arguments)
+    for index, word in words:
+        if word == "--":
+            break
+        if word and not word.startswith("-"):
+            rest = arguments[:index] + arguments[index + 1 :]
+            return [GUARDED[word], *rest] if word in GUARDED else None
+        if _takes_next_word(word):
+            next(words, None)
+    return None
+
+
+def _takes_next_word(flag: str) -> bool:
+    spelled_alone = "=" not in flag and (flag.startswith("--") or len(flag) == 2)
+    return spelled_alone and flag.replace("_", "-") not in _SWITCHES
+
+
+def _count_depth(helm: str) -> None:
+    """Stop a loop through something that `find_helm` cannot see into, such as a version manager."""
+    above = os.environ.get(_DEPTH, "")
+    depth = int(above) + 1 if above.isdecimal() else 1
+    if depth > _DEEPEST:
+        raise HelmError(f"{helm} keeps calling crdsafe-helm back", "Set HELM_BIN to the real Helm.")
+    os.environ[_DEPTH] = str(depth)
+
+
+def main() -> None:
+    guarded = guarded_arguments(sys.argv[1:])
+    try:
+        helm = find_helm()
+        _count_depth(helm)
+        if guarded is None:
+            become_helm(helm, sys.argv[1:])
+    except CrdsafeError as error:
+        from kubectl_crdsafe.report.text import error_text
+
+        sys.stderr.write(error_text(error))
+        sys.exit(error.exit_code)
+
+    from helm_plugin import main as plugin
+
+    sys.argv[1:] = guarded
+    plugin.main()
