@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test demo dist completion
+.PHONY: setup lint format unit test demo dist completion differential
 
 setup: $(READY)
 
@@ -38,3 +38,10 @@ dist: $(READY)
 
 completion: $(READY)
 	$(BIN)/python -m distribution completion
+
+# The engine against a real API server, on generated schemas, edits and objects.
+CASES ?= 2500
+SEED ?= 1
+differential: $(READY)
+	CRDSAFE_DIFFERENTIAL_CASES=$(CASES) CRDSAFE_DIFFERENTIAL_SEED=$(SEED) \
+		$(BIN)/pytest -q -s tests/e2e/engine/test_generated.py

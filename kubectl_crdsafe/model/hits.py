@@ -29,6 +29,8 @@ class Hit:
     rule: str = ""
     # A lost value that is under `.status`, null, or equal to the old default.
     expendable: bool = False
+    # The CEL rule ended in an error, not in false. The server never overlooks that on an update.
+    erred: bool = False
 
 
 @dataclass(frozen=True)

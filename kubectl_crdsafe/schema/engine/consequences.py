@@ -1,18 +1,59 @@
 """What an object that has become invalid can no longer do."""
 
-import re
-
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.hits import Hit
+from kubectl_crdsafe.model.objects import dig
+from kubectl_crdsafe.model.paths import Each, format_path
+from kubectl_crdsafe.schema.engine import embedded
+from kubectl_crdsafe.schema.engine.cel.rewrite import tokenize
+from kubectl_crdsafe.schema.engine.keywords import LIST_TYPE
+from kubectl_crdsafe.schema.engine.node import Node
 
-# From this minor version on, the server overlooks a failure in a value that a write leaves unchanged.
-_RATCHETING = 30
+# From Kubernetes 1.30 on, a write may keep a failure in a value that it leaves unchanged.
+_RATCHETING_MINOR = 30
 
 
 def consequence(hit: Hit, new: Crd, server_minor: int | None) -> str:
     """A short phrase for an invalid hit. An unknown server is taken to be a current one."""
-    if re.search(r"\boldSelf\b", hit.rule):
-        return "every write will fail, finalizer removal included"
-    if server_minor is not None and server_minor < _RATCHETING:
-        return "every write will fail, finalizer removal included, and so will re-creating it"
-    return "edits to that value will fail, and so will re-creating it"
+    has_status = dig(new.versions[hit.version], "subresources", "status") is not None
+    in_status = has_status and hit.path[:1] == ("status",)
+    is_transition = "oldSelf" in tokenize(hit.rule)
+    ratchets = server_minor is None or server_minor >= _RATCHETING_MINOR
+    lineage = _lineage(hit, new)
+
+    if hit.keyword == LIST_TYPE:
+        failing = "a server-side apply that carries the duplicates will fail"
+    elif not ratchets or is_transition or _is_never_overlooked(hit, lineage):
+        # A write to the status runs every CEL rule, but checks no other part of the schema.
+        but = " but to its status" if has_status and not in_status and not hit.rule else ""
+        failing = f"every write{but} will fail, finalizer removal included"
+    elif hit.keyword == "type":
+        failing = "every server-side apply will fail until a patch repairs it"
+    else:
+        failing = f"edits {_guarded(lineage)} will fail"
+    return failing if is_transition or in_status else f"{failing}, and so will re-creating it"
+
+
+def _lineage(hit: Hit, crd: Crd) -> list[Node]:
+    """The nodes from the root down to the one whose check fails."""
+    nodes = [Node(crd.schema(hit.version))]
+    for step in hit.schema_path[:-1] if hit.keyword == "required" else hit.schema_path:
+        nodes.append(nodes[-1].children[step])
+    return nodes
+
+
+def _is_never_overlooked(hit: Hit, lineage: list[Node]) -> bool:
+    # Every write changes the root, if only its metadata.
+    if len(lineage) == 1 or hit.erred or hit.keyword == embedded.KEYWORD:
+        return True
+    keys = lineage[-2].schema.get("x-kubernetes-list-map-keys") or ()
+    return hit.keyword == "required" and hit.schema_path[-1] in keys
+
+
+def _guarded(lineage: list[Node]) -> str:
+    """What a write must leave alone. The server cannot pair up items without keys, so then the whole list."""
+    for node in lineage[:-1]:
+        if Each.ITEM in node.children and node.schema.get(LIST_TYPE) != "map":
+            return f"to the list {format_path(node.path)}"
+    node = lineage[-1]
+    return f"under {format_path(node.path)}" if node.type in ("object", "array") else "to that value"

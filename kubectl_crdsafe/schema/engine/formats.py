@@ -18,7 +18,7 @@ _HOST = r"0-9\p{S}\p{L}"
 
 
 def format_check(name: str) -> Check | None:
-    return _FORMATS.get(name.replace("-", ""))
+    return FORMATS.get(name.replace("-", ""))
 
 
 def _shaped(pattern: str) -> Check:
@@ -65,7 +65,7 @@ def _is_credit_card(text: str) -> bool:
     return _shaped(_CARD)(digits) and sum(map(int, digits[::-2] + doubled)) % 10 == 0
 
 
-_FORMATS: dict[str, Check] = {
+FORMATS: dict[str, Check] = {
     "bsonobjectid": _shaped("[0-9A-Fa-f]{24}"),
     "byte": _shaped(f"({_BASE64}{{4}})*{_BASE64}{{2}}(==|{_BASE64}=|{_BASE64}{{2}})"),
     "cidr": gonet.is_sloppy_cidr,

@@ -44,8 +44,11 @@ class Node:
 
     @cached_property
     def defaulted_children(self) -> list["Node"]:
-        """The children that have a default, or a descendant with one."""
-        return [node for node in self.children.values() if _has_default(node.schema)]
+        return self.children_with("default")
+
+    def children_with(self, keyword: str) -> list["Node"]:
+        """The children that have the keyword, or a descendant with it."""
+        return [node for node in self.children.values() if _has(node.schema, keyword)]
 
     def child(self, key: str | int) -> "Node | None":
         return self.items if isinstance(key, int) else self.properties.get(key) or self.values
@@ -67,15 +70,15 @@ class Node:
             yield from node.walk()
 
 
-def _has_default(schema: Any) -> bool:
+def _has(schema: Any, keyword: str) -> bool:
     if not isinstance(schema, dict):
         return False
     below = (
+        *(schema.get("properties") or {}).values(),
         schema.get("items"),
         schema.get("additionalProperties"),
-        *(schema.get("properties") or {}).values(),
     )
-    return schema.get("default") is not None or any(map(_has_default, below))
+    return schema.get(keyword) is not None or any(_has(child, keyword) for child in below)
 
 
 def identity(value: Any) -> Any:

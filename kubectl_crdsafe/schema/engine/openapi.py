@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.model.paths import ObjectPath
+from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.formats import format_check
 from kubectl_crdsafe.schema.engine.keywords import KEYWORDS, LIST_TYPE
 from kubectl_crdsafe.schema.engine.node import Node
@@ -15,15 +16,6 @@ COMBINATORS = ("allOf", "anyOf", "oneOf", "not")
 _SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _PLUGGED = "kubernetes:"
 _UNREADABLE = "kubernetes:unreadable"
-
-
-class Failure(NamedTuple):
-    path: ObjectPath
-    schema_path: SchemaPath
-    keyword: str
-    rule: str = ""
-    # Why the check could not be evaluated. Empty if it was, and failed.
-    doubt: str = ""
 
 
 class OpenApi:

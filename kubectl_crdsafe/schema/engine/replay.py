@@ -1,122 +1,135 @@
 """The engine's two questions: what a CRD change does to a live object, and what a CRD does to a new one."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from kubectl_crdsafe.model.crd import Crd
-from kubectl_crdsafe.model.hits import Effect, Hit, Prediction, Undecided
+from kubectl_crdsafe.model.hits import Hit, Prediction, Undecided
 from kubectl_crdsafe.model.objects import Json, dig, group_version_of
-from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
-from kubectl_crdsafe.schema.engine.node import Node, identity
+from kubectl_crdsafe.schema.engine import embedded
+from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.pruning import Loss
-from kubectl_crdsafe.schema.engine.version import Version
+from kubectl_crdsafe.schema.engine.transition import Transition
+from kubectl_crdsafe.schema.engine.version import Version, without_echoes
+
+
+class _Route(NamedTuple):
+    # The versions that the object passes through in etcd: where it is now, then where it will be rewritten.
+    stores: list[Version]
+    transitions: list[Transition]
 
 
 class Replay:
+    """What replacing `old` by `new` does to live objects. What was wrong before is not reported."""
+
     def __init__(self, old: Crd, new: Crd) -> None:
         self._old, self._new = old, new
         self._before = {name: Version(old, name) for name in old.versions}
         self._after = {name: Version(new, name) for name in new.versions}
-        self._routes: dict[str, tuple[list[Version], list[_Step]]] = {}
+        self._routes: dict[str, _Route] = {}
 
     def predict(self, manifest: Json) -> Prediction:
+        """`manifest` is an object as the server returned it, at any version of the old CRD."""
         read_at = group_version_of(manifest)[1]
         if read_at not in self._routes:
             self._routes[read_at] = self._route(read_at)
-        stores, steps = self._routes[read_at]
+        stores, transitions = self._routes[read_at]
+        decoded = {
+            step.after: step.after.decode(manifest) for step in transitions if not step.changes_nothing
+        }
         stored = manifest
         for version in stores:
-            stored = apply_defaults(version.root, version.receive(stored)[0])[0]
-        found = dict.fromkeys(outcome for step in steps for outcome in step.outcomes(manifest, stored))
-        return Prediction(
-            tuple(outcome for outcome in found if isinstance(outcome, Hit)),
-            tuple(outcome for outcome in found if isinstance(outcome, Undecided)),
-        )
+            if stored is not manifest:
+                stored = version.decode(stored).value
+            elif version in decoded:
+                stored = decoded[version].value
+        outcomes: list[Hit | Undecided] = []
+        for step in transitions:
+            seen = decoded.get(step.after)
+            hits = list(step.reshaping(manifest, seen)) if seen else []
+            outcomes += hits
+            if stored is not manifest:
+                seen = step.after.decode(stored)
+            if seen and step.served:
+                reshaped = bool(hits) or stored is not manifest or step.before.name != step.after.name
+                outcomes += step.rejections(manifest, seen.value, reshaped=reshaped)
+        return _prediction(outcomes)
 
     def unevaluable(self) -> tuple[Undecided, ...]:
-        return tuple(check for name in self._new.served_versions for check in self._after[name].unevaluable)
+        """The rules and patterns of the new CRD's served versions that cannot be compiled."""
+        return tuple(check for name in self._new.served_versions for check in self._after[name].unevaluable())
 
-    def _route(self, read_at: str) -> tuple[list[Version], list["_Step"]]:
+    def _route(self, read_at: str) -> _Route:
         old, new = self._old, self._new
         if old.conversion_webhook is not None or new.conversion_webhook is not None:
-            baselines = {read_at: read_at} if read_at in new.versions else {}
-            stores = []
+            stores, baselines = [], {read_at: read_at} if read_at in new.versions else {}
         else:
-            in_use = {*old.served_versions, *old.stored_versions}
-            kept = {*new.served_versions, *old.stored_versions, new.storage_version}
-            baselines = {name: name for name in new.versions if name in in_use and name in kept}
-            if new.storage_version != old.storage_version:
-                baselines[new.storage_version] = read_at
-            if not baselines.keys() & new.served_versions:
-                baselines |= dict.fromkeys(new.served_versions, read_at)
             stores = [
-                n for n in dict.fromkeys((old.storage_version, new.storage_version)) if n in new.versions
+                name for name in {old.storage_version: 0, new.storage_version: 0} if name in new.versions
             ]
-        steps = [
-            _Step(self._before[baseline], self._after[name], name in new.served_versions)
+            baselines = self._baselines(read_at)
+        transitions = [
+            Transition(self._before[baseline], self._after[name], served=name in new.served_versions)
             for name, baseline in baselines.items()
         ]
-        return [self._after[name] for name in stores], steps
+        return _Route([self._after[name] for name in stores], transitions)
 
-
-class _Step:
-    def __init__(self, before: Version, after: Version, served: bool) -> None:
-        self.before, self.after, self.served = before, after, served
-
-    def outcomes(self, manifest: Json, stored: Json) -> Iterator[Hit | Undecided]:
-        before, after = self.before, self.after
-        pruned, losses = after.receive(manifest)
-        gains = apply_defaults(after.root, pruned)[1]
-        if losses:
-            for loss in after.receive(before.receive(manifest)[0])[1]:
-                yield after.lost(loss, expendable=_is_expendable(loss, before.root))
-        if gains:
-            had = {gain.path for gain in apply_defaults(before.root, before.receive(manifest)[0])[1]}
-            for gain in gains:
-                if gain.path not in had:
-                    yield Hit(Effect.GAINS_DEFAULT, after.name, gain.path, gain.schema_path, "default")
-        if not self.served:
-            return
-        failures = after.openapi.failures(apply_defaults(after.root, after.receive(stored)[0])[0])
-        if failures:
-            was = before.openapi.failures(apply_defaults(before.root, before.receive(manifest)[0])[0])
-            known = {(failure.path, failure.keyword, failure.rule) for failure in was}
-            for failure in failures:
-                if (failure.path, failure.keyword, failure.rule) not in known:
-                    yield after.undecided(failure) if failure.doubt else after.invalid(failure)
-
-
-def _is_expendable(loss: Loss, root: Node) -> bool:
-    if loss.value is None or loss.path[0] == "status":
-        return True
-    node: Node | None = root
-    for key in loss.path:
-        node = node and node.child(key)
-    if node is None or node.default is None:
-        return False
-    return bool(identity(loss.value) == identity(apply_defaults(node, node.default)[0]))
+    def _baselines(self, read_at: str) -> dict[str, str]:
+        """The new CRD's versions that matter to a stored object, each with the old one to compare it to."""
+        old, new = self._old, self._new
+        was_used = {*old.served_versions, *old.stored_versions, old.storage_version}
+        is_used = {*new.served_versions, *old.stored_versions, old.storage_version}
+        baselines = {name: name for name in new.versions if name in was_used & is_used}
+        if new.storage_version != old.storage_version:
+            baselines[new.storage_version] = read_at
+        # A new version may show less or ask more, unless it is the only way left to reach the object.
+        if not baselines.keys() & new.served_versions:
+            baselines |= dict.fromkeys(new.served_versions, read_at)
+        return baselines
 
 
 class Admission:
+    """What creating an object under `crd` would do: the fields it would lose, and why it would be refused."""
+
     def __init__(self, crd: Crd) -> None:
         self._crd = crd
-
-    @cached_property
-    def _versions(self) -> dict[str, Version]:
-        return {name: Version(self._crd, name) for name in self._crd.versions}
+        self._versions = {name: Version(crd, name) for name in crd.versions}
 
     def predict(self, manifest: Json) -> Prediction:
         version = self._versions[group_version_of(manifest)[1]]
-        pruned, losses = version.receive(manifest)
-        created = apply_defaults(version.root, pruned)[0]
+        _, losses, value, _ = version.decode(manifest)
         if dig(self._crd.versions[version.name], "subresources", "status") is not None:
-            created = {key: value for key, value in created.items() if key != "status"}
+            value = {key: member for key, member in value.items() if key != "status"}
             losses = [loss for loss in losses if loss.path[0] != "status"]
-        failures = version.openapi.failures(created)
-        hits = [
-            version.lost(loss, expendable=loss.value is None) for loss in losses if loss.keyword != "nullable"
-        ]
-        hits += [version.invalid(failure) for failure in failures if not failure.doubt]
-        return Prediction(
-            tuple(hits), tuple(version.undecided(failure) for failure in failures if failure.doubt)
-        )
+        losses = [*losses, *_unknown_metadata(manifest)]
+        failures = [*version.openapi.failures(value), *version.rules.failures(value, has_old=False)]
+        # Malformed metadata is dropped from a stored object, but refused in a request.
+        failures += [Failure(*loss[:3]) for loss in losses if _is_malformed_metadata(loss)]
+        # In a manifest, a null is a way to leave a field out.
+        lost = [loss for loss in losses if loss.keyword != "nullable" and not _is_malformed_metadata(loss)]
+        hits = [version.lost(loss, expendable=loss.value is None) for loss in lost]
+        return _prediction([*hits, *map(version.failed, without_echoes(failures))])
+
+
+def _unknown_metadata(manifest: Json) -> list[Loss]:
+    metadata = manifest.get("metadata")
+    return [
+        Loss(("metadata", name), ("metadata", name), "properties", value)
+        for name, value in (metadata.items() if isinstance(metadata, dict) else ())
+        if not embedded.is_metadata_field(name)
+    ]
+
+
+def _is_malformed_metadata(loss: Loss) -> bool:
+    in_metadata = loss.path[-2:-1] == ("metadata",)
+    return loss.keyword == embedded.KEYWORD and (
+        not in_metadata or embedded.is_metadata_field(str(loss.path[-1]))
+    )
+
+
+def _prediction(outcomes: Iterable[Hit | Undecided]) -> Prediction:
+    distinct = dict.fromkeys(outcomes)
+    return Prediction(
+        tuple(outcome for outcome in distinct if isinstance(outcome, Hit)),
+        tuple(outcome for outcome in distinct if isinstance(outcome, Undecided)),
+    )

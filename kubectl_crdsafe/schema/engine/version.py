@@ -1,13 +1,25 @@
 """One version of a CRD, and the steps that the API server takes an object through at that version."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.hits import Effect, Hit, Undecided
 from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rules
+from kubectl_crdsafe.schema.engine.defaulting import Gain, apply_defaults
+from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.openapi import Failure, OpenApi, unreadable_patterns
+from kubectl_crdsafe.schema.engine.openapi import OpenApi, unreadable_patterns
 from kubectl_crdsafe.schema.engine.pruning import Loss, prune
+
+
+class Decoded(NamedTuple):
+    pruned: Json
+    losses: list[Loss]
+    # Pruned, then defaulted.
+    value: Json
+    gains: list[Gain]
 
 
 class Version:
@@ -15,31 +27,50 @@ class Version:
         self.name = name
         self.root = Node(crd.schema(name))
         self.openapi = OpenApi(self.root)
-        self._api_version = f"{crd.group}/{name}"
-        # CRDs that were born as v1beta1 can still have pruning switched off, and no schema.
+        # A CRD that was born as v1beta1 can still have pruning switched off.
         self.prunes = not crd.spec.get("preserveUnknownFields")
+        self._api_version = f"{crd.group}/{name}"
 
-    def receive(self, manifest: Json) -> tuple[Json, list[Loss]]:
-        """The object converted to this version without a webhook: re-labelled, then pruned."""
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.root)
+
+    def decode(self, manifest: Json) -> Decoded:
+        """The object at this version. Without a webhook, converting it only changes its label."""
         if manifest.get("apiVersion") != self._api_version:
             manifest = {**manifest, "apiVersion": self._api_version}
-        return prune(self.root, manifest) if self.prunes else (manifest, [])
+        pruned, losses = prune(self.root, manifest) if self.prunes else (manifest, [])
+        return Decoded(pruned, losses, *apply_defaults(self.root, pruned))
 
-    def invalid(self, failure: Failure) -> Hit:
-        return Hit(
-            Effect.INVALID, self.name, failure.path, failure.schema_path, failure.keyword, failure.rule
-        )
+    def unevaluable(self) -> list[Undecided]:
+        patterns = [
+            (node.path, *found) for node in self.root.walk() for found in unreadable_patterns(node.schema)
+        ]
+        rules = [
+            (rule.node.path, KEYWORD, rule.text, why) for rule in self.rules if (why := rule.compile_error())
+        ]
+        return [Undecided(self.name, *check) for check in patterns + rules]
 
     def lost(self, loss: Loss, *, expendable: bool) -> Hit:
         return Hit(Effect.LOSES_DATA, self.name, loss.path, loss.schema_path, loss.keyword, "", expendable)
 
-    def undecided(self, failure: Failure) -> Undecided:
-        return Undecided(self.name, failure.schema_path, failure.keyword, failure.rule, failure.doubt)
+    def gained(self, gain: Gain) -> Hit:
+        return Hit(Effect.GAINS_DEFAULT, self.name, gain.path, gain.schema_path, "default")
 
-    @cached_property
-    def unevaluable(self) -> list[Undecided]:
-        return [
-            Undecided(self.name, node.path, *pattern)
-            for node in self.root.walk()
-            for pattern in unreadable_patterns(node.schema)
-        ]
+    def failed(self, failure: Failure) -> Hit | Undecided:
+        path, schema_path, keyword, rule, doubt, erred = failure
+        if doubt:
+            return Undecided(self.name, schema_path, keyword, rule, doubt)
+        return Hit(Effect.INVALID, self.name, path, schema_path, keyword, rule, erred=erred)
+
+
+def without_echoes(failures: list[Failure]) -> list[Failure]:
+    """Drops the rules that break only because a value below them is missing or malformed."""
+    causes = [failure.path for failure in failures if failure.keyword in ("type", "required", "format")]
+    return [
+        failure
+        for failure in failures
+        if failure.keyword != KEYWORD
+        or not (failure.erred or failure.doubt)
+        or not any(path[: len(failure.path)] == failure.path for path in causes)
+    ]

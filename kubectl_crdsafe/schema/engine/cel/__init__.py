@@ -1,0 +1,1 @@
+"""CEL as Kubernetes has it, on the C++ runtime of the CEL project."""

@@ -1,0 +1,163 @@
+"""The registry of Kubernetes' CEL functions, and the small libraries: strings, regex, lists, format.
+
+The binding has no opaque types, so a URL, an address or a version is a canonical string. That is safe
+because the server type-checks every rule. A function reports a CEL error by raising ValueError.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from kubectl_crdsafe.schema.engine import gotime, names
+from kubectl_crdsafe.schema.engine.cel.values import Duration, Timestamp, timestamp
+from kubectl_crdsafe.schema.engine.formats import FORMATS
+from kubectl_crdsafe.schema.engine.patterns import compile_pattern
+
+DOUBT = "not supported: "
+T = TypeVar("T")
+Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+
+
+class Function(NamedTuple):
+    name: str
+    # For a method, the first is the receiver.
+    parameters: tuple[str, ...]
+    is_method: bool
+    implementation: Callable[..., Any]
+
+
+REGISTRY: list[Function] = []
+
+
+def cel_function(*signatures: str) -> Callable[[Implementation], Implementation]:
+    """Registers a function under signatures such as `isURL(string)` or `<string>.find(string)`."""
+
+    def register(implementation: Implementation) -> Implementation:
+        for signature in signatures:
+            receiver, _, call = signature.removeprefix("<").rpartition(">.")
+            name, _, arguments = call.removesuffix(")").partition("(")
+            parameters = tuple(filter(None, (receiver, *arguments.split(", "))))
+            REGISTRY.append(Function(name, parameters, bool(receiver), implementation))
+        return implementation
+
+    return register
+
+
+def required(value: T | None) -> T:
+    if value is None:
+        raise ValueError("malformed value")
+    return value
+
+
+@cel_function("_doubt(string)")
+def doubt(what: str) -> Any:
+    raise ValueError(DOUBT + what)
+
+
+@cel_function("_int(string)")
+def _int(text: str) -> int:
+    number = int(required(re.fullmatch(r"[-+]?[0-9]+", text))[0])
+    return required(number if -(2**63) <= number < 2**63 else None)
+
+
+@cel_function("_double(string)")
+def _double(text: str) -> float:
+    if re.fullmatch(r"(?i)[-+]?(inf|infinity)|nan", text):
+        return float(text)
+    if re.match(r"(?i)[-+]?0x", text):
+        doubt("double() of a hexadecimal number")
+    number = float(required(re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text))[0])
+    return required(number if abs(number) != float("inf") else None)
+
+
+@cel_function("_digits(string)")
+def _digits(text: str) -> str:
+    return required(re.fullmatch("[0-9]+", text))[0]
+
+
+@cel_function("_duration(string)")
+def _duration(text: str) -> Duration:
+    return Duration(required(gotime.parse_go_duration(text)))
+
+
+@cel_function("_timestamp(string)")
+def _timestamp(text: str) -> Timestamp:
+    return required(timestamp(gotime.parse_timestamp(text)))
+
+
+@cel_function("_sum(list)")
+def _sum(items: list[Any]) -> Any:
+    if isinstance(items[0], str):
+        return Duration(sum(required(gotime.parse_go_duration(item)) for item in items))
+    total = items[0]
+    for item in items[1:]:  # Python's own sum() corrects rounding errors that Go keeps.
+        total += item
+    return required(total if isinstance(total, float) or -(2**63) <= total < 2**63 else None)
+
+
+@cel_function("_indexOf(string, string, int)")
+def _index_of(text: str, part: str, offset: int) -> int:
+    return text.find(part, required(offset if offset >= 0 else None)) if part else offset
+
+
+@cel_function("_lastIndexOf(string, string, int)")
+def _last_index_of(text: str, part: str, offset: int) -> int:
+    if not part:
+        return offset
+    return (
+        text.rfind(part, 0, offset + len(part))
+        if required(offset if offset >= 0 else None) < len(text)
+        else -1
+    )
+
+
+@cel_function("<string>.findAll(string)", "<string>.findAll(string, int)")
+def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
+    try:
+        program = compile_pattern(pattern)
+    except ValueError:
+        doubt("this regular expression")
+    found: list[str] = []
+    end = -1
+    for match in program.finditer(text):
+        if len(found) == limit:
+            break
+        # Go skips an empty match that touches the one before it.
+        if match.end() > end:
+            found.append(match[0])
+        end = match.end()
+    return found
+
+
+@cel_function("<string>.find(string)")
+def _find(text: str, pattern: str) -> str:
+    return "".join(_find_all(text, pattern, 1))
+
+
+def _as_prefix(is_name: Callable[[str], bool]) -> Callable[[str], bool]:
+    return lambda text: is_name(text[:-2] + "a" if len(text) > 1 and text.endswith("-") else text)
+
+
+_NAMED_FORMATS: dict[str, Callable[[str], bool]] = {
+    "dns1123Label": names.is_dns1123_label,
+    "dns1123Subdomain": names.is_dns1123_subdomain,
+    "dns1035Label": names.is_dns1035_label,
+    "dns1123LabelPrefix": _as_prefix(names.is_dns1123_label),
+    "dns1123SubdomainPrefix": _as_prefix(names.is_dns1123_subdomain),
+    "dns1035LabelPrefix": _as_prefix(names.is_dns1035_label),
+    "qualifiedName": names.is_qualified_name,
+    "labelValue": names.is_label_value,
+    **{name: FORMATS[name] for name in ("uri", "uuid", "byte", "date", "datetime")},
+}
+REGISTRY += [Function(f"format.{name}", (), False, name.__str__) for name in _NAMED_FORMATS]
+
+
+# These two return a list of at most one item, which the rewritten rule turns into an optional.
+@cel_function("_named(string)")
+def _named(name: str) -> list[str]:
+    return [name] if name in _NAMED_FORMATS else []
+
+
+@cel_function("_validate(string, string)")
+def _validate(name: str, text: str) -> list[list[str]]:
+    return [] if _NAMED_FORMATS[name](text) else [[f"not a valid {name}"]]

@@ -1,0 +1,119 @@
+"""Finds the `x-kubernetes-validations` rules that reach an object, and runs them."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.model.paths import Each, ObjectPath
+from kubectl_crdsafe.schema.engine.cel.rewrite import rewrite, tokenize
+from kubectl_crdsafe.schema.engine.cel.values import Duration, spellings, to_cel
+from kubectl_crdsafe.schema.engine.failure import Failure
+from kubectl_crdsafe.schema.engine.keywords import LIST_TYPE, map_list_key
+from kubectl_crdsafe.schema.engine.node import Node
+
+KEYWORD = "x-kubernetes-validations"
+
+
+class Rule:
+    def __init__(self, node: Node, declaration: Json) -> None:
+        self.node = node
+        self.text: str = declaration.get("rule") or ""
+        self.optional_old_self = bool(declaration.get("optionalOldSelf"))
+        self._programs: dict[bool, Any] = {}
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(tokenize(self.text))
+
+    @property
+    def is_transition(self) -> bool:
+        return "oldSelf" in self._words
+
+    def runs(self, has_old: bool) -> bool:
+        return has_old or self.optional_old_self or not self.is_transition
+
+    def compile_error(self, has_old: bool = True) -> str:
+        if has_old not in self._programs:
+            self._programs[has_old] = self._compile(has_old)
+        program = self._programs[has_old]
+        return program if isinstance(program, str) else ""
+
+    def failure(self, value: Any, unreadable: set[str], path: ObjectPath, has_old: bool) -> Failure | None:
+        """Where there is an old value, it is this same value: an update that changes nothing."""
+        from kubectl_crdsafe.schema.engine.cel.runtime import Verdict, evaluate
+
+        if reason := self.compile_error(has_old):
+            verdict = Verdict(doubt=reason)
+        elif unreadable and (self.is_transition or unreadable & self._words):
+            verdict = Verdict(doubt="it reads a value that does not fit its type or format")
+        else:
+            verdict = evaluate(self._programs[has_old], value, self._zeros)
+        if verdict.holds:
+            return None
+        return Failure(path, self.node.path, KEYWORD, self.text, verdict.doubt, verdict.erred)
+
+    def _compile(self, has_old: bool) -> Any:
+        from kubectl_crdsafe.schema.engine.cel.runtime import compile_rule
+
+        optional = "optional.of(self)" if has_old else "optional.none()"
+        try:
+            return compile_rule(
+                rewrite(self.text, optional if self.optional_old_self else "self", self._unordered())
+            )
+        except ValueError as error:
+            return f"the rule does not compile: {error}"
+
+    def _unordered(self) -> dict[str, bool]:
+        kinds: dict[str, set[bool]] = {}
+        for node in self.node.walk():
+            name = node.path[-1] if node.path else ""
+            words = (
+                ("self", "oldSelf") if node is self.node else spellings(name) if isinstance(name, str) else ()
+            )
+            for word in words if node.type == "array" else ():
+                kinds.setdefault(word, set()).add(node.schema.get(LIST_TYPE) in ("set", "map"))
+        return {word: all(unordered) for word, unordered in kinds.items() if any(unordered)}
+
+    @cached_property
+    def _zeros(self) -> list[Any]:
+        if "sum" not in self._words:
+            return [0]
+        durations = any(node.schema.get("format") == "duration" for node in self.node.walk())
+        return [0, 0.0, *[Duration(0)] * (durations or "duration" in self._words)]
+
+
+class Rules:
+    """The wanted rules at and below a node. Branches without any are left out, so no object walks them."""
+
+    def __init__(self, node: Node, wanted: Callable[[Rule], bool] = lambda rule: True) -> None:
+        self._node = node
+        declared = (Rule(node, declaration) for declaration in node.schema.get(KEYWORD) or ())
+        self._own = [rule for rule in declared if rule.text.strip() and wanted(rule)]
+        below = (Rules(child, wanted) for child in node.children_with(KEYWORD))
+        self._below: list[Rules] = [rules for rules in below if rules._own or rules._below]
+
+    def __iter__(self) -> Iterator[Rule]:
+        yield from self._own
+        for rules in self._below:
+            yield from rules
+
+    def failures(self, value: Any, *, has_old: bool, path: ObjectPath = ()) -> Iterator[Failure]:
+        if value is None:
+            return
+        if running := [rule for rule in self._own if rule.runs(has_old)]:
+            unreadable: set[str] = set()
+            typed = to_cel(self._node, value, "self", unreadable)
+            yield from filter(None, (rule.failure(typed, unreadable, path, has_old) for rule in running))
+        for rules in self._below:
+            in_list = rules._node.path[-1] is Each.ITEM
+            for key, member in rules._node.members(value):
+                paired = has_old and (not in_list or self._has_key(member))
+                yield from rules.failures(member, has_old=paired, path=(*path, key))
+
+    def _has_key(self, item: Any) -> bool:
+        """The server pairs an item with its old value only by the keys of a map list."""
+        schema = self._node.schema
+        if schema.get(LIST_TYPE) != "map" or not isinstance(item, dict):
+            return False
+        return len(map_list_key(schema, item)) == len(schema.get("x-kubernetes-list-map-keys") or ())

@@ -1,0 +1,90 @@
+"""Compiles and runs one rule. This is the only module that loads the CEL runtime."""
+
+import re
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from cel_expr_python import cel
+
+# Importing a library registers its functions.
+from kubectl_crdsafe.schema.engine.cel import network, quantity, semver  # noqa: F401
+from kubectl_crdsafe.schema.engine.cel.functions import DOUBT, REGISTRY
+
+_EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
+_NO_OVERLOAD = "No matching overloads"
+
+
+class Verdict(NamedTuple):
+    holds: bool = False
+    # The rule ended in an error, which the server counts as a failure.
+    erred: bool = False
+    # Why crdsafe cannot tell.
+    doubt: str = ""
+
+
+@cache
+def _environment() -> Any:
+    overloads: dict[str, list[Any]] = {}
+    for number, function in enumerate(REGISTRY):
+        parameters = [getattr(cel.Type, name.upper()) for name in function.parameters]
+        overload = cel.Overload(
+            f"k{number}", cel.Type.DYN, parameters, function.is_method, function.implementation
+        )
+        overloads.setdefault(function.name, []).append(overload)
+    functions = [cel.FunctionDecl(name, declared) for name, declared in overloads.items()]
+    extensions = ", ".join(f"{{name: {name}}}" for name in _EXTENSIONS)
+    return cel.NewEnv(
+        config=cel.NewEnvConfigFromYaml(f"extensions: [{extensions}]"),
+        variables={"self": cel.Type.DYN, "_zero": cel.Type.DYN},
+        extensions=[cel.CelExtension("kubernetes", functions)],
+    )
+
+
+@lru_cache(maxsize=2048)
+def compile_rule(source: str) -> Any:
+    """The program for a rewritten rule. Raises ValueError if there is none."""
+    try:
+        program = _environment().compile(source, disable_check=True)
+    except RuntimeError as error:
+        raise ValueError(re.sub(r".*<input>:[-:\d]* ", "", str(error).partition("\n")[0])) from None
+    try:
+        _environment().compile(source)
+    except RuntimeError as error:
+        # Without the schema's types the checker is right only about unknown names.
+        if unknown := re.search(r"undeclared reference to '([^']*)'", str(error)):
+            raise ValueError(f"{unknown[1]} is not known") from None
+    return program
+
+
+def evaluate(program: Any, value: Any, zeros: list[Any]) -> Verdict:
+    """The sum of an empty list takes its type from the checker, so each of `zeros` that fits must agree."""
+    try:
+        results = [_run(program, {"self": value, "_zero": zero}) for zero in zeros]
+    except RuntimeError as error:
+        budget = "budget" in str(error)
+        return Verdict(doubt="it loops too often" if budget else "the CEL runtime cannot run it")
+    fitting = [result for result in results if _NO_OVERLOAD not in str(result)] or results
+    verdicts = set(map(_verdict, fitting))
+    return verdicts.pop() if len(verdicts) == 1 else Verdict(doubt="the type of an empty sum is not known")
+
+
+def _run(program: Any, variables: dict[str, Any]) -> bool | str:
+    result = program.eval(data=variables)
+    if result.type() not in (cel.Type.BOOL, cel.Type.ERROR):
+        return f"{DOUBT}a result that is not true or false"
+    outcome: bool | str = result.value()
+    return outcome
+
+
+def _verdict(result: bool | str) -> Verdict:
+    if isinstance(result, bool):
+        return Verdict(holds=result)
+    if result.partition(": ")[2].startswith(DOUBT) or result.startswith(DOUBT):
+        return Verdict(doubt=f"{result.partition(DOUBT)[2]} is not supported")
+    # The message itself can quote a value, so it goes no further.
+    if re.search(
+        r"^[A-Z_]+: (Non-CEL value|Unexpected value type|Integer value|invalid regular|invalid_argument)",
+        result,
+    ):
+        return Verdict(doubt="the CEL runtime cannot take a value or pattern")
+    return Verdict(erred=True)

@@ -1,0 +1,126 @@
+"""What one version of the new CRD does to an object that the old one did not do."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from kubectl_crdsafe.model.hits import Hit, Undecided
+from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rule, Rules
+from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
+from kubectl_crdsafe.schema.engine.failure import Failure
+from kubectl_crdsafe.schema.engine.node import Node, identity
+from kubectl_crdsafe.schema.engine.pruning import Loss
+from kubectl_crdsafe.schema.engine.version import Decoded, Version, without_echoes
+
+# What decides the type that a rule sees a value as.
+_TYPING = (
+    "type",
+    "format",
+    "x-kubernetes-int-or-string",
+    "x-kubernetes-list-type",
+    "x-kubernetes-list-map-keys",
+)
+
+
+class Transition:
+    def __init__(self, before: Version, after: Version, *, served: bool) -> None:
+        self.before, self.after, self.served = before, after, served
+
+    @cached_property
+    def changes_nothing(self) -> bool:
+        before, after = self.before, self.after
+        return (before.name, before.prunes, before.root.schema) == (
+            after.name,
+            after.prunes,
+            after.root.schema,
+        )
+
+    def reshaping(self, manifest: Json, decoded: Decoded) -> Iterator[Hit]:
+        """The values that the object loses and gains."""
+        if not decoded.losses and not decoded.gains:
+            return
+        was = self.before.decode(manifest)
+        # Only what this version used to show can be lost through it.
+        losses = self.after.decode(was.pruned).losses if was.losses else decoded.losses
+        for loss in losses:
+            if loss not in was.losses:
+                yield self.after.lost(loss, expendable=self._is_expendable(loss))
+        had = {gain.path for gain in was.gains}
+        yield from (self.after.gained(gain) for gain in decoded.gains if gain.path not in had)
+
+    def rejections(self, manifest: Json, value: Json, *, reshaped: bool) -> list[Hit | Undecided]:
+        """The checks that `value`, the object after the change, fails and that `manifest` did not."""
+        # A rule that did not change gives the same answer for a value that did not change.
+        rules = self.after.rules if reshaped else self._changed_rules
+        failures = [*self.after.openapi.failures(value), *rules.failures(value, has_old=True)]
+        if not failures:
+            return []
+        was = self.before.decode(manifest).value
+        # The server skips CEL after some failures; here it always runs, so that no failure hides another.
+        known = self.before.openapi.failures(was)
+        if any(failure.keyword == KEYWORD for failure in failures):
+            known += self.before.rules.failures(was, has_old=True)
+        at_path: dict[tuple[ObjectPath, str], list[Failure]] = {}
+        for failure in known:
+            at_path.setdefault((failure.path, failure.keyword), []).append(failure)
+        fresh = [
+            failure
+            for failure in failures
+            if not any(
+                self._excuses(old, failure, was, value)
+                for old in at_path.get((failure.path, failure.keyword), ())
+            )
+        ]
+        return [self.after.failed(failure) for failure in without_echoes(fresh)]
+
+    def _excuses(self, old: Failure, new: Failure, was: Json, value: Json) -> bool:
+        if old.doubt or new.doubt:
+            same_check = old.rule == new.rule and (new.schema_path, new.rule) not in self._changed_texts
+            return same_check and bool(_at(was, new.path) == _at(value, new.path))
+        # An object that failed a rule is not blamed for failing the rule that replaces it.
+        return old.rule == new.rule or (old.schema_path, old.rule) not in self._kept_texts
+
+    def _is_expendable(self, loss: Loss) -> bool:
+        if loss.value is None or loss.path[0] == "status":
+            return True
+        node: Node | None = self.before.root
+        for key in loss.path:
+            node = node and node.child(key)
+        if node is None or node.default is None:
+            return False
+        return bool(identity(loss.value) == identity(apply_defaults(node, node.default)[0]))
+
+    @cached_property
+    def _changed_rules(self) -> Rules:
+        old = {_key(rule): rule.node for rule in self.before.rules}
+        return Rules(self.after.root, lambda rule: _is_retyped(old.get(_key(rule)), rule.node))
+
+    @cached_property
+    def _changed_texts(self) -> set[tuple[SchemaPath, str]]:
+        return {(rule.node.path, rule.text) for rule in self._changed_rules}
+
+    @cached_property
+    def _kept_texts(self) -> set[tuple[SchemaPath, str]]:
+        return {(rule.node.path, rule.text) for rule in self.after.rules}
+
+
+def _key(rule: Rule) -> tuple[SchemaPath, str, bool]:
+    return rule.node.path, rule.text, rule.optional_old_self
+
+
+def _is_retyped(old: Node | None, new: Node) -> bool:
+    if old is None or any(old.schema.get(keyword) != new.schema.get(keyword) for keyword in _TYPING):
+        return True
+    shared = old.children.keys() & new.children.keys()
+    # A field that was preserved without a schema is not new: it has been given a type.
+    if len(shared) < len(new.children) and (old.preserves_unknown or old.values or new.values):
+        return True
+    return any(_is_retyped(old.children[step], new.children[step]) for step in shared)
+
+
+def _at(value: Any, path: ObjectPath) -> Any:
+    for key in path:
+        value = value[key]
+    return value

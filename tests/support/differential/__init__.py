@@ -1,0 +1,1 @@
+"""The engine's predictions against a real API server."""
