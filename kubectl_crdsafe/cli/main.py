@@ -5,13 +5,17 @@ import sys
 import click
 
 from kubectl_crdsafe import __version__
+from kubectl_crdsafe.cli.commands.backup import backup
 from kubectl_crdsafe.cli.commands.explain import explain
+from kubectl_crdsafe.cli.commands.migrate import migrate
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
 from kubectl_crdsafe.cli.host import KUBECTL
 
 # The commands that are the same under both hosts.
 SHARED_COMMANDS: list[click.Command] = [
+    backup,
     explain,
+    migrate,
 ]
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from kubectl_crdsafe.model.pace import OBJECTS_PER_SECOND
+
 if TYPE_CHECKING:
     from kubectl_crdsafe.model.policy import Policy
 
@@ -48,6 +50,13 @@ writing = together(
     click.option("--dry-run", is_flag=True, help="Show the plan, and write nothing."),
     click.option("-y", "--yes", is_flag=True, help="Do not ask."),
     backup_dir,
+)
+rate = click.option(
+    "--rate",
+    type=click.IntRange(min=1),
+    default=OBJECTS_PER_SECOND,
+    metavar="N",
+    help=f"Write at most N objects a second (default {OBJECTS_PER_SECOND}).",
 )
 detailed_exitcode = click.option(
     "--detailed-exitcode", is_flag=True, help="Exit 2 when there are changes and nothing blocks."

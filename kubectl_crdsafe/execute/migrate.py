@@ -6,12 +6,10 @@ The server takes any trim on trust, and one object left at a removed version bre
 import base64
 import hashlib
 import time
-from collections.abc import Collection
-from copy import deepcopy
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.execute.field_ownership import merge_field_sets
+from kubectl_crdsafe.execute.managed_fields import relabelled
 from kubectl_crdsafe.execute.pacing import paced
 from kubectl_crdsafe.execute.run import Run, perform
 from kubectl_crdsafe.model.crd import Crd
@@ -139,23 +137,10 @@ def _rewrite(cluster: Cluster, resource: Resource, staying: set[str], item: Json
 
 def _mending(item: Json, resource: Resource, staying: set[str]) -> Json:
     entries = dig(item, "metadata", "managedFields") or []
-    mended = mended_managers(entries, resource.api_version, staying)
+    mended = relabelled(entries, resource.api_version, staying)
     if mended == entries:
         return {}
     return {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"], "managedFields": mended}}
-
-
-def mended_managers(entries: list[Json], api_version: str, staying: Collection[str]) -> list[Json]:
-    """Server-side apply fails on an object once an entry names a version that is gone."""
-    merged: dict[tuple[str, ...], Json] = {}
-    for entry in deepcopy(entries):
-        if entry.get("apiVersion") not in staying:
-            entry["apiVersion"] = api_version
-        # The server would keep only one of two entries that agree in these.
-        key = tuple(entry.get(part, "") for part in ("manager", "operation", "subresource", "apiVersion"))
-        if (first := merged.setdefault(key, entry)) is not entry:
-            merge_field_sets(first.setdefault("fieldsV1", {}), entry.get("fieldsV1") or {})
-    return list(merged.values())
 
 
 def _trim(cluster: Cluster, crd: Crd) -> Crd:

@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
+from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.objects import Resource
 
 
@@ -64,3 +65,14 @@ class Backup:
     @property
     def object_count(self) -> int:
         return sum(file.count for file in self.object_files)
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The backups in one folder."""
+
+    root: Path
+    # Oldest first.
+    backups: tuple[Backup, ...]
+    # Those whose index cannot be read, by ID.
+    unreadable: dict[str, InputError]

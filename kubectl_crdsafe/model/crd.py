@@ -96,6 +96,9 @@ class Crd:
     def schema(self, version: str) -> Json:
         return dig(self.versions[version], "schema", "openAPIV3Schema") or {}
 
+    def has_status_subresource(self, version: str) -> bool:
+        return dig(self.versions.get(version), "subresources", "status") is not None
+
     def condition(self, name: str) -> Json:
         conditions = dig(self.manifest, "status", "conditions") or []
         return next((condition for condition in conditions if condition["type"] == name), {})

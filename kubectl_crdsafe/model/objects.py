@@ -24,6 +24,10 @@ def annotations_of(manifest: Json) -> dict[str, str]:
     return dig(manifest, "metadata", "annotations") or {}
 
 
+def owners_of(manifest: Json) -> list[Json]:
+    return dig(manifest, "metadata", "ownerReferences") or []
+
+
 def group_version_of(manifest: Json) -> tuple[str, str]:
     group, _, version = str(manifest.get("apiVersion", "")).rpartition("/")
     return group, version

@@ -6,9 +6,8 @@ from typing import ClassVar
 
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import CRDS, Json, Resource
+from kubectl_crdsafe.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.model.words import counted
-
-WRITES_PER_SECOND = 200
 
 
 @dataclass(frozen=True, order=True)
@@ -143,7 +142,7 @@ class MigrateObjects(CrdStep):
     action = "migrate"
     # The versions that a later step removes or stops serving: no `managedFields` entry may still name one.
     retiring: tuple[str, ...] = ()
-    rate: float = WRITES_PER_SECOND
+    rate: float = OBJECTS_PER_SECOND
 
     def describe(self) -> str:
         return f"rewrite every {self.crd.kind} as {self.crd.storage_version}, then trim storedVersions"

@@ -12,7 +12,7 @@ import orjson
 from kubectl_crdsafe.clients.backups.index import INDEX, INDEX_CHECKSUM, DamagedBackupError, decode_index
 from kubectl_crdsafe.model.backup import Backup, BackupFile
 from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import Json, dig
+from kubectl_crdsafe.model.objects import Json, ObjectName, dig
 
 _ID = "[0-9]" * 8 + "-" + "[0-9]" * 6 + "-*"
 
@@ -58,16 +58,30 @@ def verify(backup: Backup) -> None:
                 raise DamagedBackupError(backup.folder, f"{file.path} does not match its checksum")
 
 
-def read_manifests(backup: Backup, file: BackupFile) -> Iterator[Json]:
+def offsets(backup: Backup, file: BackupFile) -> dict[ObjectName, int]:
+    """Where each manifest starts, so that it can be read when it is needed and not be held."""
+    found, offset = {}, 0
     with _reading(backup.folder, file.path) as stream:
-        for number, line in enumerate(stream, 1):
-            try:
-                manifest = orjson.loads(line)
-            except orjson.JSONDecodeError:
-                manifest = None
-            if not all(isinstance(dig(manifest, "metadata", key), str) for key in ("name", "uid")):
-                raise DamagedBackupError(backup.folder, f"line {number} of {file.path} is not a saved object")
-            yield manifest
+        for line in stream:
+            found[ObjectName.of(_manifest(backup, file, line))] = offset
+            offset += len(line)
+    return found
+
+
+def read_manifest(backup: Backup, file: BackupFile, offset: int = 0) -> Json:
+    with _reading(backup.folder, file.path) as stream:
+        stream.seek(offset)
+        return _manifest(backup, file, stream.readline())
+
+
+def _manifest(backup: Backup, file: BackupFile, line: bytes) -> Json:
+    try:
+        manifest: Json = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        manifest = {}
+    if not all(isinstance(dig(manifest, "metadata", key), str) for key in ("name", "uid")):
+        raise DamagedBackupError(backup.folder, f"a line of {file.path} is not a saved object")
+    return manifest
 
 
 @contextmanager

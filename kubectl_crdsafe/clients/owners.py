@@ -1,0 +1,36 @@
+"""Finds what an owner reference means today: the object that has that kind and name."""
+
+from functools import cached_property
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.discovery import Discovery, discover
+from kubectl_crdsafe.model.objects import Json, Resource, dig, group_version_of
+
+
+class Owners:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._uids: dict[tuple[str, str, str], str] = {}
+
+    def current(self, reference: Json, namespace: str) -> Json | None:
+        """The reference with today's uid, at a served version. None if the owner is gone, or going."""
+        resource = self._resource(reference)
+        if resource is None:
+            # Where the kind's server is down, the owner may well be there.
+            return reference if reference["apiVersion"] in self._discovery.stale else None
+        key = (resource.qualified_name, namespace if resource.namespaced else "", reference["name"])
+        if key not in self._uids:
+            owner = self._cluster.get(resource, reference["name"], namespace)
+            if owner is None or dig(owner, "metadata", "deletionTimestamp"):
+                return None
+            self._uids[key] = owner["metadata"]["uid"]
+        return {**reference, "apiVersion": resource.api_version, "uid": self._uids[key]}
+
+    @cached_property
+    def _discovery(self) -> Discovery:
+        return discover(self._cluster)
+
+    def _resource(self, reference: Json) -> Resource | None:
+        kind = (group_version_of(reference)[0], reference["kind"])
+        at_any_version = (r for r in self._discovery.resources if (r.group, r.kind) == kind)
+        return self._discovery.resource_of(reference) or next(at_any_version, None)

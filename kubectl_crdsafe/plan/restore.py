@@ -1,0 +1,74 @@
+"""Adds the objects of a backup to the plan for its CRDs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kubectl_crdsafe.model.backup import Backup
+from kubectl_crdsafe.model.objects import NAMESPACES, Json, Resource
+from kubectl_crdsafe.model.restore import (
+    DetachDependents,
+    Fate,
+    RelinkDependents,
+    RestoreObjects,
+    RestoreOptions,
+    SavedObject,
+    Survey,
+)
+from kubectl_crdsafe.model.steps import SaveBackup, Step
+
+
+def restore_steps(
+    crd_steps: Sequence[Step], backup: Backup, survey: Survey, options: RestoreOptions
+) -> tuple[Step, ...]:
+    due = [saved for saved in survey.objects if saved.fate.writes]
+    dangling = tuple(dependent for dependent in survey.dependents if dependent.dangling)
+    save = _saving_too(next((s for s in crd_steps if isinstance(s, SaveBackup)), SaveBackup()), survey)
+    steps = [
+        save if save.crds or save.objects_of or save.objects else None,
+        DetachDependents(dangling) if dangling else None,
+        *(step for step in crd_steps if not isinstance(step, SaveBackup)),
+        RestoreObjects(backup, owners_first(due), options) if due else None,
+        RelinkDependents(survey.dependents) if survey.dependents else None,
+    ]
+    return tuple(filter(None, steps))
+
+
+def _saving_too(save: SaveBackup, survey: Survey) -> SaveBackup:
+    """The backup step, with the live objects that the restore changes."""
+    changed = [saved for saved in survey.objects if saved.fate.writes and saved.live_uid]
+    # Where the CRD changes too, the saved version may not be served yet, so the whole kind is saved.
+    replaced = {crd.name: crd for crd in save.crds}
+    whole = {crd.name: crd for crd in save.objects_of}
+    single: list[tuple[Resource, Json]] = []
+    for resource, name in (
+        *((saved.kind.resource, saved.name) for saved in changed),
+        *((dependent.resource, dependent.name) for dependent in survey.dependents),
+    ):
+        if crd := replaced.get(resource.qualified_name):
+            whole[crd.name] = crd
+        else:
+            single.append((resource, {"metadata": vars(name)}))
+    return replace(save, objects_of=tuple(whole.values()), objects=tuple(single))
+
+
+def owners_first(objects: Sequence[SavedObject]) -> tuple[tuple[SavedObject, ...], ...]:
+    """Waves of objects. Those that own each other in a ring, and their dependents, come last."""
+    created = {saved.uid for saved in objects if saved.fate is Fate.CREATE}
+    namespaces = {s.name.name: s.uid for s in objects if s.uid in created and s.kind.resource == NAMESPACES}
+    waiting, dependents = {}, defaultdict(list)
+    for saved in objects:
+        needs = {namespaces.get(saved.name.namespace), *(reference["uid"] for reference in saved.owners)}
+        waiting[saved.uid] = needs & created
+        for uid in waiting[saved.uid]:
+            dependents[uid].append(saved)
+    waves, wave = [], [saved for saved in objects if not waiting[saved.uid]]
+    while wave:
+        waves.append(tuple(wave))
+        wave = []
+        for owner in waves[-1]:
+            for saved in dependents[owner.uid]:
+                waiting[saved.uid].remove(owner.uid)
+                wave += [] if waiting[saved.uid] else [saved]
+    ring = tuple(saved for saved in objects if waiting[saved.uid])
+    return (*waves, ring) if ring else tuple(waves)

@@ -1,0 +1,47 @@
+"""`migrate`: leave each CRD's objects stored at its storage version alone."""
+
+from collections.abc import Sequence
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.gather.live_crds import named_crds
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.objects import dig
+from kubectl_crdsafe.model.plan import Action, CrdEntry, Outcome, Plan
+from kubectl_crdsafe.model.steps import MigrateObjects, SaveBackup
+from kubectl_crdsafe.plan.rules.migration import migration_obstacles
+from kubectl_crdsafe.workflows.carry_out import carry_out
+from kubectl_crdsafe.workflows.invocation import Invocation
+
+
+def migrate(invocation: Invocation, names: Sequence[str], rate: float) -> Outcome:
+    crds = named_crds(invocation.cluster, names)
+    reasons = {crd.name: _why_due(invocation.cluster, crd) for crd in crds}
+    due = tuple(crd for crd in crds if reasons[crd.name])
+    entries = [
+        CrdEntry(crd.name, Action.UPDATE, note=reasons[crd.name])
+        if reasons[crd.name]
+        else CrdEntry(crd.name, Action.UNCHANGED, note=f"stored as {crd.storage_version} only")
+        for crd in crds
+    ]
+    findings = invocation.policy.judge(finding for crd in due for finding in migration_obstacles(crd))
+    migrations = [MigrateObjects(crd, _retiring(crd), rate) for crd in due]
+    steps = (SaveBackup(due, objects_of=due), *migrations) if due else ()
+    return carry_out(Plan(invocation.heading(), tuple(entries), findings, steps=steps), invocation)
+
+
+def _retiring(crd: Crd) -> tuple[str, ...]:
+    return tuple(version for version in crd.stored_versions if version != crd.storage_version)
+
+
+def _why_due(cluster: Cluster, crd: Crd) -> str:
+    if _retiring(crd):
+        return f"stored as {', '.join(crd.stored_versions)} -> {crd.storage_version}"
+    if crd.storage_version not in crd.served_versions:
+        return ""
+    # A migration by other means leaves these behind, and they break server-side apply.
+    served = {f"{crd.group}/{version}" for version in crd.served_versions}
+    for item in cluster.list(crd.resource(crd.storage_version), metadata_only=True):
+        for entry in dig(item, "metadata", "managedFields") or []:
+            if entry["apiVersion"] not in served:
+                return f"managedFields still name {entry['apiVersion']}"
+    return ""
