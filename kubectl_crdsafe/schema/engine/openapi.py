@@ -14,6 +14,7 @@ from kubectl_crdsafe.schema.engine.patterns import compile_pattern
 
 COMBINATORS = ("allOf", "anyOf", "oneOf", "not")
 _SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_TYPES = ("object", "array", "string", "integer", "number", "boolean")
 _PLUGGED = "kubernetes:"
 _UNREADABLE = "kubernetes:unreadable"
 
@@ -55,8 +56,8 @@ def _explain(error: Any, node: Node, value: Any, path: ObjectPath) -> Iterator[F
     steps = error.schema_path
     keyword = steps[1] if steps[0] == "else" else steps[0]
     if keyword == _UNREADABLE:
-        for name, pattern, reason in unreadable_patterns(node.schema):
-            yield Failure(path, node.path, name, pattern, reason)
+        for name, text, reason in unreadable_checks(node.schema):
+            yield Failure(path, node.path, name, text, reason)
     elif keyword.startswith(_PLUGGED):
         keyword = keyword.removeprefix(_PLUGGED)
         for inner in KEYWORDS[keyword](node.schema, value):
@@ -71,26 +72,32 @@ def _explain(error: Any, node: Node, value: Any, path: ObjectPath) -> Iterator[F
         yield Failure(path, node.path, keyword)
 
 
-def unreadable_patterns(schema: Json) -> Iterator[tuple[str, str, str]]:
-    """The keyword, pattern and reason for each pattern on this node that RE2 cannot compile."""
-    for keyword in ("pattern", *COMBINATORS):
-        if schema.get(keyword):
-            for pattern in _patterns_in({keyword: schema[keyword]}):
-                try:
-                    compile_pattern(pattern)
-                except ValueError as error:
-                    yield keyword, pattern, f"the pattern does not compile: {error}"
+def unreadable_checks(schema: Json) -> Iterator[tuple[str, str, str]]:
+    """The keyword, text and reason for each check on this node that cannot be compiled."""
+    for keyword in ("type", "pattern", *COMBINATORS):
+        # Nearly every node has a type, and nearly every type is right.
+        if not schema.get(keyword) or (keyword == "type" and schema[keyword] in _TYPES):
+            continue
+        for part in _parts({keyword: schema[keyword]}):
+            if part.get("type") and part["type"] not in _TYPES:
+                yield keyword, part["type"], "there is no such type"
+            try:
+                if part.get("pattern"):
+                    compile_pattern(part["pattern"])
+            except ValueError as error:
+                yield keyword, part["pattern"], f"the pattern does not compile: {error}"
 
 
-def _patterns_in(schema: Any) -> Iterator[str]:
+def _parts(schema: Any) -> Iterator[Json]:
     if isinstance(schema, list):
         for member in schema:
-            yield from _patterns_in(member)
+            yield from _parts(member)
     elif isinstance(schema, dict):
-        if schema.get("pattern"):
-            yield schema["pattern"]
-        yield from _patterns_in([schema.get(keyword) for keyword in ("items", *COMBINATORS)])
-        yield from _patterns_in(list((schema.get("properties") or {}).values()))
+        yield schema
+        yield from _parts(
+            [schema.get(keyword) for keyword in ("items", "additionalProperties", *COMBINATORS)]
+        )
+        yield from _parts(list((schema.get("properties") or {}).values()))
 
 
 def _translate(schema: Json) -> Json:
@@ -104,7 +111,7 @@ def _translate_own(schema: Json) -> Json:
     translated.update((size, max(0, int(schema[size]))) for size in _SIZES if schema.get(size) is not None)
     if schema.get("required"):
         translated["required"] = sorted(set(schema["required"]))
-    unreadable = {keyword for keyword, _, _ in unreadable_patterns(schema)}
+    unreadable = {keyword for keyword, _, _ in unreadable_checks(schema)}
     if unreadable:
         translated[_UNREADABLE] = unreadable == {"pattern"}
     for keyword in KEYWORDS.keys() & schema.keys() - unreadable:
@@ -138,7 +145,7 @@ def _translate_type(schema: Json) -> Json:
     elif declared in (None, "", "string") and _has_string_format(schema):
         # The server's type check lets any list through where there is a string format.
         types = ["string", "array"]
-    elif declared:
+    elif declared in _TYPES:
         types = [declared]
     else:
         return {}
@@ -179,7 +186,7 @@ class _Plugged:
 
 
 class _Unreadable:
-    """Stands in for a pattern that cannot be compiled, to learn whether a value reaches it."""
+    """Stands in for a check that cannot be compiled, to learn whether a value reaches it."""
 
     def __init__(self, parent: Json, strings_only: bool, path: Any) -> None:
         self._strings_only = strings_only

@@ -46,13 +46,12 @@ class Replay:
         outcomes: list[Hit | Undecided] = []
         for step in transitions:
             seen = decoded.get(step.after)
-            hits = list(step.reshaping(manifest, seen)) if seen else []
-            outcomes += hits
+            if seen:
+                outcomes += step.reshaping(manifest, seen)
             if stored is not manifest:
                 seen = step.after.decode(stored)
             if seen and step.served:
-                reshaped = bool(hits) or stored is not manifest or step.before.name != step.after.name
-                outcomes += step.rejections(manifest, seen.value, reshaped=reshaped)
+                outcomes += step.rejections(manifest, seen.value)
         return _prediction(outcomes)
 
     def unevaluable(self) -> tuple[Undecided, ...]:

@@ -50,11 +50,14 @@ class Transition:
         had = {gain.path for gain in was.gains}
         yield from (self.after.gained(gain) for gain in decoded.gains if gain.path not in had)
 
-    def rejections(self, manifest: Json, value: Json, *, reshaped: bool) -> list[Hit | Undecided]:
+    def rejections(self, manifest: Json, value: Json) -> list[Hit | Undecided]:
         """The checks that `value`, the object after the change, fails and that `manifest` did not."""
-        # A rule that did not change gives the same answer for a value that did not change.
-        rules = self.after.rules if reshaped else self._changed_rules
-        failures = [*self.after.openapi.failures(value), *rules.failures(value, has_old=True)]
+        failures = self.after.openapi.failures(value)
+        failures += self._changed_rules.failures(value, has_old=True)
+        # A rule that did not change can give a new answer only for a value that did.
+        if self.after.rules:
+            seen = manifest if self.before.is_version_of(manifest) else self.before.decode(manifest).value
+            failures += self.after.rules.failures(value, has_old=True, unless=seen)
         if not failures:
             return []
         was = self.before.decode(manifest).value

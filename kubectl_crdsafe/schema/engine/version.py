@@ -10,7 +10,7 @@ from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rules
 from kubectl_crdsafe.schema.engine.defaulting import Gain, apply_defaults
 from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.openapi import OpenApi, unreadable_patterns
+from kubectl_crdsafe.schema.engine.openapi import OpenApi, unreadable_checks
 from kubectl_crdsafe.schema.engine.pruning import Loss, prune
 
 
@@ -35,16 +35,19 @@ class Version:
     def rules(self) -> Rules:
         return Rules(self.root)
 
+    def is_version_of(self, manifest: Json) -> bool:
+        return manifest.get("apiVersion") == self._api_version
+
     def decode(self, manifest: Json) -> Decoded:
         """The object at this version. Without a webhook, converting it only changes its label."""
-        if manifest.get("apiVersion") != self._api_version:
+        if not self.is_version_of(manifest):
             manifest = {**manifest, "apiVersion": self._api_version}
         pruned, losses = prune(self.root, manifest) if self.prunes else (manifest, [])
         return Decoded(pruned, losses, *apply_defaults(self.root, pruned))
 
     def unevaluable(self) -> list[Undecided]:
         patterns = [
-            (node.path, *found) for node in self.root.walk() for found in unreadable_patterns(node.schema)
+            (node.path, *found) for node in self.root.walk() for found in unreadable_checks(node.schema)
         ]
         rules = [
             (rule.node.path, KEYWORD, rule.text, why) for rule in self.rules if (why := rule.compile_error())

@@ -46,6 +46,7 @@ PRUNING = [
     Case(OPEN, obj(a=STRING), [{"a": "x"}, {"a": "x", "b": {"c": 1}}]),
     Case(OPEN, {**obj(a=PAIR), **ANY}, [{"a": {"c": 1}, "d": {"e": None}}, {"a": {"b": 1}}]),
     Case(OPEN, mapping(True), [{"a": 1, "b": None}, {"a": {"b": 1}}, {"a": [{"b": 1}]}]),
+    Case(OPEN, mapping(True, properties={"a": PAIR}), [{"a": {"b": 1}, "c": 1}, {"c": {"d": 1}}]),
     Case(OPEN, mapping(False), [{}, {"a": 1}]),
     Case(array(OPEN), array(PAIR, **ANY), [[{"a": "x", "c": 1}]]),
     Case(PAIR, OPEN, [{"a": "x"}]),

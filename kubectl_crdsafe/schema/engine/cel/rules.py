@@ -91,15 +91,21 @@ class Rules:
         declared = (Rule(node, declaration) for declaration in node.schema.get(KEYWORD) or ())
         self._own = [rule for rule in declared if rule.text.strip() and wanted(rule)]
         below = (Rules(child, wanted) for child in node.children_with(KEYWORD))
-        self._below: list[Rules] = [rules for rules in below if rules._own or rules._below]
+        self._below: list[Rules] = [rules for rules in below if rules]
 
     def __iter__(self) -> Iterator[Rule]:
         yield from self._own
         for rules in self._below:
             yield from rules
 
-    def failures(self, value: Any, *, has_old: bool, path: ObjectPath = ()) -> Iterator[Failure]:
-        if value is None:
+    def __bool__(self) -> bool:
+        return bool(self._own or self._below)
+
+    def failures(
+        self, value: Any, *, has_old: bool, unless: Any = None, path: ObjectPath = ()
+    ) -> Iterator[Failure]:
+        """Skips each part of `value` that is the same in `unless`."""
+        if value is None or value is unless or value == unless:
             return
         if running := [rule for rule in self._own if rule.runs(has_old)]:
             unreadable: set[str] = set()
@@ -107,9 +113,10 @@ class Rules:
             yield from filter(None, (rule.failure(typed, unreadable, path, has_old) for rule in running))
         for rules in self._below:
             in_list = rules._node.path[-1] is Each.ITEM
+            others = {} if unless is None else dict(rules._node.members(unless))
             for key, member in rules._node.members(value):
                 paired = has_old and (not in_list or self._has_key(member))
-                yield from rules.failures(member, has_old=paired, path=(*path, key))
+                yield from rules.failures(member, has_old=paired, unless=others.get(key), path=(*path, key))
 
     def _has_key(self, item: Any) -> bool:
         """The server pairs an item with its old value only by the keys of a map list."""
