@@ -1,5 +1,6 @@
 """The frame of a command: its host's connection flags, its help layout, and its `Invocation`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,17 @@ if TYPE_CHECKING:
     from kubectl_crdsafe.workflows.invocation import Invocation
 
 
+# kubectl and Helm take a value on a switch, as in `--yes=true` and `--dry-run=server`; click does not.
+_SWITCH_VALUES = {"true": True, "client": True, "server": True, "false": False, "none": False}
+# A shell glob puts several paths after one of these.
+_TAKE_SEVERAL = ("-f", "--filename", "--objects", "--crds")
+
+
+def _is_manifest(word: str) -> bool:
+    path = Path(word)
+    return word.endswith((".yaml", ".yml", ".json")) or (path.is_dir() and not (path / "Chart.yaml").exists())
+
+
 def host_of(context: click.Context) -> Host:
     host: Host = context.find_root().obj
     return host
@@ -20,15 +32,21 @@ class Command(click.Command):
     """A command whose `epilog` holds examples, one to a line, without the program's name."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # kubectl and Helm take `--flag=true` and `--flag=false` for a switch; click does not.
         switches = {name for p in self.get_params(ctx) if getattr(p, "is_flag", False) for name in p.opts}
-        spelled = []
+        spelled: list[str] = []
         for argument in args:
             name, _, value = argument.partition("=")
-            if name not in switches or value not in ("true", "false"):
+            if name in switches and value in _SWITCH_VALUES:
+                spelled += [name] if _SWITCH_VALUES[value] else []
+            elif (
+                spelled[-2:-1]
+                and spelled[-2] in _TAKE_SEVERAL
+                and not argument.startswith("-")
+                and _is_manifest(argument)
+            ):
+                spelled += [spelled[-2], argument]
+            else:
                 spelled.append(argument)
-            elif value == "true":
-                spelled.append(name)
         return super().parse_args(ctx, spelled)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

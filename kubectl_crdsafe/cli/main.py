@@ -5,7 +5,9 @@ import sys
 import click
 
 from kubectl_crdsafe import __version__
+from kubectl_crdsafe.cli.commands.apply import apply
 from kubectl_crdsafe.cli.commands.backup import backup
+from kubectl_crdsafe.cli.commands.diff import diff
 from kubectl_crdsafe.cli.commands.explain import explain
 from kubectl_crdsafe.cli.commands.migrate import migrate
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
@@ -19,7 +21,7 @@ SHARED_COMMANDS: list[click.Command] = [
 ]
 
 
-@click.group(commands=[*SHARED_COMMANDS], context_settings=HELP_SETTINGS)
+@click.group(commands=[diff, apply, *SHARED_COMMANDS], context_settings=HELP_SETTINGS)
 @click.version_option(__version__, message="crdsafe %(version)s")
 def commands() -> None:
     """Upgrade CustomResourceDefinitions without losing data."""

@@ -38,9 +38,12 @@ def folded_managers(live: Crd, desired: Crd, manager: str) -> list[Json] | None:
 def _claimed(live: Crd, desired: Crd) -> Json:
     """What the apply speaks for, as a field set in which `True` is a whole subtree."""
     spec: Json = {f"f:{key}": True for key in live.spec.keys() | desired.spec.keys()}
-    if desired.conversion_webhook is not None and desired.spec["conversion"] == live.spec.get("conversion"):
-        # The controller or CA injector that wrote it must stay an owner, or Helm's apply would drop it.
+    # A controller or CA injector must stay the owner of what it wrote, or Helm's apply would drop it.
+    if "conversion" in desired.carried:
         del spec["f:conversion"]
+    elif "caBundle" in desired.carried:
+        webhook = {"f:conversionReviewVersions": True, "f:clientConfig": {"f:service": True, "f:url": True}}
+        spec["f:conversion"] = {"f:strategy": True, "f:webhook": webhook}
     metadata = {
         f"f:{section}": {
             f"f:{key}": True for key in desired.metadata.get(section) or {} if key not in _GUARDS

@@ -1,6 +1,6 @@
 """A CustomResourceDefinition, live or from a source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from kubectl_crdsafe.model.objects import CRDS, Json, Resource, annotations_of, dig, labels_of
@@ -25,7 +25,7 @@ class Crd:
     manifest: Json
     placement: Placement = Placement.CLUSTER
     origin: str = "the cluster"
-    # The label and annotation keys that come from the live CRD and not from the source.
+    # What comes from the live CRD, not the source: label and annotation keys, `conversion`, `caBundle`.
     carried: tuple[str, ...] = ()
 
     @property
@@ -93,6 +93,17 @@ class Crd:
     def terminating(self) -> bool:
         return bool(self.metadata.get("deletionTimestamp"))
 
+    def with_spec(self, **fields: object) -> "Crd":
+        """A copy with these spec fields set, or with None removed."""
+        spec = {key: value for key, value in {**self.spec, **fields}.items() if value is not None}
+        return replace(self, manifest={**self.manifest, "spec": spec})
+
+    def with_ca_bundle(self, bundle: str | None) -> "Crd":
+        config = {key: value for key, value in (self.conversion_webhook or {}).items() if key != "caBundle"}
+        config |= {"caBundle": bundle} if bundle else {}
+        webhook = {**(self.spec["conversion"].get("webhook") or {}), "clientConfig": config}
+        return self.with_spec(conversion={**self.spec["conversion"], "webhook": webhook})
+
     def schema(self, version: str) -> Json:
         return dig(self.versions[version], "schema", "openAPIV3Schema") or {}
 
@@ -103,6 +114,13 @@ class Crd:
         conditions = dig(self.manifest, "status", "conditions") or []
         return next((condition for condition in conditions if condition["type"] == name), {})
 
+    def managers_of(self, *keys: str) -> set[str]:
+        """The field managers that own this part of the spec."""
+        path = ("fieldsV1", "f:spec", *(f"f:{key}" for key in keys))
+        entries = self.metadata.get("managedFields") or []
+        return {entry["manager"] for entry in entries if dig(entry, *path) is not None}
+
     def resource(self, version: str) -> Resource:
-        namespaced = self.spec["scope"] == "Namespaced"
-        return Resource(self.group, version, self.spec["names"]["plural"], self.kind, namespaced)
+        names, namespaced = self.spec["names"], self.spec["scope"] == "Namespaced"
+        aliases = names.get("singular") or self.kind.lower(), tuple(names.get("shortNames") or ())
+        return Resource(self.group, version, names["plural"], self.kind, namespaced, *aliases)

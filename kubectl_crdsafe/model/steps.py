@@ -156,3 +156,14 @@ class MigrateObjects(CrdStep):
         objects = self.crd.resource(self.crd.storage_version)
         status = Permission("patch", CRDS.group, f"{CRDS.plural}/status", name=self.crd.name)
         return (*(Permission.to(verb, objects) for verb in ("get", "list", "patch")), status)
+
+
+@dataclass(frozen=True)
+class SwitchConversion(ApplyCrd):
+    """Apply `crd` once its webhook is there, and put the previous CRD back unless conversion then works."""
+
+    action = "switch-conversion"
+    timeout: float = 0
+
+    def describe(self) -> str:
+        return f"try the conversion webhook of {self.crd.name}, and go back if it does not answer"

@@ -5,9 +5,8 @@ from typing import Any
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import Json, dig
 
-SCHEMA_MAPS = ("properties", "patternProperties", "definitions")
-SCHEMA_LISTS = ("allOf", "anyOf", "oneOf")
-SCHEMA_VALUES = ("items", "not", "additionalProperties", "additionalItems")
+COMBINATORS = ("allOf", "anyOf", "oneOf")
+CEL_RULES = "x-kubernetes-validations"
 _BOUNDS = ("minimum", "maximum", "multipleOf")
 # Pointers in Go, whose zero value is stored.
 _ZERO_COUNTS = frozenset(
@@ -20,7 +19,11 @@ _ZERO_COUNTS = frozenset(
 
 
 def same_spec(one: Crd, other: Crd) -> bool:
-    return same_json(normalise_spec(one.spec), normalise_spec(other.spec))
+    return same_json(normalise_spec(one.spec), normalise_spec(other.spec)) and all(
+        one.schema(name) == other.schema(name)
+        or same_json(normalise_schema(one.schema(name)), normalise_schema(other.schema(name)))
+        for name in one.versions
+    )
 
 
 def same_json(one: Any, other: Any) -> bool:
@@ -35,11 +38,12 @@ def same_json(one: Any, other: Any) -> bool:
 
 
 def normalise_spec(spec: Json) -> Json:
+    """Everything but the schemas, which are large and mostly need no look. Versions are keyed by name."""
     normal = _without_empty(spec)
     kind = spec["names"]["kind"]
     normal["names"] = {"singular": kind.lower(), "listKind": f"{kind}List", **_without_empty(spec["names"])}
     normal["conversion"] = _conversion(spec.get("conversion") or {})
-    normal["versions"] = [_version(version) for version in spec["versions"]]
+    normal["versions"] = {version["name"]: _version(version) for version in spec["versions"]}
     return normal
 
 
@@ -61,32 +65,32 @@ def _version(version: Json) -> Json:
     # `status: {}` is what switches the subresource on.
     if present := {name: _without_empty(value) for name, value in subresources.items() if value is not None}:
         normal["subresources"] = present
-    if schema := dig(version, "schema", "openAPIV3Schema"):
-        normal["schema"] = {**version["schema"], "openAPIV3Schema": _schema(schema)}
+    normal.pop("schema", None)
     return normal
 
 
-def _schema(node: Any) -> Any:
+def normalise_node(node: Json) -> Json:
+    """One schema node, leaving the nodes below it as they are."""
+    normal = {k: v for k, v in node.items() if v or (v is not None and k in _ZERO_COUNTS)}
+    for bound in normal.keys() & _BOUNDS:
+        if abs(normal[bound]) > 2**53:
+            normal[bound] = float(normal[bound])
+    if CEL_RULES in normal:
+        normal[CEL_RULES] = [_without_empty(rule) for rule in normal[CEL_RULES]]
+    return normal
+
+
+def normalise_schema(node: Any) -> Any:
     if not isinstance(node, dict):
         return {} if node is None else node
-    normal: Json = {}
-    for keyword, value in node.items():
-        if value is None or not (value or keyword in _ZERO_COUNTS):
-            continue
-        if type(value) is str:
-            normal[keyword] = value
-        elif keyword in SCHEMA_MAPS:
-            normal[keyword] = {name: _schema(child) for name, child in value.items()}
-        elif keyword in SCHEMA_VALUES:
-            normal[keyword] = _schema(value)
-        elif keyword in SCHEMA_LISTS:
-            normal[keyword] = [_schema(child) for child in value]
-        elif keyword == "x-kubernetes-validations":
-            normal[keyword] = [_without_empty(rule) for rule in value]
-        elif keyword in _BOUNDS and abs(value) > 2**53:
-            normal[keyword] = float(value)
-        else:
-            normal[keyword] = value
+    normal = normalise_node(node)
+    for keyword, value in normal.items():
+        if keyword == "properties":
+            normal[keyword] = {name: normalise_schema(child) for name, child in value.items()}
+        elif keyword in ("items", "not", "additionalProperties"):
+            normal[keyword] = normalise_schema(value)
+        elif keyword in COMBINATORS:
+            normal[keyword] = [normalise_schema(child) for child in value]
     return normal
 
 

@@ -37,9 +37,7 @@ def rule_named(rule_id: str) -> Rule:
 
 def parse_waiver(text: str) -> Waiver:
     rule_id, colon, crd = text.partition(":")
-    named = rule_named(rule_id)
-    if not named.waivable:
-        raise InputError(f"{rule_id} cannot be waived", f"`explain {rule_id}` says what to do instead.")
+    rule_named(rule_id)
     if colon and (not crd or any(mark in crd for mark in "*?[, ")):
         raise InputError(
             f"--allow {text} does not name one CRD", "Write RULE, or RULE:CRD with the CRD's full name."

@@ -1,0 +1,44 @@
+"""Switches a CRD to a conversion webhook only if the webhook then answers."""
+
+from dataclasses import replace
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.webhooks import why_absent
+from kubectl_crdsafe.execute.run import Run, perform
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.errors import ClusterError, CrdsafeError
+from kubectl_crdsafe.model.steps import ApplyCrd, AwaitCrds, SwitchConversion
+
+_LONGEST_PROBE = 60
+_NEXT_STEP = "Get the controller that serves it running, then run the same command again."
+
+
+@perform.register
+def _switch(step: SwitchConversion, run: Run) -> None:
+    def absent() -> str | None:
+        reason = why_absent(run.cluster, step.crd.conversion_webhook or {})
+        return reason and f"the conversion webhook of {step.target}: {reason}"
+
+    run.wait(absent, step.timeout, _NEXT_STEP)
+    previous = run.crds.get(step.target, step.live)
+    trial = ApplyCrd(step.crd, step.live, step.manager)
+    perform(trial, run)
+    try:
+        perform(AwaitCrds((step.target,)), run)
+        run.wait(lambda: _failing(run.cluster, step.crd), min(step.timeout, _LONGEST_PROBE), _NEXT_STEP)
+    except (CrdsafeError, KeyboardInterrupt):
+        if previous:
+            metadata = {**step.crd.metadata, "labels": previous.labels, "annotations": previous.annotations}
+            manifest = {**step.crd.manifest, "metadata": metadata, "spec": previous.spec}
+            perform(replace(trial, crd=replace(step.crd, manifest=manifest)), run)
+            run.console.note(f"{step.target} is back as it was before the webhook was tried.")
+        raise
+
+
+def _failing(cluster: Cluster, crd: Crd) -> str | None:
+    for version in crd.served_versions:
+        try:
+            next(cluster.list(crd.resource(version), page_size=1, retry=False), None)
+        except ClusterError as error:
+            return f"{crd.name} to convert to {version} ({error.problem})"
+    return None

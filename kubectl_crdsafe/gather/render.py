@@ -1,0 +1,61 @@
+"""Turns what Helm rendered into a `Source`."""
+
+import re
+from collections.abc import Iterable
+
+from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.gather.crd_manifests import as_crd
+from kubectl_crdsafe.model.crd import Placement, is_crd
+from kubectl_crdsafe.model.markers import HELM_HOOK
+from kubectl_crdsafe.model.objects import Document, Json, annotations_of
+from kubectl_crdsafe.model.release import Release
+from kubectl_crdsafe.model.source import ChartVersion, Source
+
+# Helm writes one such line per template document, but only one per file of `crds/`.
+_SOURCE_LINE = re.compile(r"^---\r?\n# Source: (.+?)\r?$", re.MULTILINE)
+_IN_CRDS_FOLDER = re.compile(r"[^/]+(/charts/[^/]+)*/crds/")
+
+
+def documents_of(manifest: str, origin: str) -> tuple[Document, ...]:
+    """The objects in a Helm manifest, each with the chart file that it came from where Helm says so."""
+    pieces = [origin, *_SOURCE_LINE.split(manifest)]
+    files = zip(pieces[::2], pieces[1::2], strict=True)
+    return tuple(document for name, text in files for document in file_documents(text, name))
+
+
+def file_documents(data: bytes | str, origin: str) -> list[Document]:
+    return [Document(found, origin) for value in load_documents(data, origin) for found in _objects_in(value)]
+
+
+def _objects_in(value: object) -> list[Json]:
+    if not isinstance(value, dict):
+        return []
+    if str(value.get("kind")).endswith("List") and isinstance(value.get("items"), list):
+        return [found for item in value["items"] for found in _objects_in(item)]
+    return [value]
+
+
+def hooks_of(release: Release) -> tuple[Document, ...]:
+    return tuple(
+        d for hook in release.hooks for d in documents_of(hook["manifest"], hook.get("path", "a hook"))
+    )
+
+
+def chart_of(release: Release) -> ChartVersion:
+    return ChartVersion(release.chart_name, release.chart_version)
+
+
+def source_of(documents: Iterable[Document], chart: ChartVersion | None) -> Source:
+    crds = []
+    objects: list[Document] = []
+    extras: list[Document] = []
+    for document in documents:
+        in_folder = _IN_CRDS_FOLDER.match(document.origin)
+        if not is_crd(document.manifest):
+            (extras if in_folder else objects).append(document)
+        elif in_folder:
+            crds.append(as_crd(document, Placement.CRDS_FOLDER))
+        else:
+            hook = HELM_HOOK in annotations_of(document.manifest)
+            crds.append(as_crd(document, Placement.HOOK if hook else Placement.TEMPLATE))
+    return Source(tuple(crds), chart, tuple(objects), tuple(extras))

@@ -1,0 +1,49 @@
+"""Where the incoming CRDs come from, and the Helm release that they are for."""
+
+from dataclasses import dataclass
+
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.objects import Document, Json, ObjectName, group_version_of
+
+
+@dataclass(frozen=True)
+class ChartVersion:
+    name: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Source:
+    # Every copy; a chart may ship a CRD more than once.
+    crds: tuple[Crd, ...]
+    chart: ChartVersion | None = None
+    # The rest of a chart's render: templates and hooks.
+    objects: tuple[Document, ...] = ()
+    # What is in `crds/` and is no CRD. Helm installs that too.
+    extras: tuple[Document, ...] = ()
+    # A rollback or restore, where an older version is what was asked for.
+    going_back: bool = False
+
+
+@dataclass(frozen=True)
+class ReleaseTarget:
+    name: ObjectName
+    # The chart and manifests of the revision that Helm starts from; none on a first install.
+    chart: ChartVersion | None = None
+    installed: tuple[Document, ...] = ()
+    # Whether the source is this release's next render, and so tells what Helm will do to its objects.
+    rendered: bool = False
+    server_side: bool = False
+    # Whether this plan runs Helm itself, so that steps can follow it.
+    runs_helm: bool = False
+    # Whether hooks are created by Helm 3, which fails on a hook CRD that exists.
+    hooks_must_be_new: bool = False
+    timeout: float = 300
+
+
+def is_instance(manifest: Json, crd: Crd) -> bool:
+    return manifest.get("kind") == crd.kind and group_version_of(manifest)[0] == crd.group
+
+
+def instances(documents: tuple[Document, ...], crd: Crd) -> list[Document]:
+    return [document for document in documents if is_instance(document.manifest, crd)]

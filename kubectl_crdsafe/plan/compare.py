@@ -1,0 +1,113 @@
+"""Compares one incoming CRD with the live one, and decides whether to write it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from kubectl_crdsafe.model.assessment import Comparison
+from kubectl_crdsafe.model.changes import Change
+from kubectl_crdsafe.model.crd import Crd, Placement
+from kubectl_crdsafe.model.findings import Finding, Severity
+from kubectl_crdsafe.model.plan import Action
+from kubectl_crdsafe.model.policy import Policy
+from kubectl_crdsafe.model.release import owning_release
+from kubectl_crdsafe.model.source import ChartVersion
+from kubectl_crdsafe.model.words import counted, some_of
+from kubectl_crdsafe.plan.desired import desired_crd
+from kubectl_crdsafe.plan.rules import constraints, fields, provenance  # noqa: F401 (they register keywords)
+from kubectl_crdsafe.plan.rules.classify import RELAXED, classify
+from kubectl_crdsafe.plan.rules.definition import VERSION_ADDED, definition_changes, metadata_changes
+from kubectl_crdsafe.schema.diff import diff_schemas
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    policy: Policy
+    owners: provenance.Owners
+    # The chart that the live CRDs came with and the incoming one, where known.
+    charts: tuple[ChartVersion | None, ChartVersion | None]
+    going_back: bool
+
+
+def compare(copies: Sequence[Crd], live: Crd | None, given: Circumstances) -> Comparison:
+    source = provenance.winning_copy(copies)
+    adopter = given.owners.own if source.placement is Placement.TEMPLATE else None
+    desired = desired_crd(source, live, adopter)
+    differing = [copy for copy in copies if copy is not source and any(spec_changes(copy, source))]
+    duplicate = provenance.duplicate(source, differing)
+    if live is None:
+        comparison = Comparison(desired, None, Action.CREATE)
+    else:
+        comparison = _against_live(source, desired, live, given)
+    if given.policy.excludes(source.name):
+        return replace(comparison, action=Action.SKIP, findings=(), note="excluded")
+    return replace(comparison, findings=_present(*comparison.findings, duplicate))
+
+
+def _against_live(source: Crd, desired: Crd, live: Crd, given: Circumstances) -> Comparison:
+    changes, descriptions = spec_changes(live, desired)
+    differs = bool(changes or descriptions)
+    adopts = owning_release(live.manifest) != given.owners.own and source.placement is Placement.TEMPLATE
+    adopts = adopts and given.owners.own is not None
+    older = None if given.going_back else provenance.downgrade(live, desired, given.charts)
+    foreign = provenance.foreign_owner(live, source, given.owners)
+    relabelled = list(metadata_changes(live, desired))
+    deleting = provenance.terminating(live)
+    # Labels alone are no reason to touch a newer copy, or someone else's.
+    if not (differs or adopts or (relabelled and not (older or foreign))):
+        return Comparison(desired, live, Action.UNCHANGED, findings=_present(deleting))
+    objections = _present(older if differs else None, foreign)
+    standing = [found for found in objections if not given.policy.allows(found.rule, live.name)]
+    if standing and source.placement is Placement.CRDS_FOLDER:
+        skipped = tuple(_skipped(found, changes) for found in standing)
+        return Comparison(desired, live, Action.SKIP, findings=_present(*skipped, deleting), note="skipped")
+    findings = _present(deleting, *objections, provenance.channel_switch(live, desired))
+    note = f"adopted by release {given.owners.own}" if adopts and not standing else ""
+    return Comparison(desired, live, Action.UPDATE, (*changes, *relabelled), descriptions, findings, note)
+
+
+def spec_changes(old: Crd, new: Crd) -> tuple[list[Change], int]:
+    """The classified changes, and how many places differ in wording only."""
+    changes = list(definition_changes(old, new))
+    reworded = set()
+    for name in new.versions:
+        for difference in diff_schemas(old.schema(name), new.schema(name)) if name in old.versions else ():
+            if found := classify(difference, name):
+                changes += found
+            else:
+                reworded.add(difference.path)
+    known = {(change.version, change.schema_path, change.keyword, change.cel) for change in changes}
+    for change in _across_versions(old, new):
+        if (
+            change.needs_evidence
+            and (change.version, change.schema_path, change.keyword, change.cel) not in known
+        ):
+            changes.append(change)
+    return changes, len(reworded)
+
+
+def _across_versions(old: Crd, new: Crd) -> Iterable[Change]:
+    """Without a webhook, objects keep their shape when they move to another version, and must fit it."""
+    if old.conversion_webhook is not None or new.conversion_webhook is not None:
+        return
+    targets = {new.storage_version} - {old.storage_version}
+    if not set(old.served_versions) & set(new.served_versions):
+        targets |= set(new.served_versions)
+    for name in sorted(targets):
+        for difference in diff_schemas(old.schema(old.storage_version), new.schema(name)):
+            for change in classify(difference, name):
+                yield replace(change, message=f"in {name}, {change.message}")
+
+
+def _skipped(objection: Finding, changes: list[Change]) -> Finding:
+    versions = [change.version for change in changes if change.rule is VERSION_ADDED]
+    paths = list(dict.fromkeys(change.path for change in changes if change.rule is fields.FIELD_ADDED))
+    lacking = some_of([*versions, *paths]) if versions or paths else "no version or field"
+    stricter = sum(change.rule is RELAXED for change in changes)
+    message = f"{objection.message}; the live copy lacks {lacking} of the chart's"
+    message += f", and is stricter in {counted(stricter, 'place')}" if stricter else ""
+    remedy = f"Left as it is. To apply the chart's copy: --allow {objection.rule.id}:{objection.crd}"
+    return replace(objection, severity=Severity.WARN, message=message, remedy=remedy)
+
+
+def _present(*findings: Finding | None) -> tuple[Finding, ...]:
+    return tuple(finding for finding in findings if finding)

@@ -1,0 +1,83 @@
+"""The CRD to apply: the source's, with what must survive from the live one."""
+
+import base64
+from dataclasses import replace
+
+from kubectl_crdsafe.model import markers
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.objects import CRDS, ObjectName
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_HELM_OWNERSHIP = (markers.RELEASE_NAME, markers.RELEASE_NAMESPACE)
+_GUARDS = (markers.RESOURCE_POLICY, markers.FLUX_PRUNE)
+# Field managers that apply manifests. Any other that writes a conversion block is taken for a controller.
+_INSTALLERS = {
+    *("helm", "kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-replace", "Terraform"),
+    *("argocd-controller", "argocd-application-controller", "helm-controller", "kustomize-controller"),
+}
+
+
+def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Crd:
+    """`release` is the Helm release that is to own the CRD, if any."""
+    labels = {key: value or "" for key, value in source.labels.items()}
+    annotations = {key: value or "" for key, value in source.annotations.items() if key != _LAST_APPLIED}
+    if release:
+        labels[markers.MANAGED_BY] = "Helm"
+        annotations |= {markers.RELEASE_NAME: release.name, markers.RELEASE_NAMESPACE: release.namespace}
+    stated = {*labels, *annotations}
+    if live:
+        _carry_protection(live, labels, annotations, adopted=release is not None)
+    metadata = {"name": source.name, "labels": labels, "annotations": annotations}
+    metadata["finalizers"] = [f for f in source.metadata.get("finalizers") or () if "apiextensions" not in f]
+    manifest = {
+        "apiVersion": CRDS.api_version,
+        "kind": CRDS.kind,
+        "metadata": {key: value for key, value in metadata.items() if value},
+        "spec": source.spec,
+    }
+    carried = tuple(key for key in (*labels, *annotations) if key not in stated)
+    return _with_conversion(Crd(manifest, source.placement, source.origin, carried), live)
+
+
+def _carry_protection(
+    live: Crd, labels: dict[str, str], annotations: dict[str, str], *, adopted: bool
+) -> None:
+    guards = _GUARDS if adopted else (*_GUARDS, *_HELM_OWNERSHIP)
+    annotations |= {key: live.annotations[key] for key in guards if key in live.annotations}
+    labels |= {key: live.labels[key] for key in _GUARDS if key in live.labels}
+    if live.labels.get(markers.MANAGED_BY) == "Helm":
+        labels[markers.MANAGED_BY] = "Helm"
+    live_options = markers.sync_options(live.annotations)
+    argo_guards = [option for option in live_options if option.startswith(("Prune=", "Delete="))]
+    if argo_guards and set(markers.sync_options(annotations)) <= set(live_options):
+        annotations[markers.ARGO_SYNC_OPTIONS] = live.annotations[markers.ARGO_SYNC_OPTIONS]
+    elif argo_guards:
+        annotations[markers.ARGO_SYNC_OPTIONS] = markers.with_sync_options(annotations, *argo_guards)
+
+
+def _with_conversion(desired: Crd, live: Crd | None) -> Crd:
+    running = live.conversion_webhook if live else None
+    if live and running is not None and not desired.spec.get("conversion") and _injected(live, "strategy"):
+        carried = (*desired.carried, "conversion")
+        return replace(desired.with_spec(conversion=live.spec["conversion"]), carried=carried)
+    if desired.conversion_webhook is None:
+        return desired
+    stated = desired.conversion_webhook.get("caBundle")
+    bundle = stated if _is_certificate(stated) else None
+    in_use = (running or {}).get("caBundle")
+    if live and in_use and (not bundle or _injected(live, "webhook", "clientConfig", "caBundle")):
+        return replace(desired.with_ca_bundle(in_use), carried=(*desired.carried, "caBundle"))
+    return desired.with_ca_bundle(bundle)
+
+
+def _injected(live: Crd, *keys: str) -> bool:
+    managers = live.managers_of("conversion", *keys)
+    return bool(managers - _INSTALLERS) or not live.metadata.get("managedFields")
+
+
+def _is_certificate(bundle: object) -> bool:
+    """Charts ship placeholders such as `Cg==`, which the server refuses, or accepts and then fails on."""
+    try:
+        return b"-----BEGIN CERTIFICATE-----" in base64.b64decode(str(bundle))
+    except ValueError:
+        return False

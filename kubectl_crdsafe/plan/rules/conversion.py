@@ -1,0 +1,73 @@
+"""Conversion webhooks: objects must not lose their converter, or come to depend on one that is not there."""
+
+from collections.abc import Iterator
+
+from kubectl_crdsafe.model.assessment import Assessment
+from kubectl_crdsafe.model.crd import Placement
+from kubectl_crdsafe.model.findings import Finding, Severity
+from kubectl_crdsafe.model.objects import ObjectName
+from kubectl_crdsafe.model.source import ReleaseTarget, Source
+from kubectl_crdsafe.plan.rules.registry import rule
+
+CONVERSION_DISABLED = rule(
+    "conversion-disabled",
+    Severity.BLOCK,
+    "Webhook conversion is switched off on a CRD with several versions and objects",
+    """The server would only relabel objects from then on, and prune what does not fit the other version.
+    It is safe once the objects are stored at the one version that remains.""",
+)
+WEBHOOK_MISSING = rule(
+    "conversion-webhook-missing",
+    Severity.BLOCK,
+    "Existing objects would depend on a conversion webhook that is not there yet",
+    """Until it answers, lists fail, and with them garbage collection and namespace deletion. For a CRD in
+    `crds/`, the Helm plugin instead holds the switch back until Helm has deployed the webhook. It cannot do
+    that for a templated CRD, which Helm applies before the controller.""",
+)
+
+
+def conversion_findings(
+    assessment: Assessment, source: Source, release: ReleaseTarget | None
+) -> Iterator[Finding]:
+    comparison = assessment.comparison
+    live, desired = comparison.live, comparison.desired
+    if not (live and comparison.changes_converter and assessment.may_have_objects):
+        return
+    if desired.conversion_webhook is None:
+        if len({*desired.served_versions, desired.storage_version, *live.stored_versions}) > 1:
+            message = "webhook conversion is switched off while objects exist and several versions are in use"
+            remedy = "Keep the conversion block, or first migrate to one version and stop serving the others."
+            yield Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message, remedy)
+    elif assessment.relies_on_webhook and (problem := _why_not_now(assessment, source, release)):
+        message = f"objects would depend on a conversion webhook, but {problem[0]}"
+        yield Finding(WEBHOOK_MISSING, Severity.BLOCK, live.name, message, problem[1])
+
+
+def _why_not_now(
+    assessment: Assessment, source: Source, release: ReleaseTarget | None
+) -> tuple[str, str] | None:
+    absence, live, desired = (
+        assessment.webhook_absence,
+        assessment.comparison.live,
+        assessment.comparison.desired,
+    )
+    if not (absence and live):
+        return None
+    if not (release and release.runs_helm):
+        return absence, "Deploy the webhook first, or let `helm crdsafe upgrade` put the two in order."
+    if desired.placement in (Placement.TEMPLATE, Placement.HOOK):
+        remedy = "Upgrade in two steps: the webhook first, with the CRD as it is, and then the CRD."
+        return f"{absence}, and Helm applies a templated CRD before the controller", remedy
+    service = (desired.conversion_webhook or {}).get("service")
+    if service and absence.endswith("does not exist"):
+        wanted = ObjectName(service.get("namespace", ""), service.get("name", ""))
+        services = (d.manifest for d in source.objects if d.manifest.get("kind") == "Service")
+        if wanted not in (ObjectName.of(manifest, release.name.namespace) for manifest in services):
+            return (
+                f"{absence}, and the chart does not create it",
+                "Install the chart in the namespace that the CRD names.",
+            )
+    if early := {c.version for c in assessment.manifests if not c.from_files} - set(live.served_versions):
+        remedy = "Upgrade in two steps: first without those objects, then with them."
+        return f"{absence}, and the chart's own objects need {min(early)} before it can be up", remedy
+    return None

@@ -1,0 +1,207 @@
+"""Whether this source may replace the live CRD at all: who owns it, which is newer, and its state."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kubectl_crdsafe.model.crd import Crd, Placement
+from kubectl_crdsafe.model.findings import Finding, Severity
+from kubectl_crdsafe.model.objects import ObjectName, Resource
+from kubectl_crdsafe.model.owners import managing_tool
+from kubectl_crdsafe.model.policy import Policy
+from kubectl_crdsafe.model.release import owning_release
+from kubectl_crdsafe.model.source import ChartVersion, Source
+from kubectl_crdsafe.plan.rules.registry import rule
+
+DOWNGRADE = rule(
+    "downgrade",
+    Severity.BLOCK,
+    "The source's CRD is older than the live one",
+    """Judged by the first marker that both carry and that differs: Gateway API's bundle version,
+    `operator.prometheus.io/version`, `app.kubernetes.io/version` of the same application, or the version of
+    the same chart. It counts only where the spec differs. A chart's `crds/` entry is skipped with a
+    warning.""",
+)
+_PROJECT_MARKERS = ("gateway.networking.k8s.io/bundle-version", "operator.prometheus.io/version")
+_VERSION = r"v?(\d+(?:\.\d+){1,3})(?:-([0-9A-Za-z.-]+))?(?:[+_].*)?"
+
+
+def downgrade(
+    live: Crd, desired: Crd, charts: tuple[ChartVersion | None, ChartVersion | None]
+) -> Finding | None:
+    for marker, old, new in _comparable_markers(live, desired, charts):
+        was, now = _precedence(old), _precedence(new)
+        if was and now and was != now:
+            message = f"the live CRD is newer: {marker} is {old} there and {new} here"
+            remedy = "Use a source that is at least as new."
+            return Finding(DOWNGRADE, Severity.BLOCK, live.name, message, remedy) if now < was else None
+    return None
+
+
+def _comparable_markers(
+    live: Crd, desired: Crd, charts: tuple[ChartVersion | None, ChartVersion | None]
+) -> Iterator[tuple[str, str, str]]:
+    old, new = {**live.labels, **live.annotations}, {**desired.labels, **desired.annotations}
+    for marker in _PROJECT_MARKERS:
+        yield marker, old.get(marker, ""), new.get(marker, "")
+    # The release's chart stands in for a missing label, unless the CRD has a version of its own.
+    stand_ins = (None, None) if any(m in old and m in new for m in _PROJECT_MARKERS) else charts
+    was, now = _labelled_chart(old) or stand_ins[0], _labelled_chart(new) or stand_ins[1]
+    other_chart = was and now and was.name != now.name
+    if not other_chart and old.get("app.kubernetes.io/name") == new.get("app.kubernetes.io/name"):
+        marker = "app.kubernetes.io/version"
+        yield marker, old.get(marker, ""), new.get(marker, "")
+    if was and now and not other_chart:
+        yield f"the version of chart {was.name}", was.version, now.version
+
+
+def _labelled_chart(marks: dict[str, str]) -> ChartVersion | None:
+    match = re.fullmatch(rf"(.+?)-({_VERSION})", marks.get("helm.sh/chart", ""))
+    return ChartVersion(match[1], match[2]) if match else None
+
+
+def _precedence(version: str) -> tuple[object, ...] | None:
+    """A key that sorts as semantic versions do, or None for what is no version."""
+    if not (match := re.fullmatch(_VERSION, version)):
+        return None
+    numbers = [*map(int, match[1].split(".")), 0, 0][:4]
+    parts = match[2].split(".") if match[2] else []
+    return numbers, not parts, [(0, int(part), "") if part.isdigit() else (1, 0, part) for part in parts]
+
+
+def newest(copies: Sequence[Crd]) -> Crd:
+    """The first copy that no other is newer than."""
+    return next((a for a in copies if not any(downgrade(b, a, (None, None)) for b in copies)), copies[0])
+
+
+CHANNEL_SWITCH = rule(
+    "channel-switch",
+    Severity.WARN,
+    "The Gateway API release channel differs",
+    "The standard channel lacks fields and kinds of the experimental one, and some controllers need those.",
+)
+
+
+def channel_switch(live: Crd, desired: Crd) -> Finding | None:
+    old, new = (crd.annotations.get("gateway.networking.k8s.io/channel") for crd in (live, desired))
+    if old and new and old != new:
+        return Finding(CHANNEL_SWITCH, Severity.WARN, live.name, f"the channel switches from {old} to {new}")
+    return None
+
+
+FOREIGN_OWNER = rule(
+    "foreign-owner",
+    Severity.BLOCK,
+    "Someone else manages the CRD",
+    """Another existing Helm release, OLM, Argo CD, Flux or a cloud's add-on manager would revert the
+    change, or be broken by it. It counts only where crdsafe would change the CRD. A chart's `crds/` entry
+    is skipped with a warning.""",
+)
+
+
+@dataclass(frozen=True)
+class Owners:
+    """The release that the source is for, and the other releases that exist or could not be ruled out."""
+
+    own: ObjectName | None = None
+    others: frozenset[ObjectName] = frozenset()
+
+
+def foreign_owner(live: Crd, source: Crd, owners: Owners) -> Finding | None:
+    release = owning_release(live.manifest)
+    if release and release == owners.own:
+        return None
+    if release in owners.others:
+        ours = (
+            ""
+            if owners.own
+            else f" If this source is for that release, add: --release {release.name} -n {release.namespace}."
+        )
+        message, remedy = f"Helm release {release} owns it", f"Upgrade it through that release.{ours}"
+    elif tool := managing_tool(live, source):
+        message, remedy = f"{tool} manages it", "Change it there."
+    else:
+        return None
+    return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, message, remedy)
+
+
+CRD_TERMINATING = rule(
+    "crd-terminating",
+    Severity.BLOCK,
+    "The CRD is being deleted",
+    "The server would accept the write, and then delete the CRD and all its objects regardless.",
+    waivable=False,
+)
+
+
+def terminating(live: Crd) -> Finding | None:
+    if not live.terminating:
+        return None
+    remedy = (
+        f"See what holds it with `unstick crd/{live.name} --dry-run`, and run this again once it is gone."
+    )
+    return Finding(
+        CRD_TERMINATING, Severity.BLOCK, live.name, "it is being deleted, with all its objects", remedy
+    )
+
+
+DUPLICATE_CRD = rule(
+    "duplicate-crd",
+    Severity.WARN,
+    "The chart ships different copies of one CRD",
+    """A template wins over a hook, and a hook over `crds/`. Among `crds/` copies the newest by version marker
+    wins, then the first in Helm's order, which puts a chart before its subcharts.""",
+)
+_PRECEDENCE = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
+
+
+def winning_copy(copies: Sequence[Crd]) -> Crd:
+    preferred = (copy for placement in _PRECEDENCE for copy in copies if copy.placement is placement)
+    return next(preferred, None) or newest(copies)
+
+
+def duplicate(winner: Crd, differing: Sequence[Crd]) -> Finding | None:
+    if not differing:
+        return None
+    message = f"using {winner.origin}, which differs from {', '.join(copy.origin for copy in differing)}"
+    return Finding(DUPLICATE_CRD, Severity.WARN, winner.name, message)
+
+
+NAME_CONFLICT = rule(
+    "name-conflict",
+    Severity.BLOCK,
+    "Another CRD of the same group has this kind or short name",
+    "The server would store the CRD but not accept its names, and a dry run does not reveal that.",
+    waivable=False,
+)
+
+
+def name_conflict(desired: Crd, others: Sequence[Resource]) -> Finding | None:
+    ours = _names(desired.resource(""))
+    for other in others:
+        if (
+            other.group == desired.group
+            and other.qualified_name != desired.name
+            and (taken := ours & _names(other))
+        ):
+            message = f"{other.qualified_name} already has the name {min(taken)}"
+            return Finding(NAME_CONFLICT, Severity.BLOCK, desired.name, message, "Rename one of the two.")
+    return None
+
+
+def _names(resource: Resource) -> set[str]:
+    return {resource.kind, resource.plural, resource.singular, *resource.short_names} - {""}
+
+
+CRD_DROPPED = rule(
+    "crd-dropped",
+    Severity.WARN,
+    "The `--from` source has a CRD that the new one lacks",
+    "crdsafe never deletes a CRD. Plain Helm deletes a templated one, and Argo CD and Flux may prune it.",
+)
+
+
+def left_behind(baseline: Source, source: Source, policy: Policy) -> Iterator[Finding]:
+    for name in sorted({crd.name for crd in baseline.crds} - {crd.name for crd in source.crds}):
+        if not policy.excludes(name):
+            yield Finding(CRD_DROPPED, Severity.WARN, name, "the new source no longer has it")

@@ -1,0 +1,115 @@
+"""Finds where two schemas differ. What a difference means is for the rules to say."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from kubectl_crdsafe.model.changes import Difference
+from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.model.paths import Each, SchemaPath
+from kubectl_crdsafe.schema.normalise import COMBINATORS, normalise_node, normalise_schema, same_json
+
+PRESERVE = "x-kubernetes-preserve-unknown-fields"
+EMBEDDED = "x-kubernetes-embedded-resource"
+INT_OR_STRING = "x-kubernetes-int-or-string"
+ANY_TYPE = frozenset(("array", "boolean", "integer", "number", "object", "string"))
+# The server keeps these in every resource, whether or not the schema names them.
+_IMPLICIT: Json = {
+    "apiVersion": {"type": "string"},
+    "kind": {"type": "string"},
+    "metadata": {"type": "object"},
+}
+_UNORDERED = ("required", "enum", "x-kubernetes-list-map-keys", "x-kubernetes-validations", *COMBINATORS)
+_INT_OR_STRING_SPELLED_OUT = [{"type": "integer"}, {"type": "string"}]
+_WALKED = ("type", INT_OR_STRING, "properties", "items", "additionalProperties")
+
+
+def diff_schemas(old: Json, new: Json) -> list[Difference]:
+    return list(_diff_node(old, new, (), resource=True))
+
+
+def canonical(value: Any) -> bytes:
+    """A key under which equal JSON values are equal."""
+    whole = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
+    return orjson.dumps(whole, option=orjson.OPT_SORT_KEYS)
+
+
+def accepted_types(node: Json) -> frozenset[str]:
+    if node.get(INT_OR_STRING):
+        return frozenset(("integer", "string"))
+    if node.get("type") == "number":
+        return frozenset(("integer", "number"))
+    return frozenset((node["type"],)) if node.get("type") else ANY_TYPE
+
+
+def _diff_node(
+    old: Json,
+    new: Json,
+    path: SchemaPath,
+    *,
+    resource: bool = False,
+    open_: tuple[bool, bool] = (False, False),
+) -> Iterator[Difference]:
+    """`open_` says, for each side, whether an enclosing node keeps this one's unknown fields."""
+    if old == new:
+        return
+    old, new = _prepared(old), _prepared(new)
+    was, now = accepted_types(old), accepted_types(new)
+    if was != now:
+        yield Difference(path, "type", was, now)
+        if not was & now:
+            return
+    for keyword in sorted((old.keys() | new.keys()).difference(_WALKED)):
+        if not _same(keyword, old.get(keyword), new.get(keyword)):
+            yield Difference(path, keyword, old.get(keyword), new.get(keyword))
+    open_ = (open_[0] or PRESERVE in old, open_[1] or PRESERVE in new)
+    yield from _diff_fields(old, new, path, resource or (EMBEDDED in old and EMBEDDED in new), open_)
+    yield from _diff_members(old, new, path, open_)
+
+
+def _prepared(node: Json) -> Json:
+    normal = normalise_node(node)
+    if INT_OR_STRING in normal and normal.get("anyOf") == _INT_OR_STRING_SPELLED_OUT:
+        del normal["anyOf"]
+    return normal
+
+
+def _same(keyword: str, old: Any, new: Any) -> bool:
+    if keyword in COMBINATORS:
+        old, new = ([normalise_schema(branch) for branch in side or []] for side in (old, new))
+    elif keyword == "not":
+        old, new = (side and normalise_schema(side) for side in (old, new))
+    if keyword in _UNORDERED:
+        return sorted(map(canonical, old or [])) == sorted(map(canonical, new or []))
+    return same_json(old, new)
+
+
+def _diff_fields(
+    old: Json, new: Json, path: SchemaPath, resource: bool, open_: tuple[bool, bool]
+) -> Iterator[Difference]:
+    implicit = _IMPLICIT if resource else {}
+    before, after = ({**implicit, **node.get("properties", {})} for node in (old, new))
+    for name in {**before, **after}:
+        if name in before and name in after:
+            kept = name in implicit
+            yield from _diff_node(before[name] or {}, after[name] or {}, (*path, name), open_=(kept, kept))
+        elif name in after:
+            yield Difference((*path, name), "properties", None, after[name] or {}, open_[0] or _is_map(old))
+        else:
+            yield Difference((*path, name), "properties", before[name] or {}, None, open_[1] or _is_map(new))
+
+
+def _is_map(node: Json) -> bool:
+    return node.get("additionalProperties", False) is not False
+
+
+def _diff_members(old: Json, new: Json, path: SchemaPath, open_: tuple[bool, bool]) -> Iterator[Difference]:
+    for keyword, each in ("items", Each.ITEM), ("additionalProperties", Each.VALUE):
+        before, after = old.get(keyword), new.get(keyword)
+        if isinstance(before, dict) and isinstance(after, dict):
+            # A list passes its preserving on to its items; a map does not.
+            inherited = open_ if each is Each.ITEM else (False, False)
+            yield from _diff_node(before, after, (*path, each), open_=inherited)
+        elif before != after:
+            yield Difference(path, keyword, before, after, open_[1] if after is None else open_[0])
