@@ -1,6 +1,7 @@
 """Writes a backup, an object at a time, into a hidden folder that gets its name only once it is whole."""
 
 import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -75,8 +76,16 @@ def _remove_abandoned(root: Path) -> None:
 def _write_content(draft: Path, number: int, content: Content) -> BackupFile:
     path = file_path(content.holds, number, content.name)
     (draft / path).parent.mkdir(mode=0o700, exist_ok=True)
-    lines = (orjson.dumps(manifest, option=orjson.OPT_APPEND_NEWLINE) for manifest in content.manifests)
-    return BackupFile(path, content.holds, content.resource, *_write_file(draft / path, lines))
+    count, checksum = _write_file(draft / path, map(_line, content.manifests))
+    return BackupFile(path, content.holds, content.resource, count, checksum)
+
+
+def _line(manifest: Json) -> bytes:
+    try:
+        return orjson.dumps(manifest, option=orjson.OPT_APPEND_NEWLINE)
+    except orjson.JSONEncodeError:
+        # orjson reads deeper nesting than it writes.
+        return f"{json.dumps(manifest)}\n".encode()
 
 
 def _write_file(path: Path, lines: Iterable[bytes]) -> tuple[int, str]:
