@@ -14,7 +14,7 @@ from kubectl_crdsafe.model.paths import ObjectPath
 from kubectl_crdsafe.model.restore import SavedKind
 from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
 from kubectl_crdsafe.schema.engine.node import Node, identity
-from kubectl_crdsafe.schema.engine.version import Version
+from kubectl_crdsafe.schema.engine.pruning import prune
 from kubectl_crdsafe.schema.normalise import same_json
 
 _ENVELOPE = ("apiVersion", "kind", "metadata")
@@ -35,15 +35,15 @@ class Recovery:
         self._root = Node(kind.crd.schema(version)) if kind.crd and version in kind.crd.versions else None
         # Without a webhook, the storage version's schema prunes too.
         self._pruners = [
-            Version(crd, name)
+            Node(crd.schema(name))
             for crd in kind.since
             for name in {version, crd.storage_version if crd.conversion_webhook is None else version}
-            if name in crd.versions
+            if name in crd.versions and not crd.spec.get("preserveUnknownFields")
         ]
         self._crd_changed = bool(kind.since)
 
     def recover(self, saved: Json, live: Json) -> Recovered:
-        lost = {loss.path for version in self._pruners for loss in version.receive(saved)[1]}
+        lost = {loss.path for schema in self._pruners for loss in prune(schema, saved)[1]}
         if self._crd_changed:
             for entry in dig(live, "metadata", "managedFields") or []:
                 lost.update(_still_owned(content(saved), live, entry.get("fieldsV1") or {}, ()))
