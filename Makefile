@@ -40,7 +40,7 @@ completion: $(READY)
 	$(BIN)/python -m distribution completion
 
 # The engine against a real API server, on generated schemas, edits and objects.
-CASES ?= 2500
+CASES ?= 3000
 SEED ?= 1
 differential: $(READY)
 	CRDSAFE_DIFFERENTIAL_CASES=$(CASES) CRDSAFE_DIFFERENTIAL_SEED=$(SEED) \

@@ -5,6 +5,7 @@ Each takes a schema and a value, and yields the paths within the value that fail
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -98,11 +99,11 @@ def _list_type(schema: Json, value: Any) -> Faults:
         if not all(isinstance(item, dict | None) for item in value):
             return  # The items' type is at fault.
         keys = [map_list_key(schema, item or {}) for item in value]
-    seen = set()
+    seen: Counter[Any] = Counter()
     for index, key in enumerate(map(identity, keys)):
-        if key in seen:
+        seen[key] += 1
+        if seen[key] == 2:
             yield (index,)
-        seen.add(key)
 
 
 def map_list_key(schema: Json, item: Json) -> Json:

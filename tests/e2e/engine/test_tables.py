@@ -10,7 +10,10 @@ TABLES = {
     "validation": (keyword_table.VALIDATION, "made invalid"),
     "formats": (keyword_table.STRING_FORMATS, "made invalid"),
     "cel-values": (cel_table.TYPED_VALUES + cel_table.OPTIONALS + cel_table.TRANSITIONS, "made invalid"),
-    "cel-strings": (cel_table.STRINGS + cel_table.REGEX + cel_table.NAMED_FORMATS, "made invalid"),
+    "cel-strings": (
+        cel_table.CONVERSIONS + cel_table.STRINGS + cel_table.REGEX + cel_table.NAMED_FORMATS,
+        "made invalid",
+    ),
     "cel-lists": (cel_table.LISTS_AND_SETS, "made invalid"),
     **{
         f"cel-{library}": (cel_table.rules(cel_table.TEXT, texts, *rules), "made invalid")

@@ -90,6 +90,35 @@ TYPED_VALUES = [
     ),
 ]
 
+CONVERSIONS = [
+    *rules(
+        NUMBER,
+        [1e5, 1e6, 1e21, 0.0001, 0.00001, 0.1 + 0.2, -1.5],
+        "size(string(self)) == 6",
+        "int(self) == -1",
+    ),
+    *rules(
+        DURATION, ["1.5s", "-1.5s", "90m", "1ns", "0"], "string(self) in ['1.5s', '-1.5s', '5400s', '0s']"
+    ),
+    *rules(TEXT, ["t", "T", "True", "1", "yes", "F"], "bool(self)"),
+    *rules(
+        TEXT, ["\u00a0a\u2003", "\u200ba", "\na\t"], "self.trim() == 'a'", "size(strings.quote(self)) == 7"
+    ),
+    *rules(
+        INTEGER,
+        [-1, 0, 1, 2, 3, 4],
+        *("'a,b'.charAt(self) == ''", "'a,b'.substring(self) == ''", "'a,b'.substring(1, self) == ''"),
+        *(
+            "size('a,b'.split(',', self)) == 2",
+            "size('a,b'.split('', self)) == 2",
+            "'%x%d'.format([self, self]) == '11'",
+        ),
+        *("'ab'.replace('', '-', self) == '-a-b-'", "'aa'.replace('a', '', self) == ''"),
+        "timestamp(self).getDayOfYear() == 0",
+    ),
+    *rules(TEXT, ["Europe/Paris", "UTC", "+05:30", "05:30"], "timestamp(0).getHours(self) > 0"),
+]
+
 OPTIONALS = rules(
     PAIR,
     PAIRS,

@@ -159,7 +159,7 @@ VALIDATION = [
     adding(PAIR, [{}, {"a": "x"}, {"a": "y"}], **{"not": {"properties": {"a": {"enum": ["x"]}}}}),
     adding(NULLABLE, [None, "a", "::1", "1.2.3.4"], anyOf=[{"format": "ipv4"}, {"format": "ipv6"}]),
     adding(INT_OR_STRING, [1, "a", "5%"], anyOf=[INTEGER, STRING], pattern="%$"),
-    Case(array(STRING), set_of(STRING), [["a", "b"], ["a", "b", "a"]]),
+    Case(array(STRING), set_of(STRING), [["a", "b"], ["a", "b", "a", "a"]]),
     Case(array(INT_OR_STRING), set_of(INT_OR_STRING), [[1, "1"], [1, 1]]),
     *(
         Case(

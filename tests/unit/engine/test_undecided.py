@@ -74,6 +74,11 @@ def test_an_unchanged_rule_is_undecided_once_its_value_changes():
         (NUMBER, "'%e'.format([self]) != ''", 1.5),
         (STRING, "self.matches(self)", "(?=secret)"),
         (STRING, "self", "secret"),
+        (
+            array(obj(s=set_of(INTEGER))),
+            "self.all(a, self.exists_one(b, a == b))",
+            [{"s": [1, 2]}, {"s": [2, 1]}],
+        ),
         (set_of(INTEGER), "size(self + [1]) == 2", [1]),
         (obj(a={"x-kubernetes-preserve-unknown-fields": True}), "self == self", {"a": 2**70}),
     ],

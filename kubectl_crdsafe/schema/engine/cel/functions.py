@@ -1,4 +1,4 @@
-"""The registry of Kubernetes' CEL functions, and the small libraries: strings, regex, lists, format.
+"""The registry of Kubernetes' CEL functions, and the small libraries: conversions, sums and formats.
 
 The binding has no opaque types, so a URL, an address or a version is a canonical string. That is safe
 because the server type-checks every rule. A function reports a CEL error by raising ValueError.
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 from kubectl_crdsafe.schema.engine import gotime, names
 from kubectl_crdsafe.schema.engine.cel.values import Duration, Timestamp, timestamp
 from kubectl_crdsafe.schema.engine.formats import FORMATS
-from kubectl_crdsafe.schema.engine.patterns import compile_pattern
 
 DOUBT = "not supported: "
 T = TypeVar("T")
@@ -70,6 +69,17 @@ def _double(text: str) -> float:
     return required(number if abs(number) != float("inf") else None)
 
 
+@cel_function("_bool(string)")
+def _bool(text: str) -> bool:
+    return required(re.fullmatch("(1|t|T|true|TRUE|True)|0|f|F|false|FALSE|False", text))[1] is not None
+
+
+@cel_function("_seconds(string)")
+def _seconds(text: str) -> str:
+    """Go prints a duration without the zeros that C++ pads its fraction with."""
+    return re.sub(r"(\.\d*?)0+s", r"\1s", text)
+
+
 @cel_function("_digits(string)")
 def _digits(text: str) -> str:
     return required(re.fullmatch("[0-9]+", text))[0]
@@ -93,45 +103,6 @@ def _sum(items: list[Any]) -> Any:
     for item in items[1:]:  # Python's own sum() corrects rounding errors that Go keeps.
         total += item
     return required(total if isinstance(total, float) or -(2**63) <= total < 2**63 else None)
-
-
-@cel_function("_indexOf(string, string, int)")
-def _index_of(text: str, part: str, offset: int) -> int:
-    return text.find(part, required(offset if offset >= 0 else None)) if part else offset
-
-
-@cel_function("_lastIndexOf(string, string, int)")
-def _last_index_of(text: str, part: str, offset: int) -> int:
-    if not part:
-        return offset
-    return (
-        text.rfind(part, 0, offset + len(part))
-        if required(offset if offset >= 0 else None) < len(text)
-        else -1
-    )
-
-
-@cel_function("<string>.findAll(string)", "<string>.findAll(string, int)")
-def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
-    try:
-        program = compile_pattern(pattern)
-    except ValueError:
-        doubt("this regular expression")
-    found: list[str] = []
-    end = -1
-    for match in program.finditer(text):
-        if len(found) == limit:
-            break
-        # Go skips an empty match that touches the one before it.
-        if match.end() > end:
-            found.append(match[0])
-        end = match.end()
-    return found
-
-
-@cel_function("<string>.find(string)")
-def _find(text: str, pattern: str) -> str:
-    return "".join(_find_all(text, pattern, 1))
 
 
 def _as_prefix(is_name: Callable[[str], bool]) -> Callable[[str], bool]:

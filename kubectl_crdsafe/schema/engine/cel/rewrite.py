@@ -20,20 +20,16 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ARITHMETIC = {"+", "-", "*", "/", "%"}
 _OPERATORS = {*_ARITHMETIC, "==", "!=", "<", "<=", ">", ">=", "&&", "||", "!", "?", ":", "in"}
 
-# By name and number of arguments. `_r` is the receiver; `_a` and `_b` are the arguments.
+# By name and number of arguments. `_r` is the receiver and `_a` the argument.
 _METHODS = {
     ("isSorted", 0): "_r == _r.sort()",
     ("min", 0): "_r.sort()[0]",
     ("max", 0): "_r.sort()[size(_r) - 1]",
     ("sum", 0): "size(_r) == 0 ? _zero : _sum(_r.map(x, type(x) in [int, uint, double] ? x : string(x)))",
-    ("indexOf", 1): "type(_r) == list ? (_r.transformList(i, x, x == _a, i) + [-1])[0] : _r.indexOf(_a)",
+    ("indexOf", 1): "type(_r) == list ? (_r.transformList(i, x, x == _a, i) + [-1])[0] : _r._indexOf(_a)",
     ("lastIndexOf", 1): (
-        "type(_r) == list ? ([-1] + _r.transformList(i, x, x == _a, i)).reverse()[0] : _r.lastIndexOf(_a)"
+        "type(_r) == list ? ([-1] + _r.transformList(i, x, x == _a, i)).reverse()[0] : _r._lastIndexOf(_a)"
     ),
-    ("indexOf", 2): "_indexOf(_r, _a, _b)",
-    ("lastIndexOf", 2): "_lastIndexOf(_r, _a, _b)",
-    ("split", 1): "_r + _a == '' ? [] : _r.split(_a)",
-    ("split", 2): "_r + _a == '' ? [] : _r.split(_a, _b)",
     ("includes", 1): "type(_r) == list ? _a in _r : _r == _a",
     ("unwrapOpt", 0): "_r.map(x, x.hasValue(), x.value())",
     ("validate", 1): "_validate(_r, _a)[?0]",
@@ -47,15 +43,26 @@ _METHODS = {
 _FUNCTIONS = {
     **{
         name: f"type(_a) == string ? _{name}(_a) : {name}(_a)"
-        for name in ("int", "double", "duration", "timestamp")
+        for name in ("bool", "int", "double", "duration", "timestamp")
     },
     "uint": "uint(type(_a) == string ? _digits(_a) : _a)",
     # Go prints the zone that the timestamp was written in, which the C++ runtime does not keep.
-    "string": "type(_a) == google.protobuf.Timestamp ? _doubt('string() of a timestamp') : string(_a)",
+    "string": (
+        "type(_a) == google.protobuf.Timestamp ? _doubt('string() of a timestamp') : "
+        "type(_a) == google.protobuf.Duration ? _seconds(string(_a)) : string(_a)"
+    ),
     "optional.unwrap": "_a.map(x, x.hasValue(), x.value())",
     "format.named": "_named(_a)[?0]",
 }
-_RENAMED = {("existsOne", 2): "exists_one", ("exists_one", 3): "existsOne"}
+_RENAMED = {
+    ("existsOne", 2): "exists_one",
+    ("exists_one", 3): "existsOne",
+    **{
+        (name, count): f"_{name}"
+        for name in ("substring", "split", "indexOf", "lastIndexOf")
+        for count in (1, 2)
+    },
+}
 _PERMUTED = "type(_r) == list && type(_a) == list && size(_r) == size(_a) && sets.contains(_r, _a)"
 
 
@@ -120,7 +127,7 @@ class _Rewriter:
         if callee in _FUNCTIONS and len(arguments) == 1:
             return _bind(_FUNCTIONS[callee], _a=arguments[0])
         if receiver and signature in _METHODS:
-            operands = dict(zip(("_r", "_a", "_b"), (self._resolve(receiver), *arguments), strict=False))
+            operands = dict(zip(("_r", "_a"), (self._resolve(receiver), *arguments), strict=False))
             return _bind(_METHODS[signature], **operands)
         return f"{receiver}{dot}{_RENAMED.get(signature, name)}({', '.join(arguments)})"
 

@@ -1,7 +1,9 @@
 """Finds the `x-kubernetes-validations` rules that reach an object, and runs them."""
 
+import json
+import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from kubectl_crdsafe.model.objects import Json
@@ -13,6 +15,34 @@ from kubectl_crdsafe.schema.engine.keywords import LIST_TYPE, map_list_key
 from kubectl_crdsafe.schema.engine.node import Node
 
 KEYWORD = "x-kubernetes-validations"
+
+
+def _is_unordered(node: Node) -> bool:
+    return node.schema.get(LIST_TYPE) in ("set", "map")
+
+
+class _Subject:
+    """The value that a node's rules see as `self`."""
+
+    def __init__(self, node: Node, value: Any) -> None:
+        self._node, self._value = node, value
+        self.unreadable: set[str] = set()
+        self.typed = to_cel(node, value, "self", self.unreadable)
+
+    @cached_property
+    def sorted(self) -> Any:
+        """The same with its set and map lists sorted, or None if they are."""
+        value = _sort(self._node, self._value)
+        return None if value == self._value else to_cel(self._node, value, "self", set())
+
+
+def _sort(node: Node | None, value: Any) -> Any:
+    if node and isinstance(value, dict):
+        return {key: _sort(node.child(key), member) for key, member in value.items()}
+    if node and isinstance(value, list):
+        items = [_sort(node.items, item) for item in value]
+        return sorted(items, key=partial(json.dumps, sort_keys=True)) if _is_unordered(node) else items
+    return value
 
 
 class Rule:
@@ -39,19 +69,34 @@ class Rule:
         program = self._programs[has_old]
         return program if isinstance(program, str) else ""
 
-    def failure(self, value: Any, unreadable: set[str], path: ObjectPath, has_old: bool) -> Failure | None:
+    def failure(self, subject: _Subject, path: ObjectPath, has_old: bool) -> Failure | None:
         """Where there is an old value, it is this same value: an update that changes nothing."""
         from kubectl_crdsafe.schema.engine.cel.runtime import Verdict, evaluate
 
         if reason := self.compile_error(has_old):
             verdict = Verdict(doubt=reason)
-        elif unreadable and (self.is_transition or unreadable & self._words):
+        elif subject.unreadable and (self.is_transition or subject.unreadable & self._words):
             verdict = Verdict(doubt="it reads a value that does not fit its type or format")
         else:
-            verdict = evaluate(self._programs[has_old], value, self._zeros)
+            program = self._programs[has_old]
+            verdict = evaluate(program, subject.typed, self._zeros)
+            if (
+                self._may_compare_sets
+                and subject.sorted
+                and evaluate(program, subject.sorted, self._zeros) != verdict
+            ):
+                verdict = Verdict(doubt="it depends on the order in a set or map list")
         if verdict.holds:
             return None
         return Failure(path, self.node.path, KEYWORD, self.text, verdict.doubt, verdict.erred)
+
+    @cached_property
+    def _may_compare_sets(self) -> bool:
+        """Kubernetes ignores the order of set and map lists even inside the objects that a rule compares."""
+        reads_order = "isSorted" in self._words or re.search(r"\w\[\??\d", self.text)
+        compares = self._words & {"==", "!=", "in", "sets", "distinct", "indexOf", "lastIndexOf", "includes"}
+        nested = (node for node in self.node.walk() if node is not self.node)
+        return bool(compares) and not reads_order and any(map(_is_unordered, nested))
 
     def _compile(self, has_old: bool) -> Any:
         from kubectl_crdsafe.schema.engine.cel.runtime import compile_rule
@@ -72,7 +117,7 @@ class Rule:
                 ("self", "oldSelf") if node is self.node else spellings(name) if isinstance(name, str) else ()
             )
             for word in words if node.type == "array" else ():
-                kinds.setdefault(word, set()).add(node.schema.get(LIST_TYPE) in ("set", "map"))
+                kinds.setdefault(word, set()).add(_is_unordered(node))
         return {word: all(unordered) for word, unordered in kinds.items() if any(unordered)}
 
     @cached_property
@@ -108,9 +153,8 @@ class Rules:
         if value is None or value is unless or value == unless:
             return
         if running := [rule for rule in self._own if rule.runs(has_old)]:
-            unreadable: set[str] = set()
-            typed = to_cel(self._node, value, "self", unreadable)
-            yield from filter(None, (rule.failure(typed, unreadable, path, has_old) for rule in running))
+            subject = _Subject(self._node, value)
+            yield from filter(None, (rule.failure(subject, path, has_old) for rule in running))
         for rules in self._below:
             in_list = rules._node.path[-1] is Each.ITEM
             others = {} if unless is None else dict(rules._node.members(unless))

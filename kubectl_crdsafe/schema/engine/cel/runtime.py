@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cel_expr_python import cel
 
 # Importing a library registers its functions.
-from kubectl_crdsafe.schema.engine.cel import network, quantity, semver  # noqa: F401
+from kubectl_crdsafe.schema.engine.cel import network, quantity, semver, strings  # noqa: F401
 from kubectl_crdsafe.schema.engine.cel.functions import DOUBT, REGISTRY
 
 _EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
