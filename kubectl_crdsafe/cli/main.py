@@ -10,6 +10,7 @@ from kubectl_crdsafe.cli.commands.backup import backup
 from kubectl_crdsafe.cli.commands.diff import diff
 from kubectl_crdsafe.cli.commands.explain import explain
 from kubectl_crdsafe.cli.commands.migrate import migrate
+from kubectl_crdsafe.cli.commands.restore import restore
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
 from kubectl_crdsafe.cli.host import KUBECTL
 
@@ -18,6 +19,7 @@ SHARED_COMMANDS: list[click.Command] = [
     backup,
     explain,
     migrate,
+    restore,
 ]
 
 

@@ -21,10 +21,11 @@ from kubectl_crdsafe.model.steps import SaveBackup
 def _save(step: SaveBackup, run: Run) -> None:
     root = backup_root(run.backup_dir)
     backup = write_backup(root, f"{run.program} {run.verb}", identity_of(run.cluster), _contents(step, run))
-    where = ("--backup-dir", str(root)) if run.backup_dir else ()
+    flags = ["--backup-dir", str(root)] if run.backup_dir else []
+    flags += ["--migrate"] if step.undo_migrates else []
     # A step that saves an object which is being deleted is about to let it go.
-    revive = ("--revive",) if any(dig(m, "metadata", "deletionTimestamp") for _, m in step.objects) else ()
-    undo = f"{run.program} {shlex.join(('restore', backup.id, *revive, *where, *run.target_flags))}"
+    flags += ["--revive"] if any(dig(m, "metadata", "deletionTimestamp") for _, m in step.objects) else []
+    undo = f"{run.program} {shlex.join(('restore', backup.id, *flags, *run.target_flags))}"
     run.backups.append(SavedBackup(backup.id, str(backup.folder), undo))
     # Said at once, since a run that is killed prints no report.
     run.console.note(f"Saved backup {backup.id}. To restore it: {undo}")

@@ -25,7 +25,13 @@ class Witness:
         self._comparison, self._blame, self._replacements = comparison, blame, replacements
         self.evidence = Evidence()
 
-    def hear_cluster(self, cluster: Cluster, live: Crd, progress: Callable[[str], None]) -> None:
+    def hear_cluster(
+        self,
+        cluster: Cluster,
+        live: Crd,
+        progress: Callable[[str], None],
+        as_left: Callable[[Json], Json] | None,
+    ) -> None:
         replay, evidence = Replay(live, self._comparison.desired), self.evidence
         try:
             for position, version in enumerate(self._versions_to_read(live)):
@@ -34,7 +40,7 @@ class Witness:
                         progress(f"Checking {live.name}" + (f": {seen:,} objects" if seen else ""))
                     if position == 0:
                         self._count(manifest)
-                    self._replay(replay, manifest)
+                    self._replay(replay, as_left(manifest) if as_left else manifest)
         except ClusterError as error:
             evidence.gap, evidence.gap_remedy = error.problem, "Mend that, then run the command again."
             if isinstance(error, ApiError) and error.status == 403:

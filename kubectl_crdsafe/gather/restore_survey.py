@@ -9,7 +9,7 @@ from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.discovery import Discovery, discover
 from kubectl_crdsafe.clients.owners import Owners
 from kubectl_crdsafe.gather.dependents import find_dependents
-from kubectl_crdsafe.gather.saved_objects import Comparison
+from kubectl_crdsafe.gather.saved_objects import KindComparison
 from kubectl_crdsafe.model.backup import Backup
 from kubectl_crdsafe.model.errors import ApiError
 from kubectl_crdsafe.model.objects import NAMESPACES, dig
@@ -19,7 +19,7 @@ from kubectl_crdsafe.schema.normalise import same_spec
 _DRY_RUNS_PER_KIND = 100
 
 
-def survey(cluster: Cluster, backup: Backup, comparisons: Sequence[Comparison]) -> Survey:
+def survey(cluster: Cluster, backup: Backup, comparisons: Sequence[KindComparison]) -> Survey:
     if not comparisons:
         return Survey()
     discovery = discover(cluster)
@@ -80,7 +80,7 @@ def _orphans(cluster: Cluster, objects: list[SavedObject]) -> tuple[SavedObject,
 
 
 def _refused(
-    cluster: Cluster, backup: Backup, comparison: Comparison, objects: list[SavedObject]
+    cluster: Cluster, backup: Backup, comparison: KindComparison, objects: list[SavedObject]
 ) -> list[tuple[SavedObject, str]]:
     """A dry run shows something only where the kind is already served as it will be."""
     kind, live_crd = comparison.kind, comparison.live_crd

@@ -23,7 +23,7 @@ from kubectl_crdsafe.schema.normalise import same_json
 from kubectl_crdsafe.schema.recovery import Recovery, contains, content, overwritten
 
 
-class Comparison:
+class KindComparison:
     """One file of a backup against the cluster."""
 
     def __init__(

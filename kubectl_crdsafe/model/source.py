@@ -1,6 +1,7 @@
 """Where the incoming CRDs come from, and the Helm release that they are for."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import Document, Json, ObjectName, group_version_of
@@ -23,6 +24,8 @@ class Source:
     extras: tuple[Document, ...] = ()
     # A rollback or restore, where an older version is what was asked for.
     going_back: bool = False
+    # By CRD, where later steps edit its objects: a live object as they leave it, which is what must fit.
+    as_left: Mapping[str, Callable[[Json], Json]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ class SaveBackup(Step):
     objects_of: tuple[Crd, ...] = ()
     # Single objects of any kind, read afresh and saved whole. Only their metadata need be given.
     objects: tuple[tuple[Resource, Json], ...] = ()
+    # Whether later steps store objects at a version that a saved CRD lacks, so that undoing them migrates.
+    undo_migrates: bool = False
 
     @property
     def target(self) -> str:

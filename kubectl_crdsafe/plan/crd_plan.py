@@ -10,6 +10,7 @@ from kubectl_crdsafe.model.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.model.objects import Resource
 from kubectl_crdsafe.model.plan import CrdEntry, Heading, Plan
 from kubectl_crdsafe.model.policy import Policy
+from kubectl_crdsafe.model.release import owning_release
 from kubectl_crdsafe.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.model.steps import AwaitCrds, SaveBackup, Step
 from kubectl_crdsafe.plan.rules.conversion import conversion_findings
@@ -89,7 +90,8 @@ def _manager(comparison: Comparison) -> str:
     """Apply as whoever would otherwise apply it, so that their next plain apply meets no conflict."""
     live = comparison.live
     from_chart = comparison.desired.placement not in (Placement.FILE, Placement.CLUSTER)
-    return "helm" if from_chart or (live and "helm" in live.managers_of("versions")) else "kubectl"
+    helms = "helm" in live.managers_of("versions") if live else owning_release(comparison.desired.manifest)
+    return "helm" if from_chart or helms else "kubectl"
 
 
 def _entry(assessment: Assessment) -> CrdEntry:
@@ -126,6 +128,7 @@ def _backup(writing: Sequence[Assessment], extra: SaveBackup) -> list[SaveBackup
             if assessment.comparison.needs_evidence and assessment.evidence and not assessment.evidence.gap:
                 with_objects[live.name] = live
     singles = extra.objects
-    return (
-        [SaveBackup(tuple(crds.values()), tuple(with_objects.values()), singles)] if crds or singles else []
-    )
+    changes = (assessment.comparison for assessment in writing)
+    moves = any(c.live and c.desired.storage_version not in c.live.versions for c in changes)
+    save = SaveBackup(tuple(crds.values()), tuple(with_objects.values()), singles, undo_migrates=moves)
+    return [save] if crds or singles else []

@@ -127,7 +127,9 @@ def _assess(
         return Assessment(comparison)
     witness = Witness(comparison, Blame(comparison.changes), Replacements(desired, source, release))
     if cluster and comparison.live and comparison.needs_evidence:
-        witness.hear_cluster(cluster, comparison.live, invocation.console.progress)
+        witness.hear_cluster(
+            cluster, comparison.live, invocation.console.progress, source.as_left.get(desired.name)
+        )
     checks = (
         *witness.hear_manifests(rendered, from_files=False),
         *witness.hear_manifests(files, from_files=True),

@@ -83,6 +83,13 @@ class ControlPlane:
             "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         }
 
+    def restart_controllers(self):
+        """The garbage collector learns of new and deleted kinds when it starts, and otherwise every 30 s."""
+        running = self._processes["kube-controller-manager"]
+        running.kill()
+        running.wait()
+        self._start_controllers()
+
     def _start(self, program, *arguments):
         with (self.folder / f"{program.name}.log").open("w") as log:
             self._processes[program.name] = subprocess.Popen(

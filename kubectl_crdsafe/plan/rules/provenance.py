@@ -95,7 +95,8 @@ FOREIGN_OWNER = rule(
     "Someone else manages the CRD",
     """Another existing Helm release, OLM, Argo CD, Flux or a cloud's add-on manager would revert the
     change, or be broken by it. It counts only where crdsafe would change the CRD. A chart's `crds/` entry
-    is skipped with a warning.""",
+    is skipped with a warning,
+    and `restore` only warns.""",
 )
 
 

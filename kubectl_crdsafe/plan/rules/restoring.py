@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from kubectl_crdsafe.model.backup import Backup, ClusterIdentity
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Rule, Severity
 from kubectl_crdsafe.model.restore import Fate, SavedObject, Survey
 from kubectl_crdsafe.model.words import counted
+from kubectl_crdsafe.plan.rules.provenance import FOREIGN_OWNER
 from kubectl_crdsafe.plan.rules.registry import rule
 
 OTHER_CLUSTER = rule(
@@ -105,6 +107,14 @@ def other_cluster(backup: Backup, cluster: ClusterIdentity) -> Iterator[Finding]
             f"backup {backup.id} is of another cluster: {backup.cluster.context} at {backup.cluster.server}"
         )
         yield Finding(OTHER_CLUSTER, Severity.BLOCK, "", message, "Check the context.")
+
+
+def owner_may_revert(finding: Finding) -> Finding:
+    """Words a finding about the CRD's owner for a restore, where it only warns."""
+    if finding.rule is not FOREIGN_OWNER:
+        return finding
+    remedy = "Roll it back there too, or it will apply its own copy again."
+    return replace(finding, severity=Severity.WARN, remedy=remedy, waived=False)
 
 
 def crd_left_out(crd: Crd) -> Finding:

@@ -12,15 +12,14 @@ NAMES = ("a", "b", "c")
 
 
 @pytest.fixture
-def widgets(sh, plane, group, namespace):
+def widgets(sh, group, widgets):
     """Three objects stored as v1, under a CRD that has since made v2 its storage version."""
-    made = Objects(plane, group, namespace)
     sh.apply(two_versions(group, "v1"))
     for name in NAMES:
-        made.apply(name)
-        made.set_status(name, phase="Ready")
+        widgets.apply(name)
+        widgets.set_status(name, phase="Ready")
     sh.apply(two_versions(group, "v2"))
-    return made
+    return widgets
 
 
 def stored_versions(sh, widgets):
