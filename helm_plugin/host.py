@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from helm_plugin.arguments import TRUE
 from kubectl_crdsafe.cli.host import Host, text_option
 from kubectl_crdsafe.model.connection import Connection
 
@@ -19,7 +20,6 @@ CONNECTION_FLAGS = {
     "--kube-ca-file": ("certificate_authority", "HELM_KUBECAFILE"),
     "--kube-tls-server-name": ("tls_server_name", "HELM_KUBETLS_SERVER_NAME"),
 }
-TRUE = ("1", "t", "T", "true", "True", "TRUE")
 
 
 def helm_connection(values: dict[str, Any]) -> Connection:

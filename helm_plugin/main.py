@@ -4,17 +4,40 @@ import sys
 
 import click
 
+from helm_plugin.arguments import is_valued
+from helm_plugin.commands import diff, install, rollback, uninstall, upgrade
 from helm_plugin.host import HELM
 from kubectl_crdsafe import __version__
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
 from kubectl_crdsafe.cli.main import SHARED_COMMANDS
 
+_UNINSTALL_ALIASES = ("del", "delete", "un")
 
-@click.group(commands=[*SHARED_COMMANDS], context_settings=HELP_SETTINGS)
+
+class HelmVerbs(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return super().get_command(ctx, "uninstall" if cmd_name in _UNINSTALL_ALIASES else cmd_name)
+
+
+@click.group(
+    cls=HelmVerbs,
+    commands=[upgrade, install, rollback, uninstall, diff, *SHARED_COMMANDS],
+    context_settings=HELP_SETTINGS,
+)
 @click.version_option(__version__, message="crdsafe %(version)s")
 def commands() -> None:
     """Helm's upgrade, install, rollback and uninstall, with CRDs handled safely."""
 
 
+def verb_first(words: list[str]) -> list[str]:
+    """Helm takes flags before the verb too, and leaves some of them there for a plugin."""
+    for position, word in enumerate(words):
+        if word in (*commands.commands, *_UNINSTALL_ALIASES) and not (
+            position and is_valued(words[position - 1])
+        ):
+            return [word, *words[:position], *words[position + 1 :]]
+    return words
+
+
 def main() -> None:
-    run_plugin(commands, HELM, sys.argv[1:])
+    run_plugin(commands, HELM, verb_first(sys.argv[1:]))

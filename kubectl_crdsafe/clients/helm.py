@@ -1,9 +1,11 @@
 """The user's own Helm, aimed at the same cluster as crdsafe."""
 
+import atexit
 import os
 import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,11 +20,18 @@ _PLANNING_TIMEOUT = 600
 
 
 class Helm:
-    """With no connection, Helm gets no kubeconfig at all. `scratch` is a private folder."""
+    """With no connection, Helm gets no kubeconfig at all."""
 
-    def __init__(self, connection: Connection | None, scratch: Path) -> None:
+    def __init__(self, connection: Connection | None) -> None:
         self._connection = connection
-        self.scratch = scratch
+        self.has_run = False
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A private folder that lasts as long as this process."""
+        folder = tempfile.mkdtemp(prefix="crdsafe-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
 
     @cached_property
     def major(self) -> int:
@@ -53,6 +62,7 @@ class Helm:
 
     def run(self, arguments: Sequence[str]) -> int:
         """Give Helm the terminal. An interrupt is passed on and waited out, so no release is left pending."""
+        self.has_run = True
         process = subprocess.Popen([self._program, *arguments], env=self._environment)
         previous = {
             number: signal.signal(number, lambda received, _: _forward(process, received))

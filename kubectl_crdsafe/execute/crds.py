@@ -5,7 +5,7 @@ import time
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.execute.field_ownership import folded_managers
-from kubectl_crdsafe.execute.run import Run, perform
+from kubectl_crdsafe.execute.run import Run, perform, recover
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName
@@ -117,3 +117,9 @@ def _why_not_served(crd: Crd | None, name: str, served: set[tuple[str, str]]) ->
     if {version for plural, version in served if plural == name} != set(crd.served_versions):
         return f"{name} to appear in discovery"
     return None
+
+
+@recover.register
+def _annotate_regardless(step: AnnotateCrd, run: Run) -> None:
+    if step.restores and run.helm.has_run:
+        _annotate(step, run)

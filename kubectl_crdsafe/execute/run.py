@@ -7,6 +7,7 @@ from functools import singledispatch
 from pathlib import Path
 
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.model.console import Console
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ClusterError
@@ -17,6 +18,7 @@ from kubectl_crdsafe.model.steps import Step
 @dataclass
 class Run:
     cluster: Cluster
+    helm: Helm
     console: Console
     # `kubectl crdsafe` or `helm crdsafe`, and the verb after it.
     program: str

@@ -1,6 +1,6 @@
 """Carries out a plan's steps in order, and gives a true account of how far it got."""
 
-from kubectl_crdsafe.execute import backup, conversion, crds, dependents, migrate, restore_objects  # noqa: F401 (each module registers its steps)
+from kubectl_crdsafe.execute import backup, conversion, crds, dependents, helm, migrate, restore_objects  # noqa: F401 (each module registers its steps)
 from kubectl_crdsafe.execute.run import Run, perform, recover
 from kubectl_crdsafe.model.errors import CrdsafeError
 from kubectl_crdsafe.model.plan import Outcome, Plan

@@ -21,7 +21,7 @@ def release_target(name: ObjectName, current: Release | None, rendered: Release 
         chart_of(current) if current else None,
         documents_of(current.manifest, f"release {name}") if current else (),
         rendered=rendered is not None,
-        server_side=rendered is not None and rendered.record.get("apply_method") == "ssa",
+        server_side=rendered is not None and rendered.server_side,
     )
 
 

@@ -7,7 +7,7 @@ from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.gather.crd_manifests import as_crd
 from kubectl_crdsafe.model.crd import Placement, is_crd
 from kubectl_crdsafe.model.markers import HELM_HOOK
-from kubectl_crdsafe.model.objects import Document, Json, annotations_of
+from kubectl_crdsafe.model.objects import Document, annotations_of, flattened
 from kubectl_crdsafe.model.release import Release
 from kubectl_crdsafe.model.source import ChartVersion, Source
 
@@ -24,15 +24,7 @@ def documents_of(manifest: str, origin: str) -> tuple[Document, ...]:
 
 
 def file_documents(data: bytes | str, origin: str) -> list[Document]:
-    return [Document(found, origin) for value in load_documents(data, origin) for found in _objects_in(value)]
-
-
-def _objects_in(value: object) -> list[Json]:
-    if not isinstance(value, dict):
-        return []
-    if str(value.get("kind")).endswith("List") and isinstance(value.get("items"), list):
-        return [found for item in value["items"] for found in _objects_in(item)]
-    return [value]
+    return [Document(found, origin) for value in load_documents(data, origin) for found in flattened(value)]
 
 
 def hooks_of(release: Release) -> tuple[Document, ...]:

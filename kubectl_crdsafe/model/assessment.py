@@ -1,6 +1,6 @@
 """All that is known about one CRD when its findings and steps are worked out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kubectl_crdsafe.model.changes import Change
 from kubectl_crdsafe.model.crd import Crd
@@ -20,6 +20,8 @@ class Comparison:
     # About the CRD as a whole: its owner, its version, its state.
     findings: tuple[Finding, ...] = ()
     note: str = ""
+    # Excluded, and otherwise it would be written.
+    withheld: bool = False
 
     @property
     def name(self) -> str:
@@ -73,7 +75,7 @@ class Assessment:
     comparison: Comparison
     # None where the change cannot matter to objects.
     evidence: Evidence | None = None
-    manifests: tuple[ManifestCheck, ...] = field(default=())
+    manifests: tuple[ManifestCheck, ...] = ()
     # Why the incoming conversion webhook cannot answer, where it is new and was looked for.
     webhook_absence: str | None = None
 

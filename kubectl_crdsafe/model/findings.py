@@ -55,6 +55,8 @@ class Finding:
     object_count: int = 0
     objects: tuple[AffectedObject, ...] = ()
     waived: bool = False
+    # A narrowing change that every object was checked against, and that hurts none.
+    cleared: bool = False
 
     @property
     def advice(self) -> str:

@@ -28,6 +28,15 @@ def owners_of(manifest: Json) -> list[Json]:
     return dig(manifest, "metadata", "ownerReferences") or []
 
 
+def flattened(value: object) -> list[Json]:
+    """The objects in one document of a Helm manifest, which may be a `List`."""
+    if not isinstance(value, dict):
+        return []
+    if str(value.get("kind")).endswith("List") and isinstance(value.get("items"), list):
+        return [found for item in value["items"] for found in flattened(item)]
+    return [value]
+
+
 def group_version_of(manifest: Json) -> tuple[str, str]:
     group, _, version = str(manifest.get("apiVersion", "")).rpartition("/")
     return group, version

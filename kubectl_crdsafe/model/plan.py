@@ -13,6 +13,8 @@ class Action(StrEnum):
     UPDATE = "update"
     UNCHANGED = "unchanged"
     SKIP = "skip"
+    # Only in an uninstall, where Helm does it.
+    DELETE = "delete"
 
 
 class Verdict(StrEnum):

@@ -45,6 +45,10 @@ class Release:
         return self.record.get("hooks") or []
 
     @property
+    def server_side(self) -> bool:
+        return self.record.get("apply_method") == "ssa"
+
+    @property
     def chart_name(self) -> str:
         return dig(self.record, "chart", "metadata", "name") or ""
 

@@ -26,6 +26,8 @@ class Permission:
 class Step(ABC):
     # The step's stable name in JSON reports.
     action: ClassVar[str]
+    # A step that goes without saying: a report lists the steps only if there is another.
+    routine: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -48,6 +50,7 @@ class Step(ABC):
 @dataclass(frozen=True)
 class SaveBackup(Step):
     action = "backup"
+    routine = True
     crds: tuple[Crd, ...] = ()
     # The CRDs whose every object is saved too.
     objects_of: tuple[Crd, ...] = ()
@@ -114,6 +117,8 @@ class AnnotateCrd(CrdStep):
     action = "annotate-crd"
     annotations: dict[str, str | None]
     purpose: str
+    # It puts back what Helm may have removed, and so is due even if Helm fails.
+    restores: bool = False
 
     def describe(self) -> str:
         return f"{self.purpose} {self.crd.name}"
@@ -124,6 +129,7 @@ class AwaitCrds(Step):
     """Wait until these CRDs are established, in discovery, and served with the schema last applied."""
 
     action = "wait"
+    routine = True
     names: tuple[str, ...]
 
     @property

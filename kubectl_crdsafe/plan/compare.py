@@ -39,7 +39,9 @@ def compare(copies: Sequence[Crd], live: Crd | None, given: Circumstances) -> Co
     else:
         comparison = _against_live(source, desired, live, given)
     if given.policy.excludes(source.name):
-        return replace(comparison, action=Action.SKIP, findings=(), note="excluded")
+        return replace(
+            comparison, action=Action.SKIP, findings=(), note="excluded", withheld=comparison.writes
+        )
     return replace(comparison, findings=_present(*comparison.findings, duplicate))
 
 

@@ -8,8 +8,11 @@ from kubectl_crdsafe.model.findings import Finding, Severity
 from kubectl_crdsafe.model.plan import CrdEntry
 from kubectl_crdsafe.model.words import counted, some_of
 
+# Up to this many changes that affect no object are still spelled out.
+_FEW = 4
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Cause:
     findings: tuple[Finding, ...]
 
@@ -22,13 +25,29 @@ class Cause:
         return "allow" if self.first.waived else "BLOCK" if self.first.blocks else self.first.severity.value
 
     @property
+    def _rules(self) -> Counter[str]:
+        return Counter(rule for rule, _ in dict.fromkeys((f.rule.id, f.message) for f in self.findings))
+
+    @property
+    def count(self) -> int:
+        """How many different things it says."""
+        return self._rules.total()
+
+    @property
+    def title(self) -> str:
+        return self.first.rule.id if len(self._rules) == 1 else "narrowed"
+
+    @property
     def sentence(self) -> str:
         """The message, with the objects that it is about and how often it repeats."""
+        if len(rules := self._rules) > 1:
+            kinds = ", ".join(f"{count} {rule}" for rule, count in rules.most_common())
+            return f"{rules.total()} changes that affect no object: {kinds}"
         first = self.first
         names = list(dict.fromkeys(found.origin or str(found.name) for found in first.objects))
         hidden = first.object_count - len(first.objects)
         sentence = first.message + (f": {some_of(names, len(names) + hidden)}" if names else "")
-        others = len({(finding.path, finding.message) for finding in self.findings}) - 1
+        others = self.count - 1
         return sentence + (f" (and {others} more like it)" if others else "")
 
 
@@ -42,7 +61,12 @@ def causes(findings: Iterable[Finding], *, verbose: bool) -> list[Cause]:
             )
             detail = finding.message if apart else bool(finding.object_count)
             groups[finding.rule.id, finding.severity, finding.waived, detail].append(finding)
-    return [Cause(tuple(group)) for group in groups.values()]
+    found = [Cause(tuple(group)) for group in groups.values()]
+    cleared = [cause for cause in found if cause.first.cleared and cause.first.severity is Severity.WARN]
+    if verbose or sum(cause.count for cause in cleared) <= _FEW:
+        return found
+    folded = Cause(tuple(finding for cause in cleared for finding in cause.findings))
+    return [*(cause for cause in found if cause not in cleared), folded]
 
 
 def minor_changes(entry: CrdEntry, findings: Iterable[Finding]) -> str:

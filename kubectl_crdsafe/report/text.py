@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from kubectl_crdsafe.model.errors import CrdsafeError
 from kubectl_crdsafe.model.findings import Finding, Severity
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.model.steps import ApplyCrd, AwaitCrds, SaveBackup, Step
+from kubectl_crdsafe.model.steps import ApplyCrd, Step
 from kubectl_crdsafe.model.words import counted
 from kubectl_crdsafe.report.causes import Cause, causes, minor_changes
 from kubectl_crdsafe.report.style import Style, printable, printable_lines
@@ -15,6 +15,7 @@ _MARKS = {
     Action.CREATE: ("+", "green"),
     Action.UPDATE: ("~", "yellow"),
     Action.SKIP: ("!", "cyan"),
+    Action.DELETE: ("-", "red"),
     Action.UNCHANGED: ("=", "dim"),
 }
 _LABEL_COLOURS = {"BLOCK": "red", "allow": "cyan", "warn": "yellow", "info": "dim"}
@@ -72,10 +73,10 @@ def _section(entry: CrdEntry, findings: list[Finding], style: Style) -> Iterator
     yield f"{title}    {style.paint(remark, 'dim')}" if remark else title
     found = causes(findings, verbose=style.verbose)
     shown = found if style.verbose else _one_of_each_rule_at_least(found)
-    width = max((len(cause.first.rule.id) for cause in shown), default=0)
+    width = max((len(cause.title) for cause in shown), default=0)
     for cause, following in zip(shown, [*shown[1:], None], strict=False):
         label = style.paint(f"{cause.label:<5}", _LABEL_COLOURS[cause.label])
-        yield f"    {label}  {cause.first.rule.id:<{width}}  {printable(cause.sentence)}"
+        yield f"    {label}  {cause.title:<{width}}  {printable(cause.sentence)}"
         if cause.first.advice and not (following and following.first.advice == cause.first.advice):
             yield _INDENT + printable(cause.first.advice)
     if len(found) > len(shown):
@@ -109,7 +110,7 @@ def _steps(plan: Plan, style: Style) -> list[str]:
 
 
 def _is_notable(step: Step) -> bool:
-    return bool(step.note) if isinstance(step, ApplyCrd) else not isinstance(step, SaveBackup | AwaitCrds)
+    return bool(step.note) if isinstance(step, ApplyCrd) else not step.routine
 
 
 def step_text(step: Step) -> str:

@@ -13,7 +13,7 @@ from kubectl_crdsafe.gather.evidence import Witness
 from kubectl_crdsafe.gather.releases import possibly_existing, version_users
 from kubectl_crdsafe.gather.replacements import Replacements
 from kubectl_crdsafe.model.assessment import Assessment, Comparison
-from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.errors import ClusterError
 from kubectl_crdsafe.model.objects import Document
 from kubectl_crdsafe.model.plan import Plan
@@ -71,7 +71,13 @@ def survey_cluster(
     cluster, copies = invocation.cluster, _copies_by_name(source)
     invocation.console.progress("Reading the cluster's CRDs")
     minor, own = cluster.minor, release.name if release else None
-    lives = concurrently(cluster.crd, copies)
+
+    def live_crd(name: str) -> Crd | None:
+        # An excluded CRD is read only if Helm would write it, so that excluding needs no permission.
+        templated = any(copy.placement is Placement.TEMPLATE for copy in copies[name])
+        return cluster.crd(name) if templated or not invocation.policy.excludes(name) else None
+
+    lives = concurrently(live_crd, copies)
     named = {owner for live in lives if live and (owner := owning_release(live.manifest)) and owner != own}
     owners = Owners(own, possibly_existing(cluster, named))
     given = Circumstances(

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.execute.run import Run
 from kubectl_crdsafe.model.connection import Connection
 from kubectl_crdsafe.model.console import Console
@@ -28,6 +29,10 @@ class Invocation:
     @cached_property
     def cluster(self) -> Cluster:
         return Cluster(self.connection)
+
+    @cached_property
+    def helm(self) -> Helm:
+        return Helm(self.connection)
 
     @property
     def namespace(self) -> str:
@@ -52,4 +57,6 @@ class Invocation:
         return Heading(self.cluster.target.name, f"1.{self.cluster.minor}", release, before, after)
 
     def start_run(self) -> Run:
-        return Run(self.cluster, self.console, self.program, self.verb, self.target_flags, self.backup_dir)
+        return Run(
+            self.cluster, self.helm, self.console, self.program, self.verb, self.target_flags, self.backup_dir
+        )

@@ -1,8 +1,6 @@
 """Loads what the kubectl plugin was pointed at: manifests, or a chart with or without a release."""
 
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.clients.release_store import ReleaseStore
@@ -27,20 +25,17 @@ class SourceRequest:
 
 
 def load_source(invocation: Invocation, request: SourceRequest) -> tuple[Source, ReleaseTarget | None]:
-    source = _from_files(request)
     name = ObjectName(invocation.namespace, request.release) if request.release else None
-    rendered = None
+    source, rendered = Source(()), None
     if request.chart:
-        with tempfile.TemporaryDirectory(prefix="crdsafe-") as scratch:
-            helm = Helm(invocation.connection, Path(scratch))
-            invocation.console.progress("Rendering the chart")
-            chart = pinned(helm, buffered(request.chart, helm.scratch))
-            if name:
-                command = ("upgrade", "--install", name.name)
-                from_chart, rendered = render_release(helm, chart, command, invocation.cluster)
-            else:
-                from_chart = render_template(helm, chart, invocation.cluster)
-        source = replace(from_chart, crds=from_chart.crds + source.crds)
+        invocation.console.progress("Rendering the chart")
+        helm, cluster = invocation.helm, invocation.cluster
+        chart = prepared(helm, request.chart)
+        if name:
+            source, rendered = render_release(helm, chart, ("upgrade", "--install", name.name), cluster)
+        else:
+            source = render_template(helm, chart, cluster)
+    source = with_files(source, request.files)
     if name is None:
         return source, None
     return source, release_target(name, ReleaseStore(invocation.cluster).current(name), rendered)
@@ -48,17 +43,17 @@ def load_source(invocation: Invocation, request: SourceRequest) -> tuple[Source,
 
 def load_offline(*requests: SourceRequest) -> list[Source]:
     """Without a cluster. Piped values are read once, and serve every chart."""
-    sources = []
-    with tempfile.TemporaryDirectory(prefix="crdsafe-") as scratch:
-        helm = Helm(None, Path(scratch))
-        for request in requests:
-            source = _from_files(request)
-            if request.chart:
-                from_chart = render_template(helm, pinned(helm, buffered(request.chart, helm.scratch)), None)
-                source = replace(from_chart, crds=from_chart.crds + source.crds)
-            sources.append(source)
-    return sources
+    helm = Helm(None)
+    return [
+        with_files(render_template(helm, prepared(helm, r.chart), None) if r.chart else Source(()), r.files)
+        for r in requests
+    ]
 
 
-def _from_files(request: SourceRequest) -> Source:
-    return Source(tuple(crds_in_files(read_manifests(request.files))) if request.files else ())
+def prepared(helm: Helm, chart: ChartRequest) -> ChartRequest:
+    """The chart and its values as local files, which give the same result each time Helm reads them."""
+    return pinned(helm, buffered(chart, helm.scratch))
+
+
+def with_files(source: Source, files: tuple[str, ...]) -> Source:
+    return replace(source, crds=(*source.crds, *crds_in_files(read_manifests(files)))) if files else source

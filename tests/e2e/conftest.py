@@ -5,6 +5,7 @@ import pytest
 from tests.support import binaries
 from tests.support.plane import CRDS, ControlPlane
 from tests.support.shell import Shell
+from tests.support.shop import Shop
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +56,14 @@ def namespace(plane):
     name = f"t{secrets.token_hex(4)}"
     plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
     return name
+
+
+@pytest.fixture
+def shop(sh, group, namespace):
+    return Shop(sh, group, namespace)
+
+
+@pytest.fixture(params=binaries.HELM_VERSIONS, ids="helm{}".format)
+def helm_shop(request, plane, tmp_path, group, namespace):
+    """Runs the test on each Helm."""
+    return Shop(Shell(plane, tmp_path, request.param), group, namespace)

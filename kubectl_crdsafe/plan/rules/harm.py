@@ -88,7 +88,8 @@ def _unhit(change: Change, crd: str, evidence: Evidence) -> Finding:
         suffix = f"; its effect on {counted(evidence.object_count, 'object')} cannot be predicted"
         severity, remedy = Severity.BLOCK, "Try the new CRD on a test cluster."
     else:
-        suffix = "; no object is affected"
+        message = f"{change.message}; no object is affected"
+        return Finding(change.rule, severity, crd, message, "", change.version, change.path, cleared=True)
     return Finding(change.rule, severity, crd, change.message + suffix, remedy, change.version, change.path)
 
 

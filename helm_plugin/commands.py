@@ -1,0 +1,162 @@
+"""The commands that take Helm's own arguments. Their report goes to stderr, since stdout is Helm's."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from helm_plugin.arguments import OWN, Arguments, parse
+from kubectl_crdsafe.cli import options
+from kubectl_crdsafe.cli.command import Command
+
+if TYPE_CHECKING:
+    from kubectl_crdsafe.workflows.invocation import Invocation
+
+
+class HelmCommand(Command):
+    """Its options are declared for the help text and for completion. Helm's rules do the parsing."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        verb = "upgrade" if self.name == "diff" else str(self.name)
+        # Helm's own -v takes a log level. Without one, it is ours.
+        following = [*args[1:], ""]
+        words = [
+            "--verbose" if a == "-v" and not b.isdigit() else a for a, b in zip(args, following, strict=False)
+        ]
+        arguments = parse(words, lambda: _helm_help(verb))
+        if arguments.on("--help"):
+            click.echo(ctx.get_help())
+            ctx.exit()
+        declared = {name for parameter in self.params for name in parameter.opts}
+        if misplaced := {flag.name for flag in arguments.flags} & (OWN - declared):
+            raise click.UsageError(f"{min(misplaced)} does not apply to {self.name}.", ctx)
+        ctx.params = {"arguments": arguments}
+        return []
+
+
+def _helm_help(verb: str) -> str:
+    from kubectl_crdsafe.clients.helm import Helm
+
+    return Helm(None).output([verb, "--help"], "read Helm's flags").decode()
+
+
+def _invocation(verb: str, arguments: Arguments) -> "Invocation":
+    from helm_plugin.translate import invocation_of
+    from kubectl_crdsafe.cli.terminal import Terminal
+
+    return invocation_of(verb, arguments, Terminal(verbose=arguments.on("--verbose"), results=sys.stderr))
+
+
+_verbose = click.option("--verbose", is_flag=True, help="List every finding and step.")
+_migrate = click.option("--migrate", is_flag=True, help="Rewrite objects where a stored version is removed.")
+_crds = click.option(
+    "--crds", multiple=True, metavar="PATH", help="CRDs that the chart installs from a hook Job."
+)
+_guarded = options.together(options.policy, options.backup_dir, _verbose)
+
+
+def _upgrade(verb: str, arguments: Arguments) -> int:
+    from helm_plugin.translate import upgrade_command
+    from kubectl_crdsafe.workflows import helm_upgrade
+
+    invocation = _invocation(verb, arguments)
+    return helm_upgrade.upgrade(invocation, upgrade_command(verb, arguments, invocation))
+
+
+@click.command(
+    cls=HelmCommand,
+    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
+    epilog="upgrade --install shop ./chart -n shop -f values.yaml --wait",
+)
+@_guarded
+@_migrate
+@_crds
+def upgrade(arguments: Arguments) -> int:
+    """Check and apply the chart's CRDs, then run helm upgrade."""
+    return _upgrade("upgrade", arguments)
+
+
+@click.command(
+    cls=HelmCommand,
+    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
+    epilog="install shop ./chart -n shop --create-namespace",
+)
+@_guarded
+@_migrate
+@_crds
+def install(arguments: Arguments) -> int:
+    """Check and apply the chart's CRDs, then run helm install."""
+    return _upgrade("install", arguments)
+
+
+@click.command(
+    cls=HelmCommand,
+    options_metavar="RELEASE CHART [UPGRADE'S FLAGS] [OPTIONS]",
+    epilog="diff shop ./chart -n shop -f values.yaml",
+)
+@_guarded
+@_migrate
+@_crds
+@options.detailed_exitcode
+@click.option("-o", "--output", type=click.Choice(options.FORMATS), help="The report's format.")
+def diff(arguments: Arguments) -> int:
+    """Show what an upgrade would do to CRDs and their objects, and write nothing."""
+    from helm_plugin.translate import choice, invocation_of, upgrade_command
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.model.plan import Outcome
+    from kubectl_crdsafe.workflows import helm_upgrade
+
+    terminal = Terminal(choice(arguments, "--output", *options.FORMATS), verbose=arguments.on("--verbose"))
+    invocation = invocation_of("diff", arguments, terminal)
+    command = upgrade_command("upgrade", arguments, invocation, "--install")
+    plan = helm_upgrade.diff(invocation, command, ask_server=arguments.last("--dry-run") == "server")
+    outcome = Outcome(plan, next_command="the same command with upgrade in place of diff")
+    terminal.show_plan(plan)
+    terminal.show_outcome(outcome)
+    return outcome.exit_code(detailed=arguments.on("--detailed-exitcode"))
+
+
+@click.command(
+    cls=HelmCommand,
+    options_metavar="RELEASE [REVISION] [HELM'S FLAGS] [OPTIONS]",
+    epilog="rollback shop 3 -n shop",
+)
+@_guarded
+@_migrate
+def rollback(arguments: Arguments) -> int:
+    """Check the CRDs of an earlier revision against today's objects, then run helm rollback."""
+    from helm_plugin.translate import release_command
+    from kubectl_crdsafe.workflows import helm_rollback
+
+    name, revision = [*arguments.positionals, "0"][:2] if arguments.positionals else ("", "")
+    if not revision.isdecimal():
+        raise click.UsageError("Give the release's name, and a revision number if not the previous one.")
+    return helm_rollback.rollback(
+        _invocation("rollback", arguments),
+        name,
+        int(revision),
+        release_command("rollback", arguments),
+        migrate=arguments.on("--migrate"),
+    )
+
+
+@click.command(
+    cls=HelmCommand,
+    options_metavar="RELEASE... [HELM'S FLAGS] [OPTIONS]",
+    epilog="uninstall shop -n shop --keep-crds",
+)
+@_guarded
+@click.option("--keep-crds", is_flag=True, help="Leave the release's CRDs, and others' objects of them.")
+def uninstall(arguments: Arguments) -> int:
+    """Delete the release's custom resources while their controller runs, then run helm uninstall."""
+    from helm_plugin.translate import release_command
+    from kubectl_crdsafe.workflows import helm_uninstall
+
+    if not arguments.positionals:
+        raise click.UsageError("Give the release's name.")
+    return helm_uninstall.uninstall(
+        _invocation("uninstall", arguments),
+        arguments.positionals,
+        release_command("uninstall", arguments),
+        keep_crds=arguments.on("--keep-crds"),
+    )

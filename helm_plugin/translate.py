@@ -1,0 +1,103 @@
+"""Turns a parsed Helm command line into the core's own terms."""
+
+from pathlib import Path
+
+import click
+
+from helm_plugin.arguments import OWN, PULL, Arguments
+from helm_plugin.host import CONNECTION_FLAGS, HELM, helm_connection
+from kubectl_crdsafe.cli.options import policy_from
+from kubectl_crdsafe.cli.terminal import Terminal
+from kubectl_crdsafe.gather.pipes import buffered_flag
+from kubectl_crdsafe.model.chart import ChartRequest
+from kubectl_crdsafe.model.durations import parse_duration
+from kubectl_crdsafe.model.helm_command import HelmOptions, ReleaseCommand, UpgradeCommand
+from kubectl_crdsafe.workflows.invocation import Invocation
+
+_POST_RENDERER = ("--post-renderer", "--post-renderer-args")
+_REPOSITORIES = ("--registry-config", "--repository-cache", "--repository-config")
+# The planning run sets its own dry run and output, and needs the Secrets in the render.
+_NOT_FOR_PLANNING = {*OWN, *PULL, *_POST_RENDERER, "--dry-run", "--output", "--hide-secret", "--debug", "--v"}
+
+
+def invocation_of(verb: str, arguments: Arguments, terminal: Terminal) -> Invocation:
+    values: dict[str, object] = {field: arguments.last(flag) for flag, (field, _) in CONNECTION_FLAGS.items()}
+    values["as_groups"] = arguments.values("--kube-as-group")
+    values["insecure"] = arguments.on("--kube-insecure-skip-tls-verify")
+    fail_on = choice(arguments, "--fail-on", "block", "warn")
+    waivers = {
+        "allow": arguments.values("--allow"),
+        "exclude": arguments.values("--exclude"),
+        "fail_on": fail_on,
+    }
+    backup_dir = arguments.last("--backup-dir")
+    return Invocation(
+        HELM.program,
+        verb,
+        helm_connection(values),
+        terminal,
+        policy_from(waivers),
+        Path(backup_dir) if backup_dir else None,
+        dry_run=options_of(arguments).dry_run,
+        # A drop-in does not ask.
+        yes=True,
+    )
+
+
+def choice(arguments: Arguments, name: str, *choices: str) -> str:
+    """The first choice is the default."""
+    if (value := arguments.last(name, choices[0])) not in choices:
+        raise click.UsageError(f"{name} takes one of {', '.join(choices)}, not {value!r}.")
+    return value
+
+
+def options_of(arguments: Arguments) -> HelmOptions:
+    dry_runs = [flag.value for flag in arguments.flags if flag.name == "--dry-run"]
+    return HelmOptions(
+        dry_run=bool(dry_runs) and dry_runs[-1] not in ("", "none", "0", "f", "F", "false", "False", "FALSE"),
+        atomic=arguments.on("--atomic", "--rollback-on-failure"),
+        force=arguments.on("--force", "--force-replace"),
+        replace=arguments.on("--replace"),
+        skip_crds=arguments.on("--skip-crds"),
+        no_hooks=arguments.on("--no-hooks"),
+        cascade=choice(arguments, "--cascade", "background", "foreground", "orphan"),
+        timeout=parse_duration(arguments.last("--timeout", "5m")),
+    )
+
+
+def release_command(verb: str, arguments: Arguments) -> ReleaseCommand:
+    return ReleaseCommand(
+        (verb, *arguments.spelled()), (verb, *arguments.spelled(added=["--help"])), options_of(arguments)
+    )
+
+
+def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *implied: str) -> UpgradeCommand:
+    """`implied` flags are added to the planning run."""
+    *name, reference = arguments.positionals or [""]
+    unnamed = verb == "install" and (arguments.on("--generate-name") or arguments.last("--name-template"))
+    if not reference or len(name) != (0 if unnamed else 1):
+        raise click.UsageError("Give the release's name and the chart, as you would to Helm.")
+
+    def spelled(chart: str, release: str, added: tuple[str, ...]) -> tuple[str, ...]:
+        # A generated name would come out differently a second time, and a pulled chart needs no repository.
+        dropped = ["--generate-name", "--name-template", *(["--repo"] if chart != reference else [])]
+        scratch = invocation.helm.scratch
+        words = arguments.spelled(
+            positionals=[release, chart],
+            without=dropped,
+            rewrite=lambda flag: buffered_flag(flag, scratch),
+            added=added,
+        )
+        return verb, *words
+
+    flags = arguments.flags
+    chart = ChartRequest(
+        reference,
+        tuple(str(flag) for flag in flags if flag.name in {*PULL, *_REPOSITORIES}),
+        (*implied, *(str(flag) for flag in flags if flag.name not in _NOT_FOR_PLANNING)),
+        tuple(str(flag) for flag in flags if flag.name in _POST_RENDERER),
+    )
+    crd_files = tuple(arguments.values("--crds"))
+    return UpgradeCommand(
+        (verb, *name), chart, options_of(arguments), spelled, crd_files, arguments.on("--migrate")
+    )

@@ -1,0 +1,112 @@
+"""Runs Helm, and the steps that surround it."""
+
+from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.clients.discovery import discover
+from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.execute.run import Run, perform, recover
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.errors import ApiError, ClusterError, HelmError
+from kubectl_crdsafe.model.helm_command import CreateExtras, EditRelease, RunHelm, TearDown, VerifyCrds
+from kubectl_crdsafe.model.objects import ObjectName
+from kubectl_crdsafe.model.words import counted, some_of
+
+
+@perform.register
+def _run_helm(step: RunHelm, run: Run) -> None:
+    run.console.progress("")
+    if code := run.helm.run(step.arguments):
+        raise HelmError(f"helm {step.arguments[0]} failed", step.if_it_fails, exit_code=code)
+
+
+@perform.register
+def _edit_release(step: EditRelease, run: Run) -> None:
+    ReleaseStore(run.cluster).replace_manifest(step.release, step.manifest)
+
+
+@perform.register
+def _create_extras(step: CreateExtras, run: Run) -> None:
+    discovery = discover(run.cluster)
+    for manifest in step.manifests:
+        name = ObjectName.of(manifest, step.namespace)
+        if not (resource := discovery.resource_of(manifest)):
+            raise ClusterError(
+                f"crds/ holds {manifest.get('kind')} {name.name}, and the cluster does not serve that kind",
+                "Use a chart version that fits this cluster.",
+            )
+        metadata = {
+            **manifest.get("metadata", {}),
+            "namespace": name.namespace if resource.namespaced else "",
+        }
+        try:
+            run.cluster.create(resource, {**manifest, "metadata": metadata})
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+
+
+@perform.register
+def _verify(step: VerifyCrds, run: Run) -> None:
+    if problems := [found for found in concurrently(lambda crd: _problem(crd, run), step.crds) if found]:
+        restore = f" To bring it back: {run.backups[-1].undo_command}" if run.backups else ""
+        raise ClusterError("; ".join(problems), f"Look at it with: {run.program} status.{restore}")
+
+
+@recover.register
+def _say_how_things_stand(step: VerifyCrds, run: Run) -> None:
+    now = concurrently(lambda crd: run.cluster.crd(crd.name), step.crds)
+    states: dict[str, list[str]] = {}
+    for planned, live in zip(step.crds, now, strict=True):
+        written = run.crds.get(planned.name)
+        if live is None or live.terminating:
+            state = "absent"
+        elif written and written.spec != planned.spec:
+            state = "at the new version" if live.spec == written.spec else "changed again by Helm"
+        else:
+            state = "as before" if live.spec == planned.spec else "changed by Helm"
+        states.setdefault(state, []).append(planned.name)
+    for state, names in states.items():
+        run.console.note(f"{counted(len(names), 'CRD')} {state}: {some_of(names)}")
+
+
+def _problem(planned: Crd, run: Run) -> str | None:
+    live = run.cluster.crd(planned.name)
+    if live is None or live.terminating:
+        return f"{planned.name} was deleted"
+    if run.crds.get(planned.name, planned).metadata.get("uid") not in (None, live.metadata["uid"]):
+        return f"{planned.name} was deleted and created again"
+    try:
+        if version := live.readable_version:
+            next(run.cluster.list(live.resource(version), metadata_only=True, page_size=1), None)
+    except ClusterError as error:
+        # Without --wait, the controller behind a conversion webhook may simply not be up yet.
+        if live.conversion_webhook is None and not (isinstance(error, ApiError) and error.status == 403):
+            return error.problem
+        run.console.note(f"Not verified: {error.problem}")
+    return None
+
+
+@perform.register
+def _tear_down(step: TearDown, run: Run) -> None:
+    cluster = run.cluster
+    propagation = step.options.cascade.capitalize()
+    concurrently(
+        lambda found: cluster.delete(found.resource, found.name, found.uid, propagation), step.objects
+    )
+    remaining = [*step.dependents, *step.objects]
+
+    def pending() -> str | None:
+        while remaining:
+            found = remaining[-1]
+            live = cluster.get(found.resource, found.name.name, found.name.namespace)
+            if live and live["metadata"]["uid"] == found.uid:
+                held = ", ".join(live["metadata"].get("finalizers") or ()) or "the garbage collector"
+                return f"{found} to go; it is held by {held}"
+            remaining.pop()
+        # An object made since the plan is in no backup, and must not go with its CRD.
+        for crd in step.emptied:
+            resource = crd.resource(crd.readable_version or crd.storage_version)
+            if late := next(cluster.list(resource, metadata_only=True, page_size=1), None):
+                return f"{crd.kind} {ObjectName.of(late)} to go; it is new since the plan"
+        return None
+
+    run.wait(pending, step.options.timeout, step.if_stuck)

@@ -1,0 +1,50 @@
+"""`helm crdsafe rollback`."""
+
+from dataclasses import replace
+
+from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource
+from kubectl_crdsafe.gather.releases import release_target
+from kubectl_crdsafe.gather.render import chart_of, documents_of, source_of
+from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.model.helm_command import EditRelease, ReleaseCommand, RunHelm
+from kubectl_crdsafe.model.objects import ObjectName
+from kubectl_crdsafe.model.steps import Step
+from kubectl_crdsafe.plan.release_guard import installed_crds
+from kubectl_crdsafe.plan.stored_manifest import including
+from kubectl_crdsafe.workflows.helm_guard import guarded_plan, run_guarded
+from kubectl_crdsafe.workflows.invocation import Invocation
+
+
+def rollback(
+    invocation: Invocation, name: str, revision: int, command: ReleaseCommand, *, migrate: bool
+) -> int:
+    """Revision 0 is the one before the last, as for Helm."""
+    release, store = ObjectName(invocation.namespace, name), ReleaseStore(invocation.cluster)
+    numbers = [found.number for found in store.history(release)]
+    if not numbers:
+        raise InputError(
+            f"release {release} was not found", "List the releases with: helm list --all-namespaces"
+        )
+    wanted = revision or numbers[-1] - 1
+    if wanted not in numbers:
+        raise InputError(
+            f"release {release} has no revision {wanted}",
+            f"Look at: helm history {name} -n {release.namespace}",
+        )
+    options = command.options
+    invocation.helm.output(command.rehearsal, "roll back")
+    # A rollback starts from the last revision, even a failed one.
+    last, earlier = store.read(release, numbers[-1]), store.read(release, wanted)
+    source = source_of(documents_of(earlier.manifest, f"revision {wanted}"), chart_of(earlier))
+    target = replace(release_target(release, last, earlier), runs_helm=True, timeout=options.timeout)
+    run = RunHelm(command.arguments, str(release), "Mend what Helm reports, then run the same command again.")
+    steps: tuple[Step, ...] = () if options.dry_run else (run,)
+    returning = [crd.manifest for crd in source.crds if crd.name not in installed_crds(target)]
+    if returning and invocation.helm.major == 3:
+        # Helm 3 refuses to roll back to an object that exists and that the last revision does not list.
+        edit = EditRelease(
+            last, including(last.manifest, returning), "list the returning CRDs", record_resource()
+        )
+        steps = (edit, *steps)
+    plan = guarded_plan(invocation, replace(source, going_back=True), target, options, steps, migrate=migrate)
+    return run_guarded(invocation, plan, run)
