@@ -12,7 +12,7 @@ UNUSED = [
     # Libraries import these if they happen to be installed.
     *("aiohttp", "cryptography", "google.auth", "hypothesis", "mypy", "pygments", "pytest", "rich"),
     *("pkg_resources", "pydantic.v1", "setuptools", "_distutils_hack", "tzdata"),
-    *("bz2", "curses", "doctest", "lzma", "pdb", "pydoc", "readline", "sqlite3", "tkinter", "unittest", "xml"),
+    *("curses", "pydoc_data", "readline", "tkinter"),
     "kubernetes.aio",
 ]
 
@@ -51,8 +51,8 @@ found = Analysis(
     # Loose modules load sooner than zipped ones, and leave the executable small enough to copy.
     noarchive=True,
 )
-# PyInstaller's start-up hooks serve zipped modules and process pools, and would double the start-up time.
-scripts = [script for script in found.scripts if not script[0].startswith("pyi_rth_")]
+# These serve source look-ups and spawned process pools. crdsafe has neither, and they slow every start.
+scripts = [script for script in found.scripts if script[0] not in ("pyi_rth_inspect", "pyi_rth_multiprocessing")]
 program = EXE(PYZ(found.pure), scripts, exclude_binaries=True, name="kubectl-crdsafe", upx=False)
 files = [*found.binaries, *found.datas]
 COLLECT(program, files, list(licences(files)), name="bundle", strip=sys.platform == "linux", upx=False)

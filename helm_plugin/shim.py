@@ -19,7 +19,7 @@ GUARDED = {
 _SWITCHES = {
     *("--debug", "--kube-insecure-skip-tls-verify"),
     *("--add-dir-header", "--alsologtostderr", "--logtostderr", "--one-output"),
-    *("--skip-headers", "--skip-log-headers"),
+    *("--skip-headers", "--skip-log-headers", "--legacy-stderr-threshold-behavior"),
 }
 _DEPTH = "CRDSAFE_HELM_DEPTH"
 _DEEPEST = 4
@@ -41,7 +41,7 @@ def guarded_arguments(arguments: list[str]) -> list[str] | None:
 
 def _takes_next_word(flag: str) -> bool:
     spelled_alone = "=" not in flag and (flag.startswith("--") or len(flag) == 2)
-    return spelled_alone and flag.replace("_", "-") not in _SWITCHES
+    return spelled_alone and flag not in _SWITCHES
 
 
 def _count_depth(helm: str) -> None:

@@ -1,6 +1,7 @@
 """Turns a resolved kubeconfig into an authenticated connection pool, through the Kubernetes client."""
 
 import base64
+import os
 import ssl
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,13 @@ from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.objects import Json, dig
 
 POOL_SIZE = 32
+# Debian, Fedora and RHEL, SUSE, and macOS.
+SYSTEM_CA_FILES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,8 @@ def _from_plugin(target: Target) -> Json:
 def _tls_context(configuration: Any) -> ssl.SSLContext:
     if configuration.verify_ssl:
         context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        if not configuration.ssl_ca_cert:
+            _trust_system(context)
         # Verify as Go does: accept a CA that lacks key identifiers, and an intermediate as the anchor.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -85,6 +95,15 @@ def _tls_context(configuration: Any) -> ssl.SSLContext:
     if configuration.cert_file:
         context.load_cert_chain(configuration.cert_file, configuration.key_file)
     return context
+
+
+def _trust_system(context: ssl.SSLContext) -> None:
+    """A bundled OpenSSL looks only where the distribution that built it keeps its CAs."""
+    if not os.environ.get("SSL_CERT_FILE") and ssl.get_default_verify_paths().cafile is None:
+        for name in SYSTEM_CA_FILES:
+            if os.access(name, os.R_OK):
+                context.load_verify_locations(name)
+                return
 
 
 def _headers(user: Json, authorization: str | None) -> urllib3.HTTPHeaderDict:

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import orjson
 
+from kubectl_crdsafe.clients.helm_program import find_helm
 from kubectl_crdsafe.clients.kubeconfig import resolve
 from kubectl_crdsafe.model.connection import Connection
 from kubectl_crdsafe.model.errors import HelmError
@@ -77,13 +77,7 @@ class Helm:
 
     @cached_property
     def _program(self) -> str:
-        name = os.environ.get("HELM_BIN") or "helm"
-        if program := shutil.which(name):
-            return program
-        raise HelmError(
-            f"a chart needs Helm, and {name} was not found",
-            "Install Helm 3 or 4, set HELM_BIN to it, or pass rendered manifests with -f.",
-        )
+        return find_helm()
 
     @cached_property
     def _environment(self) -> dict[str, str]:

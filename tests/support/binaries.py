@@ -13,14 +13,19 @@ KUBERNETES, OLD_KUBERNETES = "1.34", "1.29"
 HELM_VERSIONS = ("3.19", "4.2")
 
 
-def from_conda_forge(package, version, program):
-    prefix = CACHE / f"{package}-{version}"
+def cached(name, fill):
+    folder = CACHE / name
     CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / f"{prefix.name}.lock").open("w") as lock:
+    with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / ".complete").exists():
-            _install(f"{package}={version}", prefix)
-            (prefix / ".complete").touch()
+        if not (folder / ".complete").exists():
+            fill(folder)
+            (folder / ".complete").touch()
+    return folder
+
+
+def from_conda_forge(package, version, program):
+    prefix = cached(f"{package}-{version}", lambda folder: _install(f"{package}={version}", folder))
     return prefix / "bin" / program
 
 
@@ -76,3 +81,8 @@ def kubectl():
 def helm(version=HELM_VERSIONS[-1]):
     supplied = _supplied(["helm", f"helm{version[0]}"], ["version", "--short"], f"v{version[0]}.")
     return supplied or from_conda_forge("kubernetes-helm", version, "helm")
+
+
+def common(program, package, version):
+    """A program that most machines have, and conda-forge's where this one does not."""
+    return Path(shutil.which(program) or from_conda_forge(package, version, program))

@@ -78,7 +78,8 @@ class Shell:
         """Install the real plugin.yaml, laid out like a release archive whose program is this checkout."""
         folder = self.home / "helm-crdsafe"
         (folder / "bin").mkdir(parents=True)
-        shutil.copy(PROJECT / "plugin.yaml", folder)
+        for name in "plugin.yaml", "completion.yaml", "plugin.complete":
+            shutil.copy(PROJECT / name, folder)
         (folder / "bin" / "helm-crdsafe").symlink_to(Path(sys.executable).with_name("helm-crdsafe"))
         self.helm("plugin", "install", folder)
 

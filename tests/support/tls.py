@@ -17,8 +17,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 class LoopbackServer:
     """A subclass gives `handle(exchange)`, and answers with `exchange.reply`."""
 
+    def credentials(self):
+        """The CA that clients trust, and the server's TLS context."""
+        return _credentials()
+
     def __enter__(self):
-        self.ca_pem, context = _credentials()
+        self.ca_pem, context = self.credentials()
         self._server = _Server(("127.0.0.1", 0), Exchange)
         self._server.owner = self
         self._server.socket = context.wrap_socket(

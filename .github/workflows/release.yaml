@@ -1,0 +1,93 @@
+# A pushed tag builds every platform and drafts a release. See docs/install.md.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Check that the tag is the version
+        run: test "$GITHUB_REF_NAME" = "v$(python -c 'import kubectl_crdsafe as c; print(c.__version__)')"
+      - run: make lint test
+
+  bundle:
+    strategy:
+      matrix:
+        # A bundle needs the glibc that it was built on, so Linux builds on the oldest that the CEL library takes.
+        include:
+          - {platform: linux-amd64, runner: ubuntu-24.04, container: "almalinux:8", python: python3.12}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm, container: "almalinux:8", python: python3.12}
+          - {platform: darwin-amd64, runner: macos-15-intel, python: python}
+          - {platform: darwin-arm64, runner: macos-15, python: python}
+          - {platform: windows-amd64, runner: windows-2022, python: python}
+    runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
+    env:
+      PYTHON: ${{ matrix.python }}
+    steps:
+      - if: matrix.container
+        run: dnf install --assumeyes binutils git python3.12 python3.12-pip
+      - if: ${{ !matrix.container }}
+        uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - uses: actions/checkout@v4
+      - name: Build
+        run: |
+          "$PYTHON" -m pip install --constraint constraints.txt --editable . pyinstaller
+          "$PYTHON" -m distribution bundle
+      - run: sh distribution/smoke/run.sh build/bundle/kubectl-crdsafe
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: dist/*-${{ matrix.platform }}.*
+          if-no-files-found: error
+
+  publish:
+    needs: [test, bundle]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          merge-multiple: true
+      - name: Build the wheel, the sdist, the krew manifest and the checksums
+        run: |
+          python -m pip install --constraint constraints.txt --editable . build
+          python -m build
+          python -m distribution index \
+            --download-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+      - name: Sign the Helm archives
+        env:
+          SIGNING_KEY: ${{ secrets.HELM_SIGNING_KEY }}
+        run: |
+          printenv SIGNING_KEY | gpg --batch --import
+          key=$(gpg --list-secret-keys --with-colons | awk -F: '$1 == "fpr" { print $10; exit }')
+          python -m distribution sign --key "$key"
+          gpg --output dist/crdsafe-keyring.gpg --export "$key"
+      - name: Draft the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" dist/* --draft --verify-tag --generate-notes
