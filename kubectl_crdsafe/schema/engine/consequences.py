@@ -5,7 +5,7 @@ from kubectl_crdsafe.model.hits import Hit
 from kubectl_crdsafe.model.objects import dig
 from kubectl_crdsafe.model.paths import Each, format_path
 from kubectl_crdsafe.schema.engine import embedded
-from kubectl_crdsafe.schema.engine.cel.rewrite import tokenize
+from kubectl_crdsafe.schema.engine.cel.rules import is_transition
 from kubectl_crdsafe.schema.engine.keywords import LIST_TYPE
 from kubectl_crdsafe.schema.engine.node import Node
 
@@ -17,13 +17,12 @@ def consequence(hit: Hit, new: Crd, server_minor: int | None) -> str:
     """A short phrase for an invalid hit. An unknown server is taken to be a current one."""
     has_status = dig(new.versions[hit.version], "subresources", "status") is not None
     in_status = has_status and hit.path[:1] == ("status",)
-    is_transition = "oldSelf" in tokenize(hit.rule)
     ratchets = server_minor is None or server_minor >= _RATCHETING_MINOR
     lineage = _lineage(hit, new)
 
     if hit.keyword == LIST_TYPE:
         failing = "a server-side apply that carries the duplicates will fail"
-    elif not ratchets or is_transition or _is_never_overlooked(hit, lineage):
+    elif not ratchets or is_transition(hit.rule) or _is_never_overlooked(hit, lineage):
         # A write to the status runs every CEL rule, but checks no other part of the schema.
         but = " but to its status" if has_status and not in_status and not hit.rule else ""
         failing = f"every write{but} will fail, finalizer removal included"
@@ -31,7 +30,7 @@ def consequence(hit: Hit, new: Crd, server_minor: int | None) -> str:
         failing = "every server-side apply will fail until a patch repairs it"
     else:
         failing = f"edits {_guarded(lineage)} will fail"
-    return failing if is_transition or in_status else f"{failing}, and so will re-creating it"
+    return failing if is_transition(hit.rule) or in_status else f"{failing}, and so will re-creating it"
 
 
 def _lineage(hit: Hit, crd: Crd) -> list[Node]:

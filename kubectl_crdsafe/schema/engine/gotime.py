@@ -19,12 +19,14 @@ _SPELLED_UNITS = (
     (("d",), "day", 86400 * SECOND),
     (("w", "wk"), "week", 7 * 86400 * SECOND),
 )
+# Python refuses to read a number of thousands of digits.
+_TOO_MANY_DIGITS = re.compile(r"[0-9]{1000}")
 _DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)", re.ASCII)
 _TIME = re.compile(r"(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?(?:Z|([+-])(\d\d):(\d\d))", re.ASCII)
 
 
 def parse_go_duration(text: str) -> int | None:
-    if not re.fullmatch(rf"[-+]?(0|({_TERM})+)", text):
+    if _TOO_MANY_DIGITS.search(text) or not re.fullmatch(rf"[-+]?(0|({_TERM})+)", text):
         return None
     total = sum(int(Fraction(number) * _UNITS[unit]) for number, unit in re.findall(_TERM, text))
     total = -total if text.startswith("-") else total
@@ -37,7 +39,7 @@ def parse_duration(text: str) -> int | None:
         return exact
     terms = []
     for number, unit in re.findall(r"([0-9]+)[ \t\n\f\r]*([A-Za-zµ]+)", text):
-        if len(number.lstrip("0")) > 19 or int(number) >= 2**63:
+        if _TOO_MANY_DIGITS.search(number) or int(number) >= 2**63:
             return None
         terms += [
             int(number) * size

@@ -3,11 +3,9 @@
 from typing import Any, NamedTuple
 
 from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.model.paths import Each, ObjectPath, SchemaPath
 from kubectl_crdsafe.schema.engine import embedded
 from kubectl_crdsafe.schema.engine.node import Node
-
-_UNDESCRIBED = Node({"nullable": True}, ("",))
 
 
 class Loss(NamedTuple):
@@ -30,7 +28,7 @@ def _prune(node: Node, value: Any, path: ObjectPath, preserve: bool, losses: lis
         pruned: Any = _prune_fields(node, value, path, preserve, losses)
         expected = "object"
     else:
-        items = node.items or _UNDESCRIBED
+        items = node.items or Node({}, (*node.path, Each.ITEM))
         pruned = [
             _prune(items, item, (*path, index), preserve, losses) if isinstance(item, dict | list) else item
             for index, item in enumerate(value)
@@ -38,7 +36,7 @@ def _prune(node: Node, value: Any, path: ObjectPath, preserve: bool, losses: lis
         expected = "array"
     if len(losses) == before:
         return value
-    if node.type != expected and node is not _UNDESCRIBED:
+    if path and (node.type not in ("", expected) or node.schema.get("x-kubernetes-int-or-string")):
         # The value was emptied because its type is wrong: that is one cause, not one per field.
         losses[before:] = [Loss(path, node.path, "type", value)]
     return pruned

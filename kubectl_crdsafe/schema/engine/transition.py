@@ -7,7 +7,7 @@ from typing import Any
 from kubectl_crdsafe.model.hits import Hit, Undecided
 from kubectl_crdsafe.model.objects import Json
 from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
-from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rule, Rules
+from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rule, Rules, is_transition
 from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
 from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.node import Node, identity
@@ -31,10 +31,10 @@ class Transition:
     @cached_property
     def changes_nothing(self) -> bool:
         before, after = self.before, self.after
-        return (before.name, before.prunes, before.root.schema) == (
-            after.name,
-            after.prunes,
-            after.root.schema,
+        return (
+            before.name == after.name
+            and before.prunes == after.prunes
+            and before.root.schema == after.root.schema
         )
 
     def reshaping(self, manifest: Json, decoded: Decoded) -> Iterator[Hit]:
@@ -79,11 +79,14 @@ class Transition:
         return [self.after.failed(failure) for failure in without_echoes(fresh)]
 
     def _excuses(self, old: Failure, new: Failure, was: Json, value: Json) -> bool:
+        is_new = (new.schema_path, new.rule) in self._changed_texts
         if old.doubt or new.doubt:
-            same_check = old.rule == new.rule and (new.schema_path, new.rule) not in self._changed_texts
-            return same_check and bool(_at(was, new.path) == _at(value, new.path))
-        # An object that failed a rule is not blamed for failing the rule that replaces it.
-        return old.rule == new.rule or (old.schema_path, old.rule) not in self._kept_texts
+            return old.rule == new.rule and not is_new and bool(_at(was, new.path) == _at(value, new.path))
+        if old.rule == new.rule:
+            return True
+        # An object is not blamed for failing a rule's replacement, unless that would stop every write.
+        replaced = (old.schema_path, old.rule) not in self._kept_texts and is_new
+        return replaced and new.erred <= old.erred and is_transition(new.rule) <= is_transition(old.rule)
 
     def _is_expendable(self, loss: Loss) -> bool:
         if loss.value is None or loss.path[0] == "status":

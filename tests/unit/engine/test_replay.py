@@ -12,7 +12,16 @@ from kubectl_crdsafe.model.paths import Each, format_path
 from kubectl_crdsafe.schema.engine.replay import Admission, Replay
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.differential.judge import RULES
-from tests.support.differential.keyword_table import EMBEDDED, NULLABLE, OPEN, POD, array, mapping, set_of
+from tests.support.differential.keyword_table import (
+    ANY,
+    EMBEDDED,
+    NULLABLE,
+    OPEN,
+    POD,
+    array,
+    mapping,
+    set_of,
+)
 
 PAIR = obj(a=STRING, b=INTEGER)
 
@@ -40,6 +49,18 @@ def ruled(schema, *texts):
         ({"type": "boolean"}, {"x-kubernetes-int-or-string": True}, True, "invalid", (), (), "type"),
         (INTEGER, {**INTEGER, "format": "int32"}, 2**31, "invalid", (), (), "format"),
         (STRING, {**STRING, "format": "k8s-short-name"}, "A", "invalid", (), (), "format"),
+        pytest.param(
+            STRING, {**STRING, "format": "duration"}, "1" * 5000 + "s", "invalid", (), (), "format", id="long"
+        ),
+        (
+            OPEN,
+            {**ANY, "properties": {"a": obj()}},
+            {"a": {"b": 1}},
+            "loses-data",
+            ("a", "b"),
+            ("a", "b"),
+            "properties",
+        ),
         (array(STRING), set_of(STRING), ["a", "a"], "invalid", (1,), (), "x-kubernetes-list-type"),
         (
             OPEN,
@@ -106,6 +127,9 @@ def test_switching_pruning_on_loses_unknown_fields():
     ("old", "new", "blamed"),
     [
         pytest.param(ruled(PAIR, "self.b > 5"), ruled(PAIR, "self.b > 6"), [], id="reworded"),
+        pytest.param(
+            ruled(PAIR, "self.b > 5"), ruled(PAIR, "self.b > oldSelf.b"), ["self.b > oldSelf.b"], id="worse"
+        ),
         pytest.param(
             ruled(PAIR, "self.b > 5"), ruled(PAIR, "self.b > 5", "self.b > 6"), ["self.b > 6"], id="added"
         ),

@@ -73,6 +73,7 @@ def test_an_unchanged_rule_is_undecided_once_its_value_changes():
         ({**STRING, "format": "date"}, "string(self) != ''", "2024-01-02"),
         (NUMBER, "'%e'.format([self]) != ''", 1.5),
         (STRING, "self.matches(self)", "(?=secret)"),
+        (STRING, "timestamp(0).getHours(self) == 0", "Nowhere/secret"),
         (STRING, "self", "secret"),
         (
             array(obj(s=set_of(INTEGER))),

@@ -17,6 +17,10 @@ from kubectl_crdsafe.schema.engine.node import Node
 KEYWORD = "x-kubernetes-validations"
 
 
+def is_transition(rule: str) -> bool:
+    return "oldSelf" in rule and "oldSelf" in tokenize(rule)
+
+
 def _is_unordered(node: Node) -> bool:
     return node.schema.get(LIST_TYPE) in ("set", "map")
 
@@ -50,15 +54,12 @@ class Rule:
         self.node = node
         self.text: str = declaration.get("rule") or ""
         self.optional_old_self = bool(declaration.get("optionalOldSelf"))
+        self.is_transition = is_transition(self.text)
         self._programs: dict[bool, Any] = {}
 
     @cached_property
     def _words(self) -> set[str]:
         return set(tokenize(self.text))
-
-    @property
-    def is_transition(self) -> bool:
-        return "oldSelf" in self._words
 
     def runs(self, has_old: bool) -> bool:
         return has_old or self.optional_old_self or not self.is_transition

@@ -11,6 +11,9 @@ from kubectl_crdsafe.schema.engine.cel import network, quantity, semver, strings
 from kubectl_crdsafe.schema.engine.cel.functions import DOUBT, REGISTRY
 
 _EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
+_RUNTIME_LIMIT = re.compile(
+    r"\w+: (Non-CEL value|Unexpected value type|Integer value|invalid regular|Invalid timezone)"
+)
 _NO_OVERLOAD = "No matching overloads"
 
 
@@ -82,9 +85,6 @@ def _verdict(result: bool | str) -> Verdict:
     if result.partition(": ")[2].startswith(DOUBT) or result.startswith(DOUBT):
         return Verdict(doubt=f"{result.partition(DOUBT)[2]} is not supported")
     # The message itself can quote a value, so it goes no further.
-    if re.search(
-        r"^[A-Z_]+: (Non-CEL value|Unexpected value type|Integer value|invalid regular|invalid_argument)",
-        result,
-    ):
-        return Verdict(doubt="the CEL runtime cannot take a value or pattern")
+    if _RUNTIME_LIMIT.match(result):
+        return Verdict(doubt="the CEL runtime cannot take a value, pattern or time zone")
     return Verdict(erred=True)
