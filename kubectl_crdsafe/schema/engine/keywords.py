@@ -72,7 +72,11 @@ def _multiple_of(schema: Json, value: Any) -> Faults:
 
 def _operand(bound: float, value: float) -> float:
     """The server holds a bound as a double, and cuts off its fraction to compare it with a whole number."""
-    return math.trunc(float(bound)) if _is_whole(value) else float(bound)
+    if not _is_whole(value):
+        return float(bound)
+    whole = math.trunc(float(bound))
+    # A bound that overflows, as 2**63 - 1 does once it is a double, becomes the lowest integer on amd64.
+    return whole if _is_whole(whole) else -(2**63)
 
 
 def _is_number(value: Any) -> bool:

@@ -61,6 +61,7 @@ def ruled(schema, *texts):
             ("a", "b"),
             "properties",
         ),
+        (INTEGER, {**INTEGER, "maximum": 2**63 - 1}, 1, "invalid", (), (), "maximum"),
         (array(STRING), set_of(STRING), ["a", "a"], "invalid", (1,), (), "x-kubernetes-list-type"),
         (
             OPEN,
