@@ -108,13 +108,20 @@ class Cluster:
             if not (token := dig(page, "metadata", "continue")):
                 return
 
-    def create(self, resource: Resource, manifest: Json, *, dry_run: bool = False) -> Json:
+    def create(
+        self, resource: Resource, manifest: Json, *, dry_run: bool = False, strict: bool = False
+    ) -> Json:
+        """`strict` has the server refuse a field that it would otherwise drop."""
         name = ObjectName.of(manifest)
         return self.request(
             "POST",
             path_of(resource, name.namespace),
             doing=_doing("create", resource, name.name, name.namespace),
-            query={"fieldManager": OWN_MANAGER, "dryRun": dry_run and "All"},
+            query={
+                "fieldManager": OWN_MANAGER,
+                "dryRun": dry_run and "All",
+                "fieldValidation": strict and "Strict",
+            },
             body=manifest,
         )
 
@@ -128,6 +135,7 @@ class Cluster:
         subresource: str = "",
         manager: str = OWN_MANAGER,
         dry_run: bool = False,
+        strict: bool = False,
     ) -> Json:
         """An apply is always forced: by then the plan has decided whose object this is."""
         return self.request(
@@ -137,6 +145,7 @@ class Cluster:
             query={
                 "fieldManager": manager,
                 "force": kind is Patch.APPLY and "true",
+                "fieldValidation": strict and "Strict",
                 "dryRun": dry_run and "All",
             },
             body=body,

@@ -2,19 +2,21 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.backups.store import backup_root
 from kubectl_crdsafe.clients.backups.writer import Content, write_backup
-from kubectl_crdsafe.clients.cluster import PAGE_SIZE, concurrently
+from kubectl_crdsafe.clients.cluster import PAGE_SIZE, Cluster, concurrently
 from kubectl_crdsafe.clients.identity import identity_of
 from kubectl_crdsafe.execute.run import Run, perform
 from kubectl_crdsafe.model.backup import Holds
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError
-from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
+from kubectl_crdsafe.model.objects import CRDS, NAMESPACES, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.model.plan import SavedBackup
 from kubectl_crdsafe.model.steps import SaveBackup
+from kubectl_crdsafe.schema.stranded import Stranded
 
 
 @perform.register
@@ -24,7 +26,7 @@ def _save(step: SaveBackup, run: Run) -> None:
     flags = ["--backup-dir", str(root)] if run.backup_dir else []
     flags += ["--migrate"] if step.undo_migrates else []
     # A step that saves an object which is being deleted is about to let it go.
-    flags += ["--revive"] if any(dig(m, "metadata", "deletionTimestamp") for _, m in step.objects) else []
+    flags += ["--revive"] if any(_is_going(manifest) for _, manifest in step.objects) else []
     undo = f"{run.program} {shlex.join(('restore', backup.id, *flags, *run.target_flags))}"
     run.backups.append(SavedBackup(backup.id, str(backup.folder), undo))
     # Said at once, since a run that is killed prints no report.
@@ -33,24 +35,46 @@ def _save(step: SaveBackup, run: Run) -> None:
 
 def _contents(step: SaveBackup, run: Run) -> Iterator[Content]:
     with_objects = {crd.name for crd in step.objects_of}
-    chosen_crds = {held["metadata"]["name"] for resource, held in step.objects if _is_crds(resource)}
-    names = sorted({crd.name for crd in step.crds} | with_objects | chosen_crds)
-    for crd in filter(None, concurrently(run.cluster.crd, names)):
+    chosen: dict[Resource, set[ObjectName]] = defaultdict(set)
+    for resource, manifest in (*step.objects, *_going_with(step.objects, run.cluster)):
+        if resource.qualified_name not in with_objects:
+            chosen[replace(resource, singular="", short_names=(), verbs=())].add(ObjectName.of(manifest))
+    names = {crd.name for crd in step.crds} | with_objects | {crd.name for crd in chosen.pop(CRDS, ())}
+    for crd in filter(None, concurrently(run.cluster.crd, sorted(names))):
         yield Content(Holds.CRD, crd.name, CRDS, [crd.manifest])
         if crd.name in with_objects:
-            resource = _readable(crd)
-            yield Content(Holds.ALL_OBJECTS, crd.name, resource, _every_object(resource, run))
-    chosen: dict[Resource, set[ObjectName]] = defaultdict(set)
-    for resource, manifest in step.objects:
-        if not _is_crds(resource) and resource.qualified_name not in with_objects:
-            chosen[resource].add(ObjectName.of(manifest))
+            yield from _objects_of(crd, run)
     for resource, wanted in chosen.items():
         objects = _these_objects(resource, sorted(wanted), run)
         yield Content(Holds.SOME_OBJECTS, resource.qualified_name, resource, objects)
 
 
-def _is_crds(resource: Resource) -> bool:
-    return resource.qualified_name == CRDS.qualified_name
+def _going_with(
+    objects: Sequence[tuple[Resource, Json]], cluster: Cluster
+) -> Iterator[tuple[Resource, Json]]:
+    """A namespace or CRD that is being deleted goes with its last object, which needs it to come back."""
+    holders = {(CRDS, resource.qualified_name) for resource, _ in objects}
+    holders |= {(NAMESPACES, name) for _, manifest in objects if (name := ObjectName.of(manifest).namespace)}
+    for resource, name in holders:
+        try:
+            holder = cluster.get(resource, name)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        else:
+            if holder and _is_going(holder):
+                yield resource, holder
+
+
+def _is_going(manifest: Json) -> bool:
+    return bool(dig(manifest, "metadata", "deletionTimestamp"))
+
+
+def _objects_of(crd: Crd, run: Run) -> Iterator[Content]:
+    resource, stranded = _readable(crd), Stranded(crd)
+    yield Content(Holds.ALL_OBJECTS, crd.name, resource, _every_object(resource, run))
+    for older in map(crd.resource, stranded.versions):
+        yield Content(Holds.OLDER_VERSION, crd.name, older, filter(stranded.paths, _every_object(older, run)))
 
 
 def _readable(crd: Crd) -> Resource:

@@ -66,7 +66,7 @@ class _Restorer:
         owners = [reference for reference in found.values() if reference]
         live = None if expect_missing else self._cluster.get(resource, name.name, name.namespace)
         if saved.fate is Fate.CREATE and live is None:
-            live = self._cluster.create(resource, _marked(creatable(manifest, owners), saved))
+            live = self._cluster.create(resource, _marked(creatable(manifest, owners), saved), strict=True)
         elif live is None or not (live["metadata"]["uid"] == saved.live_uid or _is_marked(live, saved)):
             # A controller may well make a dependent anew as soon as its owner is back.
             return None if saved.fate is Fate.CREATE else "it was deleted after the plan was made"
@@ -133,7 +133,12 @@ class _Restorer:
             "value": live["metadata"]["resourceVersion"],
         }
         return self._cluster.patch(
-            saved.kind.resource, saved.name, Patch.JSON, [guard, *operations], subresource=subresource
+            saved.kind.resource,
+            saved.name,
+            Patch.JSON,
+            [guard, *operations],
+            subresource=subresource,
+            strict=True,
         )
 
 

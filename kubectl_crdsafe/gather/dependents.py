@@ -6,7 +6,7 @@ import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.discovery import Discovery
-from kubectl_crdsafe.model.errors import ApiError
+from kubectl_crdsafe.model.errors import ClusterError
 from kubectl_crdsafe.model.findings import Unchecked
 from kubectl_crdsafe.model.objects import Json, ObjectName, Resource, annotations_of, dig, owners_of
 from kubectl_crdsafe.model.restore import AWAITING_OWNERS, Dependent, SavedObject, owner_key, with_owners
@@ -24,8 +24,8 @@ def find_dependents(
         try:
             listed = cluster.list(resource, metadata_only=True, retry=False)
             return [found for item in listed if (found := _dependent(resource, item, renewed, saved_owners))]
-        except ApiError as error:
-            return Unchecked(resource.qualified_name, f"not searched for dependents: {error.message}")
+        except ClusterError as error:
+            return Unchecked(resource.qualified_name, f"not searched for dependents: {error.problem}")
 
     kinds = [r for r in discovery.preferred if {"list", "patch"} <= set(r.verbs) and r.plural != "events"]
     answers = concurrently(search, kinds)

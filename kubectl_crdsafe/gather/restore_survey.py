@@ -90,7 +90,7 @@ def _refused(
     def refusal(saved: SavedObject) -> tuple[SavedObject, str] | None:
         manifest = creatable(read_manifest(backup, kind.file, saved.offset), [])
         try:
-            cluster.create(kind.resource, manifest, dry_run=True)
+            cluster.create(kind.resource, manifest, dry_run=True, strict=True)
         except ApiError as error:
             # Its namespace may be one that the restore creates first. The server's words can quote values.
             return None if error.status in (404, 409) else (saved, error.reason or f"HTTP {error.status}")

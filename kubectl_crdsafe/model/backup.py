@@ -25,6 +25,8 @@ class Holds(StrEnum):
     CRD = "crd"
     ALL_OBJECTS = "all-objects"
     SOME_OBJECTS = "some-objects"
+    # Second copies of objects that show more at an older version. Their CRD cannot store those values again.
+    OLDER_VERSION = "older-version"
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Backup:
 
     @property
     def object_files(self) -> list[BackupFile]:
-        return [file for file in self.files if file.holds is not Holds.CRD]
+        return [file for file in self.files if file.holds in (Holds.ALL_OBJECTS, Holds.SOME_OBJECTS)]
 
     @property
     def object_count(self) -> int:

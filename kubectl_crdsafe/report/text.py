@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from kubectl_crdsafe.model.errors import CrdsafeError
 from kubectl_crdsafe.model.findings import Finding, Severity
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.model.steps import ApplyCrd, Step
+from kubectl_crdsafe.model.steps import ApplyCrd, SaveBackup, Step
 from kubectl_crdsafe.model.words import counted
 from kubectl_crdsafe.report.causes import Cause, causes, minor_changes
 from kubectl_crdsafe.report.style import Style, printable, printable_lines
@@ -153,7 +153,10 @@ def outcome_text(outcome: Outcome, style: Style) -> str:
         lines += _listing("Done:", steps[: outcome.done], style, _MAX_LINES)
         lines += _listing("Not finished:", steps[outcome.done : outcome.done + 1], style, 1)
         lines += _listing("Not started:", steps[outcome.done + 1 :], style, _MAX_LINES)
-    lines += [printable(f"Backup {saved.id}. To undo: {saved.undo_command}") for saved in outcome.backups]
+    purpose = "restore it" if all(isinstance(step, SaveBackup) for step in outcome.plan.steps) else "undo"
+    lines += [
+        printable(f"Backup {saved.id}. To {purpose}: {saved.undo_command}") for saved in outcome.backups
+    ]
     if outcome.next_command and outcome.plan.verdict is Verdict.SAFE:
         lines.append(printable(f"Next: {outcome.next_command}"))
     return "\n".join(lines) + "\n"

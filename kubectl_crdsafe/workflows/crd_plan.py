@@ -27,6 +27,7 @@ from kubectl_crdsafe.plan.rules.definition import NAMES_CHANGED
 from kubectl_crdsafe.plan.rules.provenance import Owners, winning_copy
 from kubectl_crdsafe.plan.rules.server import server_refuses
 from kubectl_crdsafe.workflows.invocation import Invocation
+from kubectl_crdsafe.workflows.migrate import with_stranded_values
 
 
 def plan_crds(
@@ -45,7 +46,8 @@ def plan_survey(invocation: Invocation, survey: Survey, helm: HelmPart, *, migra
     release, chart = survey.release, survey.source.chart
     before = release.chart.version if release and release.chart else ""
     heading = invocation.heading(str(release.name) if release else "", before, chart.version if chart else "")
-    return crd_plan(heading, survey, invocation.policy, helm, migrate=migrate)
+    plan = crd_plan(heading, survey, invocation.policy, helm, migrate=migrate)
+    return with_stranded_values(invocation, plan) if migrate and plan.steps else plan
 
 
 def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:

@@ -1,14 +1,16 @@
 """`migrate`: leave each CRD's objects stored at its storage version alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.gather.live_crds import named_crds
+from kubectl_crdsafe.gather.stranded import stranded_losses
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import dig
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.model.steps import MigrateObjects, SaveBackup
-from kubectl_crdsafe.plan.rules.migration import migration_obstacles
+from kubectl_crdsafe.plan.rules.migration import migration_obstacles, stranded_findings
 from kubectl_crdsafe.workflows.carry_out import carry_out
 from kubectl_crdsafe.workflows.invocation import Invocation
 
@@ -26,7 +28,21 @@ def migrate(invocation: Invocation, names: Sequence[str], rate: float) -> Outcom
     findings = invocation.policy.judge(finding for crd in due for finding in migration_obstacles(crd))
     migrations = [MigrateObjects(crd, _retiring(crd), rate) for crd in due]
     steps = (SaveBackup(due, objects_of=due), *migrations) if due else ()
-    return carry_out(Plan(invocation.heading(), tuple(entries), findings, steps=steps), invocation)
+    plan = Plan(invocation.heading(), tuple(entries), findings, steps=steps)
+    return carry_out(with_stranded_values(invocation, plan), invocation)
+
+
+def with_stranded_values(invocation: Invocation, plan: Plan) -> Plan:
+    """Adds what the plan's migrations would erase, beyond what a read at the storage version shows."""
+    cluster = invocation.cluster
+    found = [
+        finding
+        for step in plan.steps
+        if isinstance(step, MigrateObjects) and (live := cluster.crd(step.crd.name))
+        for finding in stranded_findings(step.crd, stranded_losses(cluster, live, step.crd))
+    ]
+    plan = replace(plan, findings=invocation.policy.judge((*plan.findings, *found)))
+    return replace(plan, steps=()) if plan.blockers else plan
 
 
 def _retiring(crd: Crd) -> tuple[str, ...]:

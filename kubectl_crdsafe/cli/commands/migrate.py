@@ -14,6 +14,7 @@ from kubectl_crdsafe.cli.command import ClusterCommand, invocation_from
 )
 @click.argument("crds", nargs=-1, required=True, metavar="CRD...")
 @options.rate
+@options.allow
 @options.writing
 @options.output
 def migrate(crds: tuple[str, ...], rate: int, **values: Any) -> int:

@@ -16,7 +16,8 @@ FORMAT = 1
 INDEX = "index.json"
 INDEX_CHECKSUM = "index.json.sha256"
 
-_FILE_PATH = re.compile(r"(crds|objects)/[0-9]+-[a-z0-9._-]*\.json")
+_FILE_PATH = re.compile(r"(crds|objects|older-versions)/[0-9]+-[a-z0-9._-]*\.json")
+_FOLDERS = {Holds.CRD: "crds", Holds.OLDER_VERSION: "older-versions"}
 _LONGEST_LABEL = 100
 
 Value = TypeVar("Value")
@@ -33,7 +34,7 @@ class DamagedBackupError(InputError):
 def file_path(holds: Holds, number: int, name: str) -> str:
     """The number makes it unique. The name, which comes from the cluster, is only a label for people."""
     label = re.sub(r"[^a-z0-9.-]", "_", name[:_LONGEST_LABEL])
-    return f"{'crds' if holds is Holds.CRD else 'objects'}/{number:04}-{label}.json"
+    return f"{_FOLDERS.get(holds, 'objects')}/{number:04}-{label}.json"
 
 
 def encode_index(backup: Backup) -> bytes:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -132,6 +133,23 @@ def test_trims_nothing_if_the_storage_version_changed_and_changed_back(sh, group
 
     assert "changed by someone else" in result.err
     assert stored_versions(sh, widgets) == ["v1", "v2"]
+
+
+def test_a_value_that_only_the_old_version_shows_blocks_and_is_saved(sh, group, widgets):
+    v2 = with_status("v2", obj(replicas=INTEGER))
+    sh.apply(crd(group, versions=[with_status("v1", storage=False), v2]))
+    final = sh.write("crd.json", crd(group, versions=[v2]))
+    wait_for(lambda: widgets.at("v2").get("a")["spec"] == {}, "the new schema")
+
+    for command in ("migrate", widgets.crd), ("apply", "-f", final, "--migrate"):
+        finding = sh.crdsafe(*command, "--yes", "-o", "json", expect=3).findings("block")["field-removed"]
+        assert (finding["path"], finding["objectCount"]) == (".spec.size", 3)
+    assert widgets.get("a")["spec"] == {"size": 1}
+
+    report = sh.crdsafe("migrate", widgets.crd, "--yes", "--allow", "field-removed", "-o", "json").json()
+    assert widgets.get("a")["spec"] == {}
+    [copies] = Path(report["backups"][0]["path"]).glob("older-versions/*")
+    assert [json.loads(line)["spec"] for line in copies.read_text().splitlines()] == [{"size": 1}] * 3
 
 
 def test_refuses_to_write_through_another_version(sh, group, widgets):

@@ -5,6 +5,7 @@ import shlex
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.execute.runner import execute
 from kubectl_crdsafe.model.connection import Connection
+from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import SECRETS
 from kubectl_crdsafe.model.plan import Heading, Plan
 from kubectl_crdsafe.model.steps import SaveBackup
@@ -155,22 +156,34 @@ def test_a_missing_namespace_blocks_and_an_invalid_object_stops_no_other(
     assert list(widgets.all()) == ["size-1"]
 
 
-def test_the_undo_command_revives_a_built_in_object_that_a_step_let_go(sh, plane, namespace):
-    path = f"/api/v1/namespaces/{namespace}/secrets"
-    plane.api(
-        "POST", path, {"metadata": {"name": "key", "finalizers": ["example.com/hold"]}, "data": {"k": "dg=="}}
-    )
-    step = SaveBackup(objects=((SECRETS, plane.api("DELETE", f"{path}/key")),))
+def test_the_undo_command_revives_what_a_step_let_go_with_its_namespace_and_crd(sh, plane, group, widgets):
+    install(sh, group, "Widget")
+    held, let_go = {"finalizers": ["example.com/hold"]}, {"metadata": {"finalizers": None}}
+    home = f"/api/v1/namespaces/{widgets.namespace}"
+    plane.api("POST", f"{home}/secrets", {"metadata": {"name": "key", **held}, "data": {"k": "dg=="}})
+    widgets.apply("cart", **held)
+    going = {
+        SECRETS: plane.api("DELETE", f"{home}/secrets/key"),
+        Crd(sh.crd(widgets.crd)).resource("v1"): plane.api("DELETE", f"{widgets.path}/cart"),
+    }
+    sh.kubectl("delete", f"crd/{widgets.crd}", f"namespace/{widgets.namespace}", "--wait=false")
     connection = Connection(kubeconfig=str(plane.kubeconfig))
     invocation = Invocation(
         "kubectl crdsafe", "unstick", connection, Terminal(), backup_dir=sh.home / "saved"
     )
-    [backup] = execute(Plan(Heading(), steps=(step,)), invocation.start_run()).backups
-    plane.api("PATCH", f"{path}/key", {"metadata": {"finalizers": None}}, MERGE)
+    plan = Plan(Heading(), steps=(SaveBackup(objects=tuple(going.items())),))
+    [backup] = execute(plan, invocation.start_run()).backups
+    plane.api("PATCH", f"{home}/secrets/key", let_go, MERGE)
+    widgets.patch("cart", let_go)
+    # Stands in for the namespace controller, which another test's broken API could hold up.
+    plane.request("PUT", f"{home}/finalize", {"metadata": {"name": widgets.namespace}})
+    wait_for(lambda: plane.request("GET", home).status == 404 and not sh.crd(widgets.crd), "both to go")
 
     sh.run(*shlex.split(backup.undo_command), "--yes", env={"KUBECONFIG": "/dev/null"})
 
-    assert plane.api("GET", f"{path}/key")["data"] == {"k": "dg=="}
+    assert plane.api("GET", f"{home}/secrets/key")["data"] == {"k": "dg=="}
+    assert widgets.get("cart")["spec"] == {"size": 1}
+    widgets.patch("cart", let_go)
 
 
 def test_killed_at_each_write_and_run_again(sh, group, widgets, gadgets):
