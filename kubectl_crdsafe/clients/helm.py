@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import subprocess
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
