@@ -10,7 +10,10 @@ from kubectl_crdsafe.cli.commands.backup import backup
 from kubectl_crdsafe.cli.commands.diff import diff
 from kubectl_crdsafe.cli.commands.explain import explain
 from kubectl_crdsafe.cli.commands.migrate import migrate
+from kubectl_crdsafe.cli.commands.protect import protect, protect_or_filter
 from kubectl_crdsafe.cli.commands.restore import restore
+from kubectl_crdsafe.cli.commands.status import status
+from kubectl_crdsafe.cli.commands.unstick import unstick
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
 from kubectl_crdsafe.cli.host import KUBECTL
 
@@ -20,10 +23,14 @@ SHARED_COMMANDS: list[click.Command] = [
     explain,
     migrate,
     restore,
+    protect,
+    status,
+    unstick,
 ]
 
 
-@click.group(commands=[diff, apply, *SHARED_COMMANDS], context_settings=HELP_SETTINGS)
+# The last takes the place of the shared `protect`.
+@click.group(commands=[diff, apply, *SHARED_COMMANDS, protect_or_filter], context_settings=HELP_SETTINGS)
 @click.version_option(__version__, message="crdsafe %(version)s")
 def commands() -> None:
     """Upgrade CustomResourceDefinitions without losing data."""

@@ -108,6 +108,15 @@ class Cluster:
             if not (token := dig(page, "metadata", "continue")):
                 return
 
+    def count(self, resource: Resource) -> tuple[int, Json | None]:
+        """How many objects a kind has, and the metadata of the first. It usually takes one short request."""
+        doing = f"list {resource.qualified_name}"
+        page = self.request("GET", path_of(resource), doing=doing, query={"limit": 1}, accept=_METADATA_ONLY)
+        items, remaining = page.get("items") or [], dig(page, "metadata", "remainingItemCount")
+        if remaining is None and dig(page, "metadata", "continue"):
+            remaining = sum(1 for _ in self.list(resource, metadata_only=True)) - len(items)
+        return len(items) + (remaining or 0), next(iter(items), None)
+
     def create(
         self, resource: Resource, manifest: Json, *, dry_run: bool = False, strict: bool = False
     ) -> Json:

@@ -15,3 +15,11 @@ def parse_duration(text: str) -> float:
     if not text or _PART.sub("", text):
         raise InputError(f"{text!r} is not a duration", "Write it like 30s, 5m or 1h30m.")
     return sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
+
+
+def age_text(seconds: float) -> str:
+    """Rounded down to one unit, like kubectl's AGE column."""
+    for unit, length in ("d", 86400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * length or seconds == length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{int(seconds)}s"

@@ -41,7 +41,10 @@ class Invocation:
     @property
     def target_flags(self) -> tuple[str, ...]:
         """The flags that aim a suggested command at this cluster. Credentials are left out."""
-        helm = self.program.startswith("helm")
+        return self._target_flags(self.program)
+
+    def _target_flags(self, program: str) -> tuple[str, ...]:
+        helm = program.startswith("helm")
         flags = {
             "--kubeconfig": self.connection.kubeconfig,
             "--kube-context" if helm else "--context": self.connection.context,
@@ -52,6 +55,12 @@ class Invocation:
     def command(self, *words: str) -> str:
         """A command to suggest, for the same host and cluster."""
         return f"{self.program} {shlex.join((*words, *self.target_flags))}"
+
+    def suggest(self, program: str, *words: str) -> str:
+        """A command of `kubectl`, of `helm`, or of `crdsafe` under this host, for the same cluster."""
+        if program == "crdsafe":
+            return self.command(*words)
+        return shlex.join((program, *words, *self._target_flags(program)))
 
     def heading(self, release: str = "", before: str = "", after: str = "") -> Heading:
         return Heading(self.cluster.target.name, f"1.{self.cluster.minor}", release, before, after)

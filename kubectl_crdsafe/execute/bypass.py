@@ -1,0 +1,152 @@
+"""Gets past a dead webhook for a while. A bypass records how things were, so any run can undo it."""
+
+from typing import Any
+
+import orjson
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.execute.run import Run, perform
+from kubectl_crdsafe.execute.unstick import NeedlessStepError, edit
+from kubectl_crdsafe.model.errors import ClusterError
+from kubectl_crdsafe.model.markers import OWN_MANAGER
+from kubectl_crdsafe.model.objects import Json, annotations_of
+from kubectl_crdsafe.model.stuck import LiveObject
+from kubectl_crdsafe.model.unstick_steps import BYPASS_MARK, BypassAdmission, BypassConversion, UndoBypass
+
+_NO_CONVERSION = {"strategy": "None"}
+
+
+def _write(cluster: Cluster, subject: LiveObject, current: Json, changes: dict[str, Any]) -> Json:
+    """Set these JSON pointers, provided that nothing has changed since `current` was read."""
+    guard = {"/metadata/resourceVersion": current["metadata"]["resourceVersion"]}
+    patch = [{"op": "add", "path": path, "value": value} for path, value in (guard | changes).items()]
+    return cluster.patch(subject.resource, subject.name, Patch.JSON, patch)
+
+
+@perform.register
+def _bypass_admission(step: BypassAdmission, run: Run) -> None:
+    # Unlike `failurePolicy: Ignore`, this leaves the webhook in force for every other request.
+    condition = {"name": BYPASS_MARK, "expression": _unless_being_deleted(step)}
+
+    def add(current: Json) -> None:
+        changes = {
+            f"/webhooks/{index}/matchConditions": [*_own_conditions(webhook), condition]
+            for index, webhook in enumerate(current.get("webhooks") or [])
+            if webhook["name"] == step.webhook
+        }
+        if not changes:
+            raise NeedlessStepError(f"webhook {step.webhook} has gone")
+        written = _write(run.cluster, step.subject, current, changes)
+        if not any(condition in webhook.get("matchConditions", ()) for webhook in written["webhooks"]):
+            raise ClusterError("this cluster ignores match conditions, which came with Kubernetes 1.28")
+
+    edit(run.cluster, step.subject, add)
+
+
+def _unless_being_deleted(step: BypassAdmission) -> str:
+    """Only an update or a delete has an old object."""
+    namespaces, uids = (orjson.dumps(names).decode() for names in (step.namespaces, step.uids))
+    in_namespace = f"has(request.namespace) && request.namespace in {namespaces}"
+    return f"oldObject == null || !(({in_namespace}) || oldObject.metadata.uid in {uids})"
+
+
+def _own_conditions(webhook: Json) -> list[Json]:
+    return [condition for condition in webhook.get("matchConditions", ()) if condition["name"] != BYPASS_MARK]
+
+
+def _serving(crd: Json) -> dict[str, list[bool]]:
+    return {version["name"]: [version["served"], version["storage"]] for version in crd["spec"]["versions"]}
+
+
+def _serve(crd: Json, serving: dict[str, list[bool]]) -> Json:
+    versions = [
+        version | dict(zip(("served", "storage"), serving[version["name"]], strict=True))
+        for version in crd["spec"]["versions"]
+    ]
+    return {"/spec/versions": versions}
+
+
+def _marked(crd: Json, record: Json | None) -> Json:
+    """The label lets a later run find the CRD, and the annotation says how it was."""
+    changes = {}
+    for section, value in ("labels", "true"), ("annotations", orjson.dumps(record).decode()):
+        others = {key: text for key, text in crd["metadata"].get(section, {}).items() if key != BYPASS_MARK}
+        changes[f"/metadata/{section}"] = others | ({BYPASS_MARK: value} if record else {})
+    return changes
+
+
+@perform.register
+def _bypass_conversion(step: BypassConversion, run: Run) -> None:
+    def narrow(current: Json) -> None:
+        if current["metadata"]["generation"] != step.generation:
+            raise ClusterError(
+                f"{step.subject} was changed after the plan was made", "Run the command again."
+            )
+        narrowed = {name: [name == step.version] * 2 for name in _serving(current)}
+        original = {
+            "serving": _serving(current),
+            "conversion": None,
+            "managedFields": current["metadata"].get("managedFields"),
+        }
+        record = (_record(current) or original) | {"narrowed": narrowed}
+        changes = _serve(current, narrowed)
+        if step.without_webhook:
+            record["conversion"], changes["/spec/conversion"] = current["spec"]["conversion"], _NO_CONVERSION
+        _write(run.cluster, step.subject, current, changes | _marked(current, record))
+
+    edit(run.cluster, step.subject, narrow)
+
+
+def _record(crd: Json) -> Json | None:
+    if BYPASS_MARK not in annotations_of(crd):
+        return None
+    try:
+        record: Json = orjson.loads(annotations_of(crd)[BYPASS_MARK])
+        return {key: record[key] for key in ("serving", "conversion", "managedFields", "narrowed")}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ClusterError(
+            f"the annotation {BYPASS_MARK} of {crd['metadata']['name']} is damaged",
+            "Apply the CRD again from its source, then remove that annotation and label.",
+        ) from error
+
+
+@perform.register
+def _undo(step: UndoBypass, run: Run) -> None:
+    undo = _undo_conversion if step.subject.is_crd else _undo_admission
+    edit(run.cluster, step.subject, lambda current: undo(run.cluster, step.subject, current))
+
+
+def _undo_admission(cluster: Cluster, subject: LiveObject, current: Json) -> None:
+    changes = {
+        f"/webhooks/{index}/matchConditions": _own_conditions(webhook)
+        for index, webhook in enumerate(current.get("webhooks") or [])
+        if _own_conditions(webhook) != webhook.get("matchConditions", [])
+    }
+    if not changes:
+        raise NeedlessStepError(f"{subject} has no bypass")
+    _write(cluster, subject, current, changes)
+
+
+def _undo_conversion(cluster: Cluster, subject: LiveObject, current: Json) -> None:
+    """Whatever someone has set since the bypass, by an upgrade perhaps, stays."""
+    record = _record(current)
+    if record is None and BYPASS_MARK not in current["metadata"].get("labels", {}):
+        raise NeedlessStepError(f"{subject} has no bypass")
+    changes = {}
+    if record and _serving(current) == record["narrowed"]:
+        changes = _serve(current, record["serving"])
+    unconverted = current["spec"]["conversion"] == _NO_CONVERSION and len(current["spec"]["versions"]) > 1
+    if record and record["conversion"] and unconverted:
+        changes["/spec/conversion"] = record["conversion"]
+    if changes:
+        current = _write(cluster, subject, current, changes)
+    unmarked = _marked(current, None)
+    if record and record["managedFields"] and _owns_spec(current):
+        # Left owning `spec.versions`, crdsafe would make the next server-side apply conflict.
+        unmarked["/metadata/managedFields"] = record["managedFields"]
+    _write(cluster, subject, current, unmarked)
+
+
+def _owns_spec(crd: Json) -> bool:
+    entries = crd["metadata"].get("managedFields") or []
+    return any(e.get("manager") == OWN_MANAGER and "f:spec" in e.get("fieldsV1", ()) for e in entries)

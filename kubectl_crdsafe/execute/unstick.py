@@ -1,0 +1,83 @@
+"""Removes what holds a deletion, from the very object that the plan saw and from no other."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.execute.run import Run, perform
+from kubectl_crdsafe.model.errors import ApiError, ClusterError
+from kubectl_crdsafe.model.finalizers import NEVER_FORCED
+from kubectl_crdsafe.model.objects import SERVICES, Json
+from kubectl_crdsafe.model.stuck import LiveObject
+from kubectl_crdsafe.model.unstick_steps import Nudge, RemoveApiService, RemoveFinalizer
+
+_ATTEMPTS = 6
+_NUDGED_AT = "crdsafe-unstick-nudged-at"
+
+
+class NeedlessStepError(ClusterError):
+    """The step's object went, or was mended, before the step came."""
+
+
+def edit(cluster: Cluster, subject: LiveObject, write: Callable[[Json], object]) -> None:
+    """Call `write` on the object as it is now, and again if a change in between made its guard fail."""
+
+    def read() -> Json:
+        current = cluster.get(subject.resource, subject.name.name, subject.name.namespace)
+        if current is None or current["metadata"]["uid"] != subject.uid:
+            raise NeedlessStepError(f"{subject} has gone")
+        return current
+
+    current = read()
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            write(current)
+        except ApiError as error:
+            if error.status not in (404, 409, 422) or not attempts_left:
+                raise
+            before, current = current, read()
+            if current["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]:
+                raise
+        else:
+            return
+
+
+@perform.register
+def _remove_finalizer(step: RemoveFinalizer, run: Run) -> None:
+    if step.finalizer in NEVER_FORCED:
+        raise ValueError(f"crdsafe never removes {step.finalizer}")
+
+    def remove(current: Json) -> None:
+        # The server would allow this on a live object. A uid that has begun deleting never stops.
+        if step.finalizer not in LiveObject.of(step.subject.resource, current).finalizers:
+            raise NeedlessStepError(f"{step.finalizer} does not hold {step.subject}")
+        patch: list[Json] = [{"op": "test", "path": "/metadata/uid", "value": step.subject.uid}]
+        for index, name in reversed(list(enumerate(current["metadata"]["finalizers"]))):
+            if name == step.finalizer:
+                path = f"/metadata/finalizers/{index}"
+                patch += [{"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]
+        run.cluster.patch(step.subject.resource, step.subject.name, Patch.JSON, patch)
+
+    edit(run.cluster, step.subject, remove)
+
+
+@perform.register
+def _remove_api_service(step: RemoveApiService, run: Run) -> None:
+    def remove(current: Json) -> None:
+        service = current["spec"].get("service")
+        if not service or run.cluster.get(SERVICES, service["name"], service["namespace"]):
+            raise NeedlessStepError(f"{step.subject} has a server again")
+        run.cluster.delete(step.subject.resource, step.subject.name, step.subject.uid)
+
+    edit(run.cluster, step.subject, remove)
+
+
+@perform.register
+def _nudge(step: Nudge, run: Run) -> None:
+    patch = {
+        "metadata": {"uid": step.subject.uid, "annotations": {_NUDGED_AT: datetime.now(UTC).isoformat()}}
+    }
+    try:
+        run.cluster.patch(step.subject.resource, step.subject.name, Patch.MERGE, patch)
+    except ApiError as error:
+        raise NeedlessStepError("Kubernetes retries by itself in the end") from error

@@ -1,0 +1,1 @@
+"""Reads why a deletion does not finish."""

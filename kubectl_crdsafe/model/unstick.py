@@ -1,0 +1,69 @@
+"""What `unstick` makes of a diagnosis, and how a run ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kubectl_crdsafe.model.controllers import Judgement
+from kubectl_crdsafe.model.errors import ExitCode
+from kubectl_crdsafe.model.findings import Finding
+from kubectl_crdsafe.model.plan import Outcome
+from kubectl_crdsafe.model.policy import Policy
+from kubectl_crdsafe.model.steps import Step
+from kubectl_crdsafe.model.stuck import Diagnosis, LiveObject, Obstacle
+from kubectl_crdsafe.model.unstick_steps import ObjectStep
+
+
+@dataclass(frozen=True)
+class Consent:
+    policy: Policy = field(default_factory=Policy)
+    # If any are named, only these are removed, whatever their controller's state.
+    finalizers: tuple[str, ...] = ()
+    min_age: float = 0
+
+
+@dataclass(frozen=True)
+class FinalizerGroup:
+    """The objects that one finalizer holds, and on whose controller the verdict is the same."""
+
+    finalizer: str
+    objects: tuple[LiveObject, ...]
+    judgement: Judgement
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What is to be done about one cause. A person is asked about each on its own."""
+
+    cause: FinalizerGroup | Obstacle | None
+    findings: tuple[Finding, ...]
+    steps: tuple[ObjectStep, ...] = ()
+    question: str = ""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    diagnosis: Diagnosis
+    decisions: tuple[Decision, ...] = ()
+
+    @property
+    def groups(self) -> list[FinalizerGroup]:
+        return [d.cause for d in self.decisions if isinstance(d.cause, FinalizerGroup)]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for decision in self.decisions for finding in decision.findings]
+
+
+@dataclass(frozen=True)
+class UnstickOutcome:
+    # Its plan holds the steps of every round: those done, then those that failed or were only planned.
+    outcome: Outcome
+    first: Assessment
+    last: Assessment
+    failures: Mapping[Step, str] = field(default_factory=dict)
+
+    @property
+    def exit_code(self) -> int:
+        if self.outcome.error:
+            return self.outcome.error.exit_code
+        return ExitCode.BLOCKED if self.last.diagnosis.waits_for else ExitCode.OK

@@ -1,0 +1,105 @@
+"""The steps that clear a stuck deletion."""
+
+from dataclasses import dataclass, field
+
+from kubectl_crdsafe.model.objects import Resource
+from kubectl_crdsafe.model.steps import Permission, Step
+from kubectl_crdsafe.model.stuck import LiveObject
+
+WEBHOOK_CONFIGURATIONS = tuple(
+    Resource("admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, False)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)
+# A bypass carries this name, as a webhook's match condition or a CRD's label, so that any run can undo it.
+BYPASS_MARK = "crdsafe-unstick-bypass"
+
+
+@dataclass(frozen=True)
+class ObjectStep(Step):
+    """A step on one object, and never on a later one of the same name."""
+
+    subject: LiveObject
+
+    @property
+    def target(self) -> str:
+        return f"{self.subject.resource.qualified_name}/{self.subject.name}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return self._may("get", "patch")
+
+    def _may(self, *verbs: str) -> tuple[Permission, ...]:
+        name = self.subject.name
+        return tuple(Permission.to(verb, self.subject.resource, name.namespace, name.name) for verb in verbs)
+
+
+@dataclass(frozen=True)
+class RemoveFinalizer(ObjectStep):
+    action = "remove-finalizer"
+    finalizer: str
+
+    def describe(self) -> str:
+        return f"remove {self.finalizer} from {self.subject}"
+
+
+@dataclass(frozen=True)
+class RemoveApiService(ObjectStep):
+    action = "remove-apiservice"
+
+    def describe(self) -> str:
+        return f"remove {self.subject}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return self._may("get", "delete")
+
+
+@dataclass(frozen=True)
+class Nudge(ObjectStep):
+    """Annotate a namespace or a CRD, whose controller may otherwise back off for minutes. It may fail."""
+
+    action = "nudge"
+
+    def describe(self) -> str:
+        return f"prompt Kubernetes to retry {self.subject}"
+
+
+@dataclass(frozen=True)
+class Bypass(ObjectStep):
+    """A change that lasts only until the run ends."""
+
+
+@dataclass(frozen=True)
+class BypassAdmission(Bypass):
+    """Have one webhook skip updates and deletes in these namespaces, and of the objects with these uids."""
+
+    action = "bypass-webhook"
+    webhook: str
+    namespaces: tuple[str, ...]
+    uids: tuple[str, ...]
+
+    def describe(self) -> str:
+        return f"have webhook {self.webhook} skip what is being deleted"
+
+
+@dataclass(frozen=True)
+class BypassConversion(Bypass):
+    """Serve and store one version only, so that nothing is written through a wrong conversion."""
+
+    action = "bypass-conversion"
+    version: str
+    # Only where every object is being deleted: those stored in other versions then read as they are.
+    without_webhook: bool
+    generation: int = field(compare=False)
+
+    def describe(self) -> str:
+        unconverted = ", without conversion" if self.without_webhook else ""
+        return f"serve {self.subject.name} at {self.version} only{unconverted}"
+
+
+@dataclass(frozen=True)
+class UndoBypass(ObjectStep):
+    action = "undo-bypass"
+
+    def describe(self) -> str:
+        return f"undo the webhook bypass on {self.subject}"

@@ -1,0 +1,71 @@
+"""Finalizers known to guard something outside their object, and what is lost track of without them."""
+
+from fnmatch import fnmatchcase
+
+# What may leak: the patterns of a finalizer's name, or of the API group of the object that it holds.
+_GUARDED = {
+    "the volume and its data, perhaps while in use": (
+        "kubernetes.io/pv*",
+        "external-provisioner*",
+        "external-attacher/*",
+        "provisioner.storage.kubernetes.io/*",
+        "*longhorn.io*",
+        "*openebs.io*",
+        "*trident.netapp.io*",
+        "*linstor*",
+        "*portworx*",
+        "*topolvm*",
+        "*objectbucket.io*",
+        "*objectstorage.k8s.io*",
+    ),
+    "the snapshot or backup in the storage system": ("*snapshot.storage.*", "*velero.io*"),
+    "Ceph pools and disks, which may still be serving data": ("*rook.io*",),
+    "the cloud load balancer, its addresses and its firewall rules": (
+        "service.kubernetes.io/load-balancer-cleanup",
+        "*ingress.k8s.aws*",
+        "*service.k8s.aws*",
+        "*elbv2.k8s.aws*",
+        "*networking.gke.io*",
+        "gke.networking.io/*",
+    ),
+    "the cloud resources that Crossplane manages": ("*crossplane.io*", "*upbound.io*"),
+    "the Google Cloud resources that Config Connector manages": ("*cnrm.cloud.google.com*",),
+    "the Azure resources behind it": ("*azure.com*",),
+    "the machines and networks of a Cluster API cluster": ("*cluster.x-k8s.io*",),
+    "the cloud instances of its nodes": ("*karpenter.*", "*machine.openshift.io*"),
+    "the AWS resources behind it": ("*.k8s.aws*", "*.amazonaws.com*"),
+    "the clusters and machines that it provisioned": (
+        "*gardener.cloud*",
+        "*hive.openshift.io*",
+        "*metal3.io*",
+        "*provisioning.cattle.io*",
+    ),
+    "the infrastructure that Terraform or Pulumi made": (
+        "*terraform.io*",
+        "*tf.contrib.fluxcd.io*",
+        "*pulumi.com*",
+    ),
+    "the hosted database or service instance": (
+        "*atlas.mongodb.com*",
+        "*aiven.io*",
+        "*services.cloud.sap.com*",
+    ),
+    "everything that the Argo CD application deployed": ("*finalizer.argocd.argoproj.io*",),
+    "everything that it deployed": (
+        "kustomize.toolkit.fluxcd.io",
+        "helm.toolkit.fluxcd.io",
+        "*fleet.cattle.io*",
+        "*kappctrl.k14s.io*",
+        "helm.sdk.operatorframework.io/*",
+    ),
+    "the dependents that were meant to outlive it": ("orphan",),
+}
+
+
+def what_may_leak(finalizer: str, group: str) -> str | None:
+    """The finalizer's own name is asked first, since it is the more exact."""
+    for name in finalizer, group:
+        for leak, patterns in _GUARDED.items():
+            if any(fnmatchcase(name, pattern) for pattern in patterns):
+                return leak
+    return None

@@ -1,0 +1,167 @@
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.builders import INTEGER, crd, obj, version
+from tests.support.conversion import ConversionWebhook, renaming
+from tests.support.plane import CRDS, wait_for
+from tests.support.proxy import HangUp, Proxy
+from tests.support.stored import Objects
+from tests.support.stuck import (
+    CLEANUP,
+    NOW,
+    actions,
+    dead_admission,
+    delete_namespace,
+    exists,
+    finalizers_of,
+    manifest,
+    refused_by_webhook,
+    stick,
+)
+
+ALLOW = ("--allow", "dead-webhook")
+FIELDS = {"v1": "size", "v2": "replicas"}
+
+
+def test_dead_webhooks_on_update_are_bypassed_for_the_stuck_object_alone(sh, widgets):
+    widgets.apply("live")
+    stick(widgets, "cart")
+    paths = [
+        dead_admission(
+            sh, widgets, "UPDATE", kind=f"{kind}WebhookConfiguration", name=f"{kind[0].lower()}.acme.io"
+        )
+        for kind in ("Validating", "Mutating")
+    ]
+    before = [sh.plane.api("GET", path)["webhooks"] for path in paths]
+    command = ("unstick", "-n", widgets.namespace, *NOW)
+    assert "dead admission webhook check.m.acme.io" in sh.crdsafe(*command, expect=3).out
+    assert finalizers_of(widgets)["cart"] == [CLEANUP]
+    guarded = []
+
+    def try_the_live_object(request, forward):
+        if request.writes and "/widgets/cart" in request.path:
+            guarded.append(refused_by_webhook(widgets, "live", "UPDATE"))
+        return forward()
+
+    with Proxy(sh.plane, try_the_live_object) as proxy:
+        sh.crdsafe(*command, *ALLOW, env=proxy.env(sh.home))
+    assert (list(widgets.all()), guarded) == (["live"], [True])
+    assert [sh.plane.api("GET", path)["webhooks"] for path in paths] == before
+
+
+def test_a_dead_webhook_on_delete_holds_objects_that_are_not_yet_deleted(sh, widgets):
+    widgets.apply("cart", finalizers=[CLEANUP])
+    webhook = dead_admission(sh, widgets, "DELETE", "UPDATE")
+    before = sh.plane.api("GET", webhook)["webhooks"]
+    path = delete_namespace(sh.plane, widgets.namespace)
+    command = ("unstick", f"namespace/{widgets.namespace}", *NOW)
+
+    named = sh.crdsafe(*command, expect=3).out
+    assert "fails every DELETE" in named
+    assert f"--allow dead-webhook:{widgets.group}" in named
+    assert "deletionTimestamp" not in widgets.get("cart")["metadata"]
+
+    sh.crdsafe(*command, "--allow", f"dead-webhook:{widgets.group}")
+    assert (exists(sh.plane, path), widgets.in_etcd()) == (False, {})
+    assert sh.plane.api("GET", webhook)["webhooks"] == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_bypass_is_undone_after_ctrl_c_and_by_the_run_after_a_kill(sh, widgets, stop):
+    stick(widgets, "cart")
+    webhook = dead_admission(sh, widgets, "UPDATE")
+    before = sh.plane.api("GET", webhook)["webhooks"]
+
+    def stop_at_the_finalizer(request, forward):
+        if request.writes and "/widgets/cart" in request.path:
+            process.send_signal(stop)
+            process.wait()
+            raise HangUp
+        return forward()
+
+    with Proxy(sh.plane, stop_at_the_finalizer) as proxy:
+        command = ["kubectl", "crdsafe", "unstick", "-n", widgets.namespace, *NOW, *ALLOW]
+        process = subprocess.Popen(command, env=sh.env | proxy.env(sh.home), stdin=subprocess.DEVNULL)
+        assert process.wait(300) == (1 if stop is signal.SIGINT else -stop)
+    if stop is signal.SIGKILL:
+        assert sh.plane.api("GET", webhook)["webhooks"] != before
+        assert "bypass-left" in sh.crdsafe("unstick", "-n", "default", "--yes").out
+    assert sh.plane.api("GET", webhook)["webhooks"] == before
+
+
+def converted(group, webhook, storage):
+    versions = [version(name, obj(**{FIELDS[name]: INTEGER}), storage=name == storage) for name in FIELDS]
+    return crd(group, versions=versions, conversion=webhook.conversion)
+
+
+def with_dead_converter(sh, group, *places, mixed):
+    """A held `old` widget stored as v1 in each place, and if `mixed` a `new` one stored as v2."""
+    with ConversionWebhook(renaming(FIELDS)) as webhook:
+        sh.apply(converted(group, webhook, "v1"))
+        for objects in places:
+            objects.apply("old", finalizers=[CLEANUP])
+        if mixed:
+            sh.apply(converted(group, webhook, "v2"))
+            sizes = iter(range(10_000))
+
+            def stored_anew():
+                places[0].apply("new", {"size": next(sizes)})
+                return places[0].stored_versions()["v2"]
+
+            wait_for(stored_anew, "the new storage version")
+    return converted(group, webhook, "v2" if mixed else "v1")
+
+
+def test_a_namespace_gets_past_a_dead_converter_and_objects_elsewhere_are_untouched(sh, group, namespace):
+    doomed, elsewhere = Objects(sh.plane, group, namespace), Objects(sh.plane, group)
+    source = with_dead_converter(sh, group, doomed, elsewhere, mixed=False)
+    before, bystanders = sh.crd(doomed.crd), elsewhere.in_etcd()
+    path = delete_namespace(sh.plane, namespace)
+    command = ("unstick", f"namespace/{namespace}", *NOW)
+
+    assert f"dead conversion webhook of crd/{doomed.crd}" in sh.crdsafe(*command, expect=3).out
+    assert sh.crd(doomed.crd) == before
+
+    cleared = sh.crdsafe(*command, *ALLOW, "-o", "json")
+    assert [action.split()[0] for action in actions(cleared)] == [
+        "bypass-conversion",
+        "remove-finalizer",
+        "undo-bypass",
+    ]
+    assert (exists(sh.plane, path), doomed.in_etcd(), elsewhere.in_etcd()) == (False, {}, bystanders)
+    after = sh.crd(doomed.crd)
+    assert (after["spec"], after["metadata"].keys()) == (before["spec"], before["metadata"].keys())
+    source["spec"]["versions"][1]["deprecated"] = True
+    sh.kubectl("apply", "--server-side", "-f", sh.write("next.json", source))
+    elsewhere.patch("old", {"metadata": {"finalizers": None}})
+    elsewhere.delete("old")
+
+
+def test_conversion_is_switched_off_only_once_every_object_is_being_deleted(own_sh):
+    sh, group = own_sh, "acme.io"
+    sh.apply(manifest("v1", "Namespace", "shop"))
+    doomed, elsewhere = Objects(sh.plane, group, "shop"), Objects(sh.plane, group)
+    with_dead_converter(sh, group, doomed, elsewhere, mixed=True)
+    before, bystanders = sh.crd(doomed.crd), elsewhere.in_etcd()
+    delete_namespace(sh.plane, "shop")
+
+    refused = sh.crdsafe("unstick", "namespace/shop", *NOW, *ALLOW, expect=3).out
+    assert "could corrupt objects that are not being deleted" in refused
+    assert (sh.crd(doomed.crd), elsewhere.in_etcd()) == (before, bystanders)
+
+    sh.plane.api("DELETE", f"{CRDS}/{doomed.crd}")
+    named = sh.crdsafe("unstick", f"crd/{doomed.crd}", *NOW, expect=3).out
+    assert f"--allow dead-webhook:{doomed.crd}" in named
+    sh.crdsafe("unstick", f"crd/{doomed.crd}", *NOW, *ALLOW)
+    assert (sh.crd(doomed.crd), doomed.in_etcd(), elsewhere.in_etcd()) == (None, {}, {})
+
+
+def test_conversion_comes_back_after_a_namespace_with_mixed_storage_has_gone(sh, group, namespace):
+    doomed = Objects(sh.plane, group, namespace)
+    with_dead_converter(sh, group, doomed, mixed=True)
+    before = sh.crd(doomed.crd)["spec"]
+    sh.plane.api("DELETE", f"/api/v1/namespaces/{namespace}")
+    assert "without conversion" in sh.crdsafe("unstick", f"namespace/{namespace}", *NOW, *ALLOW).out
+    assert (sh.crd(doomed.crd)["spec"], doomed.in_etcd()) == (before, {})
