@@ -2,9 +2,9 @@
 
 import atexit
 import os
+import shutil
 import signal
 import subprocess
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
