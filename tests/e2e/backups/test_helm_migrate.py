@@ -1,0 +1,80 @@
+"""A release that drops a stored version, as one command."""
+
+import shlex
+
+import pytest
+
+from tests.support.binaries import HELM_VERSIONS
+from tests.support.builders import INTEGER, crd, obj
+from tests.support.charts import config_map, write_chart
+from tests.support.conversion import ConversionWebhook, renaming
+from tests.support.shell import Shell
+from tests.support.stored import with_status
+
+
+def uids(objects):
+    return {name: item["metadata"]["uid"] for name, item in objects.all().items()}
+
+
+@pytest.mark.parametrize(("place", "helm"), [("crds", HELM_VERSIONS[0]), ("templates", HELM_VERSIONS[-1])])
+def test_old_and_new_share_no_version_and_the_release_uses_the_old(
+    plane, tmp_path, group, widgets, place, helm
+):
+    sh, release = Shell(plane, tmp_path, helm), ("shop", "-n", widgets.namespace)
+
+    def chart(number, version):
+        parts = {"crds": [], "templates": [widgets.at(version).manifest("own")]}
+        parts[place].append(crd(group, versions=[with_status(version)]))
+        return write_chart(tmp_path / version, number, **parts)
+
+    old, new = chart("1.0.0", "v1"), chart("2.0.0", "v2")
+    sh.helm_crdsafe("install", *release, old)
+    widgets.apply("users")
+    before = uids(widgets)
+
+    assert "--migrate" in sh.helm_crdsafe("upgrade", *release, new, expect=3).err
+    sh.helm_crdsafe("upgrade", *release, new, "--migrate")
+
+    assert [version["name"] for version in sh.crd(widgets.crd)["spec"]["versions"]] == ["v2"]
+    assert (uids(widgets.at("v2")), widgets.stored_versions()) == (before, {"v2": 2})
+    assert widgets.at("v2").apply("users", {"size": 2})["spec"] == {"size": 2}
+    sh.helm("upgrade", *release, new)
+
+
+def test_migrates_after_helm_where_only_the_new_controller_can_convert(sh, plane, group, widgets):
+    release, rename = ("shop", "-n", widgets.namespace), renaming({"v1": "size", "v2": "replicas"})
+    controller = f"/api/v1/namespaces/{widgets.namespace}/configmaps/new-controller"
+
+    def convert(manifest, source, target):
+        if plane.request("GET", controller).status != 200:
+            raise ValueError("the new controller is not running")
+        rename(manifest, source, target)
+
+    sh.helm("install", *release, write_chart(sh.home / "old", crds=[crd(group, versions=[with_status()])]))
+    widgets.apply("cart", {"size": 7})
+    before = uids(widgets)
+    with ConversionWebhook(convert) as webhook:
+        final = crd(group, versions=[with_status("v2", obj(replicas=INTEGER))], conversion=webhook.conversion)
+        new = write_chart(sh.home / "new", "2.0.0", crds=[final], templates=[config_map("new-controller")])
+        sh.helm_crdsafe("upgrade", *release, new, "--migrate")
+
+    assert (uids(widgets.at("v2")), widgets.stored_versions()) == (before, {"v2": 1})
+    assert widgets.at("v2").get("cart")["spec"] == {"replicas": 7}
+
+
+def test_plain_helm_works_after_its_crd_and_objects_are_restored(sh, group, widgets):
+    release = ("shop", "-n", widgets.namespace)
+
+    def chart(number, spec, size):
+        return write_chart(
+            sh.home / number, number, templates=[crd(group, spec), widgets.manifest("own", size)]
+        )
+
+    sh.helm_crdsafe("install", *release, chart("1.0.0", None, {"size": 1}))
+    [backup] = sh.helm_crdsafe("backup", "--release", *release, "-o", "json").json()["backups"]
+    sh.kubectl("delete", "crd", widgets.crd)
+
+    sh.run(*shlex.split(backup["undo"]), "--yes")
+
+    sh.helm("upgrade", *release, chart("1.1.0", obj(size=INTEGER, more=INTEGER), {"size": 2}))
+    assert widgets.get("own")["spec"] == {"size": 2}
