@@ -169,7 +169,6 @@ class _Rounds:
         self._changed_at = self._last.diagnosis.now + time.monotonic() - began
 
     def _execute(self, steps: Sequence[Step]) -> None:
-        self._tried.update(steps)
         for step, error in execute_each(steps, self._run):
             if error:
                 self._failures[step] = error.problem
@@ -189,7 +188,9 @@ class _Rounds:
     def _pause(self) -> None:
         diagnosis = self._last.diagnosis
         if self._invocation.yes:
-            self._execute([nudge for nudge in idle_nudges(diagnosis) if nudge not in self._tried])
+            nudges = [nudge for nudge in idle_nudges(diagnosis) if nudge not in self._tried]
+            self._tried.update(nudges)
+            self._execute(nudges)
         self._invocation.console.progress(f"Waiting for {some_of(diagnosis.roots)} to go")
         # On a large cluster a look is much work, so it gets half the time at most.
         time.sleep(max(_POLL, self._look_took))
