@@ -97,21 +97,18 @@ class Arguments:
         rewrite: Callable[[str], str] = str,
         added: Sequence[str] = (),
     ) -> list[str]:
-        """The words for Helm. Only a token that must change is spelled anew."""
+        """The words for Helm. Only a token that must change is spelled anew. An added switch prevails."""
         replacements = list(self.positionals if positionals is None else positionals)
         spare = len(replacements) - len(self.positionals)
-        words: list[str] = []
+        words, dropped = list(added), {*OWN, *without, *(flag for flag in added if "=" not in flag)}
         for token in self.tokens:
-            kept = [rewrite(str(flag)) for flag in token.flags if flag.name not in {*OWN, *without}]
+            kept = [rewrite(str(flag)) for flag in token.flags if flag.name not in dropped]
             if token.positional:
                 words += [replacements.pop(0) for _ in range(1 + spare)]
                 spare = 0
-            elif token.words == ("--",):
-                words += [*added, "--"]
-                added = ()
             else:
                 words += token.words if kept == list(map(str, token.flags)) else kept
-        return [*words, *added]
+        return words
 
 
 def is_valued(word: str) -> bool:

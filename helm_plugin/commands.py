@@ -131,11 +131,12 @@ def rollback(arguments: Arguments) -> int:
     name, revision = [*arguments.positionals, "0"][:2] if arguments.positionals else ("", "")
     if not revision.isdecimal():
         raise click.UsageError("Give the release's name, and a revision number if not the previous one.")
+    invocation = _invocation("rollback", arguments)
     return helm_rollback.rollback(
-        _invocation("rollback", arguments),
+        invocation,
         name,
         int(revision),
-        release_command("rollback", arguments),
+        release_command("rollback", arguments, invocation),
         migrate=arguments.on("--migrate"),
     )
 
@@ -154,9 +155,10 @@ def uninstall(arguments: Arguments) -> int:
 
     if not arguments.positionals:
         raise click.UsageError("Give the release's name.")
+    invocation = _invocation("uninstall", arguments)
     return helm_uninstall.uninstall(
-        _invocation("uninstall", arguments),
+        invocation,
         arguments.positionals,
-        release_command("uninstall", arguments),
+        release_command("uninstall", arguments, invocation),
         keep_crds=arguments.on("--keep-crds"),
     )

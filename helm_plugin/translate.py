@@ -11,7 +11,8 @@ from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.gather.pipes import buffered_flag
 from kubectl_crdsafe.model.chart import ChartRequest
 from kubectl_crdsafe.model.durations import parse_duration
-from kubectl_crdsafe.model.helm_command import HelmOptions, ReleaseCommand, UpgradeCommand
+from kubectl_crdsafe.model.helm_command import ReleaseCommand, UpgradeCommand
+from kubectl_crdsafe.model.source import HelmOptions
 from kubectl_crdsafe.workflows.invocation import Invocation
 
 _POST_RENDERER = ("--post-renderer", "--post-renderer-args")
@@ -65,10 +66,16 @@ def options_of(arguments: Arguments) -> HelmOptions:
     )
 
 
-def release_command(verb: str, arguments: Arguments) -> ReleaseCommand:
-    return ReleaseCommand(
-        (verb, *arguments.spelled()), (verb, *arguments.spelled(added=["--help"])), options_of(arguments)
+def _namespace_flag(invocation: Invocation) -> str:
+    """Helm misreads the `n` in `-ojson` as `-n`. The user's own `-n` mended that, but Helm strips it."""
+    return f"--namespace={invocation.namespace}"
+
+
+def release_command(verb: str, arguments: Arguments, invocation: Invocation) -> ReleaseCommand:
+    real, rehearsal = (
+        (verb, *arguments.spelled(added=[_namespace_flag(invocation), *more])) for more in ((), ("--help",))
     )
+    return ReleaseCommand(real, rehearsal, options_of(arguments))
 
 
 def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *implied: str) -> UpgradeCommand:
@@ -86,7 +93,7 @@ def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *im
             positionals=[release, chart],
             without=dropped,
             rewrite=lambda flag: buffered_flag(flag, scratch),
-            added=added,
+            added=(_namespace_flag(invocation), *added),
         )
         return verb, *words
 

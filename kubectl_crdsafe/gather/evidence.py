@@ -1,6 +1,6 @@
 """Replays objects through an incoming CRD, a page at a time, and keeps only what they show."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.gather.replacements import Replacements
@@ -32,39 +32,52 @@ class Witness:
         progress: Callable[[str], None],
         as_left: Callable[[Json], Json] | None,
     ) -> None:
-        replay, evidence = Replay(live, self._comparison.desired), self.evidence
+        def objects_at(version: str) -> Iterator[Json]:
+            for seen, manifest in enumerate(cluster.list(live.resource(version))):
+                if seen % _REPORT_EVERY == 0:
+                    progress(f"Checking {live.name}" + (f": {seen:,} objects" if seen else ""))
+                yield as_left(manifest) if as_left else manifest
+
+        evidence = self.evidence
         try:
-            for position, version in enumerate(self._versions_to_read(live)):
-                for seen, manifest in enumerate(cluster.list(live.resource(version))):
-                    if seen % _REPORT_EVERY == 0:
-                        progress(f"Checking {live.name}" + (f": {seen:,} objects" if seen else ""))
-                    if position == 0:
-                        self._count(manifest)
-                    self._replay(replay, as_left(manifest) if as_left else manifest)
+            self.hear_objects(live, map(objects_at, self._versions_to_read(live)))
         except ClusterError as error:
             evidence.gap, evidence.gap_remedy = error.problem, "Mend that, then run the command again."
             if isinstance(error, ApiError) and error.status == 403:
                 evidence.gap_remedy = f"Get permission to list {live.name} in all namespaces."
-        if evidence.object_count:
-            evidence.unevaluable = replay.unevaluable()
-        else:
-            # A version that cannot be read hides nothing if another shows that there are no objects.
-            evidence.gap = evidence.gap if evidence.gap_remedy else ""
+            return
+        if evidence.object_count and (hidden := self._unreadable_versions(live)):
+            evidence.gap = f"only the webhook knows the objects at {min(hidden)}, which is not served"
+
+    def hear_objects(self, live: Crd, listings: Iterable[Iterable[Json]]) -> None:
+        """Each listing is all the objects, at one version."""
+        replay = Replay(live, self._comparison.desired)
+        for position, listing in enumerate(listings):
+            for manifest in listing:
+                if position == 0:
+                    self._count(manifest)
+                self._replay(replay, manifest)
+        if self.evidence.object_count:
+            self.evidence.unevaluable = replay.unevaluable()
 
     def _versions_to_read(self, live: Crd) -> list[str]:
-        """One list shows every version, unless a webhook converts between them."""
         first = live.readable_version
         if first is None:
             raise ClusterError(f"{live.name} serves no version, so its objects cannot be read")
-        if live.conversion_webhook is None and self._comparison.desired.conversion_webhook is None:
-            return [first]
-        changed = {c.version for c in self._comparison.changes if c.needs_evidence and c.keyword}
+        return [
+            first,
+            *sorted(self._converted_and_changed(live).intersection(live.served_versions) - {first}),
+        ]
+
+    def _unreadable_versions(self, live: Crd) -> set[str]:
         in_use = {*self._comparison.desired.served_versions, *live.stored_versions}
-        if hidden := (changed & in_use) - set(live.served_versions):
-            self.evidence.gap = (
-                f"only the conversion webhook knows the objects at {min(hidden)}, which is not served"
-            )
-        return [first, *(name for name in live.served_versions if name in changed and name != first)]
+        return (self._converted_and_changed(live) & in_use) - set(live.served_versions)
+
+    def _converted_and_changed(self, live: Crd) -> set[str]:
+        """One list shows every version, unless a webhook converts between them."""
+        if live.conversion_webhook is None and self._comparison.desired.conversion_webhook is None:
+            return set()
+        return {c.version for c in self._comparison.changes if c.needs_evidence and c.keyword}
 
     def _count(self, manifest: Json) -> None:
         self.evidence.object_count += 1

@@ -7,22 +7,9 @@ from kubectl_crdsafe.model.chart import ChartRequest
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource
 from kubectl_crdsafe.model.release import Release
+from kubectl_crdsafe.model.source import HelmOptions
 from kubectl_crdsafe.model.steps import Permission, Step
 from kubectl_crdsafe.model.words import counted
-
-
-@dataclass(frozen=True)
-class HelmOptions:
-    dry_run: bool = False
-    # `--atomic`, which Helm 4 calls `--rollback-on-failure`.
-    atomic: bool = False
-    # `--force`, which Helm 4 calls `--force-replace`.
-    force: bool = False
-    replace: bool = False
-    skip_crds: bool = False
-    no_hooks: bool = False
-    cascade: str = "background"
-    timeout: float = 300
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,20 @@ class Source:
 
 
 @dataclass(frozen=True)
+class HelmOptions:
+    dry_run: bool = False
+    # `--atomic`, which Helm 4 calls `--rollback-on-failure`.
+    atomic: bool = False
+    # `--force`, which Helm 4 calls `--force-replace`.
+    force: bool = False
+    replace: bool = False
+    skip_crds: bool = False
+    no_hooks: bool = False
+    cascade: str = "background"
+    timeout: float = 300
+
+
+@dataclass(frozen=True)
 class ReleaseTarget:
     name: ObjectName
     # The chart and manifests of the revision that Helm starts from; none on a first install.
@@ -41,7 +55,7 @@ class ReleaseTarget:
     runs_helm: bool = False
     # Whether hooks are created by Helm 3, which fails on a hook CRD that exists.
     hooks_must_be_new: bool = False
-    timeout: float = 300
+    options: HelmOptions = field(default_factory=HelmOptions)
 
 
 def is_instance(manifest: Json, crd: Crd) -> bool:

@@ -7,6 +7,8 @@ from kubectl_crdsafe.model.assessment import Comparison
 from kubectl_crdsafe.model.changes import Change
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.findings import Finding, Severity
+from kubectl_crdsafe.model.markers import MANAGED_BY
+from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.plan import Action
 from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.release import owning_release
@@ -48,8 +50,7 @@ def compare(copies: Sequence[Crd], live: Crd | None, given: Circumstances) -> Co
 def _against_live(source: Crd, desired: Crd, live: Crd, given: Circumstances) -> Comparison:
     changes, descriptions = spec_changes(live, desired)
     differs = bool(changes or descriptions)
-    adopts = owning_release(live.manifest) != given.owners.own and source.placement is Placement.TEMPLATE
-    adopts = adopts and given.owners.own is not None
+    adopts = source.placement is Placement.TEMPLATE and _needs_adoption(live, given.owners.own)
     older = None if given.going_back else provenance.downgrade(live, desired, given.charts)
     foreign = provenance.foreign_owner(live, source, given.owners)
     relabelled = list(metadata_changes(live, desired))
@@ -65,6 +66,13 @@ def _against_live(source: Crd, desired: Crd, live: Crd, given: Circumstances) ->
     findings = _present(deleting, *objections, provenance.channel_switch(live, desired))
     note = f"adopted by release {given.owners.own}" if adopts and not standing else ""
     return Comparison(desired, live, Action.UPDATE, (*changes, *relabelled), descriptions, findings, note)
+
+
+def _needs_adoption(live: Crd, release: ObjectName | None) -> bool:
+    """Helm's labels are not enough: while kubectl still owns the versions, Helm 4 conflicts with it."""
+    shared = any(manager.startswith("kubectl") for manager in live.managers_of("versions"))
+    labelled = owning_release(live.manifest) == release and live.labels.get(MANAGED_BY) == "Helm"
+    return release is not None and (shared or not labelled)
 
 
 def spec_changes(old: Crd, new: Crd) -> tuple[list[Change], int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kubectl_crdsafe.model.assessment import Comparison
 from kubectl_crdsafe.model.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.model.findings import Finding, Rule, Severity
-from kubectl_crdsafe.model.helm_command import HelmOptions, VerifyCrds
+from kubectl_crdsafe.model.helm_command import VerifyCrds
 from kubectl_crdsafe.model.markers import KEEP, RESOURCE_POLICY, is_kept
 from kubectl_crdsafe.model.objects import Json, ObjectName
 from kubectl_crdsafe.model.plan import Action, CrdEntry
@@ -31,9 +31,9 @@ def leaving_names(release: ReleaseTarget, source: Source) -> list[str]:
     return sorted(installed_crds(release).keys() - templated)
 
 
-def unprotectable(comparison: Comparison, release: ReleaseTarget, options: HelmOptions) -> str | None:
+def unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
     """Why a failure would make Helm delete this existing CRD in spite of a live keep annotation."""
-    desired = comparison.desired
+    desired, options = comparison.desired, release.options
     chart_keeps = is_kept(desired.manifest) and RESOURCE_POLICY not in desired.carried
     if not (options.atomic and comparison.live and desired.placement is Placement.TEMPLATE) or chart_keeps:
         return None
@@ -54,7 +54,6 @@ class ReleaseGuard:
     leaving: list[Crd]
     # The unprotectable CRDs that have objects, or may have.
     exposed: set[str]
-    options: HelmOptions
     policy: Policy
     # Whether an automatic rollback would trip over a kept CRD, as on Helm 3.
     cannot_take_back: bool
@@ -104,9 +103,9 @@ class ReleaseGuard:
 
     def _may_lose_keep(self, comparison: Comparison) -> bool:
         if RESOURCE_POLICY not in comparison.desired.carried:
-            return self.options.force and self._needs_keep(comparison)
+            return self.release.options.force and self._needs_keep(comparison)
         was_the_charts = is_kept(installed_crds(self.release).get(comparison.name, {}))
-        return _has_keep(comparison.desired) and (self.options.force or was_the_charts)
+        return _has_keep(comparison.desired) and (self.release.options.force or was_the_charts)
 
     def _leaving_findings(self, released: list[Crd]) -> Iterator[Finding]:
         for crd in self.leaving:
@@ -135,7 +134,7 @@ class ReleaseGuard:
             return Finding(rule, Severity.BLOCK, comparison.name, message, remedy)
 
         placement = comparison.desired.placement
-        if comparison.name in self.exposed and (why := unprotectable(comparison, self.release, self.options)):
+        if comparison.name in self.exposed and (why := unprotectable(comparison, self.release)):
             yield block(HELM_DELETES_CRD, f"it has objects, and {why}", "Run it once without that flag.")
         if comparison.withheld and placement in (Placement.TEMPLATE, Placement.HOOK):
             remedy = "Turn it off in the chart's values, or drop --exclude."
@@ -147,7 +146,7 @@ class ReleaseGuard:
         if placement is Placement.HOOK and comparison.live and self.release.hooks_must_be_new:
             remedy = "Turn that hook off, or use --no-hooks or Helm 4."
             yield block(HOOK_CRD_EXISTS, "it is a hook and exists already, so Helm 3 would fail", remedy)
-        if self.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
+        if self.release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
             yield _rollback_warning(comparison.name, "the storage version changes")
 
     def _verify(self, released: list[Crd]) -> list[VerifyCrds]:

@@ -68,7 +68,7 @@ def stages(
         if assessment.relies_on_webhook and not untried:
             return Stages(route.held_back())
         return _before_helm(route.steps(trial_timeout=_PROBE_TIMEOUT, finish=not pinned))
-    steps = route.steps(trial_timeout=release.timeout if release else None, finish=True)
+    steps = route.steps(trial_timeout=release.options.timeout if release else None, finish=True)
     if assessment.relies_on_webhook:
         return Stages(route.held_back(), after_helm=steps)
     return replace(_before_helm(steps[:2]), after_helm=steps[2:])

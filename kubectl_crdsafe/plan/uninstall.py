@@ -7,7 +7,6 @@ from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
 from kubectl_crdsafe.model.helm_command import (
     EditRelease,
-    HelmOptions,
     Inventory,
     LiveObject,
     Population,
@@ -21,6 +20,7 @@ from kubectl_crdsafe.model.objects import Resource
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.release import Release, owning_release
+from kubectl_crdsafe.model.source import HelmOptions
 from kubectl_crdsafe.model.steps import SaveBackup, Step
 from kubectl_crdsafe.model.words import counted
 from kubectl_crdsafe.plan.rules.deletion import HELM_DELETES_CRD, TEARDOWN_BY_HELM

@@ -6,9 +6,10 @@ from kubectl_crdsafe.gather.manifests import read_manifests
 from kubectl_crdsafe.model.plan import Heading, Plan
 from kubectl_crdsafe.plan.crd_plan import HelmPart, crd_plan
 from kubectl_crdsafe.plan.rules.provenance import left_behind
-from kubectl_crdsafe.workflows.crd_plan import plan_crds, survey_offline, with_server_verdict
+from kubectl_crdsafe.workflows.crd_plan import plan_crds, with_server_verdict
 from kubectl_crdsafe.workflows.invocation import Invocation
 from kubectl_crdsafe.workflows.sources import SourceRequest, load_offline, load_source
+from kubectl_crdsafe.workflows.survey import survey_offline
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.steps import Step
 from kubectl_crdsafe.plan.release_guard import installed_crds
 from kubectl_crdsafe.plan.stored_manifest import including
-from kubectl_crdsafe.workflows.helm_guard import guarded_plan, run_guarded
+from kubectl_crdsafe.workflows.crd_plan import plan_crds
+from kubectl_crdsafe.workflows.helm_guard import run_guarded
 from kubectl_crdsafe.workflows.invocation import Invocation
 
 
@@ -36,7 +37,7 @@ def rollback(
     # A rollback starts from the last revision, even a failed one.
     last, earlier = store.read(release, numbers[-1]), store.read(release, wanted)
     source = source_of(documents_of(earlier.manifest, f"revision {wanted}"), chart_of(earlier))
-    target = replace(release_target(release, last, earlier), runs_helm=True, timeout=options.timeout)
+    target = replace(release_target(release, last, earlier), runs_helm=True, options=options)
     run = RunHelm(command.arguments, str(release), "Mend what Helm reports, then run the same command again.")
     steps: tuple[Step, ...] = () if options.dry_run else (run,)
     returning = [crd.manifest for crd in source.crds if crd.name not in installed_crds(target)]
@@ -46,5 +47,7 @@ def rollback(
             last, including(last.manifest, returning), "list the returning CRDs", record_resource()
         )
         steps = (edit, *steps)
-    plan = guarded_plan(invocation, replace(source, going_back=True), target, options, steps, migrate=migrate)
+    plan = plan_crds(
+        invocation, replace(source, going_back=True), release=target, migrate=migrate, helm_steps=steps
+    )
     return run_guarded(invocation, plan, run)

@@ -7,14 +7,14 @@ from kubectl_crdsafe.gather.charts import render_release
 from kubectl_crdsafe.gather.releases import release_target
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.helm_command import CreateExtras, HelmOptions, RunHelm, UpgradeCommand
+from kubectl_crdsafe.model.helm_command import CreateExtras, RunHelm, UpgradeCommand
 from kubectl_crdsafe.model.markers import HELM_HOOK
 from kubectl_crdsafe.model.plan import Plan
 from kubectl_crdsafe.model.release import Release
-from kubectl_crdsafe.model.source import Source
+from kubectl_crdsafe.model.source import HelmOptions, Source
 from kubectl_crdsafe.model.steps import Step
-from kubectl_crdsafe.workflows.crd_plan import with_server_verdict
-from kubectl_crdsafe.workflows.helm_guard import guarded_plan, if_helm_fails, run_guarded
+from kubectl_crdsafe.workflows.crd_plan import plan_crds, with_server_verdict
+from kubectl_crdsafe.workflows.helm_guard import run_guarded
 from kubectl_crdsafe.workflows.invocation import Invocation
 from kubectl_crdsafe.workflows.sources import prepared, with_files
 
@@ -43,16 +43,19 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
         release_target(rendered.name, current, rendered),
         runs_helm=True,
         hooks_must_be_new=any(crd.placement is Placement.HOOK for crd in source.crds) and helm.major == 3,
-        timeout=options.timeout,
+        options=options,
     )
     # Helm 4 would overwrite a newer CRD with the one in crds/, so the plan does that part of the install.
     added = ("--skip-crds",) if installing and (source.crds or source.extras) else ()
     arguments = command.spelled(chart.reference, rendered.name.name, added)
-    run = RunHelm(arguments, str(rendered.name), if_helm_fails(invocation, rendered.name))
+    advice = "Mend what Helm reports and run the command again"
+    rollback = invocation.command("rollback", rendered.name.name, "-n", rendered.name.namespace)
+    advice += ", as `upgrade --install`." if installing else f", or go back with: {rollback}"
+    run = RunHelm(arguments, str(rendered.name), advice)
     steps: tuple[Step, ...] = (run,) if run_helm else ()
     if installing and source.extras:
         steps = (CreateExtras(tuple(d.manifest for d in source.extras), rendered.name.namespace), *steps)
-    return guarded_plan(invocation, source, release, options, steps, migrate=command.migrate), run
+    return plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps), run
 
 
 def _current(invocation: Invocation, command: UpgradeCommand, rendered: Release) -> Release | None:

@@ -93,7 +93,13 @@ def test_a_generated_name_is_the_one_that_owns_the_crd(helm_shop):
     chart = shop.chart(templates=[shop.crd()])
 
     done = shop.sh.helm_crdsafe(
-        "install", chart, "--name-template", "x{{randNumeric 8}}", f"-n={shop.namespace}", "-ojson"
+        "install",
+        chart,
+        "--name-template",
+        "x{{randNumeric 8}}",
+        "-ojson",
+        f"-n={shop.namespace}",
+        "--no-hooks",
     )
 
     assert shop.annotations["meta.helm.sh/release-name"] == done.json()["name"]

@@ -1,0 +1,123 @@
+import json
+
+import pytest
+
+from tests.support.builders import INTEGER, obj, version
+from tests.support.conversion import ConversionWebhook, renaming
+from tests.support.shop import SMALL
+
+RENAME = renaming({"v1": "size", "v2": "replicas"})
+
+
+def converted(shop, conversion):
+    versions = [version("v1", SMALL, storage=False), version("v2", obj(replicas=INTEGER))]
+    return shop.crd(versions=versions, conversion=conversion)
+
+
+def behind_service(namespace):
+    config = {"service": {"namespace": namespace, "name": "converter"}}
+    return {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": config}}
+
+
+def service():
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "converter"},
+        "spec": {"ports": [{"port": 443}]},
+    }
+
+
+@pytest.fixture
+def webhook():
+    with ConversionWebhook(RENAME) as running:
+        yield running
+
+
+def test_a_webhook_that_answers_is_switched_on_and_cannot_be_switched_off(shop, webhook):
+    shop.sh.apply(shop.crd())
+    shop.create()
+
+    report = shop.crdsafe("apply", converted(shop, webhook.conversion))
+
+    assert shop.get(version="v2")["spec"] == {"replicas": 1}
+    assert "could not be predicted" in report.json()["unchecked"][0]["reason"]
+    assert "conversion-disabled" in shop.crdsafe(
+        "apply", converted(shop, {"strategy": "None"}), expect=3
+    ).findings("block")
+    shop.sh.plane.api("DELETE", shop.path("cart"))
+
+
+def test_a_webhook_that_is_not_there_blocks_only_if_there_are_objects(shop):
+    shop.sh.apply(shop.crd())
+    incoming = converted(shop, behind_service(shop.namespace))
+    shop.crdsafe("diff", incoming)
+    shop.create()
+
+    report = shop.crdsafe("apply", incoming, expect=3)
+
+    assert "converter does not exist" in report.findings("block")["conversion-webhook-missing"]["message"]
+
+
+def test_the_switch_waits_for_helm_and_is_undone_if_the_webhook_does_not_convert(helm_shop, webhook):
+    shop, revisions = helm_shop, []
+    shop.helm("install", shop.chart(crds=[shop.crd()]))
+    cart = shop.create()
+    chart = shop.chart(crds=[converted(shop, webhook.conversion)])
+
+    def old_controller(*_):
+        records = shop.sh.plane.api(
+            "GET", f"/api/v1/namespaces/{shop.namespace}/secrets?labelSelector=status=deployed"
+        )
+        revisions.append(records["items"][0]["metadata"]["labels"]["version"])
+        raise ValueError("no such version")
+
+    webhook.convert = old_controller
+    failed = shop.guarded("upgrade", chart, "--timeout", "2s", expect=1)
+    assert set(revisions) == {"2"}, "no conversion was needed before Helm had finished"
+    assert "no such version" in failed.err
+    assert (shop.live["spec"]["conversion"], shop.live["status"]["storedVersions"]) == (
+        {"strategy": "None"},
+        ["v1"],
+    )
+
+    webhook.convert = RENAME
+    shop.guarded("upgrade", chart)
+    assert shop.still_has(cart, "v2")
+    assert shop.live["status"]["storedVersions"] == ["v1", "v2"]
+    shop.sh.plane.api("DELETE", shop.path("cart"))
+
+
+def test_what_cannot_be_held_back_blocks_and_says_why(shop):
+    shop.helm("install", shop.chart(crds=[shop.crd()]))
+    shop.create()
+    here, elsewhere = (converted(shop, behind_service(name)) for name in (shop.namespace, "kube-system"))
+
+    held = shop.guarded("diff", shop.chart(crds=[here], templates=[service()]), "-o", "json")
+    misplaced = shop.guarded("upgrade", shop.chart(crds=[elsewhere], templates=[service()]), expect=3)
+    templated = shop.guarded("upgrade", shop.chart(templates=[here, service()]), expect=3)
+
+    assert "versions and conversion as before" in held.json()["steps"][1]["description"]
+    assert "the chart does not create it" in misplaced.err
+    assert "Helm applies a templated CRD before the controller" in templated.err
+
+
+def test_a_ca_from_a_throwaway_render_is_never_applied(helm_shop):
+    shop = helm_shop
+    conversion = behind_service(shop.namespace)
+    conversion["webhook"]["clientConfig"]["caBundle"] = "CA"
+    crd = json.dumps(shop.crd(conversion=conversion), indent=1).replace('"CA"', "{{ $ca | quote }}")
+    secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: ca}\ndata: {ca: {{ $ca }} }"
+    chart = shop.chart(templates=[f'{{{{ $ca := (genCA "x" 1).Cert | b64enc }}}}\n{crd}\n---\n{secret}'])
+
+    def bundle():
+        return shop.live["spec"]["conversion"]["webhook"]["clientConfig"].get("caBundle")
+
+    shop.sh.crdsafe("apply", chart, "--release", "shop", "-n", shop.namespace, "--yes")
+    assert bundle() is None
+    for _ in range(2):
+        shop.guarded("upgrade", chart, "--install")
+        assert (
+            bundle()
+            == shop.sh.plane.api("GET", f"/api/v1/namespaces/{shop.namespace}/secrets/ca")["data"]["ca"]
+        )

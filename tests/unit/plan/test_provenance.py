@@ -1,0 +1,120 @@
+import pytest
+
+from kubectl_crdsafe.model.crd import Crd, Placement
+from kubectl_crdsafe.model.objects import ObjectName
+from kubectl_crdsafe.model.plan import Action
+from kubectl_crdsafe.model.policy import Policy, Waiver
+from kubectl_crdsafe.model.source import ChartVersion
+from kubectl_crdsafe.plan.rules.provenance import Owners
+from tests.support.builders import crd
+from tests.support.planning import compared
+from tests.support.shop import SMALL, WIDE
+
+BUNDLE, APP, CHART = "gateway.networking.k8s.io/bundle-version", "app.kubernetes.io/version", "helm.sh/chart"
+OWNED = {"meta.helm.sh/release-name": "shop", "meta.helm.sh/release-namespace": "prod"}
+SHOP = ObjectName("prod", "shop")
+
+
+def marked(marks, spec=SMALL):
+    return crd(spec=spec, metadata={"annotations": marks})
+
+
+def rules(comparison):
+    return [finding.rule.id for finding in comparison.findings]
+
+
+@pytest.mark.parametrize(
+    ("live", "incoming", "older"),
+    [
+        ({BUNDLE: "v1.10.0"}, {BUNDLE: "v1.9.0"}, True),
+        ({BUNDLE: "v1.9.0"}, {BUNDLE: "v1.10.0"}, False),
+        ({BUNDLE: "v1.0.0"}, {BUNDLE: "v1.0.0-rc.2"}, True),
+        ({BUNDLE: "v1.0.0-rc.2"}, {BUNDLE: "v1.0.0-rc.10"}, False),
+        ({BUNDLE: "v2.0.0"}, {APP: "1.0.0"}, False),
+        ({APP: "latest"}, {APP: "1.0.0"}, False),
+        ({APP: "2.0", "app.kubernetes.io/name": "a"}, {APP: "1.0", "app.kubernetes.io/name": "b"}, False),
+        ({APP: "1.0", CHART: "cert-manager-v1.9.1"}, {APP: "1.0", CHART: "cert-manager-v1.9.0"}, True),
+        ({APP: "1.0", CHART: "shop-9.0.0"}, {APP: "2.0", CHART: "shop-1.0.0"}, False),
+        ({APP: "2.0", CHART: "shop-9.0.0"}, {APP: "1.0", CHART: "shop-crds-1.0.0"}, False),
+    ],
+)
+def test_a_downgrade_compares_only_like_with_like(live, incoming, older):
+    assert rules(compared(marked(live), marked(incoming, WIDE))) == (["downgrade"] if older else [])
+
+
+def test_an_older_marker_on_the_same_spec_changes_nothing():
+    comparison = compared(marked({APP: "2.0"}), marked({APP: "1.0"}))
+
+    assert (comparison.action, comparison.findings) == (Action.UNCHANGED, ())
+
+
+def test_the_releases_chart_stands_in_for_a_missing_marker():
+    charts = ChartVersion("shop", "2.0.0"), ChartVersion("shop", "1.0.0")
+
+    assert rules(compared(crd(), crd(spec=WIDE), charts=charts)) == ["downgrade"]
+    assert rules(compared(crd(), crd(spec=WIDE), charts=charts[::-1])) == []
+
+
+def test_a_channel_switch_is_shown():
+    channel = "gateway.networking.k8s.io/channel"
+
+    assert rules(compared(marked({channel: "standard"}), marked({channel: "experimental"}))) == [
+        "channel-switch"
+    ]
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        OWNED,
+        {"olm.managed": "true"},
+        {"argocd.argoproj.io/tracking-id": "app:x"},
+        {"kustomize.toolkit.fluxcd.io/name": "infra"},
+        {"addonmanager.kubernetes.io/mode": "Reconcile"},
+    ],
+)
+def test_someone_elses_crd_matters_only_if_it_would_change(marks):
+    owners = Owners(others=frozenset([SHOP]))
+
+    assert rules(compared(marked(marks), crd(spec=WIDE), owners=owners)) == ["foreign-owner"]
+    assert compared(marked(marks), marked({"new": "label"}), owners=owners).action is Action.UNCHANGED
+
+
+def test_a_release_that_is_ours_or_gone_is_not_foreign():
+    assert rules(compared(marked(OWNED), crd(spec=WIDE), owners=Owners(own=SHOP))) == []
+    assert rules(compared(marked(OWNED), crd(spec=WIDE), owners=Owners())) == []
+
+
+def test_a_crds_entry_is_skipped_unless_waived():
+    live, incoming = marked({APP: "2.0"}), marked({APP: "1.0"}, WIDE)
+
+    skipped = compared(live, incoming, placement=Placement.CRDS_FOLDER)
+    waived = compared(live, incoming, placement=Placement.CRDS_FOLDER, policy=Policy((Waiver("downgrade"),)))
+
+    assert (skipped.action, skipped.findings[0].severity) == (Action.SKIP, "warn")
+    assert "lacks .spec.colour" in skipped.findings[0].message
+    assert waived.action is Action.UPDATE
+
+
+def test_a_template_wins_then_the_newest_copy_in_crds():
+    old = Crd(marked({APP: "1.0"}), Placement.CRDS_FOLDER, "old")
+    new = Crd(marked({APP: "2.0"}, WIDE), Placement.CRDS_FOLDER, "new")
+    template = Crd(marked({APP: "1.0"}), Placement.TEMPLATE, "template")
+
+    assert compared(None, old, new, template).desired.origin == "template"
+    assert (compared(None, old, new).desired.origin, rules(compared(None, old, new))) == (
+        "new",
+        ["duplicate-crd"],
+    )
+    assert rules(compared(None, old, template)) == []
+
+
+def test_protective_metadata_is_carried_and_merged():
+    sync = "argocd.argoproj.io/sync-options"
+    guards = {"helm.sh/resource-policy": "keep", "kustomize.toolkit.fluxcd.io/prune": "disabled", **OWNED}
+
+    desired = compared(
+        marked({**guards, sync: "Prune=false", "other": "x"}), marked({sync: "Replace=true"})
+    ).desired
+
+    assert desired.annotations == {**guards, sync: "Replace=true,Prune=false"}
