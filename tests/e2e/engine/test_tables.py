@@ -30,4 +30,5 @@ def test_the_server_does_what_was_predicted(judge, table):
 
     assert not judge.refusals + judge.disagreements, "\n".join(judge.refusals + judge.disagreements)
     assert not judge.undecided, judge.undecided
+    assert judge.tally["was invalid"] or table != "validation"
     assert 0 < judge.tally[harm] < judge.tally["replayed"]

@@ -64,7 +64,21 @@ def string_functions(draw):
     return Case(schema, schema | {RULES: rules}, [draw(value) for _ in range(5)])
 
 
-def generate(count, random_seed):
+@st.composite
+def removals(draw):
+    """A field that one object sets is removed, and the schema of its sibling is edited."""
+    gone, kept = draw(schemas(1)), draw(schemas(1))
+    first = {"gone": draw(values(gone).filter(lambda value: value is not None))}
+    old = obj(gone=gone, kept=kept)
+    return Case(old, obj(kept=draw(edited(kept))), [first, *(draw(values(old)) for _ in range(4))])
+
+
+ANY_CASE = one_of(*[schema_changes] * 6, text_checks, text_checks, string_functions).flatmap(
+    lambda kind: kind()
+)
+
+
+def generate(strategy, count, random_seed):
     """Up to `count` distinct cases. They are judged in batches, so Hypothesis never shrinks them."""
     cases = {}
 
@@ -76,9 +90,7 @@ def generate(count, random_seed):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(
-        one_of(*[schema_changes] * 6, text_checks, text_checks, string_functions).flatmap(lambda kind: kind())
-    )
+    @given(strategy)
     def draw(case):
         cases[repr(case)] = case
 
