@@ -82,7 +82,13 @@ def _bypass_conversion(step: BypassConversion, run: Run) -> None:
             raise ClusterError(
                 f"{step.subject} was changed after the plan was made", "Run the command again."
             )
-        narrowed = {name: [name == step.version] * 2 for name in _serving(current)}
+        # Without the webhook, a new object made at any other version would be stored unconverted.
+        # With it, every version stays served: the garbage collector takes a 404 for an owner that has gone.
+        alone = step.without_webhook and not current["metadata"].get("deletionTimestamp")
+        narrowed = {
+            name: [name == step.version or (served and not alone), name == step.version]
+            for name, (served, _) in _serving(current).items()
+        }
         original = {
             "serving": _serving(current),
             "conversion": None,

@@ -9,7 +9,7 @@ from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.finalizers import NEVER_FORCED
 from kubectl_crdsafe.model.objects import SERVICES, Json
 from kubectl_crdsafe.model.stuck import LiveObject
-from kubectl_crdsafe.model.unstick_steps import Nudge, RemoveApiService, RemoveFinalizer
+from kubectl_crdsafe.model.unstick_steps import DeleteObject, Nudge, RemoveApiService, RemoveFinalizer
 
 _ATTEMPTS = 6
 _NUDGED_AT = "crdsafe-unstick-nudged-at"
@@ -59,6 +59,11 @@ def _remove_finalizer(step: RemoveFinalizer, run: Run) -> None:
         run.cluster.patch(step.subject.resource, step.subject.name, Patch.JSON, patch)
 
     edit(run.cluster, step.subject, remove)
+
+
+@perform.register
+def _delete(step: DeleteObject, run: Run) -> None:
+    run.cluster.delete(step.subject.resource, step.subject.name, step.subject.uid)
 
 
 @perform.register

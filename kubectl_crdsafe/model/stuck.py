@@ -97,10 +97,15 @@ class DeadAdmission(Obstacle):
 @dataclass(frozen=True)
 class DeadConversion(Obstacle):
     crd: Crd
-    # The version at which every object of the CRD reads without the webhook, if there is one.
+    # The version at which all that it holds reads without the webhook, if there is one.
     stored_as: str | None
     # Whether the CRD has, or may have, objects that are not being deleted.
     has_bystanders: bool
+
+    @property
+    def writable(self) -> bool:
+        """Whether those objects can be written as they are, since every write is in the storage version."""
+        return self.stored_as == self.crd.storage_version
 
 
 @dataclass(frozen=True)

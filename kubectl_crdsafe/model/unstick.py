@@ -10,7 +10,7 @@ from kubectl_crdsafe.model.plan import Outcome
 from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.steps import Step
 from kubectl_crdsafe.model.stuck import Diagnosis, LiveObject, Obstacle
-from kubectl_crdsafe.model.unstick_steps import ObjectStep
+from kubectl_crdsafe.model.unstick_steps import Bypass, ObjectStep
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Decision:
     steps: tuple[ObjectStep, ...] = ()
     question: str = ""
 
+    @property
+    def blocks(self) -> bool:
+        return any(finding.blocks for finding in self.findings)
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -48,6 +52,12 @@ class Assessment:
     @property
     def groups(self) -> list[FinalizerGroup]:
         return [d.cause for d in self.decisions if isinstance(d.cause, FinalizerGroup)]
+
+    @property
+    def obstructed(self) -> set[LiveObject]:
+        """The objects behind an obstacle that stays, or that has yet to be bypassed."""
+        standing = (d for d in self.decisions if d.blocks or any(isinstance(s, Bypass) for s in d.steps))
+        return {found for d in standing if isinstance(d.cause, Obstacle) for found in d.cause.holds}
 
     @property
     def findings(self) -> list[Finding]:

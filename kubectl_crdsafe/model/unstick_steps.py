@@ -43,6 +43,20 @@ class RemoveFinalizer(ObjectStep):
 
 
 @dataclass(frozen=True)
+class DeleteObject(ObjectStep):
+    """For an object in a namespace that is being deleted, which Kubernetes cannot read to delete it."""
+
+    action = "delete-object"
+
+    def describe(self) -> str:
+        return f"delete {self.subject}, as {self.subject.resource.version}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return self._may("get", "delete")
+
+
+@dataclass(frozen=True)
 class RemoveApiService(ObjectStep):
     action = "remove-apiservice"
 
@@ -84,7 +98,7 @@ class BypassAdmission(Bypass):
 
 @dataclass(frozen=True)
 class BypassConversion(Bypass):
-    """Serve and store one version only, so that nothing is written through a wrong conversion."""
+    """Make `version` the storage version, so that objects stored in it can be written without the webhook."""
 
     action = "bypass-conversion"
     version: str
@@ -93,8 +107,9 @@ class BypassConversion(Bypass):
     generation: int = field(compare=False)
 
     def describe(self) -> str:
-        unconverted = ", without conversion" if self.without_webhook else ""
-        return f"serve {self.subject.name} at {self.version} only{unconverted}"
+        if self.without_webhook:
+            return f"switch off the conversion of {self.subject.name}"
+        return f"make {self.version} the storage version of {self.subject.name}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from kubectl_crdsafe.model.plan import Heading
 from kubectl_crdsafe.model.steps import SaveBackup, Step
 from kubectl_crdsafe.model.stuck import DeadAdmission, DeadApiService, DeadConversion, LiveObject, Obstacle
 from kubectl_crdsafe.model.unstick import Assessment, Decision, FinalizerGroup, UnstickOutcome
-from kubectl_crdsafe.model.unstick_steps import Nudge, RemoveFinalizer
+from kubectl_crdsafe.model.unstick_steps import DeleteObject, Nudge, RemoveFinalizer
 from kubectl_crdsafe.model.words import counted, some_of
 from kubectl_crdsafe.report.style import Style, printable
 from kubectl_crdsafe.report.text import heading_text
@@ -198,15 +198,22 @@ def ending_text(ended: UnstickOutcome, next_command: str, style: Style) -> str:
 def _step_lines(steps: Sequence[Step], style: Style) -> list[str]:
     if style.verbose:
         return [step.describe() for step in steps]
-    removals = Counter(step.finalizer for step in steps if isinstance(step, RemoveFinalizer))
-    lines = (
-        f"remove {step.finalizer} from {counted(removals[step.finalizer], 'object')}"
-        if isinstance(step, RemoveFinalizer) and removals[step.finalizer] > 1
-        else step.describe()
-        for step in steps
-        if not isinstance(step, Nudge | SaveBackup)
-    )
-    return list(dict.fromkeys(lines))
+
+    def wording(step: Step) -> str:
+        if isinstance(step, RemoveFinalizer):
+            return f"remove {step.finalizer} from"
+        return "delete" if isinstance(step, DeleteObject) else step.describe()
+
+    alike: dict[str, list[Step]] = {}
+    for step in steps:
+        if not isinstance(step, Nudge | SaveBackup):
+            alike.setdefault(wording(step), []).append(step)
+    return [
+        f"{words} {counted(len(same), 'object')}"
+        if same[1:] and words != same[0].describe()
+        else same[0].describe()
+        for words, same in alike.items()
+    ]
 
 
 def _verdict(ended: UnstickOutcome) -> str:

@@ -13,7 +13,7 @@ from kubectl_crdsafe.model.plan import Outcome, Plan
 from kubectl_crdsafe.model.steps import Step
 from kubectl_crdsafe.model.stuck import Diagnosis, LiveObject, Scope
 from kubectl_crdsafe.model.unstick import Assessment, Consent, Decision, UnstickOutcome
-from kubectl_crdsafe.model.unstick_steps import Bypass, ObjectStep, RemoveFinalizer, UndoBypass
+from kubectl_crdsafe.model.unstick_steps import Bypass, DeleteObject, ObjectStep, RemoveFinalizer, UndoBypass
 from kubectl_crdsafe.model.words import some_of
 from kubectl_crdsafe.plan.rules.obstacles import decide_on_leftover, failed_step
 from kubectl_crdsafe.plan.stuck.assess import assess, idle_nudges, in_order, unexplained
@@ -124,11 +124,11 @@ class _Rounds:
             self._show(self._last)
 
     def _due(self) -> list[Decision]:
-        """What can be done now. A finalizer behind an obstacle waits for the round in which that has gone."""
-        obstructed = {found for obstacle in self._last.diagnosis.obstacles for found in obstacle.holds}
+        """What can be done now. An object behind an obstacle waits for the round in which that has gone."""
+        obstructed = self._last.obstructed
 
         def is_due(step: ObjectStep) -> bool:
-            waits = isinstance(step, RemoveFinalizer) and step.subject in obstructed
+            waits = isinstance(step, RemoveFinalizer | DeleteObject) and step.subject in obstructed
             return not (waits or step in self._tried or step in self._declined)
 
         narrowed = (replace(d, steps=tuple(filter(is_due, d.steps))) for d in self._last.decisions)
@@ -214,7 +214,7 @@ class _Rounds:
         findings = [*self._accepted, *(f for f in self._last.findings if f.blocks or not self._done)]
         if diagnosis.waits_for or error:
             findings += (failed_step(step, problem) for step, problem in self._failures.items())
-        if not dry_run:
+        if not planned:
             findings += unexplained(diagnosis, held=any(finding.blocks for finding in findings))
         scope = self._request.scope
         plan = Plan(

@@ -41,13 +41,14 @@ class Examiner:
         holders = [found for found in waits_for if found.is_namespace or found.is_crd]
         manifests = dict(zip(holders, concurrently(self._read, holders), strict=True))
         conditions = {found: tuple(_conditions(manifest)) for found, manifest in manifests.items()}
-        conversions = dead_conversions(scan, waits_for, conditions)
-        # That may have found another version to reach some objects at.
+        conversions = dead_conversions(scan, waits_for)
+        for dead in conversions:
+            scan.readdress(dead.crd.name, dead.stored_as or dead.crd.storage_version)
         waits_for = {
             scan.objects[found.uid]: tuple(scan.objects[child.uid] for child in children)
             for found, children in waits_for.items()
         }
-        unconverted = {found for dead in conversions for found in dead.holds}
+        unconverted = {found for dead in conversions if not dead.writable for found in dead.holds}
         webhooks, refusals = try_admission(cluster, waits_for, skipped=unconverted)
         for found, manifest in manifests.items():
             if foreign := set(dig(manifest, "spec", "finalizers") or ()) - {NAMESPACE_CLEANUP}:

@@ -60,6 +60,8 @@ class Scan:
 
     def get(self, kind: str, name: str, namespace: str) -> LiveObject | None:
         versions = self.versions(kind)
+        if not versions and any(resource.qualified_name == kind for resource in self.discovery.resources):
+            raise ClusterError(f"cannot read {kind}: their API server does not answer", "Mend it first.")
         for resource in versions:
             try:
                 manifest = self.cluster.get(resource, name, namespace)

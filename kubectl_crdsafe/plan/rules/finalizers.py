@@ -64,6 +64,8 @@ def decide_on_group(
     """`barred` are the objects behind an obstacle that stays."""
     finalizer = group.finalizer
     leaks = list(_leaks(group, consent))
+    if finalizer == FOREGROUND and finalizer not in consent.finalizers:
+        return Decision(group, (_foreground(group, diagnosis),))
     if held := _held(group, consent):
         return Decision(group, (held, *leaks))
     young = {found for found in group.objects if diagnosis.age(found) < consent.min_age}
@@ -92,8 +94,6 @@ def _held(group: FinalizerGroup, consent: Consent) -> Finding | None:
     )
     if controller is Controller.ABSENT:
         message, remedy = "--finalizer limits this run to other finalizers", "Name this one too."
-    elif finalizer == FOREGROUND:
-        message, remedy = "it waits for dependents", "It goes once they have."
     elif is_kubernetes_own(finalizer):
         message, remedy = "Kubernetes has not released it", f"Mend what it waits for. {force}"
     elif look and controller is Controller.FAILING:
@@ -109,6 +109,14 @@ def _held(group: FinalizerGroup, consent: Consent) -> Finding | None:
     else:
         message, remedy = "its controller may still be there", force
     return about(FINALIZER_HELD, finalizer, group.objects, message, remedy)
+
+
+def _foreground(group: FinalizerGroup, diagnosis: Diagnosis) -> Finding:
+    if idle := [found for found in group.objects if not diagnosis.waits_for[found]]:
+        remedy = "A dead conversion webhook anywhere can stall the garbage collector: `status` finds those."
+        return about(FINALIZER_HELD, FOREGROUND, idle, "no dependent that blocks it was found", remedy)
+    waiting = about(FINALIZER_HELD, FOREGROUND, group.objects, "it goes once the dependents above have")
+    return replace(waiting, severity=Severity.WARN)
 
 
 def _recent(group: FinalizerGroup, young: set[LiveObject], diagnosis: Diagnosis, consent: Consent) -> Finding:

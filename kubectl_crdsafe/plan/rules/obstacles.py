@@ -1,7 +1,7 @@
 """What stops a deletion from outside its objects, and the narrowest way past each."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.model.findings import Finding, Severity
@@ -18,12 +18,15 @@ from kubectl_crdsafe.model.stuck import (
 )
 from kubectl_crdsafe.model.unstick import Decision
 from kubectl_crdsafe.model.unstick_steps import (
+    Bypass,
     BypassAdmission,
     BypassConversion,
+    DeleteObject,
     ObjectStep,
     RemoveApiService,
     UndoBypass,
 )
+from kubectl_crdsafe.model.words import counted
 from kubectl_crdsafe.plan.rules.finalizers import about
 from kubectl_crdsafe.plan.rules.registry import rule
 
@@ -32,8 +35,9 @@ DEAD_WEBHOOK = rule(
     Severity.BLOCK,
     "A webhook that does not answer holds up a deletion",
     """Mend the webhook if it is still wanted. With the waiver, an admission webhook skips the objects that
-    are being deleted, and a CRD with a dead conversion webhook is served at one version only. Either change
-    is undone when the run ends. A waiver names the webhook configuration or the CRD.""",
+    are being deleted, and objects behind a conversion webhook are reached at the version that they are
+    stored in. Any change to the webhook or the CRD is undone when the run ends. A
+    waiver names the webhook configuration or the CRD.""",
 )
 DEAD_API_SERVICE = rule(
     "dead-apiservice",
@@ -66,27 +70,33 @@ BYPASS_LEFT = rule(
 # This keeps a match condition well inside the server's limit on expressions. Later rounds take the rest.
 _MAX_UIDS = 1000
 
+# The finding, the steps that its waiver allows, and the question to ask about them.
+_WayPast = tuple[Finding, Sequence[ObjectStep], str]
+
 
 def decide_on_obstacle(obstacle: Obstacle, diagnosis: Diagnosis, policy: Policy) -> Decision:
     if isinstance(obstacle, DeadAdmission):
-        finding, step = _admission(obstacle, diagnosis)
+        finding, steps, question = _admission(obstacle, diagnosis)
     elif isinstance(obstacle, DeadConversion):
-        finding, step = _conversion(obstacle)
+        finding, steps, question = _conversion(obstacle, diagnosis)
     else:
         assert isinstance(obstacle, DeadApiService)
-        finding, step = _api_service(obstacle)
-    if step is None:
-        # No waiver would help, so none is offered.
-        return Decision(obstacle, (replace(finding, rule=replace(finding.rule, waivable=False)),))
+        finding, steps, question = _api_service(obstacle)
     if not policy.allows(finding.rule, finding.crd):
         return Decision(obstacle, (finding,))
-    action = step.describe()
-    until = "" if isinstance(step, RemoveApiService) else ", until this run ends"
-    question = f"{action[0].upper()}{action[1:]}{until}?"
-    return Decision(obstacle, (replace(finding, waived=True, remedy=""),), (step,), question)
+    return Decision(obstacle, (replace(finding, waived=True, remedy=""),), tuple(steps), question)
 
 
-def _admission(dead: DeadAdmission, diagnosis: Diagnosis) -> tuple[Finding, ObjectStep | None]:
+def _no_way_past(finding: Finding) -> _WayPast:
+    """No waiver would help, so none is offered."""
+    return replace(finding, rule=replace(finding.rule, waivable=False)), [], ""
+
+
+def _for_this_run(finding: Finding, bypass: Bypass) -> _WayPast:
+    return finding, [bypass], f"Until this run ends, {bypass.describe()}?"
+
+
+def _admission(dead: DeadAdmission, diagnosis: Diagnosis) -> _WayPast:
     # Each bypass replaces the one before it, so it covers all that the earlier one did.
     emptied = {found.name.name for found in diagnosis.waits_for if found.is_namespace and found.deleting}
     others = (f for f in diagnosis.waits_for if not (f.is_namespace or f.name.namespace in emptied))
@@ -96,37 +106,42 @@ def _admission(dead: DeadAdmission, diagnosis: Diagnosis) -> tuple[Finding, Obje
     message = f"admission webhook {dead.webhook} fails every {' and '.join(dead.operations)}"
     remedy = f"Mend it, or if it was uninstalled: kubectl delete {owner.type_and_name}\n"
     finding = about(DEAD_WEBHOOK, owner.name.name, dead.holds, message, remedy)
-    return finding, BypassAdmission(owner, dead.webhook, namespaces, uids)
+    return _for_this_run(finding, BypassAdmission(owner, dead.webhook, namespaces, uids))
 
 
-def _conversion(dead: DeadConversion) -> tuple[Finding, ObjectStep | None]:
+def _conversion(dead: DeadConversion, diagnosis: Diagnosis) -> _WayPast:
     crd = dead.crd
+    subject, generation = LiveObject.of(CRDS, crd.manifest), crd.metadata["generation"]
     finding = about(DEAD_WEBHOOK, crd.name, dead.holds, "its conversion webhook does not answer", "Mend it.")
-    if not dead.holds:
-        message = f"{finding.message}, but these objects can be reached without it, as {dead.stored_as}"
-        return replace(finding, severity=Severity.WARN, message=message, remedy=""), None
     if dead.stored_as is None:
-        mixed = f"{finding.message}, and no one version reads all its objects"
+        mixed = f"{finding.message}, and the objects are stored in more than one version"
         if dead.has_bystanders:
             remedy = "Mend it: switching conversion off could corrupt objects that are not being deleted."
-            return replace(finding, message=mixed, remedy=remedy), None
-        loss = (
-            f"A bypass reads and saves them unconverted, without the fields that {crd.storage_version} lacks."
-        )
-        finding = replace(finding, message=f"{mixed}\n{loss}")
-    version = dead.stored_as or crd.storage_version
-    subject = LiveObject.of(CRDS, crd.manifest)
-    return finding, BypassConversion(subject, version, dead.stored_as is None, crd.metadata["generation"])
+            return _no_way_past(replace(finding, message=mixed, remedy=remedy))
+        loss = f"A bypass saves them unconverted, without the fields that {crd.storage_version} lacks."
+        bypass = BypassConversion(subject, crd.storage_version, True, generation)
+        return _for_this_run(replace(finding, message=f"{mixed}\n{loss}"), bypass)
+    finding = replace(
+        finding, message=f"{finding.message}; without it, objects read only as {dead.stored_as}"
+    )
+    if not dead.writable:
+        return _for_this_run(finding, BypassConversion(subject, dead.stored_as, False, generation))
+    # The namespace controller asks for the preferred version only, so its deletes are made for it.
+    contents = (child for found in dead.holds if found.is_namespace for child in diagnosis.waits_for[found])
+    own = (found for found in contents if found.resource.qualified_name == crd.name)
+    due = [DeleteObject(found) for found in own if not (found.deleting or found in diagnosis.refusals)]
+    return finding, due, f"Delete {counted(len(due), crd.kind)} as {dead.stored_as}, in Kubernetes' place?"
 
 
-def _api_service(dead: DeadApiService) -> tuple[Finding, ObjectStep | None]:
+def _api_service(dead: DeadApiService) -> _WayPast:
     name = dead.api_service.name.name
     if not dead.service_gone:
         message = f"it is unavailable, and its Service {dead.service} still exists"
         remedy = "Mend what runs behind that Service, or uninstall it."
-        return about(DEAD_API_SERVICE, name, dead.holds, message, remedy), None
+        return _no_way_past(about(DEAD_API_SERVICE, name, dead.holds, message, remedy))
     message = f"its Service {dead.service} is gone, and no namespace is finalized while it stays"
-    return about(DEAD_API_SERVICE, name, dead.holds, message), RemoveApiService(dead.api_service)
+    finding = about(DEAD_API_SERVICE, name, dead.holds, message)
+    return finding, [RemoveApiService(dead.api_service)], f"Remove {dead.api_service}?"
 
 
 def refused_writes(refusals: Mapping[LiveObject, str]) -> Iterator[Finding]:

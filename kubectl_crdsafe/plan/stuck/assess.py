@@ -10,7 +10,7 @@ from kubectl_crdsafe.model.findings import Finding
 from kubectl_crdsafe.model.steps import SaveBackup, Step
 from kubectl_crdsafe.model.stuck import Diagnosis, LiveObject
 from kubectl_crdsafe.model.unstick import Assessment, Consent, Decision, FinalizerGroup
-from kubectl_crdsafe.model.unstick_steps import Nudge, ObjectStep, RemoveFinalizer
+from kubectl_crdsafe.model.unstick_steps import DeleteObject, Nudge, ObjectStep, RemoveFinalizer
 from kubectl_crdsafe.plan.rules.finalizers import decide_on_group
 from kubectl_crdsafe.plan.rules.obstacles import decide_on_obstacle, refused_writes, still_deleting
 from kubectl_crdsafe.plan.stuck.controllers import judge
@@ -23,7 +23,7 @@ def assess(diagnosis: Diagnosis, consent: Consent) -> Assessment:
     barred = {
         found
         for obstacle, decision in zip(diagnosis.obstacles, decisions, strict=True)
-        if not decision.steps
+        if decision.blocks
         for found in obstacle.holds
     }
     for group in _groups(diagnosis):
@@ -59,7 +59,13 @@ def in_order(steps: Sequence[ObjectStep], diagnosis: Diagnosis) -> list[Step]:
         built_in = found.resource.group in ("", "rbac.authorization.k8s.io")
         rbac = built_in and found.resource.plural in _RBAC
         holder = found.is_namespace or found.is_crd
-        return isinstance(step, RemoveFinalizer), rbac, holder, -len(_ancestors(found, by_uid)), step.target
+        return (
+            isinstance(step, RemoveFinalizer | DeleteObject),
+            rbac,
+            holder,
+            -len(_ancestors(found, by_uid)),
+            step.target,
+        )
 
     subjects = dict.fromkeys(step.subject for step in steps)
     backup = SaveBackup(objects=tuple((found.resource, {"metadata": found.metadata}) for found in subjects))

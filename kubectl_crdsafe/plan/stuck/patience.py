@@ -36,15 +36,18 @@ def worth_waiting(assessment: Assessment, *, given_up: Set[Step], changed_at: fl
 def _held(assessment: Assessment, given_up: Set[Step]) -> tuple[set[LiveObject], set[LiveObject]]:
     """The objects that only a person can free, and those that a controller or a kubelet still might."""
     diagnosis = assessment.diagnosis
-    hopeless = set(diagnosis.refusals)
+    # A server may still call the converter for a moment after a bypass has made that needless.
+    hopeless = {found for found, said in diagnosis.refusals.items() if "conversion webhook" not in said}
     slow = {
         found for found in diagnosis.waits_for if found.deleting and found.resource.qualified_name == "pods"
     }
+    slow.update(diagnosis.refusals)
     for decision in assessment.decisions:
         steps = [step for step in decision.steps if step not in given_up]
         if isinstance(decision.cause, Obstacle):
-            # The server takes a moment to notice a bypass.
-            (slow if steps else hopeless).update(decision.cause.holds)
+            if decision.blocks or decision.steps:
+                # The server takes a moment to notice a bypass.
+                (slow if steps else hopeless).update(decision.cause.holds)
         elif decision.cause and decision.cause.finalizer == FOREGROUND:
             slow.update(found for found in decision.cause.objects if not diagnosis.waits_for[found])
         elif decision.cause:

@@ -18,6 +18,7 @@ from tests.support.stuck import (
     finalizers_of,
     manifest,
     refused_by_webhook,
+    saved_in,
     stick,
 )
 
@@ -97,7 +98,7 @@ def converted(group, webhook, storage):
 
 
 def with_dead_converter(sh, group, *places, mixed):
-    """A held `old` widget stored as v1 in each place, and if `mixed` a `new` one stored as v2."""
+    """A held `old` widget stored as v1 in each place, and if `mixed` a `new` one stored as v2 in one."""
     with ConversionWebhook(renaming(FIELDS)) as webhook:
         sh.apply(converted(group, webhook, "v1"))
         for objects in places:
@@ -114,9 +115,18 @@ def with_dead_converter(sh, group, *places, mixed):
     return converted(group, webhook, "v2" if mixed else "v1")
 
 
-def test_a_namespace_gets_past_a_dead_converter_and_objects_elsewhere_are_untouched(sh, group, namespace):
+@pytest.mark.parametrize(
+    ("mixed", "expected"),
+    [
+        (False, "delete-object remove-finalizer"),
+        (True, "bypass-conversion delete-object remove-finalizer undo-bypass"),
+    ],
+)
+def test_a_namespace_gets_past_a_dead_converter_and_objects_elsewhere_are_untouched(
+    sh, group, namespace, mixed, expected
+):
     doomed, elsewhere = Objects(sh.plane, group, namespace), Objects(sh.plane, group)
-    source = with_dead_converter(sh, group, doomed, elsewhere, mixed=False)
+    source = with_dead_converter(sh, group, elsewhere, doomed, mixed=mixed)
     before, bystanders = sh.crd(doomed.crd), elsewhere.in_etcd()
     path = delete_namespace(sh.plane, namespace)
     command = ("unstick", f"namespace/{namespace}", *NOW)
@@ -125,18 +135,15 @@ def test_a_namespace_gets_past_a_dead_converter_and_objects_elsewhere_are_untouc
     assert sh.crd(doomed.crd) == before
 
     cleared = sh.crdsafe(*command, *ALLOW, "-o", "json")
-    assert [action.split()[0] for action in actions(cleared)] == [
-        "bypass-conversion",
-        "remove-finalizer",
-        "undo-bypass",
-    ]
+    assert [action.split()[0] for action in actions(cleared)] == expected.split()
+    assert b'"size":1' in saved_in(cleared)
     assert (exists(sh.plane, path), doomed.in_etcd(), elsewhere.in_etcd()) == (False, {}, bystanders)
     after = sh.crd(doomed.crd)
     assert (after["spec"], after["metadata"].keys()) == (before["spec"], before["metadata"].keys())
     source["spec"]["versions"][1]["deprecated"] = True
     sh.kubectl("apply", "--server-side", "-f", sh.write("next.json", source))
-    elsewhere.patch("old", {"metadata": {"finalizers": None}})
-    elsewhere.delete("old")
+    # Left dead, it would stall the garbage collector for the tests that follow.
+    sh.apply(source | {"spec": source["spec"] | {"conversion": {"strategy": "None"}}})
 
 
 def test_conversion_is_switched_off_only_once_every_object_is_being_deleted(own_sh):
@@ -163,5 +170,5 @@ def test_conversion_comes_back_after_a_namespace_with_mixed_storage_has_gone(sh,
     with_dead_converter(sh, group, doomed, mixed=True)
     before = sh.crd(doomed.crd)["spec"]
     sh.plane.api("DELETE", f"/api/v1/namespaces/{namespace}")
-    assert "without conversion" in sh.crdsafe("unstick", f"namespace/{namespace}", *NOW, *ALLOW).out
+    assert "switch off the conversion" in sh.crdsafe("unstick", f"namespace/{namespace}", *NOW, *ALLOW).out
     assert (sh.crd(doomed.crd)["spec"], doomed.in_etcd()) == (before, {})
