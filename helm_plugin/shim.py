@@ -9,12 +9,7 @@ import sys
 from kubectl_crdsafe.clients.helm_program import become_helm, find_helm
 from kubectl_crdsafe.model.errors import CrdsafeError, HelmError
 
-GUARDED = {
-    "upgrade": "upgrade",
-    "install": "install",
-    "rollback": "rollback",
-    **dict.fromkeys(["uninstall", "un", "del", "delete"], "uninstall"),
-}
+GUARDED = ("upgrade", "install", "rollback", "uninstall", "un", "del", "delete")
 # Before the verb, Helm gives the next word to any flag but these. Its help hides the logging ones.
 _SWITCHES = {
     *("--debug", "--kube-insecure-skip-tls-verify"),
@@ -33,7 +28,7 @@ def guarded_arguments(arguments: list[str]) -> list[str] | None:
             break
         if word and not word.startswith("-"):
             rest = arguments[:index] + arguments[index + 1 :]
-            return [GUARDED[word], *rest] if word in GUARDED else None
+            return [word, *rest] if word in GUARDED else None
         if _takes_next_word(word):
             next(words, None)
     return None

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tests.support import binaries
 from tests.support.builders import INTEGER, STRING, crd, obj, widget
+from tests.support.charts import own, write_chart
 from tests.support.shell import PROJECT, Shell
 
 DOWNLOAD_URL = "https://example.com/releases/"
@@ -71,11 +72,8 @@ def script(sh, name, body):
     return path
 
 
-def chart(sh, group, spec, version, *templates):
-    folder = f"chart-{version}"
-    sh.write(f"{folder}/crds/widgets.yaml", crd(group, spec))
-    sh.write(f"{folder}/templates/objects.yaml", *templates)
-    return sh.write(f"{folder}/Chart.yaml", {"apiVersion": "v2", "name": "shop", "version": version}).parent
+def chart(sh, group, spec, version):
+    return write_chart(sh.home / version, version, crds=[crd(group, spec)])
 
 
 def fields(sh, group):
@@ -90,8 +88,8 @@ def revision(sh, namespace):
 def check_helm_upgrade(sh, group, namespace):
     """The second chart has an object of a kind that it adds, which takes crdsafe's own post-renderer."""
     sh.helm("install", "shop", chart(sh, group, FIRST, "1.0.0"), "-n", namespace)
-    wider = chart(sh, group, WIDER, "2.0.0", widget(group, kind="Gadget", namespace=namespace))
-    sh.write(wider / "crds/gadgets.yaml", crd(group, kind="Gadget"))
+    crds = [crd(group, WIDER), crd(group, kind="Gadget")]
+    wider = write_chart(sh.home / "wider", "2.0.0", crds=crds, templates=[own(widget(group, kind="Gadget"))])
 
     sh.helm("crdsafe", "upgrade", "shop", wider, "-n", namespace)
 

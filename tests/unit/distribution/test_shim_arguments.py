@@ -10,9 +10,9 @@ from helm_plugin.shim import guarded_arguments
         ("--kube-context prod upgrade shop .", "upgrade --kube-context prod shop ."),
         ("--debug -nshop --kubeconfig=k install a b", "install --debug -nshop --kubeconfig=k a b"),
         ("--kube-insecure-skip-tls-verify rollback shop", "rollback --kube-insecure-skip-tls-verify shop"),
-        ("-n list delete shop", "uninstall -n list shop"),
-        ("del shop", "uninstall shop"),
-        ("un shop", "uninstall shop"),
+        ("-n list delete shop", "delete -n list shop"),
+        ("--debug del shop", "del --debug shop"),
+        ("-v 3 un shop", "un -v 3 shop"),
     ],
 )
 def test_a_guarded_verb_moves_to_the_front(given, guarded):
