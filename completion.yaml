@@ -11,7 +11,7 @@ commands:
 - name: install
   flags: [allow, backup-dir, crds, exclude, fail-on, migrate, verbose]
 - name: migrate
-  flags: [backup-dir, dry-run, output, rate, verbose, 'yes']
+  flags: [allow, backup-dir, dry-run, output, rate, verbose, 'yes']
 - name: protect
   flags: [backup-dir, dry-run, exclude, output, release, verbose, 'yes']
 - name: restore
