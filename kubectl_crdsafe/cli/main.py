@@ -9,6 +9,7 @@ from kubectl_crdsafe.cli.commands.apply import apply
 from kubectl_crdsafe.cli.commands.backup import backup
 from kubectl_crdsafe.cli.commands.diff import diff
 from kubectl_crdsafe.cli.commands.explain import explain
+from kubectl_crdsafe.cli.commands.export import export
 from kubectl_crdsafe.cli.commands.migrate import migrate
 from kubectl_crdsafe.cli.commands.protect import protect, protect_or_filter
 from kubectl_crdsafe.cli.commands.restore import restore
@@ -30,7 +31,9 @@ SHARED_COMMANDS: list[click.Command] = [
 
 
 # The last takes the place of the shared `protect`.
-@click.group(commands=[diff, apply, *SHARED_COMMANDS, protect_or_filter], context_settings=HELP_SETTINGS)
+@click.group(
+    commands=[diff, apply, export, *SHARED_COMMANDS, protect_or_filter], context_settings=HELP_SETTINGS
+)
 @click.version_option(__version__, message="crdsafe %(version)s")
 def commands() -> None:
     """Upgrade CustomResourceDefinitions without losing data."""

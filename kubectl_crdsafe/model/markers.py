@@ -12,6 +12,7 @@ RESOURCE_POLICY = "helm.sh/resource-policy"
 KEEP = {RESOURCE_POLICY: "keep"}
 ARGO_SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
 ARGO_GUARDS = ("Prune=false", "Delete=false")
+ARGO_SYNC_WAVE = "argocd.argoproj.io/sync-wave"
 FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
 
 # The field manager of what crdsafe adds. Owning a guard under this name keeps Helm's apply from dropping it.

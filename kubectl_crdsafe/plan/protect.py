@@ -5,10 +5,15 @@ from collections.abc import Mapping, Sequence
 from kubectl_crdsafe.model.crd import is_crd
 from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.finalizers import domain_of, is_built_in, is_kubernetes_own
-from kubectl_crdsafe.model.markers import ARGO_GUARDS, ARGO_SYNC_OPTIONS, FLUX_PRUNE, KEEP, with_sync_options
+from kubectl_crdsafe.model.markers import (
+    ARGO_GUARDS,
+    ARGO_SYNC_OPTIONS,
+    ARGO_SYNC_WAVE,
+    FLUX_PRUNE,
+    KEEP,
+    with_sync_options,
+)
 from kubectl_crdsafe.model.objects import Document, Json, annotations_of, dig, group_version_of
-
-_SYNC_WAVE = "argocd.argoproj.io/sync-wave"
 
 
 def missing_guards(annotations: Mapping[str, str]) -> dict[str, str]:
@@ -34,7 +39,7 @@ def protected(documents: Sequence[Document]) -> list[Json]:
         elif _foreign_finalizers(manifest):
             added = {ARGO_SYNC_OPTIONS: with_sync_options(annotations, "Delete=false")}
         elif waves := [_wave(other) for other in held if _goes_before(manifest, other.manifest, documents)]:
-            added = {_SYNC_WAVE: str(max(waves) + 1)} if _wave(document) <= max(waves) else {}
+            added = {ARGO_SYNC_WAVE: str(max(waves) + 1)} if _wave(document) <= max(waves) else {}
         manifests.append(_annotated(manifest, added) if added else manifest)
     return manifests
 
@@ -74,11 +79,11 @@ def _goes_before(manifest: Json, held: Json, documents: Sequence[Document]) -> b
 
 
 def _wave(document: Document) -> int:
-    wave = _annotations(document.manifest).get(_SYNC_WAVE) or "0"
+    wave = _annotations(document.manifest).get(ARGO_SYNC_WAVE) or "0"
     try:
         return int(wave)
     except ValueError:
-        problem = f"{document.origin}: {_SYNC_WAVE} is {wave!r}"
+        problem = f"{document.origin}: {ARGO_SYNC_WAVE} is {wave!r}"
         raise InputError(problem, "Make it a whole number.") from None
 
 

@@ -11,6 +11,7 @@ from kubectl_crdsafe.gather.manifests import read_manifests
 from kubectl_crdsafe.gather.pipes import buffered
 from kubectl_crdsafe.gather.releases import release_target
 from kubectl_crdsafe.model.chart import ChartRequest
+from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.workflows.invocation import Invocation
@@ -22,6 +23,8 @@ class SourceRequest:
     # Manifests: the whole source, or with a chart the CRDs that its render does not show.
     files: tuple[str, ...] = ()
     release: str = ""
+    # The CRDs of manifests that have been read already.
+    crds: tuple[Crd, ...] = ()
 
 
 def load_source(invocation: Invocation, request: SourceRequest) -> tuple[Source, ReleaseTarget | None]:
@@ -35,7 +38,7 @@ def load_source(invocation: Invocation, request: SourceRequest) -> tuple[Source,
             source, rendered = render_release(helm, chart, ("upgrade", "--install", name.name), cluster)
         else:
             source = render_template(helm, chart, cluster)
-    source = with_files(source, request.files)
+    source = _with_manifests(source, request)
     if name is None:
         return source, None
     return source, release_target(name, ReleaseStore(invocation.cluster).current(name), rendered)
@@ -45,9 +48,19 @@ def load_offline(*requests: SourceRequest) -> list[Source]:
     """Without a cluster. Piped values are read once, and serve every chart."""
     helm = Helm(None)
     return [
-        with_files(render_template(helm, prepared(helm, r.chart), None) if r.chart else Source(()), r.files)
+        _with_manifests(render_template(helm, prepared(helm, r.chart), None) if r.chart else Source(()), r)
         for r in requests
     ]
+
+
+def read_once(request: SourceRequest) -> SourceRequest:
+    """The same source, to load any number of times: no pipe is left to read, and no chart to pull."""
+    chart = prepared(Helm(None), request.chart) if request.chart else None
+    return replace(request, chart=chart, files=(), crds=_with_manifests(Source(()), request).crds)
+
+
+def _with_manifests(source: Source, request: SourceRequest) -> Source:
+    return with_files(replace(source, crds=(*source.crds, *request.crds)), request.files)
 
 
 def prepared(helm: Helm, chart: ChartRequest) -> ChartRequest:
