@@ -19,7 +19,7 @@ commands:
 - name: rollback
   flags: [allow, backup-dir, exclude, fail-on, migrate, verbose]
 - name: status
-  flags: [exclude, output, verbose]
+  flags: [all-contexts, exclude, output, verbose]
 - name: uninstall
   flags: [allow, backup-dir, exclude, fail-on, keep-crds, verbose]
 - name: unstick

@@ -19,7 +19,13 @@ class Host:
 
 
 def _kubectl_connection(values: dict[str, Any]) -> Connection:
-    return Connection(**{**values, "request_timeout": parse_duration(values["request_timeout"] or "0")})
+    settings = {**values, "request_timeout": parse_duration(values["request_timeout"] or "0")}
+    context, *others = settings.pop("contexts") or [""]
+    if others:
+        raise click.UsageError(
+            "This command acts on one cluster. Only diff and status take several --context."
+        )
+    return Connection(**settings, context=context)
 
 
 def text_option(*names: str, metavar: str, help: str) -> click.Option:
@@ -30,7 +36,12 @@ KUBECTL = Host(
     "kubectl crdsafe",
     (
         text_option("--kubeconfig", metavar="FILE", help="The kubeconfig file."),
-        text_option("--context", metavar="NAME", help="The kubeconfig context."),
+        click.Option(
+            ["--context", "contexts"],
+            multiple=True,
+            metavar="NAME",
+            help="The kubeconfig context. diff and status take several.",
+        ),
         text_option("--cluster", metavar="NAME", help="The kubeconfig cluster."),
         text_option("--user", metavar="NAME", help="The kubeconfig user."),
         text_option("-n", "--namespace", metavar="NAME", help="The namespace."),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
-FORMATS = ("text", "json")
+FORMATS = ("text", "json", "markdown")
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Callback], Callback]:

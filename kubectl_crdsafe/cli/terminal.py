@@ -1,17 +1,20 @@
 """The console of both plugins: results on stdout, progress and errors on stderr."""
 
+import json
 import os
 import shutil
 import sys
 from collections.abc import Callable
+from threading import RLock
 from typing import TextIO
 
 import click
-import orjson
 
 from kubectl_crdsafe.model.objects import Json
 from kubectl_crdsafe.model.plan import Outcome, Plan
 from kubectl_crdsafe.report.data import outcome_data
+from kubectl_crdsafe.report.markdown import Page
+from kubectl_crdsafe.report.markdown_plan import outcome_page
 from kubectl_crdsafe.report.style import Style, printable, printable_lines
 from kubectl_crdsafe.report.text import error_text, outcome_text, plan_text
 
@@ -24,6 +27,8 @@ class Terminal:
         self._verbose = verbose
         self._results = results or sys.stdout
         self._progress_shown = False
+        # Several clusters report their progress at once.
+        self._writing = RLock()
         # A preview that went elsewhere than the screen, kept for the next question.
         self._unseen: Callable[[Style], str] | None = None
 
@@ -35,7 +40,11 @@ class Terminal:
         self.preview(lambda style: plan_text(plan, style))
 
     def show_outcome(self, outcome: Outcome) -> None:
-        self.show(lambda style: outcome_text(outcome, style), lambda: outcome_data(outcome))
+        self.show(
+            lambda style: outcome_text(outcome, style),
+            lambda: outcome_data(outcome),
+            lambda style: outcome_page(outcome, style),
+        )
         if outcome.error:
             self._write(sys.stderr, error_text(outcome.error))
 
@@ -46,10 +55,15 @@ class Terminal:
         if self.interactive and not (self.output == "text" and self._results.isatty()):
             self._unseen = text
 
-    def show(self, text: Callable[[Style], str], data: Callable[[], Json]) -> None:
+    def show(
+        self, text: Callable[[Style], str], data: Callable[[], Json], page: Callable[[Style], Page]
+    ) -> None:
         """A command's result, in the format that was asked for."""
         if self.output == "json":
-            self._write(self._results, orjson.dumps(data(), option=orjson.OPT_INDENT_2).decode() + "\n")
+            # All in ASCII: orjson would leave the controls above it, and those that reorder text, unescaped.
+            self._write(self._results, json.dumps(data(), indent=2) + "\n")
+        elif self.output == "markdown":
+            self._write(self._results, page(Style(verbose=self._verbose)).render())
         else:
             self._write(self._results, text(self._style(self._results)))
 
@@ -63,17 +77,19 @@ class Terminal:
 
     def progress(self, message: str) -> None:
         if _draws(sys.stderr):
-            self._write(sys.stderr, printable(message)[: shutil.get_terminal_size().columns - 1])
-            self._progress_shown = bool(message)
+            with self._writing:
+                self._write(sys.stderr, printable(message)[: shutil.get_terminal_size().columns - 1])
+                self._progress_shown = bool(message)
 
     def _style(self, stream: TextIO) -> Style:
         return Style(colour=_draws(stream) and not os.environ.get("NO_COLOR"), verbose=self._verbose)
 
     def _write(self, stream: TextIO, text: str) -> None:
-        if self._progress_shown:
-            self._progress_shown = False
-            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
-        print(text, end="", file=stream, flush=True)
+        with self._writing:
+            if self._progress_shown:
+                self._progress_shown = False
+                print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+            print(text, end="", file=stream, flush=True)
 
 
 def _draws(stream: TextIO) -> bool:

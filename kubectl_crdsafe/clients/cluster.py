@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
-from functools import cached_property
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -42,10 +41,13 @@ class Cluster:
     def __init__(self, connection: Connection) -> None:
         self.target = resolve(connection)
         self.request = Transport(self.target, connection.request_timeout).request
+        self._version: Json = {}
 
-    @cached_property
+    @property
     def git_version(self) -> str:
-        return str(self.request("GET", "/version", doing="read the cluster's version").get("gitVersion", ""))
+        # No cached_property: before Python 3.12 it has one lock, by which a silent cluster holds up the rest.
+        self._version = self._version or self.request("GET", "/version", doing="read the cluster's version")
+        return str(self._version.get("gitVersion", ""))
 
     @property
     def minor(self) -> int:

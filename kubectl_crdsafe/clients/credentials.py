@@ -3,6 +3,7 @@
 import base64
 import os
 import ssl
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ SYSTEM_CA_FILES = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )
+# The client's imports are circular and its loader shares temporary files, so neither is safe in threads.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,17 @@ class Channel:
 
 def open_channel(target: Target) -> Channel:
     # Imported late: it takes longer than all the rest of start-up.
-    from kubernetes.client import Configuration
-    from kubernetes.client.rest import RESTClientObject
-    from kubernetes.config import ConfigException
-    from kubernetes.config.kube_config import KubeConfigLoader
+    with _ONE_AT_A_TIME:
+        from kubernetes.client import Configuration
+        from kubernetes.client.rest import RESTClientObject
+        from kubernetes.config import ConfigException
+        from kubernetes.config.kube_config import KubeConfigLoader
 
     try:
         configuration = Configuration()
         settled = replace(target, user=_settled_user(target))
-        KubeConfigLoader(settled.as_kubeconfig()).load_and_set(configuration)
+        with _ONE_AT_A_TIME:
+            KubeConfigLoader(settled.as_kubeconfig()).load_and_set(configuration)
         configuration.connection_pool_maxsize = POOL_SIZE
         pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
         if target.server.startswith("https"):

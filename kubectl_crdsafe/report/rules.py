@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from kubectl_crdsafe.model.findings import Rule, Severity
 from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.model.words import counted
 from kubectl_crdsafe.report.data import API_VERSION
+from kubectl_crdsafe.report.markdown import Page, code, prose, table
 from kubectl_crdsafe.report.style import Style
 
 
@@ -22,6 +24,16 @@ def _explained(rule: Rule, style: Style) -> str:
     if rule.severity is Severity.BLOCK:
         lines += ["", f"To accept it: --allow {rule.id}[:CRD]" if rule.waivable else "It cannot be waived."]
     return "\n".join(lines) + "\n"
+
+
+def rules_page(rules: Sequence[Rule], style: Style) -> Page:
+    def meaning(rule: Rule) -> str:
+        return prose(rule.summary) + (f"<br>{prose(rule.explanation)}" if style.verbose else "")
+
+    rows = (
+        (code(r.id), r.severity + ("" if r.waivable else ", cannot be waived"), meaning(r)) for r in rules
+    )
+    return Page(f"{counted(len(rules), 'rule')}.", [table(("Rule", "Severity", "Meaning"), rows)])
 
 
 def rules_data(rules: Sequence[Rule]) -> Json:

@@ -29,10 +29,14 @@ def status_text(status: Status, style: Style) -> str:
         list(_risks(status, style)),
         unchecked_lines(status.unchecked, style),
     ]
+    colour = "yellow" if any(crd.risks for crd in status.crds) else "green"
+    return paragraphs(blocks) + style.paint(status_summary(status), colour) + "\n"
+
+
+def status_summary(status: Status) -> str:
     at_risk = sum(bool(crd.risks) for crd in status.crds)
     none = "no risk among what could be checked" if status.unchecked else "none at risk"
-    summary = f"{counted(len(status.crds), 'CRD')}, {f'{at_risk} at risk' if at_risk else none}."
-    return paragraphs(blocks) + style.paint(summary, "yellow" if at_risk else "green") + "\n"
+    return f"{counted(len(status.crds), 'CRD')}, {f'{at_risk} at risk' if at_risk else none}."
 
 
 def _table(status: Status, style: Style) -> Iterator[str]:
@@ -43,13 +47,18 @@ def _table(status: Status, style: Style) -> Iterator[str]:
         yield padded + (risks if risks in ("-", COLUMNS[-1]) else style.paint(risks, "yellow"))
 
 
-def _risks(status: Status, style: Style) -> Iterator[str]:
+def alike_risks(status: Status) -> list[list[Finding]]:
     """A risk that one command mends for many CRDs is stated once."""
     alike: dict[tuple[str, str, str], list[Finding]] = defaultdict(list)
     for crd in status.crds:
         for risk in crd.risks:
             alike[risk.rule.id, risk.message, risk.remedy].append(risk)
-    for (rule_id, message, command), risks in alike.items():
+    return list(alike.values())
+
+
+def _risks(status: Status, style: Style) -> Iterator[str]:
+    for risks in alike_risks(status):
+        rule_id, message, command = risks[0].rule.id, risks[0].message, risks[0].remedy
         names = some_of([risk.crd for risk in risks], limit=len(risks) if style.verbose else 2)
         yield f"{style.paint(rule_id, 'yellow')}  {printable(names)}"
         yield printable(f"    {message[0].upper()}{message[1:]}")

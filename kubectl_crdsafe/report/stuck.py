@@ -188,7 +188,7 @@ def ending_text(ended: UnstickOutcome, next_command: str, style: Style) -> str:
         [] if outcome.error else list(_findings(news, style)),
     ]
     gone = not ended.last.diagnosis.waits_for
-    lines = [style.paint(_verdict(ended), "green" if gone and not outcome.error else "red")]
+    lines = [style.paint(unstick_verdict(ended), "green" if gone and not outcome.error else "red")]
     lines += [printable(f"Backup {saved.id}. To undo: {saved.undo_command}") for saved in outcome.backups]
     if not outcome.executed and steps:
         lines.append(printable(f"Next: {next_command}"))
@@ -216,7 +216,7 @@ def _step_lines(steps: Sequence[Step], style: Style) -> list[str]:
     ]
 
 
-def _verdict(ended: UnstickOutcome) -> str:
+def unstick_verdict(ended: UnstickOutcome) -> str:
     outcome, first, last = ended.outcome, ended.first.diagnosis, ended.last.diagnosis
     if last.waits_for:
         unchanged = "" if outcome.done or outcome.error else " Nothing was changed."

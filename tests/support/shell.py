@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support import binaries
+from tests.support import binaries, reports
 from tests.support.plane import CRDS, wait_for
 
 PROJECT = Path(__file__).parents[2]
@@ -45,7 +45,7 @@ class Shell:
         }
 
     def run(self, *command, stdin="", env=None, expect=0):
-        """Run a command and check its exit code, unless `expect` is None."""
+        """Run a command and check its exit code, unless `expect` is None. A report must fit its schema."""
         done = subprocess.run(
             [str(word) for word in command],
             input=stdin,
@@ -58,6 +58,8 @@ class Shell:
         said = f"{command} exited {done.returncode}\n{done.stdout[-6000:]}\n{done.stderr[-6000:]}"
         assert expect in (None, done.returncode), said
         assert "Traceback (most recent call last)" not in done.stderr, said
+        if reports.is_report(done.stdout):
+            reports.check_json(json.loads(done.stdout))
         return Result(done.returncode, done.stdout, done.stderr)
 
     def kubectl(self, *arguments, **options):

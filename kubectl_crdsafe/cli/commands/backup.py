@@ -21,12 +21,14 @@ def backup(crds: tuple[str, ...], release: str, listing: bool, **values: Any) ->
     """Save CRDs and all their objects, or list the backups."""
     if sum(map(bool, (crds, release, listing))) != 1:
         raise click.UsageError("Give one of: CRD names, --release or --list.")
-    from kubectl_crdsafe.report.backups import shelf_data, shelf_text
+    from kubectl_crdsafe.report.backups import shelf_data, shelf_page, shelf_text
     from kubectl_crdsafe.workflows.backup import list_backups, take_backup
 
     invocation, terminal = invocation_from(values)
     if not listing:
         return take_backup(invocation, crds, release).exit_code()
     shelf = list_backups(invocation)
-    terminal.show(lambda style: shelf_text(shelf, style), lambda: shelf_data(shelf))
+    terminal.show(
+        lambda style: shelf_text(shelf, style), lambda: shelf_data(shelf), lambda _: shelf_page(shelf)
+    )
     return 0

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubectl_crdsafe.cli import options, sources
+from kubectl_crdsafe.cli import fleet, options, sources
 from kubectl_crdsafe.cli.command import ClusterCommand, invocation_from
 
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """\
 diff -f crds/
 diff ./chart --release shop -n shop
+diff ./chart --context staging --context prod -o markdown
 diff repo/widgets --version 2.0.0 --from repo/widgets --from-version 1.4.0 --objects gitops/"""
 
 
@@ -28,6 +29,7 @@ diff repo/widgets --version 2.0.0 --from repo/widgets --from-version 1.4.0 --obj
     default="client",
     help="With server, add the server's own verdict. That needs the right to patch CRDs.",
 )
+@fleet.all_contexts
 @sources.migrate
 @options.policy
 @options.detailed_exitcode
@@ -38,6 +40,8 @@ def diff(**values: Any) -> int:
     from kubectl_crdsafe.workflows import diff as workflow
 
     request = _request(values)
+    if fleet.is_wanted(values):
+        return _diff_each(request, values)
     invocation, terminal = invocation_from(values)
     plan = workflow.diff(invocation, request)
     outcome = Outcome(
@@ -46,6 +50,20 @@ def diff(**values: Any) -> int:
     terminal.show_plan(plan)
     terminal.show_outcome(outcome)
     return outcome.exit_code(detailed=values["detailed_exitcode"])
+
+
+def _diff_each(request: "DiffRequest", values: dict[str, Any]) -> int:
+    from kubectl_crdsafe.report.fleet import outcome_report
+    from kubectl_crdsafe.workflows.diff import for_any_cluster
+
+    if request.baseline:
+        raise click.UsageError("--from uses no cluster, so it cannot go with several contexts.")
+    return fleet.run(
+        values,
+        lambda: for_any_cluster(request),
+        outcome_report,
+        lambda outcome: outcome.exit_code(detailed=values["detailed_exitcode"]),
+    )
 
 
 def _request(values: dict[str, Any]) -> "DiffRequest":

@@ -13,8 +13,12 @@ def explain(rule: str | None, output: str, verbose: bool) -> None:
     """Say what a rule means, or list the rules."""
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.plan.rules.registry import all_rules, rule_named
-    from kubectl_crdsafe.report.rules import rules_data, rules_text
+    from kubectl_crdsafe.report.rules import rules_data, rules_page, rules_text
 
     rules = [rule_named(rule)] if rule else all_rules()
     terminal = Terminal(output, verbose=verbose or bool(rule))
-    terminal.show(lambda style: rules_text(rules, style), lambda: rules_data(rules))
+    terminal.show(
+        lambda style: rules_text(rules, style),
+        lambda: rules_data(rules),
+        lambda style: rules_page(rules, style),
+    )

@@ -55,6 +55,7 @@ def unstick(targets: tuple[str, ...], release: str, finalizers: tuple[str, ...],
     """
     from kubectl_crdsafe.model.stuck import Scope
     from kubectl_crdsafe.model.unstick import Consent
+    from kubectl_crdsafe.report.markdown_status import unstick_page
     from kubectl_crdsafe.report.stuck import assessment_text, ending_text
     from kubectl_crdsafe.report.stuck_data import unstick_data
     from kubectl_crdsafe.workflows import unstick as workflow
@@ -77,7 +78,11 @@ def unstick(targets: tuple[str, ...], release: str, finalizers: tuple[str, ...],
     # Helm takes -n out of the arguments.
     values["namespace"] = scope.namespace and invocation.connection.namespace
     again = invocation.command("unstick", *_arguments(targets, release, finalizers, values), "--yes")
-    terminal.show(lambda style: ending_text(ended, again, style), lambda: unstick_data(ended))
+    terminal.show(
+        lambda style: ending_text(ended, again, style),
+        lambda: unstick_data(ended),
+        lambda style: unstick_page(ended, again, style),
+    )
     if ended.outcome.error:
         raise ended.outcome.error
     return ended.exit_code
