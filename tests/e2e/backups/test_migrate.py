@@ -112,6 +112,24 @@ def test_copes_with_objects_that_are_edited_deleted_and_created_as_it_runs(sh, w
     assert named == {widgets.at("v2").api_version}
 
 
+def test_a_write_that_a_second_api_server_left_at_the_old_version_is_made_again(sh, widgets):
+    untouched, lagging = widgets.at("v2").get("b"), [True]
+    untouched["metadata"]["managedFields"] = []
+
+    def two_servers(request, forward):
+        if "/leases" in request.path:
+            return Response(200, json.dumps({"items": [{"metadata": {"name": n}} for n in "ab"]}).encode())
+        if request.writes and "/b?" in request.path and lagging:
+            lagging.clear()
+            return Response(200, json.dumps(untouched).encode())
+        return forward()
+
+    migrate_through(sh, widgets, two_servers)
+
+    assert not lagging
+    assert widgets.stored_versions() == {"v2": 3}
+
+
 def test_names_what_cannot_be_rewritten_and_trims_nothing(sh, widgets):
     def refuse_b(request, forward):
         denial = json.dumps({"message": "admission webhook denied the request"}).encode()
