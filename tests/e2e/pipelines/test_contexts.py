@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.charts import when
+from tests.support.comments import Comment
 from tests.support.plane import free_port
 from tests.support.proxy import HangUp, Proxy
-from tests.support.reports import Comment, check_json
+from tests.support.reports import check_json
 from tests.support.shell import Shell
 from tests.support.shop import SMALL, WIDE, WIDER, Shop
 

@@ -5,7 +5,8 @@ import pytest
 from helm_plugin.main import commands as helm_commands
 from kubectl_crdsafe.cli.main import commands
 from tests.support.builders import INTEGER, STRING, obj
-from tests.support.reports import Comment, check_json
+from tests.support.comments import Comment
+from tests.support.reports import check_json
 from tests.support.shop import SMALL, WIDE
 from tests.support.stored import Objects
 from tests.support.stuck import NOW, stick

@@ -18,7 +18,8 @@ from kubectl_crdsafe.report.markdown import Page, bullets, code, preformatted, p
 from kubectl_crdsafe.report.markdown_plan import outcome_page
 from kubectl_crdsafe.report.markdown_status import status_page
 from kubectl_crdsafe.report.style import Style
-from tests.support.reports import Comment, check_json
+from tests.support.comments import Comment
+from tests.support.reports import check_json
 
 REMOVED = Rule("field-removed", Severity.BLOCK, "", "")
 NARROWED = Rule("enum-narrowed", Severity.BLOCK, "", "")
