@@ -65,7 +65,7 @@ def test_a_running_controller_keeps_its_finalizer_unless_named_and_an_absent_one
     cleared = sh.crdsafe(*command, "-o", "json")
     assert verdicts(cleared) == {PROTECTION: "absent"}
     assert actions(cleared)[0].startswith("remove-finalizer secrets/")
-    assert (len(actions(cleared)), saved_in(cleared).count(b'"deletionTimestamp":"')) == (6, 6)
+    assert len(actions(cleared)) == saved_in(cleared).count(f'"finalizers":["{PROTECTION}"]'.encode()) == 6
     assert not exists(sh.plane, path)
 
 
