@@ -1,0 +1,25 @@
+# For diff, status and backup. Bind it with a ClusterRoleBinding: objects in every namespace count.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: crdsafe-read
+rules:
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list]
+  # Put the API groups of your CRDs here. "*" would take in Secrets too.
+  - apiGroups: [example.com]
+    resources: ["*"]
+    verbs: [get, list]
+  # Whether anything stands behind a conversion webhook.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  # Its uid ties a backup to this cluster.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
