@@ -11,6 +11,7 @@ from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.evidence import Evidence, Harm, ManifestCheck
 from kubectl_crdsafe.model.hits import Effect, Hit, Prediction
 from kubectl_crdsafe.model.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.schema.engine.consequences import is_enforced
 from kubectl_crdsafe.schema.engine.replay import Admission, Replay
 
 _REPORT_EVERY = 2000
@@ -20,9 +21,14 @@ class Witness:
     """Collects the evidence for one CRD. `blame` names the change behind a hit."""
 
     def __init__(
-        self, comparison: Comparison, blame: Callable[[Hit], Change], replacements: Replacements
+        self,
+        comparison: Comparison,
+        blame: Callable[[Hit], Change],
+        replacements: Replacements,
+        server_minor: int | None,
     ) -> None:
         self._comparison, self._blame, self._replacements = comparison, blame, replacements
+        self._server_minor = server_minor
         self.evidence = Evidence()
 
     def hear_cluster(
@@ -87,8 +93,13 @@ class Witness:
     def _replay(self, replay: Replay, manifest: Json) -> None:
         prediction = replay.predict(manifest)
         if prediction.hits or prediction.undecided:
+            prediction = self._enforced(prediction, self._comparison.desired)
             mended = self._replacements.mended(manifest, prediction.hits, replay)
             self._record(ObjectName.of(manifest), prediction, mended)
+
+    def _enforced(self, prediction: Prediction, crd: Crd) -> Prediction:
+        hits = tuple(hit for hit in prediction.hits if is_enforced(hit, crd, self._server_minor))
+        return Prediction(hits, prediction.undecided)
 
     def _record(
         self, name: ObjectName, prediction: Prediction, mended: Iterable[Hit] = (), origin: str = ""
@@ -111,7 +122,7 @@ class Witness:
         for document in documents:
             manifest, version = document.manifest, group_version_of(document.manifest)[1]
             name, served = self._replacements.name_of(manifest, from_files), version in new.served_versions
-            prediction = after.predict(manifest) if served else Prediction()
+            prediction = self._enforced(after.predict(manifest), new) if served else Prediction()
             standing = prediction.hits
             if before and old and served and version in old.versions:
                 earlier = before.predict(manifest)

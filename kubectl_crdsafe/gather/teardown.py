@@ -8,35 +8,11 @@ from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.gather.render import documents_of, hooks_of
 from kubectl_crdsafe.model.crd import Crd, is_crd
 from kubectl_crdsafe.model.errors import ClusterError
+from kubectl_crdsafe.model.finalizers import is_built_in
 from kubectl_crdsafe.model.helm_command import Inventory, LiveObject, Population
 from kubectl_crdsafe.model.markers import is_kept
 from kubectl_crdsafe.model.objects import Json, ObjectName, group_version_of
 from kubectl_crdsafe.model.release import Release, owning_release
-
-# The groups that Kubernetes itself serves, beyond those without a dot. Other `k8s.io` groups are CRDs.
-_BUILT_IN = {
-    f"{name}.k8s.io"
-    for name in (
-        *(
-            "admissionregistration",
-            "apiextensions",
-            "apiregistration",
-            "certificates",
-            "coordination",
-            "discovery",
-        ),
-        *(
-            "events",
-            "flowcontrol.apiserver",
-            "networking",
-            "node",
-            "rbac.authorization",
-            "resource",
-            "scheduling",
-        ),
-        *("storage", "storagemigration"),
-    )
-}
 
 
 def inventory(cluster: Cluster, release: Release, *, cascades: bool) -> Inventory:
@@ -101,7 +77,7 @@ def _listed(cluster: Cluster, crd: Crd) -> list[tuple[LiveObject, list[str]]] | 
 
 def _live(cluster: Cluster, release: Release, manifests: list[Json]) -> list[LiveObject]:
     """The custom resources among `manifests` that exist, and that no other release has taken over."""
-    custom = [m for m in manifests if "." in (group := group_version_of(m)[0]) and group not in _BUILT_IN]
+    custom = [manifest for manifest in manifests if not is_built_in(group_version_of(manifest)[0])]
     if not custom:
         return []
     discovery = discover(cluster)

@@ -63,26 +63,22 @@ class ReleaseGuard:
         released = [crd for crd in self.leaving if self._is_released(crd)]
         guards = [*map(_unkeep, filter(_has_keep, released)), *self._keep_leaving(released)]
         staying = [c for c in self.comparisons if c.desired.placement is Placement.TEMPLATE]
-        marks = [_keep(c.live or c.desired) for c in staying if self._needs_keep(c)]
+        guards += [_keep(c.live) for c in staying if c.live and self._needs_keep(c)]
+        new_ones = [_keep(c.desired) for c in staying if not c.live and self._needs_keep(c)]
         restores = [_keep(c.live or c.desired, restores=True) for c in staying if self._may_lose_keep(c)]
         findings = (
             *self._leaving_findings(released),
             *(f for c in self.comparisons for f in self._objections(c)),
         )
         at_stake = [c.live for c in staying if c.live and c.name in self.exposed]
-        annotated = [step.crd for step in (*guards, *marks) if "uid" in step.crd.metadata]
         known = {comparison.name for comparison in self.comparisons}
-        entries = [
-            CrdEntry(crd.name, Action.SKIP, note="leaves the release")
-            for crd in self.leaving
-            if crd.name not in known
-        ]
+        entries = [_leaving_entry(crd, crd in released) for crd in self.leaving if crd.name not in known]
         return HelmPart(
             tuple(entries),
             findings,
-            SaveBackup(tuple(annotated), (*released, *at_stake)),
+            SaveBackup(tuple(step.crd for step in guards), (*released, *at_stake)),
             tuple(guards),
-            (*marks, *helm),
+            (*new_ones, *helm),
             (*restores, *self._verify(released)) if helm else (),
         )
 
@@ -113,14 +109,7 @@ class ReleaseGuard:
                 message = "it leaves the release, and Helm will delete it with all its objects"
                 yield Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message)
                 continue
-            if _has_keep(crd):
-                yield Finding(
-                    HELM_DELETES_CRD,
-                    Severity.INFO,
-                    crd.name,
-                    "it leaves the release, and is marked to be kept",
-                )
-            else:
+            if not _has_keep(crd):
                 message = (
                     "it leaves the release, and Helm would delete it with all its objects; it is kept instead"
                 )
@@ -154,6 +143,12 @@ class ReleaseGuard:
         crds |= {crd.name: crd for crd in self.leaving}
         remaining = tuple(crd for name, crd in crds.items() if name not in {gone.name for gone in released})
         return [VerifyCrds(remaining)] if remaining else []
+
+
+def _leaving_entry(crd: Crd, released: bool) -> CrdEntry:
+    if released:
+        return CrdEntry(crd.name, Action.DELETE, note="Helm deletes it")
+    return CrdEntry(crd.name, Action.SKIP, note="leaves the release, and is kept")
 
 
 def _serves_more(comparison: Comparison) -> bool:

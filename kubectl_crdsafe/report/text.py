@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 
 from kubectl_crdsafe.model.errors import CrdsafeError
 from kubectl_crdsafe.model.findings import Finding, Severity
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.model.steps import ApplyCrd, SaveBackup, Step
+from kubectl_crdsafe.model.steps import ApplyCrd, CrdStep, SaveBackup, Step
 from kubectl_crdsafe.model.words import counted
 from kubectl_crdsafe.report.causes import Cause, causes, minor_changes
 from kubectl_crdsafe.report.style import Style, printable, printable_lines
@@ -69,8 +70,9 @@ def _section(entry: CrdEntry, findings: list[Finding], style: Style) -> Iterator
     mark, colour = _MARKS[entry.action]
     checked = "" if entry.objects_checked is None else f"{counted(entry.objects_checked, 'object')} checked"
     remark = ", ".join(filter(None, (entry.note, checked)))
-    title = style.paint(f"{mark} {entry.name}".rstrip(), colour)
-    yield f"{title}    {style.paint(remark, 'dim')}" if remark else title
+    title = style.paint(f"{mark} {entry.name}", colour)
+    if entry.name:
+        yield f"{title}    {style.paint(remark, 'dim')}" if remark else title
     found = causes(findings, verbose=style.verbose)
     shown = found if style.verbose else _one_of_each_rule_at_least(found)
     width = max((len(cause.title) for cause in shown), default=0)
@@ -106,7 +108,19 @@ def _steps(plan: Plan, style: Style) -> list[str]:
     """The marks above already say what a plain apply does, so steps are listed only where there is more."""
     if plan.blockers or not (style.verbose or any(map(_is_notable, plan.steps))):
         return []
-    return _listing("Steps:", [step_text(step) for step in plan.steps], style, limit=4 * _MAX_LINES)
+    return _listing("Steps:", _folded(plan.steps, style), style, limit=4 * _MAX_LINES)
+
+
+def _folded(steps: tuple[Step, ...], style: Style) -> list[str]:
+    """A run of steps that differ only in their CRD takes one line."""
+    lines = []
+    for pattern, run in groupby(steps, lambda step: step_text(step).replace(step.target, "{}", 1)):
+        alike = list(run)
+        if len(alike) > 3 and isinstance(alike[0], CrdStep) and not style.verbose:
+            lines.append(pattern.replace("{}", counted(len(alike), "CRD"), 1))
+        else:
+            lines += map(step_text, alike)
+    return lines
 
 
 def _is_notable(step: Step) -> bool:

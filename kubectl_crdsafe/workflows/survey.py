@@ -93,7 +93,8 @@ def _assess(
     rendered, files = instances(source.objects, desired), instances(tuple(manifests), desired)
     if invocation.policy.excludes(desired.name) or not (comparison.needs_evidence or rendered or files):
         return Assessment(comparison)
-    witness = Witness(comparison, Blame(comparison.changes), Replacements(desired, source, release))
+    replacements = Replacements(desired, source, release)
+    witness = Witness(comparison, Blame(comparison.changes), replacements, cluster.minor if cluster else None)
     if cluster and comparison.live and comparison.needs_evidence:
         witness.hear_cluster(
             cluster, comparison.live, invocation.console.progress, source.as_left.get(desired.name)

@@ -22,7 +22,9 @@ def compared(old, *new, placement=Placement.FILE, policy=None, owners=None, char
 def planned(old, new, objects=(), *, policy=None, migrate=False, **options):
     comparison = compared(old, new, policy=policy, **options)
     source = Source((comparison.desired,))
-    witness = Witness(comparison, Blame(comparison.changes), Replacements(comparison.desired, source, None))
+    witness = Witness(
+        comparison, Blame(comparison.changes), Replacements(comparison.desired, source, None), 34
+    )
     witness.hear_objects(comparison.live, [objects])
     survey = Survey(source, None, (Assessment(comparison, witness.evidence),), server_minor=34)
     return crd_plan(Heading("prod", "1.34"), survey, policy or Policy(), HelmPart(), migrate=migrate)

@@ -9,7 +9,7 @@ HELM_DELETES_CRD = rule(
     "Helm would delete the CRD, and every object with it",
     """When a CRD leaves a release, crdsafe marks it to be kept, warns and goes on. It blocks where that
     mark would not hold: an uninstall, a first install with `--atomic`, and `--force` with `--atomic`.
-    Waiving it lets Helm delete the CRD, after a backup.""",
+    Waiving it for a named CRD lets Helm delete the CRD, after a backup.""",
 )
 HELM_WRITES_EXCLUDED = rule(
     "exclude-impossible",

@@ -42,4 +42,9 @@ def parse_waiver(text: str) -> Waiver:
         raise InputError(
             f"--allow {text} does not name one CRD", "Write RULE, or RULE:CRD with the CRD's full name."
         )
+    if not crd and rule_id == "helm-deletes-crd":
+        # Left in a pipeline, a blanket waiver would one day delete a CRD that nobody had in mind.
+        raise InputError(
+            f"--allow {text} must name the CRD that may go", f"Write {rule_id}:CRD, once for each."
+        )
     return Waiver(rule_id, crd or None)

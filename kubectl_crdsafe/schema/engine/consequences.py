@@ -11,6 +11,8 @@ from kubectl_crdsafe.schema.engine.node import Node
 
 # From Kubernetes 1.30 on, a write may keep a failure in a value that it leaves unchanged.
 _RATCHETING_MINOR = 30
+_NEW_FORMATS = ("int32", "k8s-short-name", "k8s-long-name")
+_LAST_MINOR_WITHOUT_NEW_FORMATS = 34
 
 
 def consequence(hit: Hit, new: Crd, server_minor: int | None) -> str:
@@ -31,6 +33,13 @@ def consequence(hit: Hit, new: Crd, server_minor: int | None) -> str:
     else:
         failing = f"edits {_guarded(lineage)} will fail"
     return failing if is_transition(hit.rule) or in_status else f"{failing}, and so will re-creating it"
+
+
+def is_enforced(hit: Hit, new: Crd, server_minor: int | None) -> bool:
+    """The engine checks the formats of the newest Kubernetes, some of which older servers ignore."""
+    if hit.keyword != "format" or server_minor is None or server_minor > _LAST_MINOR_WITHOUT_NEW_FORMATS:
+        return True
+    return _lineage(hit, new)[-1].schema.get("format") not in _NEW_FORMATS
 
 
 def _lineage(hit: Hit, crd: Crd) -> list[Node]:

@@ -27,7 +27,13 @@ def test_flags_alone_reach_the_cluster_and_helm_gets_the_same_target(shop):
     stray = {**NO_KUBECONFIG, "HELM_KUBECONTEXT": "left-over-in-the-shell"}
 
     for trust in (
-        ["--certificate-authority", plane.ca_file, "--tls-server-name", "kubernetes", "--request-timeout=30s"],
+        [
+            "--certificate-authority",
+            plane.ca_file,
+            "--tls-server-name",
+            "kubernetes",
+            "--request-timeout=30s",
+        ],
         ["--insecure-skip-tls-verify=true"],
     ):
         assert [entry["name"] for entry in shop.sh.crdsafe(*base, *trust, env=stray).json()["crds"]] == [

@@ -115,3 +115,14 @@ def test_manifests_are_checked_along_with_the_clusters_objects(shop):
     report = shop.crdsafe("diff", shop.crd(SMALL), flags=["--objects", in_git.parent], expect=3)
 
     assert report.findings("block")["field-removed"]["objects"][0]["origin"] == str(in_git)
+
+
+def test_a_format_that_this_server_ignores_is_no_alarm(shop):
+    shop.sh.apply(shop.crd(WIDE))
+    spec = {"size": 2**31, "colour": "Not A Name"}
+    shop.create(spec=spec)
+    formatted = obj(size={**INTEGER, "format": "int32"}, colour={**STRING, "format": "k8s-short-name"})
+
+    shop.crdsafe("apply", shop.crd(formatted))
+
+    assert shop.create("again", spec)["spec"] == spec

@@ -6,7 +6,7 @@ from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.plan.rules.registry import all_rules, parse_waiver
 
-RULES = st.sampled_from(all_rules())
+RULES = st.sampled_from([rule for rule in all_rules() if rule.id != "helm-deletes-crd"])
 NAMES = st.from_regex(r"[a-z]{1,3}\.[a-z]{1,2}\.io", fullmatch=True)
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -29,7 +29,9 @@ def test_anything_else_is_refused(text):
         parse_waiver(text)
 
 
-@pytest.mark.parametrize("text", ["*", "all", "field-removed:", "field-removed:*", "field-removed:a.io,b.io"])
+@pytest.mark.parametrize(
+    "text", ["*", "all", "helm-deletes-crd", "field-removed:", "field-removed:*", "field-removed:a.io,b.io"]
+)
 def test_there_is_no_blanket_force(text):
     with pytest.raises(InputError):
         parse_waiver(text)
