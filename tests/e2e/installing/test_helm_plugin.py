@@ -67,13 +67,15 @@ def test_it_installs_from_the_unpacked_archive(plane, tmp_path, once, dist, helm
     check_clean_uninstall(sh)
 
 
-def test_helm_4_verifies_the_signed_archive_and_refuses_a_changed_one(plane, tmp_path, dist, monkeypatch):
+def test_helm_4_verifies_the_signed_archive_and_refuses_a_changed_one(
+    plane, tmp_path, tmp_path_factory, dist, monkeypatch
+):
     gpg = binaries.common("gpg", "gnupg", "2")
     sh = users.without_python(plane, tmp_path)
     (sh.tools / "gpg").symlink_to(gpg)
     archive, keyring = Path(shutil.copy(dist / ARCHIVE, tmp_path)), tmp_path / "public.gpg"
-    (tmp_path / "g").mkdir(mode=0o700)
-    sh.env["GNUPGHOME"] = str(tmp_path / "g")
+    # A short path, because gpg's sockets go there.
+    sh.env["GNUPGHOME"] = str(tmp_path_factory.mktemp("gpg"))
     for name in "GNUPGHOME", "PATH":
         monkeypatch.setenv(name, sh.env[name])
     try:
@@ -85,6 +87,7 @@ def test_helm_4_verifies_the_signed_archive_and_refuses_a_changed_one(plane, tmp
 
     assert "Signed by: throwaway" in sh.helm("plugin", "install", archive, "--keyring", keyring).out
     assert sh.helm("crdsafe", "--version").out == f"crdsafe {__version__}\n"
+    sh.helm("plugin", "verify", plugins(sh) / f"crdsafe-{__version__}.tgz", "--keyring", keyring)
     check_clean_uninstall(sh)
 
     archive.write_bytes(archive.read_bytes() + b"\0")
