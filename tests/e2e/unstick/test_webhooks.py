@@ -69,23 +69,30 @@ def test_a_dead_webhook_on_delete_holds_objects_that_are_not_yet_deleted(sh, wid
     assert sh.plane.api("GET", webhook)["webhooks"] == before
 
 
+def stopped_at(sh, path, stop, *target):
+    """Run unstick with the waiver, and send it a signal as it first writes to `path`."""
+
+    def stop_in_time(request, forward):
+        if request.writes and path in request.path:
+            process.send_signal(stop)
+            process.wait()
+            raise HangUp
+        return forward()
+
+    with Proxy(sh.plane, stop_in_time) as proxy:
+        command = ["kubectl", "crdsafe", "unstick", *target, *NOW, *ALLOW]
+        process = subprocess.Popen(command, env=sh.env | proxy.env(sh.home), stdin=subprocess.DEVNULL)
+        return process.wait(300)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_bypass_is_undone_after_ctrl_c_and_by_the_run_after_a_kill(sh, widgets, stop):
     stick(widgets, "cart")
     webhook = dead_admission(sh, widgets, "UPDATE")
     before = sh.plane.api("GET", webhook)["webhooks"]
 
-    def stop_at_the_finalizer(request, forward):
-        if request.writes and "/widgets/cart" in request.path:
-            process.send_signal(stop)
-            process.wait()
-            raise HangUp
-        return forward()
-
-    with Proxy(sh.plane, stop_at_the_finalizer) as proxy:
-        command = ["kubectl", "crdsafe", "unstick", "-n", widgets.namespace, *NOW, *ALLOW]
-        process = subprocess.Popen(command, env=sh.env | proxy.env(sh.home), stdin=subprocess.DEVNULL)
-        assert process.wait(300) == (1 if stop is signal.SIGINT else -stop)
+    code = stopped_at(sh, "/widgets/cart", stop, "-n", widgets.namespace)
+    assert code == (1 if stop is signal.SIGINT else -stop)
     if stop is signal.SIGKILL:
         assert sh.plane.api("GET", webhook)["webhooks"] != before
         assert "bypass-left" in sh.crdsafe("unstick", "-n", "default", "--yes").out
@@ -165,10 +172,15 @@ def test_conversion_is_switched_off_only_once_every_object_is_being_deleted(own_
     assert (sh.crd(doomed.crd), doomed.in_etcd(), elsewhere.in_etcd()) == (None, {}, {})
 
 
-def test_conversion_comes_back_after_a_namespace_with_mixed_storage_has_gone(sh, group, namespace):
+def test_conversion_that_was_switched_off_comes_back_even_after_a_kill(sh, group, namespace):
     doomed = Objects(sh.plane, group, namespace)
     with_dead_converter(sh, group, doomed, mixed=True)
     before = sh.crd(doomed.crd)["spec"]
     sh.plane.api("DELETE", f"/api/v1/namespaces/{namespace}")
-    assert "switch off the conversion" in sh.crdsafe("unstick", f"namespace/{namespace}", *NOW, *ALLOW).out
+    target = f"namespace/{namespace}"
+    assert stopped_at(sh, "/widgets/old", signal.SIGKILL, target) == -signal.SIGKILL
+    assert sh.crd(doomed.crd)["spec"]["conversion"] == {"strategy": "None"}
+
+    said = sh.crdsafe("unstick", target, *NOW, *ALLOW).out
+    assert f"left a webhook bypass on crd/{doomed.crd}" in said
     assert (sh.crd(doomed.crd)["spec"], doomed.in_etcd()) == (before, {})
