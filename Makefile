@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test demo dist completion differential
+.PHONY: setup lint format unit test demo dist completion differential bench
 
 setup: $(READY)
 
@@ -45,3 +45,7 @@ SEED ?= 1
 differential: $(READY)
 	CRDSAFE_DIFFERENTIAL_CASES=$(CASES) CRDSAFE_DIFFERENTIAL_SEED=$(SEED) \
 		$(BIN)/pytest -q -s tests/e2e/engine/test_generated.py
+
+# CORPUS is a folder of real CRDs. Without it, CRDs of like size are generated.
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(if $(CORPUS),--corpus '$(CORPUS)')

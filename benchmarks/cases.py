@@ -1,0 +1,108 @@
+"""What is measured. Each case yields rows, and leaves the control plane to be thrown away."""
+
+import shutil
+from dataclasses import dataclass
+
+from benchmarks.material import GROUP, crd_sets, grow_service_monitors
+from benchmarks.measure import command, in_turn
+from kubectl_crdsafe.codec.yaml_dump import dump_documents
+from kubectl_crdsafe.codec.yaml_load import load_documents
+from tests.support.builders import crd
+from tests.support.charts import write_chart
+from tests.support.plane import CRDS
+from tests.support.stored import Objects
+from tests.support.stuck import stick
+
+MONITORS = f"servicemonitors.{GROUP}"
+SERVER_SIDE = ("--server-side", "--force-conflicts")
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    baseline: str
+    ours: float
+    theirs: float
+    target: float
+    unit: str = "s"
+
+
+def start(sh, _corpus, runs):
+    pair = command("kubectl-crdsafe", "--help"), command("kubectl", "version", "--client")
+    ours, theirs = in_turn(sh, runs, *pair)
+    yield Row("`--help`", "`kubectl version --client`", ours.seconds, theirs.seconds, 2.5)
+
+
+def crds(sh, corpus, runs):
+    old, new = crd_sets(corpus, sh.home)
+    sh.crdsafe("apply", "-f", old, "--yes")
+    diff = command("kubectl", "crdsafe", "diff", "-f", new)
+    ours, theirs = in_turn(sh, runs, diff, command("kubectl", "diff", *SERVER_SIDE, "-f", new, exit_code=1))
+    yield Row("`diff` of an upgrade", "`kubectl diff --server-side`", ours.seconds, theirs.seconds, 1 / 3)
+
+    sh.crdsafe("apply", "-f", new, "--yes")
+    apply = command("kubectl", "crdsafe", "apply", "-f", new, "--yes")
+    ours, theirs = in_turn(sh, runs, apply, command("kubectl", "apply", *SERVER_SIDE, "-f", new))
+    yield Row(
+        "`apply`, nothing changed", "`kubectl apply --server-side`", ours.seconds, theirs.seconds, 1 / 2
+    )
+
+
+def objects(sh, corpus, runs):
+    old, new = crd_sets(corpus, sh.home)
+    sh.crdsafe("apply", "-f", old, "--yes")
+    diff = command("kubectl", "crdsafe", "diff", "-f", new)
+    backup = command("kubectl", "crdsafe", "backup", MONITORS, "--backup-dir", sh.home / "backups")
+
+    def grow(start, end):
+        shutil.rmtree(sh.home / "backups", ignore_errors=True)
+        grow_service_monitors(sh.plane, start, end)
+        report = sh.run(*diff.words, "-o", "json").json()
+        assert {entry["name"]: entry["objectsChecked"] for entry in report["crds"]}[MONITORS] == end
+
+    grow(0, 10_000)
+    *few, theirs = in_turn(sh, runs, diff, backup, command("kubectl", "get", MONITORS, "-A", "-o", "json"))
+    yield Row("`diff`, 10,000 objects", "`kubectl get -o json`", few[0].seconds, theirs.seconds, 1 / 2)
+    yield Row("`diff`, 10,000 objects", "150 MB", few[0].megabytes, 150, 1, "MB")
+    grow(10_000, 100_000)
+    for verb, small, large in zip(("diff", "backup"), few, in_turn(sh, runs, diff, backup), strict=True):
+        yield Row(f"`{verb}`, 100,000 objects", "itself at 10,000", large.seconds, small.seconds, 11)
+        yield Row(
+            f"`{verb}`, 100,000 objects", "itself at 10,000", large.megabytes, small.megabytes, 1.3, "MB"
+        )
+
+
+def helm(sh, corpus, runs):
+    texts, size = [], 0
+    for manifest in load_documents(crd_sets(corpus, sh.home)[0].read_bytes(), "old.yaml"):
+        text = dump_documents([manifest]).replace("{{", "{ {")
+        if size + len(text) < 3_200_000:
+            texts, size = [*texts, text], size + len(text)
+    for place in "crds", "templates":
+        chart = write_chart(sh.home / place)
+        # A release record has no room for this much both as templates and rendered, and omits a subchart's.
+        write_chart(chart / "charts" / "sub" if place == "templates" else chart, **{place: texts}, name="sub")
+        sh.helm_crdsafe("install", place, chart)
+        pair = command("helm", "crdsafe", "upgrade", place, chart), command("helm", "upgrade", place, chart)
+        ours, theirs = in_turn(sh, runs, *pair)
+        work = f"`helm crdsafe upgrade`, {size / 1e6:.0f} MB of CRDs in `{place}/`"
+        yield Row(work, "`helm upgrade`", ours.seconds, theirs.seconds, 2)
+
+
+def unstick(sh, _corpus, runs):
+    groups = [f"g{number}.example.com" for number in range(300)]
+    for group in groups:
+        sh.plane.api("POST", CRDS, crd(group))
+    for group in groups:
+        Objects(sh.plane, group).apply("live")
+    stick(Objects(sh.plane, groups[0]), "stuck")
+    kinds = sh.kubectl("api-resources", "--verbs=list", "-o", "name").out.split()
+    each_kind = command("sh", "-ec", 'for kind; do kubectl get "$kind" -A; done', "sh", *kinds)
+    scan = command("kubectl", "crdsafe", "unstick", "-A", "--dry-run", exit_code=3)
+    ours, theirs = in_turn(sh, runs, scan, each_kind)
+    yield Row(
+        "`unstick -A --dry-run`, 300 CRDs", "`kubectl get` of each kind", ours.seconds, theirs.seconds, 1 / 10
+    )
+
+
+CASES = {case.__name__: case for case in (start, crds, objects, helm, unstick)}

@@ -1,0 +1,47 @@
+"""Times whole processes."""
+
+import statistics
+import sys
+from dataclasses import dataclass
+
+# A child's peak memory starts from its parent's, so a small launcher stands between.
+_LAUNCHER = """
+import os, sys, time
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(time.perf_counter() - began, usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple
+    exit_code: int = 0
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def command(*words, exit_code=0):
+    return Command(words, exit_code)
+
+
+def in_turn(sh, runs, *commands):
+    """The median cost of each command. They take turns, so that all meet the same conditions."""
+    rounds = [[_cost(sh, each) for each in commands] for _ in range(runs)]
+    return [
+        Cost(statistics.median(c.seconds for c in costs), statistics.median(c.megabytes for c in costs))
+        for costs in zip(*rounds, strict=True)
+    ]
+
+
+def _cost(sh, each):
+    seconds, peak = sh.run(
+        sys.executable, "-S", "-c", _LAUNCHER, *each.words, expect=each.exit_code
+    ).out.split()
+    return Cost(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6)
