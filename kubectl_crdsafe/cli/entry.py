@@ -1,5 +1,6 @@
 """Runs a plugin as a process: every ending becomes an exit code, and every error one message."""
 
+import gc
 import io
 import os
 import signal
@@ -13,11 +14,14 @@ from kubectl_crdsafe.cli.host import Host
 from kubectl_crdsafe.model.errors import CrdsafeError, ExitCode
 
 HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> NoReturn:
     # A CI runner stops a job with SIGTERM, which deserves the same clean stop as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Parsed manifests are large and free of cycles: the default rate would scan them again and again.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -31,6 +35,8 @@ def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> N
         code = _fail(CrdsafeError("interrupted"))
     except CrdsafeError as error:
         code = _fail(error)
+    # Spares a last scan of everything on the way out.
+    gc.freeze()
     sys.exit(int(code or 0))
 
 

@@ -1,6 +1,7 @@
 """Turns a resolved kubeconfig into an authenticated connection pool, through the Kubernetes client."""
 
 import base64
+import importlib
 import os
 import ssl
 import threading
@@ -31,6 +32,19 @@ _ONE_AT_A_TIME = threading.Lock()
 class Channel:
     pool: urllib3.PoolManager
     headers: urllib3.HTTPHeaderDict
+
+
+def preload_client() -> None:
+    """Import the client in the background, for a caller that is about to wait for Helm.
+
+    Logging in then would be quicker still, but a credential plugin may prompt, and Helm runs it too.
+    """
+
+    def load() -> None:
+        with _ONE_AT_A_TIME:
+            importlib.import_module("kubernetes.config")
+
+    threading.Thread(target=load).start()
 
 
 def open_channel(target: Target) -> Channel:

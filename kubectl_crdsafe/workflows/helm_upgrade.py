@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from kubectl_crdsafe.clients.credentials import preload_client
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect
 from kubectl_crdsafe.gather.charts import render_release
 from kubectl_crdsafe.gather.releases import release_target
@@ -32,6 +33,7 @@ def diff(invocation: Invocation, command: UpgradeCommand, *, ask_server: bool) -
 def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) -> tuple[Plan, RunHelm]:
     helm, options = invocation.helm, command.options
     invocation.console.progress("Rendering the chart")
+    preload_client()
     chart = prepared(helm, command.chart)
     source, rendered = render_release(helm, chart, command.head, invocation.cluster)
     current = _current(invocation, command, rendered)
