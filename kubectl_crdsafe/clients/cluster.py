@@ -1,5 +1,6 @@
 """The Kubernetes API in raw JSON. The client's typed models would drop fields that they do not know."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
@@ -10,7 +11,7 @@ from kubectl_crdsafe.clients.kubeconfig import resolve
 from kubectl_crdsafe.clients.transport import JSON, ExpiredListError, Transport
 from kubectl_crdsafe.model.connection import Connection
 from kubectl_crdsafe.model.crd import Crd
-from kubectl_crdsafe.model.errors import ApiError
+from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.markers import OWN_MANAGER
 from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
 
@@ -51,7 +52,12 @@ class Cluster:
 
     @property
     def minor(self) -> int:
-        return int(self.git_version.split(".")[1])
+        if found := re.match(r"v?\d+\.(\d+)", self.git_version):
+            return int(found[1])
+        raise ClusterError(
+            f"{self.target.server} (context {self.target.name}) gives no Kubernetes version",
+            "Check that this is the address of a Kubernetes API server.",
+        )
 
     def get(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         """None only where the server says that there is no such object."""

@@ -1,7 +1,7 @@
 """Several clusters in one report: one verdict for each, the worst first, and each one's own report."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kubectl_crdsafe.model.errors import CrdsafeError
@@ -67,13 +67,12 @@ def status_report(status: Status) -> ClusterReport:
 
 
 def _error_report(context: str, error: CrdsafeError) -> ClusterReport:
-    blocks = [paragraph(f"Context {code(context)}"), paragraph(error_line(error.problem, error.next_step))]
     return ClusterReport(
         "error",
         "Not checked.",
         lambda style: f"{style.paint(f'Context {context}', 'bold')}\n\n{error_text(error)}\n",
         lambda: None,
-        lambda style: Page("Not checked.", blocks),
+        lambda style: Page("Not checked.", [paragraph(error_line(error.problem, error.next_step))]),
         error=error,
     )
 
@@ -98,8 +97,8 @@ class FleetReport:
         )
         return f"{counted(len(self._clusters), 'cluster')}: {', '.join(shares)}."
 
-    def _detailed(self, style: Style) -> Sequence[ClusterReport]:
-        return [report for _, report in self._worst_first if style.verbose or not report.quiet]
+    def _detailed(self, style: Style) -> dict[str, ClusterReport]:
+        return {context: report for context, report in self._worst_first if style.verbose or not report.quiet}
 
     def text(self, style: Style) -> str:
         width = max(len(printable(context)) for context in self._clusters)
@@ -107,7 +106,7 @@ class FleetReport:
             f"{printable(context):<{width}}   {style.paint(report.summary, _VERDICTS[report.verdict])}"
             for context, report in self._worst_first
         ]
-        details = "".join(report.text(style) for report in self._detailed(style))
+        details = "".join(report.text(style) for report in self._detailed(style).values())
         return details + "\n".join([*lines, "", style.paint(self._tally, _VERDICTS[self._verdict])]) + "\n"
 
     def data(self) -> Json:
@@ -127,5 +126,7 @@ class FleetReport:
         verdicts, detailed = table(("Context", "Verdict"), rows), self._detailed(style)
         room = PAGE_LIMIT - len(verdicts.render(PAGE_LIMIT // 2).encode()) - _SMALLEST_PAGE
         share = max(room // max(len(detailed), 1), _SMALLEST_PAGE)
-        pages = Block([report.page(style).render(share, prefix="#### ") for report in detailed])
+        pages = Block(
+            [r.page(style).render(share, f"#### {code(context)}: ") for context, r in detailed.items()]
+        )
         return Page(self._tally, [verdicts, pages])

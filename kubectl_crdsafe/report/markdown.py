@@ -9,7 +9,7 @@ from kubectl_crdsafe.report.style import printable
 
 # In bytes. GitHub takes 65,536 characters, and a pipeline may add a few lines of its own.
 PAGE_LIMIT = 60_000
-_LONGEST_TEXT = 600
+_LONGEST_TEXT = 1000
 # Outside code there are only words and numbers, which no host takes for markup, a link, a mention or a
 # reference. A run of hex digits could be a commit, and `GH-1` an issue.
 _PLAIN_WORD = re.compile(
@@ -35,7 +35,9 @@ def prose(text: str) -> str:
 
 
 def _clipped(text: str) -> str:
-    return printable(text[:_LONGEST_TEXT]) + ("…" if len(text) > _LONGEST_TEXT else "")
+    """Measured in bytes once escaped, so that no text grows until its finding has no room."""
+    escaped = printable(text[: _LONGEST_TEXT + 1]).encode()
+    return escaped[:_LONGEST_TEXT].decode(errors="ignore") + ("…" if len(escaped) > _LONGEST_TEXT else "")
 
 
 def _span(text: str) -> str:

@@ -1,17 +1,18 @@
 """A plan and its outcome as a pull-request comment: the verdict, the worst findings, then folded details."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from kubectl_crdsafe.model.findings import Finding, Unchecked
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
 from kubectl_crdsafe.model.steps import Step
-from kubectl_crdsafe.model.words import counted
+from kubectl_crdsafe.model.words import counted, some_of
 from kubectl_crdsafe.report.causes import Cause, causes, minor_changes
 from kubectl_crdsafe.report.markdown import Block, Page, bullets, code, paragraph, prose, table
 from kubectl_crdsafe.report.style import Style
 from kubectl_crdsafe.report.text import sections, step_text, verdict_text
 
-UNFOLDED_FINDINGS = 10
+_UNFOLDED_FINDINGS = 10
 _OBJECTS_PER_FINDING = 20
 
 
@@ -55,16 +56,24 @@ def error_line(problem: str, next_step: str) -> str:
 
 
 def finding_blocks(plan: Plan, style: Style) -> list[Block]:
+    """What several CRDs have to say in the same words is said once."""
     found = [cause for _, findings in sections(plan) for cause in causes(findings, verbose=style.verbose)]
-    found.sort(key=lambda cause: (cause.first.severity.rank, cause.first.waived))
-    worst, rest = found[:UNFOLDED_FINDINGS], found[UNFOLDED_FINDINGS:]
-    return [bullets(map(_cause, worst)), bullets(map(_cause, rest), counted(len(rest), "more finding"))]
+    alike = defaultdict(list)
+    for cause in sorted(found, key=lambda cause: (cause.first.severity.rank, cause.first.waived)):
+        alike[cause.label, cause.title, cause.sentence, cause.first.advice].append(cause)
+    return worst_first_blocks([_cause(group) for group in alike.values()], "more finding")
 
 
-def _cause(cause: Cause) -> str:
-    finding = cause.first
+def worst_first_blocks(lines: Sequence[str], more: str) -> list[Block]:
+    rest = lines[_UNFOLDED_FINDINGS:]
+    return [bullets(lines[:_UNFOLDED_FINDINGS]), bullets(rest, counted(len(rest), more))]
+
+
+def _cause(alike: Sequence[Cause]) -> str:
+    cause, finding = alike[0], alike[0].first
     label = f"**{cause.label}**" if finding.blocks else cause.label
-    subject = finding.crd and f" in {code(finding.crd)}"
+    crds = [each.first.crd for each in alike if each.first.crd]
+    subject = f" in {prose(some_of(crds))}" if crds else ""
     advice = finding.advice and f"<br>{prose(finding.advice)}"
     return f"{label} {code(cause.title)}{subject}: {prose(cause.sentence)}{advice}"
 

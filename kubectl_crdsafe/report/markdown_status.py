@@ -6,14 +6,14 @@ from kubectl_crdsafe.model.findings import Finding
 from kubectl_crdsafe.model.status import Status
 from kubectl_crdsafe.model.unstick import UnstickOutcome
 from kubectl_crdsafe.model.words import counted, some_of
-from kubectl_crdsafe.report.markdown import Page, bullets, code, paragraph, preformatted, prose, table
+from kubectl_crdsafe.report.markdown import Page, code, paragraph, preformatted, prose, table
 from kubectl_crdsafe.report.markdown_plan import (
-    UNFOLDED_FINDINGS,
     ending_block,
     finding_blocks,
     heading_block,
     steps_block,
     unchecked_block,
+    worst_first_blocks,
 )
 from kubectl_crdsafe.report.status import COLUMNS, alike_risks, cells, status_summary
 from kubectl_crdsafe.report.stuck import assessment_text, unstick_verdict
@@ -22,14 +22,12 @@ from kubectl_crdsafe.report.style import Style
 
 def status_page(status: Status, style: Style) -> Page:
     risks = [_risk(alike, style) for alike in alike_risks(status)]
-    first, rest = risks[:UNFOLDED_FINDINGS], risks[UNFOLDED_FINDINGS:]
     rows = (tuple(map(code, cells(crd))) for crd in sorted(status.crds, key=lambda crd: not crd.risks))
     return Page(
         status_summary(status),
         [
             heading_block(status.heading),
-            bullets(first),
-            bullets(rest, counted(len(rest), "more risk")),
+            *worst_first_blocks(risks, "more risk"),
             unchecked_block(status.unchecked),
             table([title.capitalize() for title in COLUMNS], rows, counted(len(status.crds), "CRD")),
         ],

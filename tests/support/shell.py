@@ -91,6 +91,15 @@ class Shell:
         path.write_text("\n---\n".join(m if isinstance(m, str) else json.dumps(m) for m in manifests))
         return path
 
+    def use_contexts(self, **configs):
+        """Take a kubeconfig with a context for each of these one-cluster kubeconfigs."""
+        merged = {"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []}
+        for name, config in configs.items():
+            merged["clusters"].append({**config["clusters"][0], "name": name})
+            merged["users"].append({**config["users"][0], "name": name})
+            merged["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
+        self.env["KUBECONFIG"] = str(self.write("contexts.json", merged))
+
     def apply(self, *manifests):
         """Apply with kubectl, and wait until any CRD among the manifests is established."""
         items = {"apiVersion": "v1", "kind": "List", "items": list(manifests)}

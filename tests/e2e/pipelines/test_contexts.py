@@ -11,20 +11,10 @@ import pytest
 from tests.support.charts import when
 from tests.support.comments import Comment
 from tests.support.plane import free_port
-from tests.support.proxy import HangUp, Proxy
+from tests.support.proxy import HangUp, Proxy, Response
 from tests.support.reports import check_json
 from tests.support.shell import Shell
 from tests.support.shop import SMALL, WIDE, WIDER, Shop
-
-
-def kubeconfig(sh, **configs):
-    """Give the shell a context for each one-cluster kubeconfig."""
-    merged = {"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []}
-    for name, config in configs.items():
-        merged["clusters"].append({**config["clusters"][0], "name": name})
-        merged["users"].append({**config["users"][0], "name": name})
-        merged["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
-    sh.env["KUBECONFIG"] = str(sh.write("contexts.json", merged))
 
 
 def through(proxy, sh):
@@ -45,8 +35,8 @@ def test_each_cluster_gets_its_own_verdict_and_the_worst_sets_the_exit_code(shop
     for each in shop, staging:
         each.sh.apply(shop.crd(WIDE))
     shop.create(spec={"colour": "red"})
-    kubeconfig(
-        sh, staging=old_plane.kubeconfig_data(), down=unreachable(sh.plane), prod=sh.plane.kubeconfig_data()
+    sh.use_contexts(
+        staging=old_plane.kubeconfig_data(), down=unreachable(sh.plane), prod=sh.plane.kubeconfig_data()
     )
     diff = partial(sh.crdsafe, "diff", "-f", "-", "--detailed-exitcode", stdin=json.dumps(shop.crd(SMALL)))
 
@@ -87,7 +77,7 @@ def test_clusters_are_asked_at_once_and_judge_the_same_piped_objects(shop):
         return forward()
 
     with Proxy(sh.plane, hold) as proxy:
-        kubeconfig(sh, **dict.fromkeys(names, through(proxy, sh)))
+        sh.use_contexts(**dict.fromkeys(names, through(proxy, sh)))
         flags = "--objects", "-", "--all-contexts", "-o", "json"
         result = sh.crdsafe("diff", "-f", ruled, *flags, stdin=piped, expect=3)
     hurt = [sum(f["objectCount"] for f in c["report"]["findings"]) for c in result.json()["clusters"]]
@@ -99,7 +89,7 @@ def test_a_remote_chart_and_piped_values_are_read_once(shop):
     sh.apply(shop.crd(WIDE))
     chart = shop.chart(templates=[when(".Values.crds", shop.crd(WIDER))], values={"crds": False})
     sh.helm("package", chart, "--destination", sh.home / "repository")
-    kubeconfig(sh, **dict.fromkeys("ab", sh.plane.kubeconfig_data()))
+    sh.use_contexts(**dict.fromkeys("ab", sh.plane.kubeconfig_data()))
 
     class Repository(SimpleHTTPRequestHandler):
         def log_request(self, *_):
@@ -118,6 +108,17 @@ def test_a_remote_chart_and_piped_values_are_read_once(shop):
     assert (verdicts(result), fetched) == ({"a": "safe", "b": "safe"}, ["/shop-1.0.0.tgz"])
 
 
+def test_a_broken_login_or_an_address_that_is_no_cluster_stops_no_other(shop):
+    sh = shop.sh
+    sh.apply(shop.crd())
+    login = {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "no-such-login"}}
+    with Proxy(sh.plane, lambda *_: Response(200, b"{}")) as website:
+        working, locked = sh.plane.kubeconfig_data(), sh.plane.kubeconfig_data(user=login)
+        sh.use_contexts(locked=locked, website=through(website, sh), working=working)
+        result = shop.crdsafe("diff", shop.crd(), flags=["--all-contexts"], expect=1)
+    assert verdicts(result) == {"locked": "error", "website": "error", "working": "unchanged"}
+
+
 def test_an_interrupt_does_not_wait_for_a_silent_cluster(sh):
     asked, over = threading.Event(), threading.Event()
 
@@ -127,7 +128,7 @@ def test_an_interrupt_does_not_wait_for_a_silent_cluster(sh):
         raise HangUp
 
     with Proxy(sh.plane, stay_silent) as proxy:
-        kubeconfig(sh, silent=through(proxy, sh))
+        sh.use_contexts(silent=through(proxy, sh))
         command = ["kubectl", "crdsafe", "status", "--all-contexts", "--request-timeout", "1h"]
         with subprocess.Popen(command, env=sh.env, stderr=subprocess.PIPE, text=True) as process:
             try:

@@ -69,12 +69,12 @@ def huge(crds, each, filler=""):
     objects = tuple(AffectedObject(ObjectName("shop", f"cart{n}{filler}"), ".spec.a") for n in range(3))
     findings = [
         Finding(
-            NARROWED, Severity.WARN, name, f".spec.f{n} {filler}", filler, object_count=9, objects=objects
+            NARROWED, Severity.WARN, name, f"{name} {n} {filler}", filler, object_count=9, objects=objects
         )
         for name in names
         for n in range(each)
     ]
-    findings.append(Finding(REMOVED, Severity.BLOCK, names[-1], ".spec.port is gone"))
+    findings.append(Finding(REMOVED, Severity.BLOCK, names[-1], f".spec.port is gone {filler}", filler))
     entries = tuple(CrdEntry(name, Action.UPDATE, 9) for name in names)
     unchecked = tuple(Unchecked(name, f"forbidden {filler}") for name in names)
     return Outcome(Plan(Heading("prod", "1.34"), entries, tuple(findings), unchecked))
@@ -137,7 +137,7 @@ def test_only_what_is_no_plain_word_is_set_as_code():
 def test_one_cause_is_stated_once_and_details_are_folded():
     cart = AffectedObject(ObjectName("shop", "cart"), ".spec.ports[0].name", Effect.LOSES_DATA)
     findings = [
-        Finding(NARROWED, Severity.WARN, "a.example.com", ".spec.mode is narrower", path=".spec.mode"),
+        *(Finding(NARROWED, Severity.WARN, f"{n}.example.com", ".spec.mode is narrower") for n in "ab"),
         *(
             Finding(REMOVED, Severity.BLOCK, "b.example.com", ".spec.x is gone", "", v, ".spec.x", 1, (cart,))
             for v in ("v1", "v2")
@@ -151,7 +151,7 @@ def test_one_cause_is_stated_once_and_details_are_folded():
         "Context prod (Kubernetes 1.34) · release shop/widgets · 1.0.0 → 2.0.0",
         "BLOCK field-removed in b.example.com: .spec.x is gone: shop/cart"
         "To accept it: --allow field-removed:b.example.com",
-        "warn enum-narrowed in a.example.com: .spec.mode is narrower",
+        "warn enum-narrowed in b.example.com, a.example.com: .spec.mode is narrower",
     ]
     assert comment.rows.count(["b.example.com", "field-removed", "shop/cart", cart.path, "loses-data"]) == 1
     assert "2 CRDs, and 1 unchanged" in comment.text
