@@ -150,14 +150,15 @@ DUPLICATE_CRD = rule(
     "duplicate-crd",
     Severity.WARN,
     "The chart ships different copies of one CRD",
-    """A template wins over a hook, and a hook over `crds/`. Among `crds/` copies the newest by version marker
-    wins, then the first in Helm's order, which puts a chart before its subcharts.""",
+    """A template wins over a hook, and a hook over `crds/`. Of two templates the later wins, since Helm
+    applies both. Among `crds/` copies the newest by version marker wins, then the first in Helm's order,
+    which puts a chart before its subcharts.""",
 )
 _PRECEDENCE = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
 
 
 def winning_copy(copies: Sequence[Crd]) -> Crd:
-    preferred = (copy for placement in _PRECEDENCE for copy in copies if copy.placement is placement)
+    preferred = (copy for placement in _PRECEDENCE for copy in copies[::-1] if copy.placement is placement)
     return next(preferred, None) or newest(copies)
 
 
