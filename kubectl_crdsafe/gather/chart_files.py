@@ -1,10 +1,11 @@
 """Finds a chart on disk, and reads the few files that decide what is in its `crds/`."""
 
 import io
+import re
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +17,8 @@ from kubectl_crdsafe.model.objects import dig
 from kubectl_crdsafe.model.source import ChartVersion
 
 _STRUCTURE = ("Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore")
+_CRD_LOOKUP = re.compile(rb"""\blookup\s+(["`]apiextensions|[$.(])""")
+_Wanted = Callable[[tuple[str, ...]], bool]
 
 
 def pinned(helm: Helm, request: ChartRequest) -> ChartRequest:
@@ -36,62 +39,79 @@ def pinned(helm: Helm, request: ChartRequest) -> ChartRequest:
 
 
 def chart_version(path: Path) -> ChartVersion:
-    text = next((data for name, data in _files(path) if name == PurePosixPath("Chart.yaml")), b"")
+    text = next(
+        (data for name, data in _files(path, _decides_crds) if name == PurePosixPath("Chart.yaml")), b""
+    )
     metadata = next(iter(load_documents(text, f"{path}/Chart.yaml")), None)
     return ChartVersion(str(dig(metadata, "name") or path.name), str(dig(metadata, "version") or ""))
 
 
 def has_subchart_crds(path: Path) -> bool:
-    return any(name.parts[0] == "charts" and "crds" in name.parts[2:-1] for name, _ in _files(path))
+    return any(
+        name.parts[0] == "charts" and "crds" in name.parts[2:-1] for name, _ in _files(path, _decides_crds)
+    )
+
+
+def may_look_up_crds(path: Path) -> bool:
+    templates = _files(path, lambda parts: parts[0] == "templates")
+    return any(b"lookup" in data and _CRD_LOOKUP.search(data) for _, data in templates)
 
 
 def copy_without_templates(path: Path, destination: Path) -> None:
     """Helm renders such a copy to just the `crds/` of the enabled subcharts, and no template can fail it."""
-    for name, data in _files(path):
+    for name, data in _files(path, _decides_crds):
         (destination / name).parent.mkdir(parents=True, exist_ok=True)
         (destination / name).write_bytes(data)
 
 
-def _files(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
+def _decides_crds(parts: tuple[str, ...]) -> bool:
+    return parts[0] in _STRUCTURE if len(parts) == 1 else parts[0] == "crds"
+
+
+def _files(path: Path, wanted: _Wanted) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """`wanted` is given a file's path within its own chart or subchart."""
     try:
-        yield from (
-            _folder_files(path, PurePosixPath()) if path.is_dir() else _archive_files(path.read_bytes())
-        )
+        if path.is_dir():
+            yield from _folder_files(path, PurePosixPath(), wanted)
+        else:
+            yield from _archive_files(path.read_bytes(), wanted)
     except (OSError, tarfile.TarError, EOFError, zlib.error) as error:
         raise InputError(
             f"cannot read the chart {path}: {error}", "Give a chart folder or a .tgz archive."
         ) from error
 
 
-def _folder_files(folder: Path, prefix: PurePosixPath) -> Iterator[tuple[PurePosixPath, bytes]]:
+def _folder_files(
+    folder: Path, prefix: PurePosixPath, wanted: _Wanted
+) -> Iterator[tuple[PurePosixPath, bytes]]:
     for child in sorted(folder.iterdir()):
         name = prefix / child.name
-        if child.is_dir() and _is_wanted(name / "Chart.yaml") | (child.name == "charts"):
-            yield from _folder_files(child, name)
-        elif child.is_file() and _is_wanted(name):
-            yield from _unpacked(name, child.read_bytes())
+        if child.is_dir() and ("charts" in name.parts[-2:] or _is_wanted(name / "any", wanted)):
+            yield from _folder_files(child, name, wanted)
+        elif child.is_file() and _is_wanted(name, wanted):
+            yield from _unpacked(name, child.read_bytes(), wanted)
 
 
-def _archive_files(data: bytes) -> Iterator[tuple[PurePosixPath, bytes]]:
+def _archive_files(data: bytes, wanted: _Wanted) -> Iterator[tuple[PurePosixPath, bytes]]:
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
         for member in archive:
             parts = PurePosixPath(member.name.replace("\\", "/")).parts[1:]
-            if parts and member.isfile() and ".." not in parts and _is_wanted(PurePosixPath(*parts)):
+            if parts and member.isfile() and ".." not in parts and _is_wanted(PurePosixPath(*parts), wanted):
                 content = archive.extractfile(member)
-                yield from _unpacked(PurePosixPath(*parts), content.read() if content else b"")
+                yield from _unpacked(PurePosixPath(*parts), content.read() if content else b"", wanted)
 
 
-def _unpacked(name: PurePosixPath, data: bytes) -> Iterator[tuple[PurePosixPath, bytes]]:
+def _unpacked(name: PurePosixPath, data: bytes, wanted: _Wanted) -> Iterator[tuple[PurePosixPath, bytes]]:
     if name.suffix == ".tgz" and name.parent.name == "charts":
-        yield from ((name.with_suffix("") / inner, content) for inner, content in _archive_files(data))
+        yield from (
+            (name.with_suffix("") / inner, content) for inner, content in _archive_files(data, wanted)
+        )
     else:
         yield name, data
 
 
-def _is_wanted(name: PurePosixPath) -> bool:
+def _is_wanted(name: PurePosixPath, wanted: _Wanted) -> bool:
     parts = name.parts
     while len(parts) > 2 and parts[0] == "charts":
         parts = parts[2:]
-    if len(parts) == 1:
-        return parts[0] in _STRUCTURE
-    return parts[0] == "crds" or (parts[0] == "charts" and name.suffix == ".tgz")
+    return wanted(parts) or (parts[0] == "charts" and name.suffix == ".tgz")

@@ -14,7 +14,12 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
-from kubectl_crdsafe.gather.chart_files import chart_version, copy_without_templates, has_subchart_crds
+from kubectl_crdsafe.gather.chart_files import (
+    chart_version,
+    copy_without_templates,
+    has_subchart_crds,
+    may_look_up_crds,
+)
 from kubectl_crdsafe.gather.render import chart_of, documents_of, file_documents, hooks_of, source_of
 from kubectl_crdsafe.model.chart import ChartRequest
 from kubectl_crdsafe.model.crd import Crd, Placement
@@ -44,7 +49,7 @@ def render_template(helm: Helm, request: ChartRequest, cluster: Cluster | None) 
 
 
 def render_release(
-    helm: Helm, request: ChartRequest, command: Sequence[str], cluster: Cluster
+    helm: Helm, request: ChartRequest, command: Sequence[str], cluster: Cluster, *, skip_crds: bool = False
 ) -> tuple[Source, Release]:
     """Dry-run `command` (`upgrade shop`, say) with the real reused values, `lookup` and capabilities."""
     arguments = [*command, request.reference, *request.pull_flags, *request.render_flags]
@@ -62,10 +67,12 @@ def render_release(
             ):
                 raise
             release, documents = _dry_run_captured(helm, arguments, request.post_renderer_flags)
-        in_folders = _crds_folders(helm, Path(request.reference), release, cluster)
+        in_folders = [] if skip_crds else _crds_folders(helm, Path(request.reference), release, cluster)
         return source_of((*in_folders, *documents, *hooks_of(release)), chart_of(release)), release
 
     source, release = render()
+    if any(crd.placement is Placement.TEMPLATE for crd in source.crds):
+        source = replace(source, looks_up_crds=may_look_up_crds(Path(request.reference)))
     return _without_throwaway_cas(source, lambda: render()[0]), release
 
 

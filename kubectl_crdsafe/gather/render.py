@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.gather.crd_manifests import as_crd
@@ -24,7 +25,11 @@ def documents_of(manifest: str, origin: str) -> tuple[Document, ...]:
 
 
 def file_documents(data: bytes | str, origin: str) -> list[Document]:
-    return [Document(found, origin) for value in load_documents(data, origin) for found in flattened(value)]
+    return [
+        Document(found, origin, None if found is top else annotations_of(top))
+        for top in load_documents(data, origin)
+        for found in flattened(top)
+    ]
 
 
 def hooks_of(release: Release) -> tuple[Document, ...]:
@@ -47,7 +52,9 @@ def source_of(documents: Iterable[Document], chart: ChartVersion | None) -> Sour
             (extras if in_folder else objects).append(document)
         elif in_folder:
             crds.append(as_crd(document, Placement.CRDS_FOLDER))
+        elif events := document.helm_annotations.get(HELM_HOOK):
+            in_list = document.list_annotations is not None
+            crds.append(replace(as_crd(document, Placement.HOOK), hook_events=events, in_list=in_list))
         else:
-            hook = HELM_HOOK in annotations_of(document.manifest)
-            crds.append(as_crd(document, Placement.HOOK if hook else Placement.TEMPLATE))
+            crds.append(as_crd(document, Placement.TEMPLATE))
     return Source(tuple(crds), chart, tuple(objects), tuple(extras))

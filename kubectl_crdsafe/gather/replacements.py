@@ -6,7 +6,7 @@ from typing import Any
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.hits import Effect, Hit
 from kubectl_crdsafe.model.markers import HELM_HOOK, is_kept
-from kubectl_crdsafe.model.objects import Document, Json, ObjectName, annotations_of
+from kubectl_crdsafe.model.objects import Document, Json, ObjectName
 from kubectl_crdsafe.model.source import ReleaseTarget, Source, instances
 from kubectl_crdsafe.schema.engine.replay import Replay
 
@@ -22,7 +22,7 @@ class Replacements:
         self._after = self._by_name(instances(source.objects, crd)) if release and release.rendered else {}
 
     def _by_name(self, documents: list[Document]) -> dict[ObjectName, Json]:
-        manifests = (d.manifest for d in documents if HELM_HOOK not in annotations_of(d.manifest))
+        manifests = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
         return {self.name_of(manifest): manifest for manifest in manifests}
 
     def name_of(self, manifest: Json, from_files: bool = False) -> ObjectName:

@@ -1,7 +1,7 @@
 """What an uninstall would take with it: the release's CRDs, its custom resources, and everyone else's."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.discovery import discover
@@ -10,21 +10,17 @@ from kubectl_crdsafe.model.crd import Crd, is_crd
 from kubectl_crdsafe.model.errors import ClusterError
 from kubectl_crdsafe.model.finalizers import is_built_in
 from kubectl_crdsafe.model.helm_command import Inventory, LiveObject, Population
-from kubectl_crdsafe.model.markers import is_kept
-from kubectl_crdsafe.model.objects import Json, ObjectName, group_version_of
+from kubectl_crdsafe.model.markers import RESOURCE_POLICY, is_kept
+from kubectl_crdsafe.model.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.model.release import Release, owning_release
 
 
 def inventory(cluster: Cluster, release: Release, *, cascades: bool) -> Inventory:
-    manifests = [document.manifest for document in documents_of(release.manifest, f"release {release.name}")]
-    names = [ObjectName.of(manifest).name for manifest in manifests if is_crd(manifest)]
+    documents = documents_of(release.manifest, f"release {release.name}")
+    names = [ObjectName.of(document.manifest).name for document in documents if is_crd(document.manifest)]
     crds = [crd for crd in concurrently(cluster.crd, names) if crd and not crd.terminating]
-    own = _live(cluster, release, [manifest for manifest in manifests if not is_kept(manifest)])
-    hooks = (
-        _live(cluster, release, [d.manifest for d in hooks_of(release) if not is_kept(d.manifest)])
-        if crds
-        else []
-    )
+    own = _live(cluster, release, _disposable(documents))
+    hooks = _live(cluster, release, _disposable(hooks_of(release))) if crds else []
     listed = dict(
         zip((crd.name for crd in crds), concurrently(lambda crd: _listed(cluster, crd), crds), strict=True)
     )
@@ -50,6 +46,13 @@ def inventory(cluster: Cluster, release: Release, *, cascades: bool) -> Inventor
         from_hooks = tuple(child for child in staying if child.uid in hook_uids)
         populations.append(Population(crd, outside, from_hooks, found if isinstance(found, str) else ""))
     return Inventory(release, tuple(own), tuple(dependents), tuple(populations))
+
+
+def _disposable(documents: Iterable[Document]) -> list[Json]:
+    """Uninstall leaves whatever has a resource policy, of any value, and all of a `List` that has one."""
+    return [
+        d.manifest for d in documents if RESOURCE_POLICY not in d.helm_annotations and not is_kept(d.manifest)
+    ]
 
 
 def may_have_objects(cluster: Cluster, crd: Crd) -> bool:

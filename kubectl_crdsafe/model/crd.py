@@ -27,6 +27,9 @@ class Crd:
     origin: str = "the cluster"
     # What comes from the live CRD, not the source: label and annotation keys, `conversion`, `caBundle`.
     carried: tuple[str, ...] = ()
+    # Of a hook: the events that it runs on, and whether it is an item of a `List`.
+    hook_events: str = ""
+    in_list: bool = False
 
     @property
     def name(self) -> str:

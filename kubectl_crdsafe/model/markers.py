@@ -23,6 +23,11 @@ def is_kept(manifest: Json) -> bool:
     return annotations_of(manifest).get(RESOURCE_POLICY) == "keep"
 
 
+def refuses_keep(manifest: Json) -> bool:
+    """Whether it states another policy, as `resource-policy: {{ .Values.policy }}` may."""
+    return RESOURCE_POLICY in annotations_of(manifest) and not is_kept(manifest)
+
+
 def sync_options(annotations: Mapping[str, str]) -> list[str]:
     return [option.strip() for option in annotations.get(ARGO_SYNC_OPTIONS, "").split(",") if option.strip()]
 

@@ -93,3 +93,10 @@ class Document:
 
     manifest: Json
     origin: str
+    # The annotations of the `List` that it is an item of, if it is.
+    list_annotations: Mapping[str, str] | None = None
+
+    @property
+    def helm_annotations(self) -> Mapping[str, str]:
+        """Those by which Helm tells hooks, and what to leave on uninstall. It does not look into a `List`."""
+        return annotations_of(self.manifest) if self.list_annotations is None else self.list_annotations

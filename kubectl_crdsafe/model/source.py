@@ -22,6 +22,8 @@ class Source:
     objects: tuple[Document, ...] = ()
     # What is in `crds/` and is no CRD. Helm installs that too.
     extras: tuple[Document, ...] = ()
+    # Whether the chart may `lookup` CRDs, so that writing one can change what it renders.
+    looks_up_crds: bool = False
     # A rollback or restore, where an older version is what was asked for.
     going_back: bool = False
     # By CRD, where later steps edit its objects: a live object as they leave it, which is what must fit.
@@ -40,6 +42,9 @@ class HelmOptions:
     no_hooks: bool = False
     cascade: str = "background"
     timeout: float = 300
+
+    def fires(self, hook_events: str, verb: str) -> bool:
+        return not self.no_hooks and verb in hook_events.lower()
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ import base64
 from dataclasses import replace
 
 from kubectl_crdsafe.model import markers
-from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.objects import CRDS, ObjectName
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _HELM_OWNERSHIP = (markers.RELEASE_NAME, markers.RELEASE_NAMESPACE)
-_GUARDS = (markers.RESOURCE_POLICY, markers.FLUX_PRUNE)
+# With any other value these protect nothing, and must not replace a value that does.
+_GUARDS = {*markers.KEEP.items(), (markers.FLUX_PRUNE, "disabled")}
 # Field managers that apply manifests. Any other that writes a conversion block is taken for a controller.
 _INSTALLERS = {
     *("helm", "kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-replace", "Terraform"),
@@ -21,6 +22,9 @@ def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Cr
     """`release` is the Helm release that is to own the CRD, if any."""
     labels = {key: value or "" for key, value in source.labels.items()}
     annotations = {key: value or "" for key, value in source.annotations.items() if key != _LAST_APPLIED}
+    if source.placement in (Placement.CRDS_FOLDER, Placement.HOOK) and markers.refuses_keep(source.manifest):
+        # It means nothing there, and would overwrite the keep on a CRD that has just left the templates.
+        del annotations[markers.RESOURCE_POLICY]
     if release:
         labels[markers.MANAGED_BY] = "Helm"
         annotations |= {markers.RELEASE_NAME: release.name, markers.RELEASE_NAMESPACE: release.namespace}
@@ -36,15 +40,19 @@ def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Cr
         "spec": source.spec,
     }
     carried = tuple(key for key in (*labels, *annotations) if key not in stated)
-    return _with_conversion(Crd(manifest, source.placement, source.origin, carried), live)
+    return _with_conversion(replace(source, manifest=manifest, carried=carried), live)
 
 
 def _carry_protection(
     live: Crd, labels: dict[str, str], annotations: dict[str, str], *, adopted: bool
 ) -> None:
-    guards = _GUARDS if adopted else (*_GUARDS, *_HELM_OWNERSHIP)
-    annotations |= {key: live.annotations[key] for key in guards if key in live.annotations}
-    labels |= {key: live.labels[key] for key in _GUARDS if key in live.labels}
+    if adopted:
+        # Helm writes a template's own policy over the live one, whatever is applied before.
+        prevailing = {key: value for key, value in annotations.items() if key == markers.RESOURCE_POLICY}
+    else:
+        prevailing = {key: live.annotations[key] for key in _HELM_OWNERSHIP if key in live.annotations}
+    annotations |= _guards(live.annotations) | prevailing
+    labels |= _guards(live.labels)
     if live.labels.get(markers.MANAGED_BY) == "Helm":
         labels[markers.MANAGED_BY] = "Helm"
     live_options = markers.sync_options(live.annotations)
@@ -53,6 +61,10 @@ def _carry_protection(
         annotations[markers.ARGO_SYNC_OPTIONS] = live.annotations[markers.ARGO_SYNC_OPTIONS]
     elif argo_guards:
         annotations[markers.ARGO_SYNC_OPTIONS] = markers.with_sync_options(annotations, *argo_guards)
+
+
+def _guards(marks: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in marks.items() if (key, value.lower()) in _GUARDS}
 
 
 def _with_conversion(desired: Crd, live: Crd | None) -> Crd:

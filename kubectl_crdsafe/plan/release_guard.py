@@ -1,13 +1,13 @@
 """Keeps Helm from deleting a CRD in an upgrade, install or rollback."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.model.assessment import Comparison
 from kubectl_crdsafe.model.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.model.findings import Finding, Rule, Severity
 from kubectl_crdsafe.model.helm_command import VerifyCrds
-from kubectl_crdsafe.model.markers import KEEP, RESOURCE_POLICY, is_kept
+from kubectl_crdsafe.model.markers import KEEP, RESOURCE_POLICY, is_kept, refuses_keep
 from kubectl_crdsafe.model.objects import Json, ObjectName
 from kubectl_crdsafe.model.plan import Action, CrdEntry
 from kubectl_crdsafe.model.policy import Policy
@@ -18,6 +18,7 @@ from kubectl_crdsafe.plan.rules.deletion import (
     HELM_DELETES_CRD,
     HELM_WRITES_EXCLUDED,
     HOOK_CRD_EXISTS,
+    ROLLBACK_HURTS,
     ROLLBACK_WOULD_FAIL,
 )
 
@@ -32,8 +33,10 @@ def leaving_names(release: ReleaseTarget, source: Source) -> list[str]:
 
 
 def unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
-    """Why a failure would make Helm delete this existing CRD in spite of a live keep annotation."""
+    """Why Helm could delete this existing CRD in spite of a live keep annotation."""
     desired, options = comparison.desired, release.options
+    if comparison.live and desired.placement is Placement.HOOK and desired.in_list:
+        return "Helm deletes a hook that is a List before it creates it again"
     chart_keeps = is_kept(desired.manifest) and RESOURCE_POLICY not in desired.carried
     if not (options.atomic and comparison.live and desired.placement is Placement.TEMPLATE) or chart_keeps:
         return None
@@ -41,8 +44,9 @@ def unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
         return (
             "if the install fails, --atomic uninstalls it, and that ignores a keep annotation on the live CRD"
         )
-    if options.force and desired.name not in installed_crds(release):
-        return "--force wipes its keep annotation, so that the rollback of --atomic would delete it"
+    if (options.force or refuses_keep(desired.manifest)) and desired.name not in installed_crds(release):
+        culprit = "--force" if options.force else f"the chart's own {RESOURCE_POLICY}"
+        return f"{culprit} wipes its keep annotation, so that the rollback of --atomic would delete it"
     return None
 
 
@@ -57,6 +61,9 @@ class ReleaseGuard:
     policy: Policy
     # Whether an automatic rollback would trip over a kept CRD, as on Helm 3.
     cannot_take_back: bool
+    looks_up_crds: bool
+    # By CRD, what the automatic rollback's older schema would do to today's objects.
+    rollback_harm: dict[str, Finding]
 
     def part(self, helm: tuple[Step, ...]) -> HelmPart:
         """`helm` is the steps that run Helm; without them the plan is only shown."""
@@ -69,8 +76,10 @@ class ReleaseGuard:
         findings = (
             *self._leaving_findings(released),
             *(f for c in self.comparisons for f in self._objections(c)),
+            *map(_rollback_hurts, self.rollback_harm.values()),
         )
-        at_stake = [c.live for c in staying if c.live and c.name in self.exposed]
+        lives = (*(c.live for c in self.comparisons if c.live), *self.leaving)
+        at_stake = [crd for crd in lives if crd.name in {*self.exposed, *self.rollback_harm}]
         known = {comparison.name for comparison in self.comparisons}
         entries = [_leaving_entry(crd, crd in released) for crd in self.leaving if crd.name not in known]
         return HelmPart(
@@ -91,11 +100,14 @@ class ReleaseGuard:
         return [_keep(crd) for crd in self.leaving if crd not in released and not _has_keep(crd)]
 
     def _needs_keep(self, comparison: Comparison) -> bool:
-        if _has_keep(comparison.desired) or self.release.chart is None or comparison.action is Action.SKIP:
+        has_policy = RESOURCE_POLICY in comparison.desired.annotations
+        if has_policy or self.release.chart is None or comparison.action is Action.SKIP:
             return False
-        # A rollback would take out a CRD that enters now. And once new kinds or versions are served,
-        # a `lookup` or capability guard may drop one from Helm's real render that the dry run still had.
-        return comparison.name not in installed_crds(self.release) or any(map(_serves_more, self.comparisons))
+        # A rollback would take out a CRD that enters now. And once CRDs are written, a `lookup` or
+        # capability guard may drop one from Helm's real render that the dry run still had.
+        return comparison.name not in installed_crds(self.release) or any(
+            _serves_more(c) or (c.writes and self.looks_up_crds) for c in self.comparisons
+        )
 
     def _may_lose_keep(self, comparison: Comparison) -> bool:
         if RESOURCE_POLICY not in comparison.desired.carried:
@@ -124,7 +136,8 @@ class ReleaseGuard:
 
         placement = comparison.desired.placement
         if comparison.name in self.exposed and (why := unprotectable(comparison, self.release)):
-            yield block(HELM_DELETES_CRD, f"it has objects, and {why}", "Run it once without that flag.")
+            remedy = "Turn that hook off." if placement is Placement.HOOK else "Run it once without --atomic."
+            yield block(HELM_DELETES_CRD, f"it has objects, and {why}", remedy)
         if comparison.withheld and placement in (Placement.TEMPLATE, Placement.HOOK):
             remedy = "Turn it off in the chart's values, or drop --exclude."
             yield block(
@@ -132,7 +145,8 @@ class ReleaseGuard:
                 "it is excluded, but the chart templates it, so Helm would write it",
                 remedy,
             )
-        if placement is Placement.HOOK and comparison.live and self.release.hooks_must_be_new:
+        lone_hook = placement is Placement.HOOK and not comparison.desired.in_list
+        if lone_hook and comparison.live and self.release.hooks_must_be_new:
             remedy = "Turn that hook off, or use --no-hooks or Helm 4."
             yield block(HOOK_CRD_EXISTS, "it is a hook and exists already, so Helm 3 would fail", remedy)
         if self.release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
@@ -166,6 +180,11 @@ def _keep(crd: Crd, *, restores: bool = False) -> AnnotateCrd:
 
 def _unkeep(crd: Crd) -> AnnotateCrd:
     return AnnotateCrd(crd, {RESOURCE_POLICY: None}, "let Helm delete")
+
+
+def _rollback_hurts(harm: Finding) -> Finding:
+    message = f"if the upgrade fails, --atomic puts the last revision's CRD back: {harm.message}"
+    return replace(harm, rule=ROLLBACK_HURTS, message=message, remedy="Run it once without --atomic.")
 
 
 def _rollback_warning(crd: str, why: str) -> Finding:

@@ -5,14 +5,19 @@ from dataclasses import replace
 from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.execute.permissions import require_permissions
 from kubectl_crdsafe.execute.rehearsal import refusals
+from kubectl_crdsafe.gather.render import source_of
 from kubectl_crdsafe.gather.teardown import may_have_objects
+from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.findings import Finding
 from kubectl_crdsafe.model.objects import Document
 from kubectl_crdsafe.model.plan import Plan
 from kubectl_crdsafe.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.model.steps import ApplyCrd, Step
 from kubectl_crdsafe.plan.crd_plan import HelmPart, Survey, crd_plan
 from kubectl_crdsafe.plan.release_guard import ReleaseGuard, leaving_names, unprotectable
+from kubectl_crdsafe.plan.rules.harm import harm_findings
 from kubectl_crdsafe.plan.rules.server import server_refuses
+from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.workflows.invocation import Invocation
 from kubectl_crdsafe.workflows.migrate import with_stranded_values
 from kubectl_crdsafe.workflows.survey import survey_cluster
@@ -46,7 +51,32 @@ def _guard(invocation: Invocation, survey: Survey, release: ReleaseTarget) -> Re
     at_risk = (c.live for c in comparisons if c.live and unprotectable(c, release))
     exposed = {crd.name for crd in at_risk if may_have_objects(cluster, crd)}
     cannot_take_back = bool(leaving) and release.options.atomic and invocation.helm.major == 3
-    return ReleaseGuard(release, comparisons, leaving, exposed, invocation.policy, cannot_take_back)
+    lives = {crd.name: crd for crd in (*(c.live for c in comparisons if c.live), *leaving)}
+    return ReleaseGuard(
+        release,
+        comparisons,
+        leaving,
+        exposed,
+        invocation.policy,
+        cannot_take_back,
+        survey.source.looks_up_crds,
+        _rollback_harm(invocation, release, lives) if release.options.atomic else {},
+    )
+
+
+def _rollback_harm(
+    invocation: Invocation, release: ReleaseTarget, lives: dict[str, Crd]
+) -> dict[str, Finding]:
+    """Nothing can check an automatic rollback as it happens, so it is checked beforehand."""
+    stored = source_of(release.installed, release.chart).crds
+    behind = tuple(crd for crd in stored if crd.name in lives and not same_spec(crd, lives[crd.name]))
+    if not behind:
+        return {}
+    survey = survey_cluster(invocation, Source(behind, going_back=True), ReleaseTarget(release.name))
+    # The server refuses a CRD that lacks a stored version, and then nothing is hurt.
+    accepted = (a for a in survey.assessments if not a.comparison.dropped_stored)
+    harms = (found for a in accepted for found in harm_findings(a, survey.server_minor))
+    return {found.crd: found for found in harms if found.blocks}
 
 
 def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource
 from kubectl_crdsafe.gather.releases import release_target
-from kubectl_crdsafe.gather.render import chart_of, documents_of, source_of
+from kubectl_crdsafe.gather.render import chart_of, documents_of, hooks_of, source_of
+from kubectl_crdsafe.model.crd import Placement
 from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.helm_command import EditRelease, ReleaseCommand, RunHelm
+from kubectl_crdsafe.model.markers import HELM_HOOK
 from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.steps import Step
 from kubectl_crdsafe.plan.release_guard import installed_crds
@@ -36,11 +38,19 @@ def rollback(
     invocation.helm.output(command.rehearsal, "roll back")
     # A rollback starts from the last revision, even a failed one.
     last, earlier = store.read(release, numbers[-1]), store.read(release, wanted)
-    source = source_of(documents_of(earlier.manifest, f"revision {wanted}"), chart_of(earlier))
-    target = replace(release_target(release, last, earlier), runs_helm=True, options=options)
+    documents = documents_of(earlier.manifest, f"revision {wanted}")
+    hooks = [d for d in hooks_of(earlier) if options.fires(d.helm_annotations.get(HELM_HOOK, ""), "rollback")]
+    source = source_of((*documents, *hooks), chart_of(earlier))
+    target = replace(
+        release_target(release, last, earlier),
+        runs_helm=True,
+        hooks_must_be_new=bool(hooks) and invocation.helm.major == 3,
+        options=options,
+    )
     run = RunHelm(command.arguments, str(release), "Mend what Helm reports, then run the same command again.")
     steps: tuple[Step, ...] = () if options.dry_run else (run,)
-    returning = [crd.manifest for crd in source.crds if crd.name not in installed_crds(target)]
+    templated = (crd for crd in source.crds if crd.placement is Placement.TEMPLATE)
+    returning = [crd.manifest for crd in templated if crd.name not in installed_crds(target)]
     if returning and invocation.helm.major == 3:
         # Helm 3 refuses to roll back to an object that exists and that the last revision does not list.
         edit = EditRelease(

@@ -10,6 +10,7 @@ from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.helm_command import CreateExtras, RunHelm, UpgradeCommand
 from kubectl_crdsafe.model.markers import HELM_HOOK
+from kubectl_crdsafe.model.objects import Document
 from kubectl_crdsafe.model.plan import Plan
 from kubectl_crdsafe.model.release import Release
 from kubectl_crdsafe.model.source import HelmOptions, Source
@@ -35,7 +36,9 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
     invocation.console.progress("Rendering the chart")
     preload_client()
     chart = prepared(helm, command.chart)
-    source, rendered = render_release(helm, chart, command.head, invocation.cluster)
+    source, rendered = render_release(
+        helm, chart, command.head, invocation.cluster, skip_crds=options.skip_crds
+    )
     current = _current(invocation, command, rendered)
     installing = current is None
     source = with_files(
@@ -75,17 +78,18 @@ def _current(invocation: Invocation, command: UpgradeCommand, rendered: Release)
 
 
 def _as_helm_treats_it(source: Source, options: HelmOptions, event: str) -> Source:
-    if options.skip_crds:
-        kept = tuple(crd for crd in source.crds if crd.placement is not Placement.CRDS_FOLDER)
-        source = replace(source, crds=kept, extras=())
-
     def placed(crd: Crd) -> Crd:
-        fires = not options.no_hooks and event in crd.annotations.get(HELM_HOOK, "")
         # Helm will not touch a hook that does not fire, just as it does not touch crds/.
         return (
             replace(crd, placement=Placement.CRDS_FOLDER)
-            if crd.placement is Placement.HOOK and not fires
+            if crd.placement is Placement.HOOK and not options.fires(crd.hook_events, event)
             else crd
         )
 
-    return replace(source, crds=tuple(map(placed, source.crds)))
+    def applied(document: Document) -> bool:
+        events = document.helm_annotations.get(HELM_HOOK)
+        return not events or options.fires(events, event)
+
+    return replace(
+        source, crds=tuple(map(placed, source.crds)), objects=tuple(filter(applied, source.objects))
+    )

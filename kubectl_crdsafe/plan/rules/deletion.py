@@ -8,7 +8,8 @@ HELM_DELETES_CRD = rule(
     Severity.BLOCK,
     "Helm would delete the CRD, and every object with it",
     """When a CRD leaves a release, crdsafe marks it to be kept, warns and goes on. It blocks where that
-    mark would not hold: an uninstall, a first install with `--atomic`, and `--force` with `--atomic`.
+    mark would not hold: an uninstall, a hook that is a `List`, and `--atomic` on a first install, with
+    `--force`, or with a template that states another resource policy.
     Waiving it for a named CRD lets Helm delete the CRD, after a backup.""",
 )
 HELM_WRITES_EXCLUDED = rule(
@@ -32,6 +33,13 @@ ROLLBACK_WOULD_FAIL = rule(
     """The server refuses an old CRD that lacks the new storage version, and Helm 3 refuses to take back a
     CRD that left the release and still exists. No object is lost, and `helm crdsafe rollback` handles
     both.""",
+)
+ROLLBACK_HURTS = rule(
+    "rollback-hurts-objects",
+    Severity.BLOCK,
+    "If the upgrade fails, its automatic rollback will hurt objects",
+    """The live CRD is ahead of the release, as after a failed upgrade or an `apply`, and objects rely on
+    that. The rollback would put the release's older copy back without a check.""",
 )
 TEARDOWN_BY_HELM = rule(
     "teardown-left-to-helm",

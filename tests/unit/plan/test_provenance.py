@@ -109,6 +109,32 @@ def test_a_template_wins_then_the_newest_copy_in_crds():
     assert rules(compared(None, old, template)) == []
 
 
+def test_of_two_templates_the_one_that_helm_applies_last_wins():
+    first, last = (Crd(crd(spec=spec), Placement.TEMPLATE) for spec in (WIDE, SMALL))
+
+    assert [change.rule.id for change in compared(crd(spec=WIDE), first, last).changes] == ["field-removed"]
+
+
+@pytest.mark.parametrize(
+    ("live", "stated", "placement", "applied"),
+    [
+        ("delete", None, Placement.CRDS_FOLDER, None),
+        ("delete", "delete", Placement.CRDS_FOLDER, None),
+        ("keep", "", Placement.CRDS_FOLDER, "keep"),
+        ("", "keep", Placement.FILE, "keep"),
+        ("keep", "", Placement.FILE, "keep"),
+        ("keep", "", Placement.TEMPLATE, ""),
+    ],
+)
+def test_only_helm_itself_overwrites_keep_with_another_policy(live, stated, placement, applied):
+    policy = "helm.sh/resource-policy"
+    source = marked({} if stated is None else {policy: stated})
+
+    desired = compared(marked({policy: live}), source, placement=placement, owners=Owners(SHOP)).desired
+
+    assert desired.annotations.get(policy) == applied
+
+
 def test_protective_metadata_is_carried_and_merged():
     sync = "argocd.argoproj.io/sync-options"
     guards = {"helm.sh/resource-policy": "keep", "kustomize.toolkit.fluxcd.io/prune": "disabled", **OWNED}

@@ -1,0 +1,87 @@
+"""Losses that neither the chart's manifest nor its dry run shows."""
+
+from tests.support.charts import config_map, hook, when
+from tests.support.shop import SMALL, WIDE
+
+BROKEN = config_map("Not_A_Name")
+
+
+def policy(value):
+    return {"annotations": {"helm.sh/resource-policy": value}}
+
+
+def listed(*items, **metadata):
+    return {"apiVersion": "v1", "kind": "List", "metadata": {"name": "all", **metadata}, "items": items}
+
+
+def test_a_crd_that_is_rendered_only_while_out_of_date_survives_its_update(shop):
+    def chart(edition, schema):
+        live = f'(lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "{shop.name}")'
+        outdated = f'ne (dig "metadata" "labels" "edition" "" {live}) "{edition}"'
+        return shop.chart(
+            templates=[when(outdated, shop.crd(schema, metadata={"labels": {"edition": edition}}))]
+        )
+
+    shop.helm("install", chart("first", SMALL))
+    cart = shop.create()
+
+    shop.guarded("upgrade", chart("second", WIDE))
+
+    assert shop.still_has(cart)
+    assert shop.fields == {"size", "colour"}
+
+
+def test_another_resource_policy_does_not_defeat_the_guard(shop):
+    crd = shop.crd(WIDE, metadata=policy("delete"))
+    shop.helm("install", shop.chart(templates=[shop.crd(metadata=policy("delete"))]))
+    cart = shop.create()
+
+    shop.guarded("upgrade", shop.chart(crds=[crd]))
+    unmarked = shop.guarded("upgrade", shop.chart(templates=[crd, BROKEN]), "--atomic", expect=3)
+
+    assert "the chart's own helm.sh/resource-policy" in unmarked.err
+    assert shop.still_has(cart)
+
+
+def test_a_hook_that_is_a_list_would_be_deleted_with_its_crds(shop):
+    chart = shop.chart(templates=[hook(listed(shop.crd()), "pre-install,pre-upgrade")])
+    shop.helm("install", chart)
+    cart = shop.create()
+
+    assert "a hook that is a List" in shop.guarded("upgrade", chart, expect=3).err
+    shop.guarded("upgrade", chart, "--no-hooks")
+
+    assert shop.still_has(cart)
+
+
+def test_a_rollback_checks_the_crds_among_its_hooks(shop):
+    for verb, schema in ("install", SMALL), ("upgrade", WIDE):
+        shop.helm(
+            verb, shop.chart(templates=[hook(shop.crd(schema), "pre-install,pre-upgrade,pre-rollback")])
+        )
+    shop.create(spec={"colour": "red"})
+
+    assert "field-removed" in shop.guarded("rollback", expect=3).err
+
+
+def test_an_automatic_rollback_to_a_crd_that_objects_have_outgrown_blocks(shop):
+    shop.helm("install", shop.chart(templates=[shop.crd()]))
+    chart = shop.chart(templates=[shop.crd(WIDE)])
+    shop.sh.crdsafe("apply", chart, "--release", "shop", "-n", shop.namespace, "--yes")
+    shop.guarded("diff", chart, "--atomic")
+    shop.create(spec={"colour": "red"})
+
+    blocked = shop.guarded("upgrade", chart, "--atomic", expect=3)
+
+    assert "rollback-hurts-objects" in blocked.err
+    assert ".spec.colour is gone" in blocked.err
+
+
+def test_uninstall_deletes_no_object_that_plain_helm_leaves(helm_shop):
+    shop = helm_shop
+    spared = [shop.widget("spelled", **policy("Keep")), listed(shop.widget("listed"), **policy("keep"))]
+    shop.helm("install", shop.chart(crds=[shop.crd()], templates=[*spared, shop.widget("plain")]))
+
+    shop.guarded("uninstall")
+
+    assert [name for name in ("spelled", "listed", "plain") if shop.get(name)] == ["spelled", "listed"]
