@@ -1,0 +1,4 @@
+apiVersion: v2
+name: widgets
+version: 1.1.0
+description: A small operator chart for trying crdsafe.
