@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test demo dist completion differential bench
+.PHONY: setup lint format unit test demo dist completion differential bench docs
 
 setup: $(READY)
 
@@ -49,3 +49,6 @@ differential: $(READY)
 # CORPUS is a folder of real CRDs. Without it, CRDs of like size are generated.
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(if $(CORPUS),--corpus '$(CORPUS)')
+
+docs: $(READY)
+	$(BIN)/python -m tests.support.manual

@@ -60,7 +60,7 @@ class Finding:
 
     @property
     def advice(self) -> str:
-        return " ".join(filter(None, (self.remedy, self._waiver_hint)))
+        return "" if self.waived else " ".join(filter(None, (self.remedy, self._waiver_hint)))
 
     @property
     def blocks(self) -> bool:

@@ -1,12 +1,17 @@
 import pytest
 
-from tests.support.charts import config_map, when
+from tests.support.charts import config_map, hook, when
 from tests.support.shop import SMALL, WIDE
 
 
 def moved_to_crds(shop):
     shop.helm("install", shop.chart(templates=[shop.crd()]))
     return "upgrade", shop.chart(crds=[shop.crd()])
+
+
+def made_a_hook(shop):
+    shop.helm("install", shop.chart(templates=[shop.crd()]))
+    return "upgrade", shop.chart(templates=[hook(shop.crd(), "pre-install")])
 
 
 def flag_turned_off(shop):
@@ -37,7 +42,7 @@ def automatic_rollback(shop):
     return "upgrade", shop.chart(templates=[shop.crd(), config_map("Not_A_Name")]), "--atomic"
 
 
-WAYS = [moved_to_crds, flag_turned_off, lookup_guard, rollback, automatic_rollback]
+WAYS = [moved_to_crds, made_a_hook, flag_turned_off, lookup_guard, rollback, automatic_rollback]
 
 
 @pytest.mark.parametrize("way", WAYS)
