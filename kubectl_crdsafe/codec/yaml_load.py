@@ -19,6 +19,7 @@ from kubectl_crdsafe.model.errors import InputError
 _SEPARATOR = re.compile(rb"\n---(.*)")
 _OPENS_WITH_BRACE = re.compile(rb"\s*\{")
 _OPENS_LIKE_JSON = re.compile(rb'\s*\{\s*["/]')
+_AFTER_LINE_BREAK = re.compile(r"(?<=[\n\x85\u2028\u2029])|(?<=\r)(?!\n)")
 # Slips of copying and editing, of which the parser's own words give no hint.
 _SLIPS = {
     rb"^ *\t": "a tab in the indentation, where only spaces may be",
@@ -102,12 +103,28 @@ def _load_part(part: bytes, builder: TreeBuilder, origin: str, first_line: int) 
             if _OPENS_LIKE_JSON.match(part):
                 json_fault = fault("JSON", error.msg.removesuffix(" at"), error.lineno - 1, error.lineno - 1)
     try:
-        return builder.documents(part)
+        return _yaml_documents(part, builder)
     except (MarkedYAMLError, ReaderError) as error:
         # Some builds of libyaml have a limit of their own, which their lookahead meets first.
         if "maximum nesting depth" in str(error):
             raise TooDeepError from None
         raise json_fault or fault("YAML", *_describe(error, part)) from None
+
+
+def _yaml_documents(part: bytes, builder: TreeBuilder) -> list[Any]:
+    """Go also takes `\\'` between double quotes. Only the parser knows which ones are in such a place."""
+    while True:
+        try:
+            return builder.documents(part)
+        except MarkedYAMLError as error:
+            if "unknown escape" not in str(error.problem) or not (mark := error.problem_mark):
+                raise
+            lines = _AFTER_LINE_BREAK.split(part.decode())
+            before, after = lines[mark.line][: mark.column], lines[mark.line][mark.column :]
+            if not after.startswith("\\'"):
+                raise
+            lines[mark.line] = before + after[1:]
+            part = "".join(lines).encode()
 
 
 def _describe(error: Any, part: bytes) -> tuple[str, int, int]:

@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents
 from kubectl_crdsafe.gather.crd_manifests import as_crd
 from kubectl_crdsafe.model.crd import Placement, is_crd
+from kubectl_crdsafe.model.finalizers import is_built_in
 from kubectl_crdsafe.model.markers import HELM_HOOK
-from kubectl_crdsafe.model.objects import Document, annotations_of, flattened
+from kubectl_crdsafe.model.objects import CRDS, Document, annotations_of, flattened
 from kubectl_crdsafe.model.release import Release
 from kubectl_crdsafe.model.source import ChartVersion, Source
 
 # Helm writes one such line per template document, but only one per file of `crds/`.
 _SOURCE_LINE = re.compile(r"^---\r?\n# Source: (.+?)\r?$", re.MULTILINE)
+_SEPARATOR = re.compile(r"^---\s*?\n", re.MULTILINE)
+_API_GROUP = re.compile(r"""apiVersion["']?\s*:\s*["']?(?:([\w.-]+)/)?""")
 _IN_CRDS_FOLDER = re.compile(r"[^/]+(/charts/[^/]+)*/crds/")
 
 
@@ -21,7 +24,21 @@ def documents_of(manifest: str, origin: str) -> tuple[Document, ...]:
     """The objects in a Helm manifest, each with the chart file that it came from where Helm says so."""
     pieces = [origin, *_SOURCE_LINE.split(manifest)]
     files = zip(pieces[::2], pieces[1::2], strict=True)
-    return tuple(document for name, text in files for document in file_documents(text, name))
+    return tuple(document for name, text in files for document in _rendered_documents(text, name))
+
+
+def _rendered_documents(text: str, origin: str) -> list[Document]:
+    """Helm's parser overlooks some faults, such as stray text. Built-in objects can go unread."""
+    try:
+        return file_documents(text, origin)
+    except ParseError:
+        pieces = _SEPARATOR.split(text)
+        if len(pieces) > 1:
+            return [document for piece in pieces for document in _rendered_documents(piece, origin)]
+        groups = _API_GROUP.findall(text)
+        if not groups or CRDS.group in groups or not all(map(is_built_in, groups)):
+            raise
+        return []
 
 
 def file_documents(data: bytes | str, origin: str) -> list[Document]:

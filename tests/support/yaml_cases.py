@@ -34,6 +34,7 @@ SCALARS = {
     "+0xffffffffffffffff": "+0xffffffffffffffff",
     "1e999": "1e999",
     "'1'": "1",
+    r'''"é \'a\' \\'"''': "é 'a' \\'",
     "!!str 1": "1",
     "!!int '2'": 2,
     "!!float 1": 1,
