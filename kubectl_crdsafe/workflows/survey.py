@@ -12,7 +12,7 @@ from kubectl_crdsafe.gather.releases import possibly_existing, version_users
 from kubectl_crdsafe.gather.replacements import Replacements
 from kubectl_crdsafe.model.assessment import Assessment, Comparison
 from kubectl_crdsafe.model.crd import Crd, Placement
-from kubectl_crdsafe.model.errors import ClusterError
+from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.objects import Document
 from kubectl_crdsafe.model.release import owning_release
 from kubectl_crdsafe.model.source import ReleaseTarget, Source, instances
@@ -37,7 +37,12 @@ def survey_cluster(
     def live_crd(name: str) -> Crd | None:
         # An excluded CRD is read only if Helm would write it, so that excluding needs no permission.
         templated = any(copy.placement is Placement.TEMPLATE for copy in copies[name])
-        return cluster.crd(name) if templated or not invocation.policy.excludes(name) else None
+        try:
+            return cluster.crd(name) if templated or not invocation.policy.excludes(name) else None
+        except ApiError as error:
+            if error.status == 403 and not templated:
+                error.next_step += " If someone else looks after the CRDs, add: --exclude '*'"
+            raise
 
     lives = concurrently(live_crd, copies)
     named = {owner for live in lives if live and (owner := owning_release(live.manifest)) and owner != own}

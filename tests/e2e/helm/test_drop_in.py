@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.charts import own, when
+from tests.support.charts import hook, own, when
 from tests.support.plane import CRDS, free_port, wait_for
 from tests.support.shop import SMALL, WIDE
 
@@ -86,6 +86,28 @@ def test_a_dry_run_writes_nothing_and_skip_crds_leaves_crds_alone(helm_shop):
     assert "still in use" in shop.guarded("install", chart, expect=1).err
     assert "unknown flag: --mistyped" in shop.guarded("upgrade", chart, "--mistyped", expect=1).err
     assert shop.live is None
+
+
+def test_what_helm_would_not_apply_does_not_stop_it(shop):
+    obsolete = {**shop.crd(kind="Gadget"), "apiVersion": "apiextensions.k8s.io/v1beta1"}
+    negative_test = hook(shop.widget(spec={"size": "wrong"}), "test")
+
+    shop.guarded("install", shop.chart(crds=[obsolete], templates=[shop.crd(), negative_test]), "--skip-crds")
+
+    assert shop.revision() == 1
+
+
+def test_a_deployer_who_may_not_read_crds_is_told_how_to_go_on(shop):
+    chart = shop.chart(crds=[shop.crd()])
+    shop.helm("install", chart)
+    shop.sh.kubectl(
+        "create", "rolebinding", "dev", "--clusterrole=cluster-admin", "--user=dev", "-n", shop.namespace
+    )
+
+    assert "--exclude '*'" in shop.guarded("upgrade", chart, "--kube-as-user=dev", expect=1).err
+    shop.guarded("upgrade", chart, "--kube-as-user=dev", "--exclude", "*")
+
+    assert shop.revision() == 2
 
 
 def test_a_generated_name_is_the_one_that_owns_the_crd(helm_shop):
