@@ -10,7 +10,6 @@ from kubectl_crdsafe.model.errors import ClusterError, CrdsafeError
 from kubectl_crdsafe.model.steps import ApplyCrd, AwaitCrds, SwitchConversion
 
 _LONGEST_PROBE = 60
-_NEXT_STEP = "Get the controller that serves it running, then run the same command again."
 
 
 @perform.register
@@ -19,13 +18,13 @@ def _switch(step: SwitchConversion, run: Run) -> None:
         reason = why_absent(run.cluster, step.crd.conversion_webhook or {})
         return reason and f"the conversion webhook of {step.target}: {reason}"
 
-    run.wait(absent, step.timeout, _NEXT_STEP)
+    run.wait(absent, step.timeout, step.if_it_fails)
     previous = run.crds.get(step.target, step.live)
     trial = ApplyCrd(step.crd, step.live, step.manager)
     perform(trial, run)
     try:
         perform(AwaitCrds((step.target,)), run)
-        run.wait(lambda: _failing(run.cluster, step.crd), min(step.timeout, _LONGEST_PROBE), _NEXT_STEP)
+        run.wait(lambda: _failing(run.cluster, step.crd), min(step.timeout, _LONGEST_PROBE), step.if_it_fails)
     except (CrdsafeError, KeyboardInterrupt):
         if previous:
             metadata = {**step.crd.metadata, "labels": previous.labels, "annotations": previous.annotations}

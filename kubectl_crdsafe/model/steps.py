@@ -172,6 +172,7 @@ class SwitchConversion(ApplyCrd):
 
     action = "switch-conversion"
     timeout: float = 0
+    if_it_fails: str = ""
 
     def describe(self) -> str:
         return f"try the conversion webhook of {self.crd.name}, and go back if it does not answer"

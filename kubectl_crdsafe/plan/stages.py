@@ -14,10 +14,12 @@ from kubectl_crdsafe.model.objects import group_version_of
 from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.source import ReleaseTarget, instances
 from kubectl_crdsafe.model.steps import ApplyCrd, AwaitCrds, MigrateObjects, Step, SwitchConversion
-from kubectl_crdsafe.plan.rules.conversion import WEBHOOK_MISSING
+from kubectl_crdsafe.plan.rules.conversion import IN_TWO_STEPS, WEBHOOK_MISSING
 from kubectl_crdsafe.plan.rules.registry import rule
 
 _PROBE_TIMEOUT = 15
+_RETRY = "Get the controller that serves it running, then run the same command again."
+_TOO_EARLY = f"Helm applies a templated CRD before the new controller can convert for it. {IN_TWO_STEPS}"
 
 VERSION_KEPT = rule(
     "version-kept",
@@ -43,14 +45,13 @@ def stages(
     comparison = assessment.comparison
     live, desired = comparison.live, comparison.desired
     final = ApplyCrd(desired, live, manager)
-    runs_helm = bool(release and release.runs_helm)
     if live is None:
         left_to_helm = release and release.hooks_must_be_new and desired.placement is Placement.HOOK
         return Stages(None if left_to_helm else final)
 
     pinned = _used_by_release(live, release) & set(comparison.retiring)
     route = _Route(assessment, final, live, pinned, migrate)
-    if not runs_helm:
+    if not (release and release.runs_helm):
         skip_trial = policy.allows(WEBHOOK_MISSING, live.name)
         steps = route.steps(trial_timeout=None if skip_trial else _PROBE_TIMEOUT, finish=not pinned)
         message = "{} stays served, as the release's stored manifest uses it"
@@ -67,8 +68,9 @@ def stages(
         )
         if assessment.relies_on_webhook and not untried:
             return Stages(route.held_back())
-        return _before_helm(route.steps(trial_timeout=_PROBE_TIMEOUT, finish=not pinned))
-    steps = route.steps(trial_timeout=release.options.timeout if release else None, finish=True)
+        patience = min(_PROBE_TIMEOUT, release.options.timeout or _PROBE_TIMEOUT)
+        return _before_helm(route.steps(trial_timeout=patience, finish=not pinned, if_dead=_TOO_EARLY))
+    steps = route.steps(trial_timeout=release.options.timeout, finish=True)
     if assessment.relies_on_webhook:
         return Stages(route.held_back(), after_helm=steps)
     return replace(_before_helm(steps[:2]), after_helm=steps[2:])
@@ -97,13 +99,15 @@ class _Route:
         self.migrates = migrate and bool(comparison.dropped_stored or written_at.intersection(self._removed))
         self._kept = pinned | set(self._removed if self.migrates else ())
 
-    def steps(self, trial_timeout: float | None, *, finish: bool) -> tuple[Step, ...]:
+    def steps(self, trial_timeout: float | None, *, finish: bool, if_dead: str = _RETRY) -> tuple[Step, ...]:
         final, wait = self._final, AwaitCrds((self._live.name,))
         steps: list[Step] = []
         if self._assessment.relies_on_webhook and trial_timeout is not None:
             trial = self._with_old_storage()
             steps.append(
-                SwitchConversion(trial, self._live, final.manager, "storage as before", trial_timeout)
+                SwitchConversion(
+                    trial, self._live, final.manager, "storage as before", trial_timeout, if_dead
+                )
             )
         bridge = _keeping(final.crd, self._live, self._kept)
         note = f"still with {', '.join(sorted(self._kept))}" if self._kept else ""

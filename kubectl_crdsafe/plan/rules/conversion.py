@@ -24,6 +24,10 @@ WEBHOOK_MISSING = rule(
     `crds/`, the Helm plugin instead holds the switch back until Helm has deployed the webhook. It cannot do
     that for a templated CRD, which Helm applies before the controller.""",
 )
+IN_TWO_STEPS = (
+    "Upgrade in two steps: first with this CRD turned off in the chart's values, which crdsafe then keeps as "
+    "it is, and once the new controller runs, with the CRD on again."
+)
 
 
 def conversion_findings(
@@ -56,8 +60,7 @@ def _why_not_now(
     if not (release and release.runs_helm):
         return absence, "Deploy the webhook first, or let `helm crdsafe upgrade` put the two in order."
     if desired.placement in (Placement.TEMPLATE, Placement.HOOK):
-        remedy = "Upgrade in two steps: the webhook first, with the CRD as it is, and then the CRD."
-        return f"{absence}, and Helm applies a templated CRD before the controller", remedy
+        return f"{absence}, and Helm applies a templated CRD before the controller", IN_TWO_STEPS
     service = (desired.conversion_webhook or {}).get("service")
     if service and absence.endswith("does not exist"):
         wanted = ObjectName(service.get("namespace", ""), service.get("name", ""))

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.binaries import HELM_VERSIONS
 from tests.support.builders import INTEGER, crd, obj
-from tests.support.charts import config_map, write_chart
+from tests.support.charts import config_map, when, write_chart
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.shell import Shell
 from tests.support.stored import with_status
@@ -60,6 +60,33 @@ def test_migrates_after_helm_where_only_the_new_controller_can_convert(sh, plane
 
     assert (uids(widgets.at("v2")), widgets.stored_versions()) == (before, {"v2": 1})
     assert widgets.at("v2").get("cart")["spec"] == {"replicas": 7}
+
+
+def test_a_templated_crd_that_only_the_new_controller_converts_takes_two_steps(sh, plane, group, widgets):
+    release, rename = ("shop", "-n", widgets.namespace), renaming({"v1": "size", "v2": "replicas"})
+
+    def convert(manifest, source, target):
+        if plane.request("GET", f"/api/v1/namespaces/{widgets.namespace}/configmaps/new").status != 200:
+            raise ValueError("the new controller is not running")
+        rename(manifest, source, target)
+
+    sh.helm(
+        "install", *release, write_chart(sh.home / "old", templates=[crd(group, versions=[with_status()])])
+    )
+    widgets.apply("cart", {"size": 7})
+    with ConversionWebhook(convert) as webhook:
+        final = crd(group, versions=[with_status("v2", obj(replicas=INTEGER))], conversion=webhook.conversion)
+        new = write_chart(
+            sh.home / "new", "2.0.0", templates=[when(".Values.crds", final), config_map("new")]
+        )
+        upgrade = ("upgrade", *release, new, "--migrate", "--timeout=1s")
+
+        assert "in two steps" in sh.helm_crdsafe(*upgrade, "--set=crds=true", expect=1).err
+        assert (widgets.get("cart")["spec"], widgets.stored_versions()) == ({"size": 7}, {"v1": 1})
+        sh.helm_crdsafe(*upgrade[:-1], "--set=crds=false")
+        sh.helm_crdsafe(*upgrade[:-1], "--set=crds=true")
+
+    assert (widgets.at("v2").get("cart")["spec"], widgets.stored_versions()) == ({"replicas": 7}, {"v2": 1})
 
 
 def test_plain_helm_works_after_its_crd_and_objects_are_restored(sh, group, widgets):
