@@ -17,7 +17,7 @@ from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
 
 PAGE_SIZE = 500
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
-_MAX_LIST_RESTARTS = 5
+_MAX_EXPIRIES = 5
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -85,7 +85,7 @@ class Cluster:
         retry: bool = True,
     ) -> Iterator[Json]:
         """Every object once, a page at a time. Built-in kinds come without `apiVersion` and `kind`."""
-        token, last_key, skip_through, restarts = "", "", "", 0
+        token, last_key, in_key_order, restarted, expiries = "", "", True, False, 0
         while True:
             try:
                 page = self.request(
@@ -102,17 +102,21 @@ class Cluster:
                     retry=retry,
                 )
             except ExpiredListError as expired:
-                restarts += not expired.resume
-                if not token or restarts > _MAX_LIST_RESTARTS:
+                expiries += 1
+                # A fresh list can skip what was given out only if it comes in etcd's order. An aggregated
+                # API need not keep to that.
+                if not token or expiries > _MAX_EXPIRIES or not (expired.resume or in_key_order):
                     raise
-                # Lists come in key order, so a fresh one can skip what was already given out.
-                token, skip_through = expired.resume, last_key
+                token, restarted = expired.resume, restarted or not expired.resume
                 continue
             for item in page.get("items") or []:
                 key = str(ObjectName.of(item))
-                if key > skip_through:
-                    last_key = key
-                    yield item
+                if key <= last_key:
+                    if restarted:
+                        continue
+                    in_key_order = False
+                last_key, expiries = key, 0
+                yield item
             if not (token := dig(page, "metadata", "continue")):
                 return
 

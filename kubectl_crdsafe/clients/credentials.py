@@ -1,6 +1,5 @@
 """Turns a resolved kubeconfig into an authenticated connection pool, through the Kubernetes client."""
 
-import base64
 import importlib
 import os
 import ssl
@@ -12,6 +11,7 @@ from typing import Any
 import urllib3
 
 from kubectl_crdsafe import __version__
+from kubectl_crdsafe.clients.credential_plugin import plugin_credentials
 from kubectl_crdsafe.clients.kubeconfig import Target
 from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.objects import Json, dig
@@ -83,21 +83,8 @@ def _settled_user(target: Target) -> Json:
     if provided := dig(target.user, "auth-provider", "config"):
         user.setdefault("token", provided.get("id-token") or provided.get("access-token"))
     if "exec" in target.user and "token" not in user:
-        user.update(_from_plugin(target))
+        user.update(plugin_credentials(target))
     return user
-
-
-def _from_plugin(target: Target) -> Json:
-    from kubernetes.config.exec_provider import ExecProvider
-    from kubernetes.config.kube_config import ConfigNode
-
-    plugin, cluster = ConfigNode("exec", target.user["exec"]), ConfigNode("cluster", dict(target.cluster))
-    status = ExecProvider(plugin, None, cluster).run()
-    credentials = {"token": status["token"]} if status.get("token") else {}
-    for key, field in ("client-certificate", "clientCertificateData"), ("client-key", "clientKeyData"):
-        if status.get(field):
-            credentials[f"{key}-data"] = base64.b64encode(status[field].encode()).decode()
-    return credentials
 
 
 def _tls_context(configuration: Any) -> ssl.SSLContext:

@@ -6,7 +6,8 @@ A write may be sent twice when its reply is lost, so every write must carry a pr
 import ipaddress
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from urllib.parse import urlencode
 
 import orjson
@@ -21,11 +22,15 @@ JSON = "application/json"
 DEFAULT_TIMEOUT = 60.0
 _CONNECT_TIMEOUT = 10.0
 _PAUSES = (0.1, 0.3, 0.8, 2.0)
+_THROTTLED_PAUSES = (1.0,) * 10
 _LONGEST_PAUSE = 30.0
-_PASSING = (429, 500, 502, 503, 504)
+_PASSING = (500, 502, 503, 504)
+# The server reports a dead webhook and an unknown field with those codes too, and they do not pass.
+_LASTING = (b"webhook ", b"failed to create typed")
 _NEXT_STEPS = {
     401: "Log in again, and check with: kubectl auth whoami",
     403: "Ask for that permission, or use an account that has it.",
+    429: "The server is overloaded. Run the same command again later.",
 }
 
 
@@ -38,8 +43,8 @@ class ExpiredListError(ApiError):
 class Transport:
     def __init__(self, target: Target, timeout: float = 0) -> None:
         self._target = target
-        seconds = timeout or DEFAULT_TIMEOUT
-        self._timeout = urllib3.Timeout(connect=min(seconds, _CONNECT_TIMEOUT), read=seconds)
+        self._seconds = timeout or DEFAULT_TIMEOUT
+        self._timeout = urllib3.Timeout(connect=min(self._seconds, _CONNECT_TIMEOUT), read=self._seconds)
         self._compress = not (target.cluster.get("disable-compression") or _is_loopback(target.server))
         self._channel: Channel | None = None
         self._login = threading.Lock()
@@ -63,47 +68,57 @@ class Transport:
         payload = None
         if body is not None:
             payload, headers["Content-Type"] = orjson.dumps(body), content_type
-        response = self._persist(method, url, headers, payload, doing, retry)
-        if response.status >= 300:
-            raise _api_error(doing, response)
+        data = self._persist(method, url, headers, payload, doing, retry)
         try:
-            answer: Json = orjson.loads(response.data)
-        except orjson.JSONDecodeError as error:
+            answer = orjson.loads(data)
+        except orjson.JSONDecodeError:
+            answer = None
+        if not isinstance(answer, dict):
             raise ClusterError(
                 f"cannot {doing}: {self._target.server} did not answer with JSON",
                 "Check that this is the address of a Kubernetes API server.",
-            ) from error
+            )
         return answer
 
     def _persist(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None, doing: str, retry: bool
-    ) -> urllib3.BaseHTTPResponse:
-        pauses = iter(_PAUSES)
-        timeouts, renewed, channel = 0, False, self._open()
+    ) -> bytes:
+        pauses, throttled_pauses = iter(_PAUSES if retry else ()), iter(_THROTTLED_PAUSES)
+        timeouts, renewed, resent, channel = 0, False, False, self._open()
         while True:
-            pause = next(pauses, None)
             try:
                 response = self._send(channel, method, url, headers, body)
-            except urllib3.exceptions.HTTPError as error:
+            except (urllib3.exceptions.HTTPError, TimeoutError) as error:
                 timeouts += _is_timeout(error)
-                if pause is None or not retry or timeouts > 1 or _is_bad_certificate(error):
+                pause = next(pauses, None)
+                if pause is None or timeouts > 1 or _is_bad_certificate(error):
                     raise self._unreachable(doing, error) from error
+                resent = True
             else:
+                if response.status < 300:
+                    return response.data
                 if response.status == 401 and not renewed:
                     renewed, channel = True, self._open(expired=channel)
                     continue
-                if pause is None or not _may_pass(response, retry):
-                    return response
+                pause = next(throttled_pauses if response.status == 429 else pauses, None)
+                if pause is None or not _may_pass(response):
+                    refusal = _api_error(doing, response)
+                    refusal.resent = resent
+                    raise refusal
+                resent |= response.status != 429
                 asked = response.headers.get("Retry-After", "")
-                pause = min(float(asked), _LONGEST_PAUSE) if asked.isdigit() else pause
+                pause = min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause
             time.sleep(pause)
 
     def _send(
         self, channel: Channel, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> urllib3.BaseHTTPResponse:
         merged = channel.headers | headers
-        return channel.pool.urlopen(
-            method, url, redirect=False, headers=merged, body=body, timeout=self._timeout, retries=False
+        return _within(
+            self._seconds,
+            lambda: channel.pool.urlopen(
+                method, url, redirect=False, headers=merged, body=body, timeout=self._timeout, retries=False
+            ),
         )
 
     def _open(self, expired: Channel | None = None) -> Channel:
@@ -123,15 +138,27 @@ class Transport:
         )
 
 
-def _may_pass(response: urllib3.BaseHTTPResponse, retry: bool) -> bool:
-    # The server reports a dead webhook and an unknown field as 500s too, and those do not pass.
-    lasting = b"webhook" in response.data or b"failed to create typed" in response.data
-    return (response.status in _PASSING and not lasting) if retry else response.status == 429
+def _within(seconds: float, send: Callable[[], urllib3.BaseHTTPResponse]) -> urllib3.BaseHTTPResponse:
+    """A socket's time limit is for one read, so it ends neither a reply that trickles nor a name lookup."""
+    reply: Future[urllib3.BaseHTTPResponse] = Future()
+
+    def attempt() -> None:
+        try:
+            reply.set_result(send())
+        except Exception as error:
+            reply.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    return reply.result(seconds)
+
+
+def _may_pass(response: urllib3.BaseHTTPResponse) -> bool:
+    return response.status in (429, *_PASSING) and not any(words in response.data for words in _LASTING)
 
 
 def _is_timeout(error: Exception) -> bool:
     refused = isinstance(error, urllib3.exceptions.NewConnectionError)
-    return isinstance(error, urllib3.exceptions.TimeoutError) and not refused
+    return isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError) and not refused
 
 
 def _is_bad_certificate(error: Exception) -> bool:

@@ -126,6 +126,8 @@ def _rewrite(cluster: Cluster, resource: Resource, staying: set[str], item: Json
             # A server that does not serve the version yet answers 404 too, but names no object.
             if error.status == 404 and f'"{name.name}"' in error.message:
                 return None
+            if error.is_outage:
+                raise
             if error.status != 409:
                 return error
             patch = {}

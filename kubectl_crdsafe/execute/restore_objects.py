@@ -56,6 +56,8 @@ class _Restorer:
             try:
                 return self._attempt(saved, manifest, expect_missing=not (attempt or saved.live_uid))
             except ApiError as error:
+                if error.is_outage:
+                    raise
                 if error.status != 409:
                     return error.message
         return "it keeps changing"

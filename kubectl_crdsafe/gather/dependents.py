@@ -22,7 +22,7 @@ def find_dependents(
 
     def search(resource: Resource) -> list[Dependent] | Unchecked:
         try:
-            listed = cluster.list(resource, metadata_only=True, retry=False)
+            listed = cluster.list(resource, metadata_only=True)
             return [found for item in listed if (found := _dependent(resource, item, renewed, saved_owners))]
         except ClusterError as error:
             return Unchecked(resource.qualified_name, f"not searched for dependents: {error.problem}")

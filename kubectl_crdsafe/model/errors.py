@@ -36,11 +36,19 @@ class UnreachableError(ClusterError):
 class ApiError(ClusterError):
     """The API server said no. `message` keeps its own words."""
 
+    # An earlier attempt at the same request got no clear answer, and so may have gone through.
+    resent = False
+
     def __init__(self, doing: str, status: int, reason: str, message: str, next_step: str = "") -> None:
         super().__init__(f"cannot {doing}: {message}", next_step)
         self.status = status
         self.reason = reason
         self.message = message
+
+    @property
+    def is_outage(self) -> bool:
+        """Nothing to do with the object asked about, so the next one would fare no better."""
+        return self.status in (401, 429, 503)
 
 
 class HelmError(CrdsafeError):
