@@ -8,12 +8,12 @@ from kubectl_crdsafe.execute.field_ownership import folded_managers
 from kubectl_crdsafe.execute.run import Run, perform, recover
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError
+from kubectl_crdsafe.model.markers import LAST_APPLIED
 from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName
-from kubectl_crdsafe.model.release import owning_release
 from kubectl_crdsafe.model.steps import AnnotateCrd, ApplyCrd, AwaitCrds
 from kubectl_crdsafe.schema.normalise import same_spec
 
-_ATTEMPTS = 6
+_ATTEMPTS = 10
 _SERVED_TIMEOUT = 60
 # Nothing signals that the server has swapped in a new schema; it takes up to this long.
 _SCHEMA_SWAP = 0.25
@@ -21,39 +21,41 @@ _SCHEMA_SWAP = 0.25
 
 @perform.register
 def _apply(step: ApplyCrd, run: Run) -> None:
-    expected = run.crds.get(step.crd.name, step.live)
-    current = expected if expected else run.cluster.crd(step.crd.name)
+    name = step.crd.name
+    current = expected = run.crds.get(name, step.live)
     for attempts_left in reversed(range(_ATTEMPTS)):
-        _refuse_stale_plan(step.crd, expected, current)
         try:
-            run.crds[step.crd.name] = _write(run.cluster, step, current)
+            run.crds[name] = _write(run.cluster, step, current)
             return
         except ApiError as error:
-            fresh = run.cluster.crd(step.crd.name)
-            if not attempts_left or _preconditions(fresh) == _preconditions(current):
-                raise _refused(error) from error
-            current = fresh
+            if error.status not in (404, 409) or not attempts_left:
+                raise
+        current = run.cluster.crd(name)
+        if current is None or not _is_between(current, expected, step.crd):
+            raise ClusterError(
+                f"{name} was changed by someone else after the plan was made",
+                "Run the command again to plan against what is there now.",
+            )
 
 
-def _refuse_stale_plan(desired: Crd, expected: Crd | None, current: Crd | None) -> None:
-    """A new resourceVersion is fine if only the status moved, or if the write has already landed."""
-    if current is expected:
-        return
-    if current and not current.terminating:
-        same_uid = expected is None or expected.metadata["uid"] == current.metadata["uid"]
-        known = [crd for crd in (expected, desired) if crd]
-        same_owner = owning_release(current.manifest) in [owning_release(crd.manifest) for crd in known]
-        # Guards added meanwhile by an installer would be dropped by an apply that does not carry them.
-        same_marks = any(current.annotations.keys() <= crd.annotations.keys() for crd in known) or (
-            expected is not None
-            and current.annotations.keys() <= {*expected.annotations, *desired.annotations}
-        )
-        if same_uid and same_owner and same_marks and any(same_spec(current, crd) for crd in known):
-            return
-    raise ClusterError(
-        f"{desired.name} was changed by someone else after the plan was made",
-        "Run the command again to plan against what is there now.",
+def _is_between(current: Crd, expected: Crd | None, desired: Crd) -> bool:
+    """Whether the spec and each label and annotation is as the plan saw it, or as the step wants it.
+
+    Then only the status has moved, or this very write has landed: its reply was lost, or a twin run made it.
+    """
+    if current.terminating or (expected and expected.metadata["uid"] != current.metadata["uid"]):
+        return False
+    ends = [expected, desired] if expected else [desired]
+    marks, known = _marks(current), [_marks(end) for end in ends]
+    return any(same_spec(current, end) for end in ends) and all(
+        any(marks.get(key) == end.get(key) for end in known) for key in set(marks).union(*known)
     )
+
+
+def _marks(crd: Crd) -> dict[tuple[str, str], str]:
+    # The server itself rewrites that annotation on an apply.
+    annotations = {("annotation", k): v for k, v in crd.annotations.items() if k != LAST_APPLIED}
+    return annotations | {("label", key): value for key, value in crd.labels.items()}
 
 
 def _write(cluster: Cluster, step: ApplyCrd, current: Crd | None) -> Crd:
@@ -71,10 +73,6 @@ def _preconditions(current: Crd | None) -> Json:
         return {"resourceVersion": "1"}
     # Without the uid, an apply would re-create a CRD that was deleted meanwhile.
     return {key: current.metadata[key] for key in ("uid", "resourceVersion")}
-
-
-def _refused(error: ApiError) -> ClusterError:
-    return ClusterError(error.problem, error.next_step or "Mend the cause, then run the same command again.")
 
 
 @perform.register
@@ -123,3 +121,4 @@ def _why_not_served(crd: Crd | None, name: str, served: set[tuple[str, str]]) ->
 def _annotate_regardless(step: AnnotateCrd, run: Run) -> None:
     if step.restores and run.helm.has_run:
         _annotate(step, run)
+        run.console.note(f"Done all the same: {step.describe()}")

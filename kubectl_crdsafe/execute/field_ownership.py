@@ -17,9 +17,12 @@ _GUARDS = (RESOURCE_POLICY, ARGO_SYNC_OPTIONS, FLUX_PRUNE)
 
 def folded_managers(live: Crd, desired: Crd, manager: str) -> list[Json] | None:
     """The `managedFields` to set before applying `desired` as `manager`; None if they will do as they are."""
-    entries: list[Json] = live.metadata.get("managedFields") or []
+    # Where none are recorded, the server too takes all that is there for the work of one stranger.
+    entries: list[Json] = live.metadata.get("managedFields") or [
+        _entry("before-first-apply", "Update", {"f:spec": _field_set(live.spec)})
+    ]
     claimed = _claimed(live, desired)
-    ours: Json = {} if entries else {"f:spec": _field_set(live.spec)}
+    ours: Json = {}
     others = []
     for entry in deepcopy(entries):
         fields = entry.get("fieldsV1") or {}

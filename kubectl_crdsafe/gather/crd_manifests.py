@@ -10,9 +10,9 @@ from kubectl_crdsafe.gather.crd_shape import find_flaw
 from kubectl_crdsafe.gather.manifests import PASS_THE_CHART
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.model.markers import LAST_APPLIED
 from kubectl_crdsafe.model.objects import CRDS, Document, Json, dig, group_version_of
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _HELM_ACTION = re.compile(r'\{\{[^{}]*?(\.(Values|Release|Chart|Capabilities)\b|\b(include|template) \\")')
 
 
@@ -74,7 +74,7 @@ def _refuse_quoted_template(document: Document) -> None:
     annotations = dig(metadata, "annotations")
     parts = [dig(metadata, "name"), dig(metadata, "labels"), dig(spec, "group"), dig(spec, "conversion")]
     if isinstance(annotations, dict):
-        parts += [value for key, value in annotations.items() if key != _LAST_APPLIED]
+        parts += [value for key, value in annotations.items() if key != LAST_APPLIED]
     if _HELM_ACTION.search(orjson.dumps(parts).decode()):
         raise InputError(f"{document.origin}: an unrendered Helm template", PASS_THE_CHART)
 

@@ -7,6 +7,7 @@ from kubectl_crdsafe.model.objects import Json, annotations_of
 MANAGED_BY = "app.kubernetes.io/managed-by"
 RELEASE_NAME = "meta.helm.sh/release-name"
 RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 HELM_HOOK = "helm.sh/hook"
 RESOURCE_POLICY = "helm.sh/resource-policy"
 KEEP = {RESOURCE_POLICY: "keep"}

@@ -7,7 +7,6 @@ from kubectl_crdsafe.model import markers
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.objects import CRDS, ObjectName
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _HELM_OWNERSHIP = (markers.RELEASE_NAME, markers.RELEASE_NAMESPACE)
 # With any other value these protect nothing, and must not replace a value that does.
 _GUARDS = {*markers.KEEP.items(), (markers.FLUX_PRUNE, "disabled")}
@@ -21,7 +20,7 @@ _INSTALLERS = {
 def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Crd:
     """`release` is the Helm release that is to own the CRD, if any."""
     labels = {key: value or "" for key, value in source.labels.items()}
-    annotations = {key: value or "" for key, value in source.annotations.items() if key != _LAST_APPLIED}
+    annotations = {key: value or "" for key, value in source.annotations.items() if key != markers.LAST_APPLIED}
     if source.placement in (Placement.CRDS_FOLDER, Placement.HOOK) and markers.refuses_keep(source.manifest):
         # It means nothing there, and would overwrite the keep on a CRD that has just left the templates.
         del annotations[markers.RESOURCE_POLICY]
