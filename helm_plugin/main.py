@@ -1,5 +1,6 @@
 """`helm crdsafe`."""
 
+import os
 import sys
 
 import click
@@ -10,6 +11,7 @@ from helm_plugin.host import HELM
 from kubectl_crdsafe import __version__
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
 from kubectl_crdsafe.cli.main import SHARED_COMMANDS
+from kubectl_crdsafe.clients import interrupts
 
 _UNINSTALL_ALIASES = ("del", "delete", "un")
 
@@ -40,4 +42,6 @@ def verb_first(words: list[str]) -> list[str]:
 
 
 def main() -> None:
+    if "HELM_PLUGIN_DIR" in os.environ:
+        interrupts.stop_with_parent()
     run_plugin(commands, HELM, verb_first(sys.argv[1:]))

@@ -1,16 +1,18 @@
 """Runs a plugin as a process: every ending becomes an exit code, and every error one message."""
 
+import atexit
 import gc
 import io
 import os
-import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
 from kubectl_crdsafe.cli.host import Host
+from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.model.errors import CrdsafeError, ExitCode
 
 HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -18,10 +20,9 @@ _ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> NoReturn:
-    # A CI runner stops a job with SIGTERM, which deserves the same clean stop as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Parsed manifests are large and free of cycles: the default rate would scan them again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    interrupts.catch()
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -31,13 +32,25 @@ def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> N
         # click would exit 2, which here means "there are changes".
         error.show()
         code = ExitCode.ERROR
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         code = _fail(CrdsafeError("interrupted"))
     except CrdsafeError as error:
         code = _fail(error)
     # Spares a last scan of everything on the way out.
     gc.freeze()
+    if code and threading.active_count() > 1:
+        _exit_at_once(int(code))
     sys.exit(int(code or 0))
+
+
+def _exit_at_once(code: int) -> NoReturn:
+    """Python would wait for other threads, which may hang, or go on writing after the report of a stop."""
+    try:
+        atexit._run_exitfuncs()
+        for stream in sys.stdout, sys.stderr:
+            stream.flush()
+    finally:
+        os._exit(code)
 
 
 def _fail(error: CrdsafeError) -> int:

@@ -3,7 +3,6 @@
 import atexit
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,12 +11,18 @@ from pathlib import Path
 
 import orjson
 
+from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.helm_program import find_helm
 from kubectl_crdsafe.clients.kubeconfig import resolve
 from kubectl_crdsafe.model.connection import Connection
 from kubectl_crdsafe.model.errors import HelmError
 
 _PLANNING_TIMEOUT = 600
+_MEND = "Mend what Helm reports, then run the command again."
+_UNLOCK = (
+    "If no Helm is at work on the release, one was killed: clear that with `helm crdsafe rollback`, "
+    "or after a first install with `helm crdsafe uninstall --keep-crds`."
+)
 
 
 class Helm:
@@ -55,26 +60,27 @@ class Helm:
             cause = said[max(said.find("Error: "), 0) :].removeprefix("Error: ").split("\n\nUse --debug")[0]
             raise HelmError(
                 f"cannot {doing}: {cause}",
-                "Mend what Helm reports, then run the command again. Nothing was changed.",
+                f"{_UNLOCK if 'another operation (' in cause else _MEND} Nothing was changed.",
                 output=said,
                 exit_code=max(done.returncode, 1),
             )
         return done.stdout
 
     def run(self, arguments: Sequence[str]) -> int:
-        """Give Helm the terminal. An interrupt is passed on and waited out, so no release is left pending."""
+        """Give Helm the terminal, and wait even if interrupted. A negative code is a signal that ended it."""
         self.has_run = True
-        process = subprocess.Popen([self._program, *arguments], env=self._environment)
-        previous = {
-            number: signal.signal(number, lambda received, _: _forward(process, received))
-            for number in (signal.SIGINT, signal.SIGTERM)
-        }
-        try:
-            code = process.wait()
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-        return code if code >= 0 else 128 - code
+        process = None
+
+        def pass_on() -> None:
+            # Windows would kill it, and gives Ctrl-C to the whole console anyway.
+            if process and os.name != "nt":
+                process.terminate()
+
+        with interrupts.diverted_to(pass_on):
+            process = subprocess.Popen([self._program, *arguments], env=self._environment)
+            if interrupts.received():
+                pass_on()
+            return process.wait()
 
     @cached_property
     def _program(self) -> str:
@@ -103,9 +109,3 @@ class Helm:
             "HELM_KUBETLS_SERVER_NAME": given.tls_server_name,
             "HELM_KUBEINSECURE_SKIP_TLS_VERIFY": str(given.insecure_skip_tls_verify).lower(),
         }
-
-
-def _forward(process: "subprocess.Popen[bytes]", number: int) -> None:
-    # Windows has no signal to send, and gives Ctrl-C to the whole console anyway.
-    if os.name != "nt":
-        process.send_signal(number)

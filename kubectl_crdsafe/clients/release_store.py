@@ -5,14 +5,16 @@ import gzip
 import os
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
 
 import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.model.errors import ClusterError
-from kubectl_crdsafe.model.objects import CONFIG_MAPS, SECRETS, ObjectName, Resource, labels_of
+from kubectl_crdsafe.model.errors import ApiError, ClusterError
+from kubectl_crdsafe.model.objects import CONFIG_MAPS, SECRETS, Json, ObjectName, Resource, labels_of
 from kubectl_crdsafe.model.release import Release, Revision
 
+_ATTEMPTS = 3
 _DRIVERS = {"": SECRETS, "secret": SECRETS, "configmap": CONFIG_MAPS}
 
 
@@ -60,16 +62,40 @@ class ReleaseStore:
 
     def replace_manifest(self, planned: Release, manifest: str) -> None:
         """Change the manifest of a stored revision, provided it still is what the plan saw."""
-        stored, resource_version = self._read(planned.name, planned.revision)
-        if stored.manifest == manifest:
-            return
-        if stored.manifest != planned.manifest:
-            raise ClusterError(f"release {planned.name} changed meanwhile", "Run the command again.")
-        packed = base64.b64encode(gzip.compress(orjson.dumps({**stored.record, "manifest": manifest})))
+
+        def replaced(stored: Release) -> Json:
+            if stored.manifest not in (planned.manifest, manifest):
+                raise ClusterError(f"release {planned.name} changed meanwhile", "Run the command again.")
+            return {**stored.record, "manifest": manifest}
+
+        self._edit(planned.name, planned.revision, replaced)
+
+    def mark_failed(self, revision: Revision, description: str) -> None:
+        """End a pending revision as Helm ends one that fails."""
+
+        def failed(stored: Release) -> Json:
+            info = stored.record["info"]
+            ending = {"status": "failed", "description": description}
+            return {**stored.record, "info": info | ending if info["status"] == revision.status else info}
+
+        self._edit(revision.release, revision.number, failed)
+
+    def _edit(self, release: ObjectName, revision: int, edited: Callable[[Release], Json]) -> None:
         resource = record_resource()
-        data = base64.b64encode(packed) if resource is SECRETS else packed
-        patch = {"metadata": {"resourceVersion": resource_version}, "data": {"release": data.decode()}}
-        self._cluster.patch(resource, _record_name(planned.name, planned.revision), Patch.MERGE, patch)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            stored, resource_version = self._read(release, revision)
+            if (record := edited(stored)) == stored.record:
+                return
+            packed = base64.b64encode(gzip.compress(orjson.dumps(record)))
+            data = base64.b64encode(packed) if resource is SECRETS else packed
+            metadata = {"resourceVersion": resource_version, "labels": {"status": record["info"]["status"]}}
+            patch = {"metadata": metadata, "data": {"release": data.decode()}}
+            try:
+                self._cluster.patch(resource, _record_name(release, revision), Patch.MERGE, patch)
+                return
+            except ApiError as error:
+                if error.status != 409 or not attempts_left:
+                    raise
 
     def _read(self, release: ObjectName, revision: int) -> tuple[Release, str]:
         resource, name = record_resource(), _record_name(release, revision)

@@ -79,6 +79,8 @@ def _marked(crd: Json, record: Json | None) -> Json:
 def _bypass_conversion(step: BypassConversion, run: Run) -> None:
     def narrow(current: Json) -> None:
         if current["metadata"]["generation"] != step.generation:
+            if _is_bypassed(current, step):
+                raise NeedlessStepError(f"{step.subject} has this bypass already")
             raise ClusterError(
                 f"{step.subject} was changed after the plan was made", "Run the command again."
             )
@@ -101,6 +103,14 @@ def _bypass_conversion(step: BypassConversion, run: Run) -> None:
         _write(run.cluster, step.subject, current, changes | _marked(current, record))
 
     edit(run.cluster, step.subject, narrow)
+
+
+def _is_bypassed(crd: Json, step: BypassConversion) -> bool:
+    record, serving = _record(crd), _serving(crd)
+    narrowed = (
+        record is not None and record["narrowed"] == serving and serving.get(step.version) == [True, True]
+    )
+    return narrowed and (crd["spec"]["conversion"] == _NO_CONVERSION) == step.without_webhook
 
 
 def _record(crd: Json) -> Json | None:

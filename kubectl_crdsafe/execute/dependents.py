@@ -47,6 +47,7 @@ def _relink_what_came_back(step: RelinkDependents, run: Run) -> None:
     # Without a backup, the failure came before any write.
     if run.backups:
         _relink(step, run)
+        run.console.note("Dependents whose owners are back were linked to them all the same.")
 
 
 def _link_all(step: DependentsStep, cluster: Cluster, resolve: Resolve) -> None:

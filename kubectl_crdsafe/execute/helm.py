@@ -1,5 +1,6 @@
 """Runs Helm, and the steps that surround it."""
 
+from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore
@@ -13,9 +14,31 @@ from kubectl_crdsafe.model.words import counted, some_of
 
 @perform.register
 def _run_helm(step: RunHelm, run: Run) -> None:
+    if not (code := run_helm(step, run)):
+        return
+    command = f"helm {step.arguments[0]}"
+    if interrupts.received():
+        raise HelmError(f"{command} was interrupted", f"To finish, {step.again}", exit_code=code)
+    raise HelmError(f"{command} failed", f"Mend what Helm reports, then {step.again}", exit_code=code)
+
+
+def run_helm(step: RunHelm, run: Run) -> int:
+    """Helm's exit code. A rollback, unlike an upgrade, dies of an interrupt with its revision pending."""
+    store = ReleaseStore(run.cluster)
+    earlier = {revision.number for revision in store.history(step.revises)} if step.revises else set()
     run.console.progress("")
-    if code := run.helm.run(step.arguments):
-        raise HelmError(f"helm {step.arguments[0]} failed", step.if_it_fails, exit_code=code)
+    code = run.helm.run(step.arguments)
+    if code < 0 and step.revises:
+        try:
+            for revision in store.history(step.revises):
+                if revision.number not in earlier and revision.status.startswith("pending-"):
+                    store.mark_failed(revision, f"helm {step.arguments[0]} was interrupted")
+                    run.console.note(
+                        f"Revision {revision.number} was left pending, and is now marked as failed."
+                    )
+        except ClusterError as error:
+            run.console.note(f"Release {step.revises} may be left pending: {error.problem}")
+    return code if code >= 0 else 128 - code
 
 
 @perform.register

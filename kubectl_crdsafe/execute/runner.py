@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.execute import (  # noqa: F401 (each module registers its steps)
     backup,
     bypass,
@@ -15,37 +16,54 @@ from kubectl_crdsafe.execute import (  # noqa: F401 (each module registers its s
 from kubectl_crdsafe.execute.run import Run, perform, recover
 from kubectl_crdsafe.execute.unstick import NeedlessStepError
 from kubectl_crdsafe.model.errors import CrdsafeError, UnreachableError
+from kubectl_crdsafe.model.helm_command import RunHelm
 from kubectl_crdsafe.model.plan import Outcome, Plan
 from kubectl_crdsafe.model.steps import SaveBackup, Step
 
 
 def execute(plan: Plan, run: Run) -> Outcome:
-    for done, step in enumerate(plan.steps):
-        run.console.progress(f"[{done + 1}/{len(plan.steps)}] {step.describe()}")
-        try:
+    done, error = 0, None
+    try:
+        for step in plan.steps:
+            # An interrupt that was passed on to Helm raised nothing, and Helm may have finished regardless.
+            if interrupts.received():
+                raise KeyboardInterrupt
+            run.console.progress(f"[{done + 1}/{len(plan.steps)}] {step.describe()}")
             perform(step, run)
-        except (CrdsafeError, KeyboardInterrupt) as stopped:
-            _recover(plan.steps[done + 1 :], run)
-            interrupted = CrdsafeError("interrupted", "Run the same command again to finish.")
-            error = stopped if isinstance(stopped, CrdsafeError) else interrupted
-            return Outcome(plan, executed=True, done=done, backups=tuple(run.backups), error=error)
-    return Outcome(plan, executed=True, done=len(plan.steps), backups=tuple(run.backups))
+            done += 1
+    except CrdsafeError as stopped:
+        error = stopped
+        error.next_step = error.next_step or f"Mend the cause, then {_again(plan, run)}"
+        _recover(plan.steps[done + 1 :], run)
+    except KeyboardInterrupt:
+        error = CrdsafeError("interrupted", f"To finish, {_again(plan, run)}")
+        _recover(plan.steps[done:], run)
+    return Outcome(plan, executed=True, done=done, backups=tuple(run.backups), error=error)
 
 
 def execute_each(steps: Sequence[Step], run: Run) -> Iterator[tuple[Step, CrdsafeError | None]]:
     """For steps that do not depend on each other: only a failed backup or a lost cluster stops the rest."""
-    for position, step in enumerate(steps, 1):
-        run.console.progress(f"[{position}/{len(steps)}] {step.describe()}")
+    for position, step in enumerate(steps):
+        run.console.progress(f"[{position + 1}/{len(steps)}] {step.describe()}")
         try:
             perform(step, run)
         except NeedlessStepError:
             continue
-        except CrdsafeError as error:
-            if isinstance(step, SaveBackup) or isinstance(error, UnreachableError):
+        except (CrdsafeError, KeyboardInterrupt) as stopped:
+            if isinstance(step, SaveBackup):
                 raise
-            yield step, error
+            if isinstance(stopped, CrdsafeError) and not isinstance(stopped, UnreachableError):
+                yield step, stopped
+            else:
+                yield step, CrdsafeError("no answer had come, so it may or may not have gone through")
+                raise
         else:
             yield step, None
+
+
+def _again(plan: Plan, run: Run) -> str:
+    begun = (step.again for step in plan.steps if isinstance(step, RunHelm) and run.helm.has_run)
+    return next(begun, "run the same command again.")
 
 
 def _recover(steps: tuple[Step, ...], run: Run) -> None:
@@ -54,3 +72,5 @@ def _recover(steps: tuple[Step, ...], run: Run) -> None:
             recover(step, run)
         except CrdsafeError as error:
             run.console.note(f"Could not {step.describe()}: {error.problem}")
+        except KeyboardInterrupt:
+            return

@@ -28,18 +28,23 @@ def edit(cluster: Cluster, subject: LiveObject, write: Callable[[Json], object])
             raise NeedlessStepError(f"{subject} has gone")
         return current
 
-    current = read()
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        try:
-            write(current)
-        except ApiError as error:
-            if error.status not in (404, 409, 422) or not attempts_left:
-                raise
-            before, current = current, read()
-            if current["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]:
-                raise
-        else:
-            return
+    current, may_have_landed = read(), False
+    try:
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                write(current)
+                return
+            except ApiError as error:
+                if error.status not in (404, 409, 422) or not attempts_left:
+                    raise
+                may_have_landed |= error.resent
+                before, current = current, read()
+                if current["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]:
+                    raise
+    except NeedlessStepError:
+        # After a lost reply, what makes the step needless is its own write, and the report must own up to it.
+        if not may_have_landed:
+            raise
 
 
 @perform.register

@@ -43,7 +43,10 @@ class RunHelm(Step):
     # Never shown: they may hold secrets.
     arguments: tuple[str, ...]
     release: str
-    if_it_fails: str
+    # How to try again, as an imperative phrase. The very same command may be wrong once Helm has begun.
+    again: str = "run the same command again."
+    # The release that gets a new revision, if one does.
+    revises: ObjectName | None = None
 
     @property
     def target(self) -> str:

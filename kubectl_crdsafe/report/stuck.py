@@ -182,8 +182,11 @@ def ending_text(ended: UnstickOutcome, next_command: str, style: Style) -> str:
     moved = ended.last.diagnosis.waits_for.keys() != ended.first.diagnosis.waits_for.keys()
     remains = _Tree(ended.last, style).lines() if outcome.done or moved else []
     listed = list(_limited(_step_lines(steps, style), 4 * _MAX_FINDINGS, style))
+    failed = [f"{step.describe()}: {why}" for step, why in ended.failures.items() if outcome.error]
+    unfinished = list(_limited(failed, _MAX_FINDINGS, style))
     blocks = [
         listed and ["Done:" if outcome.executed else "Steps:", *listed],
+        unfinished and ["Not finished:", *unfinished],
         remains and ["What remains:", *remains],
         [] if outcome.error else list(_findings(news, style)),
     ]

@@ -47,7 +47,9 @@ def rollback(
         hooks_must_be_new=bool(hooks) and invocation.helm.major == 3,
         options=options,
     )
-    run = RunHelm(command.arguments, str(release), "Mend what Helm reports, then run the same command again.")
+    # Even a failed rollback adds a revision, after which "the one before the last" is another.
+    again = f"run the command again with the revision named: rollback {name} {wanted}"
+    run = RunHelm(command.arguments, str(release), again, revises=release)
     steps: tuple[Step, ...] = () if options.dry_run else (run,)
     templated = (crd for crd in source.crds if crd.placement is Placement.TEMPLATE)
     returning = [crd.manifest for crd in templated if crd.name not in installed_crds(target)]

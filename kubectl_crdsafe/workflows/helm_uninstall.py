@@ -33,5 +33,5 @@ def uninstall(
                 found, f"The controller is still installed. See what holds the objects with: {unstick}"
             )
     label = ", ".join(map(str, releases))
-    run = RunHelm(command.arguments, label, "Mend what Helm reports, then run the same command again.")
+    run = RunHelm(command.arguments, label)
     return run_guarded(invocation, planner.plan(invocation.heading(label), run), run)

@@ -53,10 +53,11 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
     # Helm 4 would overwrite a newer CRD with the one in crds/, so the plan does that part of the install.
     added = ("--skip-crds",) if installing and (source.crds or source.extras) else ()
     arguments = command.spelled(chart.reference, rendered.name.name, added)
-    advice = "Mend what Helm reports and run the command again"
     rollback = invocation.command("rollback", rendered.name.name, "-n", rendered.name.namespace)
-    advice += ", as `upgrade --install`." if installing else f", or go back with: {rollback}"
-    run = RunHelm(arguments, str(rendered.name), advice)
+    again = "run the command again, " + (
+        "as `upgrade --install`." if installing else f"or go back with: {rollback}"
+    )
+    run = RunHelm(arguments, str(rendered.name), again, revises=rendered.name)
     steps: tuple[Step, ...] = (run,) if run_helm else ()
     if installing and source.extras:
         steps = (CreateExtras(tuple(d.manifest for d in source.extras), rendered.name.namespace), *steps)

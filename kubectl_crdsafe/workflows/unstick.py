@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.execute.permissions import require_permissions
@@ -198,10 +199,9 @@ class _Rounds:
     def _undo(self, bypassed: Iterable[LiveObject]) -> CrdsafeError | None:
         steps = [UndoBypass(found) for found in bypassed]
         for step in steps:
-            try:
+            # Either is recorded as the step's failure.
+            with suppress(UnreachableError, KeyboardInterrupt):
                 self._execute([step])
-            except UnreachableError as error:
-                self._failures[step] = error.problem
         if left := [str(step.subject) for step in steps if step in self._failures]:
             again = self._invocation.command("unstick", "--yes")
             return ClusterError(
