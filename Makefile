@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test demo dist completion differential bench docs
+.PHONY: setup lint format unit test demo dist completion differential bench docs faults
 
 setup: $(READY)
 
@@ -52,3 +52,7 @@ bench: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m tests.support.manual
+
+# Every command that writes, stopped in every way at every write.
+faults: $(READY)
+	CRDSAFE_ALL_FAULTS=1 $(BIN)/pytest -q --numprocesses 3 --dist worksteal tests/e2e/faults

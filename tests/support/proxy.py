@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import urllib3
@@ -17,12 +18,23 @@ class HangUp(Exception):  # noqa: N818
     """Raised by a hook to close the connection without an answer."""
 
 
+class Hang(Exception):  # noqa: N818
+    """Raised by a hook to keep the connection open without an answer."""
+
+
 @dataclass
 class Request:
     method: str
     # With the query.
     path: str
     body: bytes
+    # An edit to these is what `forward` sends on.
+    headers: dict
+
+    @property
+    def by_crdsafe(self):
+        """And not by the Helm that it starts."""
+        return self.headers.get("User-Agent", "").startswith("crdsafe/")
 
     @property
     def writes(self):
@@ -34,6 +46,7 @@ class Response:
     status: int
     body: bytes
     headers: dict | None = None
+    deliver: Callable | None = None
 
 
 class Proxy(LoopbackServer):
@@ -47,9 +60,9 @@ class Proxy(LoopbackServer):
         self.hook = hook
         self._http = urllib3.PoolManager(ca_certs=str(plane.ca_file), retries=False, timeout=120, maxsize=16)
 
-    def env(self, folder):
+    def env(self, folder, user=None):
         """The environment that sends a command through this proxy."""
-        config = self.plane.kubeconfig_data()
+        config = self.plane.kubeconfig_data(user=user)
         authority = base64.b64encode(self.ca_pem).decode()
         config["clusters"][0]["cluster"] = {"server": self.url, "certificate-authority-data": authority}
         path = folder / "proxy-kubeconfig"
@@ -58,8 +71,8 @@ class Proxy(LoopbackServer):
         return {"KUBECONFIG": str(path)}
 
     def handle(self, exchange):
-        request = Request(exchange.command, exchange.path, exchange.body)
         headers = {name: value for name, value in exchange.headers.items() if name.lower() != "host"}
+        request = Request(exchange.command, exchange.path, exchange.body, headers)
 
         def forward():
             url = self.plane.url + request.path
@@ -69,10 +82,12 @@ class Proxy(LoopbackServer):
 
         try:
             response = self.hook(request, forward)
+        except Hang:
+            exchange.until_stopped()
         except HangUp:
             exchange.hang_up()
         else:
-            exchange.reply(response.status, response.body, response.headers)
+            exchange.reply(response.status, response.body, response.headers, response.deliver)
 
 
 def run_until_write(sh, count, *command):

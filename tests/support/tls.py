@@ -5,6 +5,7 @@ import ssl
 import sys
 import tempfile
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -42,16 +43,27 @@ class Exchange(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def reply(self, status, body, headers=None):
+    def reply(self, status, body, headers=None, deliver=None):
+        """`deliver(exchange, body)` sends the body in some other way than whole."""
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", **(headers or {})}.items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        if deliver:
+            deliver(self, body)
+            self.hang_up()
+        else:
+            self.wfile.write(body)
 
     def hang_up(self):
         self.close_connection = True
+
+    def until_stopped(self, act=lambda: None):
+        while not self.server.stopped:
+            act()
+            time.sleep(0.05)
+        self.hang_up()
 
     def log_message(self, *_):
         pass
