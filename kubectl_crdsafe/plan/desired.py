@@ -20,7 +20,9 @@ _INSTALLERS = {
 def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Crd:
     """`release` is the Helm release that is to own the CRD, if any."""
     labels = {key: value or "" for key, value in source.labels.items()}
-    annotations = {key: value or "" for key, value in source.annotations.items() if key != markers.LAST_APPLIED}
+    annotations = {
+        key: value or "" for key, value in source.annotations.items() if key != markers.LAST_APPLIED
+    }
     if source.placement in (Placement.CRDS_FOLDER, Placement.HOOK) and markers.refuses_keep(source.manifest):
         # It means nothing there, and would overwrite the keep on a CRD that has just left the templates.
         del annotations[markers.RESOURCE_POLICY]
