@@ -101,7 +101,7 @@ class Running:
         self._started = threading.Event()
 
     def through(self, hook):
-        """Returns once every process of the command has closed its output, a plugin that outlives Helm too."""
+        """Waits for the end of the output, and so for a plugin that outlives Helm too."""
         with Proxy(self._sh.plane, hook) as proxy:
             self._process = subprocess.Popen(
                 self._command,

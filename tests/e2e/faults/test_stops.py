@@ -56,12 +56,11 @@ def stop_and_run_again(case, stop, position):
 
 
 def run_again(case):
-    if isinstance(case, HELM_CASES) and case.is_pending():
+    if "upgrade" in case.again and case.is_pending():
         # Only a kill leaves this, and a later run cannot tell it from a Helm that is still at work.
-        if "upgrade" in case.again:
-            assert "one was killed" in case.sh.run(*case.again, expect=1).err
-            clearing = ("uninstall", "--keep-crds") if isinstance(case, Install) else ("rollback",)
-            case.sh.run(*case.guarded(*clearing))
+        assert "one was killed" in case.sh.run(*case.again, expect=1).err
+        clearing = ("uninstall", "--keep-crds") if isinstance(case, Install) else ("rollback",)
+        case.sh.run(*case.guarded(*clearing))
     case.sh.run(*case.again)
     case.check_safe()
     case.check_finished()
