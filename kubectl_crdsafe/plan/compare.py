@@ -28,12 +28,18 @@ class Circumstances:
     # The chart that the live CRDs came with and the incoming one, where known.
     charts: tuple[ChartVersion | None, ChartVersion | None]
     going_back: bool
+    # Whether Helm replaces templates outright, as under `--force`.
+    replacing: bool = False
 
 
 def compare(copies: Sequence[Crd], live: Crd | None, given: Circumstances) -> Comparison:
     source = provenance.winning_copy(copies)
     adopter = given.owners.own if source.placement is Placement.TEMPLATE else None
     desired = desired_crd(source, live, adopter)
+    if given.replacing and adopter and "conversion" in desired.carried:
+        # Helm will wipe the conversion that a controller wrote, so that is the change to judge.
+        carried = tuple(key for key in desired.carried if key != "conversion")
+        desired = replace(desired.with_spec(conversion=None), carried=carried)
     differing = [copy for copy in copies if copy is not source and any(spec_changes(copy, source))]
     duplicate = provenance.duplicate(source, differing)
     if live is None:

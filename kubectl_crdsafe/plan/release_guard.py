@@ -100,8 +100,7 @@ class ReleaseGuard:
         return [_keep(crd) for crd in self.leaving if crd not in released and not _has_keep(crd)]
 
     def _needs_keep(self, comparison: Comparison) -> bool:
-        has_policy = RESOURCE_POLICY in comparison.desired.annotations
-        if has_policy or self.release.chart is None or comparison.action is Action.SKIP:
+        if RESOURCE_POLICY in comparison.desired.annotations or self.release.chart is None:
             return False
         # A rollback would take out a CRD that enters now. And once CRDs are written, a `lookup` or
         # capability guard may drop one from Helm's real render that the dry run still had.

@@ -48,7 +48,11 @@ def survey_cluster(
     named = {owner for live in lives if live and (owner := owning_release(live.manifest)) and owner != own}
     owners = Owners(own, possibly_existing(cluster, named))
     given = Circumstances(
-        invocation.policy, owners, (release.chart if release else None, source.chart), source.going_back
+        invocation.policy,
+        owners,
+        (release.chart if release else None, source.chart),
+        source.going_back,
+        replacing=bool(release and release.options.force),
     )
     comparisons = [compare(found, live, given) for found, live in zip(copies.values(), lives, strict=True)]
     assessments = tuple(_assess(invocation, cluster, c, source, release, manifests) for c in comparisons)

@@ -41,6 +41,8 @@ def conversion_findings(
         if len({*desired.served_versions, desired.storage_version, *live.stored_versions}) > 1:
             message = "webhook conversion is switched off while objects exist and several versions are in use"
             remedy = "Keep the conversion block, or first migrate to one version and stop serving the others."
+            if release and release.options.force and desired.placement is Placement.TEMPLATE:
+                remedy += " If a controller wrote the block, leave out --force, which wipes it."
             yield Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message, remedy)
     elif assessment.relies_on_webhook and (problem := _why_not_now(assessment, source, release)):
         message = f"objects would depend on a conversion webhook, but {problem[0]}"

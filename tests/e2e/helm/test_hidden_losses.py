@@ -1,6 +1,10 @@
 """Losses that neither the chart's manifest nor its dry run shows."""
 
+import json
+
+from tests.support.builders import version
 from tests.support.charts import config_map, hook, when
+from tests.support.conversion import ConversionWebhook
 from tests.support.shop import SMALL, WIDE
 
 BROKEN = config_map("Not_A_Name")
@@ -75,6 +79,32 @@ def test_an_automatic_rollback_to_a_crd_that_objects_have_outgrown_blocks(shop):
 
     assert "rollback-hurts-objects" in blocked.err
     assert ".spec.colour is gone" in blocked.err
+
+
+def test_an_excluded_crd_outlives_an_automatic_rollback(shop):
+    shop.helm("install", shop.chart())
+    chart = shop.chart(templates=[shop.crd(), hook(BROKEN, "post-upgrade")])
+    shop.helm("upgrade", chart, expect=1)
+    cart = shop.create()
+
+    shop.guarded("upgrade", chart, "--atomic", "--exclude", "*", expect=1)
+
+    assert shop.still_has(cart)
+
+
+def test_force_would_wipe_the_conversion_that_a_controller_wrote(shop):
+    chart = shop.chart(templates=[shop.crd(versions=[version("v1"), version("v2", storage=False)])])
+    shop.helm("install", chart)
+    shop.create()
+    with ConversionWebhook() as webhook:
+        patch = json.dumps({"spec": {"conversion": webhook.conversion}})
+        shop.sh.kubectl("patch", "crd", shop.name, "--type=merge", "--field-manager=operator", "-p", patch)
+
+        blocked = shop.guarded("upgrade", chart, "--force-replace", "--server-side=false", expect=3)
+        shop.helm("upgrade", chart, "--force-replace", "--server-side=false")
+
+    assert "conversion-disabled" in blocked.err
+    assert shop.live["spec"]["conversion"] == {"strategy": "None"}, "which is what plain Helm does"
 
 
 def test_uninstall_deletes_no_object_that_plain_helm_leaves(helm_shop):
