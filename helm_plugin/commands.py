@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from helm_plugin.arguments import OWN, Arguments, parse
+from helm_plugin.arguments import OWN, Arguments, is_valued, parse
 from kubectl_crdsafe.cli import options
 from kubectl_crdsafe.cli.command import Command
 
@@ -19,9 +19,9 @@ class HelmCommand(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         verb = "upgrade" if self.name == "diff" else str(self.name)
         # Helm's own -v takes a log level. Without one, it is ours.
-        following = [*args[1:], ""]
         words = [
-            "--verbose" if a == "-v" and not b.isdigit() else a for a, b in zip(args, following, strict=False)
+            "--verbose" if word == "-v" and not (is_valued(before) or after.isdigit()) else word
+            for before, word, after in zip(["", *args], args, [*args[1:], ""], strict=False)
         ]
         arguments = parse(words, lambda: _helm_help(verb))
         if arguments.on("--help"):

@@ -26,10 +26,10 @@ def pinned(helm: Helm, request: ChartRequest) -> ChartRequest:
     reference = request.reference
     if Path(reference).exists() and not any(flag.startswith("--repo=") for flag in request.pull_flags):
         return request
-    if reference.startswith((".", "/")) or reference.endswith((".yaml", ".yml", ".json")):
-        raise InputError(
-            f"{reference}: no such chart", "Check the path. Manifests go after -f, and charts without it."
-        )
+    if reference.endswith((".yaml", ".yml", ".json")):
+        raise InputError(f"{reference}: no such chart", "Check the path. A YAML or JSON file goes after -f.")
+    if reference.startswith((".", "/")):
+        raise InputError(f"{reference}: no such chart", "Check the path.")
     folder = Path(tempfile.mkdtemp(dir=helm.scratch))
     helm.output(
         ["pull", reference, *request.pull_flags, "--destination", str(folder)], f"fetch the chart {reference}"

@@ -31,7 +31,7 @@ def rollback(
     wanted = revision or numbers[-1] - 1
     if wanted not in numbers:
         raise InputError(
-            f"release {release} has no revision {wanted}",
+            f"release {release} has no revision {wanted or 'before its first'}",
             f"Look at: helm history {name} -n {release.namespace}",
         )
     options = command.options

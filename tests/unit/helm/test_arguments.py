@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helm_plugin.arguments import parse
+from helm_plugin.commands import upgrade
 from helm_plugin.main import verb_first
 from helm_plugin.translate import options_of
 from kubectl_crdsafe.model.errors import InputError
@@ -89,3 +90,10 @@ def test_flags_may_come_before_the_verb():
         "--qps=5",
         "x",
     ]
+
+
+def test_a_bare_v_is_ours_unless_it_is_another_flags_value():
+    def flags(*words):
+        return list(map(str, upgrade.make_context("upgrade", list(words)).params["arguments"].flags))
+
+    assert flags("-v", "--description", "-v", "-v", "3") == ["--verbose", "--description=-v", "--v=3"]
