@@ -7,6 +7,8 @@ from enum import StrEnum
 from typing import TypeVar
 from urllib.parse import quote
 
+import orjson
+
 from kubectl_crdsafe.clients.kubeconfig import resolve
 from kubectl_crdsafe.clients.transport import JSON, ExpiredListError, Transport
 from kubectl_crdsafe.model.connection import Connection
@@ -16,6 +18,8 @@ from kubectl_crdsafe.model.markers import OWN_MANAGER
 from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
 
 PAGE_SIZE = 500
+_PAGE_BYTES = 4_000_000
+_LARGEST_PAGE = 4000
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 _MAX_EXPIRIES = 5
 
@@ -81,11 +85,12 @@ class Cluster:
         labels: str = "",
         fields: str = "",
         metadata_only: bool = False,
-        page_size: int = PAGE_SIZE,
+        page_size: int | None = None,
         retry: bool = True,
     ) -> Iterator[Json]:
         """Every object once, a page at a time. Built-in kinds come without `apiVersion` and `kind`."""
         token, last_key, in_key_order, restarted, expiries = "", "", True, False, 0
+        limit = page_size or PAGE_SIZE
         while True:
             try:
                 page = self.request(
@@ -93,7 +98,7 @@ class Cluster:
                     path_of(resource, namespace),
                     doing=f"list {resource.qualified_name}",
                     query={
-                        "limit": page_size,
+                        "limit": limit,
                         "continue": token,
                         "labelSelector": labels,
                         "fieldSelector": fields,
@@ -119,6 +124,7 @@ class Cluster:
                 yield item
             if not (token := dig(page, "metadata", "continue")):
                 return
+            limit = page_size or _fitting_page_size(page.pop("items", None))
 
     def count(self, resource: Resource) -> tuple[int, Json | None]:
         """How many objects a kind has, and the metadata of the first. It usually takes one short request."""
@@ -187,6 +193,14 @@ class Cluster:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+
+
+def _fitting_page_size(items: list[Json] | None) -> int:
+    """etcd counts all the keys that remain for every page, so small pages make a long list quadratic."""
+    if not items:
+        return PAGE_SIZE
+    fitting = _PAGE_BYTES * len(items) // len(orjson.dumps(items))
+    return max(1, min(fitting, _LARGEST_PAGE))
 
 
 def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:
