@@ -61,6 +61,10 @@ def render_release(
             release = _dry_run(helm, [*arguments, *request.post_renderer_flags])
             documents = documents_of(release.manifest, "the chart")
         except HelmError as error:
+            if "unknown flag: --take-ownership" in error.output:
+                raise HelmError(
+                    "this Helm is too old to plan a release", "Use Helm 3.17 or newer."
+                ) from error
             if (
                 not any(phrase in error.output for phrase in _UNKNOWN_KIND)
                 or "current release" in error.output

@@ -2,9 +2,12 @@ import json
 
 import pytest
 
+from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.gather.chart_files import may_look_up_crds
+from kubectl_crdsafe.gather.charts import render_release
 from kubectl_crdsafe.gather.render import documents_of
-from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.model.chart import ChartRequest
+from kubectl_crdsafe.model.errors import HelmError, InputError
 from tests.support.builders import crd, widget
 from tests.support.charts import config_map, write_chart
 
@@ -47,3 +50,13 @@ def test_a_lookup_of_crds_is_found_in_a_subchart(tmp_path, action, found):
     write_chart(tmp_path / "charts" / "sub", templates=[f"{{{{ {action} }}}}"])
 
     assert may_look_up_crds(tmp_path) is found
+
+
+def test_a_helm_that_is_too_old_is_not_blamed_on_the_users_flags(tmp_path, monkeypatch):
+    old = tmp_path / "helm"
+    old.write_text("#!/bin/sh\necho 'Error: unknown flag: --take-ownership' >&2; exit 1")
+    old.chmod(0o755)
+    monkeypatch.setenv("HELM_BIN", str(old))
+
+    with pytest.raises(HelmError, match="too old"):
+        render_release(Helm(None), ChartRequest("chart"), ("upgrade", "shop"), cluster=None)
