@@ -14,20 +14,12 @@ from kubectl_crdsafe.model.release import owning_release
 from kubectl_crdsafe.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.model.steps import AwaitCrds, SaveBackup, Step
 from kubectl_crdsafe.plan.rules.conversion import conversion_findings
-from kubectl_crdsafe.plan.rules.harm import harm_findings, unchecked
+from kubectl_crdsafe.plan.rules.harm import OBJECTS_NOT_SAVED, harm_findings, unchecked
 from kubectl_crdsafe.plan.rules.hook_jobs import hook_job_findings
 from kubectl_crdsafe.plan.rules.manifests import manifest_findings
 from kubectl_crdsafe.plan.rules.provenance import name_conflict
-from kubectl_crdsafe.plan.rules.registry import rule
 from kubectl_crdsafe.plan.rules.retirement import retirement_findings
 from kubectl_crdsafe.plan.stages import stages
-
-OBJECTS_NOT_SAVED = rule(
-    "objects-not-saved",
-    Severity.WARN,
-    "The backup will hold the CRD but not its objects",
-    "They cannot be read, so whatever a waived change erases from them cannot be restored.",
-)
 
 
 @dataclass(frozen=True)

@@ -15,19 +15,11 @@ from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.source import ReleaseTarget, instances
 from kubectl_crdsafe.model.steps import ApplyCrd, AwaitCrds, MigrateObjects, Step, SwitchConversion
 from kubectl_crdsafe.plan.rules.conversion import IN_TWO_STEPS, WEBHOOK_MISSING
-from kubectl_crdsafe.plan.rules.registry import rule
+from kubectl_crdsafe.plan.rules.retirement import VERSION_KEPT
 
 _PROBE_TIMEOUT = 15
 _RETRY = "Get the controller that serves it running, then run the same command again."
 _TOO_EARLY = f"Helm applies a templated CRD before the new controller can convert for it. {IN_TWO_STEPS}"
-
-VERSION_KEPT = rule(
-    "version-kept",
-    Severity.WARN,
-    "A version stays served until Helm has upgraded the release",
-    """The release's stored manifest uses it, and Helm cannot upgrade from a manifest that the server no
-    longer understands. Run the same command again after Helm to finish.""",
-)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import pytest
 from kubectl_crdsafe.plan.rules.registry import all_rules
 from kubectl_crdsafe.report.rules import rules_reference
 from tests.support.manual import PAGES, RULES_PAGE
+from tests.support.shell import PROJECT
 
 
 def test_the_rules_page_is_current():
@@ -30,3 +31,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_rule_is_declared_where_the_registry_looks():
+    sources = (PROJECT / "kubectl_crdsafe").rglob("*.py")
+
+    assert {path.parent.name for path in sources if " = rule(" in path.read_text()} == {"rules"}

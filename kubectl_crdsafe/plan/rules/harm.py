@@ -27,6 +27,12 @@ CHECK_UNEVALUATED = rule(
     "A new or changed check reaches objects and cannot be evaluated",
     "crdsafe lacks something that the CEL rule or pattern uses, and what is unchecked never counts as safe.",
 )
+OBJECTS_NOT_SAVED = rule(
+    "objects-not-saved",
+    Severity.WARN,
+    "The backup will hold the CRD but not its objects",
+    "They cannot be read, so whatever a waived change erases from them cannot be restored.",
+)
 _OUTCOMES = {
     Harm.EXPENDABLE: "would lose only status, a null or the old default",
     Harm.DEFAULTED: "would gain a value",

@@ -36,6 +36,13 @@ RELEASE_USES_VERSION = rule(
     """Helm could no longer upgrade, roll back or uninstall that release. Releases that cannot be read only
     warn.""",
 )
+VERSION_KEPT = rule(
+    "version-kept",
+    Severity.WARN,
+    "A version stays served until Helm has upgraded the release",
+    """The release's stored manifest uses it, and Helm cannot upgrade from a manifest that the server no
+    longer understands. Run the same command again after Helm to finish.""",
+)
 MANAGER_USES_VERSION = rule(
     "manager-uses-version",
     Severity.WARN,

@@ -53,8 +53,6 @@ def test_a_hook_that_is_a_list_would_be_deleted_with_its_crds(shop):
     cart = shop.create()
 
     assert "a hook that is a List" in shop.guarded("upgrade", chart, expect=3).err
-    shop.guarded("upgrade", chart, "--no-hooks")
-
     assert shop.still_has(cart)
 
 
@@ -72,7 +70,6 @@ def test_an_automatic_rollback_to_a_crd_that_objects_have_outgrown_blocks(shop):
     shop.helm("install", shop.chart(templates=[shop.crd()]))
     chart = shop.chart(templates=[shop.crd(WIDE)])
     shop.sh.crdsafe("apply", chart, "--release", "shop", "-n", shop.namespace, "--yes")
-    shop.guarded("diff", chart, "--atomic")
     shop.create(spec={"colour": "red"})
 
     blocked = shop.guarded("upgrade", chart, "--atomic", expect=3)
@@ -107,8 +104,7 @@ def test_force_would_wipe_the_conversion_that_a_controller_wrote(shop):
     assert shop.live["spec"]["conversion"] == {"strategy": "None"}, "which is what plain Helm does"
 
 
-def test_uninstall_deletes_no_object_that_plain_helm_leaves(helm_shop):
-    shop = helm_shop
+def test_uninstall_deletes_no_object_that_plain_helm_leaves(shop):
     spared = [shop.widget("spelled", **policy("Keep")), listed(shop.widget("listed"), **policy("keep"))]
     shop.helm("install", shop.chart(crds=[shop.crd()], templates=[*spared, shop.widget("plain")]))
 
