@@ -10,7 +10,7 @@ PROGRAMS = {
     "helm-crdsafe": "helm_plugin.main",
     "crdsafe-helm": "helm_plugin.shim",
 }
-POST_RENDERER = "kubectl_crdsafe.clients.capture"
+POST_RENDERERS = ("kubectl_crdsafe.clients.capture", "kubectl_crdsafe.execute.stand_in")
 
 
 def restore_environment() -> None:
@@ -44,8 +44,8 @@ def program_module() -> str:
 def main() -> None:
     restore_environment()
     # The core starts `sys.executable -m MODULE FILE` as a Helm post-renderer.
-    if sys.argv[1:-1] == ["-m", POST_RENDERER]:
-        import_module(POST_RENDERER).main(sys.argv[-1])
+    if sys.argv[1:-1] in [["-m", module] for module in POST_RENDERERS]:
+        import_module(sys.argv[2]).main(sys.argv[-1])
     else:
         import_module(program_module()).main()
 

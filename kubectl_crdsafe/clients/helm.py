@@ -66,7 +66,7 @@ class Helm:
             )
         return done.stdout
 
-    def run(self, arguments: Sequence[str]) -> int:
+    def run(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> int:
         """Give Helm the terminal, and wait even if interrupted. A negative code is a signal that ended it."""
         self.has_run = True
         process = None
@@ -77,7 +77,7 @@ class Helm:
                 process.terminate()
 
         with interrupts.diverted_to(pass_on):
-            process = subprocess.Popen([self._program, *arguments], env=self._environment)
+            process = subprocess.Popen([self._program, *arguments], env={**self._environment, **(env or {})})
             if interrupts.received():
                 pass_on()
             return process.wait()

@@ -9,7 +9,7 @@ from kubectl_crdsafe.execute.run import Run, perform, recover
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.markers import LAST_APPLIED
-from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName
+from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, dig
 from kubectl_crdsafe.model.steps import AnnotateCrd, ApplyCrd, AwaitCrds
 from kubectl_crdsafe.schema.normalise import same_spec
 
@@ -63,8 +63,16 @@ def _write(cluster: Cluster, step: ApplyCrd, current: Crd | None) -> Crd:
     if current and (managers := folded_managers(current, step.crd, step.manager)):
         fold = {"metadata": {**_preconditions(current), "managedFields": managers}}
         current = Crd(cluster.patch(CRDS, name, Patch.MERGE, fold))
-    manifest = {**step.crd.manifest, "metadata": {**step.crd.metadata, **_preconditions(current)}}
+    desired = _with_ca_in_use(step.crd, current)
+    manifest = {**desired.manifest, "metadata": {**desired.metadata, **_preconditions(current)}}
     return Crd(cluster.patch(CRDS, name, Patch.APPLY, manifest, manager=step.manager))
+
+
+def _with_ca_in_use(desired: Crd, current: Crd | None) -> Crd:
+    """Where the source states no CA, the live one stays, even if Helm has replaced it since the plan."""
+    webhook, in_use = desired.conversion_webhook, dig(current and current.conversion_webhook, "caBundle")
+    unstated = webhook is not None and ("caBundle" in desired.carried or "caBundle" not in webhook)
+    return desired.with_ca_bundle(in_use) if in_use and unstated else desired
 
 
 def _preconditions(current: Crd | None) -> Json:

@@ -1,13 +1,24 @@
 """Runs Helm, and the steps that surround it."""
 
+import orjson
+
 from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.discovery import discover
+from kubectl_crdsafe.clients.post_renderers import post_renderer
 from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.codec.stored_manifest import with_versions
 from kubectl_crdsafe.execute.run import Run, perform, recover
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError, HelmError
-from kubectl_crdsafe.model.helm_command import CreateExtras, EditRelease, RunHelm, TearDown, VerifyCrds
+from kubectl_crdsafe.model.helm_command import (
+    CreateExtras,
+    EditRelease,
+    RecordVersions,
+    RunHelm,
+    TearDown,
+    VerifyCrds,
+)
 from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.words import counted, some_of
 
@@ -27,7 +38,7 @@ def run_helm(step: RunHelm, run: Run) -> int:
     store = ReleaseStore(run.cluster)
     earlier = {revision.number for revision in store.history(step.revises)} if step.revises else set()
     run.console.progress("")
-    code = run.helm.run(step.arguments)
+    code = _start(step, run)
     if code < 0 and step.revises:
         try:
             for revision in store.history(step.revises):
@@ -39,6 +50,28 @@ def run_helm(step: RunHelm, run: Run) -> int:
         except ClusterError as error:
             run.console.note(f"Release {step.revises} may be left pending: {error.problem}")
     return code if code >= 0 else 128 - code
+
+
+def _start(step: RunHelm, run: Run) -> int:
+    if not step.stand_ins:
+        return run.helm.run(step.arguments)
+    versions = run.helm.scratch / "stand-ins.json"
+    versions.write_bytes(orjson.dumps({crd.name: crd.spec["versions"] for crd in step.stand_ins}))
+    flags, env = post_renderer(run.helm, "kubectl_crdsafe.execute.stand_in", versions)
+    code = run.helm.run((step.arguments[0], *flags, *step.arguments[1:]), env)
+    if code == 0:
+        # Later steps go on from what Helm wrote, which has the CA of its real render.
+        run.crds |= {crd.name: live for crd in step.stand_ins if (live := run.cluster.crd(crd.name))}
+    return code
+
+
+@perform.register
+def _record_versions(step: RecordVersions, run: Run) -> None:
+    store = ReleaseStore(run.cluster)
+    if release := store.current(step.release):
+        store.replace_manifest(
+            release, with_versions(release.manifest, {step.crd.name: step.crd.spec["versions"]})
+        )
 
 
 @perform.register

@@ -1,8 +1,6 @@
 """Renders a chart with the user's Helm: as a template, or exactly as a release would get it."""
 
 import base64
-import os
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +11,7 @@ import orjson
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.clients.post_renderers import post_renderer
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.gather.chart_files import (
     chart_version,
@@ -29,7 +28,6 @@ from kubectl_crdsafe.model.release import Release
 from kubectl_crdsafe.model.source import Source
 
 _UNKNOWN_KIND = ("no matches for kind", "resource mapping not found")
-_CAPTURE = "crdsafe-capture"
 
 
 def render_template(helm: Helm, request: ChartRequest, cluster: Cluster | None) -> Source:
@@ -89,26 +87,9 @@ def _dry_run(helm: Helm, arguments: list[str], env: dict[str, str] | None = None
 def _dry_run_captured(
     helm: Helm, arguments: list[str], post_renderer_flags: Sequence[str]
 ) -> tuple[Release, tuple[Document, ...]]:
-    folder = Path(tempfile.mkdtemp(dir=helm.scratch))
-    capture = folder / "render.yaml"
+    capture = Path(tempfile.mkdtemp(dir=helm.scratch)) / "render.yaml"
     capture.touch()
-    words = ["-m", "kubectl_crdsafe.clients.capture", str(capture)]
-    if helm.major == 3:
-        flags, env = [f"--post-renderer={sys.executable}", *(f"--post-renderer-args={w}" for w in words)], {}
-    else:
-        (folder / _CAPTURE).mkdir()
-        plugin = {"apiVersion": "v1", "type": "postrenderer/v1", "name": _CAPTURE, "version": "1.0.0"}
-        runtime = {
-            "runtime": "subprocess",
-            "runtimeConfig": {"platformCommand": [{"command": "$CRDSAFE_PYTHON", "args": words}]},
-        }
-        (folder / _CAPTURE / "plugin.yaml").write_bytes(orjson.dumps(plugin | runtime))
-        plugins = (
-            os.environ.get("HELM_PLUGINS")
-            or helm.output(["env", "HELM_PLUGINS"], "find plugins").decode().strip()
-        )
-        flags = [f"--post-renderer={_CAPTURE}"]
-        env = {"HELM_PLUGINS": os.pathsep.join((plugins, str(folder))), "CRDSAFE_PYTHON": sys.executable}
+    flags, env = post_renderer(helm, "kubectl_crdsafe.clients.capture", capture)
     release = _dry_run(helm, [*arguments, *flags], env)
     documents = tuple(map(_as_helm_3_gives_it, documents_of(capture.read_text("utf-8"), "the chart")))
     return release, _post_rendered(helm, documents, post_renderer_flags) if post_renderer_flags else documents

@@ -47,6 +47,8 @@ class RunHelm(Step):
     again: str = "run the same command again."
     # The release that gets a new revision, if one does.
     revises: ObjectName | None = None
+    # Templated CRDs whose versions Helm is to apply in place of the chart's.
+    stand_ins: tuple[Crd, ...] = ()
 
     @property
     def target(self) -> str:
@@ -96,6 +98,22 @@ class EditRelease(Step):
     @property
     def permissions(self) -> tuple[Permission, ...]:
         return (Permission.to("patch", self.holder, self.release.name.namespace),)
+
+
+@dataclass(frozen=True)
+class RecordVersions(Step):
+    """Once a stand-in has served its purpose, make the new revision say what the chart said."""
+
+    action = "edit-release"
+    release: ObjectName
+    crd: Crd
+
+    @property
+    def target(self) -> str:
+        return str(self.release)
+
+    def describe(self) -> str:
+        return f"record the final versions of {self.crd.name} in release {self.release}"
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,8 @@ class ReleaseTarget:
     runs_helm: bool = False
     # Whether hooks are created by Helm 3, which fails on a hook CRD that exists.
     hooks_must_be_new: bool = False
+    # Helm takes one post-renderer, and only when it renders. Whether that place is free.
+    can_post_render: bool = False
     options: HelmOptions = field(default_factory=HelmOptions)
 
 

@@ -1,12 +1,13 @@
 """Assembles the findings and the ordered steps for a set of CRDs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kubectl_crdsafe.model.assessment import Assessment, Comparison
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.evidence import VersionUsers
 from kubectl_crdsafe.model.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.model.helm_command import RunHelm
 from kubectl_crdsafe.model.objects import Resource
 from kubectl_crdsafe.model.plan import CrdEntry, Heading, Plan
 from kubectl_crdsafe.model.policy import Policy
@@ -53,13 +54,17 @@ def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *
     writing = [assessment for assessment in survey.assessments if assessment.comparison.writes]
     routes = [stages(a, _manager(a.comparison), survey.release, policy, migrate) for a in writing]
     firsts = [route.first for route in routes if route.first]
+    stand_ins = tuple(route.stand_in for route in routes if route.stand_in)
     steps = (
         *_backup(writing, helm.backup),
         *helm.guards,
         *firsts,
         *([AwaitCrds(tuple(step.target for step in firsts))] if firsts else []),
         *(step for route in routes for step in route.before_helm),
-        *helm.helm,
+        *(
+            replace(step, stand_ins=stand_ins) if stand_ins and isinstance(step, RunHelm) else step
+            for step in helm.helm
+        ),
         *(step for route in routes for step in route.after_helm),
         *helm.closing,
     )
@@ -103,7 +108,7 @@ def _findings(assessment: Assessment, survey: Survey, policy: Policy, migrate: b
         staying = [resource for resource in survey.served if resource.qualified_name not in replaced]
         yield from filter(None, [name_conflict(comparison.desired, [*staying, *incoming])])
     yield from retirement_findings(assessment, survey.users, migrate=migrate)
-    yield from conversion_findings(assessment, survey.source, release)
+    yield from conversion_findings(assessment, survey.source, release, migrate=migrate)
     yield from harm_findings(assessment, survey.server_minor)
     yield from manifest_findings(assessment, server_side=bool(release and release.server_side))
     unreadable = survey.server_minor is not None and assessment.evidence and assessment.evidence.gap

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from kubectl_crdsafe.model.assessment import Assessment
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.findings import Finding, Severity
+from kubectl_crdsafe.model.helm_command import RecordVersions
 from kubectl_crdsafe.model.objects import group_version_of
 from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.source import ReleaseTarget, instances
 from kubectl_crdsafe.model.steps import ApplyCrd, AwaitCrds, MigrateObjects, Step, SwitchConversion
-from kubectl_crdsafe.plan.rules.conversion import IN_TWO_STEPS, WEBHOOK_MISSING
+from kubectl_crdsafe.plan.rules.conversion import IN_TWO_STEPS, WEBHOOK_MISSING, needs_stand_in
 from kubectl_crdsafe.plan.rules.retirement import VERSION_KEPT
 
 _PROBE_TIMEOUT = 15
@@ -29,6 +30,8 @@ class Stages:
     before_helm: tuple[Step, ...] = ()
     after_helm: tuple[Step, ...] = ()
     findings: tuple[Finding, ...] = ()
+    # What Helm applies in place of a templated CRD.
+    stand_in: Crd | None = None
 
 
 def stages(
@@ -53,6 +56,9 @@ def stages(
             for v in sorted(pinned)
         )
         return _before_helm(steps, tuple(kept))
+    if needs_stand_in(assessment, release, migrate=migrate):
+        steps = (*route.steps(release.options.timeout, finish=True), RecordVersions(release.name, desired))
+        return Stages(route.held_back(), after_helm=steps, stand_in=route.with_old_storage())
     if desired.placement in (Placement.TEMPLATE, Placement.HOOK):
         # Helm applies the final CRD itself, so whatever must precede that happens before Helm.
         untried = route.migrates or (
@@ -95,7 +101,7 @@ class _Route:
         final, wait = self._final, AwaitCrds((self._live.name,))
         steps: list[Step] = []
         if self._assessment.relies_on_webhook and trial_timeout is not None:
-            trial = self._with_old_storage()
+            trial = self.with_old_storage()
             steps.append(
                 SwitchConversion(
                     trial, self._live, final.manager, "storage as before", trial_timeout, if_dead
@@ -112,7 +118,7 @@ class _Route:
 
     def held_back(self) -> ApplyCrd:
         """The new schemas, with nothing that needs the new controller."""
-        crd, live = self._with_old_storage(), self._live
+        crd, live = self.with_old_storage(), self._live
         if not self._assessment.comparison.changes_converter:
             return replace(self._final, crd=crd, note="storage as before")
         versions = [
@@ -122,7 +128,7 @@ class _Route:
         crd = crd.with_spec(versions=versions, conversion=live.spec.get("conversion"))
         return replace(self._final, crd=crd, note="versions and conversion as before")
 
-    def _with_old_storage(self) -> Crd:
+    def with_old_storage(self) -> Crd:
         storage, desired = self._live.storage_version, self._final.crd
         crd = _keeping(desired, self._live, self._kept | ({storage} - set(desired.served_versions)))
         return crd.with_spec(versions=[{**v, "storage": name == storage} for name, v in crd.versions.items()])

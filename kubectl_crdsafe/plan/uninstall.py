@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kubectl_crdsafe.codec.stored_manifest import keeping, spared_crds
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
 from kubectl_crdsafe.model.helm_command import (
@@ -24,7 +25,6 @@ from kubectl_crdsafe.model.source import HelmOptions
 from kubectl_crdsafe.model.steps import SaveBackup, Step
 from kubectl_crdsafe.model.words import counted
 from kubectl_crdsafe.plan.rules.deletion import HELM_DELETES_CRD, TEARDOWN_BY_HELM
-from kubectl_crdsafe.plan.stored_manifest import keeping, spared_crds
 
 
 @dataclass

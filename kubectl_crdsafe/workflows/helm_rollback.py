@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource
+from kubectl_crdsafe.codec.stored_manifest import including
 from kubectl_crdsafe.gather.releases import release_target
 from kubectl_crdsafe.gather.render import chart_of, documents_of, hooks_of, source_of
 from kubectl_crdsafe.model.crd import Placement
@@ -12,7 +13,6 @@ from kubectl_crdsafe.model.markers import HELM_HOOK
 from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.steps import Step
 from kubectl_crdsafe.plan.release_guard import installed_crds
-from kubectl_crdsafe.plan.stored_manifest import including
 from kubectl_crdsafe.workflows.crd_plan import plan_crds
 from kubectl_crdsafe.workflows.helm_guard import run_guarded
 from kubectl_crdsafe.workflows.invocation import Invocation

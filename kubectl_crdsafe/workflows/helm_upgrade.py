@@ -47,6 +47,7 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
     release = replace(
         release_target(rendered.name, current, rendered),
         runs_helm=True,
+        can_post_render=not chart.post_renderer_flags,
         hooks_must_be_new=any(crd.placement is Placement.HOOK for crd in source.crds) and helm.major == 3,
         options=options,
     )

@@ -30,8 +30,16 @@ IN_TWO_STEPS = (
 )
 
 
+def needs_stand_in(assessment: Assessment, release: ReleaseTarget | None, *, migrate: bool) -> bool:
+    """Whether Helm must apply a templated CRD with its old storage version, to be migrated afterwards."""
+    comparison = assessment.comparison
+    templated = comparison.desired.placement is Placement.TEMPLATE
+    converts = migrate and comparison.dropped_stored and assessment.relies_on_webhook
+    return bool(converts and templated and release and release.can_post_render)
+
+
 def conversion_findings(
-    assessment: Assessment, source: Source, release: ReleaseTarget | None
+    assessment: Assessment, source: Source, release: ReleaseTarget | None, *, migrate: bool
 ) -> Iterator[Finding]:
     comparison = assessment.comparison
     live, desired = comparison.live, comparison.desired
@@ -44,13 +52,13 @@ def conversion_findings(
             if release and release.options.force and desired.placement is Placement.TEMPLATE:
                 remedy += " If a controller wrote the block, leave out --force, which wipes it."
             yield Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message, remedy)
-    elif assessment.relies_on_webhook and (problem := _why_not_now(assessment, source, release)):
+    elif assessment.relies_on_webhook and (problem := _why_not_now(assessment, source, release, migrate)):
         message = f"objects would depend on a conversion webhook, but {problem[0]}"
         yield Finding(WEBHOOK_MISSING, Severity.BLOCK, live.name, message, problem[1])
 
 
 def _why_not_now(
-    assessment: Assessment, source: Source, release: ReleaseTarget | None
+    assessment: Assessment, source: Source, release: ReleaseTarget | None, migrate: bool
 ) -> tuple[str, str] | None:
     absence, live, desired = (
         assessment.webhook_absence,
@@ -61,7 +69,8 @@ def _why_not_now(
         return None
     if not (release and release.runs_helm):
         return absence, "Deploy the webhook first, or let `helm crdsafe upgrade` put the two in order."
-    if desired.placement in (Placement.TEMPLATE, Placement.HOOK):
+    by_helm = desired.placement in (Placement.TEMPLATE, Placement.HOOK)
+    if by_helm and not needs_stand_in(assessment, release, migrate=migrate):
         return f"{absence}, and Helm applies a templated CRD before the controller", IN_TWO_STEPS
     service = (desired.conversion_webhook or {}).get("service")
     if service and absence.endswith("does not exist"):

@@ -1,7 +1,7 @@
-"""Reads and edits a release's stored manifest as `helm uninstall` reads it: a document at a time."""
+"""Reads and edits a release's manifest as Helm reads it: a document at a time."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.codec.yaml_load import load_documents
@@ -19,13 +19,27 @@ def spared_crds(manifest: str) -> set[str]:
 
 
 def keeping(manifest: str, names: Collection[str]) -> str:
-    """`manifest` with these CRDs marked to be kept. Other documents stay as they are, to the byte."""
+    """`manifest` with these CRDs marked to be kept."""
+    return _edited(
+        manifest, names, lambda crd: crd["metadata"].update(annotations=annotations_of(crd) | KEEP)
+    )
+
+
+def with_versions(manifest: str, versions: Mapping[str, list[Json]]) -> str:
+    """`manifest` with `spec.versions` replaced in the CRDs named."""
+    return _edited(
+        manifest, versions, lambda crd: crd["spec"].update(versions=versions[crd["metadata"]["name"]])
+    )
+
+
+def _edited(manifest: str, names: Collection[str], edit: Callable[[Json], None]) -> str:
+    """Other documents stay as they are, to the byte."""
     pieces = []
     for text in _BEFORE_SEPARATOR.split(manifest):
         found = [item for top in _with_crds(text) for item in flattened(top)]
         chosen = [item for item in found if is_crd(item) and ObjectName.of(item).name in names]
         for crd in chosen:
-            crd["metadata"]["annotations"] = annotations_of(crd) | KEEP
+            edit(crd)
         pieces.append(f"---\n{dump_documents(found)}" if chosen else text)
     return "".join(pieces)
 

@@ -1,6 +1,6 @@
 import json
 
-from kubectl_crdsafe.plan.stored_manifest import keeping, spared_crds
+from kubectl_crdsafe.codec.stored_manifest import keeping, spared_crds
 from tests.support.builders import crd
 from tests.support.charts import KEEP
 
