@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from threading import RLock
 from typing import TextIO
 
@@ -73,7 +74,9 @@ class Terminal:
         return click.confirm(printable(question), err=True)
 
     def note(self, message: str) -> None:
-        self._write(sys.stderr, printable_lines(message) + "\n")
+        # Ctrl-C also ends a `tee` that reads this, and the clean-up must go on regardless.
+        with suppress(OSError):
+            self._write(sys.stderr, printable_lines(message) + "\n")
 
     def progress(self, message: str) -> None:
         if _draws(sys.stderr):

@@ -15,7 +15,7 @@ from kubectl_crdsafe.execute import (  # noqa: F401 (each module registers its s
 )
 from kubectl_crdsafe.execute.run import Run, perform, recover
 from kubectl_crdsafe.execute.unstick import NeedlessStepError
-from kubectl_crdsafe.model.errors import CrdsafeError, UnreachableError
+from kubectl_crdsafe.model.errors import ApiError, CrdsafeError, UnreachableError
 from kubectl_crdsafe.model.helm_command import RunHelm
 from kubectl_crdsafe.model.plan import Outcome, Plan
 from kubectl_crdsafe.model.steps import SaveBackup, Step
@@ -52,13 +52,16 @@ def execute_each(steps: Sequence[Step], run: Run) -> Iterator[tuple[Step, Crdsaf
         except (CrdsafeError, KeyboardInterrupt) as stopped:
             if isinstance(step, SaveBackup):
                 raise
-            if isinstance(stopped, CrdsafeError) and not isinstance(stopped, UnreachableError):
-                yield step, stopped
-            else:
-                yield step, CrdsafeError("no answer had come, so it may or may not have gone through")
+            if isinstance(stopped, KeyboardInterrupt | UnreachableError) or _is_outage(stopped):
+                yield step, CrdsafeError("it was cut short, and may or may not have gone through")
                 raise
+            yield step, stopped
         else:
             yield step, None
+
+
+def _is_outage(error: CrdsafeError) -> bool:
+    return isinstance(error, ApiError) and error.is_outage
 
 
 def _again(plan: Plan, run: Run) -> str:

@@ -200,7 +200,7 @@ class _Rounds:
         steps = [UndoBypass(found) for found in bypassed]
         for step in steps:
             # Either is recorded as the step's failure.
-            with suppress(UnreachableError, KeyboardInterrupt):
+            with suppress(ClusterError, KeyboardInterrupt):
                 self._execute([step])
         if left := [str(step.subject) for step in steps if step in self._failures]:
             again = self._invocation.command("unstick", "--yes")
