@@ -1,4 +1,5 @@
 import secrets
+import signal
 
 import pytest
 
@@ -6,6 +7,14 @@ from tests.support import binaries
 from tests.support.plane import CRDS, ControlPlane
 from tests.support.shell import Shell
 from tests.support.shop import Shop
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell starts a background job with these ignored, and the commands under test would inherit that."""
+    for number in signal.SIGINT, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,16 @@ import threading
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+import pytest
+
 from tests.support.proxy import Hang, HangUp, Proxy, Response
 from tests.support.shell import Result
+
+exhaustive = pytest.mark.skipif(not os.environ.get("CRDSAFE_ALL_FAULTS"), reason="run by `make faults`")
+
+
+def rarely(*values):
+    return pytest.param(*values, marks=exhaustive)
 
 
 def answering(code, message, retry_after=None, **metadata):

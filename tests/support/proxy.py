@@ -38,7 +38,7 @@ class Request:
 
     @property
     def writes(self):
-        return self.method != "GET" and "dryRun=" not in self.path and "accessreviews" not in self.path
+        return self.method != "GET" and "dryRun=" not in self.path and "reviews" not in self.path
 
 
 @dataclass

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.fault_cases import Rollback, Upgrade
-from tests.support.faults import Running, in_turn
+from tests.support.faults import Running, in_turn, rarely
 from tests.support.proxy import Hang
 
 ROUTES = {
@@ -43,7 +43,7 @@ def test_no_release_is_left_pending(helm_shop, case, route):
     case.check_finished()
 
 
-@pytest.mark.parametrize(("route", "code"), [("plugin", 1), ("hang-up", -signal.SIGHUP)])
+@pytest.mark.parametrize(("route", "code"), [("plugin", 1), rarely("hang-up", -signal.SIGHUP)])
 def test_other_signals_reach_helm_too(shop, route, code):
     case = Upgrade(shop)
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.builders import STRING, obj
 from tests.support.conversion import ConversionWebhook
-from tests.support.faults import Running, hanging, in_turn, passing, reply_lost
+from tests.support.faults import Running, hanging, in_turn, passing, rarely, reply_lost
 from tests.support.plane import CRDS
 from tests.support.proxy import Hang, Proxy
 from tests.support.shop import WIDE
@@ -46,7 +46,7 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("earlier_writes", [0, 1], ids=["before the fold", "before the apply"])
+@pytest.mark.parametrize("earlier_writes", [rarely(0), 1], ids=["before the fold", "before the apply"])
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_since_the_plan_is_never_overwritten(shop, edit, earlier_writes):
     shop.sh.kubectl("create", "-f", shop.sh.write("old.json", shop.crd()))

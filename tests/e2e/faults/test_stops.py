@@ -4,7 +4,6 @@
 """
 
 import itertools
-import os
 import signal
 import threading
 import time
@@ -12,7 +11,7 @@ import time
 import pytest
 
 from tests.support.fault_cases import HELM_CASES, KUBECTL_CASES, Apply, Install, Migrate, Restore, Unstick
-from tests.support.faults import Running, unavailable
+from tests.support.faults import Running, exhaustive, rarely, unavailable
 from tests.support.proxy import Hang, HangUp
 
 STOPS = {
@@ -21,7 +20,6 @@ STOPS = {
     "sigkill": lambda running: running.signal_group(signal.SIGKILL),
     "outage": None,
 }
-exhaustive = pytest.mark.skipif(not os.environ.get("CRDSAFE_ALL_FAULTS"), reason="run by `make faults`")
 
 
 def stop_and_run_again(case, stop, position):
@@ -47,6 +45,7 @@ def stop_and_run_again(case, stop, position):
         return response
 
     result = running.through(strike)
+    assert stop == "outage" or bool(result.code) == struck.is_set(), result
     case.check_safe()
     if stop != "sigkill":
         case.check_account(result)
@@ -71,7 +70,7 @@ def run_again(case):
     [
         (Apply, "sigkill", 1),
         (Apply, "ctrl-c", 2),
-        (Migrate, "sigterm", 1),
+        rarely(Migrate, "sigterm", 1),
         (Restore, "outage", 1),
         (Unstick, "outage", 2),
     ],

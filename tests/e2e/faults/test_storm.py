@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.fault_cases import KUBECTL_CASES, Rollback, Uninstall, Upgrade
-from tests.support.faults import Running, Storm
+from tests.support.fault_cases import KUBECTL_CASES, Install, Rollback, Uninstall, Upgrade
+from tests.support.faults import Running, Storm, rarely
 
 
 def weather(case):
@@ -17,7 +17,7 @@ def weather(case):
     case.check_account(result)
 
 
-@pytest.mark.parametrize("case", [*KUBECTL_CASES, Rollback, Uninstall])
+@pytest.mark.parametrize("case", [*KUBECTL_CASES, Uninstall, rarely(Install), rarely(Rollback)])
 def test_a_command_finishes(shop, case):
     weather(case(shop))
 
