@@ -30,7 +30,7 @@ def _save(step: SaveBackup, run: Run) -> None:
     undo = f"{run.program} {shlex.join(('restore', backup.id, *flags, *run.target_flags))}"
     run.backups.append(SavedBackup(backup.id, str(backup.folder), undo))
     # Said at once, since a run that is killed prints no report.
-    run.console.note(f"Saved backup {backup.id}")
+    run.console.note(f"Saved backup {backup.id}. To restore it: {undo}")
 
 
 def _contents(step: SaveBackup, run: Run) -> Iterator[Content]:
