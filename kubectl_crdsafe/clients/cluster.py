@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
 import orjson
 
 from kubectl_crdsafe.clients.kubeconfig import resolve
-from kubectl_crdsafe.clients.transport import JSON, ExpiredListError, Transport
+from kubectl_crdsafe.clients.transport import JSON, ExpiredListError, Transport, in_background
 from kubectl_crdsafe.model.connection import Connection
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError
@@ -18,7 +19,7 @@ from kubectl_crdsafe.model.markers import OWN_MANAGER
 from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
 
 PAGE_SIZE = 500
-_PAGE_BYTES = 4_000_000
+_PAGE_BYTES = 2_000_000
 _LARGEST_PAGE = 4000
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 _MAX_EXPIRIES = 5
@@ -89,23 +90,22 @@ class Cluster:
         retry: bool = True,
     ) -> Iterator[Json]:
         """Every object once, a page at a time. Built-in kinds come without `apiVersion` and `kind`."""
+
+        def fetch(token: str, limit: int) -> Json:
+            return self.request(
+                "GET",
+                path_of(resource, namespace),
+                doing=f"list {resource.qualified_name}",
+                query={"limit": limit, "continue": token, "labelSelector": labels, "fieldSelector": fields},
+                accept=_METADATA_ONLY if metadata_only else JSON,
+                retry=retry,
+            )
+
         token, last_key, in_key_order, restarted, expiries = "", "", True, False, 0
-        limit = page_size or PAGE_SIZE
+        limit, ahead = page_size or PAGE_SIZE, None
         while True:
             try:
-                page = self.request(
-                    "GET",
-                    path_of(resource, namespace),
-                    doing=f"list {resource.qualified_name}",
-                    query={
-                        "limit": limit,
-                        "continue": token,
-                        "labelSelector": labels,
-                        "fieldSelector": fields,
-                    },
-                    accept=_METADATA_ONLY if metadata_only else JSON,
-                    retry=retry,
-                )
+                page = ahead.result() if ahead else fetch(token, limit)
             except ExpiredListError as expired:
                 expiries += 1
                 # A fresh list can skip what was given out only if it comes in etcd's order. An aggregated
@@ -113,8 +113,14 @@ class Cluster:
                 if not token or expiries > _MAX_EXPIRIES or not (expired.resume or in_key_order):
                     raise
                 token, restarted = expired.resume, restarted or not expired.resume
+                ahead = None
                 continue
-            for item in page.get("items") or []:
+            items, token, ahead = page.pop("items", None) or [], dig(page, "metadata", "continue"), None
+            if token and not page_size:
+                # The server works on the next page while the caller works on this one.
+                limit = _fitting_page_size(items)
+                ahead = in_background(partial(fetch, token, limit))
+            for item in items:
                 key = str(ObjectName.of(item))
                 if key <= last_key:
                     if restarted:
@@ -122,9 +128,8 @@ class Cluster:
                     in_key_order = False
                 last_key, expiries = key, 0
                 yield item
-            if not (token := dig(page, "metadata", "continue")):
+            if not token:
                 return
-            limit = page_size or _fitting_page_size(page.pop("items", None))
 
     def count(self, resource: Resource) -> tuple[int, Json | None]:
         """How many objects a kind has, and the metadata of the first. It usually takes one short request."""
@@ -195,7 +200,7 @@ class Cluster:
                 raise
 
 
-def _fitting_page_size(items: list[Json] | None) -> int:
+def _fitting_page_size(items: list[Json]) -> int:
     """etcd counts all the keys that remain for every page, so small pages make a long list quadratic."""
     if not items:
         return PAGE_SIZE

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import orjson
@@ -32,6 +33,8 @@ _NEXT_STEPS = {
     403: "Ask for that permission, or use an account that has it.",
     429: "The server is overloaded. Run the same command again later.",
 }
+
+Reply = TypeVar("Reply")
 
 
 class ExpiredListError(ApiError):
@@ -114,12 +117,12 @@ class Transport:
         self, channel: Channel, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> urllib3.BaseHTTPResponse:
         merged = channel.headers | headers
-        return _within(
-            self._seconds,
+        # A socket's time limit is for one read, so it ends neither a reply that trickles nor a name lookup.
+        return in_background(
             lambda: channel.pool.urlopen(
                 method, url, redirect=False, headers=merged, body=body, timeout=self._timeout, retries=False
-            ),
-        )
+            )
+        ).result(self._seconds)
 
     def _open(self, expired: Channel | None = None) -> Channel:
         with self._login:
@@ -138,18 +141,18 @@ class Transport:
         )
 
 
-def _within(seconds: float, send: Callable[[], urllib3.BaseHTTPResponse]) -> urllib3.BaseHTTPResponse:
-    """A socket's time limit is for one read, so it ends neither a reply that trickles nor a name lookup."""
-    reply: Future[urllib3.BaseHTTPResponse] = Future()
+def in_background(request: Callable[[], Reply]) -> Future[Reply]:
+    """On a thread that, unlike an executor's, does not keep the process alive."""
+    reply: Future[Reply] = Future()
 
     def attempt() -> None:
         try:
-            reply.set_result(send())
+            reply.set_result(request())
         except Exception as error:
             reply.set_exception(error)
 
     threading.Thread(target=attempt, daemon=True).start()
-    return reply.result(seconds)
+    return reply
 
 
 def _may_pass(response: urllib3.BaseHTTPResponse) -> bool:

@@ -1,7 +1,6 @@
 """The second half of every command that writes: show the plan, confirm it, execute it."""
 
 from kubectl_crdsafe.execute.permissions import require_permissions
-from kubectl_crdsafe.execute.runner import execute
 from kubectl_crdsafe.model.errors import CrdsafeError
 from kubectl_crdsafe.model.plan import Outcome, Plan
 from kubectl_crdsafe.workflows.invocation import Invocation
@@ -12,6 +11,9 @@ def carry_out(plan: Plan, invocation: Invocation) -> Outcome:
     if plan.blockers or not plan.steps or invocation.dry_run:
         outcome = Outcome(plan)
     else:
+        # Imported late: it loads every kind of step, and most runs write nothing.
+        from kubectl_crdsafe.execute.runner import execute
+
         require_permissions(invocation.cluster, plan.steps)
         _confirm(plan, invocation)
         outcome = execute(plan, invocation.start_run())
