@@ -25,7 +25,7 @@ unit: $(READY)
 	$(BIN)/pytest -q tests/unit
 
 test: $(READY)
-	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
+	$(BIN)/pytest -q --numprocesses 4 --dist worksteal
 
 demo: $(READY)
 	$(BIN)/python -m examples.demo
@@ -55,4 +55,4 @@ docs: $(READY)
 
 # Every command that writes, stopped in every way at every write.
 faults: $(READY)
-	CRDSAFE_ALL_FAULTS=1 $(BIN)/pytest -q --numprocesses 3 --dist worksteal tests/e2e/faults
+	CRDSAFE_ALL_FAULTS=1 $(BIN)/pytest -q --numprocesses 4 --dist worksteal tests/e2e/faults
