@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from helm_plugin.arguments import OWN, Arguments, is_valued, parse
-from kubectl_crdsafe.cli import options
+from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import Command
 
 if TYPE_CHECKING:
@@ -48,10 +48,6 @@ def _invocation(verb: str, arguments: Arguments) -> "Invocation":
 
 
 _verbose = click.option("--verbose", is_flag=True, help="List every finding and step.")
-_migrate = click.option("--migrate", is_flag=True, help="Rewrite objects where a stored version is removed.")
-_crds = click.option(
-    "--crds", multiple=True, metavar="PATH", help="CRDs that the chart installs from a hook Job."
-)
 _guarded = options.together(options.policy, options.backup_dir, _verbose)
 
 
@@ -69,8 +65,8 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
     epilog="upgrade --install shop ./chart -n shop -f values.yaml --wait",
 )
 @_guarded
-@_migrate
-@_crds
+@sources.migrate
+@sources.crds
 def upgrade(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm upgrade."""
     return _upgrade("upgrade", arguments)
@@ -82,8 +78,8 @@ def upgrade(arguments: Arguments) -> int:
     epilog="install shop ./chart -n shop --create-namespace",
 )
 @_guarded
-@_migrate
-@_crds
+@sources.migrate
+@sources.crds
 def install(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm install."""
     return _upgrade("install", arguments)
@@ -95,8 +91,8 @@ def install(arguments: Arguments) -> int:
     epilog="diff shop ./chart -n shop -f values.yaml",
 )
 @_guarded
-@_migrate
-@_crds
+@sources.migrate
+@sources.crds
 @options.detailed_exitcode
 @click.option("-o", "--output", type=click.Choice(options.FORMATS), help="The report's format.")
 def diff(arguments: Arguments) -> int:
@@ -122,7 +118,7 @@ def diff(arguments: Arguments) -> int:
     epilog="rollback shop 3 -n shop",
 )
 @_guarded
-@_migrate
+@sources.migrate
 def rollback(arguments: Arguments) -> int:
     """Check the CRDs of an earlier revision against today's objects, then run helm rollback."""
     from helm_plugin.translate import release_command

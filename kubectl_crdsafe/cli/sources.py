@@ -21,6 +21,9 @@ _VALUE_FLAGS = {
     "--set-literal": "The same, taken literally.",
 }
 
+crds = click.option(
+    "--crds", multiple=True, metavar="PATH", help="CRDs that the chart installs from a hook Job."
+)
 source = together(
     click.argument("chart", nargs=-1, metavar="[CHART]"),
     click.option(
@@ -30,9 +33,7 @@ source = together(
     click.option("--repo", metavar="URL", help="The repository to find the chart in."),
     click.option("--plain-http", is_flag=True, help="Reach an OCI registry without TLS."),
     *(click.option(flag, multiple=True, metavar="VALUE", help=text) for flag, text in _VALUE_FLAGS.items()),
-    click.option(
-        "--crds", multiple=True, metavar="PATH", help="CRDs that the chart installs from a hook Job."
-    ),
+    crds,
 )
 release = click.option(
     "--release", default="", metavar="NAME", help="The Helm release that the source is for."

@@ -1,6 +1,5 @@
 """Renders a chart with the user's Helm: as a template, or exactly as a release would get it."""
 
-import base64
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,7 +18,7 @@ from kubectl_crdsafe.gather.chart_files import (
     has_subchart_crds,
     may_look_up_crds,
 )
-from kubectl_crdsafe.gather.render import chart_of, documents_of, file_documents, hooks_of, source_of
+from kubectl_crdsafe.gather.render import chart_of, crds_folder_of, documents_of, hooks_of, source_of
 from kubectl_crdsafe.model.chart import ChartRequest
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.errors import HelmError
@@ -119,14 +118,7 @@ def _post_rendered(helm: Helm, documents: Sequence[Document], flags: Sequence[st
 def _crds_folders(helm: Helm, chart: Path, release: Release, cluster: Cluster) -> list[Document]:
     """A release holds the chart's own `crds/`, but not those of its subcharts."""
     if not has_subchart_crds(chart):
-        return [
-            document
-            for file in dig(release.record, "chart", "files") or ()
-            if file["name"].startswith("crds/") and file["name"].lower().endswith((".yaml", ".yml", ".json"))
-            for document in file_documents(
-                base64.b64decode(file["data"] or ""), f"{release.chart_name}/{file['name']}"
-            )
-        ]
+        return crds_folder_of(release)
     folder = Path(tempfile.mkdtemp(dir=helm.scratch))
     copy_without_templates(chart, folder / "chart")
     flags = ["--kube-version", cluster.git_version]

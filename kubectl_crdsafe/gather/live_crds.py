@@ -1,15 +1,14 @@
 """The live CRDs that a user names, one by one or through a release."""
 
-import base64
 import difflib
 from collections.abc import Iterable
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.release_store import ReleaseStore
-from kubectl_crdsafe.gather.manifests import parse_manifests
+from kubectl_crdsafe.gather.render import crds_folder_of, documents_of, hooks_of
 from kubectl_crdsafe.model.crd import Crd, is_crd
 from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import CRDS, ObjectName, dig
+from kubectl_crdsafe.model.objects import CRDS, Document, ObjectName
 from kubectl_crdsafe.model.release import Release, owning_release
 
 
@@ -35,21 +34,15 @@ def release_crds(cluster: Cluster, name: ObjectName) -> list[Crd]:
         raise InputError(
             f"there is no release {name}", "Name its namespace with -n, or look with: helm list -A"
         )
-    documents = (
-        d for text in (_texts(release) if release else ()) for d in parse_manifests(text, f"release {name}")
-    )
+    documents = _documents(release) if release else ()
     declared = (document.manifest for document in documents if is_crd(document.manifest))
     names = sorted({ObjectName.of(manifest).name for manifest in (*declared, *marked)} - {""})
     return list(filter(None, concurrently(cluster.crd, names)))
 
 
-def _texts(release: Release) -> list[str | bytes]:
-    files = dig(release.record, "chart", "files") or []
-    in_crds = (
-        f for f in files if f["name"].startswith("crds/") and f["name"].endswith((".yaml", ".yml", ".json"))
+def _documents(release: Release) -> tuple[Document, ...]:
+    return (
+        *documents_of(release.manifest, f"release {release.name}"),
+        *hooks_of(release),
+        *crds_folder_of(release),
     )
-    return [
-        release.manifest,
-        *(hook.get("manifest") or "" for hook in release.hooks),
-        *(base64.b64decode(file.get("data") or "") for file in in_crds),
-    ]

@@ -1,5 +1,6 @@
 """Turns what Helm rendered into a `Source`."""
 
+import base64
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,7 +10,7 @@ from kubectl_crdsafe.gather.crd_manifests import as_crd
 from kubectl_crdsafe.model.crd import Placement, is_crd
 from kubectl_crdsafe.model.finalizers import is_built_in
 from kubectl_crdsafe.model.markers import HELM_HOOK
-from kubectl_crdsafe.model.objects import CRDS, Document, annotations_of, flattened
+from kubectl_crdsafe.model.objects import CRDS, Document, annotations_of, dig, flattened
 from kubectl_crdsafe.model.release import Release
 from kubectl_crdsafe.model.source import ChartVersion, Source
 
@@ -53,6 +54,18 @@ def hooks_of(release: Release) -> tuple[Document, ...]:
     return tuple(
         d for hook in release.hooks for d in documents_of(hook["manifest"], hook.get("path", "a hook"))
     )
+
+
+def crds_folder_of(release: Release) -> list[Document]:
+    """The chart's own `crds/`. A release holds no subchart's."""
+    return [
+        document
+        for file in dig(release.record, "chart", "files") or ()
+        if file["name"].startswith("crds/") and file["name"].lower().endswith((".yaml", ".yml", ".json"))
+        for document in file_documents(
+            base64.b64decode(file.get("data") or ""), f"{release.chart_name}/{file['name']}"
+        )
+    ]
 
 
 def chart_of(release: Release) -> ChartVersion:
