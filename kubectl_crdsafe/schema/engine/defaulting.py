@@ -21,13 +21,9 @@ def _default(node: Node, value: Any, path: ObjectPath, gains: list[Gain]) -> Any
     filled: dict[Any, Any] = {}
     for child in node.defaulted_children:
         name = child.path[-1]
-        if (
-            child.default is not None
-            and isinstance(value, dict)
-            and isinstance(name, str)
-            and name not in value
-        ):
-            filled[name] = _gain(child, (*path, name), gains)
+        if isinstance(name, str) and isinstance(value, dict) and name not in value:
+            if child.default is not None:
+                filled[name] = _gain(child, (*path, name), gains)
             continue
         for key, member in child.members(value):
             if member is None and not child.nullable and child.default is not None:

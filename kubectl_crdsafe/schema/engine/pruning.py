@@ -7,6 +7,9 @@ from kubectl_crdsafe.model.paths import Each, ObjectPath, SchemaPath
 from kubectl_crdsafe.schema.engine import embedded
 from kubectl_crdsafe.schema.engine.node import Node
 
+# Built once: `dict | list` would make a new union for every value.
+_NESTED = (dict, list)
+
 
 class Loss(NamedTuple):
     path: ObjectPath
@@ -30,7 +33,7 @@ def _prune(node: Node, value: Any, path: ObjectPath, preserve: bool, losses: lis
     else:
         items = node.items or Node({}, (*node.path, Each.ITEM))
         pruned = [
-            _prune(items, item, (*path, index), preserve, losses) if isinstance(item, dict | list) else item
+            _prune(items, item, (*path, index), preserve, losses) if isinstance(item, _NESTED) else item
             for index, item in enumerate(value)
         ]
         expected = "array"
@@ -57,7 +60,7 @@ def _prune_fields(node: Node, fields: Json, path: ObjectPath, preserve: bool, lo
                 kept[key] = value
             else:
                 losses.append(Loss((*path, key), (*node.path, key), "properties", value))
-        elif isinstance(value, dict | list):
+        elif isinstance(value, _NESTED):
             kept[key] = _prune(child, value, (*path, key), False, losses)
         elif value is None and not child.nullable:
             losses.append(Loss((*path, key), child.path, "nullable", None))
