@@ -1,14 +1,10 @@
 """The CRDs and objects to measure with: real ones where there is a corpus, or generated ones of like size."""
 
-import base64
 import gzip
-import json
 import random
-import uuid
-
-import urllib3
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
+from kubectl_crdsafe.model.objects import ObjectName
 from tests.support.builders import STRING, crd, obj
 from tests.support.stored import Objects
 
@@ -24,7 +20,7 @@ _SPEC = {
     "endpoints": [{**_ENDPOINT, "port": port} for port in ("web", "admin")],
     "selector": {"matchLabels": _LABELS},
 }
-_TRANSACTION = 128
+_NAMESPACES = 200
 
 
 def crd_sets(corpus, folder):
@@ -79,23 +75,11 @@ def _generated(newer):
 
 
 def grow_service_monitors(plane, start, end):
-    """Copies of one real object go straight into etcd: the API server would take minutes to create them."""
     monitors = Objects(plane, GROUP, kind="ServiceMonitor")
     monitors.apply("pattern", _SPEC, labels=_LABELS)
     pattern = monitors.in_etcd()["pattern"]
     monitors.delete("pattern")
-
-    def put(number):
-        namespace, name = f"team-{number % 200}", f"monitor-{number}"
-        metadata = {**pattern["metadata"], "namespace": namespace, "name": name, "uid": str(uuid.uuid4())}
-        pair = (
-            f"/registry/{GROUP}/servicemonitors/{namespace}/{name}",
-            json.dumps({**pattern, "metadata": metadata}),
-        )
-        key, value = (base64.b64encode(text.encode()).decode() for text in pair)
-        return {"requestPut": {"key": key, "value": value}}
-
-    for first in range(start, end, _TRANSACTION):
-        puts = [put(number) for number in range(first, min(first + _TRANSACTION, end))]
-        answer = urllib3.request("POST", f"{plane.etcd_url}/v3/kv/txn", json={"success": puts}, timeout=120)
-        assert answer.status == 200, answer.data
+    for number in range(start, min(end, _NAMESPACES)):
+        plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": f"team-{number}"}})
+    names = (ObjectName(f"team-{number % _NAMESPACES}", f"monitor-{number}") for number in range(start, end))
+    monitors.copy_in_etcd(pattern, names)

@@ -23,3 +23,7 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # Optional: with their names, a kind with thousands of objects is read several namespaces at a time.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]

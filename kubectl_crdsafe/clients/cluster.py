@@ -4,25 +4,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
-from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
-import orjson
-
 from kubectl_crdsafe.clients.kubeconfig import resolve
-from kubectl_crdsafe.clients.transport import JSON, ExpiredListError, Transport, in_background
+from kubectl_crdsafe.clients.paging import Fetch, pages
+from kubectl_crdsafe.clients.transport import JSON, Transport
 from kubectl_crdsafe.model.connection import Connection
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.markers import OWN_MANAGER
 from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
 
-PAGE_SIZE = 500
-_PAGE_BYTES = 2_000_000
-_LARGEST_PAGE = 4000
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
-_MAX_EXPIRIES = 5
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -90,51 +84,34 @@ class Cluster:
         retry: bool = True,
     ) -> Iterator[Json]:
         """Every object once, a page at a time. Built-in kinds come without `apiVersion` and `kind`."""
+        fetch = self.pager(
+            resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, retry=retry
+        )
+        for page in pages(fetch, page_size=page_size):
+            yield from page.pop("items")
 
-        def fetch(token: str, limit: int) -> Json:
-            return self.request(
-                "GET",
-                path_of(resource, namespace),
-                doing=f"list {resource.qualified_name}",
-                query={"limit": limit, "continue": token, "labelSelector": labels, "fieldSelector": fields},
-                accept=_METADATA_ONLY if metadata_only else JSON,
-                retry=retry,
-            )
-
-        token, last_key, in_key_order, restarted, expiries = "", "", True, False, 0
-        limit, ahead = page_size or PAGE_SIZE, None
-        while True:
-            try:
-                page = ahead.result() if ahead else fetch(token, limit)
-            except ExpiredListError as expired:
-                expiries += 1
-                # A fresh list can skip what was given out only if it comes in etcd's order. An aggregated
-                # API need not keep to that.
-                if not token or expiries > _MAX_EXPIRIES or not (expired.resume or in_key_order):
-                    raise
-                token, restarted = expired.resume, restarted or not expired.resume
-                ahead = None
-                continue
-            items, token, ahead = page.pop("items", None) or [], dig(page, "metadata", "continue"), None
-            if token and not page_size:
-                # The server works on the next page while the caller works on this one.
-                limit = _fitting_page_size(items)
-                ahead = in_background(partial(fetch, token, limit))
-            for item in items:
-                key = str(ObjectName.of(item))
-                if key <= last_key:
-                    if restarted:
-                        continue
-                    in_key_order = False
-                last_key, expiries = key, 0
-                yield item
-            if not token:
-                return
+    def pager(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        retry: bool = True,
+    ) -> Fetch:
+        return lambda paging: self.request(
+            "GET",
+            path_of(resource, namespace),
+            doing=f"list {resource.qualified_name}",
+            query={**paging, "labelSelector": labels, "fieldSelector": fields},
+            accept=_METADATA_ONLY if metadata_only else JSON,
+            retry=retry,
+        )
 
     def count(self, resource: Resource) -> tuple[int, Json | None]:
         """How many objects a kind has, and the metadata of the first. It usually takes one short request."""
-        doing = f"list {resource.qualified_name}"
-        page = self.request("GET", path_of(resource), doing=doing, query={"limit": 1}, accept=_METADATA_ONLY)
+        page = self.pager(resource, metadata_only=True)({"limit": 1})
         items, remaining = page.get("items") or [], dig(page, "metadata", "remainingItemCount")
         if remaining is None and dig(page, "metadata", "continue"):
             remaining = sum(1 for _ in self.list(resource, metadata_only=True)) - len(items)
@@ -198,14 +175,6 @@ class Cluster:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
-
-
-def _fitting_page_size(items: list[Json]) -> int:
-    """etcd counts all the keys that remain for every page, so small pages make a long list quadratic."""
-    if not items:
-        return PAGE_SIZE
-    fitting = _PAGE_BYTES * len(items) // len(orjson.dumps(items))
-    return max(1, min(fitting, _LARGEST_PAGE))
 
 
 def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from kubectl_crdsafe.clients.backups.store import backup_root
 from kubectl_crdsafe.clients.backups.writer import Content, write_backup
-from kubectl_crdsafe.clients.cluster import PAGE_SIZE, Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.identity import identity_of
+from kubectl_crdsafe.clients.paging import PAGE_SIZE
 from kubectl_crdsafe.execute.run import Run, perform
 from kubectl_crdsafe.model.backup import Holds
 from kubectl_crdsafe.model.crd import Crd

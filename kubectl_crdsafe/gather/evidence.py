@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.long_lists import every_object
 from kubectl_crdsafe.gather.replacements import Replacements
 from kubectl_crdsafe.model.assessment import Comparison
 from kubectl_crdsafe.model.changes import Change
@@ -39,7 +40,7 @@ class Witness:
         as_left: Callable[[Json], Json] | None,
     ) -> None:
         def objects_at(version: str) -> Iterator[Json]:
-            for seen, manifest in enumerate(cluster.list(live.resource(version))):
+            for seen, manifest in enumerate(every_object(cluster, live.resource(version))):
                 if seen % _REPORT_EVERY == 0:
                     progress(f"Checking {live.name}" + (f": {seen:,} objects" if seen else ""))
                 yield as_left(manifest) if as_left else manifest

@@ -1,8 +1,10 @@
 """A CRD's objects as the API server serves them and as etcd holds them, and a CRD to test backups with."""
 
 import base64
+import itertools
 import json
 import time
+import uuid
 from collections import Counter
 
 import urllib3
@@ -12,6 +14,7 @@ from tests.support.plane import CRDS, wait_for
 
 MERGE = "application/merge-patch+json"
 STATUS = obj(phase=STRING, seen=INTEGER)
+_LARGEST_TRANSACTION = 128
 
 
 def with_status(name="v1", spec=None, **extra):
@@ -82,6 +85,21 @@ class Objects:
         pairs = urllib3.request("POST", f"{self.plane.etcd_url}/v3/kv/range", json=query, timeout=60).json()
         stored = (json.loads(base64.b64decode(pair["value"])) for pair in pairs.get("kvs", []))
         return {item["metadata"]["name"]: item for item in stored}
+
+    def copy_in_etcd(self, stored, names):
+        """Copies of one stored object, in any namespace. The API server would take minutes to create many."""
+
+        def put(name):
+            identity = {"namespace": name.namespace, "name": name.name, "uid": str(uuid.uuid4())}
+            copy = {**stored, "metadata": stored["metadata"] | identity}
+            pair = f"/registry/{self.group}/{self.plural}/{name}", json.dumps(copy)
+            key, value = (base64.b64encode(text.encode()).decode() for text in pair)
+            return {"requestPut": {"key": key, "value": value}}
+
+        puts, url = map(put, names), f"{self.plane.etcd_url}/v3/kv/txn"
+        while batch := list(itertools.islice(puts, _LARGEST_TRANSACTION)):
+            answer = urllib3.request("POST", url, json={"success": batch}, timeout=120)
+            assert answer.status == 200, answer.data
 
     def stored_versions(self):
         """How many objects etcd holds at each version."""
