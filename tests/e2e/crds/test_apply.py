@@ -8,7 +8,7 @@ import pytest
 from tests.support.builders import STRING, obj
 from tests.support.plane import CRDS
 from tests.support.shell import Shell
-from tests.support.shop import SMALL, WIDE, Shop
+from tests.support.shop import SMALL, WIDE, WIDER, Shop
 
 MERGE = "application/merge-patch+json"
 
@@ -173,3 +173,13 @@ def test_a_plan_that_went_stale_at_the_prompt_is_refused(shop, existed):
 
     assert (code, shop.fields) == (1, {"theirs"})
     assert "changed by someone else" in screen
+
+
+def test_an_object_written_while_the_prompt_is_open_is_checked(shop):
+    shop.sh.apply(shop.crd(WIDER))
+
+    code, screen = on_terminal(shop, b"y\n", lambda: shop.create(spec={"weight": 3}))
+
+    assert (code, shop.get()["spec"]) == (3, {"weight": 3})
+    assert "while the question was open" in screen
+    assert f"{shop.namespace}/cart" in screen
