@@ -1,7 +1,7 @@
 """What an uninstall would take with it: the release's CRDs, its custom resources, and everyone else's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.discovery import discover
@@ -15,7 +15,8 @@ from kubectl_crdsafe.model.objects import Document, Json, ObjectName, group_vers
 from kubectl_crdsafe.model.release import Release, owning_release
 
 
-def inventory(cluster: Cluster, release: Release, *, cascades: bool) -> Inventory:
+def inventory(cluster: Cluster, release: Release, *, cascades: bool, gone: Collection[str] = ()) -> Inventory:
+    """`gone` is the uids of the objects that go first, with an earlier release."""
     documents = documents_of(release.manifest, f"release {release.name}")
     names = [ObjectName.of(document.manifest).name for document in documents if is_crd(document.manifest)]
     crds = [crd for crd in concurrently(cluster.crd, names) if crd and not crd.terminating]
@@ -29,7 +30,8 @@ def inventory(cluster: Cluster, release: Release, *, cascades: bool) -> Inventor
         for child, owners in found if isinstance(found, list) else ():
             for owner in owners:
                 children[owner].append((child, owners))
-    going, queue, dependents = {found.uid for found in own}, [found.uid for found in own], []
+    going = {*gone, *(found.uid for found in own)}
+    queue, dependents = sorted(going), []
     while queue and cascades:
         for child, owners in children[queue.pop()]:
             # The garbage collector takes an object only when all its owners are gone.

@@ -62,6 +62,12 @@ class UninstallPlanner:
         self._saved += inventory.own
         self._tear_down(inventory, doomed, if_stuck)
 
+    @property
+    def torn_down(self) -> set[str]:
+        """The uids of the objects that the releases so far have had deleted."""
+        steps = (step for step in self._steps if isinstance(step, TearDown))
+        return {found.uid for step in steps for found in (*step.objects, *step.dependents)}
+
     def plan(self, heading: Heading, helm: RunHelm) -> Plan:
         findings = self.policy.judge(self._findings)
         whole = {crd.name for crd in self._doomed}

@@ -27,6 +27,7 @@ def uninstall(
                 invocation.cluster,
                 store.read(release, history[-1].number),
                 cascades=options.cascade != "orphan",
+                gone=planner.torn_down,
             )
             unstick = invocation.command("unstick", "--release", release.name, "-n", release.namespace)
             planner.add(

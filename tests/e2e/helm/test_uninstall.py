@@ -106,3 +106,19 @@ def test_pre_delete_hooks_leave_the_order_to_helm(helm_shop):
 def test_a_missing_release_gets_helms_own_answer(helm_shop):
     assert "not found" in helm_shop.guarded("uninstall", expect=1).err
     helm_shop.guarded("uninstall", "--ignore-not-found")
+
+
+def test_objects_of_a_release_named_earlier_are_not_from_outside(shop):
+    shop.helm("install", shop.chart(templates=[shop.crd()]))
+    shop.sh.wait_established(shop.name)
+    shop.sh.helm(
+        "install", "app", shop.chart(templates=[own(shop.widget(**FINALIZER))]), "-n", shop.namespace
+    )
+
+    # Helm could not uninstall the second once the first had taken its kind away.
+    shop.guarded("uninstall", "app", expect=3)
+    with controller(shop):
+        done = shop.sh.helm_crdsafe("uninstall", "app", "shop", "-n", shop.namespace)
+
+    shop.wait_deleted()
+    assert done.out.count("uninstalled") == 2
