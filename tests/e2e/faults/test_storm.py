@@ -17,10 +17,11 @@ def weather(case):
     case.check_account(result)
 
 
-@pytest.mark.parametrize("case", [*KUBECTL_CASES, Uninstall, rarely(Install), rarely(Rollback)])
+@pytest.mark.parametrize("case", [*KUBECTL_CASES, Uninstall])
 def test_a_command_finishes(shop, case):
     weather(case(shop))
 
 
-def test_an_upgrade_finishes(helm_shop):
-    weather(Upgrade(helm_shop))
+@pytest.mark.parametrize("case", [Upgrade, rarely(Install), rarely(Rollback), rarely(Uninstall)])
+def test_a_command_finishes_on_each_helm(helm_shop, case):
+    weather(case(helm_shop))
