@@ -14,6 +14,7 @@ from kubectl_crdsafe.model.errors import ApiError, ClusterError, HelmError
 from kubectl_crdsafe.model.helm_command import (
     CreateExtras,
     EditRelease,
+    RecheckRender,
     RecordVersions,
     RunHelm,
     TearDown,
@@ -21,6 +22,7 @@ from kubectl_crdsafe.model.helm_command import (
 )
 from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.words import counted, some_of
+from kubectl_crdsafe.schema.normalise import same_spec
 
 
 @perform.register
@@ -63,6 +65,36 @@ def _start(step: RunHelm, run: Run) -> int:
         # Later steps go on from what Helm wrote, which has the CA of its real render.
         run.crds |= {crd.name: live for crd in step.stand_ins if (live := run.cluster.crd(crd.name))}
     return code
+
+
+@perform.register
+def _recheck_render(step: RecheckRender, run: Run) -> None:
+    try:
+        rendered = step.render()
+    except HelmError as error:
+        # Its own advice says that nothing was changed.
+        raise HelmError(error.problem, exit_code=error.exit_code) from error
+
+    def is_unchecked(crd: Crd) -> bool:
+        if any(_is_same(crd, copy) for copy in step.planned if copy.name == crd.name):
+            return False
+        live = run.cluster.crd(crd.name)
+        return live is not None and not _is_same(crd, live)
+
+    if unchecked := [crd.name for crd in rendered if is_unchecked(crd)]:
+        raise ClusterError(
+            f"now that the other CRDs are in place, the chart would also change {some_of(unchecked)}",
+            "Run the same command again, to have that checked.",
+        )
+
+
+def _is_same(crd: Crd, other: Crd) -> bool:
+    """A CA may be generated anew for each render."""
+
+    def bare(side: Crd) -> Crd:
+        return side.with_ca_bundle(None) if side.conversion_webhook else side
+
+    return same_spec(bare(crd), bare(other))
 
 
 @perform.register

@@ -72,7 +72,7 @@ def render_release(
         return source_of((*in_folders, *documents, *hooks_of(release)), chart_of(release)), release
 
     source, release = render()
-    if any(crd.placement is Placement.TEMPLATE for crd in source.crds):
+    if source.crds:
         source = replace(source, looks_up_crds=may_look_up_crds(Path(request.reference)))
     return _without_throwaway_cas(source, lambda: render()[0]), release
 

@@ -63,6 +63,24 @@ class RunHelm(Step):
 
 
 @dataclass(frozen=True)
+class RecheckRender(Step):
+    """A template may show a CRD only once another is served, and Helm would then write it unchecked."""
+
+    action = "recheck-render"
+    routine = True
+    release: str
+    planned: tuple[Crd, ...]
+    render: Callable[[], tuple[Crd, ...]]
+
+    @property
+    def target(self) -> str:
+        return self.release
+
+    def describe(self) -> str:
+        return "check that the chart still renders the same CRDs"
+
+
+@dataclass(frozen=True)
 class VerifyCrds(Step):
     """Check that each CRD is still the same object, and that its objects can be listed."""
 

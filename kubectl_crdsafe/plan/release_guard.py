@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from kubectl_crdsafe.model.assessment import Comparison
 from kubectl_crdsafe.model.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.model.findings import Finding, Rule, Severity
-from kubectl_crdsafe.model.helm_command import VerifyCrds
+from kubectl_crdsafe.model.helm_command import RecheckRender, VerifyCrds
 from kubectl_crdsafe.model.markers import KEEP, RESOURCE_POLICY, is_kept, refuses_keep
 from kubectl_crdsafe.model.objects import Json, ObjectName
 from kubectl_crdsafe.model.plan import Action, CrdEntry
@@ -67,6 +67,8 @@ class ReleaseGuard:
 
     def part(self, helm: tuple[Step, ...]) -> HelmPart:
         """`helm` is the steps that run Helm; without them the plan is only shown."""
+        if not self._render_may_change:
+            helm = tuple(step for step in helm if not isinstance(step, RecheckRender))
         released = [crd for crd in self.leaving if self._is_released(crd)]
         guards = [*map(_unkeep, filter(_has_keep, released)), *self._keep_leaving(released)]
         staying = [c for c in self.comparisons if c.desired.placement is Placement.TEMPLATE]
@@ -102,11 +104,13 @@ class ReleaseGuard:
     def _needs_keep(self, comparison: Comparison) -> bool:
         if RESOURCE_POLICY in comparison.desired.annotations or self.release.chart is None:
             return False
-        # A rollback would take out a CRD that enters now. And once CRDs are written, a `lookup` or
-        # capability guard may drop one from Helm's real render that the dry run still had.
-        return comparison.name not in installed_crds(self.release) or any(
-            _serves_more(c) or (c.writes and self.looks_up_crds) for c in self.comparisons
-        )
+        # A rollback would take out a CRD that enters now.
+        return comparison.name not in installed_crds(self.release) or self._render_may_change
+
+    @property
+    def _render_may_change(self) -> bool:
+        """Once CRDs are written, a `lookup` or capability guard may answer Helm's real render otherwise."""
+        return any(_serves_more(c) or (c.writes and self.looks_up_crds) for c in self.comparisons)
 
     def _may_lose_keep(self, comparison: Comparison) -> bool:
         if RESOURCE_POLICY not in comparison.desired.carried:

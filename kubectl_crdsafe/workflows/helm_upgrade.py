@@ -8,7 +8,7 @@ from kubectl_crdsafe.gather.charts import render_release
 from kubectl_crdsafe.gather.releases import release_target
 from kubectl_crdsafe.model.crd import Crd, Placement
 from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.helm_command import CreateExtras, RunHelm, UpgradeCommand
+from kubectl_crdsafe.model.helm_command import CreateExtras, RecheckRender, RunHelm, UpgradeCommand
 from kubectl_crdsafe.model.markers import HELM_HOOK
 from kubectl_crdsafe.model.objects import Document
 from kubectl_crdsafe.model.plan import Plan
@@ -39,6 +39,11 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
     source, rendered = render_release(
         helm, chart, command.head, invocation.cluster, skip_crds=options.skip_crds
     )
+    recheck = RecheckRender(
+        str(rendered.name),
+        tuple(crd for crd in source.crds if crd.placement is not Placement.CRDS_FOLDER),
+        lambda: render_release(helm, chart, command.head, invocation.cluster, skip_crds=True)[0].crds,
+    )
     current = _current(invocation, command, rendered)
     installing = current is None
     source = with_files(
@@ -59,7 +64,7 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
         "as `upgrade --install`." if installing else f"or go back with: {rollback}"
     )
     run = RunHelm(arguments, str(rendered.name), again, revises=rendered.name)
-    steps: tuple[Step, ...] = (run,) if run_helm else ()
+    steps: tuple[Step, ...] = (recheck, run) if run_helm else ()
     if installing and source.extras:
         steps = (CreateExtras(tuple(d.manifest for d in source.extras), rendered.name.namespace), *steps)
     return plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps), run

@@ -1,7 +1,7 @@
 import json
 
 from tests.support.builders import INTEGER, STRING, obj, version
-from tests.support.charts import config_map, hook, own, write_chart
+from tests.support.charts import config_map, hook, own, when, write_chart
 from tests.support.shop import SMALL, WIDE, WIDER
 
 
@@ -237,3 +237,26 @@ def test_crds_from_a_hook_job_are_pointed_out_and_can_be_supplied(shop):
     assert "--crds" in blind.findings("warn")["crds-from-job"]["remedy"]
     assert supplied.json()["findings"] == []
     assert [entry["action"] for entry in supplied.json()["crds"]] == ["create"]
+
+
+def test_a_crd_that_renders_only_once_another_is_served_is_checked_before_helm_writes_it(helm_shop):
+    shop = helm_shop
+    shop.helm("install", shop.chart(templates=[shop.crd(WIDE)]))
+    shop.create(spec={"colour": "red"})
+    late = when(f'.Capabilities.APIVersions.Has "{shop.group}/v1/Gadget"', shop.crd(SMALL))
+    chart = shop.chart(crds=[shop.crd(kind="Gadget")], templates=[late])
+
+    stopped = shop.guarded("upgrade", chart, expect=1)
+    again = shop.guarded("upgrade", chart, expect=3)
+
+    assert f"would also change {shop.name}" in stopped.err
+    assert "field-removed" in again.err
+    assert (shop.get()["spec"], shop.revision()) == ({"colour": "red"}, 1)
+
+
+def test_such_a_crd_is_no_obstacle_if_it_is_new(shop):
+    late = when(f'.Capabilities.APIVersions.Has "{shop.group}/v1/Gadget"', shop.crd())
+
+    shop.guarded("install", shop.chart(crds=[shop.crd(kind="Gadget")], templates=[late]))
+
+    assert shop.fields == {"size"}
