@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.builders import INTEGER, crd, obj, version
 from tests.support.conversion import ConversionWebhook, renaming
+from tests.support.faults import reply_lost
 from tests.support.plane import CRDS, wait_for
 from tests.support.proxy import HangUp, Proxy
 from tests.support.stored import Objects
@@ -184,3 +185,34 @@ def test_conversion_that_was_switched_off_comes_back_even_after_a_kill(sh, group
     said = sh.crdsafe("unstick", target, *NOW, *ALLOW).out
     assert f"left a webhook bypass on crd/{doomed.crd}" in said
     assert (sh.crd(doomed.crd)["spec"], doomed.in_etcd()) == (before, {})
+
+
+@pytest.mark.parametrize("switched_off", [False, True], ids=["storage moved", "conversion off"])
+def test_a_conversion_bypass_is_undone_though_every_reply_is_lost(sh, group, namespace, switched_off):
+    doomed = Objects(sh.plane, group, namespace)
+    places = [doomed] if switched_off else [Objects(sh.plane, group), doomed]
+    source = with_dead_converter(sh, group, *places, mixed=True)
+    before, landed = sh.crd(doomed.crd), {}
+    sh.plane.api("DELETE", f"/api/v1/namespaces/{namespace}")
+
+    def lose_the_reply(request, forward):
+        if request.writes and doomed.crd in request.path and request.body not in landed:
+            try:
+                reply_lost(request, forward)
+            finally:
+                landed[request.body] = sh.crd(doomed.crd)["spec"]
+        return forward()
+
+    with Proxy(sh.plane, lose_the_reply) as proxy:
+        command = ("unstick", f"namespace/{namespace}", *NOW, *ALLOW, "-o", "json")
+        result = sh.crdsafe(*command, env=proxy.env(sh.home))
+    after = sh.crd(doomed.crd)
+    # Left dead, it would stall the garbage collector for the tests that follow.
+    sh.apply(source | {"spec": source["spec"] | {"conversion": {"strategy": "None"}}})
+
+    bypassed, *undone = landed.values()
+    assert bypassed != before["spec"]
+    assert (bypassed["conversion"] == {"strategy": "None"}) is switched_off
+    assert (undone, after["spec"], doomed.in_etcd()) == (2 * [before["spec"]], before["spec"], {})
+    assert after["metadata"].keys() == before["metadata"].keys()
+    assert [a.split()[0] for a in actions(result) if "bypass" in a] == ["bypass-conversion", "undo-bypass"]
