@@ -130,6 +130,8 @@ class Diagnosis:
     unchecked: tuple[Unchecked, ...] = ()
     # About targets that are not stuck.
     notes: tuple[str, ...] = ()
+    # The live objects that the garbage collector deletes once a held object has gone.
+    cascades: Mapping[LiveObject, tuple[LiveObject, ...]] = field(default_factory=dict)
 
     @property
     def roots(self) -> list[LiveObject]:
@@ -152,6 +154,10 @@ class Diagnosis:
                 reached.add(found)
                 queue += self.waits_for[found]
         return reached
+
+    def going_with(self, owners: Iterable[LiveObject]) -> list[LiveObject]:
+        """The live objects that go when these do."""
+        return sorted({found for owner in owners for found in self.cascades.get(owner, ())}, key=str)
 
     def age(self, found: LiveObject) -> float:
         return max(0.0, self.now - (found.deleting_since or self.now))

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.gather.stuck.admission import try_admission
+from kubectl_crdsafe.gather.stuck.cascade import cascades
 from kubectl_crdsafe.gather.stuck.controllers import read_surroundings
 from kubectl_crdsafe.gather.stuck.conversion import dead_conversions
 from kubectl_crdsafe.gather.stuck.scan import Scan
@@ -55,6 +56,7 @@ class Examiner:
                 refusals[found] = (
                     f"its spec.finalizers has {', '.join(sorted(foreign))}, which is never forced"
                 )
+        going_with = cascades(scan, waits_for)
         now = time.monotonic() + self._clock_offset
         held = [found for found in waits_for if not all(map(is_kubernetes_own, found.finalizers))]
         return Diagnosis(
@@ -66,6 +68,7 @@ class Examiner:
             read_surroundings(cluster, held, now) if held else Surroundings(),
             _unchecked(scan),
             notes,
+            going_with,
         )
 
     def _read(self, found: LiveObject) -> Json:

@@ -12,9 +12,9 @@ from kubectl_crdsafe.model.findings import MAX_LISTED_OBJECTS, AffectedObject, F
 from kubectl_crdsafe.model.stuck import Diagnosis, LiveObject
 from kubectl_crdsafe.model.unstick import Consent, Decision, FinalizerGroup
 from kubectl_crdsafe.model.unstick_steps import RemoveFinalizer
-from kubectl_crdsafe.model.words import counted
+from kubectl_crdsafe.model.words import counted, some_of
 from kubectl_crdsafe.plan.rules.registry import rule
-from kubectl_crdsafe.plan.stuck.external import what_may_leak
+from kubectl_crdsafe.plan.stuck.external import holds_data, what_may_leak
 
 FINALIZER_HELD = rule(
     "finalizer-held",
@@ -63,7 +63,7 @@ def decide_on_group(
 ) -> Decision:
     """`barred` are the objects behind an obstacle that stays."""
     finalizer = group.finalizer
-    leaks = list(_leaks(group, consent))
+    leaks = list(_leaks(group, diagnosis, consent))
     if finalizer == FOREGROUND and finalizer not in consent.finalizers:
         return Decision(group, (_foreground(group, diagnosis),))
     if held := _held(group, consent):
@@ -73,8 +73,12 @@ def decide_on_group(
     guarded = any(leak.blocks for leak in leaks)
     due = [f for f in group.objects if not (guarded or f in young or f in barred or f in diagnosis.refusals)]
     objects = counted(len(due), "object")
-    if due and not leaks:
+    dependents = diagnosis.going_with(due)
+    if dependents or (due and not leaks):
         message = f"removing it from {objects} skips whatever its controller would clean up"
+        if dependents:
+            going = counted(len(dependents), "live dependent")
+            message += f"\nKubernetes then deletes {going}: {some_of(dependents)}"
         findings.append(about(CLEANUP_SKIPPED, finalizer, due, message))
     return Decision(
         group,
@@ -126,11 +130,14 @@ def _recent(group: FinalizerGroup, young: set[LiveObject], diagnosis: Diagnosis,
     return about(DELETION_RECENT, group.finalizer, young, message, remedy)
 
 
-def _leaks(group: FinalizerGroup, consent: Consent) -> Iterator[Finding]:
+def _leaks(group: FinalizerGroup, diagnosis: Diagnosis, consent: Consent) -> Iterator[Finding]:
     guarding = defaultdict(list)
     for found in group.objects:
         if leak := what_may_leak(group.finalizer, found.resource.group):
             guarding[leak].append(found)
+    if owners := [found for found in group.objects if any(map(holds_data, diagnosis.going_with([found])))]:
+        lost = some_of([found for found in diagnosis.going_with(owners) if holds_data(found)])
+        guarding[f"the contents of {lost}, which Kubernetes then deletes"] = owners
     for leak, objects in guarding.items():
         allowed = consent.policy.allows(EXTERNAL_RESOURCE, group.finalizer) or all(
             consent.policy.allows(EXTERNAL_RESOURCE, found.resource.qualified_name) for found in objects

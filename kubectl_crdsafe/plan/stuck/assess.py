@@ -16,6 +16,14 @@ from kubectl_crdsafe.plan.rules.obstacles import decide_on_obstacle, refused_wri
 from kubectl_crdsafe.plan.stuck.controllers import judge
 
 _RBAC = ("serviceaccounts", "roles", "rolebindings", "clusterroles", "clusterrolebindings")
+# Their controllers make these again, and a restored one would run a second time or be refused.
+_NOT_SAVED = (
+    "pods",
+    "jobs.batch",
+    "replicasets.apps",
+    "controllerrevisions.apps",
+    "endpointslices.discovery.k8s.io",
+)
 
 
 def assess(diagnosis: Diagnosis, consent: Consent) -> Assessment:
@@ -68,7 +76,9 @@ def in_order(steps: Sequence[ObjectStep], diagnosis: Diagnosis) -> list[Step]:
         )
 
     subjects = dict.fromkeys(step.subject for step in steps)
-    backup = SaveBackup(objects=tuple((found.resource, {"metadata": found.metadata}) for found in subjects))
+    dependents = diagnosis.going_with(step.subject for step in steps if isinstance(step, RemoveFinalizer))
+    saved = (*subjects, *(found for found in dependents if found.resource.qualified_name not in _NOT_SAVED))
+    backup = SaveBackup(objects=tuple((found.resource, {"metadata": found.metadata}) for found in saved))
     freed = {*subjects}
     if not all(isinstance(step, RemoveFinalizer) for step in steps):
         freed.update(*(obstacle.holds for obstacle in diagnosis.obstacles))

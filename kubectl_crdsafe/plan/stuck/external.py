@@ -2,6 +2,9 @@
 
 from fnmatch import fnmatchcase
 
+from kubectl_crdsafe.model.stuck import LiveObject
+
+_VOLUMES = ("persistentvolumeclaims", "persistentvolumes")
 # What may leak: the patterns of a finalizer's name, or of the API group of the object that it holds.
 _GUARDED = {
     "the volume and its data, perhaps while in use": (
@@ -69,3 +72,8 @@ def what_may_leak(finalizer: str, group: str) -> str | None:
             if any(fnmatchcase(name, pattern) for pattern in patterns):
                 return leak
     return None
+
+
+def holds_data(found: LiveObject) -> bool:
+    """Whether deleting it destroys more than its manifest, which is all that a backup has."""
+    return found.resource.qualified_name in _VOLUMES or found.is_namespace or found.is_crd
