@@ -14,7 +14,7 @@ from kubectl_crdsafe.model.unstick import Consent, Decision, FinalizerGroup
 from kubectl_crdsafe.model.unstick_steps import RemoveFinalizer
 from kubectl_crdsafe.model.words import counted, some_of
 from kubectl_crdsafe.plan.rules.registry import rule
-from kubectl_crdsafe.plan.stuck.external import holds_data, what_may_leak
+from kubectl_crdsafe.plan.stuck.external import holds_data, what_it_guards
 
 FINALIZER_HELD = rule(
     "finalizer-held",
@@ -133,7 +133,7 @@ def _recent(group: FinalizerGroup, young: set[LiveObject], diagnosis: Diagnosis,
 def _leaks(group: FinalizerGroup, diagnosis: Diagnosis, consent: Consent) -> Iterator[Finding]:
     guarding = defaultdict(list)
     for found in group.objects:
-        if leak := what_may_leak(group.finalizer, found.resource.group):
+        if leak := what_it_guards(group.finalizer, found):
             guarding[leak].append(found)
     if owners := [found for found in group.objects if any(map(holds_data, diagnosis.going_with([found])))]:
         lost = some_of([found for found in diagnosis.going_with(owners) if holds_data(found)])

@@ -5,9 +5,10 @@ from fnmatch import fnmatchcase
 from kubectl_crdsafe.model.stuck import LiveObject
 
 _VOLUMES = ("persistentvolumeclaims", "persistentvolumes")
+_VOLUME_DATA = "the volume and its data, perhaps while in use"
 # What may leak: the patterns of a finalizer's name, or of the API group of the object that it holds.
 _GUARDED = {
-    "the volume and its data, perhaps while in use": (
+    _VOLUME_DATA: (
         "kubernetes.io/pv*",
         "external-provisioner*",
         "external-attacher/*",
@@ -72,6 +73,12 @@ def what_may_leak(finalizer: str, group: str) -> str | None:
             if any(fnmatchcase(name, pattern) for pattern in patterns):
                 return leak
     return None
+
+
+def what_it_guards(finalizer: str, found: LiveObject) -> str | None:
+    """Any finalizer keeps a volume from being reclaimed, and people add their own for just that."""
+    on_volume = found.resource.qualified_name in _VOLUMES
+    return what_may_leak(finalizer, found.resource.group) or (_VOLUME_DATA if on_volume else None)
 
 
 def holds_data(found: LiveObject) -> bool:

@@ -135,3 +135,11 @@ def test_the_tree_folds_what_is_alike_survives_a_cycle_and_is_safe_to_print():
     assert "├─ widget/w2  deleting for 10m  held by x.io/\\x1b[2J\n└─ 7 more widgets" in text
     assert "held by foregroundDeletion\n└─ widget/other" in text
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize("kind", ["PersistentVolumeClaim", "PersistentVolume"])
+def test_any_finalizer_on_a_volume_needs_the_waiver(kind):
+    volumes = Resource("", "v1", f"{kind.lower()}s", kind, kind.endswith("Claim"))
+    found = diagnosis(stuck(finalizers=["acme.io/do-not-delete"], resource=volumes))
+    assert steps(found) == []
+    assert len(steps(found, policy=Policy((Waiver("external-resource"),)))) == 1
