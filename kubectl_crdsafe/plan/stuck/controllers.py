@@ -14,6 +14,9 @@ from kubectl_crdsafe.plan.stuck.resemblance import resembles, words_in
 
 # These write a finalizer that a manifest holds, and never remove one.
 _CLIENTS = ("helm", OWN_MANAGER, "before-first-apply")
+# So do Argo CD and Flux, but for the finalizers under these domains. Rancher has a helm-controller too.
+_DEPLOYERS = ("argocd-controller", "argocd-application-controller", "kustomize-controller", "helm-controller")
+_DEPLOYERS_DOMAINS = ("argoproj.io", "fluxcd.io", "cattle.io")
 # Every Kubebuilder project's program, and so its field manager, has this name.
 _COMMON_MANAGER = "manager"
 _OWN_REMOVERS = {
@@ -79,7 +82,9 @@ class _Case:
         reporters = {
             e["manager"] for o in self._custom for e in _entries(o) if e.get("subresource") == "status"
         }
-        return {manager for manager in (*self.added_by, *reporters) if not _is_client(manager)}
+        deployers_own = domain_of(self.finalizer).endswith(_DEPLOYERS_DOMAINS)
+        adders = (manager for manager in self.added_by if deployers_own or manager not in _DEPLOYERS)
+        return {manager for manager in (*adders, *reporters) if not _is_client(manager)}
 
     @cached_property
     def _words(self) -> frozenset[str]:

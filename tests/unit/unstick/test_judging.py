@@ -168,3 +168,20 @@ def test_evidence_that_cannot_be_read_is_a_doubt():
 )
 def test_kubernetes_own_finalizers_are_never_absent(finalizer, expected):
     assert verdict(around(), stuck(finalizers=[finalizer])) == expected
+
+
+@pytest.mark.parametrize(
+    ("manager", "account", "own"),
+    [
+        ("argocd-controller", "argocd/argocd-application-controller", "argocd.argoproj.io/hook-finalizer"),
+        ("kustomize-controller", "gitops/kustomize-controller", "finalizers.fluxcd.io"),
+        ("helm-controller", "gitops/helm-controller", "wrangler.cattle.io/on-helm-chart-remove"),
+    ],
+)
+def test_a_deployer_is_the_controller_of_its_own_finalizers_only(manager, account, own):
+    rbac, deployer = access("deployer", account, [EVERYTHING]), running(account)
+    applied, its_own = (stuck(finalizers=[f], managedFields=[wrote(manager, 900, f)]) for f in (CLEANUP, own))
+    assert verdict(around(rbac, deployer), its_own) == "running"
+    assert verdict(around(rbac, deployer), applied) == "absent"
+    rbac += access("role", KEEPER, [ON_WIDGETS])
+    assert verdict(around(rbac, deployer, running(KEEPER, ready=0)), applied) == "failing"
