@@ -30,11 +30,13 @@ class Examiner:
     def __init__(self, cluster: Cluster, scope: Scope) -> None:
         self._cluster = cluster
         self._targets = Targets(scope)
+        self._sweeps = not (scope.targets or scope.release)
         self._last: list[LiveObject] = []
 
     def diagnose(self) -> Diagnosis:
         cluster, scan = self._cluster, Scan(self._cluster)
-        waits_for = _follow(scan, self._targets.find(scan))
+        tops = [found for found in self._targets.find(scan) if not (self._sweeps and self._in_grace(found))]
+        waits_for = _follow(scan, tops)
         self._keep_in_sight(scan, waits_for)
         notes = tuple(self._targets.notes)
         if not waits_for:
@@ -70,6 +72,12 @@ class Examiner:
             notes,
             going_with,
         )
+
+    def _in_grace(self, found: LiveObject) -> bool:
+        """A pod's deletion timestamp is when its grace period ends, and a busy cluster always has some."""
+        if found.resource.qualified_name != "pods" or not all(map(is_kubernetes_own, found.finalizers)):
+            return False
+        return (found.deleting_since or 0) > time.monotonic() + self._clock_offset
 
     def _read(self, found: LiveObject) -> Json:
         with suppress(ApiError):

@@ -10,6 +10,7 @@ from tests.support.stuck import (
     actions,
     as_account,
     deploy,
+    exists,
     finalizers_of,
     manifest,
     may,
@@ -185,3 +186,20 @@ def test_nothing_stuck_is_success_and_bad_input_is_one_error(sh, namespace):
         (["-A", "--as", "nobody"], "forbidden"),
     ]:
         assert said in sh.crdsafe("unstick", *arguments, expect=1).err
+
+
+def test_a_pod_is_not_stuck_until_its_grace_period_is_over(sh, namespace):
+    pods = f"/api/v1/namespaces/{namespace}/pods"
+    spec = {"nodeName": "node", "containers": [{"name": "main", "image": "images.invalid/web:1"}]}
+    wait_for(
+        lambda: exists(sh.plane, f"/api/v1/namespaces/{namespace}/serviceaccounts/default"), "an account"
+    )
+    sh.plane.api("POST", pods, {"metadata": {"name": "web"}, "spec": spec})
+    command = ("unstick", "-n", namespace, "--dry-run")
+
+    sh.plane.api("DELETE", f"{pods}/web?gracePeriodSeconds=600")
+    assert sh.crdsafe(*command).out.endswith("Nothing is stuck.\n")
+
+    sh.plane.api("DELETE", f"{pods}/web?gracePeriodSeconds=1")
+    overdue = wait_for(lambda: (result := sh.crdsafe(*command, expect=None)).code and result, "its end")
+    assert (overdue.code, "Stuck: pod/web" in overdue.out) == (3, True)
