@@ -202,8 +202,9 @@ class _Rounds:
             # Either is recorded as the step's failure.
             with suppress(ClusterError, KeyboardInterrupt):
                 self._execute([step])
-        if left := [str(step.subject) for step in steps if step in self._failures]:
-            again = self._invocation.command("unstick", "--yes")
+        if left := [step.subject.type_and_name for step in steps if step in self._failures]:
+            # Without a target, it would also clear whatever is stuck in the current namespace.
+            again = self._invocation.command("unstick", *left)
             return ClusterError(
                 f"the webhook bypass on {some_of(left)} is still there", f"To undo it: {again}"
             )

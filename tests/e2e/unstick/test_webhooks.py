@@ -1,3 +1,4 @@
+import shlex
 import signal
 import subprocess
 
@@ -7,7 +8,7 @@ from tests.support.builders import INTEGER, crd, obj, version
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.faults import reply_lost
 from tests.support.plane import CRDS, wait_for
-from tests.support.proxy import HangUp, Proxy
+from tests.support.proxy import HangUp, Proxy, Response
 from tests.support.stored import Objects
 from tests.support.stuck import (
     CLEANUP,
@@ -216,3 +217,25 @@ def test_a_conversion_bypass_is_undone_though_every_reply_is_lost(sh, group, nam
     assert (undone, after["spec"], doomed.in_etcd()) == (2 * [before["spec"]], before["spec"], {})
     assert after["metadata"].keys() == before["metadata"].keys()
     assert [a.split()[0] for a in actions(result) if "bypass" in a] == ["bypass-conversion", "undo-bypass"]
+
+
+def test_the_advice_on_a_bypass_that_is_left_undoes_it_and_nothing_else(sh, widgets):
+    stick(widgets, "cart")
+    webhook = dead_admission(sh, widgets, "UPDATE")
+    before = sh.plane.api("GET", webhook)["webhooks"]
+
+    def refuse_the_undoing(request, forward):
+        undoes = request.writes and webhook in request.path and b"crdsafe-unstick-bypass" not in request.body
+        return Response(400, b'{"message": "not now"}') if undoes else forward()
+
+    with Proxy(sh.plane, refuse_the_undoing) as proxy:
+        said = sh.crdsafe("unstick", "-n", widgets.namespace, *NOW, *ALLOW, env=proxy.env(sh.home), expect=1)
+    bystanders = Objects(sh.plane, widgets.group)
+    stick(bystanders, "unrelated")
+    sh.run(*shlex.split(said.err.partition("To undo it: ")[2]), *NOW, *ALLOW)
+
+    assert sh.plane.api("GET", webhook)["webhooks"] == before
+    assert finalizers_of(bystanders) == {"unrelated": [CLEANUP]}
+    sh.plane.api("DELETE", webhook)
+    wait_for(lambda: not refused_by_webhook(bystanders, "unrelated", "UPDATE"), "the webhook to go")
+    bystanders.patch("unrelated", {"metadata": {"finalizers": None}})
