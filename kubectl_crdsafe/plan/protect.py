@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from kubectl_crdsafe.model.crd import is_crd
+from kubectl_crdsafe.model.crd import Crd, is_crd
 from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.finalizers import domain_of, is_built_in, is_kubernetes_own
 from kubectl_crdsafe.model.markers import (
@@ -15,10 +15,31 @@ from kubectl_crdsafe.model.markers import (
 )
 from kubectl_crdsafe.model.objects import Document, Json, annotations_of, dig, group_version_of
 
+# Their server-side apply is not forced, so it fails once anyone else changes a value that it sets.
+_UNFORCED_APPLIERS = ("helm", "kubectl")
+
 
 def missing_guards(annotations: Mapping[str, str]) -> dict[str, str]:
     guards = {**KEEP, ARGO_SYNC_OPTIONS: with_sync_options(annotations, *ARGO_GUARDS), FLUX_PRUNE: "disabled"}
     return {key: value for key, value in guards.items() if annotations.get(key) != value}
+
+
+def contested_options(crd: Crd) -> bool:
+    """Whether adding Argo CD's guards to the live CRD would make its next upgrade conflict."""
+    path = ("fieldsV1", "f:metadata", "f:annotations", f"f:{ARGO_SYNC_OPTIONS}")
+    return ARGO_SYNC_OPTIONS in missing_guards(crd.annotations) and any(
+        entry.get("manager") in _UNFORCED_APPLIERS
+        and entry.get("operation") == "Apply"
+        and dig(entry, *path) is not None
+        for entry in crd.metadata.get("managedFields") or []
+    )
+
+
+def live_guards(crd: Crd) -> dict[str, str]:
+    guards = missing_guards(crd.annotations)
+    if contested_options(crd):
+        del guards[ARGO_SYNC_OPTIONS]
+    return guards
 
 
 def protected(documents: Sequence[Document]) -> list[Json]:

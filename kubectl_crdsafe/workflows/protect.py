@@ -12,7 +12,8 @@ from kubectl_crdsafe.model.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.model.objects import ObjectName
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.model.steps import AnnotateCrd
-from kubectl_crdsafe.plan.protect import missing_guards, protected
+from kubectl_crdsafe.model.words import some_of
+from kubectl_crdsafe.plan.protect import contested_options, live_guards, protected
 from kubectl_crdsafe.plan.rules.risks import TERMINATING, UNINSTALL_DELETES, safe_uninstall, uninstall_harm
 from kubectl_crdsafe.workflows.carry_out import carry_out
 from kubectl_crdsafe.workflows.invocation import Invocation
@@ -20,6 +21,10 @@ from kubectl_crdsafe.workflows.invocation import Invocation
 _LIMITS = (
     "These marks do not stop kubectl delete, or Helm's uninstall of a CRD that the chart does not mark too.\n"
     "helm upgrade --force (--force-replace in Helm 4) wipes them."
+)
+_CONTESTED = (
+    "not marked for Argo CD, since the manifest sets sync options and the next server-side apply would "
+    "conflict.\nMark the manifest instead, with: kubectl crdsafe protect -f"
 )
 
 
@@ -50,20 +55,19 @@ def protect(invocation: Invocation, names: Sequence[str], release: str) -> Outco
         tuple(map(_entry, crds)),
         tuple(findings),
         tuple(Unchecked("", problem) for problem in releases.unread),
-        tuple(
-            AnnotateCrd(crd, {**guards}, "protect")
-            for crd in crds
-            if (guards := missing_guards(crd.annotations))
-        ),
+        tuple(AnnotateCrd(crd, {**guards}, "protect") for crd in crds if (guards := live_guards(crd))),
     )
     outcome = carry_out(plan, invocation)
+    if contested := [crd.name for crd in crds if contested_options(crd)]:
+        invocation.console.note(f"{some_of(contested)}: {_CONTESTED}")
     invocation.console.note(_LIMITS)
     return outcome
 
 
 def _entry(crd: Crd) -> CrdEntry:
-    if missing_guards(crd.annotations):
-        return CrdEntry(crd.name, Action.UPDATE, note="keep from Helm, Argo CD and Flux")
+    if live_guards(crd):
+        deployers = "Helm and Flux" if contested_options(crd) else "Helm, Argo CD and Flux"
+        return CrdEntry(crd.name, Action.UPDATE, note=f"keep from {deployers}")
     return CrdEntry(crd.name, Action.UNCHANGED)
 
 

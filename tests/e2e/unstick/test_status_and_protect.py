@@ -109,3 +109,15 @@ def test_the_filter_orders_the_deletion_of_a_runner_set(sh):
     ]
     assert runner_set.manifest["metadata"]["annotations"].pop("argocd.argoproj.io/sync-wave") == "1"
     assert runner_set.manifest == parse_manifests(source, "the corpus")[-1].manifest
+
+
+def test_protect_does_not_make_the_next_server_side_upgrade_conflict(sh, group, namespace):
+    options = {"argocd.argoproj.io/sync-options": "ServerSideApply=true"}
+    release = ("shop", chart(sh, crd(group, metadata={"annotations": options})), "-n", namespace)
+    sh.helm("install", *release)
+
+    said = sh.crdsafe("protect", f"widgets.{group}", "--yes")
+    sh.helm("upgrade", *release)
+
+    assert "not marked for Argo CD" in said.err
+    assert sh.crd(f"widgets.{group}")["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
