@@ -53,7 +53,8 @@ def protected(documents: Sequence[Document]) -> list[Json]:
     held = [document for document in documents if _foreign_finalizers(document.manifest)]
     manifests = []
     for document in documents:
-        manifest, annotations = document.manifest, _annotations(document.manifest)
+        manifest = _out_of_its_list(document)
+        annotations = _annotations(manifest)
         added = {}
         if is_crd(manifest):
             added = missing_guards(annotations)
@@ -63,6 +64,14 @@ def protected(documents: Sequence[Document]) -> list[Json]:
             added = {ARGO_SYNC_WAVE: str(max(waves) + 1)} if _wave(document) <= max(waves) else {}
         manifests.append(_annotated(manifest, added) if added else manifest)
     return manifests
+
+
+def _out_of_its_list(document: Document) -> Json:
+    """A `List` is printed as its items, which must then carry what it told Helm, such as to keep them."""
+    told = {
+        key: value for key, value in (document.list_annotations or {}).items() if key.startswith("helm.sh/")
+    }
+    return _annotated(document.manifest, told) if told else document.manifest
 
 
 def _annotations(manifest: Json) -> dict[str, str]:

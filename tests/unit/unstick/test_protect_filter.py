@@ -58,3 +58,9 @@ def test_what_needs_no_mark_passes_through(manifests):
 def test_malformed_metadata_is_one_error(metadata):
     with pytest.raises(InputError, match="the test"):
         filtered(secret(), widget("acme.io") | {"metadata": metadata})
+
+
+def test_an_item_takes_over_what_its_list_told_helm():
+    keep = {"helm.sh/resource-policy": "keep"}
+    (item,) = protected([Document(manifest("v1", "Secret", "key"), "the test", keep | {"a": "b"})])
+    assert annotations_of(item) == keep
