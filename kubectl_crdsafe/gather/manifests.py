@@ -4,13 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kubectl_crdsafe.codec.limits import MAX_BYTES
 from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents, to_utf8
 from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import CRDS, Document, Json, group_version_of
+from kubectl_crdsafe.model.objects import CRDS, Document, Json, annotations_of, group_version_of
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _LISTS_OF_CRDS = ("List", f"{CRDS.kind}List")
@@ -146,11 +147,13 @@ def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
     items = manifest.get("items", "missing")
     if not isinstance(items, list | None):
         raise InputError(f"{origin} is a {kind} without a list of items", "Put the manifests under items.")
+    annotations = annotations_of(manifest)
     for number, item in enumerate(items or [], 1):
         # The API server leaves the type off the items of a typed list.
         if isinstance(item, dict) and not item.keys() & {"apiVersion", "kind"}:
             item = {"apiVersion": manifest["apiVersion"], "kind": kind.removesuffix("List"), **item}
-        yield from _flatten(item, file, [*position, f"item {number}"])
+        for document in _flatten(item, file, [*position, f"item {number}"]):
+            yield replace(document, list_annotations=annotations if isinstance(annotations, dict) else {})
 
 
 def _as_manifest(value: Any, origin: str, *, whole_file: bool) -> Json:

@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from kubectl_crdsafe.gather.manifests import read_manifests
 from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.objects import Document, annotations_of
 from kubectl_crdsafe.plan.protect import protected
@@ -60,7 +63,9 @@ def test_malformed_metadata_is_one_error(metadata):
         filtered(secret(), widget("acme.io") | {"metadata": metadata})
 
 
-def test_an_item_takes_over_what_its_list_told_helm():
+def test_an_item_takes_over_what_its_list_told_helm(tmp_path):
     keep = {"helm.sh/resource-policy": "keep"}
-    (item,) = protected([Document(manifest("v1", "Secret", "key"), "the test", keep | {"a": "b"})])
+    holder = {"apiVersion": "v1", "kind": "List", "metadata": {"annotations": keep | {"a": "b"}}}
+    (tmp_path / "list.json").write_text(json.dumps(holder | {"items": [manifest("v1", "Secret", "key")]}))
+    (item,) = protected(read_manifests([str(tmp_path / "list.json")]))
     assert annotations_of(item) == keep
