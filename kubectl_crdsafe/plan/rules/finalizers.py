@@ -37,14 +37,16 @@ EXTERNAL_RESOURCE = rule(
     Severity.BLOCK,
     "A finalizer guards storage, cloud resources or a cascade",
     """Without the finalizer the object goes, and what it stood for stays, unmanaged and perhaps still
-    billed. Bring the controller back, or delete those resources by hand. A waiver names the finalizer or
-    the CRD of its objects.""",
+    billed. Bring the controller back, or delete those resources by hand. It also blocks if a volume, a
+    claim, a namespace or a CRD would go with the object. A waiver names the finalizer or the CRD of its
+    objects.""",
 )
 CLEANUP_SKIPPED = rule(
     "cleanup-skipped",
     Severity.WARN,
     "A finalizer is removed without its controller",
-    "Whatever the controller would have cleaned up stays. Each object is saved first.",
+    """Whatever the controller would have cleaned up stays, and Kubernetes deletes what the object owned. Each
+    object is saved first, with those dependents that no controller would make again.""",
 )
 
 
