@@ -48,15 +48,15 @@ def test_lists_are_flattened_and_each_manifest_knows_its_place():
     text = dump_documents([widget(), listing(crd(), listing(widget(name="deep")))])
     assert parse_manifests(text, "all.yaml") == [
         Document(widget(), "all.yaml (document 1)"),
-        Document(crd(), "all.yaml (document 2, item 1)"),
-        Document(widget(name="deep"), "all.yaml (document 2, item 2, item 1)"),
+        Document(crd(), "all.yaml (document 2, item 1)", list_annotations={}),
+        Document(widget(name="deep"), "all.yaml (document 2, item 2, item 1)", list_annotations={}),
     ]
 
 
 def test_items_of_a_typed_list_take_its_type():
     bare = {"metadata": crd()["metadata"], "spec": crd()["spec"]}
     text = json.dumps(listing(bare, kind="CustomResourceDefinitionList", api_version=crd()["apiVersion"]))
-    assert parse_manifests(text, "raw.json") == [Document(crd(), "raw.json (item 1)")]
+    assert parse_manifests(text, "raw.json") == [Document(crd(), "raw.json (item 1)", list_annotations={})]
 
 
 def test_a_kind_that_only_ends_in_list_is_kept():
