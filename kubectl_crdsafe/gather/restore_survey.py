@@ -13,13 +13,16 @@ from kubectl_crdsafe.gather.saved_objects import KindComparison
 from kubectl_crdsafe.model.backup import Backup
 from kubectl_crdsafe.model.errors import ApiError
 from kubectl_crdsafe.model.objects import NAMESPACES, dig
+from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.restore import Fate, SavedKind, SavedObject, Survey, creatable
 from kubectl_crdsafe.schema.normalise import same_spec
 
 _DRY_RUNS_PER_KIND = 100
 
 
-def survey(cluster: Cluster, backup: Backup, comparisons: Sequence[KindComparison]) -> Survey:
+def survey(
+    cluster: Cluster, backup: Backup, comparisons: Sequence[KindComparison], policy: Policy | None = None
+) -> Survey:
     if not comparisons:
         return Survey()
     discovery = discover(cluster)
@@ -29,7 +32,7 @@ def survey(cluster: Cluster, backup: Backup, comparisons: Sequence[KindCompariso
         for saved in comparison.objects(cluster, _will_be_served(comparison.kind, discovery))
     ]
     objects = _needing_namespaces(cluster, objects)
-    dependents, unchecked = find_dependents(cluster, discovery, objects)
+    dependents, unchecked = find_dependents(cluster, discovery, objects, policy)
     refused = [
         found for comparison in comparisons for found in _refused(cluster, backup, comparison, objects)
     ]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from kubectl_crdsafe.model.backup import Backup
 from kubectl_crdsafe.model.objects import NAMESPACES, Json, Resource
 from kubectl_crdsafe.model.restore import (
+    Dependent,
     DetachDependents,
     Fate,
     RelinkDependents,
@@ -15,7 +16,7 @@ from kubectl_crdsafe.model.restore import (
     SavedObject,
     Survey,
 )
-from kubectl_crdsafe.model.steps import SaveBackup, Step
+from kubectl_crdsafe.model.steps import ApplyCrd, SaveBackup, Step
 
 
 def restore_steps(
@@ -29,9 +30,20 @@ def restore_steps(
         DetachDependents(dangling) if dangling else None,
         *(step for step in crd_steps if not isinstance(step, SaveBackup)),
         RestoreObjects(backup, owners_first(due), options) if due else None,
-        RelinkDependents(survey.dependents) if survey.dependents else None,
+        RelinkDependents(_readdressed(survey.dependents, crd_steps)) if survey.dependents else None,
     ]
     return tuple(filter(None, steps))
+
+
+def _readdressed(dependents: Sequence[Dependent], crd_steps: Sequence[Step]) -> tuple[Dependent, ...]:
+    """At the storage version that the restore leaves, since it may remove the one that they were found at."""
+    versions = {step.crd.name: step.crd.readable_version for step in crd_steps if isinstance(step, ApplyCrd)}
+    return tuple(
+        replace(dependent, resource=replace(dependent.resource, version=version))
+        if (version := versions.get(dependent.resource.qualified_name))
+        else dependent
+        for dependent in dependents
+    )
 
 
 def _saving_too(save: SaveBackup, survey: Survey) -> SaveBackup:

@@ -60,7 +60,7 @@ def _plan(invocation: Invocation, backup: Backup, shelf: Shelf, options: Restore
     plan = plan_crds(replace(invocation, policy=lenient), source, migrate=options.migrate)
 
     invocation.console.progress("Comparing the saved objects with the cluster")
-    found = survey(cluster, backup, kinds)
+    found = survey(cluster, backup, kinds, policy)
     findings = (*map(owner_may_revert, plan.findings), *map(crd_left_out, going), *object_findings(found))
     plan = replace(plan, findings=policy.judge(findings), unchecked=(*plan.unchecked, *found.unchecked))
     return replace(plan, steps=() if plan.blockers else restore_steps(plan.steps, backup, found, options))
