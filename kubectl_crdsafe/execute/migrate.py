@@ -123,8 +123,8 @@ def _rewrite(cluster: Cluster, resource: Resource, staying: set[str], item: Json
             # Even an empty patch makes the server store the object afresh, and it conflicts with no edit.
             item = cluster.patch(resource, name, Patch.MERGE, patch)
         except ApiError as error:
-            # A server that does not serve the version yet answers 404 too, but names no object.
-            if error.status == 404 and f'"{name.name}"' in error.message:
+            # A version that is not served yet, and a namespace that was forced away, give a 404 too.
+            if error.status == 404 and error.message == f'{resource.qualified_name} "{name.name}" not found':
                 return None
             if error.is_outage:
                 raise

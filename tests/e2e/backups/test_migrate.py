@@ -142,6 +142,26 @@ def test_names_what_cannot_be_rewritten_and_trims_nothing(sh, widgets):
     assert stored_versions(sh, widgets) == ["v1", "v2"]
 
 
+def test_an_object_whose_namesake_namespace_was_forced_away_is_not_taken_for_deleted(sh, plane, group):
+    name = group.partition(".")[0]
+    left, home = Objects(plane, group, name), f"/api/v1/namespaces/{name}"
+    plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    sh.apply(two_versions(group, "v1"))
+    left.apply(name, finalizers=["example.com/hold"])
+    plane.api("DELETE", home)
+    plane.api("PUT", f"{home}/finalize", {"metadata": {"name": name}})
+    write = f"{left.path}/{name}?dryRun=All"
+    wait_for(lambda: plane.request("PATCH", write, {}, MERGE).status == 404, "the namespace to go")
+    sh.apply(two_versions(group, "v2"))
+
+    result = sh.crdsafe("migrate", left.crd, "--yes", expect=1)
+
+    assert f'{name}/{name}: namespaces "{name}" not found' in result.err
+    assert (left.stored_versions(), stored_versions(sh, left)) == ({"v1": 1}, ["v1", "v2"])
+    plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    left.patch(name, {"metadata": {"finalizers": None}})
+
+
 def test_trims_nothing_if_the_storage_version_changed_and_changed_back(sh, group, widgets):
     def flip():
         sh.apply(two_versions(group, "v1"))
