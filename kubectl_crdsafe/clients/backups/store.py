@@ -38,7 +38,9 @@ def backup_folders(root: Path) -> list[Path]:
         return []
     except OSError as error:
         raise InputError(f"cannot read {root}: {error.strerror}", "Check --backup-dir.") from error
-    return sorted(f for f in visible if f.match(_ID) or os.path.exists(f / INDEX_CHECKSUM))  # noqa: PTH110
+    # An archive of a backup has a name like its own.
+    folders = (folder for folder in visible if not os.path.isfile(folder))  # noqa: PTH113
+    return sorted(f for f in folders if f.match(_ID) or os.path.exists(f / INDEX_CHECKSUM))  # noqa: PTH110
 
 
 def read_index(folder: Path) -> Backup:

@@ -186,6 +186,13 @@ def test_latest_is_this_clusters_newest_that_no_restore_took(tmp_path):
         choose(read_shelf(tmp_path), "latest", ClusterIdentity("3", "https://a", "rebuilt"))
 
 
+def test_an_archive_beside_a_backup_is_not_a_damaged_backup(tmp_path):
+    backup = save(tmp_path)
+    shutil.make_archive(str(backup.folder), "gztar", backup.folder)
+    shelf = read_shelf(tmp_path)
+    assert (choose(shelf, "latest", HERE), shelf.unreadable) == (backup, {})
+
+
 def test_an_older_backup_does_not_stand_in_for_a_damaged_latest(tmp_path):
     save(tmp_path)
     (save(tmp_path).folder / "index.json").unlink()
