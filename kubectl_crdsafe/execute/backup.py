@@ -14,6 +14,7 @@ from kubectl_crdsafe.execute.run import Run, perform
 from kubectl_crdsafe.model.backup import Holds
 from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.errors import ApiError, ClusterError
+from kubectl_crdsafe.model.finalizers import is_built_in
 from kubectl_crdsafe.model.objects import CRDS, NAMESPACES, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.model.plan import SavedBackup
 from kubectl_crdsafe.model.steps import SaveBackup
@@ -46,8 +47,17 @@ def _contents(step: SaveBackup, run: Run) -> Iterator[Content]:
         if crd.name in with_objects:
             yield from _objects_of(crd, run)
     for resource, wanted in chosen.items():
-        objects = _these_objects(resource, sorted(wanted), run)
-        yield Content(Holds.SOME_OBJECTS, resource.qualified_name, resource, objects)
+        fullest = _fullest(resource, run.cluster)
+        objects = _these_objects(fullest, sorted(wanted), run)
+        yield Content(Holds.SOME_OBJECTS, resource.qualified_name, fullest, objects)
+
+
+def _fullest(resource: Resource, cluster: Cluster) -> Resource:
+    """Without a webhook, a read at another version than the storage one drops what that schema lacks."""
+    manifest = None if is_built_in(resource.group) else _if_allowed(cluster, CRDS, resource.qualified_name)
+    if manifest is None or (crd := Crd(manifest)).conversion_webhook is not None:
+        return resource
+    return replace(resource, version=crd.readable_version or resource.version)
 
 
 def _going_with(
@@ -57,14 +67,17 @@ def _going_with(
     holders = {(CRDS, resource.qualified_name) for resource, _ in objects}
     holders |= {(NAMESPACES, name) for _, manifest in objects if (name := ObjectName.of(manifest).namespace)}
     for resource, name in holders:
-        try:
-            holder = cluster.get(resource, name)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-        else:
-            if holder and _is_going(holder):
-                yield resource, holder
+        if (holder := _if_allowed(cluster, resource, name)) and _is_going(holder):
+            yield resource, holder
+
+
+def _if_allowed(cluster: Cluster, resource: Resource, name: str) -> Json | None:
+    try:
+        return cluster.get(resource, name)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
 
 
 def _is_going(manifest: Json) -> bool:

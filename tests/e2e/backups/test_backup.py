@@ -7,6 +7,7 @@ from tests.support.builders import crd, obj, version
 from tests.support.conversion import ConversionWebhook
 from tests.support.plane import wait_for
 from tests.support.stored import two_versions
+from tests.support.stuck import NOW, stick
 
 # The largest file that the command may write, in blocks: the nearest thing to a full disk that needs no root.
 # Python would leave its own cache files cut short.
@@ -49,6 +50,17 @@ def test_a_release_is_its_templated_crds_and_its_crds_folder(sh, group, namespac
 
     assert [entry["name"] for entry in report["crds"]] == [f"gadgets.{group}", f"widgets.{group}"]
     assert report["backups"][0]["undo"].startswith("helm crdsafe restore ")
+
+
+def test_what_unstick_lets_go_is_saved_with_the_values_that_its_preferred_version_lacks(sh, group, widgets):
+    sh.apply(crd(group, versions=[version("v1"), version("v2", obj(), storage=False)]))
+    stick(widgets, "cart")
+
+    result = sh.crdsafe("unstick", f"{widgets.crd}/cart", "-n", widgets.namespace, *NOW, "-o", "json")
+
+    assert not widgets.all()
+    [saved] = Path(result.json()["backups"][0]["path"]).glob("objects/*")
+    assert json.loads(saved.read_text())["spec"] == {"size": 1}
 
 
 def test_objects_that_cannot_be_read_fail_the_backup(sh, plane, group, widgets):
