@@ -3,6 +3,8 @@
 The first write marks the object and the last unmarks it, so a later run knows what was left unfinished.
 """
 
+import re
+
 from kubectl_crdsafe.clients.backups.store import read_manifest
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.owners import Owners
@@ -18,6 +20,7 @@ from kubectl_crdsafe.schema.normalise import same_json
 from kubectl_crdsafe.schema.recovery import Recovery, content, overwritten
 
 _ATTEMPTS = 10
+_ABOUT_STATUS = re.compile(r"[ \[]status[.:]")
 _NO_OWNER_YET = "it exists, but its owner is not back yet"
 
 
@@ -74,7 +77,7 @@ class _Restorer:
             return None if saved.fate is Fate.CREATE else "it was deleted after the plan was made"
         is_new = live["metadata"]["uid"] != saved.uid
         wanted = self._wanted(saved, manifest, live)
-        live = self._write_status(saved, wanted, self._write_content(saved, wanted, live))
+        live = self._write(saved, wanted, live)
         if not (is_new or saved.fate is Fate.OVERWRITE):
             owners = []
         elif any(uid in self._to_create and not reference for uid, reference in found.items()):
@@ -94,15 +97,28 @@ class _Restorer:
         reported = live.get("status") or {} if managers - {OWN_MANAGER} else {}
         return {**live, "status": manifest["status"] | reported}
 
+    def _write(self, saved: SavedObject, wanted: Json, live: Json) -> Json:
+        try:
+            live = self._write_content(saved, wanted, live)
+        except ApiError as error:
+            if error.status != 422 or not _ABOUT_STATUS.search(error.message):
+                raise
+            # Before Kubernetes 1.30, a status that lacks a required value fails every other write.
+            live = self._write_content(saved, wanted, self._write_status(saved, wanted, live))
+        return self._write_status(saved, wanted, live)
+
     def _write_content(self, saved: SavedObject, wanted: Json, live: Json) -> Json:
         if _is_marked(live, saved) and saved.fate is Fate.CREATE:
             return live
         wanted = _marked(wanted, saved)
+        if entries := _managers(wanted):
+            # The server drops every entry if one is at a version whose schema lacks a value that comes back.
+            wanted["metadata"]["managedFields"] = _at_served_versions(entries, saved)
         keys = content(wanted).keys() | content(live).keys()
         if saved.kind.crd is None or saved.kind.crd.has_status_subresource(saved.kind.resource.version):
             keys -= {"status"}
         operations = [operation for key in sorted(keys) for operation in _setting("", key, wanted, live)]
-        for key in "labels", "annotations":
+        for key in "labels", "annotations", "managedFields":
             operations += _setting("/metadata", key, wanted["metadata"], live["metadata"])
         return self._patch(saved, live, operations)
 
@@ -113,10 +129,7 @@ class _Restorer:
         return self._patch(saved, live, _setting("", "status", wanted, live), subresource="status")
 
     def _finish(self, saved: SavedObject, manifest: Json, live: Json, owners: list[Json]) -> None:
-        entries = handed_back(_managers(live), _managers(manifest))
-        if crd := saved.kind.crd:
-            served = {f"{crd.group}/{version}" for version in crd.served_versions}
-            entries = relabelled(entries, saved.kind.resource.api_version, served)
+        entries = _at_served_versions(handed_back(_managers(live), _managers(manifest)), saved)
         metadata = {
             "resourceVersion": live["metadata"]["resourceVersion"],
             "annotations": {RESTORING: None},
@@ -155,6 +168,13 @@ def _setting(parent: str, key: str, wanted: Json, live: Json) -> list[Json]:
 
 def _managers(manifest: Json) -> list[Json]:
     return dig(manifest, "metadata", "managedFields") or []
+
+
+def _at_served_versions(entries: list[Json], saved: SavedObject) -> list[Json]:
+    if (crd := saved.kind.crd) is None:
+        return entries
+    served = {f"{crd.group}/{version}" for version in crd.served_versions}
+    return relabelled(entries, saved.kind.resource.api_version, served)
 
 
 def _marked(manifest: Json, saved: SavedObject) -> Json:

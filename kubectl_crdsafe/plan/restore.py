@@ -16,7 +16,7 @@ from kubectl_crdsafe.model.restore import (
     SavedObject,
     Survey,
 )
-from kubectl_crdsafe.model.steps import ApplyCrd, SaveBackup, Step
+from kubectl_crdsafe.model.steps import ApplyCrd, MigrateObjects, SaveBackup, Step
 
 
 def restore_steps(
@@ -25,14 +25,47 @@ def restore_steps(
     due = [saved for saved in survey.objects if saved.fate.writes]
     dangling = tuple(dependent for dependent in survey.dependents if dependent.dangling)
     save = _saving_too(next((s for s in crd_steps if isinstance(s, SaveBackup)), SaveBackup()), survey)
+    changes, migrations = _split_at_migration([s for s in crd_steps if not isinstance(s, SaveBackup)])
+    early, late = _split_by_need(due, {step.target for step in migrations})
     steps = [
         save if save.crds or save.objects_of or save.objects else None,
         DetachDependents(dangling) if dangling else None,
-        *(step for step in crd_steps if not isinstance(step, SaveBackup)),
-        RestoreObjects(backup, owners_first(due), options) if due else None,
+        *changes,
+        RestoreObjects(backup, owners_first(early), options) if early else None,
+        *migrations,
+        RestoreObjects(backup, owners_first(late), options) if late else None,
         RelinkDependents(_readdressed(survey.dependents, crd_steps)) if survey.dependents else None,
     ]
     return tuple(filter(None, steps))
+
+
+def _split_at_migration(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+    """The steps before each CRD's migration, and those from there on."""
+    before: list[Step] = []
+    after: list[Step] = []
+    migrating = set()
+    for step in steps:
+        if isinstance(step, MigrateObjects):
+            migrating.add(step.target)
+        (after if step.target in migrating else before).append(step)
+    return before, after
+
+
+def _split_by_need(
+    due: Sequence[SavedObject], migrating: set[str]
+) -> tuple[list[SavedObject], list[SavedObject]]:
+    """The objects to restore before they migrate, and the rest.
+
+    The saved schema may require the very values that come back, and then refuses a rewrite without them.
+    """
+    created = {saved.uid for saved in due if saved.fate is Fate.CREATE}
+    early: list[SavedObject] = []
+    late: list[SavedObject] = []
+    for saved in due:
+        awaits_owner = saved.live_uid != saved.uid and any(ref["uid"] in created for ref in saved.owners)
+        migrates = saved.live_uid and saved.kind.resource.qualified_name in migrating
+        (early if migrates and not awaits_owner else late).append(saved)
+    return early, late
 
 
 def _readdressed(dependents: Sequence[Dependent], crd_steps: Sequence[Step]) -> tuple[Dependent, ...]:

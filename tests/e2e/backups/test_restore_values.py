@@ -10,7 +10,8 @@ import pytest
 from tests.support.builders import INTEGER, STRING, crd, obj
 from tests.support.plane import wait_for
 from tests.support.proxy import run_until_write
-from tests.support.stored import with_status
+from tests.support.shell import Shell
+from tests.support.stored import Objects, with_status
 
 SAVED = {"size": 1, "legacy": "x", "ports": [{"port": 1, "note": "a"}, {"port": 2, "note": "b"}]}
 EDIT = {"size": 5, "ports": [{"port": 2}, {"port": 1}]}
@@ -90,6 +91,23 @@ def test_an_object_made_anew_under_the_same_name_is_left_alone(sh, group, widget
 
     assert "created anew" in sh.run(*undo).out
     assert widgets.get("cart") == other
+
+
+def test_required_values_come_back_on_a_server_that_refuses_any_write_without_them(old_plane, tmp_path):
+    group = "required.example.com"
+    sh, widgets, strict = Shell(old_plane, tmp_path), Objects(old_plane, group), old(group)
+    root = strict["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+    root["status"] = {**obj(ticket=STRING), "required": ["ticket"]}
+    sh.apply(strict)
+    widgets.apply("cart", SAVED)
+    widgets.set_status("cart", ticket="t-1")
+
+    sh.run(*upgrade(sh, new(group, "v2"), "--migrate"))
+
+    restored = widgets.in_etcd()["cart"]
+    assert (restored["spec"], restored["status"]) == (SAVED, {"ticket": "t-1"})
+    assert sh.crd(widgets.crd)["status"]["storedVersions"] == ["v1"]
+    assert widgets.apply("cart", {**SAVED, "size": 3})["spec"]["size"] == 3
 
 
 def test_an_old_crd_must_not_hurt_newer_objects(sh, group, widgets, cart):
