@@ -8,6 +8,7 @@ from kubectl_crdsafe.clients.backups.store import offsets, read_manifest
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.model.backup import Backup, Holds
 from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.markers import LAST_APPLIED
 from kubectl_crdsafe.model.objects import (
     Json,
     ObjectName,
@@ -18,7 +19,14 @@ from kubectl_crdsafe.model.objects import (
     owners_of,
 )
 from kubectl_crdsafe.model.paths import format_path
-from kubectl_crdsafe.model.restore import RESTORING, Fate, RestoreOptions, SavedKind, SavedObject
+from kubectl_crdsafe.model.restore import (
+    AWAITING_OWNERS,
+    RESTORING,
+    Fate,
+    RestoreOptions,
+    SavedKind,
+    SavedObject,
+)
 from kubectl_crdsafe.schema.normalise import same_json
 from kubectl_crdsafe.schema.recovery import Recovery, contains, content, overwritten
 
@@ -113,9 +121,17 @@ class KindComparison:
             return Fate.OVERWRITE
         if annotations_of(live).get(RESTORING) == saved["metadata"]["uid"]:
             return Fate.FINISH
-        if contains(live, {key: value for key, value in content(saved).items() if key != "status"}):
-            return Fate.INTACT
-        return Fate.EDITED if live["metadata"]["uid"] == saved["metadata"]["uid"] else Fate.REPLACED
+        is_whole = contains(live, {key: value for key, value in content(saved).items() if key != "status"})
+        if live["metadata"]["uid"] == saved["metadata"]["uid"]:
+            return Fate.INTACT if is_whole else Fate.EDITED
+        return Fate.INTACT if is_whole and self._records(saved) <= self._records(live) else Fate.REPLACED
+
+    def _records(self, manifest: Json) -> set[tuple[str, str]]:
+        """What controllers note on an object, such as an external ID. Only the keys, as values move on."""
+        status = manifest.get("status") if self.kind.crd else None
+        parts = {"status": status, "labels": labels_of(manifest), "annotations": annotations_of(manifest)}
+        keys = {(part, key) for part, held in parts.items() if isinstance(held, dict) for key in held}
+        return keys - {("annotations", key) for key in (RESTORING, AWAITING_OWNERS, LAST_APPLIED)}
 
     def _written(self, manifest: Json) -> list[object]:
         """The parts of an object that `--overwrite` sets."""

@@ -62,7 +62,7 @@ class Fate(Enum):
 
     INTACT = auto()
     EDITED = auto()
-    # Another object has its name now, and other content.
+    # Another object has its name now, and lacks something of the saved one.
     REPLACED = auto()
     WAS_BEING_DELETED = auto()
     IS_BEING_DELETED = auto()

@@ -93,6 +93,19 @@ def test_an_object_made_anew_under_the_same_name_is_left_alone(sh, group, widget
     assert widgets.get("cart") == other
 
 
+def test_an_object_made_anew_with_the_same_spec_is_named_if_it_lacks_the_rest(sh, group, widgets, cart):
+    widgets.apply("linked", SAVED, annotations={"example.com/external-id": "db-1"})
+    widgets.apply("whole", SAVED)
+    sh.crdsafe("backup", widgets.crd)
+    for name in widgets.all():
+        widgets.delete(name)
+        widgets.apply(name, SAVED)
+
+    kept = sh.crdsafe("restore", "latest", "--yes", "-o", "json").findings()["edits-kept"]
+
+    assert [found["name"] for found in kept["objects"]] == ["cart", "linked"]
+
+
 def test_required_values_come_back_on_a_server_that_refuses_any_write_without_them(old_plane, tmp_path):
     group = "required.example.com"
     sh, widgets, strict = Shell(old_plane, tmp_path), Objects(old_plane, group), old(group)
