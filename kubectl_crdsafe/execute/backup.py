@@ -17,6 +17,7 @@ from kubectl_crdsafe.model.errors import ApiError, ClusterError
 from kubectl_crdsafe.model.finalizers import is_built_in
 from kubectl_crdsafe.model.objects import CRDS, NAMESPACES, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.model.plan import SavedBackup
+from kubectl_crdsafe.model.restore import SaveBeforeOverwriting
 from kubectl_crdsafe.model.steps import SaveBackup
 from kubectl_crdsafe.schema.stranded import Stranded
 
@@ -27,6 +28,7 @@ def _save(step: SaveBackup, run: Run) -> None:
     backup = write_backup(root, f"{run.program} {run.verb}", identity_of(run.cluster), _contents(step, run))
     flags = ["--backup-dir", str(root)] if run.backup_dir else []
     flags += ["--migrate"] if step.undo_migrates else []
+    flags += ["--overwrite"] if isinstance(step, SaveBeforeOverwriting) else []
     # A step that saves an object which is being deleted is about to let it go.
     flags += ["--revive"] if any(_is_going(manifest) for _, manifest in step.objects) else []
     undo = f"{run.program} {shlex.join(('restore', backup.id, *flags, *run.target_flags))}"

@@ -8,7 +8,7 @@ from kubectl_crdsafe.model.crd import Crd
 from kubectl_crdsafe.model.findings import Unchecked
 from kubectl_crdsafe.model.objects import Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.model.pace import OBJECTS_PER_SECOND
-from kubectl_crdsafe.model.steps import Permission, Step
+from kubectl_crdsafe.model.steps import Permission, SaveBackup, Step
 from kubectl_crdsafe.model.words import counted, some_of
 
 # These two annotations exist only while a restore runs. They tell the next one what is left to do.
@@ -140,6 +140,11 @@ class Survey:
     # Those that the server refused in a dry run, with its words.
     refused: tuple[tuple[SavedObject, str], ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
+
+
+@dataclass(frozen=True)
+class SaveBeforeOverwriting(SaveBackup):
+    """To a later restore an overwrite is an edit, which only another overwrite undoes."""
 
 
 @dataclass(frozen=True)

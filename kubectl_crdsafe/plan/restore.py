@@ -13,6 +13,7 @@ from kubectl_crdsafe.model.restore import (
     RelinkDependents,
     RestoreObjects,
     RestoreOptions,
+    SaveBeforeOverwriting,
     SavedObject,
     Survey,
 )
@@ -94,7 +95,9 @@ def _saving_too(save: SaveBackup, survey: Survey) -> SaveBackup:
             whole[crd.name] = crd
         else:
             single.append((resource, {"metadata": vars(name)}))
-    return replace(save, objects_of=tuple(whole.values()), objects=tuple(single))
+    overwrites = any(saved.fate is Fate.OVERWRITE for saved in changed)
+    step = SaveBeforeOverwriting if overwrites else SaveBackup
+    return step(save.crds, tuple(whole.values()), tuple(single), save.undo_migrates)
 
 
 def owners_first(objects: Sequence[SavedObject]) -> tuple[tuple[SavedObject, ...], ...]:

@@ -106,6 +106,17 @@ def test_an_object_made_anew_with_the_same_spec_is_named_if_it_lacks_the_rest(sh
     assert [found["name"] for found in kept["objects"]] == ["cart", "linked"]
 
 
+def test_an_overwrite_is_undone_by_the_command_that_it_prints(sh, widgets, cart):
+    sh.crdsafe("backup", widgets.crd)
+    edited = widgets.patch("cart", {"spec": {"size": 5}})["spec"]
+    [backup] = sh.crdsafe("restore", "latest", "--overwrite", "--yes", "-o", "json").json()["backups"]
+    assert widgets.get("cart")["spec"] == SAVED
+
+    sh.run(*shlex.split(backup["undo"]), "--yes")
+
+    assert widgets.get("cart")["spec"] == edited
+
+
 def test_required_values_come_back_on_a_server_that_refuses_any_write_without_them(old_plane, tmp_path):
     group = "required.example.com"
     sh, widgets, strict = Shell(old_plane, tmp_path), Objects(old_plane, group), old(group)
