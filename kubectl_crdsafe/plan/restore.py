@@ -1,11 +1,13 @@
 """Adds the objects of a backup to the plan for its CRDs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.model.backup import Backup
+from kubectl_crdsafe.model.backup import Backup, Holds
+from kubectl_crdsafe.model.findings import Unchecked
 from kubectl_crdsafe.model.objects import NAMESPACES, Json, Resource
+from kubectl_crdsafe.model.policy import Policy
 from kubectl_crdsafe.model.restore import (
     Dependent,
     DetachDependents,
@@ -18,6 +20,7 @@ from kubectl_crdsafe.model.restore import (
     Survey,
 )
 from kubectl_crdsafe.model.steps import ApplyCrd, MigrateObjects, SaveBackup, Step
+from kubectl_crdsafe.model.words import counted
 
 
 def restore_steps(
@@ -38,6 +41,16 @@ def restore_steps(
         RelinkDependents(_readdressed(survey.dependents, crd_steps)) if survey.dependents else None,
     ]
     return tuple(filter(None, steps))
+
+
+def left_in_backup(backup: Backup, policy: Policy) -> Iterator[Unchecked]:
+    for file in backup.files:
+        kind, version = file.resource.qualified_name, file.resource.version
+        if file.holds is Holds.OLDER_VERSION and file.count and not policy.excludes(kind):
+            values = f"values of {counted(file.count, 'object')} that only {version} showed"
+            yield Unchecked(
+                kind, f"{values} are not restored; they are in {backup.folder / file.path}", version
+            )
 
 
 def _split_at_migration(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:

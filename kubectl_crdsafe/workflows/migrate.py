@@ -1,16 +1,19 @@
 """`migrate`: leave each CRD's objects stored at its storage version alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.gather.live_crds import named_crds
 from kubectl_crdsafe.gather.stranded import stranded_losses
 from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.model.findings import Unchecked
 from kubectl_crdsafe.model.objects import dig
+from kubectl_crdsafe.model.paths import format_path
 from kubectl_crdsafe.model.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.model.steps import MigrateObjects, SaveBackup
 from kubectl_crdsafe.plan.rules.migration import migration_obstacles, stranded_findings
+from kubectl_crdsafe.schema.diff import diff_schemas
 from kubectl_crdsafe.workflows.carry_out import carry_out
 from kubectl_crdsafe.workflows.invocation import Invocation
 
@@ -35,14 +38,28 @@ def migrate(invocation: Invocation, names: Sequence[str], rate: float) -> Outcom
 def with_stranded_values(invocation: Invocation, plan: Plan) -> Plan:
     """Adds what the plan's migrations would erase, beyond what a read at the storage version shows."""
     cluster = invocation.cluster
-    found = [
-        finding
-        for step in plan.steps
-        if isinstance(step, MigrateObjects) and (live := cluster.crd(step.crd.name))
-        for finding in stranded_findings(step.crd, stranded_losses(cluster, live, step.crd))
-    ]
-    plan = replace(plan, findings=invocation.policy.judge((*plan.findings, *found)))
+    findings, unchecked = list(plan.findings), list(plan.unchecked)
+    for step in plan.steps:
+        if isinstance(step, MigrateObjects) and (live := cluster.crd(step.crd.name)):
+            findings += stranded_findings(step.crd, stranded_losses(cluster, live, step.crd))
+            unchecked += _out_of_sight(live, step.crd)
+    plan = replace(plan, findings=invocation.policy.judge(findings), unchecked=tuple(unchecked))
     return replace(plan, steps=()) if plan.blockers else plan
+
+
+def _out_of_sight(live: Crd, migrated: Crd) -> Iterator[Unchecked]:
+    """The fields that a migration erases, and that only a stored version which is not served could show."""
+    if live.conversion_webhook is not None or migrated.conversion_webhook is not None:
+        return
+    for version in live.stored_versions:
+        if version in live.served_versions or version not in live.versions:
+            continue
+        reason = (
+            f"migrating erases any value still stored as {version}; serve {version} to check and save them"
+        )
+        for found in diff_schemas(live.schema(version), migrated.schema(migrated.storage_version)):
+            if found.keyword == "properties" and found.new is None and not found.preserved:
+                yield Unchecked(live.name, reason, version, format_path(found.path))
 
 
 def _retiring(crd: Crd) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from kubectl_crdsafe.model.plan import Outcome, Plan
 from kubectl_crdsafe.model.policy import Waiver
 from kubectl_crdsafe.model.restore import RestoreOptions, SavedKind
 from kubectl_crdsafe.model.source import Source
-from kubectl_crdsafe.plan.restore import restore_steps
+from kubectl_crdsafe.plan.restore import left_in_backup, restore_steps
 from kubectl_crdsafe.plan.rules.provenance import FOREIGN_OWNER
 from kubectl_crdsafe.plan.rules.restoring import (
     crd_left_out,
@@ -62,7 +62,8 @@ def _plan(invocation: Invocation, backup: Backup, shelf: Shelf, options: Restore
     invocation.console.progress("Comparing the saved objects with the cluster")
     found = survey(cluster, backup, kinds, policy)
     findings = (*map(owner_may_revert, plan.findings), *map(crd_left_out, going), *object_findings(found))
-    plan = replace(plan, findings=policy.judge(findings), unchecked=(*plan.unchecked, *found.unchecked))
+    unchecked = (*left_in_backup(backup, policy), *plan.unchecked, *found.unchecked)
+    plan = replace(plan, findings=policy.judge(findings), unchecked=unchecked)
     return replace(plan, steps=() if plan.blockers else restore_steps(plan.steps, backup, found, options))
 
 

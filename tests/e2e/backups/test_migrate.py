@@ -188,6 +188,18 @@ def test_a_value_that_only_the_old_version_shows_blocks_and_is_saved(sh, group, 
     assert widgets.get("a")["spec"] == {}
     [copies] = Path(report["backups"][0]["path"]).glob("older-versions/*")
     assert [json.loads(line)["spec"] for line in copies.read_text().splitlines()] == [{"size": 1}] * 3
+    [left_out] = sh.crdsafe("restore", "latest", "--yes", "-o", "json").json()["unchecked"]
+    assert str(copies) in left_out["reason"]
+
+
+def test_values_that_only_an_unserved_version_could_show_are_reported_as_not_checked(sh, group, widgets):
+    def gaps(spec):
+        versions = [with_status("v1", storage=False, served=False), with_status("v2", spec)]
+        sh.apply(crd(group, versions=versions))
+        return sh.crdsafe("migrate", widgets.crd, "--dry-run", "-o", "json").json()["unchecked"]
+
+    assert [(gap["version"], gap["path"]) for gap in gaps(obj(replicas=INTEGER))] == [("v1", ".spec.size")]
+    assert not gaps(obj(size=INTEGER, replicas=INTEGER))
 
 
 def test_refuses_to_write_through_another_version(sh, group, widgets):
