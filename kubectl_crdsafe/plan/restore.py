@@ -36,7 +36,7 @@ def restore_steps(
         DetachDependents(dangling) if dangling else None,
         *changes,
         RestoreObjects(backup, owners_first(early), options) if early else None,
-        *migrations,
+        *(replace(s, rate=options.rate) if isinstance(s, MigrateObjects) else s for s in migrations),
         RestoreObjects(backup, owners_first(late), options) if late else None,
         RelinkDependents(_readdressed(survey.dependents, crd_steps)) if survey.dependents else None,
     ]
