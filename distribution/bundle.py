@@ -16,6 +16,7 @@ def build_bundle() -> Path:
         raise click.ClickException("building the bundle needs objdump and strip. Install binutils.")
     options = [
         "--noconfirm",
+        "--clean",
         "--log-level=WARN",
         f"--distpath={BUILD}",
         f"--workpath={BUILD / 'pyinstaller'}",
