@@ -1,18 +1,22 @@
-"""Turns a resolved kubeconfig into an authenticated connection pool, through the Kubernetes client."""
+"""Turns a resolved kubeconfig into an authenticated connection pool."""
 
-import importlib
+import base64
 import os
 import ssl
+import tempfile
 import threading
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from urllib.request import getproxies
 
 import urllib3
 
 from kubectl_crdsafe import __version__
 from kubectl_crdsafe.clients.credential_plugin import plugin_credentials
 from kubectl_crdsafe.clients.kubeconfig import Target
+from kubectl_crdsafe.clients.proxies import import_client, pool_manager
 from kubectl_crdsafe.model.errors import InputError
 from kubectl_crdsafe.model.objects import Json, dig
 
@@ -24,8 +28,6 @@ SYSTEM_CA_FILES = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )
-# The client's imports are circular and its loader shares temporary files, so neither is safe in threads.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -35,47 +37,35 @@ class Channel:
 
 
 def preload_client() -> None:
-    """Import the client in the background, for a caller that is about to wait for Helm.
+    """Import what a proxy needs in the background, for a caller that is about to wait for Helm.
 
     Logging in then would be quicker still, but a credential plugin may prompt, and Helm runs it too.
     """
-
-    def load() -> None:
-        with _ONE_AT_A_TIME:
-            importlib.import_module("kubernetes.config")
-
-    threading.Thread(target=load).start()
+    if getproxies().keys() - {"no"}:
+        threading.Thread(target=import_client).start()
 
 
 def open_channel(target: Target) -> Channel:
-    # Imported late: it takes longer than all the rest of start-up.
-    with _ONE_AT_A_TIME:
-        from kubernetes.client import Configuration
-        from kubernetes.client.rest import RESTClientObject
-        from kubernetes.config import ConfigException
-        from kubernetes.config.kube_config import KubeConfigLoader
-
     try:
-        configuration = Configuration()
-        settled = replace(target, user=_settled_user(target))
-        with _ONE_AT_A_TIME:
-            KubeConfigLoader(settled.as_kubeconfig()).load_and_set(configuration)
-        configuration.connection_pool_maxsize = POOL_SIZE
-        pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+        user, pool = _settled_user(target), pool_manager(target)
+        pool.connection_pool_kw["maxsize"] = POOL_SIZE
         if target.server.startswith("https"):
+            context = _tls_context(target.cluster, user)
             pool.connection_pool_kw.update(
-                ssl_context=_tls_context(configuration), ca_certs=None, cert_file=None, key_file=None
+                ssl_context=context,
+                cert_reqs=context.verify_mode,
+                server_hostname=target.cluster.get("tls-server-name"),
             )
-    except (ConfigException, OSError, ValueError, ImportError) as error:
+    except (OSError, ValueError, ImportError) as error:
         raise InputError(
             f"cannot load the credentials of context {target.name}: {error}",
             "Log in again, and check with: kubectl get --raw /version",
         ) from error
-    return Channel(pool, _headers(target.user, configuration.api_key.get("BearerToken")))
+    return Channel(pool, _headers(user))
 
 
 def _settled_user(target: Target) -> Json:
-    """The user with plain credentials. The client's loader would go on anonymously if a plugin failed."""
+    """The user with plain credentials. A plugin that fails is an error, and never anonymity."""
     user = {key: value for key, value in target.user.items() if key not in ("exec", "auth-provider")}
     if "tokenFile" in user:
         user["token"] = Path(user.pop("tokenFile")).read_text().strip()
@@ -87,20 +77,40 @@ def _settled_user(target: Target) -> Json:
     return user
 
 
-def _tls_context(configuration: Any) -> ssl.SSLContext:
-    if configuration.verify_ssl:
-        context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-        if not configuration.ssl_ca_cert:
+def _tls_context(cluster: Json, user: Json) -> ssl.SSLContext:
+    if cluster.get("insecure-skip-tls-verify"):
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
+    else:
+        with _pem_file(cluster, "certificate-authority") as authority:
+            context = ssl.create_default_context(cafile=authority)
+        if not authority:
             _trust_system(context)
         # Verify as Go does: accept a CA that lacks key identifiers, and an intermediate as the anchor.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    else:
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
-    if configuration.cert_file:
-        context.load_cert_chain(configuration.cert_file, configuration.key_file)
+    with _pem_file(user, "client-certificate") as certificate, _pem_file(user, "client-key") as key:
+        if certificate:
+            context.load_cert_chain(certificate, key)
     return context
+
+
+@contextmanager
+def _pem_file(entry: Json, key: str) -> Iterator[Path | None]:
+    """`ssl` reads keys only from files, so inline data is in a private one for as long as that takes."""
+    if data := entry.get(f"{key}-data"):
+        try:
+            pem = base64.b64decode(str(data))
+        except ValueError:
+            raise ValueError(f"{key}-data is not base64") from None
+        with tempfile.TemporaryDirectory(prefix="crdsafe-") as folder:
+            path = Path(folder) / key
+            path.write_bytes(pem)
+            yield path
+    elif key in entry and not Path(entry[key]).exists():
+        raise ValueError(f"its {key} {entry[key]} does not exist")
+    else:
+        yield Path(entry[key]) if key in entry else None
 
 
 def _trust_system(context: ssl.SSLContext) -> None:
@@ -112,10 +122,18 @@ def _trust_system(context: ssl.SSLContext) -> None:
                 return
 
 
-def _headers(user: Json, authorization: str | None) -> urllib3.HTTPHeaderDict:
+def _authorization(user: Json) -> str | None:
+    if user.get("token"):
+        return f"Bearer {user['token']}"
+    if "username" in user and "password" in user:
+        return urllib3.make_headers(basic_auth=f"{user['username']}:{user['password']}")["authorization"]
+    return None
+
+
+def _headers(user: Json) -> urllib3.HTTPHeaderDict:
     headers = urllib3.HTTPHeaderDict({"User-Agent": f"crdsafe/{__version__}"})
     named = [
-        ("Authorization", authorization),
+        ("Authorization", _authorization(user)),
         ("Impersonate-User", user.get("as")),
         ("Impersonate-Uid", user.get("as-uid")),
         *(("Impersonate-Group", group) for group in user.get("as-groups", [])),

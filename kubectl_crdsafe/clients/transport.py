@@ -3,7 +3,6 @@
 A write may be sent twice when its reply is lost, so every write must carry a precondition or be idempotent.
 """
 
-import ipaddress
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ import urllib3
 
 from kubectl_crdsafe.clients.credentials import Channel, open_channel
 from kubectl_crdsafe.clients.kubeconfig import Target
+from kubectl_crdsafe.clients.proxies import is_loopback
 from kubectl_crdsafe.model.errors import ApiError, ClusterError, UnreachableError
 from kubectl_crdsafe.model.objects import Json, dig
 
@@ -48,7 +48,7 @@ class Transport:
         self._target = target
         self._seconds = timeout or DEFAULT_TIMEOUT
         self._timeout = urllib3.Timeout(connect=min(self._seconds, _CONNECT_TIMEOUT), read=self._seconds)
-        self._compress = not (target.cluster.get("disable-compression") or _is_loopback(target.server))
+        self._compress = not (target.cluster.get("disable-compression") or is_loopback(target.server))
         self._channel: Channel | None = None
         self._login = threading.Lock()
 
@@ -166,13 +166,6 @@ def _is_timeout(error: Exception) -> bool:
 
 def _is_bad_certificate(error: Exception) -> bool:
     return isinstance(error, urllib3.exceptions.SSLError) and "certificate" in str(error).lower()
-
-
-def _is_loopback(server: str) -> bool:
-    try:
-        return ipaddress.ip_address((urllib3.util.parse_url(server).host or "").strip("[]")).is_loopback
-    except ValueError:
-        return False
 
 
 def _api_error(doing: str, response: urllib3.BaseHTTPResponse) -> ApiError:

@@ -13,10 +13,9 @@ import time
 from pathlib import Path
 
 import urllib3
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support import binaries
+from tests.support.certificates import IS_CA, certificate_pem, key_pem, new_key
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -114,14 +113,12 @@ class ControlPlane:
         port = free_port()
         self.url = f"https://127.0.0.1:{port}"
         key, tokens = self.folder / "service-accounts.key", self.folder / "tokens.csv"
-        key.write_bytes(
-            ec.generate_private_key(ec.SECP256R1()).private_bytes(
-                serialization.Encoding.PEM,
-                serialization.PrivateFormat.TraditionalOpenSSL,
-                serialization.NoEncryption(),
-            )
-        )
+        key.write_bytes(key_pem(new_key()))
         tokens.write_text(f"{self.token},admin,admin,system:masters\n")
+        self.admin_certificate, self.admin_key = self.folder / "admin.crt", self.folder / "admin.key"
+        admin, secret = "CN=admin,O=system:masters", new_key()
+        self.admin_certificate.write_bytes(certificate_pem(admin, secret, admin, secret, IS_CA))
+        self.admin_key.write_bytes(key_pem(secret))
         self._start(
             binaries.server("kube-apiserver", self.version),
             f"--etcd-servers={self.etcd_url}",
@@ -134,6 +131,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={key}",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--token-auth-file={tokens}",
+            f"--client-ca-file={self.admin_certificate}",
             "--authorization-mode=RBAC",
             # Service addresses on loopback keep webhook calls on this machine.
             "--service-cluster-ip-range=127.0.1.0/24",

@@ -1,18 +1,11 @@
 """An HTTPS server on loopback, in a thread, with a certificate that is its own CA."""
 
-import ipaddress
-import ssl
 import sys
-import tempfile
 import threading
 import time
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from tests.support.certificates import AT_LOOPBACK, IS_CA, certificate_pem, new_key, server_context
 
 
 class LoopbackServer:
@@ -89,24 +82,6 @@ class _Server(ThreadingHTTPServer):
 
 
 def _credentials():
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "crdsafe tests")])
-    address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + timedelta(days=1))
-        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
-        .sign(key, hashes.SHA256())
-        .public_bytes(serialization.Encoding.PEM)
-    )
-    secret = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.TemporaryDirectory() as folder:
-        chain = Path(folder) / "chain.pem"
-        chain.write_bytes(certificate + secret)
-        context.load_cert_chain(chain)
-    return certificate, context
+    name, key = "CN=crdsafe tests", new_key()
+    certificate = certificate_pem(name, key, name, key, IS_CA, AT_LOOPBACK)
+    return certificate, server_context(certificate, key)
