@@ -56,7 +56,7 @@ def open_channel(target: Target) -> Channel:
                 cert_reqs=context.verify_mode,
                 server_hostname=target.cluster.get("tls-server-name"),
             )
-    except (OSError, ValueError, ImportError) as error:
+    except (OSError, ValueError) as error:
         raise InputError(
             f"cannot load the credentials of context {target.name}: {error}",
             "Log in again, and check with: kubectl get --raw /version",

@@ -9,6 +9,7 @@ from urllib.request import getproxies
 import urllib3
 
 from kubectl_crdsafe.clients.kubeconfig import Target
+from kubectl_crdsafe.model.errors import InputError
 
 # The Kubernetes client's imports are circular, so they are not safe in threads.
 _ONE_AT_A_TIME = threading.Lock()
@@ -29,7 +30,13 @@ def pool_manager(target: Target) -> urllib3.PoolManager:
         configuration.no_proxy = ""
     if url.auth and url.scheme in ("http", "https"):
         configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(url.auth))
-    pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+    try:
+        pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+    except ImportError as error:
+        raise InputError(
+            f"cannot use the SOCKS proxy of context {target.name}: PySocks is not installed",
+            "Use an HTTP proxy, or install crdsafe with pip and add: pip install PySocks",
+        ) from error
     return pool
 
 

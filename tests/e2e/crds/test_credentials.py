@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+from importlib.util import find_spec
 
 import pytest
 import urllib3
@@ -107,6 +108,12 @@ def test_no_proxy_takes_ranges(monkeypatch, exempt, proxied):
     pool = open_channel(Target("test", {"server": "https://10.1.2.3"}, {}, "")).pool
 
     assert isinstance(pool, urllib3.ProxyManager) is proxied
+
+
+@pytest.mark.skipif(bool(find_spec("socks")), reason="PySocks is installed")
+def test_a_socks_proxy_names_what_it_needs(shop):
+    env = kubeconfig(shop, proxy_url="socks5://127.0.0.1:1")
+    assert "pip install PySocks" in shop.crdsafe("diff", shop.crd(), env=env, expect=1).err
 
 
 def test_a_direct_connection_does_not_import_the_kubernetes_client(shop):
