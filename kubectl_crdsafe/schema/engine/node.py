@@ -46,6 +46,10 @@ class Node:
     def defaulted_children(self) -> list["Node"]:
         return self.children_with("default")
 
+    @cached_property
+    def defaulted_names(self) -> set[str]:
+        return {name for name, node in self.properties.items() if node.default is not None}
+
     def children_with(self, keyword: str) -> list["Node"]:
         """The children that have the keyword, or a descendant with it."""
         return [node for node in self.children.values() if _has(node.schema, keyword)]

@@ -12,6 +12,8 @@ from kubectl_crdsafe.schema.engine.pruning import Loss
 from kubectl_crdsafe.schema.engine.transition import Transition
 from kubectl_crdsafe.schema.engine.version import Version, without_echoes
 
+_UNHARMED = Prediction()
+
 
 class _Route(NamedTuple):
     # The versions that the object passes through in etcd: where it is now, then where it will be rewritten.
@@ -52,7 +54,7 @@ class Replay:
                 seen = step.after.decode(stored)
             if seen and step.served:
                 outcomes += step.rejections(manifest, seen.value)
-        return _prediction(outcomes)
+        return _prediction(outcomes) if outcomes else _UNHARMED
 
     def unevaluable(self) -> tuple[Undecided, ...]:
         """The rules and patterns of the new CRD's served versions that cannot be compiled."""

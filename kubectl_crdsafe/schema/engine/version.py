@@ -12,6 +12,7 @@ from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.node import Node
 from kubectl_crdsafe.schema.engine.openapi import OpenApi, unreadable_checks
 from kubectl_crdsafe.schema.engine.pruning import Loss, prune
+from kubectl_crdsafe.schema.engine.settled import is_settled
 
 
 class Decoded(NamedTuple):
@@ -42,6 +43,8 @@ class Version:
         """The object at this version. Without a webhook, converting it only changes its label."""
         if not self.is_version_of(manifest):
             manifest = {**manifest, "apiVersion": self._api_version}
+        if is_settled(self.root, manifest):
+            return Decoded(manifest, [], manifest, [])
         pruned, losses = prune(self.root, manifest) if self.prunes else (manifest, [])
         return Decoded(pruned, losses, *apply_defaults(self.root, pruned))
 
