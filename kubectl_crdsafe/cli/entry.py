@@ -5,7 +5,6 @@ import gc
 import io
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -36,19 +35,23 @@ def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> N
         code = _fail(CrdsafeError("interrupted"))
     except CrdsafeError as error:
         code = _fail(error)
-    # Spares a last scan of everything on the way out.
-    gc.freeze()
-    if code and threading.active_count() > 1:
-        _exit_at_once(int(code))
-    sys.exit(int(code or 0))
+    except OSError as error:
+        # Such as a report that is redirected to a full disk.
+        code = _fail(CrdsafeError(f"cannot go on: {error}", "Mend that, then run the command again."))
+    _exit_at_once(int(code or 0))
 
 
 def _exit_at_once(code: int) -> NoReturn:
-    """Python would wait for other threads, which may hang, or go on writing after the report of a stop."""
+    """Python's own exit takes everything apart first, which is slow.
+
+    It also waits for other threads, which may hang, or go on writing after the report of a stop.
+    """
     try:
         atexit._run_exitfuncs()
         for stream in sys.stdout, sys.stderr:
             stream.flush()
+    except OSError:
+        code = code or ExitCode.ERROR
     finally:
         os._exit(code)
 
