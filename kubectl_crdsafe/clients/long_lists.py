@@ -4,6 +4,7 @@ All parts are read at the first page's resource version, and must add up to the 
 not, the plain list supplies the rest: objects can outlive their namespace, and a version can be compacted.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -20,6 +21,8 @@ _FIRST_PAGE = 100
 # Below these, the extra requests cost more than they save.
 _FEWEST_OBJECTS = 2000
 _FEWEST_PER_NAMESPACE = 20
+# What a plain list takes at best.
+_SECONDS_PER_OBJECT = 0.0001
 
 
 def every_object(cluster: Cluster, resource: Resource) -> Iterator[Json]:
@@ -28,22 +31,30 @@ def every_object(cluster: Cluster, resource: Resource) -> Iterator[Json]:
     first = whole({"limit": _FIRST_PAGE})
     remaining = dig(first, "metadata", "remainingItemCount") or 0
     worthwhile = resource.namespaced and remaining >= _FEWEST_OBJECTS and first.get("items")
-    if worthwhile and (namespaces := _namespaces(cluster, remaining // _FEWEST_PER_NAMESPACE)):
+    if worthwhile and (namespaces := _namespaces(cluster, remaining)):
         yield from _by_namespace(cluster, resource, first, namespaces)
         return
     for page in pages(whole, first):
         yield from page.pop("items")
 
 
-def _namespaces(cluster: Cluster, most: int) -> list[str]:
-    """In etcd's order. Empty if there are more than `most`, or if they cannot be listed."""
+def _namespaces(cluster: Cluster, objects: int) -> list[str]:
+    """In etcd's order. Empty if there are too many for a request each, or if they cannot be listed."""
     try:
+        affordable = int(objects * _SECONDS_PER_OBJECT * _AT_ONCE / _round_trip(cluster))
+        most = max(1, min(affordable, objects // _FEWEST_PER_NAMESPACE))
         page = cluster.pager(NAMESPACES, metadata_only=True)({"limit": most})
     except ApiError:
         return []
     if dig(page, "metadata", "continue"):
         return []
     return sorted((item["metadata"]["name"] for item in page.get("items") or ()), key=_key_prefix)
+
+
+def _round_trip(cluster: Cluster) -> float:
+    began = time.perf_counter()
+    cluster.request("GET", "/version", doing="read the cluster's version")
+    return time.perf_counter() - began
 
 
 def _key_prefix(namespace: str) -> str:

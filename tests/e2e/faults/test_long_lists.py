@@ -1,8 +1,10 @@
 """A list that is read a namespace at a time still gives each object once, whatever goes wrong."""
 
+import time
+
 import urllib3
 
-from kubectl_crdsafe.clients import paging
+from kubectl_crdsafe.clients import long_lists, paging
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.long_lists import every_object
 from kubectl_crdsafe.model.connection import Connection
@@ -50,6 +52,13 @@ def test_every_object_comes_once(own_plane, tmp_path, monkeypatch):
     def on(words, *hooks):
         return in_turn(*hooks, where=lambda request: words in request.path)
 
+    def far_away(request, forward):
+        time.sleep(0.5)
+        return forward()
+
+    assert read(on("/version", far_away)) == (names, True)
+    # From here on, a busy machine must not pass for a distant cluster.
+    monkeypatch.setattr(long_lists, "_SECONDS_PER_OBJECT", 1)
     assert read() == (names, False)
     assert read(on("/api/v1/namespaces?", answering(403, "forbidden"))) == (names, True)
     too_old = answering(410, "too old")
