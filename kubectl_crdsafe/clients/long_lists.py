@@ -21,28 +21,32 @@ _FIRST_PAGE = 100
 # Below these, the extra requests cost more than they save.
 _FEWEST_OBJECTS = 2000
 _FEWEST_PER_NAMESPACE = 20
-# What a plain list takes at best.
-_SECONDS_PER_OBJECT = 0.0001
+# For each object: about what checking it takes, and what a server takes that reads etcd and not its cache.
+_CHECK_SECONDS = 0.0001
+_SLOW_SERVER_SECONDS = 0.0002
 
 
 def every_object(cluster: Cluster, resource: Resource) -> Iterator[Json]:
     """The same objects as `cluster.list`, each once."""
     whole = cluster.pager(resource)
-    first = whole({"limit": _FIRST_PAGE})
+    first, seconds = _timed(lambda: whole({"limit": _FIRST_PAGE}))
     remaining = dig(first, "metadata", "remainingItemCount") or 0
     worthwhile = resource.namespaced and remaining >= _FEWEST_OBJECTS and first.get("items")
-    if worthwhile and (namespaces := _namespaces(cluster, remaining)):
+    if worthwhile and (namespaces := _namespaces(cluster, remaining, seconds)):
         yield from _by_namespace(cluster, resource, first, namespaces)
         return
     for page in pages(whole, first):
         yield from page.pop("items")
 
 
-def _namespaces(cluster: Cluster, objects: int) -> list[str]:
-    """In etcd's order. Empty if there are too many for a request each, or if they cannot be listed."""
+def _namespaces(cluster: Cluster, objects: int, first_page_seconds: float) -> list[str]:
+    """In etcd's order. Empty if a request for each would not pay, or if they cannot be listed."""
     try:
-        affordable = int(objects * _SECONDS_PER_OBJECT * _AT_ONCE / _round_trip(cluster))
-        most = max(1, min(affordable, objects // _FEWEST_PER_NAMESPACE))
+        _, round_trip = _timed(lambda: cluster.request("GET", "/version", doing="read the cluster's version"))
+        affordable = int(objects * _CHECK_SECONDS * _AT_ONCE / round_trip)
+        most = min(affordable, objects // _FEWEST_PER_NAMESPACE)
+        if not most or first_page_seconds - round_trip < _FIRST_PAGE * _SLOW_SERVER_SECONDS:
+            return []
         page = cluster.pager(NAMESPACES, metadata_only=True)({"limit": most})
     except ApiError:
         return []
@@ -51,10 +55,9 @@ def _namespaces(cluster: Cluster, objects: int) -> list[str]:
     return sorted((item["metadata"]["name"] for item in page.get("items") or ()), key=_key_prefix)
 
 
-def _round_trip(cluster: Cluster) -> float:
+def _timed(request: Callable[[], Json]) -> tuple[Json, float]:
     began = time.perf_counter()
-    cluster.request("GET", "/version", doing="read the cluster's version")
-    return time.perf_counter() - began
+    return request(), time.perf_counter() - began
 
 
 def _key_prefix(namespace: str) -> str:

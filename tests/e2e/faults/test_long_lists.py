@@ -56,9 +56,13 @@ def test_every_object_comes_once(own_plane, tmp_path, monkeypatch):
         time.sleep(0.5)
         return forward()
 
+    # The bounds are set so that this machine's speed decides nothing.
+    monkeypatch.setattr(long_lists, "_SLOW_SERVER_SECONDS", -100)
     assert read(on("/version", far_away)) == (names, True)
-    # From here on, a busy machine must not pass for a distant cluster.
-    monkeypatch.setattr(long_lists, "_SECONDS_PER_OBJECT", 1)
+    monkeypatch.setattr(long_lists, "_CHECK_SECONDS", 1)
+    with monkeypatch.context() as quick_server:
+        quick_server.setattr(long_lists, "_SLOW_SERVER_SECONDS", 100)
+        assert read() == (names, True)
     assert read() == (names, False)
     assert read(on("/api/v1/namespaces?", answering(403, "forbidden"))) == (names, True)
     too_old = answering(410, "too old")
