@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -36,9 +37,14 @@ def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> N
     except CrdsafeError as error:
         code = _fail(error)
     except OSError as error:
-        # Such as a report that is redirected to a full disk.
-        code = _fail(CrdsafeError(f"cannot go on: {error}", "Mend that, then run the command again."))
-    _exit_at_once(int(code or 0))
+        # Such as a report that is redirected to a full disk, which Python's exit would try again.
+        _exit_at_once(_fail(CrdsafeError(f"cannot go on: {error}", "Mend that, then run the command again.")))
+    # Outside the bundle, a caller may want to catch SystemExit and go on.
+    if getattr(sys, "frozen", False) or (code and threading.active_count() > 1):
+        _exit_at_once(int(code or 0))
+    # Spares a last scan of everything on the way out.
+    gc.freeze()
+    sys.exit(int(code or 0))
 
 
 def _exit_at_once(code: int) -> NoReturn:

@@ -11,7 +11,7 @@ FULL = Path("/dev/full")
 def test_output_that_cannot_be_written_is_one_error():
     command = [Path(sys.executable).with_name("kubectl-crdsafe"), "explain", "field-removed"]
     with FULL.open("w") as full:
-        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env={})
 
     assert done.returncode == 1
     assert done.stderr.splitlines() == [
