@@ -43,10 +43,13 @@ class Cluster:
         self.request = Transport(self.target, connection.request_timeout).request
         self._version: Json = {}
 
+    def read_version(self) -> Json:
+        return self.request("GET", "/version", doing="read the cluster's version")
+
     @property
     def git_version(self) -> str:
         # No cached_property: before Python 3.12 it has one lock, by which a silent cluster holds up the rest.
-        self._version = self._version or self.request("GET", "/version", doing="read the cluster's version")
+        self._version = self._version or self.read_version()
         return str(self._version.get("gitVersion", ""))
 
     @property

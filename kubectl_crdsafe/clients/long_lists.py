@@ -42,7 +42,7 @@ def every_object(cluster: Cluster, resource: Resource) -> Iterator[Json]:
 def _namespaces(cluster: Cluster, objects: int, first_page_seconds: float) -> list[str]:
     """In etcd's order. Empty if a request for each would not pay, or if they cannot be listed."""
     try:
-        _, round_trip = _timed(lambda: cluster.request("GET", "/version", doing="read the cluster's version"))
+        _, round_trip = _timed(cluster.read_version)
         affordable = int(objects * _CHECK_SECONDS * _AT_ONCE / round_trip)
         most = min(affordable, objects // _FEWEST_PER_NAMESPACE)
         if not most or first_page_seconds - round_trip < _FIRST_PAGE * _SLOW_SERVER_SECONDS:
