@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test demo dist completion differential bench docs faults
+.PHONY: setup lint format unit test long demo dist completion differential bench docs faults histories
 
 setup: $(READY)
 
@@ -24,8 +24,14 @@ format: $(READY)
 unit: $(READY)
 	$(BIN)/pytest -q tests/unit
 
+# Most of the tests' time goes to Go programs, which have memory to spare.
+test long faults histories: export GOGC = 400
+
 test: $(READY)
-	$(BIN)/pytest -q --numprocesses 4 --dist worksteal
+	$(BIN)/pytest -q --numprocesses 4 --dist worksteal -m 'not long'
+
+long: $(READY)
+	$(BIN)/pytest -q --numprocesses 4 --dist worksteal -m long
 
 demo: $(READY)
 	$(BIN)/python -m examples.demo
@@ -44,7 +50,7 @@ CASES ?= 3000
 SEED ?= 1
 differential: $(READY)
 	CRDSAFE_DIFFERENTIAL_CASES=$(CASES) CRDSAFE_DIFFERENTIAL_SEED=$(SEED) \
-		$(BIN)/pytest -q -s tests/e2e/engine/test_generated.py
+		$(BIN)/pytest -q -s tests/e2e/schema/test_generated.py
 
 # CORPUS is a folder of real CRDs. Without it, CRDs of like size are generated.
 bench: $(READY)
@@ -55,4 +61,9 @@ docs: $(READY)
 
 # Every command that writes, stopped in every way at every write.
 faults: $(READY)
-	CRDSAFE_ALL_FAULTS=1 $(BIN)/pytest -q --numprocesses 4 --dist worksteal tests/e2e/faults
+	CRDSAFE_ALL_FAULTS=1 $(BIN)/pytest -q --numprocesses 4 --dist worksteal tests/e2e/core
+
+# Generated release histories on Helm 3 and 4, judged by what the cluster still holds.
+HISTORIES ?= 300
+histories: $(READY)
+	$(BIN)/python -m tests.support.histories --histories $(HISTORIES) --seed $(SEED)

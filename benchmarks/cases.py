@@ -1,30 +1,20 @@
 """What is measured. Each case yields rows, and leaves the control plane to be thrown away."""
 
 import shutil
-from dataclasses import dataclass
 
+from benchmarks import distant, large
 from benchmarks.material import GROUP, crd_sets, grow_service_monitors
-from benchmarks.measure import command, in_turn
+from benchmarks.measure import SERVER_SIDE, Row, command, in_turn
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from tests.support.builders import crd
 from tests.support.charts import write_chart
 from tests.support.plane import CRDS
+from tests.support.releases import install_sound_releases
 from tests.support.stored import Objects
 from tests.support.stuck import stick
 
 MONITORS = f"servicemonitors.{GROUP}"
-SERVER_SIDE = ("--server-side", "--force-conflicts")
-
-
-@dataclass(frozen=True)
-class Row:
-    work: str
-    baseline: str
-    ours: float
-    theirs: float
-    target: float
-    unit: str = "s"
 
 
 def start(sh, _corpus, runs):
@@ -38,7 +28,7 @@ def crds(sh, corpus, runs):
     sh.crdsafe("apply", "-f", old, "--yes")
     diff = command("kubectl", "crdsafe", "diff", "-f", new)
     ours, theirs = in_turn(sh, runs, diff, command("kubectl", "diff", *SERVER_SIDE, "-f", new, exit_code=1))
-    yield Row("`diff` of an upgrade", "`kubectl diff --server-side`", ours.seconds, theirs.seconds, 1 / 3)
+    yield Row("`diff` of an upgrade", "`kubectl diff --server-side`", ours.seconds, theirs.seconds, 1 / 4)
 
     sh.crdsafe("apply", "-f", new, "--yes")
     apply = command("kubectl", "crdsafe", "apply", "-f", new, "--yes")
@@ -65,11 +55,9 @@ def objects(sh, corpus, runs):
     yield Row("`diff`, 10,000 objects", "`kubectl get -o json`", few[0].seconds, theirs.seconds, 1 / 2)
     yield Row("`diff`, 10,000 objects", "150 MB", few[0].megabytes, 150, 1, "MB")
     grow(10_000, 100_000)
-    for verb, small, large in zip(("diff", "backup"), few, in_turn(sh, runs, diff, backup), strict=True):
-        yield Row(f"`{verb}`, 100,000 objects", "itself at 10,000", large.seconds, small.seconds, 11)
-        yield Row(
-            f"`{verb}`, 100,000 objects", "itself at 10,000", large.megabytes, small.megabytes, 1.3, "MB"
-        )
+    for verb, small, big in zip(("diff", "backup"), few, in_turn(sh, runs, diff, backup), strict=True):
+        yield Row(f"`{verb}`, 100,000 objects", "itself at 10,000", big.seconds, small.seconds, 11)
+        yield Row(f"`{verb}`, 100,000 objects", "itself at 10,000", big.megabytes, small.megabytes, 1.3, "MB")
 
 
 def helm(sh, corpus, runs):
@@ -105,4 +93,29 @@ def unstick(sh, _corpus, runs):
     )
 
 
-CASES = {case.__name__: case for case in (start, crds, objects, helm, unstick)}
+def status(sh, _corpus, runs):
+    install_sound_releases(sh)
+    audit = command("kubectl", "crdsafe", "status", "--fail-on", "warn")
+    ours, theirs = in_turn(sh, runs, audit, command("sh", "-ec", "helm list -A; kubectl get crd -o json"))
+    baseline = "`helm list -A` and `kubectl get crd -o json`"
+    yield Row("`status`, 40 releases and 300 CRDs", baseline, ours.seconds, theirs.seconds, 1)
+
+
+CASES = {
+    case.__name__: case
+    for case in (
+        start,
+        crds,
+        objects,
+        large.offline,
+        large.large_objects,
+        helm,
+        unstick,
+        status,
+        distant.many_crds,
+        distant.many_stuck,
+        distant.many_uninstalled,
+        distant.many_releases,
+        distant.one_of_many,
+    )
+}

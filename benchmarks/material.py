@@ -4,7 +4,7 @@ import gzip
 import random
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
-from kubectl_crdsafe.model.objects import ObjectName
+from kubectl_crdsafe.kube.objects import ObjectName
 from tests.support.builders import STRING, crd, obj
 from tests.support.stored import Objects
 

@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 # A child's peak memory starts from its parent's, so a small launcher stands between.
 _LAUNCHER = """
@@ -10,9 +10,22 @@ import os, sys, time
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 began = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
-print(time.perf_counter() - began, usage.ru_maxrss)
+print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+
+
+SERVER_SIDE = ("--server-side", "--force-conflicts")
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    baseline: str
+    ours: float
+    theirs: float
+    target: float
+    unit: str = "s"
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,7 @@ class Command:
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    cpu: float
     megabytes: float
 
 
@@ -31,17 +45,18 @@ def command(*words, exit_code=0):
     return Command(words, exit_code)
 
 
-def in_turn(sh, runs, *commands):
+def in_turn(sh, runs, *commands, prepare=lambda: None):
     """The median cost of each command. They take turns, so that all meet the same conditions."""
-    rounds = [[_cost(sh, each) for each in commands] for _ in range(runs)]
+    rounds = [[_cost(sh, each, prepare) for each in commands] for _ in range(runs)]
     return [
-        Cost(statistics.median(c.seconds for c in costs), statistics.median(c.megabytes for c in costs))
+        Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
         for costs in zip(*rounds, strict=True)
     ]
 
 
-def _cost(sh, each):
-    seconds, peak = sh.run(
+def _cost(sh, each, prepare):
+    prepare()
+    seconds, cpu, peak = sh.run(
         sys.executable, "-S", "-c", _LAUNCHER, *each.words, expect=each.exit_code
     ).out.split()
-    return Cost(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6)
+    return Cost(float(seconds), float(cpu), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6)

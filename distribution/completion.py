@@ -9,13 +9,14 @@ _HEADER = "# Written by `make completion`.\n"
 
 
 def helm_completion() -> str:
-    listed = [
-        {"name": name, "flags": _flags(command)}
-        for name, command in sorted(commands.commands.items())
-        if not command.hidden
-    ]
-    document = {"name": "crdsafe", "flags": _flags(commands), "commands": listed}
+    document = _entry("crdsafe", commands)
     return _HEADER + yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=110)
+
+
+def _entry(name: str, command: click.Command) -> dict[str, object]:
+    verbs = sorted(command.commands.items()) if isinstance(command, click.Group) else []
+    listed = [_entry(verb, each) for verb, each in verbs if not each.hidden]
+    return {"name": name, "flags": _flags(command)} | ({"commands": listed} if listed else {})
 
 
 def _flags(command: click.Command) -> list[str]:

@@ -10,7 +10,11 @@ PROGRAMS = {
     "helm-crdsafe": "helm_plugin.main",
     "crdsafe-helm": "helm_plugin.shim",
 }
-POST_RENDERERS = ("kubectl_crdsafe.clients.capture", "kubectl_crdsafe.execute.stand_in")
+CHILD_MODULES = (
+    "kubectl_crdsafe.clients.capture",
+    "kubectl_crdsafe.clients.jq_worker",
+    "kubectl_crdsafe.features.helm.write.stand_in",
+)
 
 
 def restore_environment() -> None:
@@ -43,8 +47,8 @@ def program_module() -> str:
 
 def main() -> None:
     restore_environment()
-    # The core starts `sys.executable -m MODULE FILE` as a Helm post-renderer.
-    if sys.argv[1:-1] in [["-m", module] for module in POST_RENDERERS]:
+    # The core starts `sys.executable -m MODULE ARGUMENT` as a Helm post-renderer, and to run jq.
+    if sys.argv[1:-1] in [["-m", module] for module in CHILD_MODULES]:
         import_module(sys.argv[2]).main(sys.argv[-1])
     else:
         import_module(program_module()).main()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.errors import InputError
 
 TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _SHORT = {
@@ -24,7 +24,7 @@ def _flags(names: str) -> frozenset[str]:
 
 
 # The wrapper's own flags, which Helm never sees.
-OWN_VALUED = _flags("allow backup-dir crds exclude fail-on")
+OWN_VALUED = _flags("allow backup backup-dir crds exclude expect-plan fail-on policy rewrite")
 OWN = OWN_VALUED | _flags("detailed-exitcode keep-crds migrate verbose")
 PULL = _flags(
     """ca-file cert-file devel insecure-skip-tls-verify key-file keyring pass-credentials password

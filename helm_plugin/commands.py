@@ -8,9 +8,10 @@ import click
 from helm_plugin.arguments import OWN, Arguments, is_valued, parse
 from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import Command
+from kubectl_crdsafe.cli.command_line import repeatable
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.workflows.invocation import Invocation
+    from kubectl_crdsafe.core.invocation import Invocation
 
 
 class HelmCommand(Command):
@@ -40,20 +41,27 @@ def _helm_help(verb: str) -> str:
     return Helm(None).output([verb, "--help"], "read Helm's flags").decode()
 
 
+def _command_line() -> str:
+    return repeatable("helm crdsafe", sys.argv[1:])
+
+
 def _invocation(verb: str, arguments: Arguments) -> "Invocation":
     from helm_plugin.translate import invocation_of
     from kubectl_crdsafe.cli.terminal import Terminal
 
-    return invocation_of(verb, arguments, Terminal(verbose=arguments.on("--verbose"), results=sys.stderr))
+    terminal = Terminal(verbose=arguments.on("--verbose"), results=sys.stderr, command_line=_command_line())
+    return invocation_of(verb, arguments, terminal)
 
 
 _verbose = click.option("--verbose", is_flag=True, help="List every finding and step.")
-_guarded = options.together(options.policy, options.backup_dir, _verbose)
+_guarded = options.together(
+    options.policy, options.expect_plan, options.backup_dir, options.backup_scope, _verbose
+)
 
 
 def _upgrade(verb: str, arguments: Arguments) -> int:
     from helm_plugin.translate import upgrade_command
-    from kubectl_crdsafe.workflows import helm_upgrade
+    from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 
     invocation = _invocation(verb, arguments)
     return helm_upgrade.upgrade(invocation, upgrade_command(verb, arguments, invocation))
@@ -66,6 +74,7 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
 )
 @_guarded
 @sources.migrate
+@options.rewrite
 @sources.crds
 def upgrade(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm upgrade."""
@@ -79,6 +88,7 @@ def upgrade(arguments: Arguments) -> int:
 )
 @_guarded
 @sources.migrate
+@options.rewrite
 @sources.crds
 def install(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm install."""
@@ -92,6 +102,7 @@ def install(arguments: Arguments) -> int:
 )
 @_guarded
 @sources.migrate
+@options.rewrite
 @sources.crds
 @options.detailed_exitcode
 @click.option("-o", "--output", type=click.Choice(options.FORMATS), help="The report's format.")
@@ -99,10 +110,14 @@ def diff(arguments: Arguments) -> int:
     """Show what an upgrade would do to CRDs and their objects, and write nothing."""
     from helm_plugin.translate import choice, invocation_of, upgrade_command
     from kubectl_crdsafe.cli.terminal import Terminal
-    from kubectl_crdsafe.model.plan import Outcome
-    from kubectl_crdsafe.workflows import helm_upgrade
+    from kubectl_crdsafe.core.model.plan import Outcome
+    from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 
-    terminal = Terminal(choice(arguments, "--output", *options.FORMATS), verbose=arguments.on("--verbose"))
+    terminal = Terminal(
+        choice(arguments, "--output", *options.FORMATS),
+        verbose=arguments.on("--verbose"),
+        command_line=_command_line(),
+    )
     invocation = invocation_of("diff", arguments, terminal)
     command = upgrade_command("upgrade", arguments, invocation, "--install")
     plan = helm_upgrade.diff(invocation, command, ask_server=arguments.last("--dry-run") == "server")
@@ -119,10 +134,11 @@ def diff(arguments: Arguments) -> int:
 )
 @_guarded
 @sources.migrate
+@options.rewrite
 def rollback(arguments: Arguments) -> int:
     """Check the CRDs of an earlier revision against today's objects, then run helm rollback."""
     from helm_plugin.translate import release_command
-    from kubectl_crdsafe.workflows import helm_rollback
+    from kubectl_crdsafe.features.helm import rollback as helm_rollback
 
     name, revision = [*arguments.positionals, "0"][:2] if arguments.positionals else ("", "")
     if not revision.isdecimal():
@@ -147,7 +163,7 @@ def rollback(arguments: Arguments) -> int:
 def uninstall(arguments: Arguments) -> int:
     """Delete the release's custom resources while their controller runs, then run helm uninstall."""
     from helm_plugin.translate import release_command
-    from kubectl_crdsafe.workflows import helm_uninstall
+    from kubectl_crdsafe.features.helm import uninstall as helm_uninstall
 
     if not arguments.positionals:
         raise click.UsageError("Give the release's name.")

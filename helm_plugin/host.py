@@ -7,7 +7,7 @@ import click
 
 from helm_plugin.arguments import TRUE
 from kubectl_crdsafe.cli.host import Host, text_option
-from kubectl_crdsafe.model.connection import Connection
+from kubectl_crdsafe.kube.connection import Connection
 
 # Helm's flag: the Connection field, and the variable that Helm sets for a plugin.
 CONNECTION_FLAGS = {

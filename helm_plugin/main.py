@@ -5,11 +5,13 @@ import sys
 
 import click
 
-from helm_plugin.arguments import is_valued
+from helm_plugin.arguments import TRUE, is_valued
 from helm_plugin.commands import diff, install, rollback, uninstall, upgrade
 from helm_plugin.host import HELM
 from kubectl_crdsafe import __version__
+from kubectl_crdsafe.cli.commands.apply import apply_installed
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
+from kubectl_crdsafe.cli.log_output import show_debug
 from kubectl_crdsafe.cli.main import SHARED_COMMANDS
 from kubectl_crdsafe.clients import interrupts
 
@@ -23,7 +25,7 @@ class HelmVerbs(click.Group):
 
 @click.group(
     cls=HelmVerbs,
-    commands=[upgrade, install, rollback, uninstall, diff, *SHARED_COMMANDS],
+    commands=[upgrade, install, rollback, uninstall, diff, apply_installed, *SHARED_COMMANDS],
     context_settings=HELP_SETTINGS,
 )
 @click.version_option(__version__, message="crdsafe %(version)s")
@@ -41,7 +43,20 @@ def verb_first(words: list[str]) -> list[str]:
     return words
 
 
+def _wants_debug(words: list[str]) -> bool:
+    """Helm turns its flag into HELM_DEBUG for a plugin, but `crdsafe-helm` gets the flag itself."""
+    flags = [word.partition("=")[2] or "true" for word in words if word.partition("=")[0] == "--debug"]
+    return [os.environ.get("HELM_DEBUG"), *flags][-1] in TRUE
+
+
 def main() -> None:
+    if sys.argv[1:2] == ["__complete"]:
+        from kubectl_crdsafe.cli.complete import completions
+
+        print(*completions(sys.argv[2:], commands, HELM), sep="\n")
+        return
     if "HELM_PLUGIN_DIR" in os.environ:
         interrupts.stop_with_parent()
+    if _wants_debug(sys.argv[1:]):
+        show_debug()
     run_plugin(commands, HELM, verb_first(sys.argv[1:]))

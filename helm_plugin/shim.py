@@ -1,13 +1,14 @@
 """`crdsafe-helm`: stands in for Helm where a tool takes one executable, as helmfile's `helmBinary` does.
 
-The verbs that can lose a CRD are guarded. All else goes to Helm, before anything heavy is imported.
+The verbs that can lose a CRD are guarded, and `diff upgrade` gains the CRD plan. All else goes to Helm,
+before anything heavy is imported.
 """
 
 import os
 import sys
 
 from kubectl_crdsafe.clients.helm_program import become_helm, find_helm
-from kubectl_crdsafe.model.errors import CrdsafeError, HelmError
+from kubectl_crdsafe.errors import CrdsafeError, HelmError
 
 GUARDED = ("upgrade", "install", "rollback", "uninstall", "un", "del", "delete")
 # Before the verb, Helm gives the next word to any flag but these. Its help hides the logging ones.
@@ -22,16 +23,27 @@ _DEEPEST = 4
 
 def guarded_arguments(arguments: list[str]) -> list[str] | None:
     """The same command for `helm crdsafe`, with its verb first, or None if it needs no guard."""
+    verb, rest = _split_verb(arguments)
+    return [verb, *rest] if verb in GUARDED else None
+
+
+def diff_arguments(arguments: list[str]) -> list[str] | None:
+    """The arguments of the helm-diff plugin's `diff upgrade`, or None for any other command."""
+    plugin, rest = _split_verb(arguments)
+    verb, rest = _split_verb(rest)
+    return rest if (plugin, verb) == ("diff", "upgrade") else None
+
+
+def _split_verb(arguments: list[str]) -> tuple[str, list[str]]:
     words = enumerate(arguments)
     for index, word in words:
         if word == "--":
             break
         if word and not word.startswith("-"):
-            rest = arguments[:index] + arguments[index + 1 :]
-            return [word, *rest] if word in GUARDED else None
+            return word, arguments[:index] + arguments[index + 1 :]
         if _takes_next_word(word):
             next(words, None)
-    return None
+    return "", arguments
 
 
 def _takes_next_word(flag: str) -> bool:
@@ -49,17 +61,24 @@ def _count_depth(helm: str) -> None:
 
 
 def main() -> None:
-    guarded = guarded_arguments(sys.argv[1:])
+    guarded, diffed = guarded_arguments(sys.argv[1:]), diff_arguments(sys.argv[1:])
     try:
         helm = find_helm()
         _count_depth(helm)
-        if guarded is None:
+        if guarded is None and diffed is None:
             become_helm(helm, sys.argv[1:])
     except CrdsafeError as error:
-        from kubectl_crdsafe.report.text import error_text
+        from kubectl_crdsafe.core.report.text import error_text
 
         sys.stderr.write(error_text(error))
         sys.exit(error.exit_code)
+
+    if guarded is None:
+        from helm_plugin.helm_diff import diff_upgrade
+        from helm_plugin.host import HELM
+        from kubectl_crdsafe.cli.entry import run_plugin
+
+        run_plugin(diff_upgrade, HELM, diffed or [])
 
     from helm_plugin import main as plugin
 

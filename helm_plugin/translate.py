@@ -1,19 +1,20 @@
 """Turns a parsed Helm command line into the core's own terms."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
 from helm_plugin.arguments import OWN, PULL, Arguments
 from helm_plugin.host import CONNECTION_FLAGS, HELM, helm_connection
-from kubectl_crdsafe.cli.options import policy_from
+from kubectl_crdsafe.cli.options import backup_scope, expect_plan, policy, policy_from, rewrite
 from kubectl_crdsafe.cli.terminal import Terminal
-from kubectl_crdsafe.gather.pipes import buffered_flag
-from kubectl_crdsafe.model.chart import ChartRequest
-from kubectl_crdsafe.model.durations import parse_duration
-from kubectl_crdsafe.model.helm_command import ReleaseCommand, UpgradeCommand
-from kubectl_crdsafe.model.source import HelmOptions
-from kubectl_crdsafe.workflows.invocation import Invocation
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.crds.model.chart import ChartRequest
+from kubectl_crdsafe.crds.model.source import HelmOptions
+from kubectl_crdsafe.crds.read.pipes import buffered_flag
+from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, UpgradeCommand
+from kubectl_crdsafe.kube.durations import parse_duration
 
 _POST_RENDERER = ("--post-renderer", "--post-renderer-args")
 _REPOSITORIES = ("--registry-config", "--repository-cache", "--repository-config")
@@ -25,24 +26,36 @@ def invocation_of(verb: str, arguments: Arguments, terminal: Terminal) -> Invoca
     values: dict[str, object] = {field: arguments.last(flag) for flag, (field, _) in CONNECTION_FLAGS.items()}
     values["as_groups"] = arguments.values("--kube-as-group")
     values["insecure"] = arguments.on("--kube-insecure-skip-tls-verify")
-    fail_on = choice(arguments, "--fail-on", "block", "warn")
-    waivers = {
-        "allow": arguments.values("--allow"),
-        "exclude": arguments.values("--exclude"),
-        "fail_on": fail_on,
-    }
     backup_dir = arguments.last("--backup-dir")
     return Invocation(
         HELM.program,
         verb,
         helm_connection(values),
         terminal,
-        policy_from(waivers),
+        policy_from(_policy_values(arguments)),
         Path(backup_dir) if backup_dir else None,
         dry_run=options_of(arguments).dry_run,
         # A drop-in does not ask.
         yes=True,
     )
+
+
+@click.command()
+@policy
+@expect_plan
+@backup_scope
+@rewrite
+def _policy_flags() -> None:
+    """Never run. It has click read these flags just as it does under kubectl."""
+
+
+def _policy_values(arguments: Arguments) -> Mapping[str, object]:
+    names = {name for option in _policy_flags.params for name in option.opts}
+    try:
+        return _policy_flags.make_context("", [str(f) for f in arguments.flags if f.name in names]).params
+    except click.UsageError as error:
+        # Raised anew, so that the usage shown is that of the real command.
+        raise click.UsageError(error.format_message()) from error
 
 
 def choice(arguments: Arguments, name: str, *choices: str) -> str:

@@ -1,4 +1,4 @@
-# For .github/workflows/. The runner needs kubectl, Helm, crdsafe and a way to reach the clusters.
+# For .github/workflows/. The runner needs kubectl, Helm, curl, jq, Python 3.11 and a way to reach the clusters.
 name: CRDs
 on:
   pull_request:
@@ -6,20 +6,16 @@ on:
 permissions:
   contents: read
   pull-requests: write
+# An older run must not overwrite a newer one's comment.
+concurrency:
+  group: crds-${{ github.ref }}
+  cancel-in-progress: true
 jobs:
   check:
     runs-on: self-hosted
     steps:
       - uses: actions/checkout@v4
-      - name: Check the CRDs against each cluster, and comment
-        env:
-          GH_TOKEN: ${{ github.token }}
-          NUMBER: ${{ github.event.number }}
-        run: |
-          code=0
-          kubectl crdsafe diff charts/shop --release shop -n shop \
-            --context staging --context prod -o markdown > comment.md || code=$?
-          if [ -s comment.md ]; then
-            gh pr comment "$NUMBER" --body-file comment.md --edit-last --create-if-none
-          fi
-          exit "$code"
+      # Put the owner of your copy of crdsafe here.
+      - uses: OWNER/crdsafe@v0.1.0
+        with:
+          args: charts/shop --release shop -n shop --context staging --context prod

@@ -8,7 +8,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [create, patch]
-  # The rest is only for migrate, --migrate and restore.
+  # The rest is only for migrate, --migrate, --rewrite, move and restore.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions/status]
     verbs: [patch]

@@ -18,6 +18,11 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]
+  # Whether the guard is on.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [crdsafe-guard]
+    verbs: [get]
   # Its uid ties a backup to this cluster.
   - apiGroups: [""]
     resources: [namespaces]
@@ -26,4 +31,11 @@ rules:
   # Optional: with their names, a kind with thousands of objects is read several namespaces at a time.
   - apiGroups: [""]
     resources: [namespaces]
+    verbs: [list]
+  # Optional: with these, status and uninstall can tell whether a finalizer still has a controller.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings, roles, rolebindings]
+    verbs: [list]
+  - apiGroups: ["", apps, batch, coordination.k8s.io]
+    resources: [pods, deployments, statefulsets, daemonsets, cronjobs, leases]
     verbs: [list]

@@ -1,15 +1,19 @@
 """The frame of a command: its host's connection flags, its help layout, and its `Invocation`."""
 
+import inspect
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from kubectl_crdsafe.cli.command_line import repeatable
 from kubectl_crdsafe.cli.host import Host
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
-    from kubectl_crdsafe.workflows.invocation import Invocation
+    from kubectl_crdsafe.core.invocation import Invocation
 
 
 # kubectl and Helm take a value on a switch, as in `--yes=true` and `--dry-run=server`; click does not.
@@ -49,10 +53,30 @@ class Command(click.Command):
                 spelled.append(argument)
         return super().parse_args(ctx, spelled)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        """The callback gets the parameters that it names, and no others."""
+        from kubectl_crdsafe.cli.parameters import Parameters
+
+        assert self.callback
+        given, wanted = Parameters(ctx.params), inspect.signature(self.callback).parameters
+        return ctx.invoke(self.callback, **{name: given.named(name) for name in wanted})
+
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Examples"):
-            for example in (self.epilog or "").splitlines():
-                formatter.write(f"  {host_of(ctx).program} {example}\n")
+        _write_examples(self.epilog or "", ctx, formatter)
+
+
+class Group(click.Group):
+    """Its examples are the first of each of its commands."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        firsts = ((command.epilog or "").partition("\n")[0] for command in self.commands.values())
+        _write_examples("\n".join(firsts), ctx, formatter)
+
+
+def _write_examples(lines: str, context: click.Context, formatter: click.HelpFormatter) -> None:
+    with formatter.section("Examples"):
+        for example in lines.splitlines():
+            formatter.write(f"  {host_of(context).program} {example}\n")
 
 
 class ClusterCommand(Command):
@@ -68,19 +92,23 @@ class ClusterCommand(Command):
                 formatter.write_dl([row for p in parameters if (row := p.get_help_record(ctx))])
 
 
-def invocation_from(values: dict[str, Any]) -> tuple["Invocation", "Terminal"]:
+def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"]:
     """Build what a workflow needs from the values of the shared options."""
     # Imported late, like every workflow, so that `--help` and completion stay quick.
     from kubectl_crdsafe.cli.options import policy_from
     from kubectl_crdsafe.cli.terminal import Terminal
-    from kubectl_crdsafe.workflows.invocation import Invocation
+    from kubectl_crdsafe.core.invocation import Invocation
 
     context = click.get_current_context()
     host = host_of(context)
-    terminal = Terminal(values.get("output", "text"), verbose=values.get("verbose", False))
+    terminal = Terminal(
+        values.get("output", "text"),
+        verbose=values.get("verbose", False),
+        command_line=repeatable(host.program, sys.argv[1:]),
+    )
     invocation = Invocation(
         program=host.program,
-        verb=context.info_name or "",
+        verb=context.command_path.removeprefix(f"{host.program} "),
         connection=host.connect({o.name: values[o.name] for o in host.connection_options if o.name}),
         console=terminal,
         policy=policy_from(values),

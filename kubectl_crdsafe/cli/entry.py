@@ -12,17 +12,21 @@ from typing import NoReturn
 import click
 
 from kubectl_crdsafe.cli.host import Host
+from kubectl_crdsafe.cli.log_output import erase_progress, show_log
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.model.errors import CrdsafeError, ExitCode
+from kubectl_crdsafe.clients.client_library import import_sparingly
+from kubectl_crdsafe.errors import CrdsafeError, ExitCode
 
 HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 _ALLOCATIONS_PER_COLLECTION = 200_000
 
 
-def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> NoReturn:
+def run_plugin(commands: click.Command, host: Host, arguments: Sequence[str]) -> NoReturn:
     # Parsed manifests are large and free of cycles: the default rate would scan them again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     interrupts.catch()
+    import_sparingly()
+    show_log()
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -38,7 +42,8 @@ def run_plugin(commands: click.Group, host: Host, arguments: Sequence[str]) -> N
         code = _fail(error)
     except OSError as error:
         # Such as a report that is redirected to a full disk, which Python's exit would try again.
-        _exit_at_once(_fail(CrdsafeError(f"cannot go on: {error}", "Mend that, then run the command again.")))
+        check = "Check the free space and permissions of what it writes to, then run the command again."
+        _exit_at_once(_fail(CrdsafeError(f"cannot go on: {error}", check)))
     # Outside the bundle, a caller may want to catch SystemExit and go on.
     if getattr(sys, "frozen", False) or (code and threading.active_count() > 1):
         _exit_at_once(int(code or 0))
@@ -63,8 +68,7 @@ def _exit_at_once(code: int) -> NoReturn:
 
 
 def _fail(error: CrdsafeError) -> int:
-    from kubectl_crdsafe.report.text import error_text
+    from kubectl_crdsafe.core.report.text import error_text
 
-    erase_progress = "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""
-    sys.stderr.write(erase_progress + error_text(error))
+    sys.stderr.write(erase_progress() + error_text(error))
     return error.exit_code

@@ -1,16 +1,16 @@
 """`--context` several times, and `--all-contexts`, for the commands that only read."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
 from kubectl_crdsafe.cli.command import invocation_from
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.model.fleet import Answer
-    from kubectl_crdsafe.report.fleet import ClusterReport
-    from kubectl_crdsafe.workflows.invocation import Invocation
+    from kubectl_crdsafe.core.invocation import Invocation
+    from kubectl_crdsafe.core.model.fleet import Answer
+    from kubectl_crdsafe.core.report.fleet import ClusterReport
 
 # Each would aim every context at one cluster, or hand one cluster's credentials to all the others.
 _OF_ONE_CLUSTER = ("server", "cluster", "user", "token", "client_certificate", "tls_server_name")
@@ -18,21 +18,32 @@ _OF_ONE_CLUSTER = ("server", "cluster", "user", "token", "client_certificate", "
 all_contexts = click.option("--all-contexts", is_flag=True, help="Every context of the kubeconfig, at once.")
 
 
-def is_wanted(values: dict[str, Any]) -> bool:
+class AskFleet(Protocol):
+    """`run`, for the contexts that the command line names."""
+
+    def __call__(
+        self,
+        prepare: Callable[[], Callable[["Invocation"], "Answer"]],
+        report: Callable[["Answer"], "ClusterReport"],
+        exit_code: Callable[["Answer"], int],
+    ) -> int: ...
+
+
+def is_wanted(values: Mapping[str, Any]) -> bool:
     """The flags decide the report's shape, however many contexts the kubeconfig turns out to have."""
-    return bool(values["all_contexts"]) or len(values.get("contexts", ())) > 1
+    return "all_contexts" in values and (values["all_contexts"] or len(values.get("contexts", ())) > 1)
 
 
 def run(
-    values: dict[str, Any],
+    values: Mapping[str, Any],
     prepare: Callable[[], Callable[["Invocation"], "Answer"]],
     report: Callable[["Answer"], "ClusterReport"],
     exit_code: Callable[["Answer"], int],
 ) -> int:
     """`prepare` reads once what every cluster needs, and returns the question to put to each."""
-    from kubectl_crdsafe.model.fleet import worst_exit_code
-    from kubectl_crdsafe.report.fleet import FleetReport
-    from kubectl_crdsafe.workflows.fleet import ask_each, every_context
+    from kubectl_crdsafe.core.fleet import ask_each, every_context
+    from kubectl_crdsafe.core.model.fleet import worst_exit_code
+    from kubectl_crdsafe.core.report.fleet import FleetReport
 
     named = values.get("contexts", ())
     invocation, terminal = invocation_from({**values, "contexts": ()})

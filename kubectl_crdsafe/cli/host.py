@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from kubectl_crdsafe.model.connection import Connection
-from kubectl_crdsafe.model.durations import parse_duration
+from kubectl_crdsafe.cli.log_output import show_debug
+from kubectl_crdsafe.kube.connection import Connection
+from kubectl_crdsafe.kube.durations import parse_duration
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Host:
 
 def _kubectl_connection(values: dict[str, Any]) -> Connection:
     settings = {**values, "request_timeout": parse_duration(values["request_timeout"] or "0")}
+    settings.pop("debug", None)
     context, *others = settings.pop("contexts") or [""]
     if others:
         raise click.UsageError(
@@ -31,6 +33,13 @@ def _kubectl_connection(values: dict[str, Any]) -> Connection:
 def text_option(*names: str, metavar: str, help: str) -> click.Option:
     return click.Option(names, default="", metavar=metavar, help=help)
 
+
+DEBUG = click.Option(
+    ["--debug"],
+    is_flag=True,
+    callback=lambda _context, _option, wanted: show_debug() if wanted else None,
+    help="Log each request, retry and Helm command on stderr.",
+)
 
 KUBECTL = Host(
     "kubectl crdsafe",
@@ -60,6 +69,7 @@ KUBECTL = Host(
         ),
         click.Option(["--insecure-skip-tls-verify"], is_flag=True, help="Do not verify the server."),
         text_option("--request-timeout", metavar="DURATION", help="The limit for one request (default 60s)."),
+        DEBUG,
     ),
     _kubectl_connection,
 )

@@ -1,16 +1,16 @@
 """The options that name a source of CRDs under kubectl."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubectl_crdsafe.cli.options import together
+from kubectl_crdsafe.crds.model.chart import ChartRequest, is_chart
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.model.chart import ChartRequest
-    from kubectl_crdsafe.workflows.sources import SourceRequest
+    from kubectl_crdsafe.crds.sources import SourceRequest
+    from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
 
 _VALUE_FLAGS = {
     "--values": "A values file for the chart.",
@@ -20,31 +20,82 @@ _VALUE_FLAGS = {
     "--set-file": "The same, from a file.",
     "--set-literal": "The same, taken literally.",
 }
+_FOR_ONE_SOURCE = {
+    *(
+        "chart",
+        "filename",
+        "version",
+        "repo",
+        "plain_http",
+        "crds",
+        "release",
+        "all_releases",
+        "from_version",
+    ),
+    *("dry_run", "migrate", "rewrite", "output_dir", *(flag[2:].replace("-", "_") for flag in _VALUE_FLAGS)),
+}
 
 crds = click.option(
-    "--crds", multiple=True, metavar="PATH", help="CRDs that the chart installs from a hook Job."
+    "--crds",
+    multiple=True,
+    metavar="PATH|CHART",
+    help="CRDs that a hook Job installs, or that another chart holds.",
+)
+chart_flags = together(
+    click.option("--version", metavar="VERSION", help="The version of a remote chart."),
+    click.option("--repo", metavar="URL", help="The repository to find the chart in."),
+    click.option("--plain-http", is_flag=True, help="Reach an OCI registry without TLS."),
+    *(click.option(flag, multiple=True, metavar="VALUE", help=text) for flag, text in _VALUE_FLAGS.items()),
 )
 source = together(
     click.argument("chart", nargs=-1, metavar="[CHART]"),
     click.option(
         "-f", "--filename", multiple=True, metavar="PATH", help="A manifest file, a folder, or - for stdin."
     ),
-    click.option("--version", metavar="VERSION", help="The version of a remote chart."),
-    click.option("--repo", metavar="URL", help="The repository to find the chart in."),
-    click.option("--plain-http", is_flag=True, help="Reach an OCI registry without TLS."),
-    *(click.option(flag, multiple=True, metavar="VALUE", help=text) for flag, text in _VALUE_FLAGS.items()),
+    chart_flags,
     crds,
 )
-release = click.option(
-    "--release", default="", metavar="NAME", help="The Helm release that the source is for."
+installed_charts = click.option(
+    "--chart",
+    "installed_charts",
+    multiple=True,
+    metavar="CHART",
+    help="An installed chart with subcharts that is in none of your Helm repositories. Repeatable.",
+)
+release = together(
+    click.option(
+        "--release",
+        default="",
+        metavar="NAME",
+        help="The Helm release that the source is for. Alone: its installed chart.",
+    ),
+    click.option("--all-releases", is_flag=True, help="The installed chart of every Helm release."),
+    installed_charts,
+)
+releases = together(
+    click.option("--gitops", metavar="PATH", help="Check what Flux or Argo CD deploys from this checkout."),
+    click.option("--base", metavar="REF|PATH", help="With --gitops, check only what differs from this."),
+    click.option("--terraform-plan", metavar="FILE", help="Check the output of `terraform show -json`."),
 )
 migrate = click.option("--migrate", is_flag=True, help="Rewrite objects where a stored version is removed.")
 
 
 def source_request(values: Mapping[str, Any]) -> "SourceRequest":
-    from kubectl_crdsafe.workflows.sources import SourceRequest
+    from kubectl_crdsafe.crds.sources import SourceRequest
 
-    words, files = values["chart"], values["filename"]
+    words, files = values.get("chart", ()), values.get("filename", ())
+    release, everything, charts = (
+        values.get("release", ""),
+        values.get("all_releases"),
+        values.get("installed_charts", ()),
+    )
+    if everything or charts or (release and not (words or files)) or "chart" not in values:
+        others = ("chart", "filename", "crds", "version", "repo", "baseline")
+        if bool(release) == bool(everything) or any(map(values.get, others)) or _render_flags(values):
+            raise click.UsageError(
+                "For the installed charts, give --release or --all-releases, and no other source or values."
+            )
+        return SourceRequest(release=release, installed=True, installed_charts=charts)
     if len(words) + bool(files) != 1:
         raise click.UsageError("Give one chart, or manifests with -f. A values file goes after --values.")
     if (
@@ -57,21 +108,39 @@ def source_request(values: Mapping[str, Any]) -> "SourceRequest":
     return SourceRequest(chart, (*files, *values["crds"]), values.get("release", ""))
 
 
-def is_chart(word: str) -> bool:
-    path = Path(word)
-    if path.exists():
-        return (path / "Chart.yaml").exists() or word.endswith((".tgz", ".tar.gz"))
-    return word != "-" and not word.startswith((".", "/")) and not word.endswith((".yaml", ".yml", ".json"))
+def releases_request(values: Mapping[str, Any]) -> "ReleasesRequest | None":
+    """None unless a deployer's files are named. Those say all that the flags for one chart would."""
+    if values["gitops"] is None and values["terraform_plan"] is None:
+        if values["base"] is not None:
+            raise click.UsageError("--base goes with --gitops.")
+        return None
+    from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
+
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in _FOR_ONE_SOURCE and values[option.name] and values[option.name] != "client":
+            raise click.UsageError(
+                f"{option.get_error_hint(context)} cannot go with --gitops or --terraform-plan."
+            )
+    return ReleasesRequest(*(values[key] for key in ("gitops", "terraform_plan", "base", "baseline")))
 
 
-def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> "ChartRequest":
-    from kubectl_crdsafe.model.chart import ChartRequest
+def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
+    from kubectl_crdsafe.crds.sources import SourceRequest
 
-    repo = None if "/" in reference else values["repo"]
-    located = (f"{flag}={value}" for flag, value in (("--version", version), ("--repo", repo)) if value)
-    pull_flags = (*located, *(["--plain-http"] if values["plain_http"] else []))
-    return ChartRequest(reference, pull_flags, _render_flags(values))
+    origin = values["baseline"]
+    if origin and is_chart(origin):
+        return SourceRequest(chart_request(origin, values["from_version"], values))
+    return SourceRequest(files=(origin,)) if origin else None
+
+
+def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> ChartRequest:
+    return ChartRequest.located(
+        reference, version, values["repo"], values["plain_http"], _render_flags(values)
+    )
 
 
 def _render_flags(values: Mapping[str, Any]) -> tuple[str, ...]:
-    return tuple(f"{flag}={value}" for flag in _VALUE_FLAGS for value in values[flag[2:].replace("-", "_")])
+    return tuple(
+        f"{flag}={value}" for flag in _VALUE_FLAGS for value in values.get(flag[2:].replace("-", "_"), ())
+    )

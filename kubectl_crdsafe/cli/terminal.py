@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from threading import RLock
@@ -11,23 +12,38 @@ from typing import TextIO
 
 import click
 
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.plan import Outcome, Plan
-from kubectl_crdsafe.report.data import outcome_data
-from kubectl_crdsafe.report.markdown import Page
-from kubectl_crdsafe.report.markdown_plan import outcome_page
-from kubectl_crdsafe.report.style import Style, printable, printable_lines
-from kubectl_crdsafe.report.text import error_text, outcome_text, plan_text
+from kubectl_crdsafe.core.model.messages import EarlyResult, Progress
+from kubectl_crdsafe.core.model.plan import Outcome, Plan
+from kubectl_crdsafe.core.report.data import outcome_data
+from kubectl_crdsafe.core.report.github import annotations
+from kubectl_crdsafe.core.report.markdown import Page
+from kubectl_crdsafe.core.report.markdown_plan import outcome_page
+from kubectl_crdsafe.core.report.style import Style, printable, printable_lines
+from kubectl_crdsafe.core.report.text import error_text, outcome_text, plan_text
+from kubectl_crdsafe.kube.objects import Json
 
 _ERASE_LINE = "\r\x1b[K"
+_BAR_WIDTH = 20
+# How long a log may stay silent while work goes on.
+_QUIET_SECONDS = 20
 
 
 class Terminal:
-    def __init__(self, output: str = "text", *, verbose: bool = False, results: TextIO | None = None) -> None:
+    def __init__(
+        self,
+        output: str = "text",
+        *,
+        verbose: bool = False,
+        results: TextIO | None = None,
+        command_line: str = "",
+    ) -> None:
+        self._command_line = command_line
+        self._said_early: set[str] = set()
         self.output = output
         self._verbose = verbose
         self._results = results or sys.stdout
         self._progress_shown = False
+        self._written_at = time.monotonic()
         # Several clusters report their progress at once.
         self._writing = RLock()
         # A preview that went elsewhere than the screen, kept for the next question.
@@ -38,11 +54,14 @@ class Terminal:
         return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
 
     def show_plan(self, plan: Plan) -> None:
-        self.preview(lambda style: plan_text(plan, style))
+        self.preview(lambda style: plan_text(plan, style, before_outcome=True))
 
     def show_outcome(self, outcome: Outcome) -> None:
+        if outcome.error:
+            # After a failure the way back must be in sight.
+            self._said_early.clear()
         self.show(
-            lambda style: outcome_text(outcome, style),
+            lambda style: outcome_text(outcome, style, self._command_line),
             lambda: outcome_data(outcome),
             lambda style: outcome_page(outcome, style),
         )
@@ -63,10 +82,13 @@ class Terminal:
         if self.output == "json":
             # All in ASCII: orjson would leave the controls above it, and those that reorder text, unescaped.
             self._write(self._results, json.dumps(data(), indent=2) + "\n")
+        elif self.output == "github":
+            self._write(self._results, annotations(data()))
         elif self.output == "markdown":
             self._write(self._results, page(Style(verbose=self._verbose)).render())
         else:
-            self._write(self._results, text(self._style(self._results)))
+            lines = text(self._style(self._results)).splitlines(keepends=True)
+            self._write(self._results, "".join(line for line in lines if line not in self._said_early))
 
     def ask(self, question: str) -> bool:
         unseen, self._unseen = self._unseen, None
@@ -74,15 +96,22 @@ class Terminal:
         return click.confirm(printable(question), err=True)
 
     def note(self, message: str) -> None:
+        text, stream = printable_lines(message) + "\n", sys.stderr
+        if isinstance(message, EarlyResult) and self.output == "text":
+            self._said_early.add(text)
+            stream = self._results
         # Ctrl-C also ends a `tee` that reads this, and the clean-up must go on regardless.
         with suppress(OSError):
-            self._write(sys.stderr, printable_lines(message) + "\n")
+            self._write(stream, text)
 
     def progress(self, message: str) -> None:
-        if _draws(sys.stderr):
-            with self._writing:
-                self._write(sys.stderr, printable(message)[: shutil.get_terminal_size().columns - 1])
+        with self._writing:
+            if _draws(sys.stderr):
+                line = _bar(message) + printable(message)
+                self._write(sys.stderr, line[: shutil.get_terminal_size().columns - 1])
                 self._progress_shown = bool(message)
+            elif message and time.monotonic() - self._written_at >= _QUIET_SECONDS:
+                self.note(printable(message))
 
     def _style(self, stream: TextIO) -> Style:
         return Style(colour=_draws(stream) and not os.environ.get("NO_COLOR"), verbose=self._verbose)
@@ -93,6 +122,14 @@ class Terminal:
                 self._progress_shown = False
                 print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
             print(text, end="", file=stream, flush=True)
+            self._written_at = time.monotonic()
+
+
+def _bar(message: str) -> str:
+    if not (isinstance(message, Progress) and message.total > 1):
+        return ""
+    filled = _BAR_WIDTH * min(message.done, message.total) // message.total
+    return f"{'#' * filled:-<{_BAR_WIDTH}} "
 
 
 def _draws(stream: TextIO) -> bool:

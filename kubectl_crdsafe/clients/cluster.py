@@ -1,22 +1,33 @@
 """The Kubernetes API in raw JSON. The client's typed models would drop fields that they do not know."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
 from kubectl_crdsafe.clients.kubeconfig import resolve
-from kubectl_crdsafe.clients.paging import Fetch, pages
-from kubectl_crdsafe.clients.transport import JSON, Transport
-from kubectl_crdsafe.model.connection import Connection
-from kubectl_crdsafe.model.crd import Crd
-from kubectl_crdsafe.model.errors import ApiError, ClusterError
-from kubectl_crdsafe.model.markers import OWN_MANAGER
-from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, Resource, dig
+from kubectl_crdsafe.clients.paging import FIRST_PAGE, LARGEST_REPLY, PAGE_SIZE, Fetch, pages
+from kubectl_crdsafe.clients.transport import JSON, Transport, in_background
+from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.kube.admission_guard import DELETION_ALLOWED, is_guards_refusal
+from kubectl_crdsafe.kube.connection import Connection
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.markers import OWN_MANAGER
+from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Resource, dig
 
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
+# Requests in flight. The server queues what it cannot take yet, or says when to come back.
+AT_ONCE = 32
+# Fewer where each holds several copies of an object, which may be large.
+OBJECTS_AT_ONCE = 8
+# A list is given up once it has brought this many objects for each one that is wanted.
+_LISTED_FOR_EACH = 3
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -28,7 +39,9 @@ class Patch(StrEnum):
     MERGE = "application/merge-patch+json"
 
 
-def concurrently(request: Callable[[Item], Answer], items: Iterable[Item], workers: int = 8) -> list[Answer]:
+def concurrently(
+    request: Callable[[Item], Answer], items: Iterable[Item], workers: int = AT_ONCE
+) -> list[Answer]:
     """The answers, in order. The first failure, or an interrupt, drops what has not started."""
     pool = ThreadPoolExecutor(workers)
     try:
@@ -37,11 +50,24 @@ def concurrently(request: Callable[[Item], Answer], items: Iterable[Item], worke
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def in_advance(request: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """Like `concurrently`, for answers that are too large to hold all at once."""
+    started: deque[Future[Answer]] = deque()
+    for item in items:
+        started.append(in_background(partial(request, item)))
+        if len(started) >= AT_ONCE:
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()
+
+
 class Cluster:
     def __init__(self, connection: Connection) -> None:
         self.target = resolve(connection)
-        self.request = Transport(self.target, connection.request_timeout).request
+        transport = Transport(self.target, connection.request_timeout)
+        self.request, self.log_in = transport.request, transport.log_in
         self._version: Json = {}
+        self._uid: str | None = None
 
     def read_version(self) -> Json:
         return self.request("GET", "/version", doing="read the cluster's version")
@@ -60,6 +86,18 @@ class Cluster:
             f"{self.target.server} (context {self.target.name}) gives no Kubernetes version",
             "Check that this is the address of a Kubernetes API server.",
         )
+
+    @property
+    def uid(self) -> str:
+        """That of the kube-system namespace, or empty for an account that may not read it."""
+        if self._uid is None:
+            try:
+                self._uid = dig(self.get(NAMESPACES, "kube-system"), "metadata", "uid") or ""
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                self._uid = ""
+        return self._uid
 
     def get(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         """None only where the server says that there is no such object."""
@@ -90,8 +128,36 @@ class Cluster:
         fetch = self.pager(
             resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, retry=retry
         )
-        for page in pages(fetch, page_size=page_size):
+        for page in pages(fetch, page_size=page_size, opening=PAGE_SIZE if metadata_only else FIRST_PAGE):
             yield from page.pop("items")
+
+    def get_each(self, resource: Resource, names: Iterable[ObjectName], labels: str = "") -> Iterator[Json]:
+        """Those that exist, in any order. Many are looked for in a list first, which `labels` can narrow."""
+        due = dict.fromkeys(name if resource.namespaced else ObjectName("", name.name) for name in names)
+        namespaces, most = {name.namespace for name in due}, _LISTED_FOR_EACH * len(due)
+        namespace = namespaces.pop() if len(namespaces) == 1 else ""
+        # A list can fail where single reads do not: for want of a right, or over another object.
+        with suppress(ApiError):
+            if len(due) > AT_ONCE and (labels or self._size(resource, namespace) <= most):
+                for seen, item in enumerate(self.list(resource, namespace, labels=labels)):
+                    if (name := ObjectName.of(item)) in due:
+                        del due[name]
+                        yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
+                    if not due or seen > most:
+                        break
+                else:
+                    due = due if labels else {}
+        yield from filter(None, in_advance(lambda name: self.get(resource, name.name, name.namespace), due))
+
+    def _size(self, resource: Resource, namespace: str) -> int:
+        """How many objects a list has at least."""
+        page = self.pager(resource, namespace, metadata_only=True)({"limit": 1})
+        return int(dig(page, "metadata", "remainingItemCount") or 0)
+
+    def crds(self, names: Iterable[str]) -> dict[str, Crd]:
+        """Those that exist."""
+        found = map(Crd, self.get_each(CRDS, (ObjectName("", name) for name in names)))
+        return {crd.name: crd for crd in found}
 
     def pager(
         self,
@@ -110,6 +176,7 @@ class Cluster:
             query={**paging, "labelSelector": labels, "fieldSelector": fields},
             accept=_METADATA_ONLY if metadata_only else JSON,
             retry=retry,
+            most_bytes=None if paging.get("limit") in (None, 1) else LARGEST_REPLY,
         )
 
     def count(self, resource: Resource) -> tuple[int, Json | None]:
@@ -167,16 +234,37 @@ class Cluster:
     def delete(self, resource: Resource, name: ObjectName, uid: str, propagation: str = "Background") -> None:
         """Delete the object with this uid. One that is gone, or was re-created, is left as it is."""
         if resource.qualified_name == CRDS.qualified_name:
-            raise ValueError("crdsafe never deletes a CRD")
+            raise ValueError("a CRD is deleted only through delete_crd")
+        self._delete(resource, name, {"uid": uid}, propagation)
+
+    def delete_unchanged(self, resource: Resource, manifest: Json, propagation: str) -> None:
+        """Delete a custom resource. It is a conflict if that has been written since it was read."""
+        name, metadata = ObjectName.of(manifest), manifest["metadata"]
+        preconditions = {key: metadata[key] for key in ("uid", "resourceVersion")}
+        self._delete(resource, name, preconditions, propagation)
+
+    def delete_crd(self, crd: Crd) -> None:
+        """Delete it with all its objects. The caller has found it empty, or holds a waiver that names it."""
+        name, uid = ObjectName("", crd.name), crd.metadata["uid"]
+        try:
+            self._delete(CRDS, name, {"uid": uid}, "Background")
+        except ApiError as error:
+            if not is_guards_refusal(error.message):
+                raise
+            release = {"metadata": {"uid": uid, "annotations": {DELETION_ALLOWED: uid}}}
+            self.patch(CRDS, name, Patch.MERGE, release)
+            self._delete(CRDS, name, {"uid": uid}, "Background")
+
+    def _delete(self, resource: Resource, name: ObjectName, preconditions: Json, propagation: str) -> None:
         try:
             self.request(
                 "DELETE",
                 path_of(resource, name.namespace, name.name),
                 doing=_doing("delete", resource, name.name, name.namespace),
-                body={"preconditions": {"uid": uid}, "propagationPolicy": propagation},
+                body={"preconditions": preconditions, "propagationPolicy": propagation},
             )
         except ApiError as error:
-            if error.status not in (404, 409):
+            if error.status not in (404, 409) or (error.status == 409 and "resourceVersion" in preconditions):
                 raise
 
 

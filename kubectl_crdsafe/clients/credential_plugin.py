@@ -1,18 +1,32 @@
-"""Runs a kubeconfig's `exec` plugin. The Kubernetes client's own runner would wait for it for ever."""
+"""Runs a kubeconfig's `exec` plugin.
+
+The Kubernetes client's own runner waits for it for ever, and goes on anonymously if it fails.
+"""
 
 import base64
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import orjson
 
 from kubectl_crdsafe.clients.kubeconfig import Target
-from kubectl_crdsafe.model.objects import Json, dig
+from kubectl_crdsafe.clients.kuberc import check_allowed
+from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.kube.objects import Json, dig
 
 # Long enough to log in through a browser.
 TIMEOUT = 300.0
+_CLUSTER_INFO = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "certificate-authority-data",
+    "proxy-url",
+    "disable-compression",
+)
 
 
 def plugin_credentials(target: Target) -> Json:
@@ -35,16 +49,19 @@ def _output(target: Target) -> bytes:
     command = str(dig(plugin, "command") or "")
     if not command:
         raise ValueError("its credential plugin has no command")
-    on_terminal = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
-    interactive = on_terminal and plugin.get("interactiveMode") != "Never"
+    check_allowed(command)
+    interactive = bool(sys.stdin) and sys.stdin.isatty() and plugin.get("interactiveMode") != "Never"
+    if plugin.get("interactiveMode") == "Always" and not interactive:
+        raise ValueError(f"{command} needs a terminal, and standard input is not one")
+    log.debug("running the credential plugin %s", command)
     env = os.environ | {str(dig(item, "name")): str(dig(item, "value")) for item in plugin.get("env") or ()}
     try:
         done = subprocess.run(
             # Only `which` finds a script such as gcloud.cmd on Windows.
             [shutil.which(command) or command, *map(str, plugin.get("args") or ())],
             stdin=None if interactive else subprocess.DEVNULL,
+            # Its stderr is ours, terminal or not: it may hold a code that someone must enter.
             stdout=subprocess.PIPE,
-            stderr=None if sys.stderr.isatty() else subprocess.PIPE,
             env=env | {"KUBERNETES_EXEC_INFO": _exec_info(target, interactive)},
             timeout=TIMEOUT,
         )
@@ -54,8 +71,7 @@ def _output(target: Target) -> bytes:
         hint = plugin.get("installHint") or ""
         raise ValueError(f"cannot start {command}: {error.strerror}\n{hint}".strip()) from error
     if done.returncode:
-        said = (done.stderr or b"").decode(errors="replace")
-        raise ValueError(f"{command} exited with {done.returncode}\n{said}".strip())
+        raise ValueError(f"{command} exited with {done.returncode}")
     return done.stdout
 
 
@@ -63,7 +79,10 @@ def _exec_info(target: Target, interactive: bool) -> str:
     plugin, cluster = target.user["exec"], target.cluster
     spec: Json = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):
-        spec["cluster"] = {key: value for key, value in cluster.items() if key != "extensions"}
+        spec["cluster"] = {key: value for key, value in cluster.items() if key in _CLUSTER_INFO}
+        if authority := cluster.get("certificate-authority"):
+            pem = Path(authority).read_bytes()
+            spec["cluster"].setdefault("certificate-authority-data", base64.b64encode(pem).decode())
         for extension in cluster.get("extensions") or ():
             if dig(extension, "name") == "client.authentication.k8s.io/exec":
                 spec["cluster"]["config"] = dig(extension, "extension")

@@ -1,4 +1,4 @@
-"""Turns a resolved kubeconfig into an authenticated connection pool."""
+"""Has the Kubernetes client build an authenticated connection to a resolved target."""
 
 import base64
 import os
@@ -7,18 +7,20 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.request import getproxies
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
 
 from kubectl_crdsafe import __version__
+from kubectl_crdsafe.clients.client_library import importing_client, load_client
 from kubectl_crdsafe.clients.credential_plugin import plugin_credentials
 from kubectl_crdsafe.clients.kubeconfig import Target
-from kubectl_crdsafe.clients.proxies import import_client, pool_manager
-from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import Json, dig
+from kubectl_crdsafe.clients.proxies import proxy_for
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.objects import Json, dig
 
 POOL_SIZE = 32
 # Debian, Fedora and RHEL, SUSE, and macOS.
@@ -28,56 +30,109 @@ SYSTEM_CA_FILES = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )
+# What Go leaves unescaped in a header's name, beside letters and digits.
+_LEGAL_IN_HEADER = "!#$&'*+^`|"
 
 
 @dataclass(frozen=True)
 class Channel:
+    """The pool of the client's REST client. Its `request` would encode bodies anew and retry unseen."""
+
     pool: urllib3.PoolManager
-    headers: urllib3.HTTPHeaderDict
+    headers: urllib3.HTTPHeaderDict = field(repr=False)
+    # The client's `Configuration`, which holds the token and may renew it.
+    configuration: Any = field(default=None, repr=False)
+
+    def current_headers(self) -> urllib3.HTTPHeaderDict:
+        headers = self.headers.copy()
+        try:
+            settings = self.configuration.auth_settings() if self.configuration else {}
+        except Exception as error:
+            # A caller's hook can raise anything.
+            raise InputError(f"cannot renew the client's token: {error}", "Log in again.") from error
+        for setting in settings.values():
+            if setting["value"]:
+                headers[setting["key"].title()] = setting["value"].strip()
+        # Python's own complaint would quote the value.
+        if broken := [name for name, value in headers.items() if "\n" in value or "\r" in value]:
+            raise InputError(f"the {broken[0]} header would hold a line break", "Check the credentials.")
+        return headers
 
 
 def preload_client() -> None:
-    """Import what a proxy needs in the background, for a caller that is about to wait for Helm.
-
-    Logging in then would be quicker still, but a credential plugin may prompt, and Helm runs it too.
-    """
-    if getproxies().keys() - {"no"}:
-        threading.Thread(target=import_client).start()
+    """Import the Kubernetes client in the background, for a caller that is about to wait for Helm."""
+    threading.Thread(target=load_client).start()
 
 
 def open_channel(target: Target) -> Channel:
+    if (client := target.client) is not None:
+        headers = {**client.default_headers, **({"Cookie": client.cookie} if client.cookie else {})}
+        given = urllib3.HTTPHeaderDict({name: str(value) for name, value in headers.items()})
+        return Channel(client.rest_client.pool_manager, given, client.configuration)
     try:
-        user, pool = _settled_user(target), pool_manager(target)
-        pool.connection_pool_kw["maxsize"] = POOL_SIZE
-        if target.server.startswith("https"):
-            context = _tls_context(target.cluster, user)
-            pool.connection_pool_kw.update(
-                ssl_context=context,
-                cert_reqs=context.verify_mode,
-                server_hostname=target.cluster.get("tls-server-name"),
-            )
+        # As in client-go, credentials go only over TLS.
+        user = _settled_user(target) if target.uses_tls else {}
+        configuration = _configuration(target, user)
+        pool = _pool(target, configuration)
+        if target.uses_tls:
+            pool.connection_pool_kw["ssl_context"] = _tls_context(target.cluster, user)
     except (OSError, ValueError) as error:
         raise InputError(
             f"cannot load the credentials of context {target.name}: {error}",
             "Log in again, and check with: kubectl get --raw /version",
         ) from error
-    return Channel(pool, _headers(user))
+    return Channel(pool, Channel(pool, _headers(target.user), configuration).current_headers(), configuration)
+
+
+def _configuration(target: Target, user: Json) -> Any:
+    with importing_client():
+        from kubernetes.client.configuration import Configuration
+    proxy, authorization = proxy_for(target), _authorization(target, user)
+    # The client would ignore a password in the proxy's URL.
+    login = _url_login(proxy) if proxy.startswith("http") else ""
+    return Configuration(
+        host=target.server,
+        api_key={"BearerToken": authorization} if authorization else None,
+        verify_ssl=not target.cluster.get("insecure-skip-tls-verify"),
+        tls_server_name=target.cluster.get("tls-server-name") if target.uses_tls else None,
+        connection_pool_maxsize=POOL_SIZE,
+        proxy=proxy,
+        no_proxy="",
+        proxy_headers={"Proxy-Authorization": login} if login else None,
+    )
+
+
+def _pool(target: Target, configuration: Any) -> urllib3.PoolManager:
+    with importing_client():
+        from kubernetes.client.rest import RESTClientObject
+    try:
+        pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+    except ImportError as error:
+        raise InputError(
+            f"cannot use the SOCKS proxy of context {target.name}: PySocks is not installed",
+            "Use an HTTP proxy, or install crdsafe with pip and add: pip install PySocks",
+        ) from error
+    except ValueError:
+        # It would quote the URL, with any password.
+        raise InputError(
+            f"the proxy of context {target.name} is not a valid URL", "Check proxy-url and HTTPS_PROXY."
+        ) from None
+    return pool
 
 
 def _settled_user(target: Target) -> Json:
     """The user with plain credentials. A plugin that fails is an error, and never anonymity."""
-    user = {key: value for key, value in target.user.items() if key not in ("exec", "auth-provider")}
-    if "tokenFile" in user:
-        user["token"] = Path(user.pop("tokenFile")).read_text().strip()
-    # Renewing a provider's token would spend the refresh token that kubectl has on disk.
-    if provided := dig(target.user, "auth-provider", "config"):
+    user = dict(target.user)
+    if "tokenFile" in user and ("token" not in user or Path(user["tokenFile"]).exists()):
+        user["token"] = Path(user["tokenFile"]).read_text().strip()
+    # The client would renew a provider's token, and so spend the refresh token that kubectl has on disk.
+    if provided := dig(user, "auth-provider", "config"):
         user.setdefault("token", provided.get("id-token") or provided.get("access-token"))
-    if "exec" in target.user and "token" not in user:
-        user.update(plugin_credentials(target))
-    return user
+    return user | plugin_credentials(target) if target.uses_plugin else user
 
 
 def _tls_context(cluster: Json, user: Json) -> ssl.SSLContext:
+    """The client's own would be stricter than Go's, and would need inline keys on disk for the whole run."""
     if cluster.get("insecure-skip-tls-verify"):
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
         context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
@@ -122,25 +177,41 @@ def _trust_system(context: ssl.SSLContext) -> None:
                 return
 
 
-def _authorization(user: Json) -> str | None:
+def _authorization(target: Target, user: Json) -> str:
+    # Go puts a password in the server's URL first.
+    if login := _url_login(str(target.cluster["server"])):
+        return login
     if user.get("token"):
-        return f"Bearer {user['token']}"
-    if "username" in user and "password" in user:
-        return urllib3.make_headers(basic_auth=f"{user['username']}:{user['password']}")["authorization"]
-    return None
+        return f"Bearer {_as_utf8(user['token'])}"
+    return _basic(user["username"], user.get("password", "")) if "username" in user else ""
+
+
+def _url_login(url: str) -> str:
+    parts = urlsplit(url)
+    return _basic(unquote(parts.username), unquote(parts.password or "")) if parts.username else ""
+
+
+def _basic(username: str, password: str) -> str:
+    """In UTF-8, as Go sends it. The client uses Latin-1."""
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
 
 
 def _headers(user: Json) -> urllib3.HTTPHeaderDict:
+    """The client knows nothing of impersonation."""
     headers = urllib3.HTTPHeaderDict({"User-Agent": f"crdsafe/{__version__}"})
     named = [
-        ("Authorization", _authorization(user)),
         ("Impersonate-User", user.get("as")),
         ("Impersonate-Uid", user.get("as-uid")),
         *(("Impersonate-Group", group) for group in user.get("as-groups", [])),
     ]
     for key, values in user.get("as-user-extra", {}).items():
-        named += [(f"Impersonate-Extra-{key.replace('/', '%2F')}", value) for value in values]
+        named += [(f"Impersonate-Extra-{quote(str(key), _LEGAL_IN_HEADER)}", value) for value in values]
     for name, value in named:
         if value:
-            headers.add(name, value)
+            headers.add(name, _as_utf8(value))
     return headers
+
+
+def _as_utf8(value: object) -> str:
+    """Python sends a header as Latin-1, and the server reads it as UTF-8."""
+    return str(value).encode(errors="surrogateescape").decode("latin-1")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.model.errors import ClusterError
-from kubectl_crdsafe.model.objects import Json, Resource, dig, group_version_of
+from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.kube.objects import Json, Resource, dig, group_version_of
 
 _AGGREGATED = ",".join(
     f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"

@@ -2,34 +2,44 @@
 
 import atexit
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import orjson
 
 from kubectl_crdsafe.clients import interrupts
+from kubectl_crdsafe.clients.client_kubeconfig import as_plain_target
+from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.helm_program import find_helm
-from kubectl_crdsafe.clients.kubeconfig import resolve
-from kubectl_crdsafe.model.connection import Connection
-from kubectl_crdsafe.model.errors import HelmError
+from kubectl_crdsafe.clients.kubeconfig import Target, without_password
+from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.clients.withholding import WITHHELD
+from kubectl_crdsafe.errors import HelmError, InputError
+from kubectl_crdsafe.kube.connection import Connection
+from kubectl_crdsafe.kube.helm_version import HelmVersion
 
 _PLANNING_TIMEOUT = 600
 _MEND = "Mend what Helm reports, then run the command again."
-_UNLOCK = (
-    "If no Helm is at work on the release, one was killed: clear that with `helm crdsafe rollback`, "
-    "or after a first install with `helm crdsafe uninstall --keep-crds`."
-)
+_SECRET_FLAG = re.compile(r"--(set(-\w+)?|kube-token|username|password|post-renderer-args|description)")
 
 
 class Helm:
-    """With no connection, Helm gets no kubeconfig at all."""
+    """With no connection, Helm gets no kubeconfig at all. `cluster` is that connection, already resolved."""
 
-    def __init__(self, connection: Connection | None) -> None:
+    def __init__(self, connection: Connection | None, cluster: Cluster | None = None) -> None:
         self._connection = connection
+        self._cluster = cluster
+        # Resolved now. If that fails, the first command that needs a cluster says why.
+        with suppress(InputError):
+            self._cluster = cluster or (Cluster(connection) if connection else None)
         self.has_run = False
 
     @cached_property
@@ -39,18 +49,28 @@ class Helm:
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 
+    def close(self) -> None:
+        """Remove the private folder now, for a process that goes on."""
+        if folder := vars(self).pop("scratch", None):
+            shutil.rmtree(folder, ignore_errors=True)
+
     @cached_property
+    def version(self) -> HelmVersion:
+        return HelmVersion.parse(Helm(None).output(["version", "--short"], "ask Helm its version").decode())
+
+    @property
     def major(self) -> int:
-        return 3 if self.output(["version", "--short"], "ask Helm its version").startswith(b"v3") else 4
+        return self.version.major
 
     def output(self, arguments: Sequence[str], doing: str, env: Mapping[str, str] | None = None) -> bytes:
         """Run a command that writes nothing to the cluster, and return its stdout."""
+        command, environment = self._prepared(arguments)
         try:
             done = subprocess.run(
-                [self._program, *arguments],
+                command,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                env={**self._environment, "HELM_DEBUG": "false", **(env or {})},
+                env={**environment, "HELM_DEBUG": "false", **(env or {})},
                 timeout=_PLANNING_TIMEOUT,
             )
         except subprocess.TimeoutExpired as error:
@@ -60,7 +80,7 @@ class Helm:
             cause = said[max(said.find("Error: "), 0) :].removeprefix("Error: ").split("\n\nUse --debug")[0]
             raise HelmError(
                 f"cannot {doing}: {cause}",
-                f"{_UNLOCK if 'another operation (' in cause else _MEND} Nothing was changed.",
+                f"{_MEND} Nothing was changed.",
                 output=said,
                 exit_code=max(done.returncode, 1),
             )
@@ -68,6 +88,7 @@ class Helm:
 
     def run(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> int:
         """Give Helm the terminal, and wait even if interrupted. A negative code is a signal that ended it."""
+        command, environment = self._prepared(arguments)
         self.has_run = True
         process = None
 
@@ -77,7 +98,7 @@ class Helm:
                 process.terminate()
 
         with interrupts.diverted_to(pass_on):
-            process = subprocess.Popen([self._program, *arguments], env={**self._environment, **(env or {})})
+            process = subprocess.Popen(command, env={**environment, **(env or {})})
             if interrupts.received():
                 pass_on()
             return process.wait()
@@ -86,26 +107,68 @@ class Helm:
     def _program(self) -> str:
         return find_helm()
 
-    @cached_property
-    def _environment(self) -> dict[str, str]:
-        given = self._connection or Connection(kubeconfig=os.devnull)
-        if given.cluster or given.user or given.as_uid or given.client_certificate or given.client_key:
-            # Helm has no setting for these, so it gets a kubeconfig with all overrides worked in.
-            flattened = self.scratch / "kubeconfig"
-            flattened.touch(mode=0o600)
-            flattened.write_bytes(orjson.dumps(resolve(given).as_kubeconfig()))
-            given = Connection(kubeconfig=str(flattened))
-        # Every variable is set, so that one left over in the shell cannot aim Helm elsewhere.
-        return {
-            **os.environ,
-            **({"KUBECONFIG": given.kubeconfig} if given.kubeconfig else {}),
-            "HELM_KUBECONTEXT": given.context,
-            "HELM_NAMESPACE": given.namespace,
-            "HELM_KUBEAPISERVER": given.server,
-            "HELM_KUBETOKEN": given.token,
-            "HELM_KUBEASUSER": given.as_user,
-            "HELM_KUBEASGROUPS": ",".join(given.as_groups),
-            "HELM_KUBECAFILE": given.certificate_authority,
-            "HELM_KUBETLS_SERVER_NAME": given.tls_server_name,
-            "HELM_KUBEINSECURE_SKIP_TLS_VERIFY": str(given.insecure_skip_tls_verify).lower(),
-        }
+    def _prepared(self, arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+        """The command line and the environment of one run."""
+        program, pinned = self._program, self._pinned()
+        command = [program, *arguments]
+        if self._connection and (named := self._connection.kubeconfig):
+            # Helm's own flag, where the user's words still hold it, would outrank the environment.
+            for position, word in enumerate(arguments, start=1):
+                if f"--kubeconfig={named}" in (word, f"{command[position - 1]}={word}"):
+                    command[position] = word.removesuffix(named) + pinned.kubeconfig
+        log.debug("running %s", _fit_to_show(command))
+        return command, _environment(pinned)
+
+    def _pinned(self) -> Connection:
+        """Helm would read the user's kubeconfig afresh, and that may name another cluster by now."""
+        if self._connection is None:
+            return Connection(kubeconfig=os.devnull)
+        self._cluster = self._cluster or Cluster(self._connection)
+        given, target = self._connection, self._cluster.target
+        if target.uses_plugin:
+            # Helm's planning runs are silent, so a prompt to log in must come before them.
+            self._cluster.log_in()
+        beyond_helm = (
+            given.cluster or given.user or given.as_uid or given.client_certificate or given.client_key
+        )
+        if "auth-provider" in target.user and not beyond_helm:
+            # Helm saves a renewed token to the file that it read, and the old one may then be spent.
+            return replace(given, context=given.context or target.name, namespace=target.namespace)
+        file = self._write_kubeconfig(target if target.client is None else as_plain_target(target))
+        return Connection(kubeconfig=file, context=target.name, namespace=target.namespace)
+
+    def _write_kubeconfig(self, target: Target) -> str:
+        with tempfile.NamedTemporaryFile(dir=self.scratch, prefix="kubeconfig-", delete=False) as file:
+            file.write(orjson.dumps(target.as_kubeconfig(), option=orjson.OPT_NON_STR_KEYS))
+        return file.name
+
+
+def _environment(given: Connection) -> dict[str, str]:
+    # Every variable is set, so that one left over in the shell cannot aim Helm elsewhere.
+    return {
+        **os.environ,
+        **({"KUBECONFIG": given.kubeconfig} if given.kubeconfig else {}),
+        "HELM_KUBECONTEXT": given.context,
+        "HELM_NAMESPACE": given.namespace,
+        "HELM_KUBEAPISERVER": given.server,
+        "HELM_KUBETOKEN": given.token,
+        "HELM_KUBEASUSER": given.as_user,
+        "HELM_KUBEASGROUPS": ",".join(given.as_groups),
+        "HELM_KUBECAFILE": given.certificate_authority,
+        "HELM_KUBETLS_SERVER_NAME": given.tls_server_name,
+        "HELM_KUBEINSECURE_SKIP_TLS_VERIFY": str(given.insecure_skip_tls_verify).lower(),
+    }
+
+
+def _fit_to_show(command: Sequence[str]) -> str:
+    """Without values and credentials. A URL's query may be a signature."""
+    shown = []
+    for before, word in zip(["", *command], command, strict=False):
+        flag, equals, _ = word.partition("=")
+        if _SECRET_FLAG.fullmatch(before):
+            shown.append(WITHHELD)
+        elif equals and _SECRET_FLAG.fullmatch(flag):
+            shown.append(f"{flag}={WITHHELD}")
+        else:
+            shown.append(shlex.quote(without_password(word).partition("?")[0] if "://" in word else word))
+    return " ".join(shown)

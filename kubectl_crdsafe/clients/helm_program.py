@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from kubectl_crdsafe.model.errors import HelmError
+from kubectl_crdsafe.errors import HelmError
 
 # The stand-in is a script that calls it, its console script, or a program of the bundle.
 _STAND_IN_MARKS = (b"crdsafe-helm", b"helm_plugin.shim", b"crdsafe_entry")

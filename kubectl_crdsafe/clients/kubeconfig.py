@@ -1,18 +1,22 @@
 """Resolves kubeconfig files and flags to one cluster and one user, by kubectl's rules.
 
-The Python client's own merge lets the last file choose the context where kubectl lets the first,
-which would aim at the wrong cluster.
+The Kubernetes client's own loader is not used: it takes no flags, and it lets the last file choose the
+context where kubectl lets the first, which would aim at the wrong cluster.
 """
 
 import os
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 
-from kubectl_crdsafe.model.connection import Connection
-from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import Json, dig
+from kubectl_crdsafe.clients.client_library import importing_client
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.connection import Connection
+from kubectl_crdsafe.kube.objects import Json, dig
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -24,10 +28,26 @@ class Target:
     cluster: Json
     user: Json = field(repr=False)
     namespace: str
+    # A caller's own `ApiClient`, which then holds the credentials.
+    client: Any = field(default=None, repr=False)
 
     @property
     def server(self) -> str:
-        return str(self.cluster["server"]).rstrip("/")
+        return without_password(str(self.cluster["server"])).rstrip("/")
+
+    @property
+    def uses_tls(self) -> bool:
+        return urlsplit(self.server).scheme == "https"
+
+    @property
+    def uses_plugin(self) -> bool:
+        """As in client-go, any other credential outranks a credential plugin."""
+        given = {key.removesuffix("-data") for key in self.user}
+        outranked = given & {"token", "tokenFile", "username"} or given >= {
+            "client-certificate",
+            "client-key",
+        }
+        return self.uses_tls and "exec" in given and not outranked
 
     def as_kubeconfig(self) -> Json:
         context = {"cluster": self.name, "user": self.name, "namespace": self.namespace}
@@ -58,22 +78,42 @@ class _Merged:
         return dict(self.entries[kind][name])
 
 
+def without_password(text: str) -> str:
+    """Drops the `user:password@` of any URL in it."""
+    return re.sub(r"//[^/\s]*@", "//", text)
+
+
 def context_names(connection: Connection) -> list[str]:
     return sorted(_merge(connection).entries["context"])
 
 
 def resolve(connection: Connection) -> Target:
+    if connection.client is not None:
+        return _of_client(connection)
     merged = _merge(connection)
     name = connection.context or merged.current_context
     context = merged.entry("context", name)
     cluster = merged.entry("cluster", connection.cluster or context.get("cluster", ""))
-    user_name = context.get("user", "")
     # Like kubectl, tolerate a context whose user is gone: flags may supply the credentials.
-    user = merged.entry("user", connection.user) or dict(merged.entries["user"].get(user_name, {}))
-    target = Target(name, cluster, user, context.get("namespace") or "default")
+    own_user = merged.entries["user"].get(context.get("user", ""), {})
+    user = merged.entry("user", connection.user) if connection.user else own_user
+    namespace = str(connection.namespace or context.get("namespace") or _default_namespace())
     if not (cluster.get("server") or connection.server):
-        target = _in_cluster()
-    return _overridden(target, connection)
+        name, (cluster, user) = name or "in-cluster", _in_cluster()
+    return _overridden(Target(name, cluster, user, namespace), connection)
+
+
+def _of_client(connection: Connection) -> Target:
+    for setting in (each.name for each in fields(connection)):
+        if getattr(connection, setting) and setting not in ("client", "namespace", "request_timeout"):
+            raise InputError(f"both a client and {setting} were given", "Leave one of them out.")
+    if not hasattr(connection.client, "rest_client"):
+        raise InputError(
+            f"the client is a {type(connection.client).__name__}", "Pass a kubernetes.client.ApiClient."
+        )
+    server = _server_url(connection.client.configuration.host)
+    namespace = connection.namespace or _default_namespace()
+    return Target(without_password(server), {"server": server}, {}, namespace, connection.client)
 
 
 def _merge(connection: Connection) -> _Merged:
@@ -84,7 +124,8 @@ def _merge(connection: Connection) -> _Merged:
     merged = _Merged()
     for path in filter(Path.exists, paths):
         try:
-            config = yaml.load(path.read_bytes(), Loader=yaml.CSafeLoader) or {}
+            # kubectl reads the first document and ignores the rest.
+            config = next(yaml.load_all(path.read_bytes(), Loader=yaml.CSafeLoader), None) or {}
             merged.current_context = merged.current_context or str(config.get("current-context") or "")
             for kind, entries in merged.entries.items():
                 for entry in config.get(f"{kind}s") or []:
@@ -107,21 +148,56 @@ def _anchored(entry: Json, folder: Path) -> Json:
     return anchored
 
 
-def _in_cluster() -> Target:
-    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
-    if not (host and port and (SERVICE_ACCOUNT / "token").exists()):
+def _in_pod() -> bool:
+    announced = os.environ.get("KUBERNETES_SERVICE_HOST") and os.environ.get("KUBERNETES_SERVICE_PORT")
+    return bool(announced) and (SERVICE_ACCOUNT / "token").is_file()
+
+
+def _default_namespace() -> str:
+    """In a pod, client-go takes the pod's namespace, even with a kubeconfig for another cluster."""
+    if not _in_pod():
+        return "default"
+    file = SERVICE_ACCOUNT / "namespace"
+    return os.environ.get("POD_NAMESPACE") or (file.read_text().strip() if file.exists() else "") or "default"
+
+
+def _in_cluster() -> tuple[Json, Json]:
+    """The cluster and the user of the pod's service account."""
+    if not _in_pod():
         raise InputError(
             "no cluster is configured: there is no kubeconfig with a current context",
             "Set KUBECONFIG, or choose a context with: kubectl config use-context NAME",
         )
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    namespace = SERVICE_ACCOUNT / "namespace"
-    return Target(
-        "in-cluster",
-        {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")},
-        {"tokenFile": str(SERVICE_ACCOUNT / "token")},
-        namespace.read_text().strip() if namespace.exists() else "default",
-    )
+    token, authority = str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt")
+    with importing_client():
+        from kubernetes.client.configuration import Configuration
+        from kubernetes.config.config_exception import ConfigException
+        from kubernetes.config.incluster_config import InClusterConfigLoader
+    found = Configuration()
+    try:
+        InClusterConfigLoader(token, authority).load_and_set(found)
+    except (ConfigException, OSError) as error:
+        raise InputError(
+            f"cannot use the pod's service account in {SERVICE_ACCOUNT}: {error}",
+            "Check the pod's volumes, or set KUBECONFIG.",
+        ) from error
+    # The file and not the token, so that Helm too follows its rotation.
+    return {"server": found.host, "certificate-authority": found.ssl_ca_cert}, {"tokenFile": token}
+
+
+def _server_url(server: str) -> str:
+    """As in client-go, a bare host and port means plain HTTP."""
+    url = server if "://" in server else f"http://{server}"
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InputError(
+            f"{without_password(url)} is not the address of a server", "Write it as https://HOST:PORT."
+        )
+    return url
 
 
 def _overridden(target: Target, flags: Connection) -> Target:
@@ -134,8 +210,8 @@ def _overridden(target: Target, flags: Connection) -> Target:
             entry[key] = str(Path(str(value)).absolute()) if key in _FILE_KEYS else value
 
     authorities = ("certificate-authority", "certificate-authority-data")
-    server = flags.server if "://" in flags.server else flags.server and f"https://{flags.server}"
-    override(cluster, "server", server, "tls-server-name")
+    override(cluster, "server", flags.server, "tls-server-name")
+    cluster["server"] = _server_url(str(cluster["server"]))
     override(cluster, "tls-server-name", flags.tls_server_name)
     override(cluster, "certificate-authority", flags.certificate_authority, "insecure-skip-tls-verify")
     override(cluster, "insecure-skip-tls-verify", flags.insecure_skip_tls_verify, *authorities)
@@ -145,4 +221,6 @@ def _overridden(target: Target, flags: Connection) -> Target:
     override(user, "as", flags.as_user)
     override(user, "as-uid", flags.as_uid)
     override(user, "as-groups", list(flags.as_groups))
-    return Target(target.name or cluster["server"], cluster, user, flags.namespace or target.namespace)
+    if "as" not in user and any(user.get(key) for key in ("as-uid", "as-groups", "as-user-extra")):
+        raise InputError("a group or a uid cannot be impersonated without a user", "Name the user too.")
+    return Target(target.name or without_password(cluster["server"]), cluster, user, target.namespace)

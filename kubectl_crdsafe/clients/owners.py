@@ -4,10 +4,10 @@ from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import Discovery, discover
-from kubectl_crdsafe.model.objects import Json, Resource, dig, group_version_of
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, dig, group_version_of
 
 
-class Owners:
+class OwnerLookup:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._uids: dict[tuple[str, str, str], str] = {}
@@ -25,6 +25,12 @@ class Owners:
                 return None
             self._uids[key] = owner["metadata"]["uid"]
         return {**reference, "apiVersion": resource.api_version, "uid": self._uids[key]}
+
+    def for_place(self, reference: Json, dependent: ObjectName) -> Json | None:
+        """The same, and None too where the owner is namespaced and the dependent is not."""
+        resource = self._resource(reference)
+        out_of_reach = resource and resource.namespaced and not dependent.namespace
+        return None if out_of_reach else self.current(reference, dependent.namespace)
 
     @cached_property
     def _discovery(self) -> Discovery:

@@ -5,10 +5,13 @@ from functools import partial
 
 import orjson
 
-from kubectl_crdsafe.clients.transport import ExpiredListError, in_background
-from kubectl_crdsafe.model.objects import Json, ObjectName, dig
+from kubectl_crdsafe.clients.transport import ExpiredListError, OversizedReplyError, in_background
+from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
 
 PAGE_SIZE = 500
+# Nothing says beforehand how large objects are, so a list starts small, and gives up on a reply past this.
+FIRST_PAGE = 100
+LARGEST_REPLY = 8_000_000
 _PAGE_BYTES = 2_000_000
 _LARGEST_PAGE = 4000
 _MAX_EXPIRIES = 5
@@ -17,9 +20,11 @@ _MAX_EXPIRIES = 5
 Fetch = Callable[[Mapping[str, object]], Json]
 
 
-def pages(fetch: Fetch, first: Json | None = None, page_size: int | None = None) -> Iterator[Json]:
+def pages(
+    fetch: Fetch, first: Json | None = None, page_size: int | None = None, opening: int = PAGE_SIZE
+) -> Iterator[Json]:
     """`first` is a page already fetched. A fixed `page_size` is for callers that may stop early."""
-    limit = page_size or PAGE_SIZE
+    fetch, limit = partial(_fitting, fetch), page_size or opening
     upcoming: Callable[[], Json] = (lambda: first) if first else partial(fetch, {"limit": limit})
     token, last_key, in_key_order, restarted, expiries = "", "", True, False, 0
     while True:
@@ -53,6 +58,13 @@ def pages(fetch: Fetch, first: Json | None = None, page_size: int | None = None)
         yield {**page, "items": unseen}
         if not token:
             return
+
+
+def _fitting(fetch: Fetch, paging: Mapping[str, object]) -> Json:
+    try:
+        return fetch(paging)
+    except OversizedReplyError:
+        return _fitting(fetch, {**paging, "limit": max(1, int(str(paging["limit"])) // 16)})
 
 
 def fitting_page_size(items: list[Json]) -> int:

@@ -15,7 +15,7 @@ _PLUGIN = "crdsafe-post-renderer"
 def post_renderer(helm: Helm, module: str, argument: Path) -> tuple[list[str], dict[str, str]]:
     """The flags and environment with which Helm runs `python -m module argument`."""
     words = ["-m", module, str(argument)]
-    if helm.major == 3:
+    if not helm.version.post_renderer_is_plugin:
         return [f"--post-renderer={sys.executable}", *(f"--post-renderer-args={word}" for word in words)], {}
     # Helm 4 takes only a plugin, so it gets a temporary one beside the user's.
     folder = Path(tempfile.mkdtemp(dir=helm.scratch)) / _PLUGIN

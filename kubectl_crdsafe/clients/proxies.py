@@ -1,59 +1,73 @@
-"""The way to a cluster: direct, or through the proxy that its kubeconfig or the environment names."""
+"""The proxy for a cluster, by Go's rules, so that crdsafe takes the same way as kubectl and Helm.
 
-import importlib
+The Kubernetes client's own choice differs: it takes ALL_PROXY, prefers lower case, proxies loopback, and
+reads `.x` and `*.x` in NO_PROXY otherwise.
+"""
+
 import ipaddress
-import threading
-from urllib.parse import unquote
-from urllib.request import getproxies
+import os
+import re
+from urllib.parse import urlsplit
 
 import urllib3
 
+from kubectl_crdsafe.clients.client_library import load_client
 from kubectl_crdsafe.clients.kubeconfig import Target
-from kubectl_crdsafe.model.errors import InputError
-
-# The Kubernetes client's imports are circular, so they are not safe in threads.
-_ONE_AT_A_TIME = threading.Lock()
 
 
-def pool_manager(target: Target) -> urllib3.PoolManager:
-    proxy = str(target.cluster.get("proxy-url") or _from_environment(target.server) or "")
-    if not proxy:
-        return urllib3.PoolManager()
-    # The client knows NO_PROXY and SOCKS. Importing it takes a sixth of a typical run, so only a proxy does.
-    import_client()
-    from kubernetes.client import Configuration
-    from kubernetes.client.rest import RESTClientObject
-
-    url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-    configuration = Configuration(host=target.server, proxy=url.url)
-    if "proxy-url" in target.cluster:
-        configuration.no_proxy = ""
-    if url.auth and url.scheme in ("http", "https"):
-        configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(url.auth))
-    try:
-        pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
-    except ImportError as error:
-        raise InputError(
-            f"cannot use the SOCKS proxy of context {target.name}: PySocks is not installed",
-            "Use an HTTP proxy, or install crdsafe with pip and add: pip install PySocks",
-        ) from error
-    return pool
-
-
-def import_client() -> None:
-    with _ONE_AT_A_TIME:
-        importlib.import_module("kubernetes.client.rest")
+def proxy_for(target: Target) -> str:
+    """Its URL, or nothing for a direct connection."""
+    proxy = str(target.cluster.get("proxy-url") or _from_environment(target.server))
+    # Go leaves the name lookup to a SOCKS proxy.
+    return re.sub("^socks5:", "socks5h:", proxy) if "://" in proxy else proxy and f"http://{proxy}"
 
 
 def is_loopback(server: str) -> bool:
-    host = (urllib3.util.parse_url(server).host or "").strip("[]")
+    host = urlsplit(server).hostname or ""
+    return host == "localhost" or _is_within(host, "127.0.0.0/8") or _is_within(host, "::1")
+
+
+def _from_environment(server: str) -> str:
+    url = urlsplit(server)
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    exempt = (entry.strip() for entry in _variable("no_proxy").lower().split(","))
+    if is_loopback(server) or any(_exempts(entry, host, port) for entry in exempt if entry):
+        return ""
+    return _variable(f"{url.scheme}_proxy")
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _exempts(entry: str, host: str, port: int) -> bool:
+    if with_port := re.fullmatch(r"(\[.*\]|[^:]*):(\d+)", entry):
+        if int(with_port[2]) != port:
+            return False
+        entry = with_port[1].strip("[]")
+    elif entry == "*":
+        return True
+    if _is_within(host, "0.0.0.0/0") or ":" in host:
+        return _is_within(host, entry)
+    if entry.startswith((".", "*.")):
+        return host.endswith(entry.removeprefix("*"))
+    return host == entry or host.endswith(f".{entry}")
+
+
+def _is_within(host: str, network: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
     except ValueError:
-        return host == "localhost"
+        return False
 
 
-def _from_environment(server: str) -> str | None:
-    """As in kubectl, loopback is never proxied."""
-    proxies = {} if is_loopback(server) else getproxies()
-    return proxies.get(server.partition(":")[0]) or proxies.get("all")
+def pool_manager(target: Target) -> urllib3.PoolManager:
+    """Kept for earlier callers. Use `credentials.open_channel`."""
+    from kubectl_crdsafe.clients.credentials import open_channel
+
+    return open_channel(Target(target.name, target.cluster, {}, target.namespace)).pool
+
+
+def import_client() -> None:
+    """Kept for earlier callers. Use `client_library.load_client`."""
+    load_client()

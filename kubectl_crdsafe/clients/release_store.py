@@ -2,20 +2,33 @@
 
 import base64
 import gzip
+import io
 import os
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 
 import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.model.errors import ApiError, ClusterError
-from kubectl_crdsafe.model.objects import CONFIG_MAPS, SECRETS, Json, ObjectName, Resource, labels_of
-from kubectl_crdsafe.model.release import Release, Revision
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.kube.objects import CONFIG_MAPS, SECRETS, Json, ObjectName, Resource, labels_of
+from kubectl_crdsafe.kube.release import Release, Revision
 
-_ATTEMPTS = 3
+# A record is at most 1 MiB packed, and real charts pack about twentyfold.
+_LARGEST_RECORD = 128 << 20
 _DRIVERS = {"": SECRETS, "secret": SECRETS, "configmap": CONFIG_MAPS}
+
+
+class DamagedRecordError(ClusterError):
+    def __init__(self, release: ObjectName, revision: int, fault: str = "is missing or damaged") -> None:
+        super().__init__(
+            f"revision {revision} of release {release} {fault}",
+            f"Look at: helm history {release.name} -n {release.namespace}",
+        )
 
 
 def record_resource() -> Resource:
@@ -33,6 +46,17 @@ def in_effect(history: list[Revision]) -> Revision | None:
     if not history or history[-1].status == "uninstalled":
         return None
     return next((revision for revision in reversed(history) if revision.status == "deployed"), history[-1])
+
+
+def in_use(history: list[Revision]) -> list[Revision]:
+    """The revision that an upgrade starts from, then the last, from which rollback and uninstall start."""
+    current = in_effect(history)
+    return list(dict.fromkeys((current, history[-1]))) if current else []
+
+
+def last_successful(history: list[Revision]) -> Revision | None:
+    """The revision that `--atomic` goes back to. A failed rollback marks a failed revision as superseded."""
+    return next((found for found in reversed(history) if found.status in ("deployed", "superseded")), None)
 
 
 class ReleaseStore:
@@ -57,18 +81,57 @@ class ReleaseStore:
         revision = in_effect(self.history(release))
         return self.read(revision.release, revision.number) if revision else None
 
+    def find(self, release: ObjectName) -> Release | None:
+        """The current revision, whether `release` has the namespace of its records or of its objects."""
+        if found := self.current(release):
+            return found
+        try:
+            histories = self.histories(name=release.name).values()
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None
+        namesakes = (self.read(r.release, r.number) for r in map(in_effect, histories) if r)
+        return next((found for found in namesakes if found.name == release), None)
+
+    def stored_as(self, release: ObjectName) -> ObjectName:
+        """The name with the namespace of the records, given either that or the namespace of the objects."""
+        found = None if in_effect(self.history(release)) else self.find(release)
+        return found.stored_as if found else release
+
+    def existing_history(self, release: ObjectName) -> list[Revision]:
+        """Of a release that a user names, by either namespace."""
+        if not in_effect(history := self.history(self.stored_as(release))):
+            raise InputError(
+                f"there is no release {release}", "Name its namespace with -n, or look with: helm list -A"
+            )
+        return history
+
     def read(self, release: ObjectName, revision: int) -> Release:
         return self._read(release, revision)[0]
 
-    def replace_manifest(self, planned: Release, manifest: str) -> None:
-        """Change the manifest of a stored revision, provided it still is what the plan saw."""
+    def read_each(self, revisions: Sequence[Revision]) -> Iterator[tuple[Revision, Release | ClusterError]]:
+        """In any order, and in few requests. A record that cannot be read does not stop the others."""
+        due = {_record_name(revision.release, revision.number): revision for revision in revisions}
+        statuses = ",".join(sorted({revision.status for revision in revisions}))
+        with suppress(ApiError):
+            for holder in self._cluster.get_each(
+                record_resource(), due, f"owner=helm,status in ({statuses})"
+            ):
+                revision = due.pop(ObjectName.of(holder))
+                yield revision, _or_error(partial(_unpacked, holder, revision.release, revision.number))
+        for revision in due.values():
+            yield revision, _or_error(partial(self.read, revision.release, revision.number))
+
+    def replace_manifest(self, planned: Release, manifest: str, hooks: list[Json] | None = None) -> None:
+        """Change the manifest and hooks of a stored revision, provided it still is what the plan saw."""
 
         def replaced(stored: Release) -> Json:
             if stored.manifest not in (planned.manifest, manifest):
                 raise ClusterError(f"release {planned.name} changed meanwhile", "Run the command again.")
-            return {**stored.record, "manifest": manifest}
+            return {**stored.record, "manifest": manifest, **({} if hooks is None else {"hooks": hooks})}
 
-        self._edit(planned.name, planned.revision, replaced)
+        self._edit(planned.stored_as, planned.revision, replaced)
 
     def mark_failed(self, revision: Revision, description: str) -> None:
         """End a pending revision as Helm ends one that fails."""
@@ -82,7 +145,8 @@ class ReleaseStore:
 
     def _edit(self, release: ObjectName, revision: int, edited: Callable[[Release], Json]) -> None:
         resource = record_resource()
-        for attempts_left in reversed(range(_ATTEMPTS)):
+
+        def write() -> None:
             stored, resource_version = self._read(release, revision)
             if (record := edited(stored)) == stored.record:
                 return
@@ -90,26 +154,42 @@ class ReleaseStore:
             data = base64.b64encode(packed) if resource is SECRETS else packed
             metadata = {"resourceVersion": resource_version, "labels": {"status": record["info"]["status"]}}
             patch = {"metadata": metadata, "data": {"release": data.decode()}}
-            try:
-                self._cluster.patch(resource, _record_name(release, revision), Patch.MERGE, patch)
-                return
-            except ApiError as error:
-                if error.status != 409 or not attempts_left:
-                    raise
+            self._cluster.patch(resource, _record_name(release, revision), Patch.MERGE, patch)
+
+        retry_on_conflict(write)
 
     def _read(self, release: ObjectName, revision: int) -> tuple[Release, str]:
-        resource, name = record_resource(), _record_name(release, revision)
-        holder = self._cluster.get(resource, name.name, name.namespace) or {}
-        try:
-            packed = base64.b64decode(holder["data"]["release"])
-            packed = base64.b64decode(packed) if resource is SECRETS else packed
-            record = orjson.loads(gzip.decompress(packed) if packed.startswith(b"\x1f\x8b") else packed)
-        except (KeyError, ValueError, OSError, EOFError, zlib.error) as error:
-            raise ClusterError(
-                f"revision {revision} of release {release} is missing or damaged",
-                f"Look at: helm history {release.name} -n {release.namespace}",
-            ) from error
-        return Release(record), holder["metadata"]["resourceVersion"]
+        name = _record_name(release, revision)
+        holder = self._cluster.get(record_resource(), name.name, name.namespace) or {}
+        return _unpacked(holder, release, revision), holder["metadata"]["resourceVersion"]
+
+
+def _unpacked(holder: Json, release: ObjectName, revision: int) -> Release:
+    try:
+        packed = base64.b64decode(holder["data"]["release"])
+        packed = base64.b64decode(packed) if record_resource() is SECRETS else packed
+        if packed.startswith(b"\x1f\x8b"):
+            packed = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(_LARGEST_RECORD + 1)
+        if len(packed) > _LARGEST_RECORD:
+            raise DamagedRecordError(release, revision, f"unpacks to over {_LARGEST_RECORD >> 20} MiB")
+        found = Release(orjson.loads(packed), release.namespace)
+    except (KeyError, ValueError, OSError, EOFError, zlib.error) as error:
+        raise DamagedRecordError(release, revision) from error
+    if not found.is_well_formed:
+        raise DamagedRecordError(release, revision)
+    return found
+
+
+def _or_error(read: Callable[[], Release]) -> Release | ClusterError:
+    try:
+        return read()
+    except (ApiError, DamagedRecordError) as error:
+        return error
+
+
+def saved_record(release: Release) -> tuple[Resource, Json]:
+    """Names the object that holds a revision, for a backup step."""
+    return record_resource(), {"metadata": vars(_record_name(release.stored_as, release.revision))}
 
 
 def _record_name(release: ObjectName, revision: int) -> ObjectName:

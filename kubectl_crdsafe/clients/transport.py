@@ -3,21 +3,26 @@
 A write may be sent twice when its reply is lost, so every write must carry a precondition or be idempotent.
 """
 
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from time import perf_counter
 from typing import TypeVar
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urljoin, urlsplit
 
 import orjson
 import urllib3
 
 from kubectl_crdsafe.clients.credentials import Channel, open_channel
-from kubectl_crdsafe.clients.kubeconfig import Target
+from kubectl_crdsafe.clients.kubeconfig import Target, without_password
+from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.clients.proxies import is_loopback
-from kubectl_crdsafe.model.errors import ApiError, ClusterError, UnreachableError
-from kubectl_crdsafe.model.objects import Json, dig
+from kubectl_crdsafe.clients.withholding import without_values
+from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
+from kubectl_crdsafe.kube.objects import CRDS, Json, dig
 
 JSON = "application/json"
 DEFAULT_TIMEOUT = 60.0
@@ -33,6 +38,8 @@ _NEXT_STEPS = {
     403: "Ask for that permission, or use an account that has it.",
     429: "The server is overloaded. Run the same command again later.",
 }
+_MOST_REDIRECTS = 10
+_WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 Reply = TypeVar("Reply")
 
@@ -43,6 +50,40 @@ class ExpiredListError(ApiError):
     resume = ""
 
 
+class OversizedReplyError(ClusterError):
+    """The reply was longer than the caller would take, and was dropped."""
+
+
+@dataclass(frozen=True)
+class _Response:
+    status: int
+    headers: Mapping[str, str]
+    data: bytes
+    redirect: str
+
+
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    path: str
+    url: str
+    headers: dict[str, str]
+    body: object
+    doing: str
+    most_bytes: int | None
+
+    def __str__(self) -> str:
+        return f"{self.method} {re.sub('(?<=[?&]continue=)[^&]*', '...', self.url)}"
+
+    @property
+    def is_about_objects(self) -> bool:
+        """A CRD is no secret, and whoever must mend it needs the server's whole answer."""
+        return self.path != "/version" and not self.path.startswith(f"/apis/{CRDS.group}/")
+
+    def fit_to_show(self, said: str) -> str:
+        return without_values(said, self.body) if self.is_about_objects else said
+
+
 class Transport:
     def __init__(self, target: Target, timeout: float = 0) -> None:
         self._target = target
@@ -51,6 +92,11 @@ class Transport:
         self._compress = not (target.cluster.get("disable-compression") or is_loopback(target.server))
         self._channel: Channel | None = None
         self._login = threading.Lock()
+        self._warnings: dict[str, object] = {}
+
+    def log_in(self) -> None:
+        """Otherwise the first request does."""
+        self._open()
 
     def request(
         self,
@@ -63,15 +109,15 @@ class Transport:
         content_type: str = JSON,
         accept: str = JSON,
         retry: bool = True,
+        most_bytes: int | None = None,
     ) -> Json:
         """`doing` completes "cannot ..." in an error. Without `retry`, only throttling is waited out."""
         parameters = urlencode({key: value for key, value in (query or {}).items() if value})
         url = self._target.server + path + (f"?{parameters}" if parameters else "")
         headers = {"Accept": accept, "Accept-Encoding": "gzip" if self._compress else "identity"}
-        payload = None
         if body is not None:
-            payload, headers["Content-Type"] = orjson.dumps(body), content_type
-        data = self._persist(method, url, headers, payload, doing, retry)
+            headers["Content-Type"] = content_type
+        data = self._persist(_Request(method, path, url, headers, body, doing, most_bytes), retry)
         try:
             answer = orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -83,46 +129,92 @@ class Transport:
             )
         return answer
 
-    def _persist(
-        self, method: str, url: str, headers: dict[str, str], body: bytes | None, doing: str, retry: bool
-    ) -> bytes:
+    def _persist(self, request: _Request, retry: bool) -> bytes:
         pauses, throttled_pauses = iter(_PAUSES if retry else ()), iter(_THROTTLED_PAUSES)
         timeouts, renewed, resent, channel = 0, False, False, self._open()
         while True:
             try:
-                response = self._send(channel, method, url, headers, body)
+                response = self._follow(channel, request)
             except (urllib3.exceptions.HTTPError, TimeoutError) as error:
+                log.debug("%s failed: %s", request, type(error).__name__)
                 timeouts += _is_timeout(error)
                 pause = next(pauses, None)
                 if pause is None or timeouts > 1 or _is_bad_certificate(error):
-                    raise self._unreachable(doing, error) from error
+                    raise self._unreachable(request.doing, error) from error
                 resent = True
             else:
                 if response.status < 300:
                     return response.data
                 if response.status == 401 and not renewed:
+                    log.debug("logging in again to retry %s", request)
                     renewed, channel = True, self._open(expired=channel)
                     continue
                 pause = next(throttled_pauses if response.status == 429 else pauses, None)
                 if pause is None or not _may_pass(response):
-                    refusal = _api_error(doing, response)
+                    refusal = _api_error(request, response)
                     refusal.resent = resent
                     raise refusal
                 resent |= response.status != 429
                 asked = response.headers.get("Retry-After", "")
                 pause = min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause
+            log.debug("retrying %s in %g s", request, pause)
             time.sleep(pause)
 
-    def _send(
-        self, channel: Channel, method: str, url: str, headers: dict[str, str], body: bytes | None
-    ) -> urllib3.BaseHTTPResponse:
-        merged = channel.headers | headers
+    def _follow(self, channel: Channel, request: _Request) -> _Response:
+        for _ in range(_MOST_REDIRECTS):
+            response = self._send(channel, request)
+            if not response.redirect:
+                return response
+            request = _redirected(request, response.status, urljoin(request.url, response.redirect))
+        raise ClusterError(
+            f"cannot {request.doing}: {self._target.server} keeps redirecting", "Check the server's address."
+        )
+
+    def _send(self, channel: Channel, request: _Request) -> _Response:
+        # A caller's hook that renews the token need not be safe in threads.
+        with self._login:
+            headers = channel.current_headers()
+        headers.update(request.headers)
+        body = None if request.body is None else orjson.dumps(request.body)
+        started = perf_counter()
         # A socket's time limit is for one read, so it ends neither a reply that trickles nor a name lookup.
-        return in_background(
-            lambda: channel.pool.urlopen(
-                method, url, redirect=False, headers=merged, body=body, timeout=self._timeout, retries=False
-            )
-        ).result(self._seconds)
+        response = in_background(lambda: self._exchange(channel, request, headers, body)).result(
+            self._seconds
+        )
+        log.debug("%s: %d in %.0f ms", request, response.status, (perf_counter() - started) * 1000)
+        self._pass_on_warnings(request, response)
+        return response
+
+    def _exchange(
+        self, channel: Channel, request: _Request, headers: Mapping[str, str], body: bytes | None
+    ) -> _Response:
+        stream = channel.pool.urlopen(
+            request.method,
+            request.url,
+            redirect=False,
+            headers=headers,
+            body=body,
+            timeout=self._timeout,
+            retries=False,
+            preload_content=False,
+        )
+        data = stream.read(request.most_bytes)
+        if len(data) == request.most_bytes:
+            stream.close()
+            stream.release_conn()
+            raise OversizedReplyError(f"cannot {request.doing}: the reply is too long")
+        return _Response(stream.status, stream.headers, data, stream.get_redirect_location() or "")
+
+    def _pass_on_warnings(self, request: _Request, response: _Response) -> None:
+        # Reading objects draws only a deprecation, in any words, of a version that crdsafe chose to read.
+        if request.method == "GET" and request.is_about_objects:
+            return
+        for quoted in _WARNING.findall(response.headers.get("Warning", "")):
+            text = re.sub(r"\\(.)", r"\1", quoted).encode("latin-1").decode(errors="replace")
+            warning = request.fit_to_show(text)
+            # One step, so that only one of several threads is the first.
+            if self._warnings.setdefault(warning, mark := object()) is mark:
+                log.warning("%s", warning)
 
     def _open(self, expired: Channel | None = None) -> Channel:
         with self._login:
@@ -155,7 +247,20 @@ def in_background(request: Callable[[], Reply]) -> Future[Reply]:
     return reply
 
 
-def _may_pass(response: urllib3.BaseHTTPResponse) -> bool:
+def _redirected(request: _Request, status: int, url: str) -> _Request:
+    """kubectl would also take its token to another host, and turn a write into a read that succeeds."""
+    here, there = urlsplit(request.url), urlsplit(url)
+    same_server = there.hostname == here.hostname and there.scheme in (here.scheme, "https")
+    if same_server and (request.method == "GET" or status in (307, 308)):
+        return replace(request, url=url)
+    place = without_password(url).partition("?")[0]
+    raise ClusterError(
+        f"cannot {request.doing}: the server answers with a redirect ({status}) to {place}",
+        "If the cluster is there, put its address in the kubeconfig. If that is a login page, log in first.",
+    )
+
+
+def _may_pass(response: _Response) -> bool:
     return response.status in (429, *_PASSING) and not any(words in response.data for words in _LASTING)
 
 
@@ -168,12 +273,13 @@ def _is_bad_certificate(error: Exception) -> bool:
     return isinstance(error, urllib3.exceptions.SSLError) and "certificate" in str(error).lower()
 
 
-def _api_error(doing: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+def _api_error(request: _Request, response: _Response) -> ApiError:
     try:
         status = orjson.loads(response.data)
     except orjson.JSONDecodeError:
         status = {"message": response.data[:300].decode(errors="replace").strip()}
-    reason, message = dig(status, "reason") or "", dig(status, "message") or f"HTTP {response.status}"
+    doing, reason = request.doing, dig(status, "reason") or ""
+    message = request.fit_to_show(str(dig(status, "message") or f"HTTP {response.status}"))
     if response.status == 410:
         expired = ExpiredListError(doing, 410, reason, message)
         expired.resume = dig(status, "metadata", "continue") or ""

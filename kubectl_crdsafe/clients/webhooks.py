@@ -4,7 +4,8 @@ import socket
 from urllib.parse import urlsplit
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.model.objects import ENDPOINT_SLICES, SERVICES, Json, dig
+from kubectl_crdsafe.kube.objects import ENDPOINT_SLICES, SERVICES, Json, dig
+from kubectl_crdsafe.kube.webhooks import MissingService
 
 _DIAL_TIMEOUT = 3.0
 
@@ -26,7 +27,7 @@ def why_absent(cluster: Cluster, client_config: Json) -> str | None:
 def why_service_is_down(cluster: Cluster, namespace: str, name: str) -> str | None:
     service = cluster.get(SERVICES, name, namespace) if name else None
     if service is None:
-        return f"Service {namespace}/{name} does not exist"
+        return MissingService(f"Service {namespace}/{name} does not exist")
     if dig(service, "spec", "type") == "ExternalName":
         return None
     for endpoints in cluster.list(ENDPOINT_SLICES, namespace, labels=f"kubernetes.io/service-name={name}"):

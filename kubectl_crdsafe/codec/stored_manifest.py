@@ -5,24 +5,95 @@ from collections.abc import Callable, Collection, Mapping
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.model.crd import is_crd
-from kubectl_crdsafe.model.markers import KEEP, is_kept
-from kubectl_crdsafe.model.objects import CRDS, Json, ObjectName, annotations_of, flattened
+from kubectl_crdsafe.kube.crd import is_crd
+from kubectl_crdsafe.kube.markers import DEFAULT_KEEP, KEEP, KEPT_BY_DEFAULT, RESOURCE_POLICY, is_kept
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, annotations_of, dig, flattened, list_items
 
 _BEFORE_SEPARATOR = re.compile(r"^(?=---\s)", re.MULTILINE)
+_SOURCE_LINE = re.compile(r"^# Source: .*\n", re.MULTILINE)
+_LINES = re.compile(r".*\n|.+")
+_HIDDEN = "# hidden by crdsafe: "
+_CHARTS_POLICY = "crdsafe/charts-resource-policy"
 
 
 def spared_crds(manifest: str) -> set[str]:
-    """The CRDs that uninstall leaves. Inside a `List`, only the list's own annotation counts."""
-    kept = (top for text in _BEFORE_SEPARATOR.split(manifest) for top in _with_crds(text) if is_kept(top))
-    return {ObjectName.of(found).name for top in kept for found in flattened(top) if is_crd(found)}
+    """The CRDs that the chart has uninstall leave: by any resource policy, which for a list is the list's."""
+    tops = (
+        top for text in _BEFORE_SEPARATOR.split(without_default_keep(manifest)) for top in _with_crds(text)
+    )
+    spared = (top for top in tops if RESOURCE_POLICY in annotations_of(top))
+    return {ObjectName.of(found).name for top in spared for found in flattened(top) if is_crd(found)}
 
 
 def keeping(manifest: str, names: Collection[str]) -> str:
     """`manifest` with these CRDs marked to be kept."""
-    return _edited(
-        manifest, names, lambda crd: crd["metadata"].update(annotations=annotations_of(crd) | KEEP)
-    )
+    return _edited(manifest, names, lambda crd: _annotate(crd, {**KEEP, KEPT_BY_DEFAULT: None}))
+
+
+def sparing(manifest: str, names: Collection[str]) -> str:
+    """`manifest` with each of these CRDs in a `List` that is marked to be kept, so that uninstall leaves it.
+
+    A mark on the CRD itself would have the next upgrade remove the live one, as the chart does not state it.
+    """
+
+    def wrapped(found: Json) -> Json:
+        if not _crds_among([found], due):
+            return found
+        return {"apiVersion": "v1", "kind": "List", "metadata": {"annotations": dict(KEEP)}, "items": [found]}
+
+    def edited(text: str) -> str:
+        tops = _with_crds(text)
+        if not _crds_among(tops, due):
+            return text
+        return _in_place_of(
+            text, [wrapped(_with_list_marks(item, top)) for top in tops for item in flattened(top)]
+        )
+
+    due = set(names) - spared_crds(manifest)
+    return "".join(map(edited, _BEFORE_SEPARATOR.split(manifest)))
+
+
+def keeping_by_default(manifest: str) -> str:
+    """`manifest` with every CRD marked to be kept, in a way that `without_default_keep` can undo."""
+
+    def keep(crd: Json) -> None:
+        if not is_kept(crd):
+            _annotate(crd, {**DEFAULT_KEEP, _CHARTS_POLICY: annotations_of(crd).get(RESOURCE_POLICY)})
+
+    return _edited(manifest, None, keep)
+
+
+def without_default_keep(manifest: str) -> str:
+    def undo(crd: Json) -> None:
+        if KEPT_BY_DEFAULT in (marks := annotations_of(crd)):
+            _annotate(
+                crd, {RESOURCE_POLICY: marks.get(_CHARTS_POLICY), KEPT_BY_DEFAULT: None, _CHARTS_POLICY: None}
+            )
+
+    return _edited(manifest, None, undo) if KEPT_BY_DEFAULT in manifest else manifest
+
+
+def with_ca_bundles(manifest: str, bundles: Mapping[str, str]) -> str:
+    def replace_ca(crd: Json) -> None:
+        if config := dig(crd, "spec", "conversion", "webhook", "clientConfig"):
+            config["caBundle"] = bundles[crd["metadata"]["name"]]
+
+    return _edited(manifest, bundles, replace_ca)
+
+
+def hiding(manifest: str, names: Collection[str]) -> str:
+    """`manifest` with these CRDs commented out, so that Helm does not know of them."""
+
+    def hidden(text: str) -> str:
+        if not _crds_among(_with_crds(text), names):
+            return text
+        return "".join(line if line.startswith("---") else _HIDDEN + line for line in _LINES.findall(text))
+
+    return "".join(map(hidden, _BEFORE_SEPARATOR.split(_out_of_lists(manifest, names))))
+
+
+def without_hiding(manifest: str) -> str:
+    return "".join(line.removeprefix(_HIDDEN) for line in _LINES.findall(manifest))
 
 
 def with_versions(manifest: str, versions: Mapping[str, list[Json]]) -> str:
@@ -32,16 +103,86 @@ def with_versions(manifest: str, versions: Mapping[str, list[Json]]) -> str:
     )
 
 
-def _edited(manifest: str, names: Collection[str], edit: Callable[[Json], None]) -> str:
-    """Other documents stay as they are, to the byte."""
+def swapping_conversions(
+    manifest: str, conversions: Mapping[str, Json | None]
+) -> tuple[str, dict[str, Json]]:
+    """`manifest` with `spec.conversion` replaced in the CRDs named, and the blocks that were there."""
+    replaced = {}
+
+    def swap(crd: Json) -> None:
+        name = crd["metadata"]["name"]
+        replaced[name] = crd["spec"].pop("conversion", None)
+        crd["spec"] |= {"conversion": conversions[name]} if conversions[name] else {}
+
+    return _edited(manifest, conversions, swap), replaced
+
+
+def with_api_versions(manifest: str, moves: Mapping[tuple[str, str], str | None]) -> str:
+    """`moves` gives, by apiVersion and kind, the new apiVersion, or None to drop the object."""
+
+    def moved(found: Json) -> Json | None:
+        if (items := list_items(found)) is not None:
+            kept = list(filter(None, map(moved, items)))
+            return found if kept == items else found | {"apiVersion": "v1", "kind": "List", "items": kept}
+        key = str(found.get("apiVersion")), str(found.get("kind"))
+        if key not in moves:
+            return found
+        return found | {"apiVersion": moves[key]} if moves[key] else None
+
+    def edited(text: str) -> str:
+        if not any(api_version in text and kind in text for api_version, kind in moves):
+            return text
+        tops = [top for top in load_documents(text, "the release's manifest") if isinstance(top, dict)]
+        kept = list(filter(None, map(moved, tops)))
+        return text if kept == tops else _in_place_of(text, kept)
+
+    return "".join(map(edited, _BEFORE_SEPARATOR.split(manifest)))
+
+
+def _in_place_of(text: str, documents: list[Json]) -> str:
+    source = "".join(_SOURCE_LINE.findall(text)[:1])
+    return f"---\n{source}{dump_documents(documents)}" if documents else ""
+
+
+def _edited(manifest: str, names: Collection[str] | None, edit: Callable[[Json], None]) -> str:
+    """Edits the CRDs named, or with None all. Other documents stay as they are, to the byte."""
     pieces = []
     for text in _BEFORE_SEPARATOR.split(manifest):
-        found = [item for top in _with_crds(text) for item in flattened(top)]
-        chosen = [item for item in found if is_crd(item) and ObjectName.of(item).name in names]
+        found = [_with_list_marks(item, top) for top in _with_crds(text) for item in flattened(top)]
+        chosen = _crds_among(found, names)
         for crd in chosen:
             edit(crd)
-        pieces.append(f"---\n{dump_documents(found)}" if chosen else text)
+        pieces.append(_in_place_of(text, found) if chosen else text)
     return "".join(pieces)
+
+
+def _with_list_marks(item: Json, top: Json) -> Json:
+    """An item that leaves its list must carry what the list told Helm, such as that it is a hook."""
+    if item is not top:
+        told = {key: value for key, value in annotations_of(top).items() if key.startswith("helm.sh/")}
+        _annotate(item, told)
+    return item
+
+
+def _out_of_lists(manifest: str, names: Collection[str]) -> str:
+    def apart(text: str) -> str:
+        in_list = any(list_items(top) is not None for top in _with_crds(text))
+        return _edited(text, names, lambda _: None) if in_list else text
+
+    return "".join(map(apart, _BEFORE_SEPARATOR.split(manifest)))
+
+
+def _crds_among(documents: list[Json], names: Collection[str] | None) -> list[Json]:
+    crds = (found for top in documents for found in flattened(top) if is_crd(found))
+    return [crd for crd in crds if names is None or ObjectName.of(crd).name in names]
+
+
+def _annotate(manifest: Json, marks: Mapping[str, str | None]) -> None:
+    """Sets them, or with None removes them."""
+    annotations = {key: value for key, value in annotations_of(manifest).items() if key not in marks}
+    annotations |= {key: value for key, value in marks.items() if value is not None}
+    metadata = {key: value for key, value in (manifest.get("metadata") or {}).items() if key != "annotations"}
+    manifest["metadata"] = metadata | ({"annotations": annotations} if annotations else {})
 
 
 def including(manifest: str, crds: list[Json]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from kubectl_crdsafe.codec.scalars import resolve_plain
-from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.kube.objects import Json
 
 # YAML 1.1 counts these as line breaks and later versions do not, so they are safe only as escapes.
 _ODD_BREAK = re.compile("[\x85\u2028\u2029]")

@@ -12,9 +12,9 @@ from yaml import MarkedYAMLError
 from yaml.reader import ReaderError
 
 from kubectl_crdsafe.codec.json_tree import json_documents
-from kubectl_crdsafe.codec.limits import MAX_BYTES, LimitError, TooDeepError
+from kubectl_crdsafe.codec.limits import MAX_BYTES, MAX_DOCUMENTS, LimitError, TooDeepError
 from kubectl_crdsafe.codec.yaml_tree import TreeBuilder
-from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.errors import InputError
 
 _SEPARATOR = re.compile(rb"\n---(.*)")
 _OPENS_WITH_BRACE = re.compile(rb"\s*\{")
@@ -78,6 +78,8 @@ def _split(text: bytes, origin: str) -> Iterator[tuple[int, bytes]]:
     """kubectl cuts at every line that starts with `---` before it parses, and ends the last line."""
     text = b"".join([b"\n", text, b"" if text.endswith(b"\n") else b"\n"])
     start, line = 1, 1
+    if text.count(b"\n---") > MAX_DOCUMENTS:
+        raise LimitError(f"it has more than the limit of {MAX_DOCUMENTS:,} documents")
     for separator in _SEPARATOR.finditer(text):
         part = text[start : separator.start() + 1]
         yield line, part
@@ -96,6 +98,7 @@ def _load_part(part: bytes, builder: TreeBuilder, origin: str, first_line: int) 
 
     json_fault = None
     if _OPENS_WITH_BRACE.match(part):
+        builder.count_elements(sum(map(part.count, (b",", b"[", b"{"))))
         try:
             return json_documents(part)
         except JSONDecodeError as error:

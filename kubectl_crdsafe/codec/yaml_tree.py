@@ -5,6 +5,7 @@ PyYAML's own loader recurses in C, so deep nesting crashes it, and it takes seve
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import compress, islice
 from typing import Any
 
 from yaml import CBaseLoader, MarkedYAMLError
@@ -19,7 +20,13 @@ from yaml.events import (
     SequenceStartEvent,
 )
 
-from kubectl_crdsafe.codec.limits import MAX_ALIASED_VALUES, MAX_BYTES, LimitError, check_depth
+from kubectl_crdsafe.codec.limits import (
+    MAX_ALIASED_VALUES,
+    MAX_BYTES,
+    LimitError,
+    check_depth,
+    element_allowance,
+)
 from kubectl_crdsafe.codec.scalars import (
     STANDARD_TAG,
     Scalar,
@@ -34,15 +41,20 @@ _KEY, _ITEM, _MERGE = object(), object(), object()
 
 
 class TreeBuilder:
-    """Reads the documents of one input, which share its allowance for aliases."""
+    """Reads the documents of one input, which share its limits."""
 
     def __init__(self) -> None:
         self._anchors: dict[str, Any] = {}
         self._aliased_values = 0
         self._aliased_characters = 0
+        self._allowance = element_allowance()
+
+    def count_elements(self, count: int) -> None:
+        """For a part of the input that another parser reads."""
+        next(islice(self._allowance, count, count), None)
 
     def documents(self, text: bytes) -> list[Any]:
-        events: Iterator[Any] = iter(CBaseLoader(text).get_event, None)
+        events: Iterator[Any] = compress(iter(CBaseLoader(text).get_event, None), self._allowance)
         return [self._document(events) for event in events if type(event) is DocumentStartEvent]
 
     def _document(self, events: Iterator[Any]) -> Any:
@@ -92,7 +104,8 @@ class TreeBuilder:
             if slot is _KEY and value == "<<" and (event.implicit[0] or event.tag == f"{STANDARD_TAG}merge"):
                 return _MERGE
         elif event.anchor not in self._anchors:
-            raise ValueError(f"*{event.anchor} has no anchor before it in this document")
+            # Not by name, since it may be a password that starts with a star.
+            raise ValueError("an alias has no anchor before it in this document; text with a * needs quotes")
         elif any(self._anchors[event.anchor] is collection for collection in open_collections):
             raise ValueError(f"&{event.anchor} contains itself")
         else:

@@ -5,14 +5,17 @@ from typing import Any
 
 import orjson
 
-from kubectl_crdsafe.model.changes import Difference
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import Each, SchemaPath
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import Each, SchemaPath
+from kubectl_crdsafe.schema.differences import Difference
 from kubectl_crdsafe.schema.normalise import COMBINATORS, normalise_node, normalise_schema, same_json
+from kubectl_crdsafe.schema.ranges import unfit_bound
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"
 INT_OR_STRING = "x-kubernetes-int-or-string"
+# No keyword of a schema: it stands for a type, format and bound that stop fitting together.
+UNFIT_BOUND = "unfit bound"
 ANY_TYPE = frozenset(("array", "boolean", "integer", "number", "object", "string"))
 # The server keeps these in every resource, whether or not the schema names them.
 _IMPLICIT: Json = {
@@ -63,6 +66,8 @@ def _diff_node(
     for keyword in sorted((old.keys() | new.keys()).difference(_WALKED)):
         if not _same(keyword, old.get(keyword), new.get(keyword)):
             yield Difference(path, keyword, old.get(keyword), new.get(keyword))
+    if (bound := unfit_bound(new)) and not unfit_bound(old):
+        yield Difference(path, UNFIT_BOUND, None, bound)
     open_ = (open_[0] or PRESERVE in old, open_[1] or PRESERVE in new)
     yield from _diff_fields(old, new, path, resource or (EMBEDDED in old and EMBEDDED in new), open_)
     yield from _diff_members(old, new, path, open_)

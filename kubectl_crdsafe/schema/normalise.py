@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kubectl_crdsafe.model.crd import Crd
-from kubectl_crdsafe.model.objects import Json, dig
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json, dig
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 CEL_RULES = "x-kubernetes-validations"

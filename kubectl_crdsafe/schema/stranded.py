@@ -4,9 +4,9 @@ Without a webhook, an object keeps the shape that it was stored in. If the stora
 schema without some field, the value is still there at the old version, until the object's next write.
 """
 
-from kubectl_crdsafe.model.crd import Crd
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import ObjectPath
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import ObjectPath
 from kubectl_crdsafe.schema.engine.node import Node
 from kubectl_crdsafe.schema.engine.pruning import prune
 

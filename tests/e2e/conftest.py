@@ -1,12 +1,18 @@
+import json
 import secrets
+import shutil
 import signal
+import socket
+import subprocess
+import sys
 
 import pytest
 
 from tests.support import binaries
-from tests.support.plane import CRDS, ControlPlane
+from tests.support.plane import CRDS, ControlPlane, free_port, wait_for
 from tests.support.shell import Shell
 from tests.support.shop import Shop
+from tests.support.stored import Objects
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -76,3 +82,36 @@ def shop(sh, group, namespace):
 def helm_shop(request, plane, tmp_path, group, namespace):
     """Runs the test on each Helm."""
     return Shop(Shell(plane, tmp_path, request.param), group, namespace)
+
+
+@pytest.fixture
+def widgets(plane, group, namespace):
+    return Objects(plane, group, namespace)
+
+
+@pytest.fixture
+def gadgets(plane, group, namespace):
+    return Objects(plane, group, namespace, "Gadget")
+
+
+@pytest.fixture
+def registry(tmp_path):
+    if not (program := shutil.which("docker-registry")):
+        pytest.skip("needs Debian's docker-registry")
+    port = free_port()
+    storage = {"filesystem": {"rootdirectory": str(tmp_path / "blobs")}}
+    config = tmp_path / "registry.yml"
+    config.write_text(
+        json.dumps({"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
+    )
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([program, "serve", config], stdout=sys.stderr) as process:
+        try:
+            wait_for(listening, "the registry")
+            yield f"oci://127.0.0.1:{port}/charts"
+        finally:
+            process.kill()

@@ -1,7 +1,7 @@
 """The corpus, parsed."""
 
-from kubectl_crdsafe.gather.manifests import parse_manifests
-from kubectl_crdsafe.model.crd import Crd, is_crd
+from kubectl_crdsafe.crds.read.manifests import parse_manifests
+from kubectl_crdsafe.kube.crd import Crd, is_crd
 from tests.support.corpus import corpus_bytes
 
 

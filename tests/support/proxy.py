@@ -58,7 +58,7 @@ class Proxy(LoopbackServer):
     def __init__(self, plane, hook=lambda request, forward: forward()):
         self.plane = plane
         self.hook = hook
-        self._http = urllib3.PoolManager(ca_certs=str(plane.ca_file), retries=False, timeout=120, maxsize=16)
+        self._http = urllib3.PoolManager(ca_certs=str(plane.ca_file), retries=False, timeout=120, maxsize=64)
 
     def env(self, folder, user=None):
         """The environment that sends a command through this proxy."""

@@ -1,13 +1,20 @@
 """Holds JSON reports to the published schema."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 
 import jsonschema_rs
 
 SCHEMA = Path(__file__).parents[2] / "docs" / "report.schema.json"
-_SHAPES = {"clusters": "clusters", "rules": "rules", "unreadable": "backups", "steps": "plan"}
+_SHAPES = {
+    "guarded": "guardStatus",
+    "clusters": "clusters",
+    "rules": "rules",
+    "unreadable": "backups",
+    "steps": "plan",
+}
 
 
 def is_report(text):
@@ -33,3 +40,11 @@ def _validator(shape, closed):
     if shape:
         schema = {"$defs": schema["$defs"], "$ref": f"#/$defs/{shape}"}
     return jsonschema_rs.Draft202012Validator(schema, validate_formats=True)
+
+
+def check_next_steps(out, err):
+    """Every block says what to do. Each rule fires in some test, so this holds them all to that."""
+    for finding in json.loads(out).get("findings", ()) if is_report(out) else ():
+        assert finding["severity"] != "block" or finding["waived"] or finding["remedy"], finding
+    for rest in re.findall(r"^Blocked by \d+ finding.*\n((?:.*\n)*)", out + err, re.MULTILINE):
+        assert rest.removeprefix("First:").strip(), out + err

@@ -45,7 +45,7 @@ class Shell:
         }
 
     def run(self, *command, stdin="", env=None, expect=0):
-        """Run a command and check its exit code, unless `expect` is None. A report must fit its schema."""
+        """Run a command and check its exit code, unless `expect` is None. A report must be well formed."""
         done = subprocess.run(
             [str(word) for word in command],
             input=stdin,
@@ -60,6 +60,7 @@ class Shell:
         assert "Traceback (most recent call last)" not in done.stderr, said
         if reports.is_report(done.stdout):
             reports.check_json(json.loads(done.stdout))
+        reports.check_next_steps(done.stdout, done.stderr)
         return Result(done.returncode, done.stdout, done.stderr)
 
     def kubectl(self, *arguments, **options):

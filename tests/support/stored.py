@@ -48,7 +48,10 @@ class Objects:
     def apply(self, name, spec=None, manager="deployer", **metadata):
         """A server-side apply, not forced."""
         path, body = f"{self.path}/{name}?fieldManager={manager}", self.manifest(name, spec, **metadata)
-        wait_for(lambda: self.plane.request("GET", self.path).status == 200, f"{self.path} to be served")
+        wait_for(
+            lambda: self.plane.request("GET", f"{self.path}?limit=1").status == 200,
+            f"{self.path} to be served",
+        )
         self._backdate_crd()
         return self.plane.api("PATCH", path, body, "application/apply-patch+yaml")
 

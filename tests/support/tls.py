@@ -19,10 +19,11 @@ class LoopbackServer:
         self.ca_pem, context = self.credentials()
         self._server = _Server(("127.0.0.1", 0), Exchange)
         self._server.owner = self
-        self._server.socket = context.wrap_socket(
-            self._server.socket, server_side=True, do_handshake_on_connect=False
-        )
-        self.url = f"https://127.0.0.1:{self._server.server_port}"
+        if context:
+            self._server.socket = context.wrap_socket(
+                self._server.socket, server_side=True, do_handshake_on_connect=False
+            )
+        self.url = f"{'https' if context else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
@@ -30,6 +31,13 @@ class LoopbackServer:
         self._server.stopped = True
         self._server.shutdown()
         self._server.server_close()
+
+
+class PlainHttp:
+    """Mixed into a server, it takes the TLS away."""
+
+    def credentials(self):
+        return b"", None
 
 
 class Exchange(BaseHTTPRequestHandler):

@@ -2,10 +2,9 @@ import re
 
 import pytest
 
-from kubectl_crdsafe.plan.rules.registry import all_rules
-from kubectl_crdsafe.report.rules import rules_reference
+from kubectl_crdsafe.core.report.rules import rules_reference
+from kubectl_crdsafe.core.rules.registry import all_rules
 from tests.support.manual import PAGES, RULES_PAGE
-from tests.support.shell import PROJECT
 
 
 def test_the_rules_page_is_current():
@@ -30,10 +29,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
-def test_every_rule_is_declared_where_the_registry_looks():
-    sources = (PROJECT / "kubectl_crdsafe").rglob("*.py")
-
-    assert {path.parent.name for path in sources if " = rule(" in path.read_text()} == {"rules"}
+    links = (f"({page.relative_to(PAGES[0].parent).as_posix()})" for page in PAGES[1:])
+    assert [link for link in links if link not in PAGES[0].read_text()] == []

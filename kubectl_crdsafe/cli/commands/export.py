@@ -1,12 +1,16 @@
 """`export`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import Command
+
+if TYPE_CHECKING:
+    from kubectl_crdsafe.core.model.policy import Policy
+    from kubectl_crdsafe.crds.sources import SourceRequest
 
 _EXAMPLES = """\
 export ./chart > crds.yaml
@@ -31,16 +35,23 @@ export repo/widgets --version 2.0.0 --release widgets -n shop --for argocd --out
     "--output-dir", type=click.Path(path_type=Path), metavar="DIR", help="Write a file for each CRD there."
 )
 @options.exclude
-def export(output_dir: Path | None, **values: Any) -> None:
+def export(
+    source: "SourceRequest",
+    policy: "Policy",
+    namespace: str,
+    kube_version: str | None,
+    api_versions: tuple[str, ...],
+    tool: str | None,
+    output_dir: Path | None,
+) -> None:
     """Write the CRDs of a chart as clean, ordered YAML. It uses no cluster."""
     from kubectl_crdsafe.cli.terminal import Terminal
-    from kubectl_crdsafe.workflows.export import ExportRequest, export_files, export_stream
+    from kubectl_crdsafe.features.gitops.export import ExportRequest, export_files, export_stream
 
-    capabilities = [f"--api-versions={api}" for api in values["api_versions"]]
-    if values["kube_version"]:
-        capabilities.append(f"--kube-version={values['kube_version']}")
-    source, policy = sources.source_request(values), options.policy_from(values)
-    request = ExportRequest(source, policy, values["namespace"], tuple(capabilities), values["tool"])
+    capabilities = [f"--api-versions={api}" for api in api_versions]
+    if kube_version:
+        capabilities.append(f"--kube-version={kube_version}")
+    request = ExportRequest(source, policy, namespace, tuple(capabilities), tool)
     if output_dir:
         export_files(request, output_dir, Terminal().note)
     else:

@@ -1,11 +1,14 @@
 """`restore`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from kubectl_crdsafe.cli import options
-from kubectl_crdsafe.cli.command import ClusterCommand, invocation_from
+from kubectl_crdsafe.cli.command import ClusterCommand
+
+if TYPE_CHECKING:
+    from kubectl_crdsafe.core.invocation import Invocation
 
 
 @click.command(
@@ -17,14 +20,35 @@ from kubectl_crdsafe.cli.command import ClusterCommand, invocation_from
 @click.option(
     "--migrate", is_flag=True, help="Migrate objects back, where a saved CRD lacks a stored version."
 )
+@click.option(
+    "--into", metavar="CRD", help="Create the saved objects in this CRD, which has replaced theirs."
+)
+@options.copy_rewrite
 @options.rate
 @options.policy
 @options.writing
+@options.backup_scope
 @options.output
-def restore(backup: str, overwrite: bool, revive: bool, migrate: bool, rate: int, **values: Any) -> int:
+def restore(
+    backup: str,
+    overwrite: bool,
+    revive: bool,
+    migrate: bool,
+    into: str | None,
+    programs: tuple[str, ...],
+    rate: int,
+    invocation: "Invocation",
+) -> int:
     """Bring back the CRDs, missing objects and pruned values of a backup."""
-    from kubectl_crdsafe.model.restore import RestoreOptions
-    from kubectl_crdsafe.workflows import restore as workflow
+    from kubectl_crdsafe.features.restore import restore as workflow
+    from kubectl_crdsafe.features.restore.model.restore import RestoreOptions
 
-    invocation, _ = invocation_from(values)
+    if into and (overwrite or revive or migrate):
+        raise click.UsageError("--into cannot go with --overwrite, --revive or --migrate.")
+    if into:
+        from kubectl_crdsafe.features.restore.move import MoveOptions, restore_into
+
+        return restore_into(invocation, backup, into, MoveOptions(programs, rate=rate)).exit_code()
+    if programs:
+        raise click.UsageError("--rewrite goes with --into.")
     return workflow.restore(invocation, backup, RestoreOptions(overwrite, revive, migrate, rate)).exit_code()

@@ -1,33 +1,58 @@
 """`status`."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from kubectl_crdsafe.cli import fleet, options
-from kubectl_crdsafe.cli.command import ClusterCommand, invocation_from
+from kubectl_crdsafe.cli import fleet, options, sources
+from kubectl_crdsafe.cli.command import ClusterCommand
+
+if TYPE_CHECKING:
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.core.invocation import Invocation
+
+_EXAMPLES = """\
+status
+status --release shop -n shop --check-objects
+status widgets.example.com -o json
+status --all-contexts --fail-on warn"""
 
 
-@click.command(cls=ClusterCommand, epilog="status\nstatus widgets.example.com -o json\nstatus --all-contexts")
+@click.command(cls=ClusterCommand, epilog=_EXAMPLES)
 @click.argument("crds", nargs=-1, metavar="[CRD]...")
+@click.option(
+    "--release", default="", metavar="NAME", help="Only this Helm release, and the CRDs that it uses."
+)
+@click.option("--check-objects", is_flag=True, help="Also read every object, to find the invalid ones.")
+@sources.installed_charts
 @fleet.all_contexts
-@options.exclude
+@options.policy
 @options.output
-def status(crds: tuple[str, ...], **values: Any) -> int:
-    """List the cluster's CRDs, with their risks and what mends each."""
-    from kubectl_crdsafe.report.fleet import status_report
-    from kubectl_crdsafe.report.markdown_status import status_page
-    from kubectl_crdsafe.report.status import status_data, status_text
-    from kubectl_crdsafe.workflows.status import read_status
+def status(
+    crds: tuple[str, ...],
+    ask_fleet: fleet.AskFleet | None,
+    invocation: "Invocation",
+    terminal: "Terminal",
+    release: str,
+    check_objects: bool,
+    installed_charts: tuple[str, ...],
+) -> int:
+    """Audit CRDs and Helm releases, and say what mends each risk. With --fail-on warn, a risk exits 3."""
+    from kubectl_crdsafe.features.audit.model.state import AuditOptions
+    from kubectl_crdsafe.features.audit.report.fleet import status_report
+    from kubectl_crdsafe.features.audit.report.markdown import status_page
+    from kubectl_crdsafe.features.audit.report.text import status_data, status_text
+    from kubectl_crdsafe.features.audit.status import exit_code_of, read_status
 
-    if fleet.is_wanted(values):
-        return fleet.run(values, lambda: partial(read_status, names=crds), status_report, lambda _: 0)
-    invocation, terminal = invocation_from(values)
-    found = read_status(invocation, crds)
+    audit = partial(read_status, names=crds, options=AuditOptions(release, check_objects, installed_charts))
+    exit_code = partial(exit_code_of, fail_on=invocation.policy.fail_on)
+    if ask_fleet:
+        return ask_fleet(lambda: audit, status_report, exit_code)
+    found = audit(invocation)
     terminal.show(
         lambda style: status_text(found, style),
         lambda: status_data(found),
         lambda style: status_page(found, style),
     )
-    return 0
+    return exit_code(found)

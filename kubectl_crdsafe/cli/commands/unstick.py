@@ -1,17 +1,17 @@
 """`unstick`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from kubectl_crdsafe.cli import options
-from kubectl_crdsafe.cli.command import ClusterCommand, invocation_from
-from kubectl_crdsafe.model.durations import parse_duration
-from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.finalizers import NEVER_FORCED
+from kubectl_crdsafe.cli.command import ClusterCommand
+from kubectl_crdsafe.kube.durations import parse_duration
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.model.unstick import Assessment
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.core.invocation import Invocation
+    from kubectl_crdsafe.features.unstick.model.decisions import Decisions
 
 _EXAMPLES = """\
 unstick -A --dry-run
@@ -44,40 +44,58 @@ unstick widget/cart -n shop --finalizer example.com/cleanup"""
     "--allow",
     multiple=True,
     metavar="RULE[:NAME]",
-    help="Accept dead-webhook, dead-apiservice or external-resource. Repeatable.",
+    help="Accept a rule's findings, such as dead-webhook or external-resource. Repeatable.",
 )
 @options.writing
 @options.output
-def unstick(targets: tuple[str, ...], release: str, finalizers: tuple[str, ...], **values: Any) -> int:
+def unstick(
+    targets: tuple[str, ...],
+    all_namespaces: bool,
+    release: str,
+    finalizers: tuple[str, ...],
+    min_age: str | None,
+    timeout: str,
+    allow: tuple[str, ...],
+    invocation: "Invocation",
+    terminal: "Terminal",
+) -> int:
     """Explain a deletion that hangs, and clear it with the least force.
 
     Without a target, it takes everything that is stuck in the namespace. Exits 3 while something is.
     """
-    from kubectl_crdsafe.model.stuck import Scope
-    from kubectl_crdsafe.model.unstick import Consent
-    from kubectl_crdsafe.report.markdown_status import unstick_page
-    from kubectl_crdsafe.report.stuck import assessment_text, ending_text
-    from kubectl_crdsafe.report.stuck_data import unstick_data
-    from kubectl_crdsafe.workflows import unstick as workflow
+    from kubectl_crdsafe.features.unstick import unstick as workflow
+    from kubectl_crdsafe.features.unstick.model.decisions import Consent
+    from kubectl_crdsafe.features.unstick.model.stuck import Scope
+    from kubectl_crdsafe.features.unstick.report.data import unstick_data
+    from kubectl_crdsafe.features.unstick.report.markdown import unstick_page
+    from kubectl_crdsafe.features.unstick.report.text import assessment_text, ending_text
 
-    _check(targets, release, finalizers, values["all_namespaces"])
-    invocation, terminal = invocation_from(values)
+    if bool(targets) + bool(release) + all_namespaces > 1:
+        raise click.UsageError("Give targets, --release or -A, but only one of them.")
+    workflow.check_request(targets, finalizers)
     # A person who is shown the age can weigh it themselves.
     asks = terminal.interactive and not (invocation.yes or invocation.dry_run)
-    min_age = parse_duration(("0" if asks else "1m") if values["min_age"] is None else values["min_age"])
-    timeout = parse_duration(values["timeout"])
-    scope = Scope(targets, release, "" if values["all_namespaces"] else invocation.namespace)
+    age = parse_duration(("0" if asks else "1m") if min_age is None else min_age)
+    patience = parse_duration(timeout)
+    scope = Scope(targets, release, "" if all_namespaces else invocation.namespace)
     headings = iter([invocation.heading(release and f"{scope.namespace}/{release}")])
 
-    def show(assessment: "Assessment") -> None:
+    def show(assessment: "Decisions") -> None:
         heading = next(headings, None)
         terminal.preview(lambda style: assessment_text(assessment, heading, style))
 
-    request = workflow.Request(scope, Consent(invocation.policy, finalizers, min_age), timeout)
+    request = workflow.Request(scope, Consent(invocation.policy, finalizers, age), patience)
     ended = workflow.unstick(request, invocation, show)
-    # Helm takes -n out of the arguments.
-    values["namespace"] = scope.namespace and invocation.connection.namespace
-    again = invocation.command("unstick", *_arguments(targets, release, finalizers, values), "--yes")
+    flags = [
+        ("--release", release),
+        ("-n", scope.namespace and invocation.connection.namespace),
+        *(("--finalizer", name) for name in finalizers),
+        *(("--allow", waiver) for waiver in allow),
+        ("--min-age", min_age),
+        ("--backup-dir", invocation.backup_dir),
+    ]
+    spelled = (word for flag, value in flags if value for word in (flag, str(value)))
+    again = invocation.command("unstick", *targets, *(["-A"] if all_namespaces else []), *spelled, "--yes")
     terminal.show(
         lambda style: ending_text(ended, again, style),
         lambda: unstick_data(ended),
@@ -86,33 +104,3 @@ def unstick(targets: tuple[str, ...], release: str, finalizers: tuple[str, ...],
     if ended.outcome.error:
         raise ended.outcome.error
     return ended.exit_code
-
-
-def _check(targets: tuple[str, ...], release: str, finalizers: tuple[str, ...], everywhere: bool) -> None:
-    if bool(targets) + bool(release) + everywhere > 1:
-        raise click.UsageError("Give targets, --release or -A, but only one of them.")
-    for target in targets:
-        if target.count("/") != 1 or not all(target.split("/")):
-            raise InputError(
-                f"{target!r} is not TYPE/NAME", "Write it like namespace/shop or widget/cart -n shop."
-            )
-    for finalizer in set(finalizers).intersection(NEVER_FORCED):
-        raise InputError(
-            f"{finalizer} is never removed: that would leave objects in etcd, to come back later",
-            "Run unstick without it, to clear the objects that it waits for.",
-        )
-
-
-def _arguments(
-    targets: tuple[str, ...], release: str, finalizers: tuple[str, ...], values: dict[str, Any]
-) -> list[str]:
-    flags = [
-        ("--release", release),
-        ("-n", values["namespace"]),
-        *(("--finalizer", name) for name in finalizers),
-        *(("--allow", waiver) for waiver in values["allow"]),
-        ("--min-age", values["min_age"]),
-        ("--backup-dir", values["backup_dir"] and str(values["backup_dir"])),
-    ]
-    everywhere = ["-A"] if values["all_namespaces"] else []
-    return [*targets, *everywhere, *(word for flag in flags if flag[1] for word in flag)]

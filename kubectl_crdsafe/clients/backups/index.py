@@ -8,13 +8,17 @@ from typing import Any, TypeVar
 import orjson
 
 from kubectl_crdsafe import __version__
-from kubectl_crdsafe.model.backup import Backup, BackupFile, ClusterIdentity, Holds
-from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import Resource, dig
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.backup import Attempt, Backup, BackupFile, ClusterIdentity, Holds
+from kubectl_crdsafe.kube.objects import Resource, dig
 
 FORMAT = 1
 INDEX = "index.json"
 INDEX_CHECKSUM = "index.json.sha256"
+# An empty file, until the command that took the backup has ended well.
+OPEN = "open"
+# In a backup that continues another: a backup of what this try alone found.
+AS_FOUND = "as-found"
 
 _FILE_PATH = re.compile(r"(crds|objects|older-versions)/[0-9]+-[a-z0-9._-]*\.json")
 _FOLDERS = {Holds.CRD: "crds", Holds.OLDER_VERSION: "older-versions"}
@@ -44,6 +48,10 @@ def encode_index(backup: Backup) -> bytes:
         "created": backup.created.isoformat(),
         "command": backup.command,
         "cluster": vars(backup.cluster),
+        "subjects": backup.attempt.subjects,
+        "goals": dict(backup.attempt.goals),
+        "continues": backup.attempt.continues,
+        "restoreFlags": backup.attempt.restore_flags,
         "files": [
             {
                 "path": file.path,
@@ -76,9 +84,20 @@ def decode_index(folder: Path, data: bytes) -> Backup:
             raise ValueError("`created` has no time zone")
         cluster = (_field(index.get("cluster"), key, str) for key in ("uid", "server", "context"))
         files = tuple(map(_decode_file, _field(index, "files", list)))
-        return Backup(folder, created, _field(index, "command", str), ClusterIdentity(*cluster), files)
+        command = _field(index, "command", str)
+        return Backup(folder, created, command, ClusterIdentity(*cluster), files, _decode_attempt(index))
     except ValueError as error:
         raise DamagedBackupError(folder, f"{INDEX}: {error}") from error
+
+
+def _decode_attempt(index: Any) -> Attempt:
+    """The first release wrote none of these keys."""
+
+    def words(key: str) -> tuple[str, ...]:
+        return tuple(map(str, _field(index, key, list))) if key in index else ()
+
+    goals = _field(index, "goals", dict) if "goals" in index else {}
+    return Attempt(words("subjects"), tuple(goals.items()), words("continues"), words("restoreFlags"))
 
 
 def _decode_file(entry: Any) -> BackupFile:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
@@ -9,10 +10,17 @@ from pathlib import Path
 
 import orjson
 
-from kubectl_crdsafe.clients.backups.index import INDEX, INDEX_CHECKSUM, DamagedBackupError, decode_index
-from kubectl_crdsafe.model.backup import Backup, BackupFile
-from kubectl_crdsafe.model.errors import InputError
-from kubectl_crdsafe.model.objects import Json, ObjectName, dig
+from kubectl_crdsafe.clients.backups.index import (
+    AS_FOUND,
+    INDEX,
+    INDEX_CHECKSUM,
+    OPEN,
+    DamagedBackupError,
+    decode_index,
+)
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.backup import Backup, BackupFile, BackupListing
+from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
 
 _ID = "[0-9]" * 8 + "-" + "[0-9]" * 6 + "-*"
 
@@ -53,6 +61,39 @@ def read_index(folder: Path) -> Backup:
     return backup
 
 
+def read_backups(root: Path) -> BackupListing:
+    backups, unreadable = [], {}
+    for folder in backup_folders(root):
+        try:
+            backups.append(read_index(folder))
+        except InputError as error:
+            unreadable[folder.name] = error
+    return BackupListing(root, tuple(sorted(backups, key=lambda backup: backup.created)), unreadable)
+
+
+def open_ids(root: Path) -> set[str]:
+    """The backups whose command has not ended well."""
+    return {marker.parent.name for marker in root.glob(f"{_ID}/{OPEN}")}
+
+
+def as_found(backup: Backup) -> Backup:
+    """What this try found on the cluster, without what it took over from earlier ones."""
+    return read_index(backup.folder / AS_FOUND) if backup.attempt.continues else backup
+
+
+def is_untouched(backup: Backup) -> bool:
+    """Whether nobody has renamed it, linked it in from elsewhere, or put files of their own into it."""
+    folder = backup.folder
+    try:
+        own = {folder / name for name in (INDEX, INDEX_CHECKSUM, OPEN)}
+        for part in backup, as_found(backup):
+            own |= {part.folder / name for name in (INDEX, INDEX_CHECKSUM, *(f.path for f in part.files))}
+    except InputError:
+        return False
+    named = re.fullmatch(f"{backup.created:%Y%m%d-%H%M%S}-[0-9a-f]{{6}}", folder.name)
+    return bool(named) and not folder.is_symlink() and all(p in own or p.is_dir() for p in folder.rglob("*"))
+
+
 def verify(backup: Backup) -> None:
     for file in backup.files:
         with _reading(backup.folder, file.path) as stream:
@@ -68,6 +109,17 @@ def offsets(backup: Backup, file: BackupFile) -> dict[ObjectName, int]:
             found[ObjectName.of(_manifest(backup, file, line))] = offset
             offset += len(line)
     return found
+
+
+def manifests(backup: Backup, file: BackupFile) -> Iterator[Json]:
+    with _reading(backup.folder, file.path) as stream:
+        for line in stream:
+            yield _manifest(backup, file, line)
+
+
+def crd_manifests(backup: Backup) -> dict[str, Json]:
+    found = (read_manifest(backup, file) for file in backup.crd_files)
+    return {manifest["metadata"]["name"]: manifest for manifest in found}
 
 
 def read_manifest(backup: Backup, file: BackupFile, offset: int = 0) -> Json:

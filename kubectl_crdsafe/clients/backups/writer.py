@@ -6,18 +6,27 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
-from kubectl_crdsafe.clients.backups.index import INDEX, INDEX_CHECKSUM, encode_index, file_path
-from kubectl_crdsafe.model.backup import Backup, BackupFile, ClusterIdentity, Holds
-from kubectl_crdsafe.model.errors import CrdsafeError
-from kubectl_crdsafe.model.objects import Json, Resource
+from kubectl_crdsafe.clients.backups.index import (
+    AS_FOUND,
+    INDEX,
+    INDEX_CHECKSUM,
+    OPEN,
+    decode_index,
+    encode_index,
+    file_path,
+)
+from kubectl_crdsafe.errors import ClusterError, CrdsafeError
+from kubectl_crdsafe.kube.backup import Attempt, Backup, BackupFile, ClusterIdentity, Holds
+from kubectl_crdsafe.kube.objects import Json, Resource
 
 _UNFINISHED = ".crdsafe-unfinished-"
 _ABANDONED_AFTER = 24 * 3600
@@ -30,23 +39,64 @@ class Content(NamedTuple):
     name: str
     resource: Resource
     manifests: Iterable[Json]
+    # If given, a failure to read the manifests goes here, and the backup goes on with those that came.
+    if_cut_short: Callable[[ClusterError], None] | None = None
 
 
-def write_backup(root: Path, command: str, cluster: ClusterIdentity, contents: Iterable[Content]) -> Backup:
+def write_backup(
+    root: Path,
+    command: str,
+    cluster: ClusterIdentity,
+    contents: Iterable[Content],
+    attempt: Attempt | None = None,
+    merge: Callable[[Backup], Iterable[Content]] | None = None,
+) -> Backup:
+    """With `merge`, the contents go into a backup within the backup, which holds what that makes of them."""
     created = datetime.now(UTC)
     folder = root / f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    backup = Backup(folder, created, command, cluster, (), attempt or Attempt())
     try:
         with _appearing_whole(folder) as draft:
-            files = tuple(_write_content(draft, *numbered) for numbered in enumerate(contents, 1))
-            backup = Backup(folder, created, command, cluster, files)
-            _, checksum = _write_file(draft / INDEX, [encode_index(backup)])
-            _write_file(draft / INDEX_CHECKSUM, [f"{checksum}  {INDEX}\n".encode()])
+            if merge:
+                (draft / AS_FOUND).mkdir(mode=0o700)
+                contents = merge(_fill(Backup(draft / AS_FOUND, created, command, cluster, ()), contents))
+            backup = replace(_fill(replace(backup, folder=draft), contents), folder=folder)
+            if backup.attempt.subjects:
+                _write_file(draft / OPEN, [])
     except OSError as error:
         raise CrdsafeError(
             f"cannot write a backup in {root}: {error.strerror or error}",
             "Make room there or name another folder with --backup-dir, then run the same command again.",
         ) from error
     return backup
+
+
+def close(backup: Backup) -> None:
+    """Its command has ended well, or was undone, so nothing continues it."""
+    for name in (*backup.attempt.continues, backup.id):
+        # The folder may be read-only by now, and that is no reason to fail a command that has done its work.
+        with suppress(OSError):
+            (backup.folder.parent / Path(name).name / OPEN).unlink()
+
+
+def delete(backup: Backup) -> None:
+    """It is hidden first, so that a kill leaves no half of a backup."""
+    try:
+        shutil.rmtree(backup.folder.rename(backup.folder.with_name(_UNFINISHED + backup.id)))
+    except OSError as error:
+        raise CrdsafeError(
+            f"cannot delete {backup.folder}: {error.strerror or error}",
+            "Check the folder's permissions, then run the same command again.",
+        ) from error
+
+
+def _fill(empty: Backup, contents: Iterable[Content]) -> Backup:
+    written = (_write_content(empty.folder, *numbered) for numbered in enumerate(contents, 1))
+    index = encode_index(replace(empty, files=tuple(filter(None, written))))
+    _, checksum = _write_file(empty.folder / INDEX, [index])
+    _write_file(empty.folder / INDEX_CHECKSUM, [f"{checksum}  {INDEX}\n".encode()])
+    # As it will be read, so that its resources compare equal to those of any other backup.
+    return decode_index(empty.folder, index)
 
 
 @contextmanager
@@ -57,7 +107,7 @@ def _appearing_whole(folder: Path) -> Iterator[Path]:
     draft.mkdir(mode=0o700)
     try:
         yield draft
-        for written in (*filter(Path.is_dir, draft.iterdir()), draft):
+        for written in (*filter(Path.is_dir, draft.rglob("*")), draft):
             _sync_folder(written)
         draft.rename(folder)
         _sync_folder(folder.parent)
@@ -73,11 +123,29 @@ def _remove_abandoned(root: Path) -> None:
                 shutil.rmtree(draft)
 
 
-def _write_content(draft: Path, number: int, content: Content) -> BackupFile:
+def _write_content(draft: Path, number: int, content: Content) -> BackupFile | None:
+    whole = True
+
+    def lines() -> Iterator[bytes]:
+        nonlocal whole
+        try:
+            yield from map(_line, content.manifests)
+        except ClusterError as error:
+            if content.if_cut_short is None:
+                raise
+            whole = False
+            content.if_cut_short(error)
+
     path = file_path(content.holds, number, content.name)
     (draft / path).parent.mkdir(mode=0o700, exist_ok=True)
-    count, checksum = _write_file(draft / path, map(_line, content.manifests))
-    return BackupFile(path, content.holds, content.resource, count, checksum)
+    count, checksum = _write_file(draft / path, lines())
+    if not (whole or count):
+        (draft / path).unlink()
+        return None
+    partial = content.holds is Holds.ALL_OBJECTS and not whole
+    return BackupFile(
+        path, Holds.SOME_OBJECTS if partial else content.holds, content.resource, count, checksum
+    )
 
 
 def _line(manifest: Json) -> bytes:

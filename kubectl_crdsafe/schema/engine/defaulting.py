@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath
 from kubectl_crdsafe.schema.engine.node import Node
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import ObjectPath
 from kubectl_crdsafe.schema.engine import names
 
 KEYWORD = "x-kubernetes-embedded-resource"

@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import ObjectPath
 from kubectl_crdsafe.schema.engine import embedded
 from kubectl_crdsafe.schema.engine.formats import format_check
 from kubectl_crdsafe.schema.engine.node import identity
 from kubectl_crdsafe.schema.engine.patterns import matches
+from kubectl_crdsafe.schema.ranges import unfit_bound
 
 LIST_TYPE = "x-kubernetes-list-type"
 Faults = Iterator[ObjectPath]
@@ -26,7 +27,9 @@ def _pattern(schema: Json, value: Any) -> Faults:
 
 
 def _format(schema: Json, value: Any) -> Faults:
-    if isinstance(value, str) and (check := format_check(schema["format"])) and not check(value):
+    if isinstance(value, str) and (check := format_check(schema.get("format") or "")) and not check(value):
+        yield ()
+    if _is_number(value) and unfit_bound(schema):
         yield ()
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import Each, SchemaPath
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import Each, SchemaPath
 
 
 class Node:

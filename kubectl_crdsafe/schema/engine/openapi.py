@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import ObjectPath
 from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.formats import format_check
 from kubectl_crdsafe.schema.engine.keywords import KEYWORDS, LIST_TYPE
 from kubectl_crdsafe.schema.engine.node import Node
 from kubectl_crdsafe.schema.engine.patterns import compile_pattern
+from kubectl_crdsafe.schema.ranges import INT64, unfit_bound, value_range
 
 COMBINATORS = ("allOf", "anyOf", "oneOf", "not")
 _SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
@@ -66,8 +67,9 @@ def _explain(error: Any, node: Node, value: Any, path: ObjectPath) -> Iterator[F
         name = error.kind.property
         yield Failure((*path, name), (*node.path, name), keyword)
     elif keyword in ("minimum", "maximum"):
-        # The library's own bounds hold only the range of the integer type.
-        yield Failure(path, node.path, "format" if node.schema.get("format") == "int32" else "type")
+        # The library's own bounds hold only the range of the type or format.
+        fits_type = node.type == "number" or INT64[0] <= value <= INT64[1]
+        yield Failure(path, node.path, "format" if fits_type else "type")
     else:
         yield Failure(path, node.path, keyword)
 
@@ -118,12 +120,17 @@ def _translate_own(schema: Json) -> Json:
         if keyword == "enum" and schema.get("type") == "string" and schema["enum"]:
             translated["enum"] = [member for member in schema["enum"] if member is not None]
         elif _is_in_force(schema, keyword):
-            own = {key: value for key, value in schema.items() if key not in ("properties", "items")}
-            translated[_PLUGGED + keyword] = [keyword, own]
+            translated[_PLUGGED + keyword] = [keyword, _own(schema)]
+    if unfit_bound(schema):
+        translated[_PLUGGED + "format"] = ["format", _own(schema)]
     if combinators := _translate_combinators(schema, skip=unreadable):
         # The server never runs combinators on a null.
         translated |= {"if": {"type": "null"}, "else": combinators}
     return translated
+
+
+def _own(schema: Json) -> Json:
+    return {key: value for key, value in schema.items() if key not in ("properties", "items")}
 
 
 def _is_in_force(schema: Json, keyword: str) -> bool:
@@ -151,9 +158,8 @@ def _translate_type(schema: Json) -> Json:
         return {}
     untyped = not declared and "integer" not in types
     translated: Json = {"type": [*types, "null"] if schema.get("nullable") or untyped else types}
-    if "integer" in types:
-        limit = 2**31 if declared == "integer" and schema.get("format") == "int32" else 2**63
-        translated |= {"minimum": -limit, "maximum": limit - 1}
+    if limits := value_range(schema):
+        translated |= {"minimum": limits[0], "maximum": limits[1]}
     return translated
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import Each, ObjectPath, SchemaPath
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import Each, ObjectPath, SchemaPath
 from kubectl_crdsafe.schema.engine import embedded
 from kubectl_crdsafe.schema.engine.node import Node
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubectl_crdsafe.model.crd import Crd
-from kubectl_crdsafe.model.hits import Hit, Prediction, Undecided
-from kubectl_crdsafe.model.objects import Json, dig, group_version_of
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json, dig, group_version_of
+from kubectl_crdsafe.schema.crossings import crossings
 from kubectl_crdsafe.schema.engine import embedded
 from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.pruning import Loss
 from kubectl_crdsafe.schema.engine.transition import Transition
 from kubectl_crdsafe.schema.engine.version import Version, without_echoes
+from kubectl_crdsafe.schema.hits import Hit, Prediction, Undecided
 
 _UNHARMED = Prediction()
 
@@ -62,31 +63,30 @@ class Replay:
 
     def _route(self, read_at: str) -> _Route:
         old, new = self._old, self._new
-        if old.conversion_webhook is not None or new.conversion_webhook is not None:
-            stores, baselines = [], {read_at: read_at} if read_at in new.versions else {}
+        if new.conversion_webhook is not None:
+            stores, pairs = [], [(read_at, read_at)] if read_at in new.versions else []
         else:
             stores = [
                 name for name in {old.storage_version: 0, new.storage_version: 0} if name in new.versions
             ]
-            baselines = self._baselines(read_at)
+            pairs = self._baselines(read_at)
         transitions = [
             Transition(self._before[baseline], self._after[name], served=name in new.served_versions)
-            for name, baseline in baselines.items()
+            for name, baseline in pairs
         ]
         return _Route([self._after[name] for name in stores], transitions)
 
-    def _baselines(self, read_at: str) -> dict[str, str]:
-        """The new CRD's versions that matter to a stored object, each with the old one to compare it to."""
+    def _baselines(self, read_at: str) -> list[tuple[str, str]]:
+        """The new CRD's versions that matter to a stored object, each with an old one to compare it to."""
         old, new = self._old, self._new
         was_used = {*old.served_versions, *old.stored_versions, old.storage_version}
         is_used = {*new.served_versions, *old.stored_versions, old.storage_version}
-        baselines = {name: name for name in new.versions if name in was_used & is_used}
-        if new.storage_version != old.storage_version:
-            baselines[new.storage_version] = read_at
-        # A new version may show less or ask more, unless it is the only way left to reach the object.
-        if not baselines.keys() & new.served_versions:
-            baselines |= dict.fromkeys(new.served_versions, read_at)
-        return baselines
+        crossed = crossings(old, new, read_at)
+        # A comparison with the object as it is now leaves nothing for another to find.
+        staying = (
+            name for name in new.versions if name in was_used & is_used and crossed.get(name) != read_at
+        )
+        return [*((name, name) for name in staying), *crossed.items()]
 
 
 class Admission:

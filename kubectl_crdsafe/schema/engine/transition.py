@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from kubectl_crdsafe.model.hits import Hit, Undecided
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import ObjectPath, SchemaPath
-from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rule, Rules, is_transition
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, CompiledRule, Rules, is_transition
 from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
 from kubectl_crdsafe.schema.engine.failure import Failure
 from kubectl_crdsafe.schema.engine.node import Node, identity
 from kubectl_crdsafe.schema.engine.pruning import Loss
 from kubectl_crdsafe.schema.engine.version import Decoded, Version, without_echoes
+from kubectl_crdsafe.schema.hits import Hit, Undecided
 
 # What decides the type that a rule sees a value as.
 _TYPING = (
@@ -112,7 +112,7 @@ class Transition:
         return {(rule.node.path, rule.text) for rule in self.after.rules}
 
 
-def _key(rule: Rule) -> tuple[SchemaPath, str, bool]:
+def _key(rule: CompiledRule) -> tuple[SchemaPath, str, bool]:
     return rule.node.path, rule.text, rule.optional_old_self
 
 

@@ -3,9 +3,8 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from kubectl_crdsafe.model.crd import Crd
-from kubectl_crdsafe.model.hits import Effect, Hit, Undecided
-from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rules
 from kubectl_crdsafe.schema.engine.defaulting import Gain, apply_defaults
 from kubectl_crdsafe.schema.engine.failure import Failure
@@ -13,6 +12,7 @@ from kubectl_crdsafe.schema.engine.node import Node
 from kubectl_crdsafe.schema.engine.openapi import OpenApi, unreadable_checks
 from kubectl_crdsafe.schema.engine.pruning import Loss, prune
 from kubectl_crdsafe.schema.engine.settled import is_settled
+from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
 
 
 class Decoded(NamedTuple):

@@ -149,6 +149,8 @@ def on_terminal(shop, answer, before_answering=lambda: None, **env):
         try:
             while chunk := terminal.read(4096):
                 screen += chunk
+                if screen.endswith(b"[y/N]: ") and screen.count(b"[y/N]") > 1:
+                    terminal.write(b"n\n")
         except OSError:
             pass
     return process.wait(), screen.decode()
@@ -165,14 +167,15 @@ def test_on_a_terminal_it_asks_and_draws_in_colour(shop):
 
 
 @pytest.mark.parametrize("existed", [True, False])
-def test_a_plan_that_went_stale_at_the_prompt_is_refused(shop, existed):
+def test_a_plan_that_went_stale_at_the_prompt_is_made_anew_and_asked_again(shop, existed):
     if existed:
         shop.sh.apply(shop.crd())
 
     code, screen = on_terminal(shop, b"y\n", lambda: shop.sh.apply(shop.crd(obj(theirs=STRING))))
 
     assert (code, shop.fields) == (1, {"theirs"})
-    assert "changed by someone else" in screen
+    assert "changed while the question was open" in screen
+    assert screen.count("[y/N]") == 2
 
 
 def test_an_object_written_while_the_prompt_is_open_is_checked(shop):

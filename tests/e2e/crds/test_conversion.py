@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+from tests.support.binaries import HELM_VERSIONS
 from tests.support.builders import INTEGER, obj, version
 from tests.support.conversion import ConversionWebhook, renaming
-from tests.support.shop import SMALL
+from tests.support.shell import Shell
+from tests.support.shop import SMALL, Shop
 
 RENAME = renaming({"v1": "size", "v2": "replicas"})
 
@@ -46,6 +48,18 @@ def test_a_webhook_that_answers_is_switched_on_and_cannot_be_switched_off(shop, 
         "apply", converted(shop, {"strategy": "None"}), expect=3
     ).findings("block")
     shop.sh.plane.api("DELETE", shop.path("cart"))
+
+
+def test_with_the_webhook_off_objects_are_replayed_as_they_are_stored(shop, webhook):
+    shop.sh.apply(shop.crd(conversion=webhook.conversion))
+    shop.create(spec={"size": 100})
+    strict = obj(size={**INTEGER, "maximum": 60})
+    incoming = shop.crd(versions=[version("v1", strict, served=False, storage=False), version("v2", strict)])
+
+    report = shop.crdsafe("diff", incoming, flags=["--allow", "conversion-disabled"], expect=3)
+
+    hurt = report.findings("block")["bound-tightened"]
+    assert (hurt["version"], hurt["objects"][0]["effect"]) == ("v2", "invalid")
 
 
 def test_a_webhook_that_is_not_there_blocks_only_if_there_are_objects(shop):
@@ -95,7 +109,10 @@ def test_what_cannot_be_held_back_blocks_and_says_why(shop):
 
     held = shop.guarded("diff", shop.chart(crds=[here], templates=[service()]), "-o", "json")
     misplaced = shop.guarded("upgrade", shop.chart(crds=[elsewhere], templates=[service()]), expect=3)
-    templated = shop.guarded("upgrade", shop.chart(templates=[here, service()]), expect=3)
+    chart = shop.chart(templates=[here, service()])
+    shop.guarded("diff", chart)
+    older = Shop(Shell(shop.sh.plane, shop.sh.home / "older", HELM_VERSIONS[0]), shop.group, shop.namespace)
+    templated = older.guarded("upgrade", chart, "--post-renderer=cat", expect=3)
 
     assert "versions and conversion as before" in held.json()["steps"][1]["description"]
     assert "the chart does not create it" in misplaced.err

@@ -1,7 +1,10 @@
+import shlex
+
 import pytest
 
 from tests.support.builders import INTEGER, STRING, obj, version
 from tests.support.charts import own
+from tests.support.plane import wait_for
 from tests.support.shop import SMALL, WIDE
 
 
@@ -126,3 +129,20 @@ def test_a_format_that_this_server_ignores_is_no_alarm(shop):
     shop.crdsafe("apply", shop.crd(formatted))
 
     assert shop.create("again", spec)["spec"] == spec
+
+
+def test_what_a_new_preferred_version_lacks_blocks_and_comes_back_after_a_waiver(shop):
+    shop.sh.apply(shop.crd(WIDE))
+    spec = shop.create(spec={"size": 1, "colour": "red"})["spec"]
+    incoming = shop.crd(versions=[version("v1", WIDE), version("v2", SMALL, storage=False)])
+
+    blocked = shop.crdsafe("apply", incoming, expect=3).findings("block")["field-removed"]
+    waived = shop.crdsafe("apply", incoming, flags=["--allow", "field-removed", "--backup=needed"])
+    wait_for(lambda: shop.sh.plane.api("GET", f"/apis/{shop.group}")["versions"][1:], "v2 to be discovered")
+    fresh = f"--cache-dir={shop.sh.home / 'fresh'}"
+    shop.sh.kubectl("label", shop.name, "cart", "team=x", "-n", shop.namespace, fresh)
+    erased = shop.get()["spec"]
+    shop.sh.crdsafe(*shlex.split(waived.json()["backups"][0]["undo"])[2:], "--yes")
+
+    assert (blocked["version"], blocked["objectCount"], erased) == ("v2", 1, {"size": 1})
+    assert shop.get()["spec"] == spec

@@ -6,10 +6,12 @@ Many cases share one CRD, each under its own field of `.spec`, because every sch
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
-from kubectl_crdsafe.model.hits import Effect
+from kubectl_crdsafe.schema.engine.consequences import is_enforced
 from kubectl_crdsafe.schema.engine.replay import Admission, Replay
+from kubectl_crdsafe.schema.hits import Effect
 from tests.support.builders import crd, obj, widget
 from tests.support.differential.server import RefusedError, complaints, segments
 
@@ -58,11 +60,16 @@ class Judge:
         new = self._install(cases, "new")
         after = self.widgets.list()
         replay, admission = Replay(old, new), Admission(new)
+        minor = int(self.widgets.plane.api("GET", "/version")["minor"])
+
+        def enforced(prediction):
+            return replace(prediction, hits=tuple(h for h in prediction.hits if is_enforced(h, new, minor)))
+
         for name, manifest in manifests.items():
             case = _case(cases, name)
-            faults = list(self._judge_creation(admission.predict(manifest), manifest))
+            faults = list(self._judge_creation(enforced(admission.predict(manifest)), manifest))
             if name in before:
-                prediction = replay.predict(before[name])
+                prediction = enforced(replay.predict(before[name]))
                 faults += self._judge_change(prediction, before[name], after[name], had[name], case)
             if faults:
                 value = json.dumps(manifest["spec"], ensure_ascii=False)

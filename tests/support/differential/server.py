@@ -5,7 +5,7 @@ import json
 import re
 from itertools import count
 
-from kubectl_crdsafe.model.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd
 from tests.support.builders import widget
 from tests.support.plane import CRDS, wait_for
 

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from kubectl_crdsafe.clients.kubeconfig import resolve
-from kubectl_crdsafe.model.connection import Connection
-from kubectl_crdsafe.model.durations import parse_duration
-from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.connection import Connection
+from kubectl_crdsafe.kube.durations import parse_duration
 
 
 def write(path, name):

@@ -7,7 +7,7 @@ import pytest
 
 from kubectl_crdsafe.codec.limits import MAX_BYTES, MAX_DEPTH
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.model.errors import InputError
+from kubectl_crdsafe.errors import InputError
 from tests.support.yaml_cases import REFUSED, SCALARS, STRUCTURES
 
 
@@ -81,7 +81,7 @@ def test_an_empty_stream_has_no_documents(text):
     [
         ("a: 1\n---b: 2\n", "in.yaml, line 2: not valid YAML: only a comment may follow ---"),
         ("a: 1\n...\nb: 2\n", "in.yaml, line 3: not valid YAML"),
-        ("a: &a 1\n---\nb: *a\n", "in.yaml, line 3: not valid YAML: *a has no anchor"),
+        ("a: &a 1\n---\nb: *a\n", "in.yaml, line 3: not valid YAML: an alias has no anchor"),
         ("---\na:\n  b: 1\n c: 2\n", "in.yaml, line 4: not valid YAML"),
         ("a: 1\nb: 'open\nc: 2\n", "in.yaml, lines 2-3: not valid YAML"),
         ("a:\n\tb: 1\n", "in.yaml, line 2: not valid YAML: a tab"),

@@ -5,7 +5,7 @@ Functions on lists are spelled in CEL, because the binding crashes when it hands
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 _TOKEN = re.compile(
     r"""\s+ | //[^\n]*
@@ -16,9 +16,28 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
+MAX_NESTING = 100
+
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ARITHMETIC = {"+", "-", "*", "/", "%"}
 _OPERATORS = {*_ARITHMETIC, "==", "!=", "<", "<=", ">", ">=", "&&", "||", "!", "?", ":", "in"}
+
+# A macro names a value, which the rule can then use many times over.
+_MACROS = {
+    "all",
+    "exists",
+    "exists_one",
+    "existsOne",
+    "filter",
+    "map",
+    "transformList",
+    "optMap",
+    "optFlatMap",
+    "bind",
+}
+_ITEM_BYTES = 32
+_BYTES = f"type(_a) in [string, bytes] ? size(_a) : type(_a) == list ? size(_a) * {_ITEM_BYTES} : 0"
+_COUNTED = f"_spend({_BYTES}) ? _a : _a"
 
 # By name and number of arguments. `_r` is the receiver and `_a` the argument.
 _METHODS = {
@@ -31,6 +50,7 @@ _METHODS = {
         "type(_r) == list ? ([-1] + _r.transformList(i, x, x == _a, i)).reverse()[0] : _r._lastIndexOf(_a)"
     ),
     ("includes", 1): "type(_r) == list ? _a in _r : _r == _a",
+    ("join", 1): "_spend(size(_r) * size(_a)) ? _r.join(_a) : ''",
     ("unwrapOpt", 0): "_r.map(x, x.hasValue(), x.value())",
     ("validate", 1): "_validate(_r, _a)[?0]",
     ("getMilliseconds", 0): (
@@ -51,12 +71,15 @@ _FUNCTIONS = {
         "type(_a) == google.protobuf.Timestamp ? _doubt('string() of a timestamp') : "
         "type(_a) == google.protobuf.Duration ? _seconds(string(_a)) : string(_a)"
     ),
+    "lists.range": f"_spend(_a > 1000000 ? 1000000000 : _a * {_ITEM_BYTES}) ? lists.range(_a) : []",
     "optional.unwrap": "_a.map(x, x.hasValue(), x.value())",
     "format.named": "_named(_a)[?0]",
 }
 _RENAMED = {
     ("existsOne", 2): "exists_one",
     ("exists_one", 3): "existsOne",
+    ("replace", 2): "_replace",
+    ("replace", 3): "_replace",
     **{
         (name, count): f"_{name}"
         for name in ("substring", "split", "indexOf", "lastIndexOf")
@@ -77,10 +100,14 @@ def rewrite(rule: str, old_self: str, unordered: dict[str, bool]) -> str:
     """
     tokens = tokenize(rule)
     _refuse_unsupported("".join(tokens), tokens)
-    return ", ".join(_Rewriter(iter(tokens), old_self, unordered).expressions(closer=None))
+    rewriter = _Rewriter(iter(tokens), old_self, unordered, counts=not _MACROS.isdisjoint(tokens))
+    return ", ".join(rewriter.expressions(closer=None))
 
 
 def _refuse_unsupported(text: str, tokens: list[str]) -> None:
+    depths = accumulate((token in _CLOSERS) - (token in _CLOSERS.values()) for token in tokens)
+    if max(depths, default=0) > MAX_NESTING:
+        raise ValueError(f"it nests deeper than the limit of {MAX_NESTING} levels")
     calls = [name for name, after in pairwise(tokens) if after == "("]
     for name in ("transformMap", "transformMapEntry"):
         if name in calls:
@@ -91,8 +118,11 @@ def _refuse_unsupported(text: str, tokens: list[str]) -> None:
 
 
 class _Rewriter:
-    def __init__(self, tokens: Iterator[str], old_self: str, unordered: dict[str, bool]) -> None:
+    def __init__(
+        self, tokens: Iterator[str], old_self: str, unordered: dict[str, bool], counts: bool
+    ) -> None:
         self._tokens, self._old_self, self._unordered = tokens, old_self, unordered
+        self._counts = counts
 
     def expressions(self, closer: str | None) -> list[str]:
         """The comma-separated expressions up to `closer`. Each is operands and operators in turn."""
@@ -110,7 +140,12 @@ class _Rewriter:
         else:
             if closer:
                 raise ValueError(f"a {closer} is missing")
-        return [self._join(parts) for parts in expressions if parts != [""]]
+        return [self._counted(parts) for parts in expressions if parts != [""]]
+
+    def _counted(self, parts: list[str]) -> str:
+        """Under a macro, `+` can double a value again and again."""
+        joined = self._join(parts)
+        return _bind(_COUNTED, _a=joined) if self._counts and "+" in parts else joined
 
     def _extend(self, operand: str, token: str) -> str:
         if token not in _CLOSERS:
@@ -129,6 +164,8 @@ class _Rewriter:
         if receiver and signature in _METHODS:
             operands = dict(zip(("_r", "_a"), (self._resolve(receiver), *arguments), strict=False))
             return _bind(_METHODS[signature], **operands)
+        if receiver and arguments and name in ("map", "transformList"):
+            arguments = [*arguments[:-1], _bind(_COUNTED, _a=arguments[-1])]
         return f"{receiver}{dot}{_RENAMED.get(signature, name)}({', '.join(arguments)})"
 
     def _resolve(self, operand: str) -> str:

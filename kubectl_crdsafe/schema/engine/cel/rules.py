@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from kubectl_crdsafe.model.objects import Json
-from kubectl_crdsafe.model.paths import Each, ObjectPath
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import Each, ObjectPath
 from kubectl_crdsafe.schema.engine.cel.rewrite import rewrite, tokenize
 from kubectl_crdsafe.schema.engine.cel.values import Duration, spellings, to_cel
 from kubectl_crdsafe.schema.engine.failure import Failure
@@ -49,7 +49,7 @@ def _sort(node: Node | None, value: Any) -> Any:
     return value
 
 
-class Rule:
+class CompiledRule:
     def __init__(self, node: Node, declaration: Json) -> None:
         self.node = node
         self.text: str = declaration.get("rule") or ""
@@ -72,12 +72,12 @@ class Rule:
 
     def failure(self, subject: _Subject, path: ObjectPath, has_old: bool) -> Failure | None:
         """Where there is an old value, it is this same value: an update that changes nothing."""
-        from kubectl_crdsafe.schema.engine.cel.runtime import Verdict, evaluate
+        from kubectl_crdsafe.schema.engine.cel.runtime import RuleResult, evaluate
 
         if reason := self.compile_error(has_old):
-            verdict = Verdict(doubt=reason)
+            verdict = RuleResult(doubt=reason)
         elif subject.unreadable and (self.is_transition or subject.unreadable & self._words):
-            verdict = Verdict(doubt="it reads a value that does not fit its type or format")
+            verdict = RuleResult(doubt="it reads a value that does not fit its type or format")
         else:
             program = self._programs[has_old]
             verdict = evaluate(program, subject.typed, self._zeros)
@@ -86,7 +86,7 @@ class Rule:
                 and subject.sorted
                 and evaluate(program, subject.sorted, self._zeros) != verdict
             ):
-                verdict = Verdict(doubt="it depends on the order in a set or map list")
+                verdict = RuleResult(doubt="it depends on the order in a set or map list")
         if verdict.holds:
             return None
         return Failure(path, self.node.path, KEYWORD, self.text, verdict.doubt, verdict.erred)
@@ -132,14 +132,14 @@ class Rule:
 class Rules:
     """The wanted rules at and below a node. Branches without any are left out, so no object walks them."""
 
-    def __init__(self, node: Node, wanted: Callable[[Rule], bool] = lambda rule: True) -> None:
+    def __init__(self, node: Node, wanted: Callable[[CompiledRule], bool] = lambda rule: True) -> None:
         self._node = node
-        declared = (Rule(node, declaration) for declaration in node.schema.get(KEYWORD) or ())
+        declared = (CompiledRule(node, declaration) for declaration in node.schema.get(KEYWORD) or ())
         self._own = [rule for rule in declared if rule.text.strip() and wanted(rule)]
         below = (Rules(child, wanted) for child in node.children_with(KEYWORD))
         self._below: list[Rules] = [rules for rules in below if rules]
 
-    def __iter__(self) -> Iterator[Rule]:
+    def __iter__(self) -> Iterator[CompiledRule]:
         yield from self._own
         for rules in self._below:
             yield from rules

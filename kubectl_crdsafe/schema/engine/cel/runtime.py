@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cel_expr_python import cel
 
 # Importing a library registers its functions.
-from kubectl_crdsafe.schema.engine.cel import network, quantity, semver, strings  # noqa: F401
+from kubectl_crdsafe.schema.engine.cel import allowance, network, quantity, semver, strings  # noqa: F401
 from kubectl_crdsafe.schema.engine.cel.functions import DOUBT, REGISTRY
 
 _EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
@@ -17,7 +17,7 @@ _RUNTIME_LIMIT = re.compile(
 _NO_OVERLOAD = "No matching overloads"
 
 
-class Verdict(NamedTuple):
+class RuleResult(NamedTuple):
     holds: bool = False
     # The rule ended in an error, which the server counts as a failure.
     erred: bool = False
@@ -59,19 +59,20 @@ def compile_rule(source: str) -> Any:
     return program
 
 
-def evaluate(program: Any, value: Any, zeros: list[Any]) -> Verdict:
+def evaluate(program: Any, value: Any, zeros: list[Any]) -> RuleResult:
     """The sum of an empty list takes its type from the checker, so each of `zeros` that fits must agree."""
     try:
         results = [_run(program, {"self": value, "_zero": zero}) for zero in zeros]
     except RuntimeError as error:
         budget = "budget" in str(error)
-        return Verdict(doubt="it loops too often" if budget else "the CEL runtime cannot run it")
+        return RuleResult(doubt="it loops too often" if budget else "the CEL runtime cannot run it")
     fitting = [result for result in results if _NO_OVERLOAD not in str(result)] or results
     verdicts = set(map(_verdict, fitting))
-    return verdicts.pop() if len(verdicts) == 1 else Verdict(doubt="the type of an empty sum is not known")
+    return verdicts.pop() if len(verdicts) == 1 else RuleResult(doubt="the type of an empty sum is not known")
 
 
 def _run(program: Any, variables: dict[str, Any]) -> bool | str:
+    allowance.renew()
     result = program.eval(data=variables)
     if result.type() not in (cel.Type.BOOL, cel.Type.ERROR):
         return f"{DOUBT}a result that is not true or false"
@@ -79,12 +80,12 @@ def _run(program: Any, variables: dict[str, Any]) -> bool | str:
     return outcome
 
 
-def _verdict(result: bool | str) -> Verdict:
+def _verdict(result: bool | str) -> RuleResult:
     if isinstance(result, bool):
-        return Verdict(holds=result)
+        return RuleResult(holds=result)
     if result.partition(": ")[2].startswith(DOUBT) or result.startswith(DOUBT):
-        return Verdict(doubt=f"{result.partition(DOUBT)[2]} is not supported")
+        return RuleResult(doubt=f"{result.partition(DOUBT)[2]} is not supported")
     # The message itself can quote a value, so it goes no further.
     if _RUNTIME_LIMIT.match(result):
-        return Verdict(doubt="the CEL runtime cannot take a value, pattern or time zone")
-    return Verdict(erred=True)
+        return RuleResult(doubt="the CEL runtime cannot take a value, pattern or time zone")
+    return RuleResult(erred=True)

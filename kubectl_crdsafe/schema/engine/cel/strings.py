@@ -1,5 +1,6 @@
 """Kubernetes' CEL library for regular expressions, and the string functions that differ in C++."""
 
+from kubectl_crdsafe.schema.engine.cel.allowance import spend
 from kubectl_crdsafe.schema.engine.cel.functions import cel_function, doubt
 from kubectl_crdsafe.schema.engine.patterns import compile_pattern
 
@@ -23,6 +24,13 @@ def _split(text: str, separator: str, limit: int = -1) -> list[str]:
     if separator:
         return text.split(separator, limit - 1 if limit > 0 else -1)
     return [*text[: limit - 1], text[limit - 1 :]] if 0 < limit < len(text) else list(text)
+
+
+@cel_function("<string>._replace(string, string)", "<string>._replace(string, string, int)")
+def _replace(text: str, old: str, new: str, limit: int = -1) -> str:
+    times = text.count(old) if limit < 0 else min(limit, text.count(old))
+    spend(times * (len(new) - len(old)))
+    return text.replace(old, new, limit)
 
 
 @cel_function("<string>._indexOf(string)", "<string>._indexOf(string, int)")

@@ -6,7 +6,7 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-from kubectl_crdsafe.model.objects import Json
+from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.schema.engine import gotime
 from kubectl_crdsafe.schema.engine.node import Node
 

@@ -1,0 +1,33 @@
+name: check
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: check-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Keep the programs that the tests install
+        uses: actions/cache@v4
+        with:
+          path: ~/.cache/crdsafe-test
+          key: programs-${{ hashFiles('tests/support/**') }}
+          restore-keys: programs-
+      - run: make lint
+      - run: make test

@@ -1,0 +1,249 @@
+"""One function for each command. None of them prints, asks, exits or handles a signal."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Unpack
+
+from kubectl_crdsafe.api.call import Options, calling, finished
+from kubectl_crdsafe.api.sources import Paths, SourceOptions, baseline_of_call, source_of_call
+from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
+from kubectl_crdsafe.core.model.plan import Outcome, Plan
+from kubectl_crdsafe.core.options import Names, listed
+from kubectl_crdsafe.crds.apply import apply as apply_source
+from kubectl_crdsafe.crds.diff import DiffRequest
+from kubectl_crdsafe.crds.diff import diff as plan_request
+from kubectl_crdsafe.crds.migrate import crds_to_migrate
+from kubectl_crdsafe.crds.migrate import migrate as migrate_crds
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.features.audit.model.state import AuditOptions, Status
+from kubectl_crdsafe.features.audit.status import read_status
+from kubectl_crdsafe.features.gitops.diff import ReleasesRequest, diff_releases
+from kubectl_crdsafe.features.helm.repair import RepairRequest
+from kubectl_crdsafe.features.helm.repair import repair as repair_release
+from kubectl_crdsafe.features.restore.backup import take_backup
+from kubectl_crdsafe.features.restore.model.restore import RestoreOptions
+from kubectl_crdsafe.features.restore.move import MoveOptions, restore_into
+from kubectl_crdsafe.features.restore.move import move as move_objects
+from kubectl_crdsafe.features.restore.restore import restore as restore_backup
+from kubectl_crdsafe.features.unstick.model.decisions import Consent, UnstickOutcome
+from kubectl_crdsafe.features.unstick.model.stuck import Scope
+from kubectl_crdsafe.features.unstick.unstick import Request, check_request
+from kubectl_crdsafe.features.unstick.unstick import unstick as clear_deletions
+
+
+def diff(
+    *,
+    gitops: str | Path | None = None,
+    base: str | Path | None = None,
+    terraform_plan: str | Path | None = None,
+    objects: Paths = (),
+    baseline: str | Path | None = None,
+    baseline_version: str | None = None,
+    migrate: bool = False,
+    ask_server: bool = False,
+    output_dir: str | Path | None = None,
+    **options: Unpack[SourceOptions],
+) -> Plan:
+    """Say what the CRDs in `files` or `chart` would change, and which objects they would hurt.
+
+    It writes nothing. `release` names the Helm release that they are for. `values` is a mapping, or files.
+    `objects` are manifests to check as well. With `baseline`, a chart or manifests, the comparison is with
+    that, and no cluster is used. `migrate` plans to rewrite objects where a stored version is removed.
+    `ask_server` adds the server's own verdict, which needs the right to patch CRDs. `rewrite` is one or more
+    `CRD=JQ`, and the `objects` that it mends are written to `output_dir`.
+
+    With `gitops`, a checkout, or `terraform_plan`, it judges what that deployer will do, and returns a
+    `ReleasesPlan`. `base` or `baseline` is then an earlier revision or checkout.
+    """
+    with calling("diff", options, dry_run=True, takes=SourceOptions) as invocation, ExitStack() as cleanup:
+        if (gitops, terraform_plan, base) != (None, None, None):
+            for_one = SourceOptions.__annotations__.keys() - Options.__annotations__.keys()
+            if any((*map(options.get, for_one), baseline_version, migrate, ask_server, output_dir)):
+                raise InputError(
+                    "gitops= and terraform_plan= name the sources", "Leave out the keywords for one."
+                )
+            request = ReleasesRequest(*map(_text, (gitops, terraform_plan, base, baseline)))
+            return diff_releases(invocation, request, listed(objects))
+        source = source_of_call(cleanup, options, has_baseline=bool(baseline))
+        if baseline and (source.release or ask_server):
+            raise InputError("baseline= uses no cluster", "Leave out release= and ask_server=.")
+        old = baseline_of_call(cleanup, str(baseline), baseline_version, options) if baseline else None
+        folder = Path(output_dir) if output_dir else None
+        return plan_request(
+            invocation, DiffRequest(source, old, listed(objects), migrate, ask_server, folder)
+        )
+
+
+def apply(*, migrate: bool = False, dry_run: bool = False, **options: Unpack[SourceOptions]) -> Outcome:
+    """Check the CRDs in `files` or `chart` as `diff` does, back up the old ones, and apply them.
+
+    With `release` alone, or `all_releases`, it brings the CRDs up to the charts that are installed.
+    A plan that is blocked is returned, with nothing written: look at `outcome.plan.blockers`.
+    """
+    with (
+        calling("apply", options, dry_run=dry_run, takes=SourceOptions) as invocation,
+        ExitStack() as cleanup,
+    ):
+        return finished(apply_source(invocation, source_of_call(cleanup, options), migrate=migrate))
+
+
+def status(
+    crds: Names = (),
+    *,
+    release: str = "",
+    check_objects: bool = False,
+    installed_charts: Paths = (),
+    **options: Unpack[Options],
+) -> Status:
+    """Audit the named CRDs, one Helm `release`, or everything. The result's `risks` are worst first.
+
+    It writes nothing. `check_objects` validates every object. `installed_charts` are charts with subcharts
+    that are in no Helm repository.
+    """
+    with calling("status", options) as invocation:
+        return read_status(
+            invocation, listed(crds), AuditOptions(release, check_objects, listed(installed_charts))
+        )
+
+
+def unstick(
+    targets: Names = (),
+    *,
+    release: str = "",
+    all_namespaces: bool = False,
+    finalizers: Names = (),
+    min_age: float = 60,
+    timeout: float = 120,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> UnstickOutcome:
+    """Clear deletions that hang, with the least force. The result's `stuck` says whether any still does.
+
+    It takes `targets` such as `namespace/shop`, or what a `release` left, or `all_namespaces`, or else
+    everything that is stuck in the namespace. If `finalizers` are named, only those are removed, even if
+    their controller may be there. It leaves deletions younger than `min_age` seconds, and waits `timeout`
+    seconds for the rest to go.
+    """
+    with calling("unstick", options, dry_run=dry_run) as invocation:
+        if invocation.policy.exclude:
+            raise InputError("unstick cannot exclude anything", "Name its targets instead.")
+        if bool(targets) + bool(release) + all_namespaces > 1:
+            raise InputError("targets, release= and all_namespaces= do not go together", "Give one of them.")
+        check_request(listed(targets), listed(finalizers))
+        scope = Scope(listed(targets), release, "" if all_namespaces else invocation.namespace)
+        consent = Consent(invocation.policy, listed(finalizers), min_age)
+        ended = clear_deletions(Request(scope, consent, timeout), invocation, lambda _: None)
+        finished(ended.outcome)
+        return ended
+
+
+def backup(crds: Names = (), *, release: str = "", **options: Unpack[Options]) -> Outcome:
+    """Save the named CRDs, or those of a Helm release, with all their objects, as `outcome.backups[0]`."""
+    with calling("backup", options) as invocation:
+        if bool(crds) == bool(release):
+            raise InputError("cannot tell what to back up", "Give either CRD names or release=.")
+        return finished(take_backup(invocation, listed(crds), release))
+
+
+def restore(
+    backup: str,
+    *,
+    overwrite: bool = False,
+    revive: bool = False,
+    migrate: bool = False,
+    into: str = "",
+    jq: Names = (),
+    rate: float = OBJECTS_PER_SECOND,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Bring back the CRDs, missing objects and pruned values of a backup, given by its ID or as `latest`.
+
+    `overwrite` also undoes later edits to objects. `revive` also brings back what was being deleted when it
+    was saved. `migrate` migrates objects back where a saved CRD lacks a stored version. At most `rate`
+    objects are written in a second. A plan that is blocked is returned, with nothing written.
+    With `into`, the objects are created in that CRD instead, changed by the `jq` programs.
+    """
+    with calling("restore", options, dry_run=dry_run) as invocation:
+        if any((overwrite, revive, migrate)) if into else jq:
+            raise InputError(
+                "into= goes with jq=, and not with overwrite=, revive= or migrate=", "Leave one out."
+            )
+        if into:
+            return finished(
+                restore_into(invocation, backup, into, MoveOptions(listed(jq), rate=_checked(rate)))
+            )
+        wanted = RestoreOptions(overwrite, revive, migrate, _checked(rate))
+        return finished(restore_backup(invocation, backup, wanted))
+
+
+def move(
+    old: str,
+    new: str,
+    *,
+    jq: Names = (),
+    delete_source: bool = False,
+    rate: float = OBJECTS_PER_SECOND,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Copy the objects of the CRD or API group `old` to `new`, changed by the `jq` programs.
+
+    `delete_source` deletes each original once it has its twin.
+    """
+    with calling("move", options, dry_run=dry_run) as invocation:
+        wanted = MoveOptions(listed(jq), delete_source, rate=_checked(rate))
+        return finished(move_objects(invocation, old, new, wanted))
+
+
+def repair(
+    release: str,
+    *,
+    mark_failed: bool = False,
+    revision: int | None = None,
+    away_from: Names = (),
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Mend the records of a Helm release that names versions or kinds which the cluster no longer serves.
+
+    `mark_failed` also ends a revision that a dead Helm left pending. `revision` is an earlier one to mend
+    too. `away_from` are apiVersions to leave although they are still served.
+    """
+    with calling("repair", options, dry_run=dry_run) as invocation:
+        return finished(
+            repair_release(invocation, RepairRequest(release, mark_failed, revision, listed(away_from)))
+        )
+
+
+def migrate(
+    crds: Names = (),
+    *,
+    release: str = "",
+    all_crds: bool = False,
+    rate: float = OBJECTS_PER_SECOND,
+    always: bool = False,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Rewrite every object of the named CRDs at its storage version, then trim `storedVersions`.
+
+    At most `rate` objects are written in a second. A plan that is blocked is returned, with nothing written.
+    With `always`, the objects are rewritten whatever `storedVersions` says. In place of names, it takes the
+    CRDs of a Helm `release`, or `all_crds`.
+    """
+    with calling("migrate", options, dry_run=dry_run) as invocation:
+        if bool(crds) + bool(release) + all_crds > 1:
+            raise InputError("CRD names, release= and all_crds= do not go together", "Give one of them.")
+        names = crds_to_migrate(invocation, listed(crds), release, all_crds=all_crds)
+        return finished(migrate_crds(invocation, names, _checked(rate), always=always))
+
+
+def _checked(rate: float) -> float:
+    if not rate >= 1:
+        raise InputError(f"rate cannot be {rate}", "Give at least 1 object a second.")
+    return rate
+
+
+def _text(path: str | Path | None) -> str | None:
+    return None if path is None else str(path)

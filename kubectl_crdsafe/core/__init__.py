@@ -1,0 +1,1 @@
+"""What every command uses: plans and findings, the runner, the safety net and the reports."""

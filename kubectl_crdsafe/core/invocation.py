@@ -1,0 +1,112 @@
+"""One run of one command: what the user asked for, whichever plugin they asked through."""
+
+import shlex
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.clients.identity import identity_of
+from kubectl_crdsafe.core.model.console import Console
+from kubectl_crdsafe.core.model.plan import Heading
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.write.run import Run
+from kubectl_crdsafe.errors import CrdsafeError
+from kubectl_crdsafe.kube.connection import Connection
+
+
+@dataclass
+class _Clients:
+    """Made at first use, so that an offline command reads no kubeconfig."""
+
+    connection: Connection
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return Cluster(self.connection)
+
+    @cached_property
+    def helm(self) -> Helm:
+        return Helm(self.connection, self.cluster)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    # `kubectl crdsafe` or `helm crdsafe`, and the verb after it.
+    program: str
+    verb: str
+    connection: Connection
+    console: Console
+    policy: Policy = field(default_factory=Policy)
+    backup_dir: Path | None = None
+    dry_run: bool = False
+    yes: bool = False
+    # A field, so that copies made by `replace` share it: a command resolves its target once.
+    _clients: _Clients = field(
+        default_factory=lambda: _Clients(Connection()), repr=False, compare=False, kw_only=True
+    )
+
+    def __post_init__(self) -> None:
+        if self._clients.connection != self.connection:
+            object.__setattr__(self, "_clients", _Clients(self.connection))
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return self._clients.cluster
+
+    @cached_property
+    def helm(self) -> Helm:
+        return self._clients.helm
+
+    @property
+    def namespace(self) -> str:
+        return self.cluster.target.namespace
+
+    @property
+    def target_flags(self) -> tuple[str, ...]:
+        """The flags that aim a suggested command at this cluster. Credentials are left out."""
+        return self._target_flags(self.program)
+
+    def _target_flags(self, program: str) -> tuple[str, ...]:
+        helm = program.startswith("helm")
+        flags = {
+            "--kubeconfig": self.connection.kubeconfig,
+            "--kube-context" if helm else "--context": self.connection.context,
+            "--kube-apiserver" if helm else "--server": self.connection.server,
+        }
+        return tuple(word for flag, value in flags.items() if value for word in (flag, value))
+
+    def command(self, *words: str) -> str:
+        """A command to suggest, for the same host and cluster."""
+        return f"{self.program} {shlex.join((*words, *self.target_flags))}"
+
+    def suggest(self, program: str, *words: str) -> str:
+        """A command of `kubectl`, of `helm`, or of `crdsafe` under this host, for the same cluster."""
+        if program == "crdsafe":
+            return self.command(*words)
+        return shlex.join((program, *words, *self._target_flags(program)))
+
+    def heading(self, release: str = "", before: str = "", after: str = "") -> Heading:
+        kubernetes, here = f"1.{self.cluster.minor}", identity_of(self.cluster)
+        return Heading(self.cluster.target.name, kubernetes, release, before, after, here.uid or here.server)
+
+    def ask(self, question: str) -> bool:
+        """Whether the user agrees to a change. With nobody to ask, the command ends."""
+        if not self.console.interactive:
+            raise CrdsafeError(
+                "there is no terminal to ask on, so nothing was changed", "Add --yes to go ahead."
+            )
+        return self.console.ask(question)
+
+    def start_run(self) -> Run:
+        return Run(
+            self.cluster,
+            self.helm,
+            self.console,
+            self.program,
+            self.verb,
+            self.target_flags,
+            self.backup_dir,
+            suggest=self.suggest,
+        )

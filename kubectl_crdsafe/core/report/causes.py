@@ -1,0 +1,82 @@
+"""Folds findings so that a report states one cause once, however many versions and paths repeat it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.model.plan import CrdEntry
+from kubectl_crdsafe.words import counted, some_of
+
+# Up to this many changes that affect no object are still spelled out.
+_FEW = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    findings: tuple[Finding, ...]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def label(self) -> str:
+        return "allow" if self.first.waived else "BLOCK" if self.first.blocks else self.first.severity.value
+
+    @property
+    def _rules(self) -> Counter[str]:
+        return Counter(rule for rule, _ in dict.fromkeys((f.rule.id, f.message) for f in self.findings))
+
+    @property
+    def count(self) -> int:
+        """How many different things it says."""
+        return self._rules.total()
+
+    @property
+    def title(self) -> str:
+        return self.first.rule.id if len(self._rules) == 1 else "narrowed"
+
+    @property
+    def sentence(self) -> str:
+        """The message, with the objects that it is about and how often it repeats."""
+        if len(rules := self._rules) > 1:
+            kinds = ", ".join(f"{count} {rule}" for rule, count in rules.most_common())
+            return f"{rules.total()} changes that affect no object: {kinds}"
+        first = self.first
+        names = list(dict.fromkeys(found.origin or str(found.name) for found in first.objects))
+        hidden = first.count_beyond(first.objects)
+        sentence = first.message + (f": {some_of(names, len(names) + hidden)}" if names else "")
+        others = self.count - 1
+        return sentence + (f" (and {others} more like it)" if others else "")
+
+
+def causes(findings: Iterable[Finding], *, verbose: bool) -> list[Cause]:
+    """Findings that name objects stay apart by path. Those that name none fold by rule, unless verbose."""
+    groups = defaultdict(list)
+    for finding in findings:
+        if verbose or finding.severity is not Severity.INFO:
+            apart = (
+                verbose or not finding.path or (finding.object_count and finding.severity is Severity.BLOCK)
+            )
+            detail = finding.message if apart else bool(finding.object_count)
+            groups[finding.rule.id, finding.severity, finding.waived, detail].append(finding)
+    found = [Cause(tuple(group)) for group in groups.values()]
+    cleared = [cause for cause in found if cause.first.cleared and cause.first.severity is Severity.WARN]
+    if verbose or sum(cause.count for cause in cleared) <= _FEW:
+        return found
+    folded = Cause(tuple(finding for cause in cleared for finding in cause.findings))
+    return [*(cause for cause in found if cause not in cleared), folded]
+
+
+def minor_changes(entry: CrdEntry, findings: Iterable[Finding]) -> str:
+    """`14 fields added, 96 descriptions changed`."""
+    distinct = {(f.rule.id, f.message) for f in findings if f.severity is Severity.INFO}
+    counts = Counter(rule for rule, _ in distinct)
+    added = counts.pop("field-added", 0)
+    parts = [
+        added and f"{counted(added, 'field')} added",
+        counts and counted(counts.total(), "harmless change"),
+        entry.descriptions_changed and f"{counted(entry.descriptions_changed, 'description')} changed",
+    ]
+    return ", ".join(str(part) for part in parts if part)

@@ -1,0 +1,129 @@
+"""The middle of a plan's text: what needs a decision, what touches objects, and counts of the rest."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry
+from kubectl_crdsafe.core.report.columns import aligned
+from kubectl_crdsafe.core.report.shared_causes import SharedCause, is_minor, shared_causes
+from kubectl_crdsafe.core.report.style import Style, printable
+from kubectl_crdsafe.words import counted, some_of
+
+_MARKS = {
+    Action.DELETE: ("-", "red"),
+    Action.SKIP: ("!", "cyan"),
+    Action.UPDATE: ("~", "yellow"),
+    Action.CREATE: ("+", "green"),
+    Action.UNCHANGED: ("=", "dim"),
+}
+_LABEL_COLOURS = {"BLOCK": "red", "allow": "cyan", "warn": "yellow", "info": "dim"}
+_INDENT = " " * 11
+# Past this many, a blocking cause is shown only if it is the first of its rule.
+_MOST_BLOCKS = 10
+
+Sections = Sequence[tuple[CrdEntry, list[Finding]]]
+
+
+def findings_lines(
+    sections: Sections, style: Style, room: int, said_later: Collection[str] = ()
+) -> list[str]:
+    """At most `room` lines, unless blocks need more. `said_later` is advice that the report ends with."""
+    found = shared_causes(sections, verbose=style.verbose)
+    needed = found if style.verbose else _blocks_to_show(found)
+    optional = [] if style.verbose else [cause for cause in found if not cause.alike[0].first.blocks][:room]
+    while True:
+        shown = [*needed, *optional]
+        named = {entry.name for cause in shown for entry in cause.entries}
+        lines = [
+            *_causes(shown, style, said_later),
+            *_other_crds([entry for entry, _ in sections if entry.name not in named], style),
+            *_counts(sections, [cause for cause in found if cause not in shown], named, style),
+        ]
+        if len(lines) <= room or not optional:
+            return lines
+        optional.pop()
+
+
+def _blocks_to_show(found: list[SharedCause]) -> list[SharedCause]:
+    seen, shown = set(), []
+    for position, cause in enumerate(found):
+        first = cause.alike[0].first
+        if first.blocks and (position < _MOST_BLOCKS or first.rule.id not in seen):
+            shown.append(cause)
+        seen.add(first.rule.id)
+    return shown
+
+
+def _causes(shown: list[SharedCause], style: Style, said_later: Collection[str]) -> Iterator[str]:
+    by_crds: defaultdict[tuple[CrdEntry, ...], list[SharedCause]] = defaultdict(list)
+    for cause in shown:
+        by_crds[tuple(dict.fromkeys(cause.entries))].append(cause)
+    given: set[str] = set()
+    for entries, group in by_crds.items():
+        if any(entry.name for entry in entries):
+            yield _title(entries, style)
+        wholes = [cause.whole for cause in group]
+        rows = (((f"{c.label:<5}", _LABEL_COLOURS[c.label]), c.title, c.sentence) for c in wholes)
+        for cause, line in zip(group, aligned(rows, style, gap=2), strict=True):
+            yield f"    {line}"
+            advice = _advice(cause, said_later).splitlines()
+            # Numbered steps make sense only together.
+            is_whole = style.verbose or any(line.startswith("1. ") for line in advice)
+            yield from (_INDENT + printable(line) for line in advice if is_whole or line not in given)
+            given.update(advice)
+
+
+def _advice(cause: SharedCause, said_later: Collection[str]) -> str:
+    first, *others = dict.fromkeys(each.first.advice_without(said_later) for each in cause.alike)
+    return first + (f"\nThe same goes for {counted(len(others), 'other CRD')}." if first and others else "")
+
+
+def _other_crds(entries: list[CrdEntry], style: Style) -> Iterator[str]:
+    """One line for each thing that is done to them."""
+    groups: defaultdict[object, list[CrdEntry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: list(_MARKS).index(entry.action)):
+        if entry.name and (
+            style.verbose or entry.note or entry.action not in (Action.UNCHANGED, Action.SKIP)
+        ):
+            groups[entry.name if style.verbose else entry.action].append(entry)
+    yield from (_title(group, style) for group in groups.values())
+
+
+def _title(entries: Sequence[CrdEntry], style: Style) -> str:
+    mark, colour = _MARKS[min((entry.action for entry in entries), key=list(_MARKS).index)]
+    title = style.paint(f"{mark} {some_of([entry.name for entry in entries if entry.name])}", colour)
+    counts = [entry.objects_checked for entry in entries if entry.objects_checked is not None]
+    notes = [
+        note if len(entries) == count else f"{note} ({count:,})"
+        for note, count in Counter(entry.note for entry in entries if entry.note).most_common(3)
+    ]
+    remark = ", ".join([*notes, *([f"{counted(sum(counts), 'object')} checked"] if counts else [])])
+    return f"{title}    {style.paint(remark, 'dim')}" if remark else title
+
+
+def _counts(sections: Sections, hidden: list[SharedCause], named: set[str], style: Style) -> Iterator[str]:
+    minor = {(f.crd, f.rule.id, f.message, f.severity) for _, found in sections for f in found if is_minor(f)}
+    cleared = sum(severity is Severity.WARN for *_, severity in minor)
+    added = sum(rule == "field-added" and severity is Severity.INFO for _, rule, _, severity in minor)
+    labels = Counter(cause.alike[0].label for cause in hidden)
+    listed_by_verbose = [
+        (labels["BLOCK"], "more block", ""),
+        (labels["allow"], "more accepted finding", ""),
+        (labels["warn"], "more warning", ""),
+        (cleared, "stricter check that affects no object", "stricter checks that affect no object"),
+        (added, "field added", "fields added"),
+        (len(minor) - cleared - added, "harmless change", ""),
+    ]
+    quiet = (e for e, _ in sections if e.action is Action.UNCHANGED and not (e.note or e.name in named))
+    rest = [
+        (
+            sum(entry.descriptions_changed for entry, _ in sections),
+            "description changed",
+            "descriptions changed",
+        ),
+        (0 if style.verbose else sum(1 for _ in quiet), "CRD unchanged", "CRDs unchanged"),
+    ]
+    folded = [] if style.verbose else [part for part in listed_by_verbose if part[0]]
+    if parts := [counted(*part) for part in (*folded, *rest) if part[0]]:
+        yield style.paint(", ".join(parts) + (" (-v lists them)" if folded else ""), "dim")

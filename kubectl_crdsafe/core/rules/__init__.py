@@ -1,0 +1,1 @@
+"""Pure: each rule beside the function that applies it."""

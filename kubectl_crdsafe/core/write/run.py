@@ -1,0 +1,71 @@
+"""What the steps of one execution share, and the two verbs that each kind of step implements."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import singledispatch
+from pathlib import Path
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.core.model.console import Console
+from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.core.model.plan import SavedBackup
+from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.model.suggestions import Suggest, in_current_context
+from kubectl_crdsafe.core.write.listing import CrdWrite
+from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.kube.backup import Attempt, Backup
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json
+
+
+@dataclass
+class Run:
+    cluster: Cluster
+    helm: Helm
+    console: Console
+    # `kubectl crdsafe` or `helm crdsafe`, and the verb after it.
+    program: str
+    verb: str
+    # The flags that aim a later command at the same cluster, free of secrets.
+    target_flags: tuple[str, ...]
+    backup_dir: Path | None
+    backups: list[SavedBackup] = field(default_factory=list)
+    # Each CRD as an earlier step left it, which is what the next step on it must find.
+    crds: dict[str, Crd] = field(default_factory=dict)
+    # What came to light only while the steps ran.
+    findings: list[Finding] = field(default_factory=list)
+    attempt: Attempt = field(default_factory=Attempt)
+    # What this command has saved so far, in this run or an earlier try. The next backup continues it.
+    saved: Backup | None = None
+    # The CRD writes after which the kind has not yet been seen to list.
+    unconfirmed: dict[str, CrdWrite] = field(default_factory=dict)
+    suggest: Suggest = in_current_context
+    # By CRD, the conversion block that Helm rendered and was kept from applying.
+    held_conversions: dict[str, Json] = field(default_factory=dict)
+
+    def wait(self, pending: Callable[[], str | None], timeout: float, next_step: str) -> None:
+        """Poll until `pending` no longer names something to wait for."""
+        deadline, pause = time.monotonic() + timeout, 0.05
+        while waiting_for := pending():
+            if time.monotonic() >= deadline:
+                raise ClusterError(f"gave up after {timeout:g}s waiting for {waiting_for}", next_step)
+            self.console.progress(f"Waiting for {waiting_for}")
+            time.sleep(pause)
+            pause = min(pause * 1.5, 1.0)
+
+
+@singledispatch
+def perform(step: Step, run: Run) -> None:
+    """Carry out one step. Running it again after an interruption must be safe."""
+    raise NotImplementedError(type(step))
+
+
+@singledispatch
+def recover(step: Step, run: Run) -> None:
+    """Called in place of `perform` on each step left when an earlier one fails. Most do nothing."""
+
+
+class NeedlessStepError(ClusterError):
+    """The step's object went, or was mended, before the step came."""

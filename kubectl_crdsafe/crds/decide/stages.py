@@ -1,0 +1,241 @@
+"""The states that one CRD passes through on its way to the desired one.
+
+Most go straight there. A CRD takes a detour when it must keep a version for a while (until the objects are
+migrated, or until Helm has moved its own), or must not depend on a webhook before that has answered.
+
+`_Route` says which states there are, in order, and `stages` says on which side of Helm each falls. A new
+state is one more `_Stage` in `_Route.stages`.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.model.steps import (
+    ApplyCrd,
+    AwaitCrds,
+    ConfirmListing,
+    MendManagedFields,
+    MigrateObjects,
+    Step,
+    SwitchConversion,
+)
+from kubectl_crdsafe.crds.model.assessment import Assessment
+from kubectl_crdsafe.crds.model.dependents import RepointDependents
+from kubectl_crdsafe.crds.model.helm_command import RecordVersions
+from kubectl_crdsafe.crds.model.rewrite import RewriteObjects
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, instances
+from kubectl_crdsafe.crds.rules.conversion import (
+    IN_TWO_STEPS,
+    WEBHOOK_MISSING,
+    can_hold_converter_back,
+    needs_stand_in,
+)
+from kubectl_crdsafe.crds.rules.retirement import VERSION_KEPT
+from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.objects import group_version_of
+
+_PROBE_TIMEOUT = 15
+_RETRY = "Get the controller that serves it running, then run the same command again."
+_TOO_EARLY = f"Helm applies a templated CRD before the new controller can convert for it. {IN_TWO_STEPS}"
+
+
+@dataclass(frozen=True)
+class Stages:
+    # Done for all CRDs first, and followed by one wait.
+    first: ApplyCrd | None = None
+    before_helm: tuple[Step, ...] = ()
+    after_helm: tuple[Step, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    # What Helm applies in place of a templated CRD.
+    stand_in: Crd | None = None
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """One state of the CRD, and the work on its objects that needs that state."""
+
+    apply: ApplyCrd
+    work: tuple[Step, ...] = ()
+
+    @property
+    def is_trial(self) -> bool:
+        """A trial does its own waiting, so that it can go back."""
+        return isinstance(self.apply, SwitchConversion)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        wait = () if self.is_trial else (AwaitCrds((self.apply.target,)),)
+        return (self.apply, *wait, *self.work)
+
+
+def stages(
+    assessment: Assessment, manager: str, release: ReleaseTarget | None, policy: Policy, migrate: bool
+) -> Stages:
+    live, desired = assessment.comparison.live, assessment.comparison.desired
+    trusts_webhook = policy.allows(WEBHOOK_MISSING, desired.name)
+    runs_helm = bool(release and release.runs_helm)
+    final = ApplyCrd(desired, live, manager, webhook_may_be_down=trusts_webhook or runs_helm)
+    if live is None:
+        left_to_helm = release and release.hooks_must_be_new and desired.placement is Placement.HOOK
+        return Stages(None if left_to_helm else final)
+
+    # Once objects are rewritten, a version that is kept for a while must go on holding their new shape.
+    start = assessment.rewrite.crd if assessment.rewrite else live
+    route = _Route(assessment, final, start, _used_by_release(live, release), migrate)
+    onward = _placed(route, release, trusts_webhook, migrate)
+    return _after_rewrite(assessment.rewrite, final, onward) if assessment.rewrite else onward
+
+
+def _after_rewrite(rewrite: RewriteObjects, final: ApplyCrd, onward: Stages) -> Stages:
+    both = final.crd.with_spec(**{key: rewrite.crd.spec.get(key) for key in ("versions", "conversion")})
+    opening = _Stage(onward.first).steps if onward.first else ()
+    return replace(
+        onward,
+        first=replace(final, crd=both, note="holding both shapes"),
+        before_helm=(rewrite, *opening, *onward.before_helm),
+    )
+
+
+def _placed(route: "_Route", release: ReleaseTarget | None, trusts_webhook: bool, migrate: bool) -> Stages:
+    assessment, desired = route.assessment, route.final.crd
+    if not (release and release.runs_helm):
+        return _without_helm(route, trusts_webhook)
+    # A webhook that is taken on trust may be out of this machine's reach, so no trial can wait for it.
+    if needs_stand_in(assessment, release, migrate=migrate) and (route.migrates or not trusts_webhook):
+        return _behind_stand_in(route, release)
+    if desired.placement in (Placement.TEMPLATE, Placement.HOOK):
+        return _finished_by_helm(route, release, trusts_webhook)
+    return _around_helm(route, release)
+
+
+def _without_helm(route: "_Route", trusts_webhook: bool) -> Stages:
+    """Everything happens now, except that a version stays while a release depends on it."""
+    message = "{} stays served, as the release's stored manifest uses it"
+    remedy = "Run this again after Helm has upgraded the release."
+    kept = tuple(
+        Finding(VERSION_KEPT, Severity.WARN, route.final.target, message.format(version), remedy, version)
+        for version in sorted(route.pinned)
+    )
+    way = route.stages(None if trusts_webhook else _PROBE_TIMEOUT, finish=not route.pinned)
+    return replace(_all_before_helm(*way), findings=kept)
+
+
+def _behind_stand_in(route: "_Route", release: ReleaseTarget) -> Stages:
+    """Helm applies the template with what needs no new controller, and the rest follows that controller."""
+    way = route.stages(release.options.timeout, finish=True)
+    steps, first = (*_steps(way), RecordVersions(release.stored_as, route.final.crd)), route.held_back()
+    if can_hold_converter_back(route.assessment):
+        return Stages(first, after_helm=steps, stand_in=replace(first.crd, carried=("conversion",)))
+    return Stages(first, after_helm=steps, stand_in=route.with_old_storage())
+
+
+def _finished_by_helm(route: "_Route", release: ReleaseTarget, trusts_webhook: bool) -> Stages:
+    """Helm applies the final CRD itself, so whatever must precede that happens before Helm."""
+    assessment = route.assessment
+    needs_trial = route.migrates or (assessment.comparison.changes_converter and not trusts_webhook)
+    if assessment.relies_on_webhook and not needs_trial:
+        return Stages(route.held_back())
+    patience = min(_PROBE_TIMEOUT, release.options.timeout or _PROBE_TIMEOUT)
+    early = _all_before_helm(*route.stages(patience, finish=not route.pinned, if_dead=_TOO_EARLY))
+    if not route.pinned:
+        return early
+    confirm = ConfirmListing(route.final.crd, route.final.manager)
+    return replace(early, after_helm=(confirm, *route.last_stage.work))
+
+
+def _around_helm(route: "_Route", release: ReleaseTarget) -> Stages:
+    """Helm leaves the CRD alone. It needs the new schemas first, and all else can wait until it is done."""
+    opening, *later = route.stages(release.options.timeout, finish=True)
+    if route.assessment.relies_on_webhook:
+        return Stages(route.held_back(), after_helm=_steps([opening, *later]))
+    return Stages(opening.apply, after_helm=(*opening.work, *_steps(later)))
+
+
+def _all_before_helm(opening: _Stage, *later: _Stage) -> Stages:
+    if opening.is_trial:
+        return Stages(before_helm=_steps([opening, *later]))
+    return Stages(opening.apply, before_helm=(*opening.work, *_steps(later)))
+
+
+def _steps(way: Iterable[_Stage]) -> tuple[Step, ...]:
+    return tuple(step for stage in way for step in stage.steps)
+
+
+def _used_by_release(live: Crd, release: ReleaseTarget | None) -> set[str]:
+    return {group_version_of(d.manifest)[1] for d in instances(release.installed if release else (), live)}
+
+
+class _Route:
+    """The states between a live CRD and the final one, whoever applies them and whenever."""
+
+    def __init__(
+        self, assessment: Assessment, final: ApplyCrd, live: Crd, in_release: set[str], migrate: bool
+    ) -> None:
+        comparison, evidence = assessment.comparison, assessment.evidence
+        self.assessment, self.final, self._live = assessment, final, live
+        self._removed = [name for name in live.versions if name not in final.crd.versions]
+        written_at = {version for version, _ in evidence.managers} if evidence else set()
+        self.migrates = migrate and bool(comparison.dropped_stored or written_at.intersection(self._removed))
+        # The versions that must stay served until Helm has moved the release off them.
+        self.pinned = in_release & set(comparison.retiring)
+        self._repoints = migrate and bool(assessment.dependents)
+        self._kept = self.pinned | set(self._removed if self.migrates else ())
+        self._kept |= set(comparison.retiring if self._repoints else ())
+
+    def stages(self, trial_timeout: float | None, *, finish: bool, if_dead: str = _RETRY) -> Iterator[_Stage]:
+        """With no timeout, a webhook is not tried. Without `finish`, the kept versions are still there."""
+        if self.assessment.relies_on_webhook and trial_timeout is not None:
+            yield self._trial(trial_timeout, if_dead)
+        if self._kept:
+            yield self._with_kept_versions()
+        if finish or not self._kept:
+            yield self.last_stage
+
+    @property
+    def last_stage(self) -> _Stage:
+        return _Stage(self.final, (MendManagedFields(self.final.crd),) if self.migrates else ())
+
+    def _trial(self, timeout: float, if_dead: str) -> _Stage:
+        crd, manager = self.with_old_storage(), self.final.manager
+        return _Stage(SwitchConversion(crd, self._live, manager, "storage as before", timeout, if_dead))
+
+    def _with_kept_versions(self) -> _Stage:
+        crd = _keeping(self.final.crd, self._live, self._kept)
+        apply = replace(self.final, crd=crd, note=f"still with {', '.join(sorted(self._kept))}")
+        migration = (MigrateObjects(crd, tuple(self._removed)),) if self.migrates else ()
+        return _Stage(apply, (*migration, self._repointing(crd)) if self._repoints else migration)
+
+    def _repointing(self, crd: Crd) -> RepointDependents:
+        kinds = {found.resource.qualified_name for found in self.assessment.dependents}
+        retiring, staying = self.assessment.comparison.retiring, self.final.crd.preferred_version
+        return RepointDependents(crd, tuple(retiring), staying or crd.storage_version, tuple(sorted(kinds)))
+
+    def held_back(self) -> ApplyCrd:
+        """The new schemas, with nothing that needs the new controller."""
+        crd, live = self.with_old_storage(), self._live
+        if not self.assessment.comparison.changes_converter:
+            return replace(self.final, crd=crd, note="storage as before")
+        versions = [
+            {**crd.versions.get(name, version), "served": version["served"], "storage": version["storage"]}
+            for name, version in live.versions.items()
+        ]
+        crd = crd.with_spec(versions=versions, conversion=live.spec.get("conversion"))
+        return replace(self.final, crd=crd, note="versions and conversion as before")
+
+    def with_old_storage(self) -> Crd:
+        storage, desired = self._live.storage_version, self.final.crd
+        crd = _keeping(desired, self._live, self._kept | ({storage} - set(desired.served_versions)))
+        return crd.with_spec(versions=[{**v, "storage": name == storage} for name, v in crd.versions.items()])
+
+
+def _keeping(desired: Crd, live: Crd, kept: Collection[str]) -> Crd:
+    """`desired`, with these versions of `live` present, and served if they are now."""
+    if not kept:
+        return desired
+    versions = dict(desired.versions)
+    for name in sorted(kept):
+        old = live.versions[name]
+        versions[name] = {**versions.get(name, {**old, "storage": False}), "served": old["served"]}
+    return desired.with_spec(versions=list(versions.values()))

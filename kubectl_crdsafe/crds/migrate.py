@@ -1,0 +1,177 @@
+"""`migrate`: leave each CRD's objects stored at its storage version alone."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.model.list_failures import missing_version
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
+from kubectl_crdsafe.core.model.steps import MigrateObjects, SaveBackup, WidenStoredVersions
+from kubectl_crdsafe.crds.model.helm_command import RunHelm
+from kubectl_crdsafe.crds.model.rewrite import RewriteObjects
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.crds.read.live_crds import crd_metadata, may_have_objects, named_crds, release_crds
+from kubectl_crdsafe.crds.read.replacements import Replacements
+from kubectl_crdsafe.crds.read.stranded import stranded_losses
+from kubectl_crdsafe.crds.rules.migration import (
+    migration_obstacles,
+    out_of_sight,
+    out_of_sight_findings,
+    rehearsal_findings,
+    stranded_findings,
+)
+from kubectl_crdsafe.crds.rules.retirement import missing_version_findings
+from kubectl_crdsafe.crds.write.migration_rehearsal import EarlierSteps, Rehearser
+from kubectl_crdsafe.errors import ApiError, InputError
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import ObjectName, dig
+
+_LISTED_IN_FULL = 10
+
+
+def migrate(invocation: Invocation, names: Sequence[str], rate: float, *, always: bool = False) -> Outcome:
+    """With `always`, objects are taken to be stored at any version, whatever `storedVersions` says."""
+    plan = partial(_plan, invocation, names, rate, always)
+    return carry_out(plan(), invocation, plan_again=plan)
+
+
+def crds_to_migrate(
+    invocation: Invocation, names: Sequence[str], release: str, *, all_crds: bool
+) -> list[str]:
+    if release:
+        names = [
+            crd.name for crd in release_crds(invocation.cluster, ObjectName(invocation.namespace, release))
+        ]
+    elif all_crds:
+        listed = crd_metadata(invocation.cluster).items()
+        names = [name for name, item in listed if not dig(item, "metadata", "deletionTimestamp")]
+    chosen = [name for name in names if not invocation.policy.excludes(name)]
+    if not (chosen or release or all_crds):
+        raise InputError("there is no CRD to migrate", "Name at least one that is not excluded.")
+    return chosen
+
+
+def _plan(invocation: Invocation, names: Sequence[str], rate: float, always: bool) -> Plan:
+    crds = named_crds(invocation.cluster, names)
+    why = concurrently(lambda crd: _why_due(invocation.cluster, crd, always), crds)
+    reasons = {crd.name: reason for crd, reason in zip(crds, why, strict=True)}
+    # A report only counts the CRDs that have no note.
+    few = len(crds) <= _LISTED_IN_FULL
+    due = tuple(crd for crd in crds if reasons[crd.name])
+    entries = [
+        CrdEntry(crd.name, Action.UPDATE, note=reasons[crd.name])
+        if reasons[crd.name]
+        else CrdEntry(crd.name, Action.UNCHANGED, note=f"stored as {crd.storage_version} only" if few else "")
+        for crd in crds
+    ]
+    # First, since a backup goes by that list too when it looks for values that only an old version shows.
+    widenings = [WidenStoredVersions(c) for c in due if always and c.versions.keys() - set(c.stored_versions)]
+    migrations = [MigrateObjects(crd, _retiring(crd), rate) for crd in due]
+    steps = (*widenings, SaveBackup(due, objects_of=due), *migrations) if due else ()
+    plan = Plan(invocation.heading(), tuple(entries), steps=steps)
+    return with_migration_checks(invocation, plan)
+
+
+def with_migration_checks(
+    invocation: Invocation, plan: Plan, source: Source | None = None, release: ReleaseTarget | None = None
+) -> Plan:
+    """Adds what would stop the plan's migrations half way, and what they would erase."""
+    findings: list[Finding] = []
+    gaps: list[Unchecked] = []
+    for step, live in _migrations(invocation.cluster, plan):
+        if obstacles := list(migration_obstacles(step.crd)):
+            findings += obstacles
+            continue
+        rehearser = Rehearser(invocation.cluster, step, live, _earlier_steps(plan, step, source, release))
+        rehearsal = rehearser.rehearse(invocation.console.progress)
+        findings += rehearsal_findings(live, step.crd, rehearsal, invocation.suggest)
+        gaps += (Unchecked(live.name, reason) for reason in sorted(rehearsal.gaps))
+    if unlisted := list(missing_version_findings(gaps, invocation.suggest, Severity.BLOCK)):
+        return _with(invocation, plan, [*findings, *unlisted], gaps)
+    return _with(invocation, with_stranded_values(invocation, plan, source, release), findings, gaps)
+
+
+def with_stranded_values(
+    invocation: Invocation, plan: Plan, source: Source | None = None, release: ReleaseTarget | None = None
+) -> Plan:
+    """Adds what the plan's migrations would erase, beyond what a read at the storage version shows."""
+    cluster = invocation.cluster
+    findings: list[Finding] = []
+    gaps: list[Unchecked] = []
+    for step, live in _migrations(cluster, plan):
+        # The status may have been trimmed by hand, and a version that is served can simply be read.
+        readable = _also_stored(live, [name for name in step.retiring if name in live.served_versions])
+        by_helm = Replacements(step.crd, source, release) if source else None
+        findings += stranded_findings(step.crd, stranded_losses(cluster, readable, step.crd, by_helm))
+        if (hidden := list(out_of_sight(live, step.crd))) and may_have_objects(cluster, live):
+            findings += out_of_sight_findings(live, hidden, invocation.suggest)
+            gaps += hidden
+    return _with(invocation, plan, findings, gaps)
+
+
+def _with(invocation: Invocation, plan: Plan, findings: list[Finding], gaps: list[Unchecked]) -> Plan:
+    judged = invocation.policy.judge((*plan.findings, *findings))
+    plan = replace(plan, findings=judged, unchecked=tuple(dict.fromkeys((*plan.unchecked, *gaps))))
+    return replace(plan, steps=()) if plan.blockers else plan
+
+
+def _migrations(cluster: Cluster, plan: Plan) -> Iterator[tuple[MigrateObjects, Crd]]:
+    """Each with the live CRD, whose `storedVersions` is as the plan takes it to be."""
+    widened = {step.target for step in plan.steps if isinstance(step, WidenStoredVersions)}
+    for step in plan.steps:
+        if isinstance(step, MigrateObjects) and (live := cluster.crd(step.target)):
+            yield step, _also_stored(live, live.versions) if live.name in widened else live
+
+
+def _also_stored(crd: Crd, versions: Iterable[str]) -> Crd:
+    stored = list(dict.fromkeys((*crd.stored_versions, *versions)))
+    return Crd({**crd.manifest, "status": {**crd.manifest["status"], "storedVersions": stored}})
+
+
+def _earlier_steps(
+    plan: Plan, step: MigrateObjects, source: Source | None, release: ReleaseTarget | None
+) -> EarlierSteps:
+    earlier = list(takewhile(lambda other: other is not step, plan.steps))
+    rewrites = (s.as_rewritten for s in earlier if isinstance(s, RewriteObjects) and s.target == step.target)
+    edit = next(rewrites, source.pending_edits.get(step.target) if source else None)
+    if not (source and release and any(isinstance(other, RunHelm) for other in earlier)):
+        return EarlierSteps(edit)
+    home = release.name.namespace if step.crd.resource("").namespaced else ""
+    # Helm need not write an object that it already holds just so.
+    before, after = (
+        [d.manifest for d in instances(side, step.crd)] for side in (release.installed, source.objects)
+    )
+    changed = (manifest for manifest in (*before, *after) if (manifest in before) != (manifest in after))
+    return EarlierSteps(
+        edit, helm_has_run=True, helms_objects={ObjectName.of(found, home) for found in changed}
+    )
+
+
+def _retiring(crd: Crd) -> tuple[str, ...]:
+    return tuple(version for version in crd.stored_versions if version != crd.storage_version)
+
+
+def _why_due(cluster: Cluster, crd: Crd, always: bool) -> str:
+    if always:
+        return f"stored as any version -> {crd.storage_version}"
+    if _retiring(crd):
+        return f"stored as {', '.join(crd.stored_versions)} -> {crd.storage_version}"
+    if crd.storage_version not in crd.served_versions or crd.condition("Established").get("status") != "True":
+        return ""
+    # A migration by other means leaves these behind, and they break server-side apply.
+    served = {f"{crd.group}/{version}" for version in crd.served_versions}
+    try:
+        for item in cluster.list(crd.resource(crd.storage_version), metadata_only=True):
+            for entry in dig(item, "metadata", "managedFields") or []:
+                if entry["apiVersion"] not in served:
+                    return f"managedFields still name {entry['apiVersion']}"
+    except ApiError as error:
+        if not (version := missing_version(error.message)):
+            raise
+        return f"stored as {version} too"
+    return ""

@@ -1,0 +1,97 @@
+"""Where the incoming CRDs come from, and the Helm release that they are for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.crds.model.chart import ChartRequest
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.release import Release
+
+
+@dataclass(frozen=True)
+class ChartVersion:
+    name: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Source:
+    # Every copy; a chart may ship a CRD more than once.
+    crds: tuple[Crd, ...]
+    chart: ChartVersion | None = None
+    # The rest of a chart's render: templates and hooks.
+    objects: tuple[Document, ...] = ()
+    # What is in `crds/` and is no CRD. Helm installs that too.
+    extras: tuple[Document, ...] = ()
+    # Whether the chart may `lookup` CRDs, so that writing one can change what it renders.
+    looks_up_crds: bool = False
+    # A rollback or restore, where an older version is what was asked for.
+    going_back: bool = False
+    # By CRD, where later steps edit its objects: a live object as they leave it, which is what must fit.
+    pending_edits: Mapping[str, Callable[[Json], Json]] = field(default_factory=dict)
+    # By CRD, the release that it is for, where the source is drawn from several.
+    releases: Mapping[str, ObjectName] = field(default_factory=dict)
+    # What the chart was rendered from.
+    request: ChartRequest | None = None
+    # About the input itself.
+    findings: tuple[Finding, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True)
+class HelmOptions:
+    dry_run: bool = False
+    # `--atomic`, which Helm 4 calls `--rollback-on-failure`.
+    atomic: bool = False
+    # `--force`, which Helm 4 calls `--force-replace`.
+    force: bool = False
+    replace: bool = False
+    skip_crds: bool = False
+    no_hooks: bool = False
+    cascade: str = "background"
+    timeout: float = 300
+
+    def fires(self, hook_events: str, verb: str) -> bool:
+        return not self.no_hooks and verb in hook_events.lower()
+
+
+@dataclass(frozen=True)
+class ReleaseTarget:
+    name: ObjectName
+    # The chart and manifests of the revision that Helm starts from; none on a first install.
+    chart: ChartVersion | None = None
+    installed: tuple[Document, ...] = ()
+    # Whether the source is this release's next render, and so tells what Helm will do to its objects.
+    rendered: bool = False
+    server_side: bool = False
+    # Whether this plan runs Helm itself, so that steps can follow it.
+    runs_helm: bool = False
+    # Whether hooks are created by Helm 3, which fails on a hook CRD that exists.
+    hooks_must_be_new: bool = False
+    # Helm takes one post-renderer, and only when it renders. Whether that place is free.
+    can_post_render: bool = False
+    options: HelmOptions = field(default_factory=HelmOptions)
+    # The namespace of its records, if that is not the one in `name`.
+    stored_in: str = ""
+    # Under `--atomic`, the manifests that a failure goes back to, and the hooks that then fire.
+    after_failure: tuple[Document, ...] = ()
+    # The revision that Helm starts from, whole.
+    record: Release | None = field(default=None, repr=False)
+
+    @property
+    def stored_as(self) -> ObjectName:
+        return ObjectName(self.stored_in or self.name.namespace, self.name.name)
+
+    @property
+    def default_namespace(self) -> str:
+        """For a manifest that names none. Helm's command line takes that of the records."""
+        return self.stored_as.namespace if self.runs_helm else self.name.namespace
+
+
+def is_instance(manifest: Json, crd: Crd) -> bool:
+    return manifest.get("kind") == crd.kind and group_version_of(manifest)[0] == crd.group
+
+
+def instances(documents: tuple[Document, ...], crd: Crd) -> list[Document]:
+    return [document for document in documents if is_instance(document.manifest, crd)]

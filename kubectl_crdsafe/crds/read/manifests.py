@@ -1,0 +1,203 @@
+"""Manifests from what `-f` names: files, folders, pipes and standard input."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kubectl_crdsafe.codec.limits import MAX_BYTES
+from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents, to_utf8
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.objects import CRDS, Document, Json, annotations_of, group_version_of, list_items
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_LISTS_OF_CRDS = ("List", f"{CRDS.kind}List")
+_KUSTOMIZE = "kustomize.config.k8s.io"
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
+_GZIP_MAGIC = b"\x1f\x8b"
+_TOP_LEVEL_LINE = re.compile(rb"""\n((?P<separator>---)|kind: +["']?(?P<kind>\w+)|(?P<body>spec|items):)""")
+_SCHEMA_KEY = re.compile(rb"""openAPIV3Schema["']?\s*:""")
+PASS_THE_CHART = "Pass the chart itself, without -f, so that Helm renders it."
+
+
+def read_manifests(paths: Sequence[str]) -> list[Document]:
+    """The manifests under `paths`, in order. `-` is standard input."""
+    return [document for path in dict.fromkeys(paths) for document in _read_path(path)]
+
+
+def parse_manifests(data: bytes | str, origin: str) -> list[Document]:
+    """The manifests in a stream of YAML or JSON, with each list replaced by its items."""
+    text = to_utf8(data, origin)
+    try:
+        values = load_documents(text, origin)
+    except ParseError as error:
+        if error.language == "YAML":
+            _refuse_template(text, origin, error.lines)
+        raise
+    documents: list[Document] = []
+    for number, value in enumerate(values, 1):
+        documents += _flatten(value, origin, [f"document {number}"] if len(values) > 1 else [])
+    _refuse_joined_documents(text, origin)
+    return documents
+
+
+def _read_path(path: str) -> list[Document]:
+    if path == "-":
+        return _parse_given(_read_stdin(), "standard input", "Check the command that feeds it.")
+    if _URL.match(path):
+        raise InputError(
+            f"{path} is a URL, and -f reads only files, folders and standard input",
+            "Download it first, or pipe it to -f -. If it is a chart, pass it without -f.",
+        )
+    if not path:
+        raise InputError("the path of a manifest is empty", "Name a file or folder, or - for standard input.")
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where access is denied
+        return _read_folder(Path(path))
+    documents = _parse_given(_read_file(Path(path)), path, "Check the command or download that wrote it.")
+    return [replace(document, file=path) for document in documents]
+
+
+def _parse_given(data: bytes, origin: str, if_empty: str) -> list[Document]:
+    if data.startswith(_GZIP_MAGIC):
+        raise InputError(
+            f"{origin} is a compressed archive, not a manifest",
+            "If it is a chart, pass it without -f. Otherwise unpack it first.",
+        )
+    text = to_utf8(data, origin)
+    if not text or text.isspace():
+        raise InputError(f"{origin} is empty", if_empty)
+    return parse_manifests(text, origin)
+
+
+def _read_stdin() -> bytes:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("nothing is piped to standard input", "Pipe manifests in, or name a file.")
+    try:
+        return sys.stdin.buffer.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise _unreadable("standard input", error) from None
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise _unreadable(str(path), error) from None
+
+
+def _unreadable(origin: str, error: OSError) -> InputError:
+    next_step = "Check its permissions." if isinstance(error, PermissionError) else "Check the path."
+    return InputError(f"cannot read {origin}: {(error.strerror or str(error)).lower()}", next_step)
+
+
+def _read_folder(folder: Path) -> list[Document]:
+    documents = []
+    for path in _manifest_files(folder, set()):
+        data = _read_file(path)
+        try:
+            documents += [replace(document, file=str(path)) for document in parse_manifests(data, str(path))]
+        except InputError:
+            if not _belongs_to_another_tool(path.relative_to(folder)) or _holds_schema(data):
+                raise
+    documents = [document for document in documents if group_version_of(document.manifest)[0] != _KUSTOMIZE]
+    if not documents:
+        raise InputError(
+            f"{folder} holds no manifests", "Name a folder with manifests in .yaml, .yml or .json files."
+        )
+    return documents
+
+
+def _manifest_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Follows links to folders, each once."""
+    visited.add(folder.resolve())
+    try:
+        entries = [(path, path.is_dir()) for path in sorted(folder.iterdir())]
+    except OSError as error:
+        raise _unreadable(str(folder), error) from None
+    if (folder / "Chart.yaml", False) in entries:
+        raise InputError(f"{folder} is a Helm chart, not a folder of manifests", PASS_THE_CHART)
+    for path, is_folder in entries:
+        if is_folder and path.resolve() not in visited:
+            yield from _manifest_files(path, visited)
+        elif not is_folder and path.suffix.lower() in _SUFFIXES:
+            yield path
+
+
+def _belongs_to_another_tool(path: Path) -> bool:
+    hidden = any(part.startswith(".") for part in path.parts)
+    return hidden or path.stem in ("kustomization", "kustomizeconfig")
+
+
+def _holds_schema(data: bytes) -> bool:
+    """Every v1 CRD has one. Dropping the zero bytes finds it in UTF-16 too."""
+    return bool(_SCHEMA_KEY.search(data.replace(b"\0", b"")))
+
+
+def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
+    origin = f"{file} ({', '.join(position)})" if position else file
+    manifest = _as_manifest(value, origin, whole_file=not position)
+    kind, items = manifest["kind"], list_items(manifest)
+    if items is None:
+        # A custom kind may be called AccessList without being a list.
+        if kind not in _LISTS_OF_CRDS and not (kind.endswith("List") and "items" in manifest):
+            yield Document(manifest, origin)
+        elif manifest.get("items", "missing") is not None:
+            raise InputError(
+                f"{origin} is a {kind} without a list of items", "Put the manifests under items."
+            )
+        return
+    annotations = annotations_of(manifest)
+    for number, item in enumerate(items, 1):
+        for document in _flatten(item, file, [*position, f"item {number}"]):
+            yield replace(document, list_annotations=annotations if isinstance(annotations, dict) else {})
+
+
+def _as_manifest(value: Any, origin: str, *, whole_file: bool) -> Json:
+    problem = f"{origin} is not a Kubernetes manifest"
+    if isinstance(value, list):
+        raise InputError(
+            f"{problem}: it is a bare list", "Separate manifests with ---, or make them the items of a List."
+        )
+    if not isinstance(value, dict):
+        raise InputError(f"{problem}: it is plain text", "Check the command or download that wrote it.")
+    missing = [key for key in ("apiVersion", "kind") if not (value.get(key) and isinstance(value[key], str))]
+    if not missing:
+        return value
+    problem += f": it has no {' or '.join(missing)}"
+    if missing == ["kind"] and value["apiVersion"] in ("v1", "v2") and {"name", "version"} <= value.keys():
+        raise InputError(f"{origin} describes a Helm chart", "Pass the chart's folder, without -f.")
+    if whole_file and not {"metadata", "spec"} <= value.keys():
+        raise InputError(problem, "If it holds Helm values, pass it with --values, next to the chart.")
+    raise InputError(problem, f"Add {' and '.join(missing)}, or remove it.")
+
+
+def _refuse_template(text: bytes, origin: str, faulty_lines: range) -> None:
+    """Descriptions may hold `{{ }}` too, so only braces where the YAML broke mark a template."""
+    lines = text.split(b"\n", faulty_lines[-1])
+    for number in (faulty_lines[0], faulty_lines[-1]):
+        if b"{{" in lines[number - 1]:
+            raise InputError(
+                f"{origin}, line {number}: not valid YAML: it looks like an unrendered Helm template",
+                PASS_THE_CHART,
+            )
+
+
+def _refuse_joined_documents(text: bytes, origin: str) -> None:
+    """Of two manifests with no `---` between them, the keys of the second overwrite the first."""
+    kind, bodies = "", 0
+    for found in _TOP_LEVEL_LINE.finditer(b"\n" + text):
+        if found["separator"]:
+            kind, bodies = "", 0
+            continue
+        earlier, kind = kind, found["kind"].decode() if found["kind"] else kind
+        bodies += bool(found["body"])
+        if earlier in (CRDS.kind, *_LISTS_OF_CRDS) and (kind != earlier or bodies > 1):
+            line = text.count(b"\n", 0, found.start()) + 1
+            raise InputError(
+                f"{origin}, line {line}: this key would overwrite the {earlier} above it",
+                "Put a line of --- between manifests.",
+            )

@@ -1,0 +1,63 @@
+"""The objects of one CRD that a Helm upgrade rewrites or removes, and what they look like afterwards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.markers import HELM_HOOK, is_kept
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
+from kubectl_crdsafe.schema.engine.replay import Replay
+from kubectl_crdsafe.schema.hits import Effect, Hit
+
+
+class Replacements:
+    def __init__(self, crd: Crd, source: Source, release: ReleaseTarget | None) -> None:
+        self._namespaced = crd.resource("").namespaced
+        self._namespace = release.default_namespace if release else ""
+        self._server_side = bool(release and release.server_side)
+        self._before = (
+            self._by_name(instances(release.installed, crd)) if release and release.rendered else {}
+        )
+        self._after = self._by_name(instances(source.objects, crd)) if release and release.rendered else {}
+
+    def _by_name(self, documents: list[Document]) -> dict[ObjectName, Json]:
+        manifests = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
+        return {self.name_of(manifest): manifest for manifest in manifests}
+
+    def name_of(self, manifest: Json, from_files: bool = False) -> ObjectName:
+        name = ObjectName.of(manifest, "" if from_files else self._namespace)
+        return name if self._namespaced else ObjectName("", name.name)
+
+    def holds(self, manifest: Json) -> bool:
+        return self._before.get(self.name_of(manifest)) == manifest
+
+    def mended(self, live: Json, hits: Sequence[Hit], replay: Replay) -> list[Hit]:
+        """The hits that are gone once Helm has written the object."""
+        name = ObjectName.of(live)
+        if name not in self._before:
+            return []
+        if name not in self._after:
+            return [] if is_kept(live) else list(hits)
+        if self._server_side and any(map(_stops_server_side_apply, hits)):
+            return []
+        afterwards = {
+            **_merged(live, self._before[name], self._after[name]),
+            "apiVersion": live["apiVersion"],
+        }
+        remaining = {(hit.effect, hit.path) for hit in replay.predict(afterwards).hits}
+        return [hit for hit in hits if (hit.effect, hit.path) not in remaining]
+
+
+def _stops_server_side_apply(hit: Hit) -> bool:
+    """The server must first parse the stored object by the new schema, and a wrong type stops that."""
+    return hit.effect is Effect.INVALID and hit.keyword == "type"
+
+
+def _merged(live: Any, before: Any, after: Any) -> Any:
+    """Helm's three-way merge: what the chart dropped goes, what it sets wins, what others set stays."""
+    if not (isinstance(live, dict) and isinstance(after, dict)):
+        return after
+    before = before if isinstance(before, dict) else {}
+    merged = {key: value for key, value in live.items() if key in after or key not in before}
+    return merged | {key: _merged(live.get(key), before.get(key), value) for key, value in after.items()}

@@ -1,0 +1,244 @@
+"""Whether this source may replace the live CRD at all: who owns it, which is newer, and its state."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.model.source import ChartVersion, Source
+from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.crd_names import CrdNames
+from kubectl_crdsafe.kube.managing_tools import managing_tool
+from kubectl_crdsafe.kube.objects import ObjectName, Resource
+from kubectl_crdsafe.kube.release import owning_release
+
+DOWNGRADE = rule(
+    "downgrade",
+    Severity.BLOCK,
+    "The source's CRD is older than the live one",
+    """Judged by the first marker that both carry and that differs: Gateway API's bundle version,
+    `operator.prometheus.io/version`, `app.kubernetes.io/version` of the same application, or the version of
+    the same chart. It counts only where the spec differs. A chart's `crds/` entry is skipped with a
+    warning.""",
+)
+_PROJECT_MARKERS = ("gateway.networking.k8s.io/bundle-version", "operator.prometheus.io/version")
+_VERSION = r"v?(\d+(?:\.\d+){1,3})(?:-([0-9A-Za-z.-]+))?(?:[+_].*)?"
+
+
+def downgrade(
+    live: Crd, desired: Crd, charts: tuple[ChartVersion | None, ChartVersion | None]
+) -> Finding | None:
+    for marker, old, new in _comparable_markers(live, desired, charts):
+        was, now = _precedence(old), _precedence(new)
+        if was and now and was != now:
+            message = f"the live CRD is newer: {marker} is {old} there and {new} here"
+            remedy = "Use a source that is at least as new."
+            return Finding(DOWNGRADE, Severity.BLOCK, live.name, message, remedy) if now < was else None
+    return None
+
+
+def _comparable_markers(
+    live: Crd, desired: Crd, charts: tuple[ChartVersion | None, ChartVersion | None]
+) -> Iterator[tuple[str, str, str]]:
+    old, new = {**live.labels, **live.annotations}, {**desired.labels, **desired.annotations}
+    for marker in _PROJECT_MARKERS:
+        yield marker, old.get(marker, ""), new.get(marker, "")
+    # The release's chart stands in for a missing label, unless the CRD has a version of its own.
+    stand_ins = (None, None) if any(m in old and m in new for m in _PROJECT_MARKERS) else charts
+    was, now = _labelled_chart(old) or stand_ins[0], _labelled_chart(new) or stand_ins[1]
+    other_chart = was and now and was.name != now.name
+    if not other_chart and old.get("app.kubernetes.io/name") == new.get("app.kubernetes.io/name"):
+        marker = "app.kubernetes.io/version"
+        yield marker, old.get(marker, ""), new.get(marker, "")
+    if was and now and not other_chart:
+        yield f"the version of chart {was.name}", was.version, now.version
+
+
+def _labelled_chart(marks: dict[str, str]) -> ChartVersion | None:
+    match = re.fullmatch(rf"(.+?)-({_VERSION})", marks.get("helm.sh/chart", ""))
+    return ChartVersion(match[1], match[2]) if match else None
+
+
+def _precedence(version: str) -> tuple[object, ...] | None:
+    """A key that sorts as semantic versions do, or None for what is no version."""
+    if not (match := re.fullmatch(_VERSION, version)):
+        return None
+    numbers = [*map(int, match[1].split(".")), 0, 0][:4]
+    parts = match[2].split(".") if match[2] else []
+    return numbers, not parts, [(0, int(part), "") if part.isdigit() else (1, 0, part) for part in parts]
+
+
+def newest(copies: Sequence[Crd]) -> Crd:
+    """The first copy that no other is newer than."""
+    return next((a for a in copies if not any(downgrade(b, a, (None, None)) for b in copies)), copies[0])
+
+
+CHANNEL_SWITCH = rule(
+    "channel-switch",
+    Severity.WARN,
+    "The Gateway API release channel differs",
+    "The standard channel lacks fields and kinds of the experimental one, and some controllers need those.",
+)
+
+
+def channel_switch(live: Crd, desired: Crd) -> Finding | None:
+    old, new = (crd.annotations.get("gateway.networking.k8s.io/channel") for crd in (live, desired))
+    if old and new and old != new:
+        return Finding(CHANNEL_SWITCH, Severity.WARN, live.name, f"the channel switches from {old} to {new}")
+    return None
+
+
+FOREIGN_OWNER = rule(
+    "foreign-owner",
+    Severity.BLOCK,
+    "Someone else manages the CRD",
+    """Another Helm release that still ships it, OLM, Argo CD, Flux, Terraform or a cloud's add-on manager
+    would revert the change, or be broken by it. It counts only where crdsafe would change the CRD. A
+    chart's `crds/` entry is skipped with a warning, though `kubectl crdsafe diff` checks it if Argo CD or
+    Flux may apply it. `restore` only warns.""",
+)
+
+
+@dataclass(frozen=True)
+class KnownReleases:
+    """The release that the source is for, and the other releases that exist or could not be ruled out."""
+
+    own: ObjectName | None = None
+    others: frozenset[ObjectName] = frozenset()
+    # The CRDs whose marks name one of the others, which no longer holds them.
+    disowned: frozenset[str] = frozenset()
+
+
+def foreign_owner(live: Crd, source: Crd, owners: KnownReleases) -> Finding | None:
+    release = owning_release(live.manifest)
+    if release and release == owners.own:
+        return None
+    if release and release in owners.others and live.name not in owners.disowned:
+        ours = (
+            ""
+            if owners.own
+            else f" If this source is for that release, add: --release {release.name} -n {release.namespace}."
+        )
+        message, remedy = f"Helm release {release} owns it", f"Upgrade it through that release.{ours}"
+    elif tool := managing_tool(live, source):
+        message, remedy = f"{tool} manages it", "Change it there."
+    else:
+        return None
+    return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, message, remedy)
+
+
+CRD_TERMINATING = rule(
+    "crd-terminating",
+    Severity.BLOCK,
+    "The CRD is being deleted",
+    "The server would accept the write, and then delete the CRD and all its objects regardless.",
+    waivable=False,
+)
+
+
+def terminating(live: Crd) -> Finding | None:
+    if not live.terminating:
+        return None
+    remedy = (
+        f"See what holds it with `unstick crd/{live.name} --dry-run`, and run this again once it is gone."
+    )
+    return Finding(
+        CRD_TERMINATING, Severity.BLOCK, live.name, "it is being deleted, with all its objects", remedy
+    )
+
+
+DUPLICATE_CRD = rule(
+    "duplicate-crd",
+    Severity.WARN,
+    "The chart ships different copies of one CRD",
+    """A template wins over a hook, and a hook over `crds/`. Of two templates the later wins, since Helm
+    applies both. Among `crds/` copies the newest by version marker wins, then the first in Helm's order,
+    which puts a chart before its subcharts.""",
+)
+_PRECEDENCE = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
+
+
+def winning_copy(copies: Sequence[Crd]) -> Crd:
+    preferred = (copy for placement in _PRECEDENCE for copy in copies[::-1] if copy.placement is placement)
+    return next(preferred, None) or newest(copies)
+
+
+def duplicate(winner: Crd, differing: Sequence[Crd]) -> Finding | None:
+    if not differing:
+        return None
+    message = f"using {winner.origin}, which differs from {', '.join(copy.origin for copy in differing)}"
+    return Finding(DUPLICATE_CRD, Severity.WARN, winner.name, message)
+
+
+NAME_CONFLICT = rule(
+    "name-conflict",
+    Severity.BLOCK,
+    "A kind, list kind, plural, singular or short name is already in use in the group",
+    """The server would store the CRD but not accept its names, and a dry run does not reveal that. A conflict
+    with another CRD cannot be waived. An update can also conflict with the CRD's own names, as when it adds
+    its singular as a short name. With the waiver, that CRD is served under the names that it had.""",
+)
+
+
+class NameHolders:
+    """Who has each name once the incoming CRDs are written. An index, since there can be thousands."""
+
+    def __init__(self, served: Sequence[Resource | Crd], incoming: Sequence[Crd]) -> None:
+        self._by_name: defaultdict[tuple[str, str], list[Resource | Crd]] = defaultdict(list)
+        for holder in *names_staying(served, incoming), *incoming:
+            for name in CrdNames.held_by(holder).all:
+                self._by_name[holder.group, name].append(holder)
+
+    def conflict(self, desired: Crd, live: Crd | None) -> Finding | None:
+        wanted = sorted(CrdNames.requested_by(desired).all)
+        return name_conflict(
+            desired, [h for name in wanted for h in self._by_name[desired.group, name]], live
+        )
+
+
+def names_staying(holders: Sequence[Resource | Crd], incoming: Sequence[Crd]) -> list[Resource | Crd]:
+    """A CRD that is replaced gives up the names that its new copy lacks."""
+    replaced = {crd.name for crd in incoming}
+    return [holder for holder in holders if _name_of(holder) not in replaced]
+
+
+def _name_of(holder: Resource | Crd) -> str:
+    return holder.name if isinstance(holder, Crd) else holder.qualified_name
+
+
+def name_conflict(desired: Crd, others: Sequence[Resource | Crd], live: Crd | None = None) -> Finding | None:
+    ours = CrdNames.requested_by(desired)
+    for other in others:
+        name = _name_of(other)
+        if other.group != desired.group or name == desired.name:
+            continue
+        theirs = CrdNames.held_by(other)
+        if taken := ours.shared_with(theirs):
+            message, unwaivable = (
+                f"{name} already has the name {min(taken)}",
+                replace(NAME_CONFLICT, waivable=False),
+            )
+            return Finding(unwaivable, Severity.BLOCK, desired.name, message, "Rename one of the two.")
+    if not (live and (repeated := ours.repeating(CrdNames.accepted_for(live)))):
+        return None
+    # Names that the live CRD already asks for in vain do no new harm.
+    severity = Severity.WARN if ours == CrdNames.requested_by(live) else Severity.BLOCK
+    message = f"it asks for {min(repeated)} a second time, so the server would not accept its new names"
+    return Finding(NAME_CONFLICT, severity, desired.name, message, f"Remove the short name {min(repeated)}.")
+
+
+CRD_DROPPED = rule(
+    "crd-dropped",
+    Severity.WARN,
+    "The `--from` source has a CRD that the new one lacks, or the installed chart has one with objects",
+    "crdsafe keeps it. Plain Helm deletes a templated one, and Argo CD and Flux may prune it.",
+)
+
+
+def left_behind(baseline: Source, source: Source, policy: Policy) -> Iterator[Finding]:
+    for name in sorted({crd.name for crd in baseline.crds} - {crd.name for crd in source.crds}):
+        if not policy.excludes(name):
+            yield Finding(CRD_DROPPED, Severity.WARN, name, "the new source no longer has it")

@@ -1,0 +1,68 @@
+"""Points `ownerReferences` at a version that stays served."""
+
+from functools import partial
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
+from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.write.pacing import paced
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.model.dependents import RepointDependents, names_owner_at
+from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import Json, owners_of
+from kubectl_crdsafe.words import refusals
+
+
+@perform.register
+def _repoint_all(step: RepointDependents, run: Run) -> None:
+    scan = Scan(run.cluster)
+    scan.list(step.kinds)
+    for kind in step.kinds:
+        _address_as_stored(scan, kind)
+    due = [found for found in scan.objects.values() if _repointed(step, found.owners) != found.owners]
+    failures = {kind: error.problem for (kind, _), error in scan.failures.items()}
+    answers = paced(partial(_repoint, run.cluster, step), due, OBJECTS_PER_SECOND)
+    failures |= {str(found): failure for found, failure in answers if failure}
+    # Whoever looks after CRDs often may not write Secrets or workloads, and must still be able to migrate.
+    if failures:
+        run.console.note(
+            f"Warning: some ownerReferences still name a {step.crd.kind} at {', '.join(step.retiring)}. "
+            f"Have them changed to {step.staying}:{refusals(failures)}"
+        )
+
+
+def _address_as_stored(scan: Scan, kind: str) -> None:
+    """A write through another version could drop what that schema lacks."""
+    if is_built_in(kind.partition(".")[2]) or len(scan.versions(kind)) < 2:
+        return
+    crd = scan.cluster.crd(kind)
+    if crd and crd.storage_version in crd.served_versions:
+        scan.readdress(kind, crd.storage_version)
+
+
+def _repoint(cluster: Cluster, step: RepointDependents, found: LiveObject) -> str | None:
+    """Why it could not be done, if so."""
+
+    def write() -> None:
+        if live := cluster.get(found.resource, found.name.name, found.name.namespace):
+            metadata = {
+                "resourceVersion": live["metadata"]["resourceVersion"],
+                "ownerReferences": _repointed(step, owners_of(live)),
+            }
+            cluster.patch(found.resource, found.name, Patch.MERGE, {"metadata": metadata})
+
+    try:
+        retry_on_conflict(write, statuses=(404, 409))
+    except ApiError as error:
+        if error.is_outage:
+            raise
+        return error.message
+    return None
+
+
+def _repointed(step: RepointDependents, owners: list[Json]) -> list[Json]:
+    staying = {"apiVersion": f"{step.crd.group}/{step.staying}"}
+    return [owner | staying if names_owner_at(owner, step.crd, step.retiring) else owner for owner in owners]

@@ -1,0 +1,197 @@
+"""Rewrites a CRD's objects at its storage version, and only then trims `status.storedVersions`.
+
+The server takes any trim on trust, and one object left at a removed version breaks every list.
+"""
+
+import base64
+import hashlib
+import time
+from collections.abc import Collection
+from functools import partial
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
+from kubectl_crdsafe.core.model.steps import MendManagedFields, MigrateObjects, WidenStoredVersions
+from kubectl_crdsafe.core.write.pacing import paced
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.write.managed_fields import relabelled
+from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, dig
+from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.words import counted, refusals
+
+_LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", True)
+_SWITCH_TIMEOUT = 60
+# How long the API server itself gives its peers to notice a change to a CRD.
+_PEER_DELAY = 5
+
+
+@perform.register
+def _migrate(step: MigrateObjects, run: Run) -> None:
+    expected = run.crds.get(step.crd.name, step.crd)
+    crd = _as_planned(run.cluster, expected)
+    run.wait(partial(_switch_pending, run.cluster, crd), _SWITCH_TIMEOUT, "Run the same command again.")
+    written = _rewrite_all(step, crd, run, skip=set())
+    if not _has_one_api_server(run.cluster):
+        # A server that had not yet switched may have stored any of them at the old version again.
+        time.sleep(_PEER_DELAY)
+        written = set()
+    _rewrite_all(step, crd, run, skip=written)
+    trimmed = _set_stored_versions(run.cluster, crd, [crd.storage_version])
+    # A later apply that carries the old webhook settings must still find its plan stale.
+    run.crds[crd.name] = trimmed if same_spec(trimmed, expected) else expected
+
+
+@perform.register
+def _widen(step: WidenStoredVersions, run: Run) -> None:
+    _set_stored_versions(run.cluster, _as_planned(run.cluster, step.crd), list(step.crd.versions))
+
+
+@perform.register
+def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
+    crd = step.crd
+    if not _has_one_api_server(run.cluster):
+        # Another server may still be taking writes at the old version.
+        time.sleep(_PEER_DELAY)
+    resource, staying = crd.resource(crd.storage_version), _api_versions(crd)
+    listed = run.cluster.list(resource, metadata_only=True)
+    due = (item for item in listed if _mending(item, resource, staying))
+    try:
+        answers = paced(partial(_rewrite, run.cluster, resource, staying), due, OBJECTS_PER_SECOND)
+        if failures := {str(ObjectName.of(i)): a.message for i, a in answers if isinstance(a, ApiError)}:
+            raise ClusterError(
+                f"server-side apply will fail on {counted(len(failures), 'object')} of {crd.name}, "
+                f"whose managedFields could not be mended:{refusals(failures)}"
+            )
+    except ClusterError as error:
+        # The CRD is final by now, so the same command would find nothing to do.
+        error.next_step = f"Mend the cause, then run: {run.suggest('crdsafe', 'migrate', crd.name)}"
+        raise
+
+
+def _api_versions(crd: Crd, but: Collection[str] = ()) -> set[str]:
+    return {f"{crd.group}/{version}" for version in crd.served_versions if version not in but}
+
+
+def _as_planned(cluster: Cluster, expected: Crd) -> Crd:
+    """The live CRD. A controller may have filled in its conversion webhook since the plan was made."""
+    live = cluster.crd(expected.name)
+    if live is None or live.terminating or expected.metadata.get("uid") not in (None, live.metadata["uid"]):
+        raise _changed(expected)
+    if not same_spec(_without_conversion(live), _without_conversion(expected)):
+        raise _changed(expected)
+    if live.storage_version not in live.served_versions:
+        raise ClusterError(
+            f"cannot migrate {live.name}: writing through another version than {live.storage_version}, "
+            "which is not served, could drop values",
+            f"Set `served: true` on {live.storage_version}, then run the same command again.",
+        )
+    return live
+
+
+def _without_conversion(crd: Crd) -> Crd:
+    return Crd(
+        {**crd.manifest, "spec": {key: value for key, value in crd.spec.items() if key != "conversion"}}
+    )
+
+
+def _changed(crd: Crd) -> ClusterError:
+    return ClusterError(
+        f"{crd.name} was changed by someone else meanwhile, so storedVersions was not trimmed",
+        "Run the command again to plan against what is there now.",
+    )
+
+
+def _switch_pending(cluster: Cluster, crd: Crd) -> str | None:
+    """Writes go on being stored at the old version for a moment. Discovery tells when that is over."""
+    stored_as = f"{crd.group}/{crd.storage_version}"
+    wanted = base64.b64encode(hashlib.sha256(f"{stored_as}/{crd.kind}".encode()).digest()[:8]).decode()
+    try:
+        listed = cluster.request("GET", f"/apis/{stored_as}", doing=f"discover {stored_as}")["resources"]
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        listed = []
+    switched = any(resource.get("storageVersionHash") == wanted for resource in listed)
+    return None if switched else f"the server to store {crd.name} as {crd.storage_version}"
+
+
+def _has_one_api_server(cluster: Cluster) -> bool:
+    label = "apiserver.kubernetes.io/identity=kube-apiserver"
+    try:
+        return len(list(cluster.list(_LEASES, "kube-system", labels=label, metadata_only=True))) == 1
+    except ApiError:
+        return False
+
+
+def _rewrite_all(step: MigrateObjects, crd: Crd, run: Run, skip: set[str]) -> set[str]:
+    """Rewrite each object whose resourceVersion is not in `skip`. Returns those that it left them at."""
+    resource = crd.resource(crd.storage_version)
+    staying = _api_versions(crd, but=step.retiring)
+    listed = run.cluster.list(resource, metadata_only=True)
+    due = (item for item in listed if item["metadata"]["resourceVersion"] not in skip)
+    written, failures = set(), {}
+    for item, answer in paced(partial(_rewrite, run.cluster, resource, staying), due, step.rate):
+        if isinstance(answer, ApiError):
+            failures[str(ObjectName.of(item))] = answer.message
+        elif answer:
+            written.add(answer["metadata"]["resourceVersion"])
+        run.console.progress(f"Migrating {crd.name}: {len(written):,} rewritten")
+    if failures:
+        raise ClusterError(
+            f"{counted(len(failures), 'object')} of {crd.name} could not be rewritten, "
+            f"so storedVersions was not trimmed:{refusals(failures)}",
+            "Mend or delete them, then run the same command again.",
+        )
+    return written
+
+
+def _rewrite(cluster: Cluster, resource: Resource, staying: set[str], item: Json) -> Json | ApiError | None:
+    """The object as it was left, or why it could not be written; None if it is gone."""
+    name, patch = ObjectName.of(item), _mending(item, resource, staying)
+
+    def rewrite() -> Json:
+        nonlocal patch
+        sent, patch = patch, {}
+        # Even an empty patch makes the server store the object afresh, and it conflicts with no edit.
+        written = cluster.patch(resource, name, Patch.MERGE, sent)
+        if patch := _mending(written, resource, staying):
+            raise ApiError(f"rewrite {name}", 409, "Conflict", "it keeps changing")
+        return written
+
+    try:
+        return retry_on_conflict(rewrite)
+    except ApiError as error:
+        if error.is_outage:
+            raise
+        return None if is_gone(error, resource, name) else error
+
+
+def is_gone(error: ApiError, resource: Resource, name: ObjectName) -> bool:
+    """A version that is not served yet, and a namespace that was forced away, give a 404 too."""
+    return error.status == 404 and error.message == f'{resource.qualified_name} "{name.name}" not found'
+
+
+def _mending(item: Json, resource: Resource, staying: set[str]) -> Json:
+    entries = dig(item, "metadata", "managedFields") or []
+    mended = relabelled(entries, resource.api_version, staying)
+    if mended == entries:
+        return {}
+    return {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"], "managedFields": mended}}
+
+
+def _set_stored_versions(cluster: Cluster, crd: Crd, versions: list[str]) -> Crd:
+    def write() -> Crd:
+        live = cluster.crd(crd.name)
+        # The generation also shows a storage version that was changed and changed back.
+        if live is None or any(live.metadata[key] != crd.metadata[key] for key in ("uid", "generation")):
+            raise _changed(crd)
+        patch = {
+            "metadata": {"resourceVersion": live.metadata["resourceVersion"]},
+            "status": {"storedVersions": versions},
+        }
+        return Crd(cluster.patch(CRDS, ObjectName("", crd.name), Patch.MERGE, patch, subresource="status"))
+
+    return retry_on_conflict(write)

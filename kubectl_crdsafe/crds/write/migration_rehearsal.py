@@ -1,0 +1,144 @@
+"""Rehearses a migration's rewrites, since one that stops half way cannot be undone.
+
+Each object gets a dry run. Where the CRD is not yet as it will be, that shows only what admission does, and
+the schema engine predicts the rest.
+"""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.core.model.steps import MigrateObjects
+from kubectl_crdsafe.core.write.pacing import paced
+from kubectl_crdsafe.core.write.permissions import require_permissions
+from kubectl_crdsafe.crds.model.rehearsal import Rehearsal
+from kubectl_crdsafe.crds.write.migrate import is_gone
+from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.schema.engine.rewriting import Rewriting
+from kubectl_crdsafe.schema.hits import Prediction
+from kubectl_crdsafe.schema.normalise import same_spec
+
+_INVALID_FIELD = re.compile(r"([\w.\[\]-]+): (?:Invalid|Required|Unsupported|Duplicate) value")
+
+
+@dataclass(frozen=True)
+class EarlierSteps:
+    """What the plan does to the objects before it migrates them."""
+
+    # Gives a live object as a restore leaves it.
+    edit: Callable[[Json], Json] | None = None
+    # Whether Helm has run by then. It may bring up a webhook, and it writes or deletes its own objects.
+    helm_has_run: bool = False
+    helms_objects: Collection[ObjectName] = ()
+
+
+class Rehearser:
+    def __init__(self, cluster: Cluster, step: MigrateObjects, live: Crd, earlier: EarlierSteps) -> None:
+        self._cluster, self._step, self._earlier = cluster, step, earlier
+        self._found = Rehearsal()
+        crd, target = step.crd, step.crd.storage_version
+        self._server_decides = _validates_alike(live, crd)
+        converted = None not in (live.conversion_webhook, crd.conversion_webhook)
+        at_target = self._server_decides or (converted and target in live.served_versions)
+        self._resource = live.resource(target if at_target else live.readable_version or target)
+        # No read shows which objects are still stored at an older version, so all are taken to be.
+        older = (
+            v for v in (live.storage_version, *live.stored_versions) if v != target and v in crd.versions
+        )
+        stored_at = next(older, target)
+        self._engine: Rewriting | None = None
+        if crd.conversion_webhook is None or stored_at == target:
+            self._engine = Rewriting(crd, stored_at, cluster.minor)
+        elif at_target:
+            self._engine = Rewriting(crd, None, cluster.minor)
+        self._engine_for_edited = Rewriting(crd, target, cluster.minor) if self._engine else None
+
+    def rehearse(self, progress: Callable[[str], None]) -> Rehearsal:
+        listed = self._cluster.list(self._resource)
+        due = (item for item in listed if ObjectName.of(item) not in self._earlier.helms_objects)
+        asks = self._may_write()
+        answers = paced(self._dry_run, due, self._step.rate) if asks else ((item, None) for item in due)
+        try:
+            for count, (manifest, refusal) in enumerate(answers, 1):
+                progress(f"Rehearsing the migration of {self._step.target}: {count:,} objects")
+                self._judge(manifest, refusal, server_decides=asks and self._server_decides)
+        except ApiError as error:
+            if error.is_outage:
+                raise
+            self._found.gaps.add(error.problem)
+        return self._found
+
+    def _may_write(self) -> bool:
+        """A dry run needs the right to write, which `diff` does without."""
+        try:
+            require_permissions(self._cluster, [self._step])
+        except UnreachableError:
+            raise
+        except ClusterError:
+            self._found.gaps.add("this account may not dry-run the rewrites, so admission was not asked")
+            return False
+        return True
+
+    def _dry_run(self, manifest: Json) -> ApiError | None:
+        name = ObjectName.of(manifest)
+        try:
+            self._cluster.patch(self._resource, name, Patch.MERGE, {}, dry_run=True)
+        except ApiError as error:
+            # The server reports a dead webhook as its own failure.
+            if error.is_outage or (error.status >= 500 and "webhook" not in error.message):
+                raise ClusterError(error.problem, error.next_step or "Run the same command again.") from error
+            return None if error.status == 409 or is_gone(error, self._resource, name) else error
+        return None
+
+    def _judge(self, manifest: Json, refusal: ApiError | None, *, server_decides: bool) -> None:
+        name, engine = ObjectName.of(manifest), self._engine
+        if self._earlier.edit and (edited := self._earlier.edit(manifest)) != manifest:
+            manifest, engine, refusal, server_decides = edited, self._engine_for_edited, None, False
+        if refusal and not is_by_schema(refusal):
+            self._deny(name, refusal)
+        elif refusal and server_decides:
+            # The engine can name the checks without quoting a value, as the server does.
+            prediction = engine.predict(manifest) if engine else Prediction()
+            self._record(name, Prediction(prediction.hits))
+            if not prediction.hits:
+                fields = sorted(set(_INVALID_FIELD.findall(refusal.message)))
+                self._found.denied[f"it finds {', '.join(fields) or 'the content'} invalid"].add(name)
+        if engine and not server_decides:
+            self._record(name, engine.predict(manifest))
+
+    def _deny(self, name: ObjectName, refusal: ApiError) -> None:
+        words = refusal.message.removeprefix(f'{self._resource.qualified_name} "{name.name}" is forbidden: ')
+        if self._earlier.helm_has_run:
+            self._found.gaps.add(
+                "the server refuses some rewrites now, which Helm's changes may or may not mend"
+            )
+        else:
+            self._found.denied[words].add(name)
+
+    def _record(self, name: ObjectName, prediction: Prediction) -> None:
+        for check, hit in {(hit.schema_path, hit.keyword): hit for hit in prediction.hits[::-1]}.items():
+            self._found.invalid[check].add(name, hit)
+        for undecided in prediction.undecided:
+            self._found.undecided[undecided].add(name)
+
+
+def is_by_schema(refusal: ApiError) -> bool:
+    """An admission policy answers with 422 too."""
+    return refusal.status == 422 and '" is invalid: ' in refusal.message
+
+
+def _validates_alike(live: Crd, migrated: Crd) -> bool:
+    """Whether a write at the coming storage version fares today as it will in the migration."""
+    involved = sorted({*live.stored_versions, migrated.storage_version})
+    if migrated.storage_version not in live.served_versions or not migrated.versions.keys() >= set(involved):
+        return False
+
+    def essence(crd: Crd) -> Crd:
+        return crd.with_spec(
+            versions=[{**crd.versions[v], "served": True, "storage": False} for v in involved]
+        )
+
+    return same_spec(essence(live), essence(migrated))

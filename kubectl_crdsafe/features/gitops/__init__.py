@@ -1,0 +1,1 @@
+"""CRDs that a deployer applies from Git."""

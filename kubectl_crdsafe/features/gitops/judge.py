@@ -1,0 +1,219 @@
+"""Judges each changed release by what its deployer will do, and by what the others bring with them."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Plan
+from kubectl_crdsafe.core.rules.cascade import cascade_findings, cascade_gaps
+from kubectl_crdsafe.crds.decide.compare import spec_changes
+from kubectl_crdsafe.crds.decide.crd_plan import HelmPart, Survey, crd_plan
+from kubectl_crdsafe.crds.model.assessment import Assessment, Comparison
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.crds.read.helm_deletions import helm_deletions
+from kubectl_crdsafe.crds.rules.hook_jobs import CRDS_FROM_JOB, hook_job_findings
+from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, duplicate
+from kubectl_crdsafe.crds.rules.retirement import RELEASE_USES_VERSION, VERSION_KEPT
+from kubectl_crdsafe.crds.survey import assess_crd, survey_cluster, survey_offline
+from kubectl_crdsafe.features.gitops.decide.objects import (
+    deleted_objects,
+    namespaces,
+    objects_after,
+    objects_before,
+    without_hooks,
+)
+from kubectl_crdsafe.features.gitops.forecast import Forecast
+from kubectl_crdsafe.features.gitops.model.declaration import GROUPS
+from kubectl_crdsafe.features.gitops.model.deployment import Deployer
+from kubectl_crdsafe.features.gitops.read.deployed import DeployedCrds
+from kubectl_crdsafe.features.gitops.rules.deployers import gap_findings
+from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.managing_tools import managing_tool
+from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
+from kubectl_crdsafe.kube.release import owning_release
+from kubectl_crdsafe.schema.normalise import same_spec
+
+_KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
+_ACCIDENT = "Flux 2.8 and early 2.9 apply it even under `crds: Create`; `Skip` stops that"
+
+
+class Judge:
+    """`resting` gives the objects of a CRD in the files that do not change. `given` are from `--objects`."""
+
+    def __init__(
+        self,
+        invocation: Invocation,
+        deployed: DeployedCrds,
+        forecasts: Sequence[Forecast],
+        resting: Callable[[Crd], list[Document]],
+        given: tuple[Document, ...] | None,
+    ) -> None:
+        self._invocation, self._deployed, self._forecasts, self._given = (
+            invocation,
+            deployed,
+            forecasts,
+            given,
+        )
+        self._after = {forecast: objects_after(forecast.rendered) for forecast in forecasts}
+        self._before = {forecast: objects_before(forecast.rendered) for forecast in forecasts}
+        self._changing = {
+            name: crd
+            for forecast in forecasts
+            for name, crd in forecast.written.items()
+            if not (name in forecast.lives and same_spec(forecast.lives[name], crd))
+        }
+        self._resting = {name: resting(crd) for name, crd in self._changing.items()}
+
+    def plan(self, forecast: Forecast, heading: Heading) -> Plan:
+        rendered, policy = forecast.rendered, self._invocation.policy
+        others = [other for other in self._forecasts if other is not forecast]
+        consequences = list(forecast.consequences({name for other in others for name in other.written}))
+        survey, gaps = self._survey(forecast)
+        settled = list(self._settled_kinds(forecast))
+        users = [each for each in settled if isinstance(each, Assessment)]
+        cascades = list(self._cascades(forecast))
+        findings = (
+            *gap_findings(rendered.deployment),
+            *(each for each in (*consequences, *cascades) if isinstance(each, Finding)),
+            *filter(None, (self._rival(crd, others) for crd in forecast.written.values())),
+            *hook_job_findings(rendered.source),
+        )
+        gaps += (each for each in (*settled, *cascades) if isinstance(each, Unchecked))
+        assessments = (*(self._as_deployer(a, forecast) for a in survey.assessments), *users)
+        whole = replace(survey, source=replace(survey.source, objects=()), assessments=assessments)
+        plan = crd_plan(
+            heading, whole, policy, HelmPart(findings=findings, unchecked=tuple(gaps)), migrate=False
+        )
+        entries = {entry.name: entry for entry in (*plan.crds, *consequences) if isinstance(entry, CrdEntry)}
+        restated = (self._restated(finding, forecast) for finding in plan.findings)
+        return replace(
+            plan, crds=tuple(entries.values()), findings=policy.judge(filter(None, restated)), steps=()
+        )
+
+    def _survey(self, forecast: Forecast) -> tuple[Survey, list[Unchecked]]:
+        """A CRD that changes is judged with its objects from every release, as the change leaves them."""
+        rendered, crds = forecast.rendered, tuple(forecast.written.values())
+
+        def objects(by_release: dict[Forecast, tuple[Document, ...]]) -> tuple[Document, ...]:
+            return tuple(
+                document
+                for crd in crds
+                for holder in (self._forecasts if crd.name in self._changing else [forecast])
+                for document in instances(by_release[holder], crd)
+            )
+
+        source = Source(crds, rendered.source.chart, objects(self._after))
+        files = (*(d for crd in crds for d in self._resting.get(crd.name, ())), *(self._given or ()))
+        if self._deployed.cluster:
+            release = replace(self._release(forecast), installed=objects(self._before))
+            return survey_cluster(self._invocation, source, release, files), []
+        # Each CRD by itself, since only those with objects in the checkout have any evidence.
+        assessments, gaps = [], []
+        for crd in crds:
+            stored = tuple(instances((*source.objects, *files), crd))
+            baseline = Source(tuple(filter(None, [forecast.lives.get(crd.name)])), rendered.installed_chart)
+            known = stored if stored or self._given is not None else None
+            (found,) = survey_offline(
+                self._invocation, Source((crd,), source.chart), baseline, known
+            ).assessments
+            assessments.append(found)
+            if stored and self._given is None and found.comparison.needs_evidence:
+                gaps.append(Unchecked(crd.name, "only the objects in the checkout were checked"))
+        return Survey(source, None, tuple(assessments)), gaps
+
+    def _release(self, forecast: Forecast) -> ReleaseTarget:
+        rendered, helm = forecast.rendered, forecast.rendered.deployment.helm
+        return ReleaseTarget(
+            helm.name if helm else ObjectName(rendered.deployment.namespace, ""),
+            rendered.installed_chart,
+            self._before[forecast],
+            rendered=True,
+            server_side=rendered.server_side,
+            stored_in=helm.stored_in if helm else "",
+        )
+
+    def _settled_kinds(self, forecast: Forecast) -> Iterator[Assessment | Unchecked]:
+        """Its custom resources whose CRDs stay as they are."""
+        objects = self._after[forecast]
+        judged = {(crd.group, crd.kind) for crd in (*forecast.written.values(), *self._changing.values())}
+        kinds = {(group_version_of(d.manifest)[0], str(d.manifest.get("kind"))) for d in objects} - judged
+        for group, kind in sorted(kinds):
+            if crd := self._deployed.of_kind(group, kind):
+                comparison, release = Comparison(crd, crd, Action.UNCHANGED), self._release(forecast)
+                yield assess_crd(
+                    self._invocation,
+                    self._deployed.cluster,
+                    comparison,
+                    Source((), objects=objects),
+                    release,
+                    (),
+                )
+            elif not group.endswith(".toolkit.fluxcd.io") and GROUPS.get(kind) != group:
+                yield Unchecked("", f"no CRD was found for {kind}.{group}")
+
+    def _cascades(self, forecast: Forecast) -> Iterator[Finding | Unchecked]:
+        rendered, deployment = forecast.rendered, forecast.rendered.deployment
+        if rendered.change.before and rendered.installed is None and not deployment.helm:
+            yield Unchecked("", "its earlier state could not be rendered, so what leaves it is unknown")
+        if deployment.deployer is Deployer.UNKNOWN:
+            kept = namespaces(d for other in self._forecasts for d in other.rendered.source.objects)
+            for name in sorted(namespaces(rendered.installed or ()) - kept):
+                yield Unchecked("", f"Namespace {name} leaves, and whatever applies these files may prune it")
+        if self._deployed.cluster and (going := deleted_objects(rendered)):
+            # What another release takes over is created again, but not what was in it.
+            release = replace(self._release(forecast), installed=going)
+            staying = Source((), objects=() if rendered.teardown else without_hooks(rendered.source.objects))
+            deletion, _ = helm_deletions(self._deployed.cluster, release, staying)
+            yield from cascade_findings(deletion, _KEEP_THE_CAUSE.format(deployment.deployer))
+            yield from cascade_gaps(deletion)
+
+    def _rival(self, crd: Crd, others: Sequence[Forecast]) -> Finding | None:
+        copies = ((other.rendered.deployment, other.written.get(crd.name)) for other in others)
+        rivals = [
+            str(deployment.identity) for deployment, copy in copies if copy and any(spec_changes(copy, crd))
+        ]
+        found = duplicate(crd, [crd] * bool(rivals))
+        return found and replace(
+            found, message=f"{', '.join(rivals)} applies a different copy, and the later one wins"
+        )
+
+    def _as_deployer(self, assessment: Assessment, forecast: Forecast) -> Assessment:
+        """The deployer is no foreign owner, and nor is a release that gives the CRD up in this change."""
+        comparison, deployer = assessment.comparison, forecast.rendered.deployment.deployer
+        live, findings = comparison.live, comparison.findings
+        if live:
+            own = {Deployer.FLUX, Deployer.ARGO} if deployer is Deployer.UNKNOWN else {deployer}
+            tool, owner = managing_tool(live), owning_release(live.manifest)
+            by_release = owner and any(f.rule is FOREIGN_OWNER and str(owner) in f.message for f in findings)
+            if any(live.name in other.leaving for other in self._forecasts) or (
+                tool in own and not by_release
+            ):
+                findings = tuple(finding for finding in findings if finding.rule is not FOREIGN_OWNER)
+        accident = comparison.writes and forecast.is_overwritten_by_accident(comparison.name)
+        return replace(
+            assessment, comparison=replace(comparison, findings=findings, note=_ACCIDENT * accident)
+        )
+
+    def _restated(self, finding: Finding, forecast: Forecast) -> Finding | None:
+        """Some findings count on steps that crdsafe would take, and no deployer does."""
+        if finding.rule is VERSION_KEPT:
+            if (
+                not forecast.rendered.deployment.helm
+                or forecast.written[finding.crd].placement is Placement.TEMPLATE
+            ):
+                return None
+            message = (
+                f"{finding.version} stops being served before Helm has moved the release's objects off it"
+            )
+            remedy = "First release a change that moves them to a version that stays."
+            return replace(
+                finding, rule=RELEASE_USES_VERSION, severity=Severity.BLOCK, message=message, remedy=remedy
+            )
+        if finding.rule is CRDS_FROM_JOB:
+            return replace(finding, remedy="Check them with `kubectl crdsafe diff -f`.")
+        if re.search(r"--(migrate|rewrite)\b", finding.remedy):
+            remedy = f"Before this is deployed, apply the CRD with `kubectl crdsafe apply`. {finding.remedy}"
+            return replace(finding, remedy=remedy, go_on_with="")
+        return replace(finding, message=finding.message.replace("this Helm upgrade", "this change"))

@@ -1,0 +1,1 @@
+"""The data that this folder passes on."""

@@ -1,0 +1,188 @@
+"""What a deployer keeps in step with a cluster, in the same terms for Flux, Argo CD and Terraform."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from kubectl_crdsafe.errors import CrdsafeError
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
+
+# Contents, by path from the top of the checkout.
+Files = Mapping[str, bytes]
+
+
+class Deployer(StrEnum):
+    FLUX = "Flux"
+    ARGO = "Argo CD"
+    TERRAFORM = "Terraform"
+    # Of manifests that nothing in the checkout points to.
+    UNKNOWN = "the deployer"
+
+
+class CrdsPolicy(StrEnum):
+    """What becomes of a chart's `crds/`, as Flux spells it."""
+
+    SKIP = "Skip"
+    CREATE = "Create"
+    REPLACE = "CreateReplace"
+
+
+@dataclass(frozen=True, order=True)
+class Identity:
+    kind: str
+    name: ObjectName
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def subject(self) -> str:
+        """As a waiver names it, in one word that no shell or glob takes for anything else."""
+        return re.sub(r"[^\w./-]+", "_", f"{self.kind.lower()}/{self.name}").rstrip("_")
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A place in a file: a manifest in it if `kind` is given, and in that the keys down to one line."""
+
+    file: str
+    kind: str = ""
+    name: str = ""
+    keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Manifests in files. It holds all that its build reads, so equal folders give equal builds."""
+
+    path: str
+    files: Files
+    # The one to build by, with the deployer's additions. With none, the files are the manifests.
+    kustomization: Json | None = None
+    # Flux's substitutions.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # Why it must not be built.
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
+class ChartAddress:
+    # A name in `repository`, an OCI reference, or where there are `files`, a path among them.
+    reference: str
+    repository: str = ""
+    version: str = ""
+    plain_http: bool = False
+    files: Files = field(default_factory=dict)
+    # Whether `reference` is a path on this machine, to be used as it is.
+    is_folder: bool = False
+    login: tuple[str, str] = field(default=("", ""), repr=False)
+
+
+@dataclass(frozen=True)
+class Chart:
+    address: ChartAddress
+    release: ObjectName
+    values: Json = field(default_factory=dict)
+    # Helm's flags that shape the render.
+    flags: tuple[str, ...] = ()
+    # Values files, each as its content or as its path in a remote chart. The first kind lies beneath
+    # `values`, and the second takes the place of the chart's own values.yaml.
+    value_files: tuple[Json | str, ...] = ()
+    default_files: tuple[Json | str, ...] = ()
+    ignores_missing_files: bool = False
+    # As for `--set`, on top of all else: the name, the text, and whether that stays a string.
+    settings: tuple[tuple[str, str, bool], ...] = ()
+    # Kustomizations that the render passes through, and whether its hooks do.
+    post_renderers: tuple[Json, ...] = ()
+    post_renders_hooks: bool = False
+    # Whether `crds/` is applied with the rest of the render, and not by Helm's rules.
+    inlines_crds: bool = False
+
+
+@dataclass(frozen=True)
+class HelmAction:
+    """How the deployer runs an install, or an upgrade."""
+
+    crds: CrdsPolicy = CrdsPolicy.CREATE
+    takes_ownership: bool = False
+    # After a failure: "rollback", "uninstall", or nothing.
+    remediation: str = ""
+    # None follows the release's last revision.
+    server_side: bool | None = False
+    runs_hooks: bool = True
+
+
+@dataclass(frozen=True)
+class HelmHabits:
+    """Of a deployer that keeps a real Helm release."""
+
+    name: ObjectName
+    stored_in: str
+    install: HelmAction
+    upgrade: HelmAction
+    # `--reset-values`, `--reuse-values` or neither.
+    upgrade_flags: tuple[str, ...] = ()
+    reinstalls_renamed_chart: bool = False
+    # Whether `crdsafe apply --release` runs first, which marks the release's CRDs to be kept.
+    is_staged: bool = False
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Two that are equal deploy the same."""
+
+    identity: Identity
+    deployer: Deployer
+    parts: tuple[Chart | Folder | Document, ...] = ()
+    helm: HelmHabits | None = None
+    # For objects that name none.
+    namespace: str = ""
+    # Whether it deletes what leaves it, and all that it holds once it is removed itself.
+    prunes: bool = False
+    deletes_on_removal: bool = False
+    # Whether it applies as plain `kubectl apply` does, with a copy of each object in an annotation.
+    client_side: bool = False
+    # Whether it fails on an object that exists already.
+    must_create: bool = False
+    # The cluster that it names, if that is not the deployer's own.
+    destination: str = ""
+    # What it depends on that could not be had. The rest is still checked.
+    gaps: tuple[str, ...] = ()
+    # Why nothing could be checked.
+    failure: CrdsafeError | None = field(default=None, compare=False)
+    # The first is its own manifest; the others are what that refers to.
+    cited: tuple[Citation, ...] = field(default=(), compare=False)
+    # The line that picks its chart's version.
+    pin: Citation | None = field(default=None, compare=False)
+    # Text that no report may hold.
+    secrets: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+
+    @property
+    def versions(self) -> list[str]:
+        addresses = (part.address for part in self.parts if isinstance(part, Chart))
+        return [a.version or re.sub(r"^.*/[^:@]*[:@]?|^[^/]*$", "", a.reference) for a in addresses]
+
+    @property
+    def files(self) -> list[str]:
+        """Those of the checkout that its folders and charts are made of."""
+        holders = (
+            p.address if isinstance(p, Chart) else p for p in self.parts if not isinstance(p, Document)
+        )
+        return [file for holder in holders for file in holder.files]
+
+
+@dataclass(frozen=True)
+class DeploymentChange:
+    # None where it is new, or where there is nothing to compare with.
+    before: Deployment | None
+    # None where it is removed.
+    after: Deployment | None
+    # Why all of `before` is deleted, if it is: "it is removed", for one.
+    teardown: str = ""
+
+    @property
+    def latest(self) -> Deployment:
+        latest = self.after or self.before
+        assert latest
+        return latest

@@ -1,0 +1,1 @@
+"""`helm crdsafe upgrade`, `install`, `rollback` and `uninstall`."""

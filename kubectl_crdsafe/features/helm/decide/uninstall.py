@@ -1,0 +1,214 @@
+"""Plans an uninstall: what is saved, what goes while its controller runs, and which CRDs go after Helm."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from kubectl_crdsafe.codec.stored_manifest import hiding, keeping, spared_crds, without_hiding
+from kubectl_crdsafe.core.model.findings import (
+    MAX_LISTED_OBJECTS,
+    AffectedObject,
+    Finding,
+    Severity,
+    Unchecked,
+)
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Plan
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.model.steps import AnnotateCrd, SaveBackup, Step
+from kubectl_crdsafe.core.rules.cascade import cascade_findings, cascade_gaps, to_save
+from kubectl_crdsafe.crds.model.helm_command import (
+    DeleteCrds,
+    EditRelease,
+    RevertRelease,
+    RunHelm,
+    VerifyCrds,
+)
+from kubectl_crdsafe.crds.model.source import HelmOptions
+from kubectl_crdsafe.crds.rules.deletion import HELM_DELETES_CRD, TEARDOWN_BY_HELM
+from kubectl_crdsafe.features.helm.model.teardown import Inventory, Population, TearDown
+from kubectl_crdsafe.kube import live_object
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.markers import AWAITING_DELETION, is_kept_on_purpose
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource
+from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release
+from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.words import counted
+
+
+@dataclass
+class UninstallPlanner:
+    options: HelmOptions
+    policy: Policy
+    keep_crds: bool
+    # Where Helm stores releases.
+    holder: Resource
+    # Whether this Helm leaves what lacks the release's ownership marks.
+    checks_ownership: bool = field(default=False, kw_only=True)
+    _entries: list[CrdEntry] = field(default_factory=list)
+    _findings: list[Finding] = field(default_factory=list)
+    _unchecked: list[Unchecked] = field(default_factory=list)
+    _steps: list[Step] = field(default_factory=list)
+    _staying: list[Crd] = field(default_factory=list)
+    _doomed: list[Population] = field(default_factory=list)
+    _saved: list[tuple[Resource, Json]] = field(default_factory=list)
+    _after_helm: list[Step] = field(default_factory=list)
+    # The CRDs that a hook could change or delete, and those that one is known to.
+    _open_to_hooks: list[Crd] = field(default_factory=list)
+    _hit_by_hooks: set[str] = field(default_factory=set)
+    # The uids of all the objects that go.
+    _going: set[str] = field(default_factory=set)
+    # The CRDs that go with an owner.
+    collected: set[str] = field(default_factory=set, init=False)
+
+    def add(self, inventory: Inventory, if_stuck: str, hook_harm: Sequence[Finding] = ()) -> None:
+        release = inventory.release
+        manifest = without_hiding(release.manifest)
+        spared = spared_crds(manifest)
+        doomed = [
+            p for p in inventory.populations if p.crd.name not in spared and not self._keeps(p, release)
+        ]
+        staying = [population.crd for population in inventory.populations if population not in doomed]
+        for population in doomed:
+            self._judge(population)
+        self._entries += (CrdEntry(crd.name, Action.UNCHANGED, note="kept") for crd in staying)
+        self._findings += hook_harm
+        self._hit_by_hooks.update(finding.crd for finding in hook_harm)
+        self._open_to_hooks += (*staying, *inventory.other_crds) if inventory.hooks else ()
+        collected = self._add_cascade(inventory, doomed)
+        self.collected |= collected - {population.crd.name for population in doomed}
+        self._staying += (crd for crd in (*staying, *inventory.other_crds) if crd.name not in collected)
+        self._keep_from_helm(release, [crd for crd in staying if crd.name not in spared], doomed)
+        self._doomed += doomed
+        self._tear_down(inventory, doomed, if_stuck)
+
+    def add_unfinished(self, release: ObjectName, crds: Sequence[Crd]) -> None:
+        """For a release that Helm has uninstalled, in a run that ended before it had deleted these CRDs."""
+        due = [crd for crd in crds if not self._told_to_keep(crd.name)]
+        self._entries += (CrdEntry(crd.name, Action.DELETE, note="left by an earlier try") for crd in due)
+        self._doomed += (Population(crd, (), (), "") for crd in due)
+        self._steps += (_awaiting(crd, None) for crd in crds if crd not in due)
+        self._after_helm.append(RevertRelease(release))
+
+    def note(self, findings: Iterable[Finding], gaps: Iterable[Unchecked] = ()) -> None:
+        self._findings += findings
+        self._unchecked += gaps
+
+    @property
+    def going(self) -> frozenset[str]:
+        """The uids of all that goes with the releases so far."""
+        return frozenset(self._going)
+
+    @property
+    def torn_down(self) -> set[str]:
+        """The uids of the objects that the releases so far have had deleted."""
+        steps = (step for step in self._steps if isinstance(step, TearDown))
+        return {found.uid for step in steps for found in (*step.objects, *step.dependents)}
+
+    def plan(self, heading: Heading, helm: RunHelm | None, first: Sequence[Step] = ()) -> Plan:
+        findings = self.policy.judge(dict.fromkeys(self._findings))
+        doomed = tuple(population.crd for population in self._doomed)
+        waived = frozenset(crd.name for crd in doomed if self.policy.allows(HELM_DELETES_CRD, crd.name))
+        watched = tuple(crd for crd in self._staying if crd.name not in self._hit_by_hooks)
+        steps = (
+            self._backup(),
+            *first,
+            *self._steps,
+            helm,
+            *self._after_helm,
+            VerifyCrds(watched) if watched else None,
+            DeleteCrds(doomed, waived, frozenset(self._going)) if doomed else None,
+        )
+        due = () if any(finding.blocks for finding in findings) else tuple(filter(None, steps))
+        return Plan(heading, tuple(self._entries), findings, tuple(dict.fromkeys(self._unchecked)), due)
+
+    def _backup(self) -> SaveBackup | None:
+        needed = [population.crd for population in self._doomed if not population.gap]
+        needed += (crd for crd in self._open_to_hooks if crd.name in self._hit_by_hooks)
+        unlisted = [population.crd for population in self._doomed if population.gap]
+        others = (
+            crd for crd in self._open_to_hooks if crd not in needed and not self.policy.excludes(crd.name)
+        )
+        precaution = (*unlisted, *(others if self.policy.saves_everything else ()))
+        whole = {crd.name for crd in needed}
+        singles = {m["metadata"]["uid"]: (r, m) for r, m in self._saved if r.qualified_name not in whole}
+        if not (needed or precaution or singles):
+            return None
+        return SaveBackup(
+            (*needed, *precaution), tuple(needed), tuple(singles.values()), as_precaution=precaution
+        )
+
+    def _told_to_keep(self, name: str) -> bool:
+        return self.policy.excludes(name) or (
+            self.keep_crds and not self.policy.allows(HELM_DELETES_CRD, name)
+        )
+
+    def _keeps(self, population: Population, release: Release) -> bool:
+        crd = population.crd
+        if self._told_to_keep(crd.name) or (
+            self.checks_ownership and not is_marked_for(crd.manifest, release.name)
+        ):
+            return True
+        if self.policy.allows(HELM_DELETES_CRD, crd.name):
+            return False
+        # Helm ignores a live keep and another release's claim. Honour both, unless it blocks anyway.
+        claimed = is_kept_on_purpose(crd.manifest) or owning_release(crd.manifest) not in (None, release.name)
+        return claimed and not (population.outside or population.gap)
+
+    def _keep_from_helm(self, release: Release, kept: Sequence[Crd], doomed: Sequence[Population]) -> None:
+        """Uninstall goes by the stored manifest alone. A CRD that is to go is hidden from it until then."""
+        hidden = [population.crd.name for population in doomed]
+        manifest = keeping(without_hiding(release.manifest), [crd.name for crd in kept])
+        self._steps += (_awaiting(crd, None) for crd in kept if AWAITING_DELETION in crd.annotations)
+        self._steps += (_awaiting(population.crd, release.stored_as) for population in doomed)
+        if (manifest := hiding(manifest, hidden)) != release.manifest:
+            purpose = f"keep {counted(len(kept) + len(hidden), 'CRD')} from Helm"
+            self._steps.append(EditRelease(release, manifest, purpose, self.holder))
+        if hidden:
+            self._after_helm.append(RevertRelease(release.stored_as))
+
+    def _add_cascade(self, inventory: Inventory, doomed: Sequence[Population]) -> set[str]:
+        """Judges and saves what goes with the release. Returns the CRDs that go with an owner."""
+        crds = (live_object.LiveObject.of(CRDS, population.crd.manifest) for population in doomed)
+        deletion = replace(inventory.deletion, objects=(*inventory.deletion.objects, *crds))
+        self._findings += cascade_findings(deletion)
+        self._unchecked += cascade_gaps(deletion)
+        custom = (found for found in inventory.deletion.objects if not is_built_in(found.resource.group))
+        self._saved += (*to_save(deletion), *((f.resource, {"metadata": f.metadata}) for f in custom))
+        self._going.update(found.uid for found in (*deletion.objects, *inventory.deletion.dependents))
+        self._going.update(found.uid for p in doomed for found in (*p.outside, *p.from_hooks))
+        return {found.name.name for found in deletion.going if found.is_crd}
+
+    def _judge(self, population: Population) -> None:
+        name, outside = population.crd.name, population.outside
+        self._entries.append(CrdEntry(name, Action.DELETE, note="goes with the release"))
+        remedy = "Add --keep-crds to leave the CRDs, or delete the objects first."
+        block = Finding(HELM_DELETES_CRD, Severity.BLOCK, name, "", remedy, go_on_with="--keep-crds")
+        if population.gap:
+            self._unchecked.append(Unchecked(name, population.gap))
+            message = "Helm would delete it, and its objects could not be listed"
+            self._findings.append(replace(block, message=message))
+        elif outside:
+            message = f"Helm would delete it with {counted(len(outside), 'object')} from outside the release"
+            listed = (AffectedObject(o.name, effect=Effect.LOSES_DATA) for o in outside[:MAX_LISTED_OBJECTS])
+            self._findings.append(
+                replace(block, message=message, object_count=len(outside), objects=tuple(listed))
+            )
+
+    def _tear_down(self, inventory: Inventory, doomed: Sequence[Population], if_stuck: str) -> None:
+        # What a doomed CRD still holds is lost either way, and its finalizers need the controller too.
+        objects = (*inventory.own, *(found for p in doomed for found in (*p.from_hooks, *p.outside)))
+        hooks = (hook for hook in inventory.release.hooks if "pre-delete" in (hook.get("events") or ()))
+        if not self.options.no_hooks and any(hooks):
+            if objects:
+                message = (
+                    f"release {inventory.release.name} has pre-delete hooks, so the order is left to Helm"
+                )
+                self._findings.append(Finding(TEARDOWN_BY_HELM, Severity.WARN, "", message))
+        elif objects:
+            emptied = tuple(population.crd for population in doomed)
+            self._steps.append(TearDown(objects, inventory.dependents, emptied, self.options, if_stuck))
+
+
+def _awaiting(crd: Crd, release: ObjectName | None) -> AnnotateCrd:
+    purpose = "mark for deletion" if release else "call off the deletion of"
+    return AnnotateCrd(crd, {AWAITING_DELETION: str(release) if release else None}, purpose)

@@ -1,0 +1,73 @@
+"""A Helm command line, as far as it matters for CRDs, and the steps that only an upgrade has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kubectl_crdsafe.core.model.steps import Permission, Step
+from kubectl_crdsafe.crds.model.chart import ChartRequest
+from kubectl_crdsafe.crds.model.source import HelmOptions
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
+from kubectl_crdsafe.kube.release import Revision
+from kubectl_crdsafe.words import counted
+
+
+@dataclass(frozen=True)
+class UpgradeCommand:
+    """`helm upgrade` or `helm install`."""
+
+    # What comes before the chart, such as `("upgrade", "shop")`.
+    head: tuple[str, ...]
+    chart: ChartRequest
+    options: HelmOptions
+    # The user's own command line, given the chart as a local file, the release's name, and flags to add.
+    spelled: Callable[[str, str, tuple[str, ...]], tuple[str, ...]]
+    crd_files: tuple[str, ...] = ()
+    migrate: bool = False
+
+
+@dataclass(frozen=True)
+class ReleaseCommand:
+    """`helm rollback` or `helm uninstall`."""
+
+    arguments: tuple[str, ...]
+    # The same with `--help`, for which Helm only parses it: a mistyped flag shows before any write.
+    rehearsal: tuple[str, ...]
+    options: HelmOptions
+
+
+@dataclass(frozen=True)
+class CreateExtras(Step):
+    """Create what is in `crds/` and is no CRD, as Helm would have without `--skip-crds`."""
+
+    action = "create-objects"
+    manifests: tuple[Json, ...]
+    namespace: str
+
+    @property
+    def target(self) -> str:
+        return ",".join(
+            f"{manifest.get('kind')}/{ObjectName.of(manifest).name}" for manifest in self.manifests
+        )
+
+    def describe(self) -> str:
+        return f"create {counted(len(self.manifests), 'other object')} from crds/"
+
+
+@dataclass(frozen=True)
+class MarkFailed(Step):
+    """End a revision that Helm left unfinished, unless its status has changed since."""
+
+    action = "mark-failed"
+    revision: Revision
+    holder: Resource
+
+    @property
+    def target(self) -> str:
+        return str(self.revision.release)
+
+    def describe(self) -> str:
+        return f"mark revision {self.revision.number} of release {self.target} as failed"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("patch", self.holder, self.revision.release.namespace),)

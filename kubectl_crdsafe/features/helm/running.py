@@ -1,0 +1,25 @@
+"""What the Helm commands share: running a plan that has Helm as one of its steps."""
+
+from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.conclude import conclude
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.plan import Action, Outcome, Plan
+from kubectl_crdsafe.crds.model.helm_command import RunHelm
+from kubectl_crdsafe.crds.planning import with_server_verdict
+from kubectl_crdsafe.errors import ExitCode
+from kubectl_crdsafe.features.helm.write.helm import run_helm
+
+
+def run_guarded(invocation: Invocation, plan: Plan, helm: RunHelm) -> int:
+    involved = plan.crds or plan.findings or any(step is not helm for step in plan.steps)
+    if not (involved or invocation.policy.expected_plan):
+        # No CRD is involved, so there is nothing to say.
+        return run_helm(helm, invocation.start_run()) or conclude(Outcome(plan), invocation).exit_code()
+    if not invocation.dry_run:
+        return carry_out(with_server_verdict(invocation, plan), invocation).exit_code()
+    if carry_out(plan, invocation).plan.blockers:
+        return ExitCode.BLOCKED
+    code = run_helm(helm, invocation.start_run())
+    if code and any(entry.action is Action.CREATE for entry in plan.crds):
+        invocation.console.note("Helm's dry run cannot know kinds that a real run would create first.")
+    return code

@@ -1,0 +1,152 @@
+"""Runs Helm, and the steps that surround it."""
+
+import orjson
+
+from kubectl_crdsafe.clients import interrupts
+from kubectl_crdsafe.clients.discovery import discover
+from kubectl_crdsafe.clients.post_renderers import post_renderer
+from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.codec.stored_manifest import (
+    swapping_conversions,
+    with_versions,
+    without_default_keep,
+    without_hiding,
+)
+from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.crds.model.helm_command import (
+    EditRelease,
+    RecheckRender,
+    RecordVersions,
+    RevertRelease,
+    RunHelm,
+)
+from kubectl_crdsafe.errors import ApiError, ClusterError, HelmError
+from kubectl_crdsafe.features.helm.model.commands import CreateExtras, MarkFailed
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import ObjectName, in_namespace
+from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.words import some_of
+
+
+@perform.register
+def _run_helm(step: RunHelm, run: Run) -> None:
+    if not (code := run_helm(step, run)):
+        return
+    command = f"helm {step.arguments[0]}"
+    if interrupts.received():
+        raise HelmError(f"{command} was interrupted", f"To finish, {step.again}", exit_code=code)
+    raise HelmError(f"{command} failed", f"Mend what Helm reports, then {step.again}", exit_code=code)
+
+
+def run_helm(step: RunHelm, run: Run) -> int:
+    """Helm's exit code. A rollback, unlike an upgrade, dies of an interrupt with its revision pending."""
+    store = ReleaseStore(run.cluster)
+    earlier = {revision.number for revision in store.history(step.revises)} if step.revises else set()
+    run.console.progress("")
+    code = _start(step, run)
+    if code < 0 and step.revises:
+        try:
+            for revision in store.history(step.revises):
+                if revision.number not in earlier and revision.is_pending:
+                    store.mark_failed(revision, f"helm {step.arguments[0]} was interrupted")
+                    run.console.note(
+                        f"Revision {revision.number} was left pending, and is now marked as failed."
+                    )
+        except ClusterError as error:
+            run.console.note(f"Release {step.revises} may be left pending: {error.problem}")
+    return code if code >= 0 else 128 - code
+
+
+def _start(step: RunHelm, run: Run) -> int:
+    if not (step.stand_ins or step.keeps_crds or step.ca_bundles):
+        return run.helm.run(step.arguments)
+    versions = {crd.name: crd.spec["versions"] for crd in step.stand_ins}
+    edits = run.helm.scratch / "edits.json"
+    conversions = {c.name: c.spec.get("conversion") for c in step.stand_ins if "conversion" in c.carried}
+    wanted = {"versions": versions, "keep": step.keeps_crds, "caBundles": dict(step.ca_bundles)}
+    edits.write_bytes(orjson.dumps(wanted | {"conversions": conversions, "heldBack": {}}))
+    flags, env = post_renderer(run.helm, "kubectl_crdsafe.features.helm.write.stand_in", edits)
+    code = run.helm.run((step.arguments[0], *flags, *step.arguments[1:]), env)
+    if code == 0:
+        run.held_conversions = orjson.loads(edits.read_bytes())["heldBack"]
+        # Later steps go on from what Helm wrote, which has the CA of its real render.
+        run.crds |= {crd.name: live for crd in step.stand_ins if (live := run.cluster.crd(crd.name))}
+    return code
+
+
+@perform.register
+def _recheck_render(step: RecheckRender, run: Run) -> None:
+    try:
+        rendered = step.render()
+    except HelmError as error:
+        # Its own advice says that nothing was changed.
+        raise HelmError(error.problem, exit_code=error.exit_code) from error
+
+    def is_unchecked(crd: Crd) -> bool:
+        if any(_is_same(crd, copy) for copy in step.planned if copy.name == crd.name):
+            return False
+        return run.cluster.crd(crd.name) is not None
+
+    if unchecked := [crd.name for crd in rendered if is_unchecked(crd)]:
+        raise ClusterError(
+            f"now that the other CRDs are in place, the chart would also change {some_of(unchecked)}",
+            "Run the same command again, to have that checked.",
+        )
+
+
+def _is_same(crd: Crd, other: Crd) -> bool:
+    """A CA may be generated anew for each render."""
+
+    def bare(side: Crd) -> Crd:
+        return side.with_ca_bundle(None) if side.conversion_webhook else side
+
+    return same_spec(bare(crd), bare(other))
+
+
+@perform.register
+def _record_versions(step: RecordVersions, run: Run) -> None:
+    store = ReleaseStore(run.cluster)
+    if release := store.current(step.release):
+        name = step.crd.name
+        manifest = with_versions(release.manifest, {name: step.crd.spec["versions"]})
+        if name in run.held_conversions:
+            manifest, _ = swapping_conversions(manifest, {name: run.held_conversions[name]})
+        store.replace_manifest(release, manifest)
+
+
+@perform.register
+def _edit_release(step: EditRelease, run: Run) -> None:
+    ReleaseStore(run.cluster).replace_manifest(step.release, step.manifest, step.hooks)
+
+
+@perform.register
+def _mark_failed(step: MarkFailed, run: Run) -> None:
+    description = f"left {step.revision.status}, and marked as failed by crdsafe repair"
+    ReleaseStore(run.cluster).mark_failed(step.revision, description)
+
+
+@perform.register
+def _create_extras(step: CreateExtras, run: Run) -> None:
+    discovery = discover(run.cluster)
+    for manifest in step.manifests:
+        name = ObjectName.of(manifest, step.namespace)
+        if not (resource := discovery.resource_of(manifest)):
+            raise ClusterError(
+                f"crds/ holds {manifest.get('kind')} {name.name}, and the cluster does not serve that kind",
+                "Use a chart version that fits this cluster.",
+            )
+        try:
+            run.cluster.create(resource, in_namespace(manifest, resource, step.namespace))
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+
+
+@perform.register(RevertRelease)
+@recover.register(RevertRelease)
+def _revert_release(step: RevertRelease, run: Run) -> None:
+    store = ReleaseStore(run.cluster)
+    if history := store.history(step.release):
+        last = store.read(step.release, history[-1].number)
+        if (manifest := without_default_keep(without_hiding(last.manifest))) != last.manifest:
+            store.replace_manifest(last, manifest)

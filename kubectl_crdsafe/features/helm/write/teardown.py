@@ -1,0 +1,96 @@
+"""The deletions that crdsafe makes itself: a release's custom resources before Helm, and CRDs after it."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from kubectl_crdsafe.clients.cluster import Patch, concurrently
+from kubectl_crdsafe.core.model.steps import SaveBackup
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.model.helm_command import DeleteCrds
+from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.features.helm.model.teardown import ObjectReference, TearDown
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.markers import AWAITING_DELETION
+from kubectl_crdsafe.kube.objects import CRDS, ObjectName, Resource
+from kubectl_crdsafe.words import counted, some_of
+
+# An empty CRD goes at once. One whose objects have finalizers is left to finish by itself, as Helm leaves it.
+_DELETION_WAIT = 5
+
+
+@perform.register
+def _tear_down(step: TearDown, run: Run) -> None:
+    cluster = run.cluster
+    propagation = step.options.cascade.capitalize()
+    concurrently(
+        lambda found: cluster.delete(found.resource, found.name, found.uid, propagation), step.objects
+    )
+    remaining: defaultdict[Resource, dict[ObjectName, ObjectReference]] = defaultdict(dict)
+    for found in (*step.objects, *step.dependents):
+        remaining[found.resource][found.name] = found
+
+    def pending() -> str | None:
+        for resource, due in remaining.items():
+            there = (live["metadata"] for live in cluster.get_each(resource, due))
+            held = {
+                found: ", ".join(metadata.get("finalizers") or ()) or "the garbage collector"
+                for metadata in there
+                if (found := due[ObjectName.of({"metadata": metadata})]).uid == metadata["uid"]
+            }
+            remaining[resource] = {found.name: found for found in held}
+            for found, holder in held.items():
+                return f"{found} to go; it is held by {holder}"
+        return None
+
+    run.wait(pending, step.options.timeout, step.if_stuck)
+
+
+@perform.register
+def _delete_crds(step: DeleteCrds, run: Run) -> None:
+    deleted = []
+    for planned in step.crds:
+        crd = run.cluster.crd(planned.name)
+        if crd is None or crd.terminating or crd.metadata["uid"] != planned.metadata["uid"]:
+            continue
+        if crd.name in step.waived:
+            # The first backup is as old as the run of Helm, hooks and all.
+            if _may_have_objects_that_stay(crd, step, run):
+                perform(SaveBackup((crd,), as_precaution=(crd,)), run)
+        elif newcomers := _objects_that_stay(crd, step, run):
+            _leave(crd, newcomers, run)
+            continue
+        run.cluster.delete_crd(crd)
+        deleted.append(crd.name)
+    with suppress(ClusterError):
+        run.wait(
+            lambda: next((f"{n} to go" for n in deleted if run.cluster.crd(n)), None), _DELETION_WAIT, ""
+        )
+
+
+def _may_have_objects_that_stay(crd: Crd, step: DeleteCrds, run: Run) -> bool:
+    try:
+        return bool(_objects_that_stay(crd, step, run))
+    except ClusterError:
+        return True
+
+
+def _objects_that_stay(crd: Crd, step: DeleteCrds, run: Run) -> list[ObjectName]:
+    if crd.readable_version is None:
+        raise ClusterError(f"{crd.name} serves no version, so it cannot be told whether it has objects")
+    listed = (
+        item["metadata"] for item in run.cluster.list(crd.resource(crd.readable_version), metadata_only=True)
+    )
+    return [
+        ObjectName.of({"metadata": metadata})
+        for metadata in listed
+        if metadata["uid"] not in step.going and not metadata.get("deletionTimestamp")
+    ]
+
+
+def _leave(crd: Crd, newcomers: list[ObjectName], run: Run) -> None:
+    unmark = {"metadata": {"uid": crd.metadata["uid"], "annotations": {AWAITING_DELETION: None}}}
+    run.cluster.patch(CRDS, ObjectName("", crd.name), Patch.MERGE, unmark)
+    run.console.note(
+        f"warning: {crd.name} is not deleted, since it now has {counted(len(newcomers), 'object')}: "
+        f"{some_of(newcomers)}. To delete them all: kubectl delete crd {crd.name}"
+    )

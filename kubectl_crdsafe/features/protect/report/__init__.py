@@ -1,0 +1,1 @@
+"""The state of the guard, in each format."""

@@ -1,0 +1,1 @@
+"""Installs, removes and tries the guard."""

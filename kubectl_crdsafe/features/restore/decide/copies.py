@@ -1,0 +1,78 @@
+"""Makes an object of one CRD into an object of another, and checks it against that one's schema."""
+
+from collections.abc import Iterable
+
+from kubectl_crdsafe.crds.decide.rewriter import harmful, result_of
+from kubectl_crdsafe.crds.model.rewrite import Program
+from kubectl_crdsafe.features.restore.decide.recovery import contains, content
+from kubectl_crdsafe.features.restore.model.move import Copy
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.markers import LAST_APPLIED
+from kubectl_crdsafe.kube.objects import Json, Resource, annotations_of, labels_of
+from kubectl_crdsafe.schema.engine.replay import Admission
+from kubectl_crdsafe.schema.engine.version import Version
+from kubectl_crdsafe.schema.hits import Effect, Hit
+
+
+class Copier:
+    def __init__(
+        self, new: Crd, target: Resource, program: Program | None, namespace: str, server_minor: int
+    ) -> None:
+        """`namespace` is for objects that have had none."""
+        self._new, self._target, self._program = new, target, program
+        self._namespace, self._minor = namespace, server_minor
+        self._admission = Admission(new)
+        # Without a webhook, the storage version prunes too.
+        names = [target.version, *([new.storage_version] if new.conversion_webhook is None else [])]
+        self._versions = [Version(new, name) for name in dict.fromkeys(names)]
+
+    def __call__(self, original: Json) -> Copy:
+        target, was = self._target, original["metadata"]
+        metadata = {key: was[key] for key in ("name", "namespace", "labels", "annotations") if key in was}
+        if target.namespaced:
+            metadata.setdefault("namespace", self._namespace)
+        head: Json = {"apiVersion": target.api_version, "kind": target.kind, "metadata": metadata}
+        manifest: Json = head | {key: value for key, value in content(original).items() if key != "status"}
+        if self._program:
+            # A change of scope can make names collide, and leaves open where an object belongs.
+            free = ("name", "namespace") if target.namespaced != ("namespace" in was) else ()
+            result = result_of(self._program, manifest, self._checked(manifest).hits, free)
+            if isinstance(result, str):
+                return Copy(manifest, fault=result)
+            manifest = result
+        if not target.namespaced:
+            manifest["metadata"].pop("namespace", None)
+        return self._checked(manifest)
+
+    def _checked(self, manifest: Json) -> Copy:
+        prediction = self._admission.predict(manifest)
+        hits: list[Hit] = [hit for hit in prediction.hits if hit.effect is Effect.INVALID]
+        for version in self._versions:
+            manifest, losses, _, _ = version.decode(manifest)
+            hits += (version.lost(loss, expendable=loss.value is None) for loss in losses)
+        pruned = {**manifest, "apiVersion": self._target.api_version}
+        return Copy(pruned, tuple(harmful(hits, self._new, self._minor)), prediction.undecided)
+
+
+def holds_copy(twin: Json, copy: Copy) -> bool:
+    """Defaults and admission may have added to the twin."""
+    return contains(twin, content(copy.manifest))
+
+
+def has_its_marks(twin: Json, copy: Copy) -> bool:
+    """Labels and annotations, such as an external ID. Only the keys count, as the values move on."""
+    return all(
+        marks_of(copy.manifest).keys() - {LAST_APPLIED} <= marks_of(twin).keys()
+        for marks_of in (labels_of, annotations_of)
+    )
+
+
+def predecessor(new: Crd, candidates: Iterable[Crd]) -> Crd | None:
+    """The CRD that `new` has replaced: by another scope or kind, else by another plural, else group."""
+
+    def closeness(old: Crd) -> int:
+        if old.name == new.name:
+            return 3 if (old.kind, old.spec["scope"]) != (new.kind, new.spec["scope"]) else 0
+        return (old.kind == new.kind) * (1 + (old.group == new.group))
+
+    return max(filter(closeness, candidates), key=closeness, default=None)

@@ -1,0 +1,61 @@
+"""Takes the checks that would refuse what was saved out of a CRD, for as long as that is put back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from kubectl_crdsafe.core.model.steps import ApplyCrd, AwaitCrds, SaveBackup, Step
+from kubectl_crdsafe.crds.decide.crd_plan import applying
+from kubectl_crdsafe.features.restore.decide.immutability import without
+from kubectl_crdsafe.features.restore.model.restore import (
+    LiftRules,
+    ReinstateRules,
+    RestoreObjects,
+    TransitionRule,
+)
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.markers import RULES_LIFTED
+from kubectl_crdsafe.schema.engine.cel.rules import is_transition
+from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.words import counted, some_of
+
+
+def with_rules_lifted(
+    steps: Sequence[Step], saved: Mapping[str, Crd], lives: Mapping[str, Crd]
+) -> list[Step]:
+    in_force = {name: applying(saved[name], live) for name, live in lives.items()}
+    result: list[Step] = []
+    for step in steps:
+        if isinstance(step, ApplyCrd):
+            in_force[step.target] = step
+        result += _around(step, in_force) if isinstance(step, RestoreObjects) else [step]
+    lifted = [lives[step.target] for step in result if isinstance(step, LiftRules) and step.target in lives]
+    return [_saving_too(step, lifted) if isinstance(step, SaveBackup) else step for step in result]
+
+
+def _around(restore: RestoreObjects, in_force: Mapping[str, ApplyCrd]) -> Iterator[Step]:
+    by_crd: dict[str, set[TransitionRule]] = defaultdict(set)
+    for saved in restore.objects:
+        if saved.in_the_way:
+            by_crd[saved.kind.resource.qualified_name] |= saved.in_the_way
+    lifts, returns = [], []
+    for name, rules in sorted(by_crd.items()):
+        whole, places = in_force[name], sorted({rule.place for rule in rules})
+        noun = "immutability rule" if all(is_transition(rule.text) for rule in rules) else "check"
+        note = f"{counted(len(rules), noun)} at {some_of(places)}"
+        lax = without(whole.crd, rules)
+        metadata = {**lax.metadata, "annotations": lax.annotations | {RULES_LIFTED: restore.backup.id}}
+        marked = replace(lax, manifest={**lax.manifest, "metadata": metadata})
+        lifts.append(LiftRules(marked, whole.live, whole.manager, note))
+        returns.append(ReinstateRules(whole.crd, whole.live, whole.manager, note))
+    wait = [AwaitCrds(tuple(sorted(by_crd)))] if by_crd else []
+    yield from (*lifts, *wait, restore, *returns, *wait)
+
+
+def _saving_too(save: SaveBackup, crds: Sequence[Crd]) -> SaveBackup:
+    return replace(save, crds=tuple({crd.name: crd for crd in (*crds, *save.crds)}.values()))
+
+
+def is_left_lifted(live: Crd, saved: Crd) -> bool:
+    """Whether all that it lacks is what a killed restore lifted."""
+    return RULES_LIFTED in live.annotations and same_spec(without(live), without(saved))

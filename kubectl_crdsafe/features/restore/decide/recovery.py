@@ -1,0 +1,181 @@
+"""Puts the values that a schema pruned back into a live object, and leaves every other difference alone.
+
+A value counts as pruned if a schema that the CRD has had since the backup has no place for it. Where the
+CRD was rolled back by other means, the sign is a field that is gone but still has an owner in
+`managedFields`: an edit takes the ownership away with the value, and pruning does not.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from kubectl_crdsafe.features.restore.decide.immutability import rules_in_the_way
+from kubectl_crdsafe.features.restore.model.restore import SavedKind, TransitionRule
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json, dig
+from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
+from kubectl_crdsafe.schema.engine.node import Node, identity
+from kubectl_crdsafe.schema.engine.pruning import prune
+from kubectl_crdsafe.schema.normalise import same_json
+
+_ENVELOPE = ("apiVersion", "kind", "metadata")
+_ABSENT: Any = object()
+
+
+@dataclass
+class Recovered:
+    manifest: Json
+    paths: list[ObjectPath] = field(default_factory=list)
+    # Pruned values whose list item was removed, or edited past recognition. Position alone is no evidence.
+    unplaced: list[ObjectPath] = field(default_factory=list)
+
+
+class Recovery:
+    def __init__(self, kind: SavedKind) -> None:
+        version = self._version = kind.resource.version
+        self._root = Node(kind.crd.schema(version)) if kind.crd and version in kind.crd.versions else None
+        self._pruners = [
+            Node(crd.schema(name))
+            for crd in kind.since
+            for name in {version, *_passed_through(crd)}
+            if name in crd.versions and not crd.spec.get("preserveUnknownFields")
+        ]
+        self._crd_changed = bool(kind.since)
+
+    def recover(self, saved: Json, live: Json) -> Recovered:
+        lost = {loss.path for schema in self._pruners for loss in prune(schema, saved)[1]}
+        if self._crd_changed:
+            for entry in dig(live, "metadata", "managedFields") or []:
+                lost.update(_still_owned(content(saved), live, entry.get("fieldsV1") or {}, ()))
+        merge = _Merge(lost, Recovered(live))
+        if lost:
+            merge.result.manifest = merge.value(saved, live, (), self._root)
+        return merge.result
+
+    def refusing(self, live: Json, recovered: Recovered) -> frozenset[TransitionRule]:
+        """The rules that could refuse the values that come back."""
+        return frozenset(rules_in_the_way(self._version, self._root, live, recovered.manifest))
+
+
+def _passed_through(crd: Crd) -> list[str]:
+    """Without a webhook, the storage version prunes too, and so does the one that clients default to."""
+    names = crd.storage_version, crd.preferred_version
+    return [name for name in names if name and crd.conversion_webhook is None]
+
+
+def content(manifest: Json) -> Json:
+    return {key: value for key, value in manifest.items() if key not in _ENVELOPE}
+
+
+def overwritten(saved: Json, live: Json) -> Json:
+    """The live object with the saved content, labels and annotations."""
+    marks = ("labels", "annotations")
+    metadata = {key: value for key, value in live["metadata"].items() if key not in marks}
+    return {
+        **saved,
+        "metadata": metadata | {key: saved["metadata"][key] for key in marks if key in saved["metadata"]},
+    }
+
+
+def contains(whole: Any, part: Any) -> bool:
+    """Whether `whole` is `part`, or that with more fields, as defaults and added values make it."""
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    if isinstance(whole, list) and isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return same_json(whole, part)
+
+
+def _still_owned(saved: Json, live: Json, fields: Json, path: ObjectPath) -> Iterator[ObjectPath]:
+    for key, value in saved.items():
+        if (below := fields.get(f"f:{key}")) is None:
+            continue
+        if key not in live:
+            yield (*path, key)
+        elif isinstance(value, dict) and isinstance(live[key], dict):
+            yield from _still_owned(value, live[key], below, (*path, key))
+
+
+class _Merge:
+    """Paths here are those of the saved object."""
+
+    def __init__(self, lost: set[ObjectPath], result: Recovered) -> None:
+        self.result = result
+        self._lost = lost
+        self._leading_to_loss = {path[:length] for path in lost for length in range(len(path) + 1)}
+
+    def value(self, saved: Any, live: Any, path: ObjectPath, node: Node | None) -> Any:
+        if path not in self._leading_to_loss or same_json(saved, live):
+            return live
+        if path in self._lost and _is_left_by_pruning(live, node):
+            self.result.paths.append(path)
+            return saved
+        if isinstance(saved, dict) and isinstance(live, dict):
+            members = {
+                key: self.value(value, live.get(key, _ABSENT), (*path, key), node and node.child(key))
+                for key, value in saved.items()
+            }
+            return live | {key: value for key, value in members.items() if value is not _ABSENT}
+        if isinstance(saved, list) and isinstance(live, list):
+            return self._items(saved, live, path, node)
+        return live
+
+    def _items(self, saved: list[Any], live: list[Any], path: ObjectPath, node: Node | None) -> list[Any]:
+        remains = [self._remains(item, (*path, index)) for index, item in enumerate(saved)]
+        keys = node.schema.get("x-kubernetes-list-map-keys") if node else None
+        places, merged = _places(remains, live, keys or ["name"]), list(live)
+        for index, item in enumerate(saved):
+            here = (*path, index)
+            if (place := places.get(index)) is not None:
+                merged[place] = self.value(item, live[place], here, node and node.items)
+            elif not any(contains(other, item) for other in live):
+                self.result.unplaced += sorted((p for p in self._lost if p[: len(here)] == here), key=str)
+        return merged
+
+    def _remains(self, saved: Any, path: ObjectPath) -> Any:
+        """What pruning left of a saved value."""
+        if path not in self._leading_to_loss:
+            return saved
+        if path in self._lost:
+            return {}
+        if isinstance(saved, list):
+            return [self._remains(item, (*path, index)) for index, item in enumerate(saved)]
+        return {k: self._remains(v, (*path, k)) for k, v in saved.items() if (*path, k) not in self._lost}
+
+
+def _is_left_by_pruning(live: Any, node: Node | None) -> bool:
+    """A pruned value is absent, or emptied where its type changed. The restored schema then defaults it."""
+    if live is _ABSENT or _is_hollow(live):
+        return True
+    if node is None:
+        return False
+    unset = node.default if node.default is not None else {}
+    return same_json(live, apply_defaults(node, unset)[0])
+
+
+def _is_hollow(value: Any) -> bool:
+    return value == {} or (isinstance(value, list) and bool(value) and all(item == {} for item in value))
+
+
+def _places(saved: list[Any], live: list[Any], keys: list[str]) -> dict[int, int]:
+    """Each saved item's position in the live list, where that is beyond doubt."""
+    if contains(live, saved):
+        return {index: index for index in range(len(saved))}
+
+    def same_key(item: Any, other: Any) -> bool:
+        key = [dig(item, name) for name in keys]
+        return None not in key and identity(key) == identity([dig(other, name) for name in keys])
+
+    places: dict[int, int] = {}
+    tests: list[Callable[[Any, Any], bool]] = [same_key, same_json, lambda item, other: contains(other, item)]
+    for matches in tests:
+        free = set(range(len(live))) - set(places.values())
+        found = {
+            index: [place for place in free if matches(item, live[place])]
+            for index, item in enumerate(saved)
+            if index not in places
+        }
+        wanted = [place for candidates in found.values() for place in candidates]
+        places |= {i: only[0] for i, only in found.items() if len(only) == 1 and wanted.count(only[0]) == 1}
+    return places

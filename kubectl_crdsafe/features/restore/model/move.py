@@ -1,0 +1,126 @@
+"""Objects on their way from one CRD to another, and the steps that take them there."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from kubectl_crdsafe.core.model.steps import Permission, Step
+from kubectl_crdsafe.crds.model.evidence import Tally
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
+from kubectl_crdsafe.kube.paths import SchemaPath
+from kubectl_crdsafe.schema.hits import Hit, Undecided
+from kubectl_crdsafe.words import counted, some_of
+
+# On a copy until its owners and field managers are set. The value is the original's uid.
+MOVING = "crdsafe/moving"
+
+
+@dataclass(frozen=True)
+class Copy:
+    """What is to be created in an original's place."""
+
+    manifest: Json
+    # What the new CRD would drop or refuse, and the checks that cannot be evaluated.
+    hits: tuple[Hit, ...] = ()
+    undecided: tuple[Undecided, ...] = ()
+    # Why the rewrite gives no copy, in words that follow `the program`.
+    fault: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class MovedKind:
+    old: Crd
+    new: Crd
+    # The versions that objects are read at and written at.
+    source: Resource
+    target: Resource
+    # The originals, from the cluster or a backup.
+    originals: Callable[[], Iterable[Json]]
+    copy: Callable[[Json], Copy]
+    accepts_loss: bool
+    # A status describes one object. It goes along only where the copy replaces an original that is gone.
+    carries_status: bool
+    # Whether the originals go, or have gone, so that a twin is all there will be.
+    replaces: bool = False
+
+
+@dataclass
+class MoveSurvey:
+    """What becomes of one kind's originals. It holds names and counts, never the objects."""
+
+    kind: MovedKind
+    count: int = 0
+    to_copy: list[ObjectName] = field(default_factory=list)
+    # The metadata of those that have their twin, or will have.
+    with_twin: list[Json] = field(default_factory=list)
+    differing: Tally = field(default_factory=Tally)
+    lost: dict[SchemaPath, Tally] = field(default_factory=dict)
+    undecided: dict[Undecided, Tally] = field(default_factory=dict)
+    # Each by the words that say why, or by where the objects are applied from.
+    refused: dict[str, Tally] = field(default_factory=dict)
+    faults: dict[str, Tally] = field(default_factory=dict)
+    sources: dict[str, Tally] = field(default_factory=dict)
+    without_owner: Tally = field(default_factory=Tally)
+    owner_left_behind: Tally = field(default_factory=Tally)
+
+
+def twin_reference(reference: Json, kinds: Iterable[MovedKind]) -> Json:
+    """A reference to what takes the owner's place, if the owner is in a group that is moving."""
+    group = reference["apiVersion"].rpartition("/")[0]
+    moving = sorted((k for k in kinds if k.old.group == group), key=lambda k: k.old.kind != reference["kind"])
+    if not moving:
+        return reference
+    kind = moving[0].new.kind if moving[0].old.kind == reference["kind"] else reference["kind"]
+    return {**reference, "apiVersion": moving[0].target.api_version, "kind": kind}
+
+
+@dataclass(frozen=True)
+class CopyObjects(Step):
+    action = "copy-objects"
+    # The originals of each kind.
+    due: tuple[tuple[MovedKind, tuple[ObjectName, ...]], ...]
+    rate: float
+
+    @property
+    def target(self) -> str:
+        return ",".join(kind.new.name for kind, names in self.due if names)
+
+    def describe(self) -> str:
+        count = counted(sum(len(names) for _, names in self.due), "object")
+        return f"copy {count} to {some_of(self.target.split(','))}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        kinds = [kind for kind, names in self.due if names]
+        statuses = (
+            Permission("patch", kind.target.group, f"{kind.target.plural}/status")
+            for kind in kinds
+            if kind.carries_status and kind.new.has_status_subresource(kind.target.version)
+        )
+        return (
+            *(Permission.to(v, kind.target) for kind in kinds for v in ("get", "create", "patch")),
+            *statuses,
+        )
+
+
+@dataclass(frozen=True)
+class DeleteOriginals(Step):
+    """Each goes only if its twin holds all that it does at that moment."""
+
+    action = "delete-originals"
+    kinds: tuple[MovedKind, ...]
+    uids: frozenset[str]
+    # Those whose dependents must not go with them.
+    orphaning: frozenset[str]
+    rate: float
+
+    @property
+    def target(self) -> str:
+        return ",".join(kind.old.name for kind in self.kinds)
+
+    def describe(self) -> str:
+        return f"delete {counted(len(self.uids), 'original')} of {some_of(self.target.split(','))}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return tuple(Permission.to(verb, kind.source) for kind in self.kinds for verb in ("get", "delete"))

@@ -1,0 +1,283 @@
+"""What a restore finds for each saved object, and the steps that it takes."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from kubectl_crdsafe.core.model.findings import Unchecked
+from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
+from kubectl_crdsafe.core.model.steps import ApplyCrd, Permission, Step
+from kubectl_crdsafe.features.restore.model.built_ins import without_generated
+from kubectl_crdsafe.kube.backup import Backup, BackupFile
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, group_version_of
+from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.words import counted, some_of
+
+# These annotations exist only while a restore runs. They tell the next one what is left to do.
+# On a restored object until its status, owners and field managers are back. The value is its saved uid.
+RESTORING = "crdsafe/restoring"
+# On a dependent while its owners are being created. The value is its references to them, as JSON.
+AWAITING_OWNERS = "crdsafe/awaiting-owners"
+
+_GARBAGE_COLLECTORS_FINALIZERS = ("orphan", "foregroundDeletion")
+
+
+def creatable(saved: Json, owners: list[Json]) -> Json:
+    """A saved manifest without the metadata that the server sets."""
+    was = saved["metadata"]
+    metadata = {
+        key: was[key] for key in ("name", "generateName", "namespace", "labels", "annotations") if key in was
+    }
+    finalizers = [name for name in was.get("finalizers") or [] if name not in _GARBAGE_COLLECTORS_FINALIZERS]
+    metadata |= {"finalizers": finalizers, "ownerReferences": owners}
+    return without_generated({**saved, "metadata": metadata})
+
+
+def owner_key(reference: Json) -> tuple[str, str, str]:
+    """What a reference names, whichever version and uid it has."""
+    return group_version_of(reference)[0], reference["kind"], reference["name"]
+
+
+def with_owners(references: list[Json], added: list[Json]) -> list[Json]:
+    """An object can have one controller only, and one that has adopted it meanwhile keeps it."""
+    merged = {owner_key(reference): reference for reference in references}
+    for reference in added:
+        rivals = (other for key, other in merged.items() if key != owner_key(reference))
+        if not (reference.get("controller") and any(other.get("controller") for other in rivals)):
+            merged[owner_key(reference)] = reference
+    return list(merged.values())
+
+
+@dataclass(frozen=True)
+class RestoreOptions:
+    overwrite: bool = False
+    revive: bool = False
+    migrate: bool = False
+    rate: float = OBJECTS_PER_SECOND
+
+
+class TransitionRule(NamedTuple):
+    """A check that could refuse a restore, and where it is: a CEL rule, or else a keyword of the schema."""
+
+    version: str
+    path: SchemaPath
+    text: str
+    keyword: str = ""
+
+    @property
+    def place(self) -> str:
+        return format_path(self.path) or "."
+
+
+class RestoreAction(Enum):
+    CREATE = auto()
+    # An interrupted restore began on it.
+    FINISH = auto()
+    MEND = auto()
+    OVERWRITE = auto()
+
+    INTACT = auto()
+    EDITED = auto()
+    # Another object has its name now, and lacks something of the saved one.
+    REPLACED = auto()
+    WAS_BEING_DELETED = auto()
+    IS_BEING_DELETED = auto()
+    NO_NAMESPACE = auto()
+    NOT_SERVED = auto()
+
+    @property
+    def writes(self) -> bool:
+        return self in (
+            RestoreAction.CREATE,
+            RestoreAction.FINISH,
+            RestoreAction.MEND,
+            RestoreAction.OVERWRITE,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SavedKind:
+    """One file of objects, and the CRDs that bear on it."""
+
+    file: BackupFile
+    # The CRD as the restore leaves it; None for a built-in kind.
+    crd: Crd | None
+    # What the CRD is known to have been since the backup: the schemas that may have pruned values.
+    since: tuple[Crd, ...] = ()
+
+    @property
+    def resource(self) -> Resource:
+        return self.file.resource
+
+
+@dataclass(frozen=True, slots=True)
+class SavedObject:
+    """A plan holds where an object is in the backup, not the object."""
+
+    kind: SavedKind
+    offset: int
+    name: ObjectName
+    uid: str
+    owners: tuple[Json, ...]
+    action: RestoreAction
+    # Empty where nothing has its name.
+    live_uid: str = ""
+    # The pruned values that come back, and those whose list item cannot be told any more.
+    recovered: tuple[str, ...] = ()
+    unplaced: tuple[str, ...] = ()
+    # The checks that could refuse it, or its pruned values.
+    in_the_way: frozenset[TransitionRule] = frozenset()
+    # The ServiceAccount that must exist before it can.
+    account: str = ""
+
+    @property
+    def exists_afterwards(self) -> bool:
+        return self.action is RestoreAction.CREATE or (
+            bool(self.live_uid) and self.action is not RestoreAction.IS_BEING_DELETED
+        )
+
+    def __str__(self) -> str:
+        return f"{self.kind.resource.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class Dependent:
+    """A live object of any kind whose owners have, or will have, new uids."""
+
+    resource: Resource
+    name: ObjectName
+    # Empty for a CRD that the restore has yet to create.
+    uid: str
+    # Its references to them, with the old uids.
+    owners: tuple[Json, ...]
+    # Whether it still carries one of those, which the garbage collector would delete it for.
+    dangling: bool
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class Unlistable:
+    """A kind whose objects cannot be listed under its live CRD, which differs from the saved one."""
+
+    saved: Crd
+    live: Crd
+    problem: str
+    converter_is_dead: bool = False
+    # Whether they do list at the saved storage version. Without a converter, that shows them all to be there.
+    stored_as_saved: bool = False
+
+
+@dataclass(frozen=True)
+class BackupComparison:
+    """A backup's objects, compared with the cluster."""
+
+    objects: tuple[SavedObject, ...] = ()
+    dependents: tuple[Dependent, ...] = ()
+    # The objects to be created that have an owner in neither the backup nor the cluster.
+    orphans: tuple[SavedObject, ...] = ()
+    # Those that the server refused in a dry run, with its words.
+    refused: tuple[tuple[SavedObject, str], ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    # The CRDs that come back without an owner, as that is in neither the backup nor the cluster.
+    orphaned_crds: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class LiftRules(ApplyCrd):
+    """`crd` lacks the rules and is marked, so that one write does both."""
+
+    action = "lift-rules"
+
+    def describe(self) -> str:
+        return f"lift the {self.note} of {self.crd.name}"
+
+
+@dataclass(frozen=True)
+class ReinstateRules(ApplyCrd):
+    """Due even if an earlier step fails."""
+
+    action = "reinstate-rules"
+
+    def describe(self) -> str:
+        return f"put back the {self.note} of {self.crd.name}"
+
+
+@dataclass(frozen=True)
+class RestoreObjects(Step):
+    action = "restore-objects"
+    backup: Backup
+    # An object comes in a later wave than its owners and its namespace.
+    waves: tuple[tuple[SavedObject, ...], ...]
+    options: RestoreOptions
+
+    @property
+    def objects(self) -> list[SavedObject]:
+        return [saved for wave in self.waves for saved in wave]
+
+    @property
+    def target(self) -> str:
+        return self.backup.id
+
+    def describe(self) -> str:
+        verbs = {
+            RestoreAction.CREATE: "create",
+            RestoreAction.FINISH: "finish restoring",
+            RestoreAction.MEND: "put pruned values back into",
+            RestoreAction.OVERWRITE: "overwrite",
+        }
+        objects = self.objects
+        parts = (
+            (verb, [saved for saved in objects if saved.action is action]) for action, verb in verbs.items()
+        )
+        return "; ".join(
+            f"{verb} {counted(len(due), 'object')}: {some_of(due)}" for verb, due in parts if due
+        )
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        needed = set()
+        for saved in self.objects:
+            verbs = ("get", "patch", "create") if saved.action is RestoreAction.CREATE else ("get", "patch")
+            needed |= {(verb, saved.kind, saved.name.namespace) for verb in verbs}
+        objects = [Permission.to(verb, kind.resource, namespace) for verb, kind, namespace in needed]
+        statuses = [
+            Permission(verb, kind.resource.group, f"{kind.resource.plural}/status", namespace)
+            for verb, kind, namespace in needed
+            if verb == "patch" and kind.crd and kind.crd.has_status_subresource(kind.resource.version)
+        ]
+        return (*objects, *statuses)
+
+
+@dataclass(frozen=True)
+class DependentsStep(Step):
+    dependents: tuple[Dependent, ...]
+
+    @property
+    def target(self) -> str:
+        return "dependents"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        places = {(dependent.resource, dependent.name.namespace) for dependent in self.dependents}
+        return tuple(Permission.to(verb, *place) for place in places for verb in ("get", "patch"))
+
+
+@dataclass(frozen=True)
+class DetachDependents(DependentsStep):
+    """Put stale owner references aside, before the garbage collector can look their owners up."""
+
+    action = "detach-dependents"
+
+    def describe(self) -> str:
+        return f"shield {counted(len(self.dependents), 'dependent')} from the garbage collector"
+
+
+@dataclass(frozen=True)
+class RelinkDependents(DependentsStep):
+    action = "relink-dependents"
+
+    def describe(self) -> str:
+        return f"re-link {counted(len(self.dependents), 'dependent')}: {some_of(self.dependents)}"

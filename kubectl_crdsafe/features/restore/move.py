@@ -1,0 +1,215 @@
+"""`move` and `restore --into`: copy the objects of one CRD to another, from the cluster or from a backup."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+from kubectl_crdsafe.clients.backups.store import backup_root, manifests, verify
+from kubectl_crdsafe.clients.identity import identity_of
+from kubectl_crdsafe.clients.jq_program import JqProgram
+from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.cascade import Deletion
+from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
+from kubectl_crdsafe.core.model.steps import SaveBackup, Step
+from kubectl_crdsafe.core.options import jq_text
+from kubectl_crdsafe.core.read.backups import LATEST, choose, read_listing, saved_crds
+from kubectl_crdsafe.core.read.cascade import owner_graph
+from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.rules.cascade import cascade_gaps
+from kubectl_crdsafe.crds.hidden_values import with_hidden_values
+from kubectl_crdsafe.crds.model.chart import ChartRequest
+from kubectl_crdsafe.crds.model.source import Source
+from kubectl_crdsafe.crds.planning import plan_crds, with_server_verdict
+from kubectl_crdsafe.crds.read.live_crds import crd_metadata, may_have_objects, named_crds, read_crds
+from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
+from kubectl_crdsafe.crds.rules.provenance import terminating
+from kubectl_crdsafe.crds.sources import SourceRequest, load_source
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.features.restore.decide.copies import Copier, predecessor
+from kubectl_crdsafe.features.restore.model.move import CopyObjects, DeleteOriginals, MovedKind, MoveSurvey
+from kubectl_crdsafe.features.restore.read.twins import TwinSurveyor
+from kubectl_crdsafe.features.restore.rules.moving import deletion_findings, move_findings
+from kubectl_crdsafe.features.restore.rules.restoring import other_cluster
+from kubectl_crdsafe.kube.backup import Backup
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.words import some_of
+
+
+@dataclass(frozen=True)
+class MoveOptions:
+    # jq programs, or with `@` their files.
+    programs: tuple[str, ...] = ()
+    delete_source: bool = False
+    # Where to get a new CRD that the cluster does not have yet.
+    chart: ChartRequest | None = None
+    rate: float = OBJECTS_PER_SECOND
+
+
+def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Outcome:
+    """`old` and `new` are two CRDs, or two API groups whose CRDs are paired by kind."""
+    if old == new:
+        raise InputError(f"cannot move {old} to itself", "Name the old CRD first, and then the new one.")
+    shipped = load_source(invocation, SourceRequest(options.chart))[0].crds if options.chart else ()
+
+    def plan() -> Plan:
+        kinds = []
+        for before, after in _pairs(invocation, old, new, shipped):
+            shared = [version for version in before.served_versions if version in after.served_versions]
+            # A version that both have is likeliest to fit, but only a webhook shows an object whole there.
+            version = shared[0] if shared and before.conversion_webhook is not None else _readable(before)
+            originals = partial(invocation.cluster.list, before.resource(version))
+            kinds.append(_moved_kind(invocation, before, after, version, originals, options))
+        absent = Source(tuple(kind.new for kind in kinds if "uid" not in kind.new.metadata))
+        crds = plan_crds(invocation, absent)
+        for kind in kinds if options.delete_source else ():
+            crds = with_hidden_values(invocation, crds, kind.old, kind.old, "deleting the originals", None)
+        return _with_copies(invocation, crds, kinds, options)
+
+    return carry_out(plan(), invocation, plan_again=plan)
+
+
+def restore_into(invocation: Invocation, wanted: str, crd: str, options: MoveOptions) -> Outcome:
+    (new,) = named_crds(invocation.cluster, [crd])
+    backup, old = _saved_predecessor(invocation, wanted, new)
+    verify(backup)
+    files = [file for file in backup.object_files if file.resource.qualified_name == old.name]
+
+    def originals() -> Iterable[Json]:
+        return chain.from_iterable(manifests(backup, file) for file in files)
+
+    kind = _moved_kind(invocation, old, new, files[0].resource.version, originals, options)
+    heading = invocation.heading(after=f"backup {backup.id} ({backup.command})")
+    bare = Plan(heading, findings=tuple(other_cluster(backup, identity_of(invocation.cluster))))
+    plan = partial(
+        _with_copies, invocation, bare, [replace(kind, carries_status=True, replaces=True)], options
+    )
+    return carry_out(plan(), invocation, plan_again=plan)
+
+
+def _pairs(invocation: Invocation, old: str, new: str, shipped: Sequence[Crd]) -> list[tuple[Crd, Crd]]:
+    cluster, names = invocation.cluster, list(crd_metadata(invocation.cluster))
+
+    def live(word: str) -> list[Crd]:
+        return read_crds(
+            cluster, [word] if word in names else (n for n in names if n.partition(".")[2] == word)
+        )
+
+    olds = live(old) or named_crds(cluster, [old])
+    coming = [crd for crd in shipped if new in (crd.name, crd.group)]
+    news = list({crd.name: crd for crd in (*coming, *live(new))}.values())
+    if olds[0].name == old and len(news) == 1 and news[0].name == new:
+        return [(olds[0], news[0])]
+    by_kind = {crd.kind: crd for crd in news if crd.group != olds[0].group}
+    if by_kind.keys().isdisjoint(crd.kind for crd in olds):
+        raise InputError(
+            f"there is no CRD in {new!r} for the objects of {old}",
+            "Check the name. If a new chart brings the CRD, add: --chart CHART",
+        )
+    due = [crd for crd in olds if not invocation.policy.excludes(crd.name) and may_have_objects(cluster, crd)]
+    if homeless := [crd.name for crd in due if crd.kind not in by_kind]:
+        invocation.console.note(f"warning: {new} has no kind for the objects of {some_of(homeless)}.")
+    return [(crd, by_kind[crd.kind]) for crd in due if crd.kind in by_kind]
+
+
+def _saved_predecessor(invocation: Invocation, wanted: str, new: Crd) -> tuple[Backup, Crd]:
+    """`latest` is the newest backup of the closest CRD, since other backups may have been taken since."""
+    listing, here = read_listing(backup_root(invocation.backup_dir)), identity_of(invocation.cluster)
+    named = listing.last_try(choose(listing, wanted, here))
+    ours = (b for b in reversed(listing.backups) if b.cluster.is_same(here))
+    found: list[tuple[Backup, Crd]] = []
+    for backup in ours if wanted == LATEST else [named]:
+        saved, filled = saved_crds(backup), {f.resource.qualified_name for f in backup.object_files}
+        crds = [crd for name, crd in saved.items() if name in filled and not invocation.policy.excludes(name)]
+        if old := predecessor(new, crds) or (crds[0] if wanted != LATEST and len(crds) == 1 else None):
+            found.append((backup, old))
+    if found:
+        closest = predecessor(new, (old for _, old in found))
+        return next((pair for pair in found if pair[1] is closest), found[0])
+    raise InputError(
+        f"cannot tell which objects in backup {wanted} belong in {new.name}",
+        "Give the ID of a backup that holds the old CRD with its objects, and --exclude its other CRDs.",
+    )
+
+
+def _readable(crd: Crd) -> str:
+    if crd.readable_version is None:
+        raise InputError(f"{crd.name} serves no version", f"Set `served: true` on {crd.storage_version}.")
+    return crd.readable_version
+
+
+def _moved_kind(
+    invocation: Invocation,
+    old: Crd,
+    new: Crd,
+    version: str,
+    originals: Callable[[], Iterable[Json]],
+    options: MoveOptions,
+) -> MovedKind:
+    target = new.resource(version if version in new.served_versions else _readable(new))
+    program = JqProgram(list(map(jq_text, options.programs)), old.name) if options.programs else None
+    copier = Copier(new, target, program, invocation.namespace, invocation.cluster.minor)
+    waived = any(waiver.rule_id == FIELD_REMOVED.id for waiver in invocation.policy.waivers)
+    return MovedKind(
+        old,
+        new,
+        old.resource(version),
+        target,
+        originals,
+        copier,
+        waived,
+        carries_status=False,
+        replaces=options.delete_source,
+    )
+
+
+def _with_copies(invocation: Invocation, plan: Plan, kinds: list[MovedKind], options: MoveOptions) -> Plan:
+    invocation.console.progress("Comparing the objects with the new CRD")
+    surveys = [TwinSurveyor(invocation.cluster, kind, kinds).survey() for kind in kinds]
+    findings = [found for survey in surveys for found in move_findings(survey)]
+    findings += filter(None, (terminating(kind.new) for kind in kinds))
+    copy = CopyObjects(tuple((survey.kind, tuple(survey.to_copy)) for survey in surveys), options.rate)
+    steps: tuple[Step, ...] = (*plan.steps, *([copy] if copy.target else []))
+    if options.delete_source and any(survey.with_twin for survey in surveys):
+        save, delete, more, deletion = _deleting(invocation, surveys, options.rate)
+        steps, findings = (save, *steps, delete), [*findings, *more]
+        plan = replace(plan, unchecked=(*plan.unchecked, *cascade_gaps(deletion)))
+    plan = replace(
+        plan,
+        crds=(*plan.crds, *map(_entry, surveys)),
+        findings=invocation.policy.judge((*plan.findings, *findings)),
+    )
+    return with_server_verdict(invocation, replace(plan, steps=() if plan.blockers else steps))
+
+
+def _deleting(
+    invocation: Invocation, surveys: list[MoveSurvey], rate: float
+) -> tuple[SaveBackup, DeleteOriginals, list[Finding], Deletion]:
+    originals = tuple(
+        LiveObject(metadata["uid"], s.kind.source, metadata) for s in surveys for metadata in s.with_twin
+    )
+    graph, uids = (
+        owner_graph(Scan(invocation.cluster), originals),
+        frozenset(found.uid for found in originals),
+    )
+    staying = (found for found in graph.objects.values() if found.uid not in uids)
+    owning = uids.intersection(owner["uid"] for found in staying for owner in found.owners)
+    kinds = tuple(survey.kind for survey in surveys if survey.with_twin)
+    olds = tuple(kind.old for kind in kinds)
+    return (
+        SaveBackup(olds, objects_of=olds),
+        DeleteOriginals(kinds, uids, uids if graph.unlisted else owning, rate),
+        [found for survey in surveys for found in deletion_findings(survey, owning)],
+        Deletion(originals, graph),
+    )
+
+
+def _entry(survey: MoveSurvey) -> CrdEntry:
+    old, new = survey.kind.old, survey.kind.new
+    note = f"to {new.group if old.kind == new.kind and old.group != new.group else new.name}"
+    return CrdEntry(old.name, Action.UNCHANGED, survey.count, note=note)

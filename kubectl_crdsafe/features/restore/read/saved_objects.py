@@ -1,0 +1,163 @@
+"""Compares a backup's objects with the live ones, and decides what a restore does with each."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from kubectl_crdsafe.clients.backups.store import offsets, read_manifest
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.features.restore.decide.immutability import checks_failed
+from kubectl_crdsafe.features.restore.decide.recovery import Recovery, contains, content, overwritten
+from kubectl_crdsafe.features.restore.model.built_ins import account_of, is_blank_account, is_clusters_own
+from kubectl_crdsafe.features.restore.model.restore import (
+    AWAITING_OWNERS,
+    RESTORING,
+    RestoreAction,
+    RestoreOptions,
+    SavedKind,
+    SavedObject,
+)
+from kubectl_crdsafe.kube.backup import Backup, Holds
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.markers import LAST_APPLIED
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, annotations_of, dig, labels_of, owners_of
+from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.schema.engine.replay import Admission
+from kubectl_crdsafe.schema.normalise import same_json
+
+_MAY_LACK_VALUES = (RestoreAction.INTACT, RestoreAction.EDITED, RestoreAction.FINISH, RestoreAction.OVERWRITE)
+
+
+class KindComparison:
+    """One file of a backup against the cluster."""
+
+    def __init__(
+        self, backup: Backup, kind: SavedKind, live_crd: Crd | None, options: RestoreOptions
+    ) -> None:
+        self.kind, self.live_crd = kind, live_crd
+        self._backup, self._options = backup, options
+        self._recovery = Recovery(kind)
+
+    def objects(self, cluster: Cluster, served: bool) -> Iterator[SavedObject]:
+        """`served` says whether the cluster will serve the version that the objects were saved at."""
+        missing = dict(self._offsets)
+        found = []
+        for live in self._live_objects(cluster) if served or self.kind.crd else ():
+            if (offset := missing.pop(ObjectName.of(live), None)) is not None:
+                found.append(self._compare(offset, live))
+        for saved in (*found, *(self._compare(offset, None) for offset in missing.values())):
+            if served or not saved.action.writes:
+                yield saved
+            else:
+                # One made between two tries was saved at the newer version, and just goes back with its CRD.
+                yield replace(
+                    saved,
+                    action=RestoreAction.EDITED
+                    if saved.action is RestoreAction.MEND
+                    else RestoreAction.NOT_SERVED,
+                )
+
+    def as_restored(self, live: Json) -> Json:
+        """A live object as the restore will leave it, which is what the saved CRD has to fit."""
+        offset = self._offsets.get(ObjectName.of(live))
+        if offset is None or not self._is_comparable(live):
+            return live
+        saved = read_manifest(self._backup, self.kind.file, offset)
+        if self._options.overwrite:
+            return {**overwritten(saved, live), "apiVersion": live["apiVersion"]}
+        is_same = saved["metadata"]["uid"] == live["metadata"]["uid"]
+        return self._recovery.recover(saved, live).manifest if is_same else live
+
+    @cached_property
+    def _admission(self) -> Admission | None:
+        """Only for a CRD in the backup, since only that could be put back after a kill."""
+        return Admission(self.kind.crd) if self.kind.crd and self.kind.crd is not self.live_crd else None
+
+    @cached_property
+    def _offsets(self) -> dict[ObjectName, int]:
+        return offsets(self._backup, self.kind.file)
+
+    def _is_comparable(self, live: Json) -> bool:
+        """A webhook may give an object another shape at another version."""
+        converts = self.live_crd is not None and self.live_crd.conversion_webhook is not None
+        return not converts or live["apiVersion"] == self.kind.resource.api_version
+
+    def _live_resource(self) -> Resource | None:
+        resource, crd = self.kind.resource, self.live_crd
+        if crd is None:
+            return None if self.kind.crd else resource
+        version = resource.version if resource.version in crd.served_versions else crd.readable_version
+        return crd.resource(version) if version else None
+
+    def _live_objects(self, cluster: Cluster) -> Iterator[Json]:
+        if (resource := self._live_resource()) is None:
+            return iter(())
+        if self.kind.file.holds is Holds.ALL_OBJECTS:
+            return cluster.list(resource)
+        return cluster.get_each(resource, self._offsets)
+
+    def _compare(self, offset: int, live: Json | None) -> SavedObject:
+        saved = read_manifest(self._backup, self.kind.file, offset)
+        uid, live_uid = saved["metadata"]["uid"], dig(live, "metadata", "uid") or ""
+        found = SavedObject(
+            self.kind,
+            offset,
+            ObjectName.of(saved),
+            uid,
+            tuple(owners_of(saved)),
+            self._fate(saved, live),
+            live_uid,
+            account=account_of(saved),
+        )
+        if (
+            found.action in (RestoreAction.CREATE, RestoreAction.FINISH)
+            and live_uid != uid
+            and self._admission
+        ):
+            return replace(found, in_the_way=checks_failed(self._admission, saved))
+        if live is None or live_uid != uid or found.action not in _MAY_LACK_VALUES:
+            return found
+        recovered = self._recovery.recover(saved, live)
+        found = replace(found, in_the_way=self._recovery.refusing(live, recovered))
+        if found.action.writes:
+            return found
+        return replace(
+            found,
+            action=RestoreAction.MEND if recovered.paths else found.action,
+            recovered=tuple(map(format_path, recovered.paths)),
+            unplaced=tuple(map(format_path, recovered.unplaced)),
+        )
+
+    def _fate(self, saved: Json, live: Json | None) -> RestoreAction:
+        was_going = dig(saved, "metadata", "deletionTimestamp") or (
+            self.kind.crd and self.kind.crd.terminating
+        )
+        if was_going and not self._options.revive:
+            return RestoreAction.WAS_BEING_DELETED
+        if live is None:
+            return RestoreAction.CREATE
+        if dig(live, "metadata", "deletionTimestamp"):
+            return RestoreAction.IS_BEING_DELETED
+        if self._options.overwrite and not same_json(self._written(saved), self._written(live)):
+            return RestoreAction.OVERWRITE
+        if annotations_of(live).get(RESTORING) == saved["metadata"]["uid"]:
+            return RestoreAction.FINISH
+        is_whole = contains(live, {key: value for key, value in content(saved).items() if key != "status"})
+        if live["metadata"]["uid"] == saved["metadata"]["uid"]:
+            return RestoreAction.INTACT if is_whole else RestoreAction.EDITED
+        if is_clusters_own(live) or (is_whole and self._records(saved) <= self._records(live)):
+            return RestoreAction.INTACT
+        return RestoreAction.FINISH if is_blank_account(live) else RestoreAction.REPLACED
+
+    def _records(self, manifest: Json) -> set[tuple[str, str]]:
+        """What controllers note on an object, such as an external ID. Only the keys, as values move on."""
+        status = manifest.get("status") if self.kind.crd else None
+        parts = {"status": status, "labels": labels_of(manifest), "annotations": annotations_of(manifest)}
+        keys = {(part, key) for part, held in parts.items() if isinstance(held, dict) for key in held}
+        return keys - {("annotations", key) for key in (RESTORING, AWAITING_OWNERS, LAST_APPLIED)}
+
+    def _written(self, manifest: Json) -> list[object]:
+        """The parts of an object that `--overwrite` sets."""
+        body = {key: value for key, value in content(manifest).items() if self.kind.crd or key != "status"}
+        annotations = {key: value for key, value in annotations_of(manifest).items() if key != RESTORING}
+        return [body, labels_of(manifest), annotations]

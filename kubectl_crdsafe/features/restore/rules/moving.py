@@ -1,0 +1,109 @@
+"""What stands in the way of copying objects to another CRD, and of deleting the originals."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.model.evidence import Tally
+from kubectl_crdsafe.crds.rules.classify import shown
+from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
+from kubectl_crdsafe.crds.rules.harm import CHECK_UNEVALUATED, with_objects
+from kubectl_crdsafe.crds.rules.rewrite import SOURCE_OUTDATED, rewrite_failed
+from kubectl_crdsafe.crds.rules.rewrite_offers import carrying_over, rewrite_flag
+from kubectl_crdsafe.features.restore.model.move import MoveSurvey
+from kubectl_crdsafe.features.restore.rules.restoring import OWNER_MISSING
+from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.words import counted
+
+_NAMED_APART = '.metadata.name = .metadata.namespace + "-" + .metadata.name'
+
+TWIN_DIFFERS = rule(
+    "twin-differs",
+    Severity.BLOCK,
+    "The new CRD already has a different object of the same name",
+    "It is never overwritten. With a waiver both stay as they are, and the other objects are moved.",
+)
+COPY_REFUSED = rule(
+    "copy-refused",
+    Severity.BLOCK,
+    "The new CRD would not take the copy of an object",
+    "It is invalid there, admission denies it, or a change of scope gives two copies one name.",
+    waivable=False,
+)
+ORIGINAL_FINALIZED = rule(
+    "original-has-finalizers",
+    Severity.BLOCK,
+    "`--delete-source` would run the finalizers of an original",
+    "Their controller may then delete what the object stands for, such as a volume or a cloud resource.",
+)
+OWNERSHIP_SPLIT = rule(
+    "ownership-split",
+    Severity.WARN,
+    "A move parts objects from their owners",
+    """What a deleted original owned stays, without that owner. A copy whose owner stays in the old group is
+    garbage-collected when that owner goes.""",
+)
+
+
+def move_findings(survey: MoveSurvey) -> Iterator[Finding]:
+    kind = survey.kind
+    old, new = kind.old.name, kind.new.name
+
+    def finding(broken: Rule, tally: Tally, message: str, remedy: str = "", path: str = "") -> Finding:
+        worded = message.replace("{}", counted(tally.count, "object"), 1)
+        return with_objects(Finding(broken, broken.severity, old, worded, remedy, path=path), tally)
+
+    for fault, tally in survey.faults.items():
+        yield rewrite_failed(old, fault, tally)
+    for path, tally in survey.lost.items():
+        schemas = kind.old.schema(kind.source.version), kind.new.schema(kind.target.version)
+        remedy, program = carrying_over(path, *schemas)
+        message = f"{{}} would lose {format_path(path)}, which {new} does not have"
+        found = finding(FIELD_REMOVED, tally, message, remedy, path=format_path(path))
+        yield replace(found, rewrite=program, go_on_with=program and rewrite_flag(program))
+    for why, tally in survey.refused.items():
+        remedy = "Correct the originals, or have a jq program change the copies with --rewrite JQ."
+        if "same name" in why:
+            remedy = f"Tell them apart with: --rewrite '{_NAMED_APART}'"
+        yield finding(COPY_REFUSED, tally, f"{{}} cannot be copied to {new}: {why}", remedy)
+    for check, tally in survey.undecided.items():
+        message = f"{{}} must pass {shown(check.rule)}, which cannot be evaluated ({check.reason})"
+        yield finding(
+            CHECK_UNEVALUATED, tally, message, f"Apply {new} first, so that the server can be asked."
+        )
+    if survey.differing.count:
+        remedy = "Make each pair alike, or delete the one that you do not want."
+        yield finding(TWIN_DIFFERS, survey.differing, f"{new} has a different twin of {{}}", remedy)
+    if survey.without_owner.count:
+        yield finding(
+            OWNER_MISSING, survey.without_owner, "{} to copy without an owner that is gone or out of reach"
+        )
+    if survey.owner_left_behind.count:
+        message = f"the copies of {{}} keep an owner in {kind.old.group}, and go when that is deleted"
+        yield finding(OWNERSHIP_SPLIT, survey.owner_left_behind, message, "Move the owners first.")
+    for source, tally in survey.sources.items():
+        remedy = f"Write them for the new CRD there, at {kind.target.api_version}."
+        yield finding(SOURCE_OUTDATED, tally, f"{source} may still have {{}} as before", remedy)
+
+
+def deletion_findings(survey: MoveSurvey, owning: frozenset[str]) -> Iterator[Finding]:
+    """`owning` are the uids of the originals that own objects which stay."""
+    held, owners = Tally(), Tally()
+    for metadata in survey.with_twin:
+        name = ObjectName.of({"metadata": metadata})
+        if metadata.get("finalizers"):
+            held.add(name)
+        if metadata["uid"] in owning:
+            owners.add(name)
+    crd = survey.kind.old.name
+    if held.count:
+        message = (
+            f"deleting {counted(held.count, 'original')} runs finalizers, which may destroy real resources"
+        )
+        remedy = "Leave out --delete-source, or stop the old controller and remove the finalizers first."
+        yield with_objects(Finding(ORIGINAL_FINALIZED, Severity.BLOCK, crd, message, remedy), held)
+    if owners.count:
+        message = f"what is owned by {counted(owners.count, 'original')} stays, without that owner"
+        yield with_objects(Finding(OWNERSHIP_SPLIT, Severity.WARN, crd, message), owners)

@@ -1,0 +1,150 @@
+"""Copies objects to another CRD, and deletes originals.
+
+All copies are created first, marked. Then each gets its owners, which may be copies too, and loses the mark.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.clients.owners import OwnerLookup
+from kubectl_crdsafe.core.write.pacing import paced
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.write.managed_fields import handed_back, relabelled
+from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.features.restore.decide.copies import has_its_marks, holds_copy
+from kubectl_crdsafe.features.restore.decide.recovery import contains
+from kubectl_crdsafe.features.restore.model.move import (
+    MOVING,
+    CopyObjects,
+    DeleteOriginals,
+    MovedKind,
+    twin_reference,
+)
+from kubectl_crdsafe.features.restore.model.restore import with_owners
+from kubectl_crdsafe.kube.markers import OWN_MANAGER
+from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, owners_of
+from kubectl_crdsafe.words import counted, refusals
+
+_Original = tuple[MovedKind, Json]
+
+
+@perform.register
+def _copy(step: CopyObjects, run: Run) -> None:
+    def due() -> Iterator[_Original]:
+        for kind, names in step.due:
+            wanted = set(names)
+            yield from ((kind, o) for o in (kind.originals() if wanted else ()) if ObjectName.of(o) in wanted)
+
+    _for_each(partial(_create, run.cluster), due(), step.rate, "copied", run)
+    finish = partial(_finish, run, OwnerLookup(run.cluster), [kind for kind, _ in step.due])
+    _for_each(finish, due(), step.rate, "finished", run)
+
+
+@perform.register
+def _delete_originals(step: DeleteOriginals, run: Run) -> None:
+    due = ((k, o) for k in step.kinds for o in k.originals() if o["metadata"]["uid"] in step.uids)
+    _for_each(partial(_delete, run.cluster, step), due, step.rate, "deleted", run)
+
+
+def _for_each(
+    write: Callable[[MovedKind, Json], str], originals: Iterable[_Original], rate: float, done: str, run: Run
+) -> None:
+    """`write` returns why it could not do its work, if so."""
+
+    def attempt(original: _Original) -> str:
+        try:
+            return retry_on_conflict(lambda: write(*original))
+        except ApiError as error:
+            if error.is_outage:
+                raise
+            return error.message
+
+    failures = {}
+    for count, ((kind, original), failure) in enumerate(paced(attempt, originals, rate), 1):
+        run.console.progress(f"Moving objects: {count:,} {done}")
+        if failure:
+            failures[f"{kind.old.kind} {ObjectName.of(original)}"] = failure
+    if failures:
+        raise ClusterError(f"{counted(len(failures), 'object')} could not be {done}:{refusals(failures)}")
+
+
+def _create(cluster: Cluster, kind: MovedKind, original: Json) -> str:
+    copy = kind.copy(original)
+    if copy.fault or (copy.hits and not kind.accepts_loss):
+        return "it was changed after the plan was made"
+    annotations = {**annotations_of(copy.manifest), MOVING: original["metadata"]["uid"]}
+    marked = {**copy.manifest, "metadata": {**copy.manifest["metadata"], "annotations": annotations}}
+    try:
+        cluster.create(kind.target, marked, strict=True)
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
+        name = ObjectName.of(marked)
+        if not holds_copy(cluster.get(kind.target, name.name, name.namespace) or {}, copy):
+            return "a different twin was created after the plan was made"
+    return ""
+
+
+def _finish(run: Run, owners: OwnerLookup, kinds: list[MovedKind], kind: MovedKind, original: Json) -> str:
+    cluster, target, name = run.cluster, kind.target, ObjectName.of(kind.copy(original).manifest)
+    twin = cluster.get(target, name.name, name.namespace)
+    if twin is None or annotations_of(twin).get(MOVING) != original["metadata"]["uid"]:
+        return ""
+    if kind.carries_status and original.get("status"):
+        twin = _with_status(run, kind, twin, original["status"])
+    references = [
+        owners.for_place(twin_reference(reference, kinds), name) or owners.for_place(reference, name)
+        for reference in owners_of(original)
+    ]
+    ours, theirs = (side["metadata"].get("managedFields") or [] for side in (twin, original))
+    metadata = {
+        "resourceVersion": twin["metadata"]["resourceVersion"],
+        "annotations": {MOVING: None},
+        "ownerReferences": with_owners(owners_of(twin), list(filter(None, references))) or None,
+        "managedFields": relabelled(handed_back(ours, theirs), target.api_version, {target.api_version}),
+    }
+    cluster.patch(target, name, Patch.MERGE, {"metadata": metadata})
+    return ""
+
+
+def _with_status(run: Run, kind: MovedKind, twin: Json, status: Json) -> Json:
+    """What a controller has reported since is newer than the backup."""
+    name, subresource = ObjectName.of(twin), "status" * kind.new.has_status_subresource(kind.target.version)
+    guard = {"resourceVersion": twin["metadata"]["resourceVersion"]}
+    writers = twin["metadata"].get("managedFields") or ()
+    reported = any(e.get("manager") != OWN_MANAGER and dig(e, "fieldsV1", "f:status") for e in writers)
+    wanted = status | (twin.get("status") or {}) if reported else status
+    try:
+        patch = {"metadata": guard, "status": wanted}
+        twin = run.cluster.patch(kind.target, name, Patch.MERGE, patch, subresource=subresource)
+    except ApiError as error:
+        if error.status != 422:
+            raise
+        run.console.note(f"{kind.new.kind} {name} comes without its status, which the new CRD refuses.")
+    else:
+        if not contains(twin.get("status") or {}, wanted):
+            run.console.note(
+                f"{kind.new.kind} {name} comes without some of its status, which the new CRD lacks."
+            )
+    return twin
+
+
+def _delete(cluster: Cluster, step: DeleteOriginals, kind: MovedKind, listed: Json) -> str:
+    name, uid = ObjectName.of(listed), listed["metadata"]["uid"]
+    original = cluster.get(kind.source, name.name, name.namespace)
+    if original is None or original["metadata"]["uid"] != uid or _is_going(original):
+        return ""
+    copy = kind.copy(original)
+    place = ObjectName.of(copy.manifest)
+    twin = cluster.get(kind.target, place.name, place.namespace)
+    whole = not copy.fault and (kind.accepts_loss or not copy.hits)
+    if not (whole and twin and holds_copy(twin, copy) and has_its_marks(twin, copy)) or _is_going(twin):
+        return "its twin does not hold all that it does"
+    cluster.delete_unchanged(kind.source, original, "Orphan" if uid in step.orphaning else "Background")
+    return ""
+
+
+def _is_going(manifest: Json) -> bool:
+    return bool(dig(manifest, "metadata", "deletionTimestamp"))

@@ -1,0 +1,144 @@
+"""A deletion that does not finish: the objects in it, and what stands in their way."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from kubectl_crdsafe.core.model.cascade import Deletion
+from kubectl_crdsafe.core.model.controllers import Surroundings
+from kubectl_crdsafe.core.model.findings import Unchecked
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import ObjectName
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the user asked about: some targets, or a release, or else everything in a namespace."""
+
+    # `TYPE/NAME`, as typed.
+    targets: tuple[str, ...] = ()
+    release: str = ""
+    # Empty for every namespace.
+    namespace: str = ""
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Something broken, outside the objects that it holds."""
+
+    holds: frozenset[LiveObject]
+    # What the server said.
+    error: str
+
+
+@dataclass(frozen=True)
+class DeadAdmission(Obstacle):
+    configuration: LiveObject
+    webhook: str
+    operations: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DeadConversion(Obstacle):
+    crd: Crd
+    # The version at which all that it holds reads without the webhook, if there is one.
+    stored_as: str | None
+    # Whether the CRD has, or may have, objects that are not being deleted.
+    has_bystanders: bool
+
+    @property
+    def writable(self) -> bool:
+        """Whether those objects can be written as they are, since every write is in the storage version."""
+        return self.stored_as == self.crd.storage_version
+
+
+@dataclass(frozen=True)
+class MissingVersion(Obstacle):
+    """etcd holds objects at a version that their CRD lacks."""
+
+    crd: str
+    version: str
+
+
+@dataclass(frozen=True)
+class DeadApiService(Obstacle):
+    api_service: LiveObject
+    service: ObjectName
+    service_gone: bool
+
+
+@dataclass(frozen=True)
+class MissingParameters(Obstacle):
+    """An admission policy denies every request, since its binding finds no parameters."""
+
+    binding: LiveObject
+
+
+@dataclass(frozen=True)
+class MissingNamespace(Obstacle):
+    """It was forced away with objects still in it, and the server refuses every update of those."""
+
+    name: str
+    contents: tuple[LiveObject, ...]
+    # The kinds that could not be listed there.
+    unlisted: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SpecFinalizer(Obstacle):
+    """A third party's entry in a namespace's `spec.finalizers`."""
+
+    namespace: LiveObject
+    name: str
+    # Whether Kubernetes has emptied the namespace, and removed its own entry.
+    emptied: bool
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    # By the cluster's clock.
+    now: float
+    # Each object whose deletion has begun or is due, with those that it waits for.
+    waits_for: Mapping[LiveObject, tuple[LiveObject, ...]] = field(default_factory=dict)
+    obstacles: tuple[Obstacle, ...] = ()
+    # Why the server will not let an object be updated or deleted, where no obstacle explains it.
+    refusals: Mapping[LiveObject, str] = field(default_factory=dict)
+    # What a namespace's or a CRD's conditions say about its deletion.
+    conditions: Mapping[LiveObject, tuple[str, ...]] = field(default_factory=dict)
+    surroundings: Surroundings = field(default_factory=Surroundings)
+    unchecked: tuple[Unchecked, ...] = ()
+    # About targets that are not stuck.
+    notes: tuple[str, ...] = ()
+    # The live objects that the garbage collector deletes once a held object has gone.
+    cascades: Mapping[LiveObject, tuple[LiveObject, ...]] = field(default_factory=dict)
+    # What those were worked out from.
+    deletion: Deletion = field(default_factory=Deletion)
+
+    @property
+    def roots(self) -> list[LiveObject]:
+        """The objects that nothing else waits for, and one out of each cycle."""
+        awaited = {child for children in self.waits_for.values() for child in children}
+        roots = [found for found in self.waits_for if found not in awaited]
+        reached = self.beneath(roots)
+        for found in self.waits_for:
+            if found not in reached:
+                roots.append(found)
+                reached |= self.beneath([found])
+        return roots
+
+    def beneath(self, tops: Iterable[LiveObject]) -> set[LiveObject]:
+        """These objects, and all that they wait for."""
+        reached: set[LiveObject] = set()
+        queue = list(tops)
+        while queue:
+            if (found := queue.pop()) not in reached:
+                reached.add(found)
+                queue += self.waits_for[found]
+        return reached
+
+    def going_with(self, owners: Iterable[LiveObject]) -> list[LiveObject]:
+        """The live objects that go when these do."""
+        return sorted({found for owner in owners for found in self.cascades.get(owner, ())}, key=str)
+
+    def age(self, found: LiveObject) -> float:
+        return max(0.0, self.now - (found.deleting_since or self.now))

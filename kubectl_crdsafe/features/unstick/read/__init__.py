@@ -1,0 +1,1 @@
+"""Reads the cluster and the user's files. Nothing here writes."""

@@ -1,0 +1,20 @@
+"""Finds the live objects that Kubernetes will delete once a held object has gone."""
+
+from collections.abc import Collection
+
+from kubectl_crdsafe.core.model.cascade import Deletion
+from kubectl_crdsafe.core.read.cascade import owner_graph
+from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.kube.finalizers import FOREGROUND
+from kubectl_crdsafe.kube.live_object import LiveObject
+
+
+def deletion_of_held(scan: Scan, doomed: Collection[LiveObject]) -> Deletion:
+    """Those among `doomed` are left out of what goes, since they go whether or not a held object does."""
+    held = tuple(found for found in doomed if set(found.finalizers) - {FOREGROUND})
+    return Deletion(held, owner_graph(scan, held), expendable=frozenset(found.uid for found in doomed))
+
+
+def cascades(scan: Scan, doomed: Collection[LiveObject]) -> dict[LiveObject, tuple[LiveObject, ...]]:
+    """By held object."""
+    return deletion_of_held(scan, doomed).by_cause

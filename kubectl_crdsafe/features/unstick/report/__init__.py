@@ -1,0 +1,1 @@
+"""Pure: text, JSON and Markdown."""

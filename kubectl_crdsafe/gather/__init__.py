@@ -1,1 +1,0 @@
-"""Reads: charts, manifests, releases, live CRDs, and evidence from objects."""

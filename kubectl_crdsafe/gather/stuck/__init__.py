@@ -1,1 +1,0 @@
-"""Reads why a deletion does not finish."""

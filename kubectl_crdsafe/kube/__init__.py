@@ -1,0 +1,1 @@
+"""Kubernetes' and Helm's own data, with no I/O."""

@@ -1,0 +1,117 @@
+"""A backup, as its index describes it."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+from pathlib import Path
+
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.objects import Resource
+
+
+@dataclass(frozen=True)
+class ClusterIdentity:
+    # The uid of the kube-system namespace; empty where the account may not read it.
+    uid: str
+    server: str
+    context: str
+
+    def is_same(self, other: "ClusterIdentity") -> bool:
+        """A rebuilt cluster can keep its address, so that decides only where a uid is unknown."""
+        return self.uid == other.uid if self.uid and other.uid else self.server == other.server
+
+
+class Holds(StrEnum):
+    CRD = "crd"
+    ALL_OBJECTS = "all-objects"
+    SOME_OBJECTS = "some-objects"
+    # Second copies of objects that show more at an older version. Their CRD cannot store those values again.
+    OLDER_VERSION = "older-version"
+
+
+@dataclass(frozen=True)
+class BackupFile:
+    # Relative to the backup's folder, with `/` between its two parts.
+    path: str
+    holds: Holds
+    resource: Resource
+    count: int
+    sha256: str
+
+
+# After this long, the same command is new work and no longer a retry.
+RETRY_WINDOW = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try of a command: what tells its retry from other work, and what its undo needs."""
+
+    # What it acts on. A retry shares at least one. With none, nothing continues this try.
+    subjects: tuple[str, ...] = ()
+    # For each CRD, a digest of the versions that it is to have. Empty for one that is to stay as it is.
+    goals: tuple[tuple[str, str], ...] = ()
+    # The IDs of the earlier tries, oldest first. This backup holds what they saved too.
+    continues: tuple[str, ...] = ()
+    restore_flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Backup:
+    folder: Path
+    created: datetime
+    # The program and its verb. Arguments can hold credentials, so they are not kept.
+    command: str
+    cluster: ClusterIdentity
+    files: tuple[BackupFile, ...]
+    attempt: Attempt = Attempt()
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def verb(self) -> str:
+        return self.command.rpartition(" ")[2]
+
+    @property
+    def taken_by_restore(self) -> bool:
+        return self.verb == "restore"
+
+    @property
+    def crd_files(self) -> list[BackupFile]:
+        return [file for file in self.files if file.holds is Holds.CRD]
+
+    @property
+    def object_files(self) -> list[BackupFile]:
+        return [file for file in self.files if file.holds in (Holds.ALL_OBJECTS, Holds.SOME_OBJECTS)]
+
+    @property
+    def object_count(self) -> int:
+        return sum(file.count for file in self.object_files)
+
+
+@dataclass(frozen=True)
+class BackupListing:
+    """The backups in one folder."""
+
+    root: Path
+    # Oldest first.
+    backups: tuple[Backup, ...]
+    # Those whose index cannot be read, by ID.
+    unreadable: dict[str, InputError]
+
+    def last_try(self, backup: Backup) -> Backup:
+        """The backup that holds what all the tries of that command saved."""
+        return next((b for b in reversed(self.backups) if backup.id in b.attempt.continues), backup)
+
+
+@dataclass(frozen=True)
+class Retention:
+    """Which backups `--prune` deletes: those that every limit given lets go."""
+
+    # How many commands' backups stay, of each cluster.
+    keep: int | None = None
+    older_than: timedelta | None = None
+    # If given, the backups taken through other contexts all stay.
+    context: str = ""

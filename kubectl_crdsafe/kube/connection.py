@@ -1,0 +1,29 @@
+"""Which cluster to reach and as whom, as the host's flags and environment say it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Overrides on top of the kubeconfig. An empty value overrides nothing."""
+
+    kubeconfig: str = ""
+    context: str = ""
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+    server: str = ""
+    token: str = field(default="", repr=False)
+    as_user: str = ""
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    certificate_authority: str = ""
+    client_certificate: str = ""
+    client_key: str = ""
+    tls_server_name: str = ""
+    insecure_skip_tls_verify: bool = False
+    # In seconds; 0 takes the default, since every request has a limit.
+    request_timeout: float = 0
+    # A `kubernetes.client.ApiClient`, in place of all the above but the namespace and the time limit.
+    client: Any = field(default=None, repr=False)

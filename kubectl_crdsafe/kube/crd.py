@@ -1,0 +1,147 @@
+"""A CustomResourceDefinition, live or from a source."""
+
+import re
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from kubectl_crdsafe.kube.objects import CRDS, Json, Resource, annotations_of, dig, labels_of
+
+
+class Placement(StrEnum):
+    """Where a CRD was found, which decides how Helm treats it."""
+
+    CLUSTER = "cluster"
+    FILE = "file"
+    CRDS_FOLDER = "crds"
+    TEMPLATE = "template"
+    HOOK = "hook"
+
+
+def is_crd(manifest: Json) -> bool:
+    return manifest.get("kind") == CRDS.kind and str(manifest.get("apiVersion")).startswith(f"{CRDS.group}/")
+
+
+def _priority(version: str) -> tuple[int, int, int, str]:
+    """Sorts as discovery does: stable, beta, alpha, each with the highest first, then any other by name."""
+    if not (match := re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)):
+        return 3, 0, 0, version
+    return (None, "beta", "alpha").index(match[2]), -int(match[1]), -int(match[3] or 0), version
+
+
+@dataclass(frozen=True)
+class Crd:
+    manifest: Json
+    placement: Placement = Placement.CLUSTER
+    origin: str = "the cluster"
+    # What comes from the live CRD, not the source: label and annotation keys, `conversion`, `caBundle`.
+    carried: tuple[str, ...] = ()
+    # Of a hook: the events that it runs on, and whether it is an item of a `List`.
+    hook_events: str = ""
+    in_list: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def metadata(self) -> Json:
+        metadata: Json = self.manifest["metadata"]
+        return metadata
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels_of(self.manifest)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return annotations_of(self.manifest)
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = self.manifest["spec"]
+        return spec
+
+    @property
+    def group(self) -> str:
+        return str(self.spec["group"])
+
+    @property
+    def kind(self) -> str:
+        return str(self.spec["names"]["kind"])
+
+    @property
+    def versions(self) -> dict[str, Json]:
+        return {version["name"]: version for version in self.spec["versions"]}
+
+    @property
+    def served_versions(self) -> list[str]:
+        return [name for name, version in self.versions.items() if version.get("served")]
+
+    @property
+    def storage_version(self) -> str:
+        return next(name for name, version in self.versions.items() if version.get("storage"))
+
+    @property
+    def stored_versions(self) -> list[str]:
+        """The versions that etcd may hold. A manifest has no history, so it has only its storage version."""
+        stored = dig(self.manifest, "status", "storedVersions")
+        return list(stored or [self.storage_version])
+
+    @property
+    def readable_version(self) -> str | None:
+        """The version to read objects at: the storage version needs no conversion and prunes least."""
+        served = self.served_versions
+        return self.storage_version if self.storage_version in served else next(iter(served), None)
+
+    @property
+    def preferred_version(self) -> str | None:
+        """What kubectl and the garbage collector write at. Other CRDs of the group have no say in it."""
+        return min(self.served_versions, key=_priority, default=None)
+
+    @property
+    def conversion_webhook(self) -> Json | None:
+        """The webhook's `clientConfig`, if a webhook converts this CRD's objects."""
+        if dig(self.spec, "conversion", "strategy") != "Webhook":
+            return None
+        return dig(self.spec, "conversion", "webhook", "clientConfig") or {}
+
+    @property
+    def terminating(self) -> bool:
+        return bool(self.metadata.get("deletionTimestamp"))
+
+    @property
+    def revision(self) -> tuple[object, object]:
+        """Of a live CRD: it differs once the spec has been written, or the CRD made anew."""
+        return self.metadata["uid"], self.metadata.get("generation")
+
+    def with_spec(self, **fields: object) -> "Crd":
+        """A copy with these spec fields set, or with None removed."""
+        spec = {key: value for key, value in {**self.spec, **fields}.items() if value is not None}
+        return replace(self, manifest={**self.manifest, "spec": spec})
+
+    def with_ca_bundle(self, bundle: str | None) -> "Crd":
+        config = {key: value for key, value in (self.conversion_webhook or {}).items() if key != "caBundle"}
+        config |= {"caBundle": bundle} if bundle else {}
+        webhook = {**(self.spec["conversion"].get("webhook") or {}), "clientConfig": config}
+        return self.with_spec(conversion={**self.spec["conversion"], "webhook": webhook})
+
+    def schema(self, version: str) -> Json:
+        return dig(self.versions[version], "schema", "openAPIV3Schema") or {}
+
+    def has_status_subresource(self, version: str) -> bool:
+        return dig(self.versions.get(version), "subresources", "status") is not None
+
+    def condition(self, name: str) -> Json:
+        conditions = dig(self.manifest, "status", "conditions") or []
+        return next((condition for condition in conditions if condition["type"] == name), {})
+
+    def managers_of(self, *keys: str) -> set[str]:
+        """The field managers that own this part of the spec."""
+        path = ("fieldsV1", "f:spec", *(f"f:{key}" for key in keys))
+        entries = self.metadata.get("managedFields") or []
+        return {entry["manager"] for entry in entries if dig(entry, *path) is not None}
+
+    def resource(self, version: str) -> Resource:
+        names, namespaced = self.spec["names"], self.spec["scope"] == "Namespaced"
+        aliases = names.get("singular") or self.kind.lower(), tuple(names.get("shortNames") or ())
+        return Resource(self.group, version, names["plural"], self.kind, namespaced, *aliases)

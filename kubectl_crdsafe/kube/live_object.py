@@ -1,0 +1,79 @@
+"""An object in the cluster, by its metadata."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Self
+
+from kubectl_crdsafe.kube.finalizers import NEVER_FORCED, is_kubernetes_own
+from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Resource
+
+
+def epoch(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def last_spec_write(metadata: Json, by: Callable[[str], bool] = lambda _: True) -> float:
+    """When one of these field managers last wrote the object's spec, as far as `managedFields` says."""
+    entries = (entry for entry in metadata.get("managedFields") or () if by(entry.get("manager", "")))
+    times = (
+        entry["time"] for entry in entries if entry.get("time") and "f:spec" in entry.get("fieldsV1", ())
+    )
+    return max(map(epoch, times), default=0)
+
+
+@dataclass(frozen=True)
+class LiveObject:
+    """An object's metadata. Two are equal if they have one uid, whenever each was read."""
+
+    uid: str
+    resource: Resource = field(compare=False)
+    metadata: Json = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, resource: Resource, manifest: Json) -> Self:
+        return cls(manifest["metadata"].get("uid", ""), resource, manifest["metadata"])
+
+    @property
+    def name(self) -> ObjectName:
+        return ObjectName(self.metadata.get("namespace", ""), self.metadata["name"])
+
+    @property
+    def deleting_since(self) -> float | None:
+        timestamp = self.metadata.get("deletionTimestamp")
+        return epoch(timestamp) if timestamp else None
+
+    @property
+    def deleting(self) -> bool:
+        return bool(self.metadata.get("deletionTimestamp"))
+
+    @property
+    def finalizers(self) -> list[str]:
+        """Those that hold it now, leaving out the one by which a CRD waits for its objects."""
+        names = self.metadata.get("finalizers") or []
+        return [name for name in dict.fromkeys(names) if self.deleting and name not in NEVER_FORCED]
+
+    @property
+    def add_on_finalizers(self) -> list[str]:
+        """Those that need a controller other than Kubernetes' own, whether or not its deletion has begun."""
+        names = dict.fromkeys(self.metadata.get("finalizers") or ())
+        return [name for name in names if not is_kubernetes_own(name)]
+
+    @property
+    def owners(self) -> list[Json]:
+        return self.metadata.get("ownerReferences") or []
+
+    @property
+    def is_namespace(self) -> bool:
+        return self.resource.qualified_name == NAMESPACES.qualified_name
+
+    @property
+    def is_crd(self) -> bool:
+        return self.resource.qualified_name == CRDS.qualified_name
+
+    @property
+    def type_and_name(self) -> str:
+        return f"{'crd' if self.is_crd else self.resource.kind.lower()}/{self.name.name}"
+
+    def __str__(self) -> str:
+        return self.type_and_name + (self.name.namespace and f" in {self.name.namespace}")

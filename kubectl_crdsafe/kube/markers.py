@@ -1,0 +1,54 @@
+"""The labels and annotations by which Helm, Argo CD and Flux own and spare objects."""
+
+from collections.abc import Mapping
+
+from kubectl_crdsafe.kube.objects import Json, annotations_of
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+RELEASE_NAME = "meta.helm.sh/release-name"
+RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+HELM_HOOK = "helm.sh/hook"
+RESOURCE_POLICY = "helm.sh/resource-policy"
+KEEP = {RESOURCE_POLICY: "keep"}
+# Beside a keep that crdsafe set unasked. An uninstall honours any other keep, but not this one.
+KEPT_BY_DEFAULT = "crdsafe/kept-by-default"
+DEFAULT_KEEP = {**KEEP, KEPT_BY_DEFAULT: "true"}
+# On a CRD from the start of an uninstall until crdsafe deletes it, so that a second try can finish the job.
+AWAITING_DELETION = "crdsafe/awaiting-deletion"
+ARGO_SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
+ARGO_GUARDS = ("Prune=false", "Delete=false")
+ARGO_SYNC_WAVE = "argocd.argoproj.io/sync-wave"
+FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
+
+# The field manager of what crdsafe adds. Owning a guard under this name keeps Helm's apply from dropping it.
+OWN_MANAGER = "crdsafe"
+
+
+def is_kept(manifest: Json) -> bool:
+    return annotations_of(manifest).get(RESOURCE_POLICY) == "keep"
+
+
+def is_kept_on_purpose(manifest: Json) -> bool:
+    return is_kept(manifest) and KEPT_BY_DEFAULT not in annotations_of(manifest)
+
+
+def refuses_keep(manifest: Json) -> bool:
+    """Whether it states another policy, as `resource-policy: {{ .Values.policy }}` may."""
+    return RESOURCE_POLICY in annotations_of(manifest) and not is_kept(manifest)
+
+
+def sync_options(annotations: Mapping[str, str]) -> list[str]:
+    return [option.strip() for option in annotations.get(ARGO_SYNC_OPTIONS, "").split(",") if option.strip()]
+
+
+def with_sync_options(annotations: Mapping[str, str], *options: str) -> str:
+    """Argo CD's option list with `options` set, each replacing any other value of the same option."""
+    merged = {option.partition("=")[0]: option for option in (*sync_options(annotations), *options)}
+    return ",".join(merged.values())
+
+
+# On a CRD while it lacks rules that would refuse the values that come back. The value is the backup's ID.
+RULES_LIFTED = "crdsafe/rules-lifted"
+# A bypass carries this name, as a webhook's match condition or a CRD's label, so that any run can undo it.
+BYPASS_MARK = "crdsafe-unstick-bypass"

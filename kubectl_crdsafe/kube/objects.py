@@ -1,0 +1,124 @@
+"""Kubernetes objects as raw JSON, and the ways to name them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+Json = dict[str, Any]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value under `keys`, or None where the way there is missing or not a mapping."""
+    for key in keys:
+        if not isinstance(value, Mapping):
+            return None
+        value = value.get(key)
+    return value
+
+
+def labels_of(manifest: Json) -> dict[str, str]:
+    return dig(manifest, "metadata", "labels") or {}
+
+
+def annotations_of(manifest: Json) -> dict[str, str]:
+    return dig(manifest, "metadata", "annotations") or {}
+
+
+def owners_of(manifest: Json) -> list[Json]:
+    return dig(manifest, "metadata", "ownerReferences") or []
+
+
+def list_items(manifest: Json) -> list[Any] | None:
+    """The items, if it is a list. For kubectl and Helm it is one if it has `items`, whatever its kind."""
+    if not isinstance(items := manifest.get("items"), list):
+        return None
+    # The API server leaves the type off the items of a typed list.
+    implied = {
+        "apiVersion": manifest.get("apiVersion"),
+        "kind": str(manifest.get("kind")).removesuffix("List"),
+    }
+    return [
+        item | implied if isinstance(item, dict) and not any(map(item.get, implied)) else item
+        for item in items
+    ]
+
+
+def flattened(value: object) -> list[Json]:
+    """The objects in one document of a Helm manifest, which may be a list."""
+    if not isinstance(value, dict):
+        return []
+    items = list_items(value)
+    return [value] if items is None else [found for item in items for found in flattened(item)]
+
+
+def group_version_of(manifest: Json) -> tuple[str, str]:
+    group, _, version = str(manifest.get("apiVersion", "")).rpartition("/")
+    return group, version
+
+
+@dataclass(frozen=True, order=True)
+class ObjectName:
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, manifest: Json, default_namespace: str = "") -> Self:
+        metadata = manifest.get("metadata") or {}
+        name = metadata.get("name") or metadata.get("generateName") or ""
+        return cls(str(metadata.get("namespace") or default_namespace), str(name))
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A kind at one version, as the API addresses it."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool
+    singular: str = ""
+    short_names: tuple[str, ...] = ()
+    verbs: tuple[str, ...] = ()
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+def in_namespace(manifest: Json, resource: Resource, default: str) -> Json:
+    """The manifest with the namespace that it is created in, which for a cluster-scoped kind is none."""
+    namespace = ObjectName.of(manifest, default).namespace if resource.namespaced else ""
+    return {**manifest, "metadata": {**(manifest.get("metadata") or {}), "namespace": namespace}}
+
+
+CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False)
+NAMESPACES = Resource("", "v1", "namespaces", "Namespace", False)
+SECRETS = Resource("", "v1", "secrets", "Secret", True)
+CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", True)
+SERVICES = Resource("", "v1", "services", "Service", True)
+ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice", True)
+
+
+@dataclass(frozen=True)
+class Document:
+    """One manifest, and where it came from in words that a message can use."""
+
+    manifest: Json
+    origin: str
+    # The annotations of the `List` that it is an item of, if it is.
+    list_annotations: Mapping[str, str] | None = None
+    # The path that it was read from, if there is one.
+    file: str = field(default="", compare=False)
+
+    @property
+    def helm_annotations(self) -> Mapping[str, str]:
+        """Those by which Helm tells hooks, and what to leave on uninstall. It does not look into a `List`."""
+        return annotations_of(self.manifest) if self.list_annotations is None else self.list_annotations

@@ -1,0 +1,109 @@
+"""A Helm release, as Helm stores it."""
+
+from dataclasses import dataclass
+
+from kubectl_crdsafe.kube.live_object import epoch
+from kubectl_crdsafe.kube.markers import MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE
+from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, labels_of
+
+
+def owning_release(manifest: Json) -> ObjectName | None:
+    annotations = annotations_of(manifest)
+    if RELEASE_NAME not in annotations:
+        return None
+    return ObjectName(annotations.get(RELEASE_NAMESPACE, ""), annotations[RELEASE_NAME])
+
+
+def is_marked_for(manifest: Json, release: ObjectName) -> bool:
+    """Whether it has all three of the marks by which Helm knows an object for the release's own."""
+    return owning_release(manifest) == release and labels_of(manifest).get(MANAGED_BY) == "Helm"
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What the labels of a release record say."""
+
+    release: ObjectName
+    number: int
+    status: str
+
+    @property
+    def is_pending(self) -> bool:
+        return self.status.startswith("pending-")
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether a run of Helm has begun on it and not ended."""
+        return self.is_pending or self.status == "uninstalling"
+
+
+@dataclass(frozen=True)
+class Release:
+    """One revision: Helm's own JSON, as it stores it and as `-o json` prints it."""
+
+    record: Json
+    # The namespace of the record, where that was read from the cluster.
+    stored_in: str = ""
+
+    @property
+    def is_well_formed(self) -> bool:
+        """Whether the parts that crdsafe reads have the types that Helm gives them."""
+
+        def all_have(items: object, key: str) -> bool:
+            return isinstance(items, list) and all(isinstance(dig(item, key), str) for item in items)
+
+        return (
+            all_have([self.record], "name")
+            and isinstance(self.record.get("version"), int)
+            and all_have([self.record.get("info")], "status")
+            and isinstance(self.manifest, str)
+            and all_have(self.hooks, "manifest")
+            and all_have(dig(self.record, "chart", "files") or [], "name")
+        )
+
+    @property
+    def name(self) -> ObjectName:
+        """As the ownership marks on its objects spell it."""
+        return ObjectName(self.record.get("namespace", ""), self.record["name"])
+
+    @property
+    def stored_as(self) -> ObjectName:
+        """As Helm's command line spells it. Flux may keep the records apart from the objects."""
+        return ObjectName(self.stored_in or self.name.namespace, self.name.name)
+
+    @property
+    def revision(self) -> int:
+        return int(self.record["version"])
+
+    @property
+    def manifest(self) -> str:
+        return self.record.get("manifest") or ""
+
+    @property
+    def hooks(self) -> list[Json]:
+        return self.record.get("hooks") or []
+
+    @property
+    def deployed_at(self) -> float:
+        try:
+            return epoch(str(dig(self.record, "info", "last_deployed")))
+        except ValueError:
+            return 0
+
+    @property
+    def has_subcharts(self) -> bool:
+        """A record keeps no file of a subchart. One that is neither declared nor rendered leaves no trace."""
+        declared = dig(self.record, "chart", "metadata", "dependencies")
+        return bool(declared) or f"# Source: {self.chart_name}/charts/" in self.manifest
+
+    @property
+    def server_side(self) -> bool:
+        return self.record.get("apply_method") == "ssa"
+
+    @property
+    def chart_name(self) -> str:
+        return dig(self.record, "chart", "metadata", "name") or ""
+
+    @property
+    def chart_version(self) -> str:
+        return dig(self.record, "chart", "metadata", "version") or ""

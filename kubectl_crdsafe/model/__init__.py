@@ -1,1 +1,0 @@
-"""The data that the layers pass to each other, and the errors they raise."""

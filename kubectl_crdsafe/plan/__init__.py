@@ -1,1 +1,0 @@
-"""Pure: what was gathered becomes findings and ordered steps."""

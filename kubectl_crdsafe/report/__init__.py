@@ -1,1 +1,0 @@
-"""Pure: a plan or an outcome becomes text, JSON or Markdown."""

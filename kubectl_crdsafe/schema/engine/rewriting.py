@@ -1,0 +1,123 @@
+"""Whether the server will store an object again, unchanged, at a CRD's storage version.
+
+From 1.30 the server overlooks a failure in a value that an update leaves as it was. But it reads the stored
+object with the defaults of the version that it was stored at, and the update with those of the storage
+version. So a new default is a change, and everything that encloses it has to be valid.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.schema.engine import embedded
+from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, is_transition
+from kubectl_crdsafe.schema.engine.consequences import is_enforced, ratchets
+from kubectl_crdsafe.schema.engine.defaulting import Gain, apply_defaults
+from kubectl_crdsafe.schema.engine.failure import Failure
+from kubectl_crdsafe.schema.engine.keywords import LIST_TYPE
+from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.schema.engine.version import Version, without_echoes
+from kubectl_crdsafe.schema.hits import Hit, Prediction, Undecided
+
+_IMMUTABLE = re.compile(r"self((?:\.\w+)*)==oldSelf\1|oldSelf((?:\.\w+)*)==self\2")
+
+
+class Rewriting:
+    def __init__(self, crd: Crd, stored_at: str | None, server_minor: int | None) -> None:
+        """`stored_at` is the version that etcd holds the objects at, or None if they come converted."""
+        self._crd, self._server_minor = crd, server_minor
+        self._stored = Version(crd, stored_at) if stored_at else None
+        self._target = Version(crd, crd.storage_version)
+        self._has_status = crd.has_status_subresource(crd.storage_version)
+        self._transitions = [rule for rule in self._target.rules if rule.is_transition]
+
+    def predict(self, manifest: Json) -> Prediction:
+        """The checks that make the server refuse an empty patch of this object."""
+        target = self._target
+        old, _, new, gains = target.decode(self._as_stored(manifest))
+        if self._has_status:
+            # An update keeps the stored status, without new defaults.
+            new = {
+                key: old[key] if key == "status" else new[key] for key in new if key != "status" or key in old
+            }
+            gains = [gain for gain in gains if gain.path[0] != "status"]
+        failures = [*target.openapi.failures(new), *target.rules.failures(new, has_old=True)]
+        standing = [found for found in failures if not self._is_overlooked(found, old, new)]
+        standing += self._upset_transitions(gains)
+        outcomes = dict.fromkeys(map(target.failed, without_echoes(standing)))
+        return Prediction(
+            tuple(
+                o for o in outcomes if isinstance(o, Hit) and is_enforced(o, self._crd, self._server_minor)
+            ),
+            tuple(o for o in outcomes if isinstance(o, Undecided)),
+        )
+
+    def _as_stored(self, manifest: Json) -> Json:
+        if self._stored is None:
+            return manifest
+        if self._stored.is_version_of(manifest):
+            return self._stored.decode(manifest).value
+        defaulted: Json = apply_defaults(self._stored.root, manifest)[0]
+        return defaulted
+
+    def _is_overlooked(self, failure: Failure, old: Json, new: Json) -> bool:
+        if failure.keyword == LIST_TYPE:
+            return any(known.keyword == LIST_TYPE for known in self._target.openapi.failures(old))
+        if is_transition(failure.rule) or failure.erred or failure.keyword == embedded.KEYWORD:
+            return False
+        if not ratchets(self._server_minor):
+            return False
+        node = self._target.root
+        was: Any = old
+        now: Any = new
+        for key in failure.path[:-1] if failure.keyword == "required" else failure.path:
+            if (child := _paired_child(node, was, key)) is None:
+                break
+            node, was, now = child, was[key], now[key]
+        return _is_unchanged(node, was, now)
+
+    def _upset_transitions(self, gains: list[Gain]) -> Iterator[Failure]:
+        """Rules are evaluated with `oldSelf` equal to `self`, which a new default below them makes untrue."""
+        for rule in self._transitions:
+            at = rule.node.path
+            for gain in gains:
+                path, below = gain.path[: len(at)], gain.schema_path[len(at) :]
+                if gain.schema_path[: len(at)] != at or _is_new(path, gains):
+                    continue
+                text = "".join(rule.text.split())
+                if immutable := _IMMUTABLE.fullmatch(text):
+                    fields = (immutable[1] or immutable[2] or "").split(".")[1:]
+                    if all(field == step for field, step in zip(fields, below, strict=False)):
+                        yield Failure(path, at, KEYWORD, rule.text)
+                elif str(below[0]) in text or re.search(r"oldSelf(?!\.\w+\b(?!\())", text):
+                    yield Failure(path, at, KEYWORD, rule.text, "a new default makes it see a change")
+
+
+def _is_new(path: ObjectPath, gains: list[Gain]) -> bool:
+    """Whether the value there comes from a default, and so has no old value to be compared with."""
+    return any(path[: len(gain.path)] == gain.path for gain in gains)
+
+
+def _paired_child(node: Node, old: Any, key: str | int) -> Node | None:
+    """The schema of a member that the server can pair with its old value."""
+    if isinstance(key, int):
+        keys = node.schema.get("x-kubernetes-list-map-keys") if node.schema.get(LIST_TYPE) == "map" else None
+        return node.items if keys and isinstance(old[key], dict) and old[key].keys() >= set(keys) else None
+    described = key in node.properties or isinstance(node.schema.get("additionalProperties"), dict)
+    return node.child(key) if described and isinstance(old, dict) and key in old else None
+
+
+def _is_unchanged(node: Node, old: Any, new: Any) -> bool:
+    """As the server sees it: a member that it cannot pair, such as an unknown field, counts as changed."""
+    if old != new:
+        return False
+    if isinstance(new, dict) or (isinstance(new, list) and node.schema.get(LIST_TYPE) == "map"):
+        members = new.items() if isinstance(new, dict) else enumerate(new)
+        return all(
+            (child := _paired_child(node, old, key)) is not None and _is_unchanged(child, member, member)
+            for key, member in members
+        )
+    return True

@@ -1,0 +1,51 @@
+"""What a CRD does to one object."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath
+
+
+class Effect(StrEnum):
+    LOSES_DATA = "loses-data"
+    INVALID = "invalid"
+    GAINS_DEFAULT = "gains-default"
+
+
+@dataclass(frozen=True)
+class Hit:
+    """One effect at one place. It never holds the value, which can be secret."""
+
+    effect: Effect
+    # The version whose schema has the effect.
+    version: str
+    # The value that is lost, gained or wrong; for `required`, the field that is missing.
+    path: ObjectPath
+    # The schema node that has the effect. For a pruned or missing field: its parent's node, then its name.
+    schema_path: SchemaPath
+    # "properties" (pruned), "nullable" (null dropped), "default", or the keyword that failed.
+    keyword: str
+    # The text of the CEL rule that failed.
+    rule: str = ""
+    # A lost value that is under `.status`, null, or equal to the old default.
+    expendable: bool = False
+    # The CEL rule ended in an error, not in false. The server never overlooks that on an update.
+    erred: bool = False
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """A check that reaches an object and that crdsafe cannot evaluate."""
+
+    version: str
+    schema_path: SchemaPath
+    keyword: str
+    # The text of the CEL rule or pattern.
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Prediction:
+    hits: tuple[Hit, ...] = ()
+    undecided: tuple[Undecided, ...] = ()

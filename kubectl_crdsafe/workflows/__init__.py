@@ -1,1 +1,0 @@
-"""One file per verb: gather, plan, show, confirm, execute."""

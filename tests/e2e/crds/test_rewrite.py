@@ -1,0 +1,88 @@
+import shlex
+
+import pytest
+
+from tests.support.builders import INTEGER, STRING, obj
+from tests.support.rewrite_cases import NEW, OLD, RENAME, REWRITE_CASES, ListToMap, Rename
+from tests.support.stuck import dead_admission
+
+long = pytest.mark.long
+
+
+def undo_of(result):
+    return shlex.split(result.err.rpartition("To undo: ")[2].splitlines()[0])
+
+
+@pytest.mark.parametrize("place", ["templates", pytest.param("crds", marks=long)])
+@pytest.mark.parametrize("kind", [pytest.param(c, marks=long if c is Rename else ()) for c in REWRITE_CASES])
+def test_one_command_upgrades_and_restore_undoes_it(helm_shop, kind, place):
+    case = kind(helm_shop, place)
+
+    upgraded = case.sh.run(*case.command)
+
+    case.check_safe()
+    case.check_finished()
+    # `restore` leaves the release's record alone, and that may name the new version by now.
+    case.sh.run(*undo_of(upgraded), "--yes", "--allow", "release-uses-version")
+    assert {name: found["spec"] for name, found in case.objects.all().items()} == {
+        name: found["spec"] for name, found in case.before.items()
+    }
+
+
+def test_the_offered_rewrite_works_when_pasted_and_a_second_run_does_nothing(shop, widgets):
+    shop.sh.apply(shop.crd(OLD))
+    flux = {"kustomize.toolkit.fluxcd.io/name": "apps", "kustomize.toolkit.fluxcd.io/namespace": "flux"}
+    widgets.apply("cart", {"legacyPort": 80}, labels=flux)
+    untouched = widgets.apply("plain", {"size": 1})
+
+    blocked = shop.crdsafe("apply", shop.crd(NEW), expect=3).findings()["field-removed"]
+    flags = shlex.split(blocked["remedy"].partition("add: ")[2])[:2]
+    done = shop.crdsafe("apply", shop.crd(NEW), flags=flags).findings()
+    cart = widgets.get("cart")
+
+    assert (blocked["rewrite"], cart["spec"]) == (RENAME, {"port": 80})
+    assert [found["name"] for found in done["rewrite-planned"]["objects"]] == ["cart"]
+    assert "Flux Kustomization flux/apps" in done["source-outdated"]["message"]
+    assert shop.crdsafe("apply", shop.crd(NEW), flags=flags).json()["verdict"] == "unchanged"
+    assert widgets.all() == {"cart": cart, "plain": untouched}
+
+
+def test_a_result_that_is_still_hurt_blocks_before_any_write_until_that_is_waived(shop, widgets):
+    shop.sh.apply(shop.crd(obj(legacyPort=INTEGER, colour=STRING)))
+    before = widgets.apply("cart", {"legacyPort": 80, "colour": "red"}), shop.live
+    flags = ["--rewrite", f"{shop.name}={RENAME}"]
+
+    blocked = shop.crdsafe("apply", shop.crd(NEW), flags=flags, expect=3).findings("block")
+
+    assert {rule: found["path"] for rule, found in blocked.items()} == {"field-removed": ".spec.colour"}
+    assert (widgets.get("cart"), shop.live) == before
+    shop.crdsafe("apply", shop.crd(NEW), flags=[*flags, "--allow", "field-removed"])
+    assert widgets.get("cart")["spec"] == {"port": 80}
+
+
+def test_admission_that_would_refuse_the_writes_blocks(shop, widgets):
+    shop.sh.apply(shop.crd(OLD))
+    widgets.apply("cart", {"legacyPort": 80})
+    webhook, before = dead_admission(shop.sh, widgets, "UPDATE", name=widgets.crd), shop.live
+
+    result = shop.crdsafe("apply", shop.crd(NEW), flags=["--rewrite", f"{shop.name}={RENAME}"], expect=3)
+
+    shop.sh.plane.api("DELETE", webhook)
+    assert (list(result.findings("block")), shop.live) == (["rewrite-refused"], before)
+
+
+def test_an_automatic_rollback_would_erase_the_new_shape(shop):
+    case = ListToMap(shop)
+
+    assert "rollback-hurts" in case.sh.run(*case.command, "--rollback-on-failure", expect=3).err
+
+
+def test_a_rollback_takes_a_rewrite_of_its_own(shop):
+    case = Rename(shop)
+    case.sh.run(*case.command)
+    back = f"{case.objects.crd}=.spec.legacyPort = .spec.port | del(.spec.port)"
+
+    assert shlex.quote(back) in case.sh.run(*case.guarded("rollback"), expect=3).err
+    case.sh.run(*case.guarded("rollback", "--rewrite", back))
+
+    assert case.objects.get("theirs")["spec"] == case.before["theirs"]["spec"]

@@ -1,0 +1,160 @@
+import itertools
+import re
+import shlex
+import signal
+
+import pytest
+
+from tests.support.builders import INTEGER, STRING, crd, obj
+from tests.support.faults import Running
+from tests.support.plane import CRDS, wait_for
+from tests.support.proxy import Hang
+from tests.support.releases import follow
+from tests.support.rewrite_cases import HUGE, NEW, OLD
+from tests.support.stored import Objects, owned_by, with_status
+
+
+@pytest.fixture
+def twins(plane, group, namespace):
+    """The same kind in another group."""
+    objects = Objects(plane, f"new.{group}", namespace)
+    yield objects
+    for plural in "widgets", "gadgets":
+        plane.request("DELETE", f"{CRDS}/{plural}.new.{group}")
+
+
+def move(sh, *words, **options):
+    return sh.crdsafe("move", *words, "--yes", "-o", "json", **options)
+
+
+def family(shop, twins):
+    """A Widget that owns a Gadget, and the CRDs of both kinds in the new group."""
+    shop.sh.apply(crd(shop.group), crd(shop.group, kind="Gadget"))
+    widgets, gadgets = (Objects(shop.sh.plane, shop.group, shop.namespace, k) for k in ("Widget", "Gadget"))
+    owner = widgets.apply("cart", {"size": HUGE}, labels={"tier": "web"}, annotations={"note": "kept"})
+    gadgets.apply("part", ownerReferences=[owned_by(owner)])
+    return widgets, gadgets, [crd(twins.group), crd(twins.group, kind="Gadget")]
+
+
+def check_family(twins):
+    cart = twins.get("cart")
+    part = Objects(twins.plane, twins.group, twins.namespace, "Gadget").get("part")
+    marks = cart["metadata"]["labels"], cart["metadata"]["annotations"]
+    assert (cart["spec"], marks) == ({"size": HUGE}, ({"tier": "web"}, {"note": "kept"}))
+    assert part["metadata"]["ownerReferences"] == [owned_by(cart)]
+
+
+def test_an_upgrade_that_would_strand_objects_prints_the_move_that_gets_past_it(shop, twins):
+    old_crds = [crd(shop.group), crd(shop.group, kind="Gadget"), crd(shop.group, kind="Relic")]
+    shop.helm("install", shop.chart(crds=old_crds))
+    widgets, _, new_crds = family(shop, twins)
+    Objects(shop.sh.plane, shop.group, shop.namespace, "Relic").apply("old")
+    chart = shop.chart(crds=new_crds)
+
+    blocked = shop.guarded("upgrade", chart, expect=3).err
+    follow(shop.sh, blocked, "move")
+    upgraded = shop.guarded("upgrade", chart).err
+
+    assert re.findall(r"BLOCK +(\S+)", blocked) == ["objects-stranded"] * 2
+    assert re.findall(r"warn +(\S+)", upgraded) == ["crd-dropped"]
+    check_family(twins)
+    assert list(widgets.all()) == ["cart"]
+    # Its owner can go on applying it.
+    twins.apply("cart", {"size": 2})
+
+
+def test_nothing_is_copied_until_every_object_fits_and_a_different_twin_is_never_touched(
+    shop, widgets, twins
+):
+    shop.sh.apply(shop.crd(OLD), crd(twins.group, NEW | {"required": ["size"]}))
+    widgets.apply("cart", {"size": 1, "legacyPort": 80})
+    widgets.apply("bare", {})
+    widgets.apply("both", {"size": 1})
+    theirs = twins.apply("both", {"size": 2})
+
+    blocked = move(shop.sh, widgets.crd, twins.crd, expect=3).findings("block")
+
+    assert (set(blocked), list(twins.all())) == ({"field-removed", "copy-refused", "twin-differs"}, ["both"])
+    offer = shlex.split(blocked["field-removed"]["remedy"].partition("add: ")[2])[:2]
+    flags = *offer, "--rewrite", ".spec.size //= 0", "--allow", "twin-differs", "--delete-source"
+    undo = move(shop.sh, widgets.crd, twins.crd, *flags).json()["backups"][0]["undo"]
+    specs = {name: found["spec"] for name, found in twins.all().items()}
+    assert specs == {"cart": {"size": 1, "port": 80}, "bare": {"size": 0}, "both": {"size": 2}}
+    assert (twins.get("both"), list(widgets.all())) == (theirs, ["both"])
+    shop.sh.run(*shlex.split(undo), "--yes")
+    assert widgets.get("cart")["spec"] == {"size": 1, "legacyPort": 80}
+
+
+def test_deleting_an_original_takes_nothing_else_with_it(shop, widgets, twins):
+    shop.sh.apply(shop.crd(), crd(twins.group))
+    owner = widgets.apply("cart", finalizers=["example.com/cleanup"])
+    maps = f"/api/v1/namespaces/{shop.namespace}/configmaps"
+    shop.sh.plane.api("POST", maps, {"metadata": {"name": "made", "ownerReferences": [owned_by(owner)]}})
+
+    found = move(shop.sh, widgets.crd, twins.crd, "--delete-source", expect=3).findings()
+    widgets.patch("cart", {"metadata": {"finalizers": None}})
+    move(shop.sh, widgets.crd, twins.crd, "--delete-source")
+
+    assert {"original-has-finalizers", "ownership-split"} <= set(found)
+    # The garbage collector finds a new kind at once only when it starts.
+    shop.sh.plane.restart_controllers()
+    wait_for(lambda: not widgets.all(), "the original to go")
+    assert "ownerReferences" not in shop.sh.plane.api("GET", f"{maps}/made")["metadata"]
+
+
+@pytest.mark.long
+def test_a_move_that_is_killed_after_any_write_is_finished_by_the_same_command(shop, twins):
+    for position in itertools.count(1):
+        widgets, gadgets, new_crds = family(shop, twins)
+        shop.sh.apply(*new_crds)
+        command = "kubectl", "crdsafe", "move", shop.group, twins.group, "--delete-source", "--yes"
+        running, writes = Running(shop.sh, command), itertools.count(1)
+
+        def strike(request, forward, running=running, writes=writes, position=position):
+            response = forward()
+            if request.writes and next(writes) == position:
+                running.signal_group(signal.SIGKILL)
+                raise Hang
+            return response
+
+        killed = running.through(strike).code
+        shop.sh.run(*command)
+        check_family(twins)
+        assert widgets.all() | gadgets.all() == {}
+        if not killed:
+            break
+        shop.sh.kubectl("delete", f"gadgets.{twins.group},{twins.crd}", "--all", "-n", shop.namespace)
+    assert position > 6
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"scope": "Cluster"},
+        pytest.param({"names": {"kind": "Gizmo", "plural": "widgets"}}, marks=pytest.mark.long),
+        {"names": {"kind": "Widget", "plural": "widgetz"}},
+    ],
+    ids=["scope", "kind", "plural"],
+)
+def test_a_crd_that_must_be_replaced_gets_the_exact_commands(shop, widgets, change):
+    old = shop.crd(versions=[with_status(spec=obj(size=INTEGER, colour=STRING))])
+    spec = old["spec"] | change
+    new = old | {"spec": spec, "metadata": {"name": f"{spec['names']['plural']}.{shop.group}"}}
+    shop.sh.apply(old)
+    assert "has no objects" in str(shop.crdsafe("diff", new, expect=3).findings("block"))
+    widgets.apply("cart", {"colour": "red"})
+    widgets.set_status("cart", phase="Ready")
+
+    (blocked,) = shop.crdsafe("apply", new, expect=3).findings("block").values()
+    for step in re.findall(r"^\d\. (.*)", blocked["remedy"], re.MULTILINE):
+        if step.startswith("kubectl"):
+            shop.sh.run(*shlex.split(step), *(["--yes"] if "restore" in step else []))
+        else:
+            shop.crdsafe("apply", new)
+
+    (cart,) = shop.sh.kubectl("get", new["metadata"]["name"], "-A", "-o", "json").json()["items"]
+    assert (blocked["objectCount"], cart["spec"], cart["status"]) == (
+        1,
+        {"colour": "red"},
+        {"phase": "Ready"},
+    )

@@ -1,0 +1,187 @@
+"""`--rewrite` with no cluster: the program, its results, the offers and the mended files."""
+
+import json
+
+import pytest
+
+import kubectl_crdsafe as crdsafe
+from kubectl_crdsafe.clients.jq_program import JqProgram
+from kubectl_crdsafe.core.model.policy import Policy, Rewrite
+from kubectl_crdsafe.crds.decide.rewriter import Rewriter
+from kubectl_crdsafe.crds.model.source import Source
+from kubectl_crdsafe.crds.read.manifests import read_manifests
+from kubectl_crdsafe.crds.rewriting import programs_for
+from kubectl_crdsafe.kube.crd import Crd
+from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
+from tests.support.rewrite_cases import HUGE, NEW, OLD, RENAME
+
+NAME = "widgets.example.com"
+
+
+def rewritten(program, spec, old=OLD, new=NEW):
+    rewriter = Rewriter(JqProgram([program], NAME), Crd(crd(spec=old)), Crd(crd(spec=new)), 34, lambda *_: ())
+    return rewriter.of_live(widget(spec=spec, uid="1") | {"status": {"phase": "Ready"}})
+
+
+def test_numbers_come_through_exactly():
+    spec = {"legacyPort": HUGE, "size": -(2**63), "ratio": 0.1 + 0.2, "far": 1e300}
+
+    result = JqProgram([RENAME], NAME)({"spec": spec})
+
+    assert result == {"spec": {"port": spec.pop("legacyPort"), **spec}}
+
+
+def test_a_program_sees_neither_the_environment_nor_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".jq").write_text("def mine: {};")
+    (tmp_path / "data.json").write_text("{}")
+
+    assert JqProgram(["$ENV"], NAME)({}) == {}
+    assert JqProgram(["env"], NAME)({}) == "fails (there is no environment)"
+    for program in "mine", f'import "data" as $d {{search: "{tmp_path}"}}; $d[0]', ".) | (.":
+        with pytest.raises(crdsafe.InputError, match="not a valid jq program"):
+            JqProgram([program], NAME)
+
+
+def test_an_endless_program_is_stopped():
+    with pytest.raises(crdsafe.InputError, match="took more than"):
+        JqProgram(["until(false; .)"], NAME, seconds=1)({})
+
+
+@pytest.mark.parametrize("program", [".a + 1", ".a | tonumber", ".a | fromjson", "error(.a)", ".a.b", ".a[]"])
+def test_an_error_holds_no_value(program):
+    assert "hunter" not in JqProgram([program], NAME)(
+        {"a": "hunter2 and a long tail that jq would cut short"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("program", "fault"),
+    [
+        ('.metadata.name = "other"', "changes .metadata.name"),
+        ("del(.metadata.uid)", "changes .metadata.uid"),
+        (".metadata.ownerReferences = []", "changes .metadata.ownerReferences"),
+        (".metadata.labels.a = 1", "puts something other than strings in .metadata.labels"),
+        ('.kind = "Gadget"', "changes the kind or the group"),
+        ('.status.phase = "Gone"', "changes .status"),
+        ("empty", "gives no result"),
+        ("., .", "gives several results"),
+        (".spec.legacyPort", "gives a value that is not an object"),
+        (".spec.prot = .spec.legacyPort | del(.spec.legacyPort)", "sets .spec.prot, which v1 does not have"),
+        (f'{RENAME} | .spec.size = "big"', "makes .spec.size fail `type` in v1"),
+        (f"{RENAME} | .spec.size = .spec.missing", "overwrites .spec.size with null"),
+    ],
+)
+def test_results_that_cannot_be_used(program, fault):
+    assert rewritten(program, {"legacyPort": 80, "size": 1}).fault == fault
+
+
+def test_only_what_is_hurt_is_rewritten_and_a_deletion_is_meant():
+    found = rewritten("del(.spec.legacyPort)", {"legacyPort": 80})
+
+    assert (found.manifest["spec"], found.prediction.hits, found.fault) == ({}, (), "")
+    assert rewritten(".spec.size = 2", {"size": 1}) is None
+
+
+def test_an_object_that_stays_invalid_is_not_left_for_a_second_run_to_change_again():
+    found = rewritten(".spec.size *= 10", {"size": 1}, OLD, obj(size=INTEGER | {"minimum": 100}))
+
+    assert found.fault == "leaves .spec.size to be mended"
+
+
+def test_a_standing_rewrite_is_not_for_the_way_back():
+    policy = Policy(rewrites=(Rewrite(NAME, "standing"), Rewrite(NAME, "given", one_off=True)))
+
+    assert programs_for(policy, Source(()), Crd(crd())) == ("standing", "given")
+    assert programs_for(policy, Source((), going_back=True), Crd(crd())) == ("given",)
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def run(old, new, *manifests, **options):
+        for name, documents in ("old.json", [old]), ("new.json", [new]), ("git/shop/all.yaml", manifests):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text("\n---\n".join(map(json.dumps, documents)))
+        sides = {"files": tmp_path / "new.json", "baseline": tmp_path / "old.json"}
+        return crdsafe.diff(**sides, objects=tmp_path / "git", **options)
+
+    return run
+
+
+def listing(**fields):
+    return obj(ports={"type": "array", "items": obj(**fields)})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "before", "after"),
+    [
+        (OLD, NEW, [{"legacyPort": 1}], [{"port": 1}]),
+        (obj(**{"a-b": STRING}), obj(c=STRING, d=INTEGER), [{"a-b": "x"}], [{"c": "x"}]),
+        (obj(port=INTEGER), obj(net=obj(port=INTEGER)), [{"port": 1}], [{"net": {"port": 1}}]),
+        (listing(a=STRING), listing(b=STRING), [{"ports": [{"a": "x"}, {}]}], [{"ports": [{"b": "x"}, {}]}]),
+        (
+            obj(oldHost=STRING, oldPath=STRING),
+            obj(host=STRING, path=STRING),
+            [{"oldHost": "h"}, {"oldPath": "p"}],
+            [{"host": "h"}, {"path": "p"}],
+        ),
+    ],
+)
+def test_the_offers_carry_every_value_over(diff, old, new, before, after):
+    sides = crd(spec=old), crd(spec=new), *(widget(name=f"w{n}", spec=spec) for n, spec in enumerate(before))
+
+    plan = diff(*sides, rewrite=[f"{NAME}={found.rewrite}" for found in diff(*sides).blockers])
+
+    assert (plan.blockers, [document.manifest["spec"] for document in plan.mended]) == ((), after)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (obj(a=STRING), obj(b=INTEGER)),
+        (obj(a=STRING), obj(b=STRING, c=STRING)),
+        (obj(a=STRING, b=STRING), obj(c=STRING)),
+    ],
+)
+def test_with_no_plain_successor_only_the_form_is_shown(diff, old, new):
+    (found,) = diff(crd(spec=old), crd(spec=new), widget(spec={"a": "x"})).blockers
+
+    assert not found.rewrite
+    assert f"--rewrite '{NAME}=.spec.NEW_FIELD = .spec.a | del(.spec.a)'" in found.remedy
+
+
+def test_mended_files_are_written_whole_at_a_served_version(diff, tmp_path):
+    other = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}
+    sides = crd(spec=OLD), crd(versions=[version("v2", NEW)]), widget(spec={"legacyPort": HUGE}), other
+    (tmp_path / "p.jq").write_bytes(f"\ufeff# Renamed in 2.0\r\n{RENAME}\r\n".encode())
+    options = {"rewrite": f"{NAME}=@{tmp_path / 'p.jq'}", "migrate": True}
+
+    plan = diff(*sides, output_dir=tmp_path / "out", **options)
+
+    written = [document.manifest for document in read_manifests([str(tmp_path / "out/shop/all.yaml")])]
+    assert (plan.blockers, written) == ((), [widget(spec={"port": HUGE}, version="v2"), other])
+    with pytest.raises(crdsafe.InputError, match="would overwrite"):
+        diff(*sides, output_dir=tmp_path / "git", **options)
+
+
+def test_a_faulty_result_blocks_whatever_is_waived(diff):
+    sides = crd(spec=OLD), crd(spec=NEW), widget(spec={"legacyPort": 1})
+
+    plan = diff(*sides, rewrite=f"{NAME}=empty", allow="field-removed")
+
+    assert [found.rule.id for found in plan.blockers] == ["rewrite-failed"]
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        (".spec.a = 1", "takes CRD=JQ"),
+        (f"{NAME}=", "takes CRD=JQ"),
+        (f"{NAME}=@missing.jq", "cannot read missing.jq"),
+        (f"{NAME}=.a |", "not a valid jq program"),
+        ("widget.example.com=.", "no such CRD"),
+    ],
+)
+def test_bad_flags(diff, given, problem):
+    with pytest.raises(crdsafe.InputError, match=problem):
+        diff(crd(spec=OLD), crd(spec=NEW), widget(), rewrite=given)
