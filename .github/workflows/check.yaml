@@ -16,6 +16,10 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        targets: [lint test, long]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -29,5 +33,6 @@ jobs:
           path: ~/.cache/crdsafe-test
           key: programs-${{ hashFiles('tests/support/**') }}
           restore-keys: programs-
-      - run: make lint
-      - run: make test
+      - name: Let the tests make their own mount and network namespaces
+        run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make ${{ matrix.targets }}

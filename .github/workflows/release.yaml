@@ -22,7 +22,9 @@ jobs:
           python-version: "3.12"
       - name: Check that the tag is the version
         run: test "$GITHUB_REF_NAME" = "v$(python -c 'import kubectl_crdsafe as c; print(c.__version__)')"
-      - run: make lint test
+      - name: Let the tests make their own mount and network namespaces
+        run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make lint test long
 
   bundle:
     strategy:

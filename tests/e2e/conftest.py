@@ -11,7 +11,7 @@ import pytest
 from tests.support import binaries
 from tests.support.plane import CRDS, ControlPlane, free_port, wait_for
 from tests.support.shell import Shell
-from tests.support.shop import Shop
+from tests.support.shop import HELM_3_IS_LONG, Shop
 from tests.support.stored import Objects
 
 
@@ -78,9 +78,9 @@ def shop(sh, group, namespace):
     return Shop(sh, group, namespace)
 
 
-@pytest.fixture(params=binaries.HELM_VERSIONS, ids="helm{}".format)
+@pytest.fixture(params=HELM_3_IS_LONG, ids="helm{}".format)
 def helm_shop(request, plane, tmp_path, group, namespace):
-    """Runs the test on each Helm."""
+    """Runs the test on each Helm. Without `on_both_helms`, Helm 3 is left to `make long`."""
     return Shop(Shell(plane, tmp_path, request.param), group, namespace)
 
 

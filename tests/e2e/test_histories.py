@@ -11,15 +11,8 @@ REPLAYED = os.environ.get("CRDSAFE_HISTORY")
 # Picked for their variety: typed Lists, hooks, owners, a Namespace, migrations, waivers and rollbacks.
 SEEDS = (
     4,
-    14,
     17,
-    22,
-    26,
-    27,
-    29,
-    30,
-    118,
-    *(pytest.param(n, marks=pytest.mark.long) for n in (1, 6, 9, 225)),
+    *(pytest.param(n, marks=pytest.mark.long) for n in (1, 6, 9, 14, 22, 26, 27, 29, 30, 118, 225)),
 )
 
 

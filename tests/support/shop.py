@@ -1,5 +1,8 @@
 """One test's corner of the cluster: an API group, a namespace, and a release named `shop`."""
 
+import pytest
+
+from tests.support.binaries import HELM_VERSIONS
 from tests.support.builders import INTEGER, STRING, crd, obj, widget
 from tests.support.charts import write_chart
 from tests.support.plane import wait_for
@@ -7,6 +10,8 @@ from tests.support.plane import wait_for
 SMALL = obj(size=INTEGER)
 WIDE = obj(size=INTEGER, colour=STRING)
 WIDER = obj(size=INTEGER, colour=STRING, weight=INTEGER)
+HELM_3_IS_LONG = (pytest.param(HELM_VERSIONS[0], marks=pytest.mark.long), HELM_VERSIONS[-1])
+on_both_helms = pytest.mark.parametrize("helm_shop", HELM_VERSIONS, indirect=True, ids="helm{}".format)
 
 
 class Shop:

@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 from tests.support.builders import crd
 from tests.support.corpus import corpus_file
 from tests.support.proxy import run_until_write
@@ -14,6 +16,7 @@ def essence(objects):
     return {name: (item["metadata"]["uid"], item["spec"]) for name, item in objects.all().items()}
 
 
+@pytest.mark.long
 def test_gateway_api_drops_the_version_that_grpc_routes_are_stored_at(tmp_path, request):
     old, new = (corpus_file(f"gateway-api/{v}-experimental.crds", tmp_path) for v in ("1.0.0", "1.2.1"))
     sh = request.getfixturevalue("own_sh")
@@ -35,6 +38,7 @@ def test_gateway_api_drops_the_version_that_grpc_routes_are_stored_at(tmp_path, 
     assert routes.at("v1").apply("a", {**spec, "hostnames": ["a.example.com"]})["spec"]["hostnames"]
 
 
+@pytest.mark.long
 def test_apply_killed_at_each_write_and_run_again(sh, plane, group, namespace):
     for writes in itertools.count():
         objects = Objects(plane, group, namespace, f"Kind{writes}")

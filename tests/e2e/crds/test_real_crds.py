@@ -33,6 +33,7 @@ def generations(sh):
     return listed.out
 
 
+@pytest.mark.long
 def test_a_prometheus_upgrade_is_a_screenful_and_going_back_is_blocked(own_sh):
     sh = own_sh
     install(sh, "kube-prometheus-stack/68.4.0")
@@ -47,6 +48,7 @@ def test_a_prometheus_upgrade_is_a_screenful_and_going_back_is_blocked(own_sh):
     assert generations(sh) == before
 
 
+@pytest.mark.long
 def test_a_long_prometheus_upgrade_hurts_none_of_its_objects(own_sh):
     install(own_sh, "kube-prometheus-stack/55.1.1")
     assert create_objects(own_sh, "kube-prometheus-stack/55.1.1") == 23
@@ -82,6 +84,7 @@ def test_a_channel_switch_names_exactly_the_two_gateways_that_lose_fields(own_sh
 
 
 @pytest.mark.parametrize("project", sorted(path.name for path in CORPUS.glob("*/") if path.is_dir()))
+@pytest.mark.long
 def test_every_set_applied_with_kubectl_shows_no_difference_from_itself(own_sh, project):
     sh = own_sh
     releases = [

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.charts import config_map, hook, when
 from tests.support.shell import Shell
-from tests.support.shop import SMALL, WIDE, Shop
+from tests.support.shop import SMALL, WIDE, Shop, on_both_helms
 
 
 def moved_to_crds(shop):
@@ -49,6 +49,7 @@ WAYS = [moved_to_crds, made_a_hook, flag_turned_off, lookup_guard, rollback, aut
 
 
 @pytest.mark.parametrize("way", WAYS)
+@on_both_helms
 def test_a_crd_that_leaves_the_release_keeps_its_objects(helm_shop, way):
     command = way(helm_shop)
     cart = helm_shop.create()
@@ -85,6 +86,7 @@ def test_only_the_waiver_lets_it_go_and_the_backup_brings_it_back(helm_shop):
     assert shop.get()["spec"] == {"size": 7}
 
 
+@on_both_helms
 def test_an_atomic_run_that_adopts_a_crd_and_fails_leaves_it(helm_shop):
     shop = helm_shop
     shop.sh.apply(shop.crd())

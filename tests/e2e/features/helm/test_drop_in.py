@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.charts import hook, own, when
 from tests.support.plane import CRDS
-from tests.support.shop import SMALL, WIDE
+from tests.support.shop import SMALL, WIDE, on_both_helms
 
 
 def switchable(shop):
@@ -34,6 +34,7 @@ def test_piped_and_reused_values_reach_both_the_plan_and_helm(helm_shop):
     assert (shop.fields, shop.revision()) == ({"size", "colour"}, 4)
 
 
+@on_both_helms
 def test_the_users_post_renderer_shapes_the_plan_even_when_a_kind_is_unknown(helm_shop):
     shop = helm_shop
     folder = shop.sh.home / "recolour"

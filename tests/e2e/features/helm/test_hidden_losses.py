@@ -5,7 +5,7 @@ import json
 from tests.support.builders import version
 from tests.support.charts import config_map, hook, when
 from tests.support.conversion import ConversionWebhook
-from tests.support.shop import SMALL, WIDE
+from tests.support.shop import SMALL, WIDE, on_both_helms
 
 BROKEN = config_map("Not_A_Name")
 
@@ -138,6 +138,7 @@ def test_a_hook_that_is_a_narrower_copy_of_a_template_is_checked_too(shop):
     assert ".spec.colour is gone" in shop.guarded("uninstall", "--keep-crds", expect=3).err
 
 
+@on_both_helms
 def test_the_ca_that_a_controller_wrote_outlives_the_charts(helm_shop):
     shop = helm_shop
     with ConversionWebhook() as packaged, ConversionWebhook() as rotated:

@@ -2,7 +2,7 @@ import json
 
 from tests.support.builders import INTEGER, STRING, obj, version
 from tests.support.charts import config_map, hook, own, when, write_chart
-from tests.support.shop import SMALL, WIDE, WIDER
+from tests.support.shop import SMALL, WIDE, WIDER, on_both_helms
 
 
 def plain_helm_still_works(shop):
@@ -99,6 +99,7 @@ def test_a_chart_that_changes_a_crd_together_with_its_own_object_only_warns(helm
     assert shop.get()["spec"] == {"size": 2}
 
 
+@on_both_helms
 def test_a_type_change_of_the_charts_own_object_blocks_only_where_helms_write_would_fail(helm_shop):
     shop = helm_shop
     shop.guarded("install", shop.chart(crds=[shop.crd(SMALL)], templates=[own(shop.widget())]))
@@ -158,6 +159,7 @@ def test_an_install_does_not_overwrite_a_newer_or_an_excluded_crd(helm_shop):
     assert "exclude-impossible" in shop.guarded("upgrade", templated, "--exclude=gadgets.*", expect=3).err
 
 
+@on_both_helms
 def test_a_crd_that_is_a_hook_is_left_for_helm_3_to_create(helm_shop):
     shop = helm_shop
     shop.guarded("install", shop.chart(templates=[hook(shop.crd(SMALL), "pre-install")]))

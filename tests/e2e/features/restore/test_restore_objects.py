@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.plan import Heading, Plan
@@ -187,6 +189,7 @@ def test_the_undo_command_revives_what_a_step_let_go_with_its_namespace_and_crd(
     widgets.patch("cart", let_go)
 
 
+@pytest.mark.long
 def test_killed_at_each_write_and_run_again(sh, group, widgets, gadgets):
     install(sh, group, "Widget", "Gadget")
     owner = widgets.apply("owner")

@@ -45,7 +45,7 @@ def our_own(sh):
     return "runners"
 
 
-@pytest.mark.parametrize("install", [from_corpus, our_own])
+@pytest.mark.parametrize("install", [pytest.param(from_corpus, marks=pytest.mark.long), our_own])
 def test_a_running_controller_keeps_its_finalizer_unless_named_and_an_absent_one_does_not(sh, install):
     namespace = install(sh)
     deploy(sh, ACCOUNT)
