@@ -31,8 +31,8 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/crdsafe-test
-          key: programs-${{ hashFiles('tests/support/**') }}
-          restore-keys: programs-
+          key: programs-${{ matrix.targets }}-${{ hashFiles('tests/support/**') }}
+          restore-keys: programs-${{ matrix.targets }}-
       - name: Let the tests make their own mount and network namespaces
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: make ${{ matrix.targets }}
