@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from functools import cache, cached_property
 
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect
+from kubectl_crdsafe.codec.stored_manifest import deploys_the_same
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.release import Release
 
@@ -67,7 +68,9 @@ class Lineage:
         if self._descends(release, numbers):
             return True
         known = self._read_each(numbers) if self._is_same_installation(release) else ()
-        return any(release.has_input_of(each) and release.manifest == each.manifest for each in known)
+        return any(
+            release.has_input_of(each) and deploys_the_same(release.manifest, each.manifest) for each in known
+        )
 
     def _descends(self, release: Release, numbers: Collection[int]) -> bool:
         """Whether it is one of them, or a rollback to one, or to such a rollback."""

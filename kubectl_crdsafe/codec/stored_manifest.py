@@ -96,6 +96,16 @@ def without_hiding(manifest: str) -> str:
     return "".join(line.removeprefix(_HIDDEN) for line in _LINES.findall(manifest))
 
 
+def deploys_the_same(one: str, other: str) -> bool:
+    """Whether two manifests differ in no more than how crdsafe has kept their CRDs from Helm."""
+
+    def unmarked(manifest: str) -> str:
+        marks = dict.fromkeys((RESOURCE_POLICY, KEPT_BY_DEFAULT, _CHARTS_POLICY))
+        return _edited(without_hiding(manifest), None, lambda crd: _annotate(crd, marks))
+
+    return one == other or unmarked(one) == unmarked(other)
+
+
 def with_versions(manifest: str, versions: Mapping[str, list[Json]]) -> str:
     """`manifest` with `spec.versions` replaced in the CRDs named."""
     return _edited(

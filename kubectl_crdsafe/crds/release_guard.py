@@ -46,14 +46,14 @@ def guard_release(
     certain, possible = helm_deletions(cluster, release, source, guard.released, undone)
     collected = frozenset(found.name.name for found in certain.going if found.is_crd)
     part = replace(guard, collected=collected).part(helm)
-    own = OwnObjects(cluster, release, source)
+    own = OwnObjects(cluster, release, source, survey.assessments)
     return replace(
         part,
         guards=(*part.guards, *guard_releases(cluster, collected | guard.left_to_helm)),
         findings=(
             *(naming_objects(finding, certain) for finding in part.findings),
             *deletion_findings(certain, possible),
-            *own.findings(survey.assessments),
+            *own.findings(),
         ),
         scope=Scope.of([part.scope, Scope(deletions=(certain, possible)), own.scope]),
         unchecked=tuple(cascade_gaps(certain)),

@@ -1,37 +1,42 @@
 """What Helm, or a deployer, makes of a live custom resource when it goes from one manifest to the next."""
 
-import json
 from collections.abc import Iterable
-from itertools import takewhile
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json, dig
-from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.kube.values import ABSENT, contains, same_json
+from kubectl_crdsafe.kube.field_owners import HELM_MANAGERS, Owners, has_key, item_key, key_like, listed
+from kubectl_crdsafe.kube.markers import MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.values import ABSENT, same_json, values_of, with_values
 
-_HELM = ("helm",)
+_HELMS_MARKS = (MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE)
 
 
 def as_helm_leaves_it(live: Json, before: Json, after: Json, *, server_side: bool) -> Json:
     """`before` and `after` are its manifests in the two revisions. Any conflict counts as forced."""
     if server_side:
-        return as_applied(live, before, after, _HELM)
-    return _with_envelope(_patched(live, before, after), live)
+        return as_applied(live, before, after, HELM_MANAGERS)
+    return with_values(live, _patched(values_of(live), _as_sent(before, live), _as_sent(after, live)))
 
 
 def as_applied(live: Json, before: Json, after: Json, managers: tuple[str, ...]) -> Json:
     """`managers` begin the names of the field managers whose values the applier takes for its own."""
-    return _with_envelope(_applied(live, before, after, _others_fields(live, managers)), live)
+    sides = values_of(live), _as_sent(before, live), _as_sent(after, live)
+    return with_values(live, _applied(*sides, Owners.of(live, managers)))
 
 
-def _with_envelope(left: Json, live: Json) -> Json:
-    return {**left, "apiVersion": live["apiVersion"], "metadata": live["metadata"] | left["metadata"]}
+def as_replaced(live: Json, after: Json) -> Json:
+    """Under `--force`."""
+    return with_values(live, _as_sent(after, live) | {key: live[key] for key in ("status",) if key in live})
 
 
-def is_set_by_others(live: Json, path: ObjectPath) -> bool:
-    """A default is nobody's, and what admission made of Helm's value is still Helm's."""
-    keys = [f"f:{key}" for key in takewhile(lambda key: isinstance(key, str), path)]
-    return bool(_below(_others_fields(live, _HELM), *keys))
+def _as_sent(manifest: Json, live: Json) -> Json:
+    """Its values, with the marks that Helm adds to everything."""
+    values, held = values_of({"metadata": {}} | manifest), values_of(live)["metadata"]
+    marks = {
+        part: stated | {key: held[part][key] for key in _HELMS_MARKS if key in held[part]}
+        for part, stated in values["metadata"].items()
+    }
+    return values | {"metadata": marks}
 
 
 def _patched(live: Any, before: Any, after: Any) -> Any:
@@ -44,36 +49,42 @@ def _patched(live: Any, before: Any, after: Any) -> Any:
     return _present((key, _patched(*_each(key, now, was, after))) for key in {**now, **after})
 
 
-def _applied(live: Any, before: Any, after: Any, others: list[Json]) -> Any:
-    """Server-side, every stated value is sent, and a dropped one stays where someone else has set it."""
-    if after is ABSENT and before is ABSENT:
+def _applied(live: Any, before: Any, after: Any, owners: Owners) -> Any:
+    """Server-side, every stated value is sent, and a dropped one stays where someone else has set it.
+
+    What a failed revision applied is in neither manifest, and is dropped too.
+    """
+    if after is ABSENT and before is ABSENT and not owners.applied:
         return live
-    if after is ABSENT and not others:
+    if after is ABSENT and not owners.others:
         return ABSENT
-    if isinstance(live, dict) and (after is ABSENT or isinstance(after, dict)):
+    is_atomic = owners.is_whole and after != {}
+    if isinstance(live, dict) and (after is ABSENT or isinstance(after, dict)) and not is_atomic:
         was, stated = _mapping(before), _mapping(after)
         return _present(
-            (key, _applied(*_each(key, live, was, stated), _below(others, f"f:{key}")))
+            (key, _applied(*_each(key, live, was, stated), owners.below(f"f:{key}")))
             for key in {**live, **stated}
         )
-    # Only in a keyed list or a set do managers own single items.
-    names = dict.fromkeys(name for fields in others for name in fields if name.startswith(("k:", "v:")))
+    names = dict.fromkeys(name for fields in owners.others for name in fields if item_key(name) is not ABSENT)
     if isinstance(live, list) and names:
-        keys = [(json.loads(name[2:]), _below(others, name)) for name in names]
-        return _merged_list(live, _listed(before), _listed(after), keys)
+        names |= dict.fromkeys(
+            name for fields in owners.applied for name in fields if item_key(name) is not ABSENT
+        )
+        keys = [(item_key(name), owners.below(name)) for name in names]
+        return _merged_list(live, listed(before), listed(after), keys)
     return live if after is ABSENT else after
 
 
 def _merged_list(
-    live: list[Any], before: list[Any], after: list[Any], keys: list[tuple[Any, list[Json]]]
+    live: list[Any], before: list[Any], after: list[Any], keys: list[tuple[Any, Owners]]
 ) -> list[Any]:
-    """`keys` are those of the items that others have a part in, with their fields."""
+    """`keys` are those of the items that have owners."""
     merged, places = list(after), []
     for item in live:
-        key = _key_like(keys[0][0], item)
-        owners = next((fields for theirs, fields in keys if same_json(theirs, key)), [])
-        was = next((each for each in before if _has_key(each, key)), ABSENT)
-        at = next((at for at, each in enumerate(after) if _has_key(each, key)), None)
+        key = key_like(keys[0][0], item)
+        owners = next((each for theirs, each in keys if same_json(theirs, key)), Owners([], []))
+        was = next((each for each in before if has_key(each, key)), ABSENT)
+        at = next((at for at, each in enumerate(after) if has_key(each, key)), None)
         left = _applied(item, was, ABSENT if at is None else after[at], owners)
         if at is not None:
             merged[at] = left
@@ -90,32 +101,8 @@ def _merged_list(
     return result + merged[taken:]
 
 
-def _key_like(key: Any, item: Any) -> Any:
-    return {name: dig(item, name) for name in key} if isinstance(key, dict) else item
-
-
-def _has_key(stated: Any, key: Any) -> bool:
-    """A manifest may leave part of a key to its default, as with a port's protocol."""
-    return contains(key | stated if isinstance(key, dict) and isinstance(stated, dict) else stated, key)
-
-
-def _others_fields(live: Json, managers: tuple[str, ...]) -> list[Json]:
-    entries = live["metadata"].get("managedFields") or ()
-    return [
-        entry.get("fieldsV1") or {} for entry in entries if not entry.get("manager", "").startswith(managers)
-    ]
-
-
-def _below(field_sets: list[Json], *keys: str) -> list[Json]:
-    return [below for fields in field_sets if (below := dig(fields, *keys)) is not None]
-
-
 def _mapping(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def _each(key: str, live: Json, before: Json, after: Json) -> tuple[Any, Any, Any]:

@@ -80,9 +80,10 @@ class Resource:
     plural: str
     kind: str
     namespaced: bool
-    singular: str = ""
-    short_names: tuple[str, ...] = ()
-    verbs: tuple[str, ...] = ()
+    # A backup's index lacks these, and a CRD the verbs, so they do not tell two resources apart.
+    singular: str = field(default="", compare=False)
+    short_names: tuple[str, ...] = field(default=(), compare=False)
+    verbs: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def api_version(self) -> str:

@@ -28,3 +28,8 @@ def _format_segment(segment: str | int | Each) -> str:
     if isinstance(segment, str) and _PLAIN_KEY.fullmatch(segment):
         return f".{segment}"
     return f"[{json.dumps(segment, ensure_ascii=False)}]"
+
+
+def place_of(path: ObjectPath) -> SchemaPath:
+    """The same for every item of a list."""
+    return tuple(Each.ITEM if isinstance(step, int) else step for step in path)

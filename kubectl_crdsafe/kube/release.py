@@ -88,6 +88,10 @@ class Release:
         return self.record.get("hooks") or []
 
     @property
+    def is_deployed(self) -> bool:
+        return bool(dig(self.record, "info", "status") == "deployed")
+
+    @property
     def deployed_at(self) -> float:
         return self._time_of("last_deployed")
 

@@ -49,9 +49,10 @@ class ValueCount:
         announced: Announcements,
         *,
         converts: bool = False,
+        erased_by_writes: Announcements | None = None,
     ) -> None:
         """`since` are the other states that the CRD has had during the run, up to the present one."""
-        self._announced = announced
+        self._announced, self._erased_by_writes = announced, erased_by_writes
         self._root = Node(saved.schema(version)) if saved and version in saved.versions else None
         self._trip = RoundTrip(saved, version) if saved and self._root and converts else None
         self._before = Pruner(saved, version) if saved else None
@@ -66,6 +67,7 @@ class ValueCount:
         differing = [path for path, _, _ in missing_values(values_of(last), now)] if late else missing
         pruned = self._pruned(last, now, differing)
         pruned |= set(self._taken_back(late, changes) if late else ())
+        pruned |= {path for path in differing if self._is_erased_by_writes(last, now, path)}
         missing |= {path: value_at(last, path) for path in pruned}
         dropped = [path for promise in promises for path in _dropped(promise)]
         broken = [path for each in promises if self._is_broken(each, live, last) for path in _dropped(each)]
@@ -124,6 +126,10 @@ class ValueCount:
             for path in gone
             if is_below(path, top)
         }
+
+    def _is_erased_by_writes(self, saved: Json, now: Json, path: ObjectPath) -> bool:
+        is_named = self._erased_by_writes is not None and self._erased_by_writes.name_place(path)
+        return is_named and self._is_unset(now, path) and self._is_stated(saved, path)
 
     def _is_unset(self, now: Json, path: ObjectPath) -> bool:
         """Pruning empties a value whose type has changed, and a read fills a default in."""

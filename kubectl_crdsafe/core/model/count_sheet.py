@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kubectl_crdsafe.core.model.findings import MAX_LISTED_OBJECTS, AffectedObject
 from kubectl_crdsafe.kube.objects import ObjectName, Resource
-from kubectl_crdsafe.kube.paths import Each, ObjectPath, SchemaPath, format_path
+from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath, format_path, place_of
 from kubectl_crdsafe.schema.hits import Effect
 
 
@@ -28,7 +28,7 @@ class CountSheet:
     def note_loss(self, kind: str, name: ObjectName, paths: list[ObjectPath]) -> None:
         """The empty path stands for the whole object."""
         self.hurt.add(hash((kind, name)))
-        firsts = {_spelled(tuple(Each.ITEM if isinstance(k, int) else k for k in p)): p for p in paths[::-1]}
+        firsts = {_spelled(place_of(p)): p for p in paths[::-1]}
         for place, path in firsts.items():
             losers = self.losses[kind, place]
             loser = AffectedObject(name, _spelled(path), Effect.LOSES_DATA)

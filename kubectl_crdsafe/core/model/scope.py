@@ -28,6 +28,8 @@ class Scope:
     # What is deleted, or released for deletion.
     deletions: tuple[Deletion, ...] = ()
     edits: tuple[tuple[str, Edit], ...] = ()
+    # In their place, what a step leaves that fails and takes itself back.
+    edits_undone: tuple[tuple[str, Edit], ...] = ()
     # The CRDs whose objects may be stored at any version, whatever their status says.
     at_any_version: tuple[str, ...] = ()
     # The CRDs whose objects come to be stored in a way that the present CRD cannot read.
@@ -48,9 +50,10 @@ class Scope:
         return cls(**parts)
 
     def edited(self, kind: str, manifest: Json) -> Json:
-        for name, edit in self.edits:
-            manifest = edit(manifest) if name == kind else manifest
-        return manifest
+        return _edited(self.edits, kind, manifest)
+
+    def undone(self, kind: str, manifest: Json) -> Json:
+        return _edited(self.edits_undone, kind, manifest)
 
     @property
     def deleted_crds(self) -> set[str]:
@@ -82,3 +85,9 @@ class Scope:
                 if found in causes or found.is_crd or not is_built_in(found.resource.group)
             )
             yield from (found for found in (*asked, *deletion.going) if not is_made_again(found))
+
+
+def _edited(edits: Iterable[tuple[str, Edit]], kind: str, manifest: Json) -> Json:
+    for name, edit in edits:
+        manifest = edit(manifest) if name == kind else manifest
+    return manifest

@@ -52,6 +52,9 @@ class Announcements:
         spelled = format_path(path)
         return any(each.place.match(spelled) and each.names(name) for each in self._findings if each.place)
 
+    def name_place(self, path: ObjectPath) -> bool:
+        return any(each.place.match(format_path(path)) for each in self._findings if each.place)
+
 
 class _Announcement:
     def __init__(self, finding: Finding) -> None:

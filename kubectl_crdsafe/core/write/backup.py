@@ -178,7 +178,7 @@ def _contents(step: SaveBackup, singles: Sequence[LiveObject], run: Run) -> Iter
     unlisted: set[str] = set()
     chosen: dict[Resource, set[ObjectName]] = defaultdict(set)
     for found in singles:
-        chosen[replace(found.resource, singular="", short_names=(), verbs=())].add(found.name)
+        chosen[found.resource].add(found.name)
     names = step.crds | {crd.name for crd in chosen.pop(CRDS, ())}
 
     def opened(name: str) -> list[Content]:

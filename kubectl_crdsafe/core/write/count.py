@@ -22,9 +22,10 @@ from kubectl_crdsafe.kube.backup import BackupFile, Holds, ObjectChange, Why, la
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, group_version_of
+from kubectl_crdsafe.kube.markers import HELM_HOOK
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, annotations_of, group_version_of
 from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.kube.values import ABSENT, value_at, with_value
+from kubectl_crdsafe.kube.values import ABSENT, contains, value_at, values_of, with_value
 from kubectl_crdsafe.words import counted
 
 
@@ -140,6 +141,8 @@ class _Counter:
                 by_others = values is not None and self._compare(kind, saved, live, values)
             else:
                 by_others = is_tallied and self._explain_absence(kind, saved, announced, with_crd=gone)
+                if live and is_tallied:
+                    self._note_if_hook(saved, live)
             if is_tallied:
                 sheet.objects += 1
                 sheet.changed_by_others += by_others
@@ -160,7 +163,8 @@ class _Counter:
         since = {each.revision: each for each in states}
         is_unchanged = was is None or since.keys() <= {was.revision}
         later = [] if is_unchanged else list(since.values())
-        return ValueCount(version, was or crd, later, announced, converts=converts)
+        erased = Announcements(self._run.erased_by_writes, kind)
+        return ValueCount(version, was or crd, later, announced, converts=converts, erased_by_writes=erased)
 
     def _compare(
         self, kind: str, saved: Json, live: Json, values: ValueCount, asks_watch: bool = True
@@ -186,7 +190,18 @@ class _Counter:
         if promises and promises[-1].after is None:
             # Now that the result is known, an undo can tell it from a later edit.
             journal.add(ObjectChange(Why.PROMISED, saved, live))
-        return found.edited
+        # What the rollback of `--atomic` has made of it is Helm's work too.
+        undone = self._saved.scope.undone(kind, saved)
+        return found.edited and (undone is saved or not contains(values_of(live), values_of(undone)))
+
+    def _note_if_hook(self, saved: Json, live: Json) -> None:
+        """Helm deletes a hook and creates it anew. To the undo, that is an edit of one object."""
+        uid = saved["metadata"]["uid"]
+        is_anew = uid != live["metadata"]["uid"] and saved["apiVersion"] == live["apiVersion"]
+        is_hook = HELM_HOOK in annotations_of(live) and not is_built_in(group_version_of(saved)[0])
+        if is_anew and is_hook and uid in self._asked_to_go:
+            before, after = ({k: v for k, v in each.items() if k != "status"} for each in (saved, live))
+            self._saved.journal.add(ObjectChange(Why.PROMISED, before, after))
 
     def _is_doomed(self, saved: Json, live: Json, announced: Announcements) -> bool:
         """Whether it is on its way out. The garbage collector may take half a minute to come for it."""

@@ -62,6 +62,8 @@ class Run:
     crds: dict[str, Crd] = field(default_factory=dict)
     # What came to light only while the steps ran.
     findings: list[Finding] = field(default_factory=list)
+    # Those among them that name a path which anybody's write erased, for a while that the run brought about.
+    erased_by_writes: list[Finding] = field(default_factory=list)
     attempt: Attempt = field(default_factory=Attempt)
     # The backup of the last try, which this run's continues.
     earlier: Backup | None = None

@@ -14,7 +14,7 @@ from typing import Any
 from kubectl_crdsafe.crds.model.drops import Drop, Intent, field_name, wording_of
 from kubectl_crdsafe.crds.model.rewrite import NullFault, Program
 from kubectl_crdsafe.kube.objects import Json, group_version_of
-from kubectl_crdsafe.kube.paths import Each, ObjectPath, SchemaPath, format_path
+from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath, format_path, place_of
 from kubectl_crdsafe.kube.values import ABSENT, value_at
 from kubectl_crdsafe.schema.engine.node import Node, identity
 from kubectl_crdsafe.schema.hits import Effect, Hit
@@ -52,20 +52,20 @@ class Account:
                 # `.new = .old` does this to an object that has `.new` already, and nobody means it.
                 nulled = self._before[path] is not None and value_at(self._result, path[:end]) is None
                 if nulled and (path in lost or not any(overlaps(path, hit.path) for hit in hurts)):
-                    fault = NullFault(f"overwrites {format_path(_shape(path[:end]))} with null")
+                    fault = NullFault(f"overwrites {format_path(place_of(path[:end]))} with null")
                     fault.over = path[:end]
                     return fault
         moved = {field_name(path) for path in self._gone if self._before[path] is None}
         nulls = [path for path in self._come if self._after[path] is None and field_name(path) not in moved]
         if lost and nulls:
-            dropped, filled = (format_path(_shape(p)) for p in (next(self._widest(lost)), nulls[0]))
+            dropped, filled = (format_path(place_of(p)) for p in (next(self._widest(lost)), nulls[0]))
             return NullFault(f"drops {dropped} and fills {filled} with null")
         return ""
 
     def drop_at(self, path: ObjectPath, hurts: Collection[Hit]) -> Drop:
         wording, name, node = wording_of(self._program.text), field_name(path), _node_at(self._old, path)
         is_default = node is not None and identity(node.default) == identity(value_at(self._manifest, path))
-        hit = Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, _shape(path), "rewrite")
+        hit = Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, place_of(path), "rewrite")
         refusals = [found for found in hurts if found.effect is Effect.INVALID]
         thinned = any(
             found.keyword in _TOO_MANY and overlaps(found.schema_path, hit.schema_path) for found in refusals
@@ -97,7 +97,7 @@ class Account:
             if arrivals[mark := _mark(path, value)]:
                 arrivals[mark] -= 1
             elif value is not None and not (value in ({}, []) and value_at(self._result, path, None)):
-                unmatched[_shape(path)].append(path)
+                unmatched[place_of(path)].append(path)
         ignored = {path for alike in unmatched.values() for path in self._ignored(alike)}
         return [path for path in self._gone if path in ignored and not self._is_held_already(path)]
 
@@ -149,7 +149,7 @@ class Account:
                 path
                 for path, value in _differing(self._after, leaves).items()
                 if value is not None
-                and (missing is None or missing[_shape(path), identity(value)])
+                and (missing is None or missing[place_of(path), identity(value)])
                 and not (value in ({}, []) and (value_at(result, path, None) or _is_above(path, paths)))
             ]
 
@@ -222,12 +222,8 @@ def _differing(one: Mapping[ObjectPath, Any], other: Mapping[ObjectPath, Any]) -
     }
 
 
-def _shape(path: ObjectPath) -> SchemaPath:
-    return tuple(Each.ITEM if isinstance(step, int) else step for step in path)
-
-
 def _by_shape(leaves: Mapping[ObjectPath, Any]) -> Counter[tuple[SchemaPath, Any]]:
-    return Counter((_shape(path), identity(value)) for path, value in leaves.items())
+    return Counter((place_of(path), identity(value)) for path, value in leaves.items())
 
 
 def _mark(path: ObjectPath, value: Any) -> object:

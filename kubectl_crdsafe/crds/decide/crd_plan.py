@@ -14,7 +14,7 @@ from kubectl_crdsafe.crds.decide.stages import stages
 from kubectl_crdsafe.crds.model.assessment import Assessment, Comparison
 from kubectl_crdsafe.crds.model.evidence import VersionUsers
 from kubectl_crdsafe.crds.model.helm_command import RunHelm
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
 from kubectl_crdsafe.crds.rules.conversion import conversion_findings
 from kubectl_crdsafe.crds.rules.harm import harm_findings, unchecked
 from kubectl_crdsafe.crds.rules.hook_jobs import hook_job_findings
@@ -146,7 +146,7 @@ def _findings(
     yield from (
         harm
         if survey.source.going_back and not (release and release.rendered)
-        else with_offers(harm, assessment)
+        else with_offers(harm, assessment, instances(survey.source.objects, assessment.comparison.desired))
     )
     yield from rewrite_findings(assessment, release)
     yield from drop_findings(assessment, policy)

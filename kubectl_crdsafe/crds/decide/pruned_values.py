@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.field_owners import HELM_MANAGERS
 from kubectl_crdsafe.kube.live_object import last_spec_write
 from kubectl_crdsafe.kube.objects import Json, group_version_of
 from kubectl_crdsafe.kube.paths import ObjectPath
@@ -33,7 +34,7 @@ def pruned_paths(
     `applied` gives the object's manifest in each revision since it was created, oldest first.
     """
     unknown = dict(absent_values(wanted, as_stored_by(crd, wanted)))
-    by_helm = last_spec_write(live["metadata"], lambda manager: manager.startswith("helm"))
+    by_helm = last_spec_write(live["metadata"], lambda manager: manager.startswith(HELM_MANAGERS))
     # A CRD that knows a field now may not have when Helm wrote.
     updated_since = crd.metadata.get("generation", 1) > 1 and last_spec_write(crd.metadata) >= by_helm
     absent = dict(absent_values(wanted, live))

@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 
+from kubectl_crdsafe.crds.decide.hand_edits import is_edited, is_taken_up
 from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.helm_writes import as_applied, as_helm_leaves_it
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES, HELM_HOOK, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.kube.values import ABSENT, content, is_blank, missing_values
+from kubectl_crdsafe.kube.values import (
+    ABSENT,
+    content,
+    is_blank,
+    missing_values,
+    value_at,
+)
 from kubectl_crdsafe.schema.engine.replay import Replay
 from kubectl_crdsafe.schema.hits import Effect, Hit
 
@@ -65,6 +72,11 @@ class Replacements:
             else as_helm_leaves_it(live, before, after, server_side=self._server_side)
         )
         remaining = {(hit.effect, hit.path) for hit in replay.predict(afterwards).hits}
+        # The chart gives up its own value, and not one that someone has set in its place.
+        edits = (hit.path for hit in hits if is_edited(live, before, hit.path))
+        remaining |= {
+            (Effect.LOSES_DATA, p) for p in edits if not is_taken_up(value_at(live, p), before, after)
+        }
         return [hit for hit in hits if (hit.effect, hit.path) not in remaining]
 
 

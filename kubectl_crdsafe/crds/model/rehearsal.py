@@ -1,14 +1,16 @@
 """What rehearsing a migration's rewrites showed. It holds counts and names, never the objects."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kubectl_crdsafe.core.model.policy import Policy
 from kubectl_crdsafe.core.model.scope import Scope
 from kubectl_crdsafe.core.model.steps import CrdStep, Permission
 from kubectl_crdsafe.crds.model.evidence import Tally
+from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.paths import SchemaPath
-from kubectl_crdsafe.schema.hits import Undecided
+from kubectl_crdsafe.schema.hits import Hit, Undecided
 
 
 @dataclass
@@ -36,6 +38,10 @@ class RoundTrips:
     untried: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     # By version, why its objects could not be gone through.
     gaps: dict[str, str] = field(default_factory=dict)
+
+    def note_losses(self, name: ObjectName, hits: Sequence[Hit]) -> None:
+        for place, hit in {hit.schema_path: hit for hit in reversed(hits)}.items():
+            self.lost[hit.version, place].add(name, hit)
 
 
 @dataclass(frozen=True)

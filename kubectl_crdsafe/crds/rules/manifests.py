@@ -28,6 +28,13 @@ FORCE_ERASES = rule(
     """People or controllers have set them, and a merge would keep them. Helm 4 calls the flag
     `--force-replace`. Under the waiver they are saved, and the undo brings them back.""",
 )
+HELM_OVERWRITES_EDIT = rule(
+    "helm-overwrites-edit",
+    Severity.BLOCK,
+    "Helm changes a value that someone else has set in one of the chart's own custom resources",
+    """The chart has the last word on what it states, so this only warns, unless a `--rewrite` was to carry
+    that value. The object is saved, and the undo brings the edit back.""",
+)
 UNKNOWN_FIELD = rule(
     "unknown-field",
     Severity.BLOCK,

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.core.model.findings import Finding
@@ -12,7 +12,7 @@ from kubectl_crdsafe.crds.model.changes import Change
 from kubectl_crdsafe.crds.model.evidence import Harm, Tally
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig
 from kubectl_crdsafe.kube.paths import Each, SchemaPath, format_path
 from kubectl_crdsafe.schema.diff import accepted_types
 from kubectl_crdsafe.schema.engine.node import Node
@@ -29,7 +29,9 @@ _SIZES = {
 }
 
 
-def with_offers(findings: Iterable[Finding], assessment: Assessment) -> Iterator[Finding]:
+def with_offers(
+    findings: Iterable[Finding], assessment: Assessment, charts_own: Sequence[Document]
+) -> Iterator[Finding]:
     live, desired, evidence = assessment.comparison.live, assessment.comparison.desired, assessment.evidence
     tallies = evidence.tallies.items() if evidence else ()
     # No rewrite reaches what the chart itself renders.
@@ -44,7 +46,9 @@ def with_offers(findings: Iterable[Finding], assessment: Assessment) -> Iterator
     for finding in findings:
         found = hurting.get((finding.rule, finding.version, finding.path))
         yield (
-            _offering(finding, *found, live, desired, alone) if live and found and finding.blocks else finding
+            _offering(finding, *found, live, desired, alone, charts_own)
+            if live and found and finding.blocks
+            else finding
         )
 
 
@@ -54,7 +58,13 @@ def _is_converted_view(live: Crd | None, version: str) -> bool:
 
 
 def _offering(
-    finding: Finding, change: Change, tally: Tally, live: Crd, desired: Crd, alone: bool
+    finding: Finding,
+    change: Change,
+    tally: Tally,
+    live: Crd,
+    desired: Crd,
+    alone: bool,
+    charts_own: Sequence[Document],
 ) -> Finding:
     prefix = f"{desired.name}="
     if change.rule is not FIELD_REMOVED:
@@ -65,9 +75,22 @@ def _offering(
         return replace(finding, remedy=f"{finding.remedy}\n{advice}")
     old = live.schema(change.version if change.version in live.versions else live.storage_version)
     remedy, program = carrying_over(change.schema_path, old, desired.schema(change.version), prefix, alone)
+    hurt = {found.name.name for found in tally.objects}
+    held = [document.manifest for document in charts_own if ObjectName.of(document.manifest).name in hurt]
+    heir = successor(change.schema_path, old, desired.schema(change.version)) if held else None
+    if heir and any(_states(manifest, heir) for manifest in held):
+        first = f"The chart states {format_path(heir)} itself. Give it the live value first."
+        return replace(finding, remedy=f"{first}\n{remedy}")
     return replace(
         finding, remedy=remedy, rewrite=program, go_on_with=program and rewrite_flag(prefix + program)
     )
+
+
+def _states(value: object, path: SchemaPath) -> bool:
+    """A list is stated whole."""
+    if not path or not isinstance(path[0], str):
+        return value is not None
+    return _states(dig(value, path[0]), path[1:])
 
 
 def carrying_over(

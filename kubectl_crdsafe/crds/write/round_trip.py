@@ -7,9 +7,11 @@ storage version and back, and so shows what a real write would drop. That works 
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 
-from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.backups.store import as_found, manifests
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
 from kubectl_crdsafe.core.model.findings import Finding
 from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.steps import Permission
@@ -22,12 +24,17 @@ from kubectl_crdsafe.crds.rules.migration import round_trip_findings
 from kubectl_crdsafe.crds.write.crds import write_crd
 from kubectl_crdsafe.crds.write.dry_runs import rewritten_as_it_is
 from kubectl_crdsafe.crds.write.migrate import await_storage, is_gone
+from kubectl_crdsafe.crds.write.object_patch import to_values_of
 from kubectl_crdsafe.crds.write.serving import await_served
 from kubectl_crdsafe.errors import ApiError, ClusterError, CrdsafeError
+from kubectl_crdsafe.kube.backup import last_seen, standing_promises
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
+from kubectl_crdsafe.kube.values import value_at, with_value
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.pruner import Pruner
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import some_of
 
@@ -55,8 +62,7 @@ def round_trips(
                 progress(f"Rehearsing the conversion of {crd.name}: {count:,} objects")
                 if hits is None:
                     found.untried[version].add(ObjectName.of(manifest))
-                for place, hit in {hit.schema_path: hit for hit in reversed(hits or ())}.items():
-                    found.lost[version, place].add(ObjectName.of(manifest), hit)
+                found.note_losses(ObjectName.of(manifest), hits or ())
                 if is_enough(found):
                     return found
         except ApiError as error:
@@ -76,6 +82,47 @@ def _losses(cluster: Cluster, resource: Resource, trip: RoundTrip, sent: Json) -
         return [] if is_gone(error, resource, ObjectName.of(sent)) else None
 
 
+def _erased_meanwhile(crd: Crd, version: str, run: Run) -> Iterator[tuple[ObjectName, list[Hit]]]:
+    """A write since the switch may have erased the very value that would show the loss, so that is tried."""
+    resource, trip, pruner = crd.resource(version), RoundTrip(crd, version), Pruner(crd, version)
+
+    def losses(saved: Json) -> list[Hit]:
+        name = ObjectName.of(saved)
+        if (live := run.cluster.get(resource, name.name, name.namespace)) is None:
+            return []
+        gone = {hit.path for hit in trip.dropped(saved, live)} - pruner.paths(saved)
+        if not gone:
+            return []
+        whole = reduce(lambda found, path: with_value(found, path, value_at(saved, path)), gone, live)
+        returned = run.cluster.patch(resource, name, Patch.JSON, to_values_of(whole, live), dry_run=True)
+        return [hit for hit in trip.dropped(whole, returned) if hit.path in gone]
+
+    for saved in _saved_and_written_since(resource, run):
+        try:
+            yield ObjectName.of(saved), retry_on_conflict(partial(losses, saved))
+        except ApiError as error:
+            # A value that the server refuses back did not fit the object as someone has edited it.
+            if error.is_outage:
+                raise
+
+
+def _saved_and_written_since(resource: Resource, run: Run) -> Iterator[Json]:
+    """Each as the run last saw it, or meant to leave it."""
+    if not (run.saved and (saved_at := run.saved_at.get(resource.qualified_name))):
+        return
+    listed = run.cluster.list(resource, metadata_only=True)
+    written = {found["metadata"]["uid"] for found in listed if written_at(found) > saved_at}
+    backup = as_found(run.saved.backup)
+    files = (file for file in backup.files if written and file.resource == resource)
+    for saved in (manifest for file in files for manifest in manifests(backup, file)):
+        if (uid := saved["metadata"]["uid"]) in written:
+            changes = [
+                c for c in run.saved.journal.changes(uid) if c.before["apiVersion"] == saved["apiVersion"]
+            ]
+            promised = (each.after for each in reversed(standing_promises(changes)) if each.after)
+            yield next(promised, last_seen(changes) or saved)
+
+
 @perform.register
 def _rehearse(step: RehearseConversion, run: Run) -> None:
     try:
@@ -88,6 +135,7 @@ def _rehearse(step: RehearseConversion, run: Run) -> None:
         if not finding.blocks:
             run.console.note(f"{'Waived' if finding.waived else 'Warning'}: {_account(finding)}")
     if blockers := [finding for finding in findings if finding.blocks]:
+        run.erased_by_writes += blockers if step.stored_before else ()
         _store_as_before(step, run)
         raise ClusterError(
             "\n".join(map(_account, blockers)), "\n".join(dict.fromkeys(found.advice for found in blockers))
@@ -130,9 +178,11 @@ def _findings(step: RehearseConversion, run: Run) -> tuple[Finding, ...]:
     with _serving(step, run) as live:
         await_storage(live, run)
         versions = [name for name in step.versions if name in live.versions]
-        return judged(
-            round_trips(run.cluster, live, versions, OBJECTS_PER_SECOND, run.console.progress, is_enough)
-        )
+        found = round_trips(run.cluster, live, versions, OBJECTS_PER_SECOND, run.console.progress, is_enough)
+        if step.stored_before in set(versions) - found.gaps.keys() and deadline is None:
+            for name, hits in _erased_meanwhile(live, step.stored_before, run):
+                found.note_losses(name, hits)
+        return judged(found)
 
 
 @contextmanager

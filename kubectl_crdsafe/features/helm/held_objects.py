@@ -1,25 +1,41 @@
-"""The custom resources that a release holds, and what the rollback of an undo does to them.
+"""The objects that a release holds, and what the rollback of an undo does to them.
 
 That rollback writes the old manifests, which people may have departed from before the command or since.
-The restore returns what they had set before, since that was saved. What they have set since would be lost.
+The restore returns what they had set before, where that was saved. What they have set since would be lost.
 """
 
+import base64
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.backups.store import manifests
-from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.core.decide.controllers import applies_manifests
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.crds.own_objects import by_identity
 from kubectl_crdsafe.crds.read.render import documents_of
 from kubectl_crdsafe.kube.backup import Backup, standing_promises
-from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it, is_set_by_others
+from kubectl_crdsafe.kube.field_owners import OthersValue, is_set_by_others, others_values
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it
 from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.markers import OWN_MANAGER, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release
-from kubectl_crdsafe.kube.values import ABSENT, contains, content, missing_values, reverted, value_at
+from kubectl_crdsafe.kube.values import (
+    ABSENT,
+    contains,
+    content,
+    is_blank,
+    missing_values,
+    reverted,
+    same_json,
+    value_at,
+    values_of,
+    with_values,
+)
 
 _Key = tuple[str, str, ObjectName]
 
@@ -28,9 +44,9 @@ def release_documents(release: Release | None) -> tuple[Document, ...]:
     return documents_of(release.manifest, f"revision {release.revision}") if release else ()
 
 
-def held_by(release: Release | None, namespace: str) -> dict[_Key, Json]:
+def held_by(release: Release | None, namespace: str, *, built_ins: bool = False) -> dict[_Key, Json]:
     """A cluster-scoped object has no namespace, whichever its manifest names, so each is there twice."""
-    held = by_identity(release_documents(release), namespace)
+    held = by_identity(release_documents(release), namespace, built_ins=built_ins)
     return {(*key[:2], ObjectName("", key[2].name)): manifest for key, manifest in held.items()} | held
 
 
@@ -45,50 +61,67 @@ class HeldObjects:
         """`starts` are the revisions that a rollback to `target` may have started from, or is about to."""
         self._cluster, self._namespace = cluster, namespace
         self._server_side = bool(target and target.server_side)
-        self._back, self._starts = held_by(target, namespace), [held_by(each, namespace) for each in starts]
+        self._back, *self._starts = (held_by(each, namespace, built_ins=True) for each in (target, *starts))
 
     def rolled_back(self, manifest: Json) -> Json:
-        if (back := self._back.get(key := key_of(manifest))) is None:
+        """Of a custom resource."""
+        if is_built_in((key := key_of(manifest))[0]) or (back := self._back.get(key)) is None:
             return manifest
         for start in self._starts:
             manifest = as_helm_leaves_it(manifest, start.get(key, back), back, server_side=self._server_side)
         return manifest
 
-    def has_conflicts(self) -> bool:
-        """Whether a server-side rollback has to be forced."""
-        return self._server_side and any(
-            there is not ABSENT and is_set_by_others(live, path)
-            for _, live in self._lives()
-            for path, _, there in missing_values(content(live), self.rolled_back(live))
-        )
+    def overwritten(self) -> list[LiveObject]:
+        """Those that the rollback would take somebody else's value from, if it is forced."""
+        return [found for found, live in self._lives() if any(self._taken_from(live))]
+
+    def needs_forcing(self, overwritten: Sequence[LiveObject]) -> bool:
+        staying = ((f.resource.group, f.resource.kind, f.name) in self._back for f in overwritten)
+        return self._server_side and any(staying)
+
+    def _taken_from(self, live: Json) -> Iterator[OthersValue]:
+        last, back = (_as_stored(each.get(key_of(live), {})) for each in (self._starts[-1], self._back))
+        for theirs in others_values(live, last, back) if back or not is_kept(live) else ():
+            was, stated = theirs.stated
+            is_dropped = not back or (was is not ABSENT and not self._server_side)
+            if not same_json(theirs.value, was if stated is ABSENT else stated) and (
+                is_dropped or stated is not ABSENT
+            ):
+                yield theirs
 
     def losing_edits(self, backup: Backup) -> Iterator[LiveObject]:
-        lives = list(self._lives())
+        lives = self._lives()
         kinds, uids = {found.resource.qualified_name for found, _ in lives}, {found.uid for found, _ in lives}
         files = (file for file in backup.object_files if file.resource.qualified_name in kinds)
         copies = (manifest for file in files for manifest in manifests(backup, file))
         saved = {uid: manifest for manifest in copies if (uid := manifest["metadata"]["uid"]) in uids}
         journal = Journal.of(backup.folder)
         for found, live in lives:
-            # The command has left alone what it did not save.
-            was = saved.get(found.uid) or {**self._back[key_of(live)], "metadata": live["metadata"]}
-            restored = content(live)
+            if is_built_in(found.resource.group) or (back := self._back.get(key_of(live))) is None:
+                # Controllers set replicas and certificates all the time, and set them again.
+                if any(_is_persons(theirs) for theirs in self._taken_from(live)):
+                    yield found
+                continue
+            restored = values_of(live)
             for promise in reversed(standing_promises(journal.changes(found.uid))):
                 restored = reverted(
-                    restored, content(promise.before), content(promise.after or promise.before)
+                    restored, values_of(promise.before), values_of(promise.after or promise.before)
                 )
-            envelope = {key: live[key] for key in live.keys() - content(live).keys()}
-            if self._loses_edit(live, was, envelope | restored):
+            # The command has left alone what it did not save.
+            was = saved.get(found.uid) or with_values(live, values_of(back))
+            if self._loses_edit(live, was, with_values(live, restored)):
                 yield found
 
     def _loses_edit(self, live: Json, saved: Json, restored: Json) -> bool:
         """`restored` is the live object without the command's own changes."""
-        final = reverted(
-            content(self.rolled_back(restored)), content(saved), content(self.rolled_back(saved))
-        )
+        final = reverted(*map(values_of, (self.rolled_back(restored), saved, self.rolled_back(saved))))
         stated = content(self._starts[-1].get(key_of(live), {}))
         edits = (
-            *(p for p, _, _ in missing_values(content(restored), saved) if is_set_by_others(live, p)),
+            *(
+                path
+                for path, value, there in missing_values(values_of(restored), values_of(saved))
+                if is_set_by_others(live, path) and not (there is ABSENT and is_blank(value))
+            ),
             # A removal brings no other manager.
             *(
                 path
@@ -98,11 +131,28 @@ class HeldObjects:
         )
         return any(not contains(value_at(final, path), value_at(restored, path)) for path in edits)
 
-    def _lives(self) -> Iterator[tuple[LiveObject, Json]]:
-        held = (manifest for key, manifest in self._back.items() if key[2].namespace)
-        for found in live_objects(Scan(self._cluster), held, self._namespace) if self._back else ():
-            if live := self._cluster.get(found.resource, found.name.name, found.name.namespace):
-                yield found, live
+    def _lives(self) -> list[tuple[LiveObject, Json]]:
+        """Those that the rollback writes or deletes."""
+
+        def whole(found: LiveObject) -> Json | None:
+            return self._cluster.get(found.resource, found.name.name, found.name.namespace)
+
+        held = [manifest for key, manifest in (self._starts[-1] | self._back).items() if key[2].namespace]
+        found = live_objects(Scan(self._cluster), held, self._namespace) if held else []
+        return [(each, live) for each, live in zip(found, concurrently(whole, found), strict=True) if live]
+
+
+def _is_persons(theirs: OthersValue) -> bool:
+    is_own = theirs.manager.startswith((OWN_MANAGER, "before-first-apply"))
+    return applies_manifests(theirs.manager) and not is_own
+
+
+def _as_stored(manifest: Json) -> Json:
+    """The server moves a Secret's plain values in among the encoded ones."""
+    if not (manifest.get("kind") == "Secret" and isinstance(plain := manifest.get("stringData"), dict)):
+        return manifest
+    encoded = {key: base64.b64encode(str(text).encode()).decode() for key, text in plain.items()}
+    return manifest | {"data": (manifest.get("data") or {}) | encoded}
 
 
 def _lacks_item(live: Any, stated: Any) -> bool:

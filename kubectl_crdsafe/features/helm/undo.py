@@ -17,6 +17,7 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Unchecked
 from kubectl_crdsafe.core.model.plan import Heading, Plan
 from kubectl_crdsafe.core.model.policy import Waiver
+from kubectl_crdsafe.core.model.scope import Scope
 from kubectl_crdsafe.core.read.backups import saved_crds
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
@@ -29,6 +30,7 @@ from kubectl_crdsafe.crds.read.helm_deletions import dropped_manifests
 from kubectl_crdsafe.crds.read.releases import release_target
 from kubectl_crdsafe.crds.read.render import firing_hooks
 from kubectl_crdsafe.crds.rules.conversion import WEBHOOK_MISSING
+from kubectl_crdsafe.crds.rules.manifests import HELM_OVERWRITES_EDIT
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.helm.held_objects import HeldObjects, held_by, key_of, release_documents
 from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, ReturnRecord
@@ -206,7 +208,8 @@ class _Undo:
         words += ["--keep-history"] if before.last and not revision else []
         words += ["--no-hooks"] if self._options.no_hooks else []
         # The next pass returns what was saved, and the loss of any later edit has been accepted by now.
-        options = replace(self._options, force_conflicts=self.held.has_conflicts())
+        overwritten = self.held.overwritten()
+        options = replace(self._options, force_conflicts=self.held.needs_forcing(overwritten))
         words += ["--force-conflicts"] if options.force_conflicts else []
         arguments = (verb, name.name, *words, f"--namespace={name.namespace}")
         command = ReleaseCommand(arguments, (*arguments, "--help"), options)
@@ -216,7 +219,13 @@ class _Undo:
             plan, _, _ = uninstall_plan(invocation, [name], command, keep_crds=True)
         again = "run the same command again."
         steps = (replace(s, quiet=True, again=again) if isinstance(s, RunHelm) else s for s in plan.steps)
-        return with_server_verdict(invocation, replace(plan, steps=tuple(steps)))
+        findings = tuple(finding for finding in plan.findings if finding.rule is not HELM_OVERWRITES_EDIT)
+        # A guarded command saves custom resources itself.
+        built_ins = Scope(replaced=tuple(found for found in overwritten if is_built_in(found.resource.group)))
+        plan = replace(
+            plan, steps=tuple(steps), findings=findings, leads_to=Scope.of([plan.leads_to, built_ins])
+        )
+        return with_server_verdict(invocation, plan)
 
     def _trusting_saved_webhooks(self) -> Invocation:
         """That revision served them, and Helm brings a templated CRD back before its controller."""

@@ -9,6 +9,7 @@ LIST = {"type": "array", "items": STRING}
 SPEC = obj(
     size=INTEGER,
     tls=obj(mode=INTEGER, secret=INTEGER),
+    selector=obj(app=INTEGER, tier=INTEGER) | {"x-kubernetes-map-type": "atomic"},
     hosts=LIST,
     tags=LIST | {"x-kubernetes-list-type": "set"},
     users={
@@ -32,7 +33,8 @@ def drawn(dice, numbers):
 
     users = [{"name": name, **some(role=number(), quota=number())} for name in names()]
     tls = some(mode=number(), secret=number())
-    return some(size=number(), tls=tls, hosts=names(), tags=names(), users=users)
+    selector = some(app=number(), tier=number())
+    return some(size=number(), tls=tls, selector=selector, hosts=names(), tags=names(), users=users)
 
 
 def test_a_forced_apply_leaves_what_was_predicted(shop, widgets):
@@ -44,11 +46,15 @@ def test_a_forced_apply_leaves_what_was_predicted(shop, widgets):
         return widgets.plane.api("PATCH", path, manifest, "application/apply-patch+yaml")
 
     widgets.apply("first")
-    for number in range(100):
+    for number in range(200):
         before, theirs, after = (
-            widgets.manifest(f"w{number}", drawn(dice, numbers)) for numbers in ((1, 2), (1, 3), (1, 2))
+            widgets.manifest(f"w{number}", drawn(dice, numbers) or {"size": 1})
+            for numbers in ((1, 2), (1, 3), (1, 2))
         )
         apply(before, "helm")
+        if number % 4 == 0:
+            # A revision that has failed since.
+            apply(widgets.manifest(f"w{number}", drawn(dice, (2, 4)) | {"size": 4}), "helm")
         live = apply(theirs, "team")
         predicted = as_helm_leaves_it(live, before, after, server_side=True)["spec"]
         if predicted != (left := apply(after, "helm")["spec"]):

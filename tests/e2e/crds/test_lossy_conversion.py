@@ -5,6 +5,8 @@ import pytest
 from tests.support.builders import INTEGER, STRING, obj, version
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.plane import wait_for
+from tests.support.proxy import Proxy
+from tests.support.releases import follow
 from tests.support.shop import on_both_helms
 from tests.support.stored import MERGE
 
@@ -90,6 +92,52 @@ def test_a_switch_of_storage_is_taken_back_unless_the_loss_is_waived(shop, webho
 
     waived = shop.crdsafe("apply", final, flags=[*flags, f"--allow={RULE}:{shop.name}:.spec.note"])
     assert (hurt(waived), storage(shop)) == ((True, ".spec.note", [("noted", "loses-data")]), "v2")
+
+
+def switch_beside_a_write(shop, webhook, widgets, edit, **options):
+    """It comes once storage has moved, and before anything has been rehearsed."""
+    due = [edit]
+
+    def intercept(request, forward):
+        if due and request.method == "GET" and "/v1/widgets?" in request.path and storage(shop) == "v2":
+            wait_for(
+                lambda: widgets.at("v2").patch("plain", {}) and widgets.stored_versions()["v2"], "the switch"
+            )
+            widgets.patch("noted", due.pop())
+        return forward()
+
+    source = shop.sh.write("incoming.yaml", stored_as("v2", shop, webhook))
+    with Proxy(shop.sh.plane, intercept) as proxy:
+        done = shop.sh.crdsafe("apply", "-f", source, "--yes", env=proxy.env(shop.sh.home), **options)
+    assert not due
+    return done
+
+
+@pytest.mark.parametrize("has_witness", [False, True])
+def test_a_value_that_a_write_erases_before_the_rehearsal_is_lost_and_undone(
+    shop, webhook, widgets, has_witness
+):
+    shop.sh.apply(stored_as("v1", shop, webhook))
+    fill(widgets)
+    if has_witness:
+        widgets.apply("witness", SPEC)
+
+    stopped = switch_beside_a_write(shop, webhook, widgets, {"spec": {"size": 2}}, expect=1)
+
+    assert ".spec.note is gone from 1 object" in stopped.out + stopped.err
+    assert (storage(shop), widgets.get("noted")["spec"]) == ("v1", {"size": 2})
+    follow(shop.sh, stopped.out, "restore")
+    assert widgets.get("noted")["spec"] == SPEC | {"size": 2}
+
+
+def test_a_removal_before_the_rehearsal_of_a_faithful_webhook_is_an_edit(shop, webhook, widgets):
+    webhook.convert = FAITHFUL
+    shop.sh.apply(stored_as("v1", shop, webhook))
+    fill(widgets)
+
+    switch_beside_a_write(shop, webhook, widgets, {"spec": {"note": None}})
+
+    assert (storage(shop), widgets.get("noted")["spec"]) == ("v2", {"size": 1})
 
 
 @on_both_helms

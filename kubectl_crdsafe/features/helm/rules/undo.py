@@ -12,8 +12,8 @@ UNDO_EXCEEDS = rule(
     "undo-exceeds-command",
     Severity.BLOCK,
     "`restore --rollback` would take back more than the command did",
-    """The release has been deployed again or uninstalled since, or Helm would overwrite later edits to its
-    custom resources, or delete objects that the command only adopted or never got to create.""",
+    """The release has been deployed again or uninstalled since, or Helm would overwrite edits to its
+    objects, or delete objects that the command only adopted or never got to create.""",
 )
 
 
@@ -27,7 +27,11 @@ def overwrites_edits(release: ObjectName, edited: Sequence[LiveObject]) -> Findi
     names = some_of(sorted(edited, key=str))
     message = f"Helm would overwrite later edits to what release {release} holds: {names}"
     return Finding(
-        UNDO_EXCEEDS, Severity.BLOCK, "", message, "Leave out --rollback, or make the edits again."
+        UNDO_EXCEEDS,
+        Severity.BLOCK,
+        "",
+        message,
+        "Leave out --rollback, or accept it: the objects are saved first.",
     )
 
 

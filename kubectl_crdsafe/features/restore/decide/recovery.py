@@ -106,7 +106,7 @@ class Recovery:
 
     def _undone(self, saved: Json, live: Json) -> Recovered:
         changes, rolled_back = self.changes(saved), self._kind.rolled_back(saved)
-        if not same_json(content(saved), content(rolled_back)):
+        if not same_json(values_of(saved), values_of(rolled_back)):
             # Helm goes back to the old manifest, from which the object had departed.
             changes.append(ObjectChange(Why.PROMISED, saved, rolled_back))
         if not changes:

@@ -17,7 +17,7 @@ from kubectl_crdsafe.features.restore.model.restore import (
     SavedKind,
     SavedObject,
 )
-from kubectl_crdsafe.kube.backup import Backup, Holds
+from kubectl_crdsafe.kube.backup import Backup, Holds, Why
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import LAST_APPLIED
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, annotations_of, dig, labels_of, owners_of
@@ -82,8 +82,15 @@ class KindComparison:
         return self._recovery.recover(saved, live).manifest if self._is_same(saved, live) else live
 
     def _is_same(self, saved: Json, live: Json) -> bool:
+        """Or made in its place by the command, as a hook is, or by this restore."""
         uid = saved["metadata"]["uid"]
-        return uid == live["metadata"]["uid"] or (self.kind.crd is not None and uid in self.kind.recreated)
+        successors = (
+            dig(change.after, "metadata", "uid")
+            for change in self.kind.changes(uid)
+            if change.why is Why.PROMISED
+        )
+        is_recreated = self.kind.crd is not None and uid in self.kind.recreated
+        return uid == live["metadata"]["uid"] or is_recreated or live["metadata"]["uid"] in successors
 
     @cached_property
     def _admission(self) -> Admission | None:

@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests.support.admission import mutating
 from tests.support.builders import INTEGER, STRING, obj, version
 from tests.support.charts import hook, own
 from tests.support.company import ENDLESS_JOB, owning, specs
 from tests.support.releases import deployed_chart, follow
+from tests.support.rewrite_cases import NEW, OLD, RENAME
 from tests.support.shop import on_both_helms
 
 USERS = {
@@ -20,12 +22,18 @@ SPEC = obj(
     hosts={"type": "array", "items": STRING},
     tls=obj(mode=STRING, secret=STRING),
     users=USERS,
+    selector=obj(app=STRING, tier=STRING) | {"x-kubernetes-map-type": "atomic"},
+    endpoints={"type": "array", "items": obj(interval=STRING, tls=obj(mode=STRING))},
 )
 HOTFIX = {"size": 5, "hosts": ["a", "hotfix"], "debug": "on"}
 
 
 def forcing(shop):
     return ["--force-conflicts"] if shop.sh.helm_version.startswith("4") else []
+
+
+def client_side(shop):
+    return ["--server-side=false"] if shop.sh.helm_version.startswith("4") else []
 
 
 def test_a_value_that_the_chart_drops_is_not_lost_because_another_has_been_edited(shop, widgets):
@@ -58,6 +66,8 @@ def test_the_undo_returns_what_an_automatic_rollback_overwrote(shop, widgets):
     chart = owning(shop, SPEC, {"size": 1, "hosts": ["a", "b"]}, hook(ENDLESS_JOB, "post-upgrade"))
     failed = shop.guarded("upgrade", chart, "--rollback-on-failure", "--timeout=2s", expect=1)
     assert specs(widgets)["cart"]["hosts"] == ["a"]
+    assert "Helm overwrites what someone else has set in .spec.hosts" in failed.err
+    assert "others changed none" in failed.err
 
     follow(shop.sh, failed.err, "restore")
 
@@ -84,6 +94,60 @@ def test_an_upgrade_that_failed_on_a_conflict_is_undone_without_a_waiver(shop, w
     follow(shop.sh, failed.err, "restore")
 
     assert (deployed_chart(shop), specs(widgets)) == ("shop-1.0.0", {"cart": {"size": 5, "debug": "1"}})
+
+
+def test_a_conflict_over_an_unchanged_manifest_is_undone_without_a_waiver(shop, widgets):
+    gadgets = shop.crd(kind="Gadget")
+    cart = own(shop.widget(spec={"size": 1}))
+    shop.helm("install", shop.chart(crds=[shop.crd(SPEC)], templates=[cart]))
+    shop.sh.apply(gadgets)
+    widgets.patch("cart", {"spec": {"size": 5}})
+    wider = shop.crd(SPEC, kind="Gadget")
+    failed = shop.guarded("upgrade", shop.chart(crds=[shop.crd(SPEC), wider], templates=[cart]), expect=1)
+
+    follow(shop.sh, failed.err, "restore")
+
+    assert (deployed_chart(shop), specs(widgets)) == ("shop-1.0.0", {"cart": {"size": 5}})
+
+
+def renamed_beside_an_edit(shop, widgets, port):
+    shop.helm("install", owning(shop, OLD, {"legacyPort": 80}))
+    widgets.patch("cart", {"spec": {"legacyPort": 8080}})
+    return owning(shop, NEW, {"port": port}), f"--rewrite={shop.name}={RENAME}"
+
+
+@on_both_helms
+def test_a_rename_does_not_put_the_charts_value_in_place_of_an_edit(helm_shop, widgets):
+    shop = helm_shop
+    chart, rewrite = renamed_beside_an_edit(shop, widgets, 80)
+
+    blocked = shop.guarded("upgrade", chart, expect=3).err
+    assert ("Give it the live value first" in blocked, "with no loss" in blocked) == (True, False)
+    assert "the chart states another" in shop.guarded("upgrade", chart, rewrite, expect=3).err
+
+    done = shop.guarded("upgrade", chart, rewrite, "--allow=helm-overwrites-edit", *forcing(shop))
+    assert specs(widgets) == {"cart": {"port": 80}}
+    undone = follow(shop.sh, done.err, "restore")
+    assert specs(widgets) == {"cart": {"legacyPort": 8080}}
+    assert "helm-overwrites-edit" not in undone.out + undone.err
+
+
+@on_both_helms
+def test_a_rename_goes_through_once_the_chart_has_the_edited_value(helm_shop, widgets):
+    done = helm_shop.guarded("upgrade", *renamed_beside_an_edit(helm_shop, widgets, 8080))
+
+    assert (specs(widgets), "helm-overwrites-edit" in done.err) == ({"cart": {"port": 8080}}, False)
+
+
+def test_an_edit_that_the_chart_leaves_or_takes_up_is_not_named(shop, widgets):
+    shop.helm("install", owning(shop, SPEC, {"size": 1, "hosts": ["a"]}), "--server-side=false")
+    widgets.patch("cart", {"spec": HOTFIX})
+
+    done = shop.guarded(
+        "upgrade", owning(shop, SPEC, {"size": 1, "hosts": ["a", "b", "hotfix"], "debug": "on"})
+    )
+
+    assert "helm-overwrites-edit" not in done.err
 
 
 @pytest.mark.parametrize("verb", ["uninstall", "upgrade"])
@@ -187,3 +251,121 @@ def test_a_rewrite_that_read_an_absent_field_is_undone(shop, widgets, new, progr
     follow(shop.sh, done.err, "restore")
 
     assert specs(widgets) == {"cart": {"host": "a.example"}}
+
+
+def annotated(shop, spec, **annotations):
+    return shop.chart(crds=[shop.crd(SPEC)], templates=[own(shop.widget(spec=spec, annotations=annotations))])
+
+
+def annotation(widgets, name):
+    return widgets.get("cart")["metadata"]["annotations"].get(name)
+
+
+@on_both_helms
+def test_an_annotation_that_a_forced_upgrade_erases_blocks_and_is_undone(helm_shop, widgets):
+    shop = helm_shop
+    shop.helm("install", owning(shop, SPEC, {"size": 1}), *client_side(shop))
+    widgets.patch("cart", {"metadata": {"annotations": {"external-name": "db-123"}}})
+    upgrade = ("upgrade", owning(shop, SPEC, {"size": 2}), "--force-replace" if forcing(shop) else "--force")
+
+    assert ".metadata.annotations.external-name" in shop.guarded(*upgrade, expect=3).err
+    done = shop.guarded(*upgrade, "--allow=force-erases-values")
+    assert (annotation(widgets, "external-name"), "others changed none" in done.err) == (None, True)
+
+    follow(shop.sh, done.err, "restore")
+    assert annotation(widgets, "external-name") == "db-123"
+
+
+def test_an_annotation_that_was_set_by_hand_returns_and_a_later_one_blocks(shop, widgets):
+    shop.helm("install", annotated(shop, {"size": 1}, paused="no"))
+    widgets.patch("cart", {"metadata": {"annotations": {"paused": "before"}}})
+    done = shop.guarded("upgrade", annotated(shop, {"size": 2}, paused="no"), "--force-conflicts")
+    follow(shop.sh, done.err, "restore")
+    assert annotation(widgets, "paused") == "before"
+
+    done = shop.guarded("upgrade", annotated(shop, {"size": 3}, paused="no"), "--force-conflicts")
+    widgets.patch("cart", {"metadata": {"annotations": {"paused": "later"}}})
+    assert "would overwrite later edits" in follow(shop.sh, done.err, "restore", expect=3).out
+
+
+def test_the_last_annotation_that_a_chart_drops_is_nobody_elses_change(shop, widgets):
+    shop.helm("install", annotated(shop, {"size": 1}, paused="no"), "--server-side=false")
+
+    assert "others changed none" in shop.guarded("upgrade", owning(shop, SPEC, {"size": 1})).err
+
+
+def test_a_key_in_an_atomic_map_returns_and_a_later_one_blocks(shop, widgets):
+    stated, edit = {"selector": {"app": "a"}}, {"spec": {"selector": {"tier": "prod"}}}
+    shop.helm("install", owning(shop, SPEC, stated))
+    widgets.patch("cart", edit)
+    done = shop.guarded("upgrade", owning(shop, SPEC, stated | {"size": 2}), "--force-conflicts")
+    follow(shop.sh, done.err, "restore")
+    assert specs(widgets) == {"cart": {"selector": {"app": "a", "tier": "prod"}}}
+
+    done = shop.guarded("upgrade", owning(shop, SPEC, stated | {"size": 3}), "--force-conflicts")
+    widgets.patch("cart", {"spec": {"selector": {"tier": "test"}}})
+    assert "would overwrite later edits" in follow(shop.sh, done.err, "restore", expect=3).out
+
+
+@on_both_helms
+def test_what_a_failed_revision_had_applied_returns(helm_shop, widgets):
+    shop = helm_shop
+    shop.helm("install", owning(shop, SPEC, {"size": 1}))
+    failing = owning(shop, SPEC, {"size": 2, "hosts": ["x"]}, hook(ENDLESS_JOB, "post-upgrade"))
+    shop.helm("upgrade", failing, "--timeout=1s", expect=1)
+    done = shop.guarded("upgrade", owning(shop, SPEC, {"size": 1, "debug": "on"}))
+
+    follow(shop.sh, done.err, "restore")
+
+    assert specs(widgets) == {"cart": {"size": 2, "hosts": ["x"]}}
+
+
+def test_a_value_that_admission_respells_does_not_make_a_dropped_one_a_loss(shop, widgets):
+    shop.sh.apply(shop.crd(SPEC))
+    widgets.apply("first")
+    stated = {"tls": {"mode": "strict"}}
+
+    with mutating(widgets, lambda spec: spec | {"tls": {"mode": "STRICT"}}):
+        shop.helm("install", owning(shop, SPEC, stated | {"debug": "on"}))
+        done = shop.guarded("upgrade", owning(shop, SPEC, stated))
+
+    assert (specs(widgets)["cart"], "others changed none" in done.err) == ({"tls": {"mode": "STRICT"}}, True)
+
+
+@pytest.mark.parametrize("helm_shop", ["3.19"], indirect=True)
+def test_a_key_that_was_always_pruned_does_not_make_a_dropped_value_a_loss(helm_shop, widgets):
+    shop, item = helm_shop, {"interval": "30s", "misspelt": True}
+    shop.helm("install", owning(shop, SPEC, {"debug": "on", "endpoints": [item]}))
+
+    done = shop.guarded("upgrade", owning(shop, SPEC, {"endpoints": [item | {"interval": "60s"}]}))
+
+    assert "others changed none" in done.err
+
+
+@on_both_helms
+def test_an_empty_value_that_a_controller_writes_back_is_no_later_edit(helm_shop, widgets):
+    shop = helm_shop
+    shop.helm("install", owning(shop, SPEC, {"endpoints": [{"interval": "30s"}]}))
+    done = shop.guarded("upgrade", owning(shop, SPEC, {"endpoints": [{"interval": "60s"}]}))
+    widgets.patch("cart", {"spec": {"endpoints": [{"interval": "60s", "tls": {}}]}})
+
+    follow(shop.sh, done.err, "restore")
+
+    assert specs(widgets)["cart"]["endpoints"][0]["interval"] == "30s"
+
+
+@on_both_helms
+def test_an_object_that_is_a_hook_is_undone(helm_shop, widgets):
+    def chart(size):
+        cart = hook(own(shop.widget(spec={"size": size})), "post-install,post-upgrade")
+        return shop.chart(crds=[shop.crd(SPEC)], templates=[cart])
+
+    shop = helm_shop
+    shop.helm("install", chart(1))
+    widgets.patch("cart", {"spec": {"debug": "precious"}})
+    done = shop.guarded("upgrade", chart(2))
+    widgets.patch("cart", {"spec": {"hosts": ["later"]}})
+
+    follow(shop.sh, done.err, "restore")
+
+    assert specs(widgets) == {"cart": {"size": 1, "debug": "precious", "hosts": ["later"]}}

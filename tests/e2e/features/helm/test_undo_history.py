@@ -427,3 +427,20 @@ def test_a_hotfix_on_the_old_chart_is_no_retry(shop, widgets):
     follow(shop.sh, failed.err, "restore", expect=3)
 
     assert config_maps(shop)["settings"] == {"url": "hotfix"}
+
+
+def test_an_uninstall_that_was_undone_is_no_later_deployment(shop, widgets):
+    cart = own(shop.widget(spec=NOTED))
+    shop.guarded("install", shop.chart(templates=[shop.crd(WIDE), cart]))
+    done = shop.guarded("upgrade", shop.chart(templates=[shop.crd(WIDER), cart]))
+    shop.guarded("rollback", "1")
+    shop.guarded("rollback", "2")
+    follow(shop.sh, shop.guarded("uninstall", "--keep-history", "--keep-crds").err, "restore")
+
+    follow(shop.sh, done.err, "restore")
+
+    assert (deployed_chart(shop), shop.fields, specs(widgets)) == (
+        "shop-1.0.0",
+        {"size", "note"},
+        {"cart": NOTED},
+    )
