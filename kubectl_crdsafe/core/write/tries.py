@@ -19,10 +19,10 @@ from kubectl_crdsafe.clients.backups.store import (
 )
 from kubectl_crdsafe.clients.backups.writer import close
 from kubectl_crdsafe.clients.identity import identity_of
-from kubectl_crdsafe.clients.release_lineage import Lineage
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.model.plan import Action, Plan, SavedBackup
 from kubectl_crdsafe.core.model.steps import ApplyCrd
+from kubectl_crdsafe.core.release_lineage import Lineage
 from kubectl_crdsafe.core.write.run import Run
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.backup import RETRY_WINDOW, Attempt, Backup

@@ -11,7 +11,6 @@ from functools import cached_property
 
 from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.pods import has_old_pods
-from kubectl_crdsafe.clients.release_lineage import Lineage
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Unchecked
@@ -21,6 +20,7 @@ from kubectl_crdsafe.core.model.scope import Scope
 from kubectl_crdsafe.core.read.backups import saved_crds
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.release_lineage import Lineage
 from kubectl_crdsafe.crds.model.helm_command import EditRelease, RunHelm
 from kubectl_crdsafe.crds.model.release_undo import ReleaseUndo
 from kubectl_crdsafe.crds.model.rollouts import AwaitRollouts, Writers
