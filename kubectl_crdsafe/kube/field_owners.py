@@ -11,7 +11,7 @@ from typing import Any
 
 from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.kube.values import ABSENT, contains, same_json, value_at, values_of
+from kubectl_crdsafe.kube.values import ABSENT, contains, value_at, values_of
 
 HELM_MANAGERS = ("helm",)
 
@@ -48,42 +48,45 @@ class Owners:
 @dataclass(frozen=True)
 class OthersValue:
     manager: str
+    # When that manager last wrote the object. It is empty if that was through a subresource.
+    time: str
     path: ObjectPath
     value: Any
-    # What each of the given manifests has in that place, or ABSENT.
+    # For each of the given manifests, what it has in that place or ABSENT, and as much of the way as it has.
     stated: tuple[Any, ...]
+    places: tuple[ObjectPath, ...]
+
+
+_Side = tuple[Any, ObjectPath]
 
 
 def others_values(live: Json, *manifests: Json) -> Iterator[OthersValue]:
     """The values, labels and annotations that someone other than Helm has set. Status is left out."""
-    values = {key: value for key, value in values_of(live).items() if key != "status"}
+    sides = [(values_of({"metadata": {}} | each) | {"status": ABSENT}, ()) for each in (live, *manifests)]
     everyones = Owners([], [entry["fieldsV1"] for entry in _entries(live)])
     for entry in _entries(live):
         if not entry["manager"].startswith(HELM_MANAGERS):
-            for path, value, stated in _owned(entry["fieldsV1"], everyones, (), values, manifests):
-                yield OthersValue(entry["manager"], path, value, stated)
+            for (value, path), *others in _owned(entry["fieldsV1"], everyones, sides):
+                stated, places = tuple(side[0] for side in others), tuple(side[1] for side in others)
+                yield OthersValue(entry["manager"], entry.get("time") or "", path, value, stated, places)
 
 
-def _owned(
-    fields: Json, everyones: Owners, path: ObjectPath, live: Any, stated: tuple[Any, ...]
-) -> Iterator[tuple[ObjectPath, Any, tuple[Any, ...]]]:
+def _owned(fields: Json, everyones: Owners, sides: Sequence[_Side]) -> Iterator[Sequence[_Side]]:
+    """The first side is the live object's."""
     if everyones.is_whole:
-        yield path, live, stated
+        yield sides
     for name, below in fields.items():
-        if name.startswith("f:"):
-            place: str | int | None = name[2:]
-            there = tuple(value_at(each, (name[2:],)) for each in stated)
-        elif (key := item_key(name)) is not ABSENT:
-            place = next(
-                (at for at, item in enumerate(listed(live)) if same_json(key_like(key, item), key)), None
-            )
-            there = tuple(
-                next((item for item in listed(each) if has_key(item, key)), ABSENT) for each in stated
-            )
-        else:
-            continue
-        if place is not None and (value := value_at(live, (place,))) is not ABSENT:
-            yield from _owned(below, everyones.below(name), (*path, place), value, there)
+        further = [_member(*side, name) for side in sides]
+        if further[0][0] is not ABSENT:
+            yield from _owned(below, everyones.below(name), further)
+
+
+def _member(holder: Any, path: ObjectPath, name: str) -> _Side:
+    key, step = item_key(name), name.removeprefix("f:")
+    items = (at for at, item in enumerate(listed(holder)) if has_key(item, key))
+    place = step if key is ABSENT else next(items, step)
+    value = value_at(holder, (place,), None)
+    return (ABSENT, path) if value is None or value is ABSENT else (value, (*path, place))
 
 
 def is_set_by_others(live: Json, path: ObjectPath) -> bool:

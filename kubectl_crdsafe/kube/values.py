@@ -94,8 +94,11 @@ def overlaid(earlier: Any, later: Any) -> Any:
 
 
 def reverted(live: Any, before: Any, after: Any) -> Any:
-    """`live` without the change from `before` to `after`. What has been edited since stays as it is."""
-    if same_json(before, after):
+    """`live` without the change from `before` to `after`. What has been edited since stays as it is.
+
+    The change may never have happened, or have been taken back already.
+    """
+    if same_json(before, after) or same_json(live, before):
         return live
     if (live is ABSENT and after is ABSENT) or _is_emptied(live, before):
         return before
@@ -103,10 +106,36 @@ def reverted(live: Any, before: Any, after: Any) -> Any:
         was = _members(before)
         each = {k: reverted(*(side.get(k, ABSENT) for side in (live, was, after))) for k in {**live, **was}}
         return _like(live, each) or (ABSENT if before is ABSENT else {})
-    if all(isinstance(side, list) for side in (live, before, after)) and len(before) == len(after):
-        undone = {at: reverted(live[at], before[i], after[i]) for i, at in _item_places(live, before, after)}
-        return _like(live, _members(live) | undone)
+    if all(isinstance(side, list) for side in (live, before, after)):
+        return _reverted_list(live, before, after)
     return before if live is not ABSENT and contains(live, _as_stored(after, live)) else live
+
+
+def _reverted_list(live: list[Any], before: list[Any], after: list[Any]) -> list[Any]:
+    if len(before) == len(after) and not _has_moved_items(before, after):
+        undone = {at: reverted(live[at], before[i], after[i]) for i, at in _item_places(live, before, after)}
+        return list((_members(live) | undone).values())
+    if not contains(live, _as_stored(after, live)):
+        return live
+    # Each item that was there before keeps what it has gained since.
+    places = {i: at for at, i in places_in(after, before).items()} | places_in(before, after)
+    return [
+        reverted(live[places[i]], item, after[places[i]]) if i in places else item
+        for i, item in enumerate(before)
+    ]
+
+
+def _has_moved_items(before: list[Any], after: list[Any]) -> bool:
+    def is_like(was: Any, now: Any) -> bool:
+        is_named_alike = dig(was, "name") is not None and dig(was, "name") == dig(now, "name")
+        return is_named_alike or contains(was, now) or contains(now, was)
+
+    changed = [(was, now) for was, now in zip(before, after, strict=True) if not same_json(was, now)]
+    return any(
+        same_json(other, now) or (is_like(other, now) and not is_like(was, now))
+        for was, now in changed
+        for other, _ in changed
+    )
 
 
 def _as_stored(sent: Any, live: Any) -> Any:

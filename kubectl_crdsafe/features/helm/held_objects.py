@@ -1,7 +1,8 @@
 """The objects that a release holds, and what the rollback of an undo does to them.
 
 That rollback writes the old manifests, which people may have departed from before the command or since.
-The restore returns what they had set before, where that was saved. What they have set since would be lost.
+In a custom resource, the restore returns what they had set before, since that was saved. In a built-in
+object, what the command did not change is set again. Anything else that they have set would be lost.
 """
 
 import base64
@@ -16,6 +17,7 @@ from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.crds.own_objects import by_identity
 from kubectl_crdsafe.crds.read.render import documents_of
+from kubectl_crdsafe.features.helm.model.others_edits import Overwritten
 from kubectl_crdsafe.kube.backup import Backup, standing_promises
 from kubectl_crdsafe.kube.field_owners import OthersValue, is_set_by_others, others_values
 from kubectl_crdsafe.kube.finalizers import is_built_in
@@ -71,25 +73,30 @@ class HeldObjects:
             manifest = as_helm_leaves_it(manifest, start.get(key, back), back, server_side=self._server_side)
         return manifest
 
-    def overwritten(self) -> list[LiveObject]:
+    def overwritten(self, began: str) -> list[Overwritten]:
         """Those that the rollback would take somebody else's value from, if it is forced."""
-        return [found for found, live in self._lives() if any(self._taken_from(live))]
+        each = (self._overwritten(found, live, began) for found, live in self._lives())
+        return [found for found in each if found.kept or found.lost]
 
-    def needs_forcing(self, overwritten: Sequence[LiveObject]) -> bool:
-        staying = ((f.resource.group, f.resource.kind, f.name) in self._back for f in overwritten)
-        return self._server_side and any(staying)
+    def needs_forcing(self, overwritten: Sequence[Overwritten]) -> bool:
+        return self._server_side and any(key_of(each.live) in self._back for each in overwritten)
 
-    def _taken_from(self, live: Json) -> Iterator[OthersValue]:
+    def _overwritten(self, found: LiveObject, live: Json, began: str) -> Overwritten:
         last, back = (_as_stored(each.get(key_of(live), {})) for each in (self._starts[-1], self._back))
+        kept, lost = set(), []
         for theirs in others_values(live, last, back) if back or not is_kept(live) else ():
-            was, stated = theirs.stated
-            is_dropped = not back or (was is not ABSENT and not self._server_side)
-            if not same_json(theirs.value, was if stated is ABSENT else stated) and (
-                is_dropped or stated is not ABSENT
-            ):
-                yield theirs
+            (was, stated), (last_has, back_has) = theirs.stated, map(len, theirs.places)
+            if stated is ABSENT:
+                # Client-side, a map or list that the old manifest lacks goes with all that is in it.
+                goes = not back or (last_has > back_has and not self._server_side)
+                lost += [theirs] if goes and not same_json(theirs.value, was) else []
+            elif not same_json(theirs.value, stated):
+                is_apart = same_json(was, stated) or "" < theirs.time < began
+                kept |= {theirs.path} if is_apart else set()
+                lost += [] if is_apart else [theirs]
+        return Overwritten(found, live, frozenset(kept), tuple(lost))
 
-    def losing_edits(self, backup: Backup) -> Iterator[LiveObject]:
+    def losing_edits(self, backup: Backup, began: str) -> Iterator[LiveObject]:
         lives = self._lives()
         kinds, uids = {found.resource.qualified_name for found, _ in lives}, {found.uid for found, _ in lives}
         files = (file for file in backup.object_files if file.resource.qualified_name in kinds)
@@ -98,8 +105,8 @@ class HeldObjects:
         journal = Journal.of(backup.folder)
         for found, live in lives:
             if is_built_in(found.resource.group) or (back := self._back.get(key_of(live))) is None:
-                # Controllers set replicas and certificates all the time, and set them again.
-                if any(_is_persons(theirs) for theirs in self._taken_from(live)):
+                # A controller sets its values again.
+                if any(map(_is_persons_edit, self._overwritten(found, live, began).lost)):
                     yield found
                 continue
             restored = values_of(live)
@@ -142,9 +149,13 @@ class HeldObjects:
         return [(each, live) for each, live in zip(found, concurrently(whole, found), strict=True) if live]
 
 
-def _is_persons(theirs: OthersValue) -> bool:
+def _is_persons_edit(theirs: OthersValue) -> bool:
     is_own = theirs.manager.startswith((OWN_MANAGER, "before-first-apply"))
-    return applies_manifests(theirs.manager) and not is_own
+    # Such as the time of a `rollout restart`.
+    is_note = str(theirs.path[-1]).startswith("kubectl.kubernetes.io/")
+    return applies_manifests(theirs.manager) and not (
+        is_own or is_note or same_json(theirs.value, theirs.stated[0])
+    )
 
 
 def _as_stored(manifest: Json) -> Json:

@@ -17,6 +17,7 @@ from kubectl_crdsafe.core.model.findings import Finding, Unchecked
 from kubectl_crdsafe.core.model.plan import Heading, Plan
 from kubectl_crdsafe.core.model.policy import Waiver
 from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import Step
 from kubectl_crdsafe.core.read.backups import saved_crds
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
@@ -34,6 +35,7 @@ from kubectl_crdsafe.crds.rules.manifests import HELM_OVERWRITES_EDIT
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.helm.held_objects import HeldObjects, held_by, key_of, release_documents
 from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, ReturnRecord
+from kubectl_crdsafe.features.helm.model.others_edits import KeepEdits, Overwritten
 from kubectl_crdsafe.features.helm.rollback import rollback_plan
 from kubectl_crdsafe.features.helm.rules.undo import deletes_adopted, moved_on, overwrites_edits
 from kubectl_crdsafe.features.helm.uninstall import uninstall_plan
@@ -152,7 +154,7 @@ class _Undo:
     def findings(self) -> Iterator[Finding]:
         if self._lineage.has_moved_on:
             yield moved_on(self._name)
-        if edited := list(self.held.losing_edits(self._backup)):
+        if edited := list(self.held.losing_edits(self._backup, self._began)):
             yield overwrites_edits(self._name, edited)
         if adopted := [found for found in self._dropped if not self._is_made_by_helm(found)]:
             yield deletes_adopted(self._name, adopted)
@@ -208,7 +210,7 @@ class _Undo:
         words += ["--keep-history"] if before.last and not revision else []
         words += ["--no-hooks"] if self._options.no_hooks else []
         # The next pass returns what was saved, and the loss of any later edit has been accepted by now.
-        overwritten = self.held.overwritten()
+        overwritten = self.held.overwritten(self._began)
         options = replace(self._options, force_conflicts=self.held.needs_forcing(overwritten))
         words += ["--force-conflicts"] if options.force_conflicts else []
         arguments = (verb, name.name, *words, f"--namespace={name.namespace}")
@@ -217,15 +219,25 @@ class _Undo:
             plan, _ = rollback_plan(invocation, name, revision, command, migrate=True)
         else:
             plan, _, _ = uninstall_plan(invocation, [name], command, keep_crds=True)
-        again = "run the same command again."
-        steps = (replace(s, quiet=True, again=again) if isinstance(s, RunHelm) else s for s in plan.steps)
-        findings = tuple(finding for finding in plan.findings if finding.rule is not HELM_OVERWRITES_EDIT)
-        # A guarded command saves custom resources itself.
-        built_ins = Scope(replaced=tuple(found for found in overwritten if is_built_in(found.resource.group)))
-        plan = replace(
-            plan, steps=tuple(steps), findings=findings, leads_to=Scope.of([plan.leads_to, built_ins])
+        # The next pass over the backup sees to custom resources.
+        built_ins = [each for each in overwritten if is_built_in(each.found.resource.group)]
+        return with_server_verdict(invocation, self._as_part_of_undo(plan, built_ins))
+
+    def _as_part_of_undo(self, plan: Plan, overwritten: list[Overwritten]) -> Plan:
+        steps: list[Step] = []
+        keeping = tuple(each for each in overwritten if each.kept)
+        for step in plan.steps:
+            if isinstance(step, RunHelm):
+                steps.append(replace(step, quiet=True, again="run the same command again."))
+                steps += [KeepEdits(self._name, keeping)] if keeping else []
+            else:
+                steps.append(step)
+        return replace(
+            plan,
+            steps=tuple(steps),
+            findings=tuple(finding for finding in plan.findings if finding.rule is not HELM_OVERWRITES_EDIT),
+            leads_to=Scope.of([plan.leads_to, Scope(replaced=tuple(each.found for each in overwritten))]),
         )
-        return with_server_verdict(invocation, plan)
 
     def _trusting_saved_webhooks(self) -> Invocation:
         """That revision served them, and Helm brings a templated CRD back before its controller."""

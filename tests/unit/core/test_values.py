@@ -1,6 +1,15 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from kubectl_crdsafe.kube.values import ABSENT, missing_values, reverted, same_json
+
+A, B = {"name": "a", "port": 1}, {"name": "b", "port": 2}
+NUMBERS = st.integers(1, 4)
+ITEMS = st.dictionaries(st.sampled_from(["name", "port", "mode"]), NUMBERS, min_size=1)
+SPECS = st.dictionaries(
+    st.sampled_from("xy"), NUMBERS | st.lists(NUMBERS, max_size=4) | st.lists(ITEMS, max_size=4)
+)
 
 
 def test_true_is_not_one():
@@ -29,6 +38,9 @@ def test_missing_values_are_named_at_their_deepest_place():
         ({"l": [{"a": 1}]}, {"l": [{"b": 1}]}, {"l": [{"b": 1, "c": 3}]}, {"l": [{"a": 1, "c": 3}]}),
         ({"l": ["x", "y"]}, {"l": ["x", "z"]}, {"l": ["z", "x"]}, {"l": ["y", "x"]}),
         ({"a": 1}, {"a": 2}, {}, {}),
+        (["a", "b", "c"], ["b", "c", "d"], ["a", "b", "c", "later"], ["a", "b", "c", "later"]),
+        ([A, B], [B, A], [B | {"x": 1}, A], [A, B | {"x": 1}]),
+        ([A], [B, A], [B, A | {"x": 1}], [A | {"x": 1}]),
     ],
     ids=[
         "whole",
@@ -38,7 +50,26 @@ def test_missing_values_are_named_at_their_deepest_place():
         "in a list",
         "a reordered list",
         "a removal",
+        "a shift that is back already",
+        "an edit to an item that moved",
+        "an edit in a list that grew",
     ],
 )
 def test_a_change_is_taken_back_and_edits_stay(before, after, live, expected):
     assert reverted(live, before, after) == expected
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(SPECS, SPECS)
+def test_a_change_is_taken_back_once_however_often_that_is_asked(before, after):
+    assert reverted(after, before, after) == before
+    assert reverted(before, before, after) == before
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(st.lists(ITEMS, min_size=2, max_size=4), st.data())
+def test_a_reordered_list_that_is_back_stays_as_it_is_though_it_has_gained_a_default(before, data):
+    after, live = data.draw(st.permutations(before)), [item | {"default": 0} for item in before]
+
+    assert reverted(after, before, after) == before
+    assert reverted(live, before, after) == live

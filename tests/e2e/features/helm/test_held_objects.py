@@ -369,3 +369,16 @@ def test_an_object_that_is_a_hook_is_undone(helm_shop, widgets):
     follow(shop.sh, done.err, "restore")
 
     assert specs(widgets) == {"cart": {"size": 1, "debug": "precious", "hosts": ["later"]}}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_list_whose_items_moved_comes_back_once(shop, widgets, fails):
+    a, b, c = ({"name": name, "role": name} for name in "abc")
+    old, new = {"hosts": ["a", "b", "c"], "users": [a, b]}, {"hosts": ["b", "c", "d"], "users": [c, a]}
+    shop.helm("install", owning(shop, SPEC, old))
+    chart = owning(shop, SPEC, new, *([hook(ENDLESS_JOB, "pre-upgrade")] if fails else []))
+    done = shop.guarded("upgrade", chart, "--timeout=2s", expect=int(fails))
+
+    for _ in range(2):
+        follow(shop.sh, done.err, "restore")
+        assert specs(widgets) == {"cart": old}

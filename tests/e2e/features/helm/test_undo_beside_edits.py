@@ -1,6 +1,7 @@
 """The rollback of an undo writes every object of the release, and people edit those during an incident."""
 
 import json
+import time
 
 import pytest
 
@@ -10,13 +11,14 @@ from tests.support.releases import deployed_chart, follow
 from tests.support.shop import on_both_helms
 
 OLD, NEW = obj(size=INTEGER), obj(size=INTEGER, note=STRING)
+IMAGE = ".spec.template.spec.containers[0].image"
 SETTINGS = config_map() | {"data": {"rules": "chart"}}
 SECRET = SETTINGS | {"kind": "Secret", "data": {}, "stringData": {"password": "chart"}}
 
 
-def operator(image):
+def operator(image, **more):
     labels = {"app": "operator"}
-    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": image}]}}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": image, **more}]}}
     spec = {"replicas": 1, "selector": {"matchLabels": labels}, "template": pod}
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "operator"}, "spec": spec}
 
@@ -50,26 +52,68 @@ def patch(name, **fields):
     ],
     ids=["config map", "secret", "scale"],
 )
-def test_an_edit_blocks_before_anything_is_written_and_a_waiver_saves_it(
-    helm_shop, widgets, edit, path, value
-):
+def test_an_edit_to_what_the_command_did_not_change_stays(helm_shop, widgets, edit, path, value):
     shop = helm_shop
     undo = upgraded(shop, widgets)
     kubectl(shop, *edit)
 
+    follow(shop.sh, undo, "restore")
+
+    assert (deployed_chart(shop), shop.fields, shown(shop, edit[1], path)) == ("shop-1.0.0", {"size"}, value)
+    assert shown(shop, "deployment/operator", IMAGE) == "old"
+
+
+@on_both_helms
+def test_an_edit_to_what_it_changed_blocks_before_any_write_and_a_waiver_saves_it(helm_shop, widgets):
+    shop = helm_shop
+    undo = upgraded(shop, widgets)
+    kubectl(shop, "set", "image", "deployment/operator", "c=hotfix")
+
     blocked = follow(shop.sh, undo, "restore", expect=3)
-    assert (edit[1] in blocked.out, shop.fields, shown(shop, edit[1], path)) == (
-        True,
-        {"size", "note"},
-        value,
-    )
+    assert ("deployment/operator" in blocked.out, shop.fields) == (True, {"size", "note"})
 
     undone = follow(shop.sh, blocked.out, "restore")
-    assert (deployed_chart(shop), shop.fields) == ("shop-1.0.0", {"size"})
-    assert shown(shop, edit[1], path) != value
+    assert (deployed_chart(shop), shown(shop, "deployment/operator", IMAGE)) == ("shop-1.0.0", "old")
 
     follow(shop.sh, undone.out[undone.out.rindex("To undo") :], "restore")
-    assert (deployed_chart(shop), shown(shop, edit[1], path)) == ("shop-2.0.0", value)
+    assert (deployed_chart(shop), shown(shop, "deployment/operator", IMAGE)) == ("shop-2.0.0", "hotfix")
+
+
+@pytest.mark.parametrize("helm_shop", ["3.19"], indirect=True)
+def test_an_item_in_a_list_that_a_client_side_rollback_takes_away_blocks(helm_shop):
+    shop = helm_shop
+    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old")]))
+    chart = shop.chart(crds=[shop.crd(NEW)], templates=[operator("new", env=[{"name": "NEW", "value": "1"}])])
+    undo = shop.guarded("upgrade", chart).err
+    kubectl(shop, "set", "env", "deployment/operator", "MINE=precious")
+
+    assert "deployment/operator" in follow(shop.sh, undo, "restore", expect=3).out
+
+
+def test_the_edits_that_an_upgrade_failed_on_stay_through_its_undo(shop):
+    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old")]))
+    kubectl(shop, "scale", "deployment/operator", "--replicas=3")
+    kubectl(shop, "set", "image", "deployment/operator", "c=hotfix")
+    # The server notes times to the second.
+    time.sleep(1)
+    failed = shop.guarded("upgrade", shop.chart(crds=[shop.crd(NEW)], templates=[operator("new")]), expect=1)
+
+    follow(shop.sh, failed.err, "restore")
+
+    assert [shown(shop, "deployment/operator", path) for path in (".spec.replicas", IMAGE)] == ["3", "hotfix"]
+
+
+@pytest.mark.parametrize("helm_shop", ["3.19"], indirect=True)
+def test_what_kubectl_applied_before_helm_adopted_it_is_no_edit(helm_shop):
+    shop, resources = helm_shop, {"requests": {"cpu": 0.5}}
+    old, new = operator("old", resources=resources), operator("new", resources=resources)
+    shop.sh.kubectl("apply", "-f", "-", "-n", shop.namespace, stdin=json.dumps(old))
+    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[old]), "--take-ownership")
+    undo = shop.guarded("upgrade", shop.chart(crds=[shop.crd(NEW)], templates=[new])).err
+
+    follow(shop.sh, undo, "restore")
+
+    assert shown(shop, "deployment/operator", IMAGE) == "old"
 
 
 @on_both_helms
@@ -88,14 +132,7 @@ def test_what_the_rollback_leaves_or_a_controller_has_set_does_not_block(helm_sh
     container = json.loads(shown(shop, "deployment/operator", ".spec.template.spec.containers[0]"))
     assert (container["image"], container["env"]) == ("old", [{"name": "DEBUG", "value": "1"}])
     assert shown(shop, "configmap/settings", ".data.extra") == "theirs"
-
-
-@on_both_helms
-def test_a_hotfix_in_an_item_of_a_keyed_list_blocks(helm_shop, widgets):
-    undo = upgraded(helm_shop, widgets)
-    kubectl(helm_shop, "set", "image", "deployment/operator", "c=hotfix")
-
-    assert "deployment/operator" in follow(helm_shop.sh, undo, "restore", expect=3).out
+    assert shown(shop, "deployment/operator", ".spec.replicas") == "4"
 
 
 def test_an_edit_to_an_object_that_the_rollback_deletes_blocks(shop, widgets):
