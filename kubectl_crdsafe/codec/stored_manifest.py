@@ -131,19 +131,38 @@ def with_api_versions(manifest: str, moves: Mapping[tuple[str, str], str | None]
     """`moves` gives, by apiVersion and kind, the new apiVersion, or None to drop the object."""
 
     def moved(found: Json) -> Json | None:
-        if (items := list_items(found)) is not None:
-            kept = list(filter(None, map(moved, items)))
-            return found if kept == items else found | {"apiVersion": "v1", "kind": "List", "items": kept}
         key = str(found.get("apiVersion")), str(found.get("kind"))
         if key not in moves:
             return found
         return found | {"apiVersion": moves[key]} if moves[key] else None
 
+    return _with_each_object(manifest, moves, moved)
+
+
+def with_objects_replaced(manifest: str, pairs: Collection[tuple[Json, Json]]) -> str:
+    """Each pair is an object as the manifest has it, and the one to take its place."""
+    words = [(old["kind"], ObjectName.of(old).name) for old, _ in pairs]
+    return _with_each_object(
+        manifest, words, lambda found: next((new for old, new in pairs if old == found), found)
+    )
+
+
+def _with_each_object(
+    manifest: str, words: Collection[tuple[str, str]], edit: Callable[[Json], Json | None]
+) -> str:
+    """Reads only the documents that hold both `words` of a pair. An object that becomes None is dropped."""
+
+    def whole(found: Json) -> Json | None:
+        if (items := list_items(found)) is None:
+            return edit(found)
+        kept = list(filter(None, map(whole, items)))
+        return found if kept == items else found | {"apiVersion": "v1", "kind": "List", "items": kept}
+
     def edited(text: str) -> str:
-        if not any(api_version in text and kind in text for api_version, kind in moves):
+        if not any(one in text and other in text for one, other in words):
             return text
         tops = [top for top in load_documents(text, "the release's manifest") if isinstance(top, dict)]
-        kept = list(filter(None, map(moved, tops)))
+        kept = list(filter(None, map(whole, tops)))
         return text if kept == tops else _in_place_of(text, kept)
 
     return "".join(map(edited, _BEFORE_SEPARATOR.split(manifest)))

@@ -86,6 +86,9 @@ def _merged_list(
         was = next((each for each in before if has_key(each, key)), ABSENT)
         at = next((at for at, each in enumerate(after) if has_key(each, key)), None)
         left = _applied(item, was, ABSENT if at is None else after[at], owners)
+        if at is None and owners.applied and all(fields and "." not in fields for fields in owners.others):
+            # Having edited an item does not make it theirs.
+            left = ABSENT
         if at is not None:
             merged[at] = left
         elif isinstance(left, dict):

@@ -125,14 +125,25 @@ def _reverted_list(live: list[Any], before: list[Any], after: list[Any]) -> list
     ]
 
 
-def _has_moved_items(before: list[Any], after: list[Any]) -> bool:
-    def is_like(was: Any, now: Any) -> bool:
-        is_named_alike = dig(was, "name") is not None and dig(was, "name") == dig(now, "name")
-        return is_named_alike or contains(was, now) or contains(now, was)
+def lists_still_short(undone: Any, before: Any, after: Any) -> Iterator[ObjectPath]:
+    """The lists that the change took an item from, and that were edited too much for it to go back in."""
+    for path, was, now in missing_values(before, after):
+        left = value_at(undone, path)
+        if all(isinstance(side, list) for side in (was, now, left)) and any(
+            not any(_is_like(item, other) for other in (*now, *left)) for item in was
+        ):
+            yield path
 
+
+def _is_like(was: Any, now: Any) -> bool:
+    is_named_alike = dig(was, "name") is not None and dig(was, "name") == dig(now, "name")
+    return is_named_alike or contains(was, now) or contains(now, was)
+
+
+def _has_moved_items(before: list[Any], after: list[Any]) -> bool:
     changed = [(was, now) for was, now in zip(before, after, strict=True) if not same_json(was, now)]
     return any(
-        same_json(other, now) or (is_like(other, now) and not is_like(was, now))
+        same_json(other, now) or (_is_like(other, now) and not _is_like(was, now))
         for was, now in changed
         for other, _ in changed
     )

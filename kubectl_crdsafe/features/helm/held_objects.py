@@ -2,28 +2,27 @@
 
 That rollback writes the old manifests, which people may have departed from before the command or since.
 In a custom resource, the restore returns what they had set before, since that was saved. In a built-in
-object, what the command did not change is set again. Anything else that they have set would be lost.
+object, what the command did not change stays. Anything else that they have set would be lost.
 """
 
-import base64
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.backups.store import manifests
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
-from kubectl_crdsafe.core.decide.controllers import applies_manifests
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.crds.own_objects import by_identity
 from kubectl_crdsafe.crds.read.render import documents_of
-from kubectl_crdsafe.features.helm.model.others_edits import Overwritten
+from kubectl_crdsafe.features.helm.decide.others_edits import OthersEdits
 from kubectl_crdsafe.kube.backup import Backup, standing_promises
-from kubectl_crdsafe.kube.field_owners import OthersValue, is_set_by_others, others_values
+from kubectl_crdsafe.kube.field_owners import is_set_by_others
 from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.markers import OWN_MANAGER, is_kept
+from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.kube.values import (
@@ -33,7 +32,6 @@ from kubectl_crdsafe.kube.values import (
     is_blank,
     missing_values,
     reverted,
-    same_json,
     value_at,
     values_of,
     with_values,
@@ -56,6 +54,15 @@ def key_of(manifest: Json) -> _Key:
     return group_version_of(manifest)[0], manifest["kind"], ObjectName.of(manifest)
 
 
+@dataclass(frozen=True)
+class Rollback:
+    needs_forcing: bool
+    # The built-in objects that lose somebody's value.
+    overwritten: tuple[LiveObject, ...]
+    # Old manifests, each with the one that Helm is to apply in its place.
+    stand_ins: tuple[tuple[Json, Json], ...]
+
+
 class HeldObjects:
     def __init__(
         self, cluster: Cluster, namespace: str, target: Release | None, starts: Sequence[Release | None]
@@ -73,28 +80,26 @@ class HeldObjects:
             manifest = as_helm_leaves_it(manifest, start.get(key, back), back, server_side=self._server_side)
         return manifest
 
-    def overwritten(self, began: str) -> list[Overwritten]:
-        """Those that the rollback would take somebody else's value from, if it is forced."""
-        each = (self._overwritten(found, live, began) for found, live in self._lives())
-        return [found for found in each if found.kept or found.lost]
+    def rollback(self, began: str) -> Rollback:
+        edits = [(found, live, self._edits(live, began)) for found, live in self._lives()]
+        built_ins = [each for each in edits if is_built_in(each[0].resource.group)]
+        # The next pass over the backup returns the kept values of a custom resource.
+        in_the_way = (
+            each.lost or (each.kept and not is_built_in(found.resource.group))
+            for found, live, each in edits
+            if key_of(live) in self._back
+        )
+        return Rollback(
+            self._server_side and any(in_the_way),
+            tuple(found for found, _, each in built_ins if each.lost),
+            tuple(
+                (self._back[key_of(live)], kept) for _, live, each in built_ins if (kept := each.manifest())
+            ),
+        )
 
-    def needs_forcing(self, overwritten: Sequence[Overwritten]) -> bool:
-        return self._server_side and any(key_of(each.live) in self._back for each in overwritten)
-
-    def _overwritten(self, found: LiveObject, live: Json, began: str) -> Overwritten:
-        last, back = (_as_stored(each.get(key_of(live), {})) for each in (self._starts[-1], self._back))
-        kept, lost = set(), []
-        for theirs in others_values(live, last, back) if back or not is_kept(live) else ():
-            (was, stated), (last_has, back_has) = theirs.stated, map(len, theirs.places)
-            if stated is ABSENT:
-                # Client-side, a map or list that the old manifest lacks goes with all that is in it.
-                goes = not back or (last_has > back_has and not self._server_side)
-                lost += [theirs] if goes and not same_json(theirs.value, was) else []
-            elif not same_json(theirs.value, stated):
-                is_apart = same_json(was, stated) or "" < theirs.time < began
-                kept |= {theirs.path} if is_apart else set()
-                lost += [] if is_apart else [theirs]
-        return Overwritten(found, live, frozenset(kept), tuple(lost))
+    def _edits(self, live: Json, began: str) -> OthersEdits:
+        back, *starts = (each.get(key_of(live), {}) for each in (self._back, *self._starts))
+        return OthersEdits(live, back, starts, began, server_side=self._server_side)
 
     def losing_edits(self, backup: Backup, began: str) -> Iterator[LiveObject]:
         lives = self._lives()
@@ -105,8 +110,7 @@ class HeldObjects:
         journal = Journal.of(backup.folder)
         for found, live in lives:
             if is_built_in(found.resource.group) or (back := self._back.get(key_of(live))) is None:
-                # A controller sets its values again.
-                if any(map(_is_persons_edit, self._overwritten(found, live, began).lost)):
+                if self._edits(live, began).loses_persons_edit:
                     yield found
                 continue
             restored = values_of(live)
@@ -146,24 +150,10 @@ class HeldObjects:
 
         held = [manifest for key, manifest in (self._starts[-1] | self._back).items() if key[2].namespace]
         found = live_objects(Scan(self._cluster), held, self._namespace) if held else []
-        return [(each, live) for each, live in zip(found, concurrently(whole, found), strict=True) if live]
-
-
-def _is_persons_edit(theirs: OthersValue) -> bool:
-    is_own = theirs.manager.startswith((OWN_MANAGER, "before-first-apply"))
-    # Such as the time of a `rollout restart`.
-    is_note = str(theirs.path[-1]).startswith("kubectl.kubernetes.io/")
-    return applies_manifests(theirs.manager) and not (
-        is_own or is_note or same_json(theirs.value, theirs.stated[0])
-    )
-
-
-def _as_stored(manifest: Json) -> Json:
-    """The server moves a Secret's plain values in among the encoded ones."""
-    if not (manifest.get("kind") == "Secret" and isinstance(plain := manifest.get("stringData"), dict)):
-        return manifest
-    encoded = {key: base64.b64encode(str(text).encode()).decode() for key, text in plain.items()}
-    return manifest | {"data": (manifest.get("data") or {}) | encoded}
+        lives = zip(found, concurrently(whole, found), strict=True)
+        return [
+            (each, live) for each, live in lives if live and (key_of(live) in self._back or not is_kept(live))
+        ]
 
 
 def _lacks_item(live: Any, stated: Any) -> bool:

@@ -12,6 +12,7 @@ from functools import cached_property
 from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.pods import has_old_pods
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
+from kubectl_crdsafe.codec.stored_manifest import with_objects_replaced
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Unchecked
 from kubectl_crdsafe.core.model.plan import Heading, Plan
@@ -33,9 +34,14 @@ from kubectl_crdsafe.crds.read.render import firing_hooks
 from kubectl_crdsafe.crds.rules.conversion import WEBHOOK_MISSING
 from kubectl_crdsafe.crds.rules.manifests import HELM_OVERWRITES_EDIT
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.helm.held_objects import HeldObjects, held_by, key_of, release_documents
-from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, ReturnRecord
-from kubectl_crdsafe.features.helm.model.others_edits import KeepEdits, Overwritten
+from kubectl_crdsafe.features.helm.held_objects import (
+    HeldObjects,
+    Rollback,
+    held_by,
+    key_of,
+    release_documents,
+)
+from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, ReturnManifest, ReturnRecord
 from kubectl_crdsafe.features.helm.rollback import rollback_plan
 from kubectl_crdsafe.features.helm.rules.undo import deletes_adopted, moved_on, overwrites_edits
 from kubectl_crdsafe.features.helm.uninstall import uninstall_plan
@@ -47,6 +53,7 @@ from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, record_name
 from kubectl_crdsafe.kube.workloads import replaced_workloads
+from kubectl_crdsafe.words import some_of
 
 
 def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = False) -> ReleaseUndo:
@@ -210,8 +217,8 @@ class _Undo:
         words += ["--keep-history"] if before.last and not revision else []
         words += ["--no-hooks"] if self._options.no_hooks else []
         # The next pass returns what was saved, and the loss of any later edit has been accepted by now.
-        overwritten = self.held.overwritten(self._began)
-        options = replace(self._options, force_conflicts=self.held.needs_forcing(overwritten))
+        rollback = self.held.rollback(self._began)
+        options = replace(self._options, force_conflicts=rollback.needs_forcing)
         words += ["--force-conflicts"] if options.force_conflicts else []
         arguments = (verb, name.name, *words, f"--namespace={name.namespace}")
         command = ReleaseCommand(arguments, (*arguments, "--help"), options)
@@ -219,24 +226,28 @@ class _Undo:
             plan, _ = rollback_plan(invocation, name, revision, command, migrate=True)
         else:
             plan, _, _ = uninstall_plan(invocation, [name], command, keep_crds=True)
-        # The next pass over the backup sees to custom resources.
-        built_ins = [each for each in overwritten if is_built_in(each.found.resource.group)]
-        return with_server_verdict(invocation, self._as_part_of_undo(plan, built_ins))
+        return with_server_verdict(invocation, self._as_part_of_undo(plan, rollback))
 
-    def _as_part_of_undo(self, plan: Plan, overwritten: list[Overwritten]) -> Plan:
-        steps: list[Step] = []
-        keeping = tuple(each for each in overwritten if each.kept)
-        for step in plan.steps:
-            if isinstance(step, RunHelm):
-                steps.append(replace(step, quiet=True, again="run the same command again."))
-                steps += [KeepEdits(self._name, keeping)] if keeping else []
-            else:
-                steps.append(step)
+    def _as_part_of_undo(self, plan: Plan, rollback: Rollback) -> Plan:
+        def around(step: Step) -> tuple[Step, ...]:
+            if not isinstance(step, RunHelm):
+                return (step,)
+            step = replace(step, quiet=True, again="run the same command again.")
+            if not (self._target and rollback.stand_ins):
+                return (step,)
+            target = self._store.read(self._name, self._target.revision)
+            edited = with_objects_replaced(target.manifest, rollback.stand_ins)
+            names = some_of([f"{m['kind'].lower()}/{ObjectName.of(m).name}" for m, _ in rollback.stand_ins])
+            edit = EditRelease(
+                target, edited, f"keep the edits to {names}", record_resource(), never_undone=True
+            )
+            return edit, step, ReturnManifest(target, edited)
+
         return replace(
             plan,
-            steps=tuple(steps),
+            steps=tuple(each for step in plan.steps for each in around(step)),
             findings=tuple(finding for finding in plan.findings if finding.rule is not HELM_OVERWRITES_EDIT),
-            leads_to=Scope.of([plan.leads_to, Scope(replaced=tuple(each.found for each in overwritten))]),
+            leads_to=Scope.of([plan.leads_to, Scope(replaced=rollback.overwritten)]),
         )
 
     def _trusting_saved_webhooks(self) -> Invocation:

@@ -56,6 +56,9 @@ def test_a_forced_apply_leaves_what_was_predicted(shop, widgets):
             # A revision that has failed since.
             apply(widgets.manifest(f"w{number}", drawn(dice, (2, 4)) | {"size": 4}), "helm")
         live = apply(theirs, "team")
+        # The server refuses an apply that takes the last item from a list that someone has edited.
+        if number % 3 == 0 and "users" in after["spec"] and (users := live["spec"].get("users")):
+            live = widgets.patch(f"w{number}", {"spec": {"users": [users[0] | {"role": 9}, *users[1:]]}})
         predicted = as_helm_leaves_it(live, before, after, server_side=True)["spec"]
         if predicted != (left := apply(after, "helm")["spec"]):
             wrong.append((before["spec"], theirs["spec"], after["spec"], predicted, left))

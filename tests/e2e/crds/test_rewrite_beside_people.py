@@ -410,3 +410,20 @@ def test_one_program_renames_a_field_in_both_versions_behind_a_webhook(shop, wid
         shop.guarded("upgrade", chart(NEW), f"--rewrite={shop.name}={RENAME}")
 
         assert specs(widgets) == specs(widgets.at("v2")) == {"cart": {"size": 1, "port": 80}}
+
+
+def test_an_item_that_cannot_go_back_into_an_edited_list_stays_where_the_rewrite_put_it(shop, widgets):
+    def rules(action):
+        return {"type": "array", "items": obj(action=action, cidr=STRING)}
+
+    allow, deny = {"action": "Allow", "cidr": "1"}, {"action": "Deny", "cidr": "2"}
+    shop.sh.apply(shop.crd(obj(rules=rules(STRING))))
+    widgets.apply("cart", {"rules": [allow, deny]})
+    new = shop.crd(obj(rules=rules(STRING | {"enum": ["Allow"]}), deny=rules(STRING)))
+    program = '.spec |= (.deny = [.rules[] | select(.action == "Deny")] | .rules -= .deny)'
+    done = shop.crdsafe("apply", new, flags=[f"--rewrite={shop.name}={program}"])
+    widgets.patch("cart", {"spec": {"rules": [allow | {"cidr": "9"}]}})
+
+    blocked = follow(shop.sh, done.json()["backups"][0]["undo"], "restore", expect=3)
+
+    assert (".spec.deny" in blocked.out, specs(widgets)["cart"]["deny"]) == (True, [deny])

@@ -9,7 +9,7 @@ from kubectl_crdsafe.crds.model.chart import ChartRequest
 from kubectl_crdsafe.crds.model.source import HelmOptions
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
-from kubectl_crdsafe.kube.release import Revision, record_name
+from kubectl_crdsafe.kube.release import Release, Revision, record_name
 from kubectl_crdsafe.words import counted
 
 
@@ -100,3 +100,20 @@ class ReturnRecord(Step):
     @property
     def permissions(self) -> tuple[Permission, ...]:
         return (Permission.to("create", self.holder, self.release.namespace),)
+
+
+@dataclass(frozen=True)
+class ReturnManifest(Step):
+    """After a rollback to a revision that was edited for it, give that and its copy the chart's text."""
+
+    action = "edit-release"
+    minor = True
+    original: Release
+    edited: str = field(repr=False)
+
+    @property
+    def target(self) -> str:
+        return str(self.original.name)
+
+    def describe(self) -> str:
+        return f"put the chart's own manifest back into the records of release {self.target}"

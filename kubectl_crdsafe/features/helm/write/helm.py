@@ -23,7 +23,12 @@ from kubectl_crdsafe.crds.model.helm_command import (
     RunHelm,
 )
 from kubectl_crdsafe.errors import ApiError, ClusterError, HelmError
-from kubectl_crdsafe.features.helm.model.commands import CreateExtras, MarkFailed, ReturnRecord
+from kubectl_crdsafe.features.helm.model.commands import (
+    CreateExtras,
+    MarkFailed,
+    ReturnManifest,
+    ReturnRecord,
+)
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName, in_namespace
 from kubectl_crdsafe.schema.normalise import same_spec
@@ -136,6 +141,16 @@ def _record_new_webhook(step: RecordVersions, run: Run) -> None:
 @perform.register
 def _edit_release(step: EditRelease, run: Run) -> None:
     ReleaseStore(run.cluster).replace_manifest(step.release, step.manifest, step.hooks)
+
+
+@perform.register(ReturnManifest)
+@recover.register(ReturnManifest)
+def _return_manifest(step: ReturnManifest, run: Run) -> None:
+    store, name = ReleaseStore(run.cluster), step.original.stored_as
+    *earlier, last = (revision.number for revision in store.history(name))
+    for number in sorted({last, *({step.original.revision} & set(earlier))}):
+        if (stored := store.read(name, number)).manifest == step.edited:
+            store.replace_manifest(stored, step.original.manifest)
 
 
 @perform.register

@@ -21,6 +21,7 @@ from kubectl_crdsafe.kube.values import (
     contains,
     content,
     is_blank,
+    lists_still_short,
     missing_values,
     overlaid,
     places_in,
@@ -112,15 +113,20 @@ class Recovery:
         if not changes:
             return Recovered(live)
         now, values = values_of(live), values_of(unmarked(live))
+        short: list[ObjectPath] = []
         for change in reversed(changes):
             before, after = values_of(change.before), values_of(change.after or change.before)
             for path, _, there in missing_values(before, after):
                 if there is ABSENT and is_default(node_at(self._root, path), value_at(values, path, None)):
                     values = with_value(values, path, ABSENT)
-            values = reverted(values, before, after)
+            undone = reverted(values, before, after)
+            short += (paths := list(lists_still_short(undone, before, after)))
+            # What the change added may be the only place left that has the item.
+            values = overlaid(values, undone) if paths else undone
         values = values_of(self.fitted(with_values(live, values), but=live))
         differences = (*missing_values(values, now), *missing_values(now, values))
-        return Recovered(with_values(live, values), list(dict.fromkeys(path for path, _, _ in differences)))
+        paths = list(dict.fromkeys(path for path, _, _ in differences))
+        return Recovered(with_values(live, values), paths, list(dict.fromkeys(short)))
 
     def recover(self, saved: Json, live: Json) -> Recovered:
         lost = {path for pruner in self._pruners for path in pruner.paths(saved)}

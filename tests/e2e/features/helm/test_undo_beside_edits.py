@@ -8,12 +8,14 @@ import pytest
 from tests.support.builders import INTEGER, STRING, obj
 from tests.support.charts import config_map, own
 from tests.support.releases import deployed_chart, follow
-from tests.support.shop import on_both_helms
+from tests.support.shop import HELM_3_IS_LONG, on_both_helms
 
 OLD, NEW = obj(size=INTEGER), obj(size=INTEGER, note=STRING)
 IMAGE = ".spec.template.spec.containers[0].image"
 SETTINGS = config_map() | {"data": {"rules": "chart"}}
 SECRET = SETTINGS | {"kind": "Secret", "data": {}, "stringData": {"password": "chart"}}
+SERVICE = config_map() | {"kind": "Service", "spec": {"ports": [{"name": "web", "port": 80}]}}
+STEADY = (SETTINGS, SECRET, SERVICE)
 
 
 def operator(image, **more):
@@ -24,9 +26,9 @@ def operator(image, **more):
 
 
 def upgraded(shop, widgets, *more):
-    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old"), SETTINGS, SECRET]))
+    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old"), *STEADY]))
     widgets.apply("theirs")
-    chart = shop.chart(crds=[shop.crd(NEW)], templates=[operator("new"), SETTINGS, SECRET, *more])
+    chart = shop.chart(crds=[shop.crd(NEW)], templates=[operator("new"), *STEADY, *more])
     return shop.guarded("upgrade", chart).err
 
 
@@ -42,15 +44,22 @@ def patch(name, **fields):
     return "patch", name, "--type=merge", "-p", json.dumps(fields)
 
 
-@on_both_helms
+@pytest.mark.parametrize("helm_shop", HELM_3_IS_LONG, indirect=True)
 @pytest.mark.parametrize(
     ("edit", "path", "value"),
     [
         (patch("configmap/settings", data={"rules": "hotfix"}), ".data.rules", "hotfix"),
         (patch("secret/settings", data={"password": "bmV3"}), ".data.password", "bmV3"),
         (("scale", "deployment/operator", "--replicas=3"), ".spec.replicas", "3"),
+        (("scale", "deployment/operator", "--replicas=0"), ".spec.replicas", "0"),
+        (patch("configmap/settings", data={"rules": None}), ".data.rules", ""),
+        (
+            patch("service/settings", spec={"ports": [{"name": "web", "port": 81}]}),
+            ".spec.ports[*].port",
+            "81",
+        ),
     ],
-    ids=["config map", "secret", "scale"],
+    ids=["config map", "secret", "scale", "scale to zero", "removal", "port"],
 )
 def test_an_edit_to_what_the_command_did_not_change_stays(helm_shop, widgets, edit, path, value):
     shop = helm_shop
@@ -61,6 +70,26 @@ def test_an_edit_to_what_the_command_did_not_change_stays(helm_shop, widgets, ed
 
     assert (deployed_chart(shop), shop.fields, shown(shop, edit[1], path)) == ("shop-1.0.0", {"size"}, value)
     assert shown(shop, "deployment/operator", IMAGE) == "old"
+
+
+@on_both_helms
+def test_an_edited_object_keeps_what_was_allocated_for_it_and_the_records_stay_the_charts(helm_shop, widgets):
+    shop = helm_shop
+    undo = upgraded(shop, widgets)
+    kubectl(
+        shop,
+        *patch("service/settings", spec={"type": "LoadBalancer", "ports": [{"name": "web", "port": 81}]}),
+    )
+    spec, manifest = shown(shop, "service/settings", ".spec"), shop.sh.helm(*manifest_of(shop, 1)).out
+
+    follow(shop.sh, undo, "restore")
+
+    assert shown(shop, "service/settings", ".spec") == spec
+    assert [shop.sh.helm(*manifest_of(shop, number)).out for number in (1, 3)] == [manifest, manifest]
+
+
+def manifest_of(shop, revision):
+    return "get", "manifest", "shop", f"--revision={revision}", "-n", shop.namespace
 
 
 @on_both_helms
@@ -79,13 +108,13 @@ def test_an_edit_to_what_it_changed_blocks_before_any_write_and_a_waiver_saves_i
     assert (deployed_chart(shop), shown(shop, "deployment/operator", IMAGE)) == ("shop-2.0.0", "hotfix")
 
 
-@pytest.mark.parametrize("helm_shop", ["3.19"], indirect=True)
-def test_an_item_in_a_list_that_a_client_side_rollback_takes_away_blocks(helm_shop):
+@pytest.mark.parametrize(("helm_shop", "name"), [("3.19", "MINE"), ("4.2", "NEW")], indirect=["helm_shop"])
+def test_an_edit_in_a_list_that_the_rollback_takes_away_blocks(helm_shop, name):
     shop = helm_shop
     shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old")]))
     chart = shop.chart(crds=[shop.crd(NEW)], templates=[operator("new", env=[{"name": "NEW", "value": "1"}])])
     undo = shop.guarded("upgrade", chart).err
-    kubectl(shop, "set", "env", "deployment/operator", "MINE=precious")
+    kubectl(shop, "set", "env", "deployment/operator", f"{name}=precious")
 
     assert "deployment/operator" in follow(shop.sh, undo, "restore", expect=3).out
 
