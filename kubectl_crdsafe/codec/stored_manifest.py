@@ -1,5 +1,6 @@
 """Reads and edits a release's manifest as Helm reads it: a document at a time."""
 
+import base64
 import re
 from collections.abc import Callable, Collection, Mapping
 
@@ -13,6 +14,7 @@ _BEFORE_SEPARATOR = re.compile(r"^(?=---\s)", re.MULTILINE)
 _SOURCE_LINE = re.compile(r"^# Source: .*\n", re.MULTILINE)
 _LINES = re.compile(r".*\n|.+")
 _HIDDEN = "# hidden by crdsafe: "
+_STANDS_IN_FOR = "# crdsafe has put this in place of: "
 _CHARTS_POLICY = "crdsafe/charts-resource-policy"
 
 
@@ -101,7 +103,7 @@ def deploys_the_same(one: str, other: str) -> bool:
 
     def unmarked(manifest: str) -> str:
         marks = dict.fromkeys((RESOURCE_POLICY, KEPT_BY_DEFAULT, _CHARTS_POLICY))
-        return _edited(without_hiding(manifest), None, lambda crd: _annotate(crd, marks))
+        return _edited(without_stand_ins(without_hiding(manifest)), None, lambda crd: _annotate(crd, marks))
 
     return one == other or unmarked(one) == unmarked(other)
 
@@ -139,11 +141,24 @@ def with_api_versions(manifest: str, moves: Mapping[tuple[str, str], str | None]
     return _with_each_object(manifest, moves, moved)
 
 
-def with_objects_replaced(manifest: str, pairs: Collection[tuple[Json, Json]]) -> str:
-    """Each pair is an object as the manifest has it, and the one to take its place."""
+def with_stand_ins(manifest: str, pairs: Collection[tuple[Json, Json]]) -> str:
+    """Each pair is an object of the manifest, and the one to take its place until `without_stand_ins`."""
     words = [(old["kind"], ObjectName.of(old).name) for old, _ in pairs]
-    return _with_each_object(
-        manifest, words, lambda found: next((new for old, new in pairs if old == found), found)
+
+    def edited(text: str) -> str:
+        new = _with_each_object(text, words, lambda found: next((n for o, n in pairs if o == found), found))
+        return text if new == text else f"{new}{_STANDS_IN_FOR}{base64.b64encode(text.encode()).decode()}\n"
+
+    return "".join(map(edited, _BEFORE_SEPARATOR.split(manifest)))
+
+
+def without_stand_ins(manifest: str) -> str:
+    def original(text: str) -> str:
+        found = re.search(rf"^{_STANDS_IN_FOR}(\S+)$", text, re.MULTILINE)
+        return base64.b64decode(found[1]).decode() if found else text
+
+    return (
+        "".join(map(original, _BEFORE_SEPARATOR.split(manifest))) if _STANDS_IN_FOR in manifest else manifest
     )
 
 

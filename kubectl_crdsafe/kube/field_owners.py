@@ -24,11 +24,11 @@ class Owners:
     others: Sequence[Json]
 
     @classmethod
-    def of(cls, live: Json, managers: tuple[str, ...] = HELM_MANAGERS) -> "Owners":
-        """`managers` begin the names of the field managers that the applier goes by."""
+    def of(cls, live: Json, managers: tuple[str, ...] = HELM_MANAGERS, *, updates: bool = False) -> "Owners":
+        """`managers` begin the applier's names. With `updates`, what it wrote client-side counts too."""
         own = (entry for entry in _entries(live) if entry["manager"].startswith(managers))
         return cls(
-            [entry["fieldsV1"] for entry in own if entry.get("operation") == "Apply"],
+            [entry["fieldsV1"] for entry in own if updates or entry.get("operation") == "Apply"],
             [entry["fieldsV1"] for entry in _entries(live) if not entry["manager"].startswith(managers)],
         )
 
@@ -37,6 +37,15 @@ class Owners:
             return [found for fields in field_sets if (found := dig(fields, *names)) is not None]
 
         return Owners(step(self.applied), step(self.others))
+
+    @property
+    def items(self) -> list[str]:
+        """The names of the items here that have an owner."""
+        names = (name for fields in (*self.applied, *self.others) for name in fields)
+        return [name for name in dict.fromkeys(names) if item_key(name) is not ABSENT]
+
+    def name_of(self, item: Any) -> str:
+        return next((name for name in self.items if has_key(item, item_key(name))), "")
 
     @property
     def is_whole(self) -> bool:

@@ -65,12 +65,8 @@ def _applied(live: Any, before: Any, after: Any, owners: Owners) -> Any:
             (key, _applied(*_each(key, live, was, stated), owners.below(f"f:{key}")))
             for key in {**live, **stated}
         )
-    names = dict.fromkeys(name for fields in owners.others for name in fields if item_key(name) is not ABSENT)
-    if isinstance(live, list) and names:
-        names |= dict.fromkeys(
-            name for fields in owners.applied for name in fields if item_key(name) is not ABSENT
-        )
-        keys = [(item_key(name), owners.below(name)) for name in names]
+    if isinstance(live, list) and owners.others and owners.items:
+        keys = [(item_key(name), owners.below(name)) for name in owners.items]
         return _merged_list(live, listed(before), listed(after), keys)
     return live if after is ABSENT else after
 

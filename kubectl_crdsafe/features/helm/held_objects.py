@@ -12,6 +12,7 @@ from typing import Any
 from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.backups.store import manifests
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.codec.stored_manifest import without_stand_ins
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.crds.own_objects import by_identity
@@ -41,7 +42,9 @@ _Key = tuple[str, str, ObjectName]
 
 
 def release_documents(release: Release | None) -> tuple[Document, ...]:
-    return documents_of(release.manifest, f"revision {release.revision}") if release else ()
+    return (
+        documents_of(without_stand_ins(release.manifest), f"revision {release.revision}") if release else ()
+    )
 
 
 def held_by(release: Release | None, namespace: str, *, built_ins: bool = False) -> dict[_Key, Json]:
@@ -57,8 +60,8 @@ def key_of(manifest: Json) -> _Key:
 @dataclass(frozen=True)
 class Rollback:
     needs_forcing: bool
-    # The built-in objects that lose somebody's value.
-    overwritten: tuple[LiveObject, ...]
+    # The built-in objects in which others have set values. They are saved, whatever is predicted of them.
+    shared: tuple[LiveObject, ...]
     # Old manifests, each with the one that Helm is to apply in its place.
     stand_ins: tuple[tuple[Json, Json], ...]
 
@@ -91,9 +94,9 @@ class HeldObjects:
         )
         return Rollback(
             self._server_side and any(in_the_way),
-            tuple(found for found, _, each in built_ins if each.lost),
+            tuple(found for found, _, each in built_ins if each.has_company),
             tuple(
-                (self._back[key_of(live)], kept) for _, live, each in built_ins if (kept := each.manifest())
+                (self._back[key_of(live)], kept) for _, live, each in built_ins if (kept := each.stand_in())
             ),
         )
 

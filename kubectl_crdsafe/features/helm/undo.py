@@ -12,7 +12,7 @@ from functools import cached_property
 from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.pods import has_old_pods
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
-from kubectl_crdsafe.codec.stored_manifest import with_objects_replaced
+from kubectl_crdsafe.codec.stored_manifest import with_stand_ins, without_stand_ins
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Unchecked
 from kubectl_crdsafe.core.model.plan import Heading, Plan
@@ -41,7 +41,7 @@ from kubectl_crdsafe.features.helm.held_objects import (
     key_of,
     release_documents,
 )
-from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, ReturnManifest, ReturnRecord
+from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, ReturnManifests, ReturnRecord
 from kubectl_crdsafe.features.helm.rollback import rollback_plan
 from kubectl_crdsafe.features.helm.rules.undo import deletes_adopted, moved_on, overwrites_edits
 from kubectl_crdsafe.features.helm.uninstall import uninstall_plan
@@ -53,7 +53,6 @@ from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, record_name
 from kubectl_crdsafe.kube.workloads import replaced_workloads
-from kubectl_crdsafe.words import some_of
 
 
 def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = False) -> ReleaseUndo:
@@ -79,7 +78,13 @@ def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = Fal
         tuple(
             plan
             for undo in each
-            for plan in (undo.record_plan, undo.resuming_plan, undo.helm_plan, undo.rollout_plan)
+            for plan in (
+                undo.record_plan,
+                undo.tidying_plan,
+                undo.resuming_plan,
+                undo.helm_plan,
+                undo.rollout_plan,
+            )
         ),
         tuple(undo.newcomers() for undo in each),
         frozenset(key for undo in due for key in undo.hooks),
@@ -198,6 +203,18 @@ class _Undo:
         steps = (ReturnRecord(self._name, self._before.revision, record_resource(), self._record or {}),)
         return Plan(self._invocation.heading(str(self._name)), steps=steps if due else ())
 
+    @property
+    def _returning_manifests(self) -> ReturnManifests:
+        return ReturnManifests(self._name, self._target.revision if self._target else 0, self._before.last)
+
+    def tidying_plan(self) -> Plan:
+        """After an undo that was killed while Helm ran."""
+        step = self._returning_manifests
+        numbers = filter(step.holds, (revision.number for revision in self._lineage.history))
+        texts = (self._store.read(self._name, number).manifest for number in numbers)
+        is_due = any(without_stand_ins(text) != text for text in texts)
+        return Plan(self._invocation.heading(str(self._name)), steps=(step,) if is_due else ())
+
     def resuming_plan(self) -> Plan:
         """A failed rollback has the old manifest already, so Helm would find nothing left to take away."""
         now = Lineage(self._store, self._before)
@@ -236,18 +253,18 @@ class _Undo:
             if not (self._target and rollback.stand_ins):
                 return (step,)
             target = self._store.read(self._name, self._target.revision)
-            edited = with_objects_replaced(target.manifest, rollback.stand_ins)
-            names = some_of([f"{m['kind'].lower()}/{ObjectName.of(m).name}" for m, _ in rollback.stand_ins])
-            edit = EditRelease(
-                target, edited, f"keep the edits to {names}", record_resource(), never_undone=True
+            edited, purpose = (
+                with_stand_ins(target.manifest, rollback.stand_ins),
+                "spare what others have set",
             )
-            return edit, step, ReturnManifest(target, edited)
+            edit = EditRelease(target, edited, purpose, record_resource(), never_undone=True)
+            return edit, step, self._returning_manifests
 
         return replace(
             plan,
             steps=tuple(each for step in plan.steps for each in around(step)),
             findings=tuple(finding for finding in plan.findings if finding.rule is not HELM_OVERWRITES_EDIT),
-            leads_to=Scope.of([plan.leads_to, Scope(replaced=rollback.overwritten)]),
+            leads_to=Scope.of([plan.leads_to, Scope(replaced=rollback.shared)]),
         )
 
     def _trusting_saved_webhooks(self) -> Invocation:

@@ -1,7 +1,7 @@
 """What the rollback of an undo does to the values that others have set in one of the release's objects.
 
 Helm writes every value that the old manifest states, and not just those that the command changed. Even for a
-moment that can stop pods or give up a load balancer, so Helm is given a manifest that has their values.
+moment that can stop pods or give up a load balancer, so Helm gets a manifest that spares the rest.
 """
 
 import base64
@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kubectl_crdsafe.core.decide.controllers import applies_manifests
-from kubectl_crdsafe.kube.field_owners import OthersValue, listed, others_values
+from kubectl_crdsafe.kube.field_owners import OthersValue, Owners, has_key, item_key, listed, others_values
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.kube.values import (
     ABSENT,
-    is_blank,
+    missing_values,
     same_json,
     value_at,
     values_of,
@@ -53,55 +53,95 @@ class OthersEdits:
             return self.lost if goes and not same_json(theirs.value, since[-1]) else None
         if same_json(theirs.value, back):
             return None
-        is_apart = all(same_json(back, each) for each in since) or "" < theirs.time < self._began
-        return self.kept if is_apart else self.lost
+        # A scale has no time, and always stays. A value that the new chart shares with them was theirs first.
+        is_earlier = theirs.time < self._began or same_json(theirs.value, since[-1])
+        return self.kept if is_earlier or all(same_json(back, each) for each in since) else self.lost
 
     @property
     def loses_persons_edit(self) -> bool:
         """A controller sets its values again."""
         return any(map(_is_persons_edit, self.lost))
 
-    def manifest(self) -> Json | None:
-        """The old manifest with what is to stay, if that is another."""
+    @property
+    def has_company(self) -> bool:
+        return any(theirs.path[0] != "metadata" for theirs in others_values(self._live)) or bool(self.lost)
+
+    def stand_in(self) -> Json | None:
+        """The manifest for Helm to apply, if that is not the old one."""
         if not self._back:
             return None
-        sides = [values_of({"metadata": {}} | each) for each in (self._live, self._back, *self._starts)]
-        values = _as_left(*sides)
+        live, back, *since = (
+            values_of({"metadata": {}} | m) for m in (self._live, self._back, *self._starts)
+        )
+        marks = {part: _only(live["metadata"][part], keys) for part, keys in back["metadata"].items()}
+        live = _only(live | {"metadata": marks, "status": back.get("status")}, back)
+        values = self._spared(Owners.of(self._live, updates=True), live, back, *since)
+        values |= {"metadata": {part: dig(values, "metadata", part) or {} for part in marks}}
         kept = {theirs.path for theirs in self.kept}
         for theirs in others_values(self._live, values):
             if theirs.path in kept and theirs.stated[0] is not ABSENT:
                 values = with_value(values, theirs.places[0], theirs.value)
-        return None if same_json(values, sides[1]) else with_values(self._back, values)
+        return None if same_json(values, back) else with_values(self._back, values)
+
+    def _spared(self, owners: Owners, live: Any, back: Any, *since: Any) -> Any:
+        """`back`, where each part that all revisions agree on is in a form that Helm will not write."""
+        if all(same_json(back, each) for each in since):
+            if not owners.others and _is_as_stated(live, back):
+                return back
+            return _still_owned(back, owners) if self._server_side else live
+        sides = live, back, *since
+        if isinstance(back, dict) and isinstance(live, dict) and not owners.is_whole:
+            parts = {
+                k: self._spared(owners.below(f"f:{k}"), *(value_at(s, (k,)) for s in sides)) for k in back
+            }
+            return {key: part for key, part in parts.items() if part is not ABSENT}
+        if not (isinstance(back, list) and owners.items):
+            return back
+        items = []
+        for item in back:
+            if name := owners.name_of(item):
+                items.append(self._spared(owners.below(name), *(_item(side, name) for side in sides)))
+            elif not all(item in listed(each) for each in since):
+                items.append(item)
+        return [item for item in items if item is not ABSENT]
 
 
-def _as_left(live: Any, back: Any, *since: Any) -> Any:
-    """Where all revisions agree, the live object counts. A removal, or a scale to zero, leaves no owner."""
-    is_apart = all(same_json(back, each) for each in since)
-    if live is ABSENT:
-        return ABSENT if is_apart and not is_blank(back) else back
-    if isinstance(back, dict) and isinstance(live, dict):
-        members = {key: _as_left(*(value_at(side, (key,)) for side in (live, back, *since))) for key in back}
-        return {key: value for key, value in members.items() if value is not ABSENT}
-    if isinstance(back, list) and isinstance(live, list):
-        names = [dig(item, "name") for item in back]
-        if None not in names and len(set(map(str, names))) == len(names):
-            items = [_as_left(*(_named(side, name) for side in (live, back, *since))) for name in names]
-            return [item for item in items if item is not ABSENT]
-        if is_apart and len(live) == len(back):
-            return [_as_left(now, was, was) for now, was in zip(live, back, strict=True)]
-    return live if is_apart and back is not None and not means_the_same(_QUANTITY, live, back) else back
+def _is_as_stated(live: Any, stated: Any) -> bool:
+    """A removal, or a scale to zero, leaves no owner to tell of it."""
+    return all(
+        value in (None, "", [], {})
+        if there is ABSENT
+        else value is None or means_the_same(_QUANTITY, value, there)
+        for _, value, there in missing_values(stated, live)
+    )
 
 
-def _named(items: Any, name: object) -> Any:
-    return next((item for item in listed(items) if dig(item, "name") == name), ABSENT)
+def _still_owned(stated: Any, owners: Owners) -> Any:
+    """To apply just that changes nothing."""
+    if not any(owners.applied):
+        return stated if owners.applied else ABSENT
+    if isinstance(stated, dict):
+        parts = {key: _still_owned(value, owners.below(f"f:{key}")) for key, value in stated.items()}
+        return {key: part for key, part in parts.items() if part is not ABSENT}
+    if isinstance(stated, list):
+        items = (_still_owned(item, owners.below(owners.name_of(item))) for item in stated)
+        return [item for item in items if item is not ABSENT]
+    return stated
+
+
+def _only(members: Json, keys: Json) -> Json:
+    return {key: value for key, value in members.items() if key in keys}
+
+
+def _item(items: Any, name: str) -> Any:
+    return next((item for item in listed(items) if has_key(item, item_key(name))), ABSENT)
 
 
 def _is_persons_edit(theirs: OthersValue) -> bool:
     is_own = theirs.manager.startswith((OWN_MANAGER, "before-first-apply"))
     # Such as the time of a `rollout restart`.
     is_note = str(theirs.path[-1]).startswith("kubectl.kubernetes.io/")
-    is_charts = same_json(theirs.value, theirs.stated[-1])
-    return applies_manifests(theirs.manager) and not (is_own or is_note or is_charts)
+    return applies_manifests(theirs.manager) and not (is_own or is_note)
 
 
 def _as_stored(manifest: Json) -> Json:

@@ -9,7 +9,7 @@ from kubectl_crdsafe.crds.model.chart import ChartRequest
 from kubectl_crdsafe.crds.model.source import HelmOptions
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
-from kubectl_crdsafe.kube.release import Release, Revision, record_name
+from kubectl_crdsafe.kube.release import Revision, record_name
 from kubectl_crdsafe.words import counted
 
 
@@ -103,17 +103,22 @@ class ReturnRecord(Step):
 
 
 @dataclass(frozen=True)
-class ReturnManifest(Step):
-    """After a rollback to a revision that was edited for it, give that and its copy the chart's text."""
+class ReturnManifests(Step):
+    """Take the stand-ins out of the revision that an undo went back to, and out of Helm's copies of that."""
 
     action = "edit-release"
     minor = True
-    original: Release
-    edited: str = field(repr=False)
+    release: ObjectName
+    revision: int
+    # The copies come after this one.
+    last: int
 
     @property
     def target(self) -> str:
-        return str(self.original.name)
+        return str(self.release)
 
     def describe(self) -> str:
-        return f"put the chart's own manifest back into the records of release {self.target}"
+        return f"put the chart's own manifests back into the records of release {self.release}"
+
+    def holds(self, number: int) -> bool:
+        return number == self.revision or number > self.last

@@ -11,6 +11,7 @@ from kubectl_crdsafe.codec.stored_manifest import (
     with_versions,
     without_default_keep,
     without_hiding,
+    without_stand_ins,
 )
 from kubectl_crdsafe.core.write.latecomers import following
 from kubectl_crdsafe.core.write.revisions import noting_revisions
@@ -26,7 +27,7 @@ from kubectl_crdsafe.errors import ApiError, ClusterError, HelmError
 from kubectl_crdsafe.features.helm.model.commands import (
     CreateExtras,
     MarkFailed,
-    ReturnManifest,
+    ReturnManifests,
     ReturnRecord,
 )
 from kubectl_crdsafe.kube.crd import Crd
@@ -143,14 +144,14 @@ def _edit_release(step: EditRelease, run: Run) -> None:
     ReleaseStore(run.cluster).replace_manifest(step.release, step.manifest, step.hooks)
 
 
-@perform.register(ReturnManifest)
-@recover.register(ReturnManifest)
-def _return_manifest(step: ReturnManifest, run: Run) -> None:
-    store, name = ReleaseStore(run.cluster), step.original.stored_as
-    *earlier, last = (revision.number for revision in store.history(name))
-    for number in sorted({last, *({step.original.revision} & set(earlier))}):
-        if (stored := store.read(name, number)).manifest == step.edited:
-            store.replace_manifest(stored, step.original.manifest)
+@perform.register(ReturnManifests)
+@recover.register(ReturnManifests)
+def _return_manifests(step: ReturnManifests, run: Run) -> None:
+    store = ReleaseStore(run.cluster)
+    for number in filter(step.holds, (revision.number for revision in store.history(step.release))):
+        stored = store.read(step.release, number)
+        if (manifest := without_stand_ins(stored.manifest)) != stored.manifest:
+            store.replace_manifest(stored, manifest)
 
 
 @perform.register

@@ -1,12 +1,19 @@
 """The rollback of an undo writes every object of the release, and people edit those during an incident."""
 
 import json
+import os
+import re
+import shlex
+import signal
+import subprocess
 import time
 
 import pytest
 
 from tests.support.builders import INTEGER, STRING, obj
-from tests.support.charts import config_map, own
+from tests.support.charts import config_map, hook, own
+from tests.support.company import ENDLESS_JOB
+from tests.support.plane import wait_for
 from tests.support.releases import deployed_chart, follow
 from tests.support.shop import HELM_3_IS_LONG, on_both_helms
 
@@ -169,3 +176,90 @@ def test_an_edit_to_an_object_that_the_rollback_deletes_blocks(shop, widgets):
     kubectl(shop, *patch(f"{shop.name}/extra", spec={"note": "precious"}))
 
     assert "widget/extra" in follow(shop.sh, undo, "restore", expect=3).out
+
+
+def in_pod(**fields):
+    return {"template": {"spec": fields}}
+
+
+MOUNT = {"name": "data", "mountPath": "/data"}
+# What both charts state in a Deployment's pod and container, and a strategic merge patch of its spec.
+UNTIDY = {
+    "null-map": ({"nodeSelector": None}, {}, in_pod(nodeSelector={"pool": "a"})),
+    "null-list": ({"tolerations": None}, {}, in_pod(tolerations=[{"operator": "Exists"}])),
+    "null-env": ({}, {"env": None}, in_pod(containers=[{"name": "c", "env": [{"name": "A", "value": "1"}]}])),
+    "removed-false": ({"automountServiceAccountToken": False}, {}, in_pod(automountServiceAccountToken=None)),
+    "renamed-port": (
+        {},
+        {"ports": [{"name": "web", "containerPort": 80}]},
+        in_pod(containers=[{"name": "c", "ports": [{"name": "http", "containerPort": 80}]}]),
+    ),
+    "second-mount": (
+        {"volumes": [{"name": "data", "emptyDir": {}}]},
+        {"volumeMounts": [MOUNT]},
+        in_pod(containers=[{"name": "c", "volumeMounts": [MOUNT | {"mountPath": "/more"}]}]),
+    ),
+    "other-source": (
+        {"volumes": [{"name": "data", "emptyDir": {}}]},
+        {},
+        in_pod(volumes=[{"name": "data", "emptyDir": None, "persistentVolumeClaim": {"claimName": "c"}}]),
+    ),
+}
+
+
+@on_both_helms
+def test_untidy_manifests_and_edits_change_in_nothing_but_what_the_command_changed(helm_shop):
+    def chart(schema, image):
+        templates = [operator(image, **container) for _, container, _ in UNTIDY.values()]
+        for manifest, (name, (pod, _, _)) in zip(templates, UNTIDY.items(), strict=True):
+            manifest["metadata"]["name"] = name
+            manifest["spec"]["template"]["spec"] |= pod
+        return shop.chart(crds=[shop.crd(schema)], templates=templates)
+
+    def pods():
+        return {name: shown(shop, f"deployment/{name}", ".spec.template.spec") for name in UNTIDY}
+
+    shop = helm_shop
+    shop.helm("install", chart(OLD, "old-image"))
+    undo = shop.guarded("upgrade", chart(NEW, "new-image")).err
+    for name, (_, _, edit) in UNTIDY.items():
+        kubectl(shop, "patch", f"deployment/{name}", "-p", json.dumps({"spec": edit}))
+    expected = {name: pod.replace("new-image", "old-image") for name, pod in pods().items()}
+
+    follow(shop.sh, undo, "restore")
+
+    assert pods() == expected
+
+
+@on_both_helms
+def test_a_scale_and_a_hotfix_that_the_upgrade_wrote_into_the_chart_stay(helm_shop):
+    shop, scaled = helm_shop, operator("hotfix")
+    scaled["spec"]["replicas"] = 5
+    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old")]))
+    kubectl(shop, "scale", "deployment/operator", "--replicas=5")
+    kubectl(shop, "set", "image", "deployment/operator", "c=hotfix")
+    undo = shop.guarded("upgrade", shop.chart(crds=[shop.crd(NEW)], templates=[scaled])).err
+
+    follow(shop.sh, undo, "restore")
+
+    assert [shown(shop, "deployment/operator", path) for path in (".spec.replicas", IMAGE)] == ["5", "hotfix"]
+
+
+def test_the_retry_of_a_killed_undo_gives_the_records_the_charts_manifests_back(shop):
+    sh, job = shop.sh, hook(ENDLESS_JOB, "pre-rollback")
+    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old"), job]))
+    manifest = sh.helm(*manifest_of(shop, 1)).out
+    undo = shop.guarded("upgrade", shop.chart(crds=[shop.crd(NEW)], templates=[operator("new")])).err
+    kubectl(shop, "scale", "deployment/operator", "--replicas=3")
+    command = [*shlex.split(re.search("helm crdsafe restore .*", undo)[0]), "--yes"]
+    with subprocess.Popen(command, env=sh.env, cwd=sh.home, process_group=0) as started:
+        try:
+            wait_for(lambda: kubectl(shop, "get", "jobs", "-o", "name").out, "the hook")
+        finally:
+            os.killpg(started.pid, signal.SIGKILL)
+    assert sh.helm(*manifest_of(shop, 1)).out != manifest
+
+    sh.run(*command, "--no-hooks")
+
+    assert {sh.helm(*manifest_of(shop, number)).out for number in (1, shop.revision())} == {manifest}
+    assert [shown(shop, "deployment/operator", path) for path in (".spec.replicas", IMAGE)] == ["3", "old"]
