@@ -41,7 +41,9 @@ def restore(
         findings = invocation.policy.judge(other_cluster(backup, here))
         is_elsewhere = any(finding.blocks for finding in findings)
         undo = release_undo(invocation, last) if release_undo and not is_elsewhere else ReleaseUndo()
-        options = replace(options, leaves_out=undo.is_newcomer, rolled_back=undo.rolled_back)
+        # Server-side Helm cannot apply an object that anyone last wrote at a version which has gone.
+        migrate = options.migrate or bool(undo.plans)
+        options = replace(options, leaves_out=undo.is_newcomer, rolled_back=undo.rolled_back, migrate=migrate)
         planner = RestorePlanner(invocation, last, options, (*findings, *undo.findings), backup)
         if planner.bare.blockers:
             return carry_out(planner.bare, invocation)

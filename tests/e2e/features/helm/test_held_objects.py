@@ -382,3 +382,19 @@ def test_a_list_whose_items_moved_comes_back_once(shop, widgets, fails):
     for _ in range(2):
         follow(shop.sh, done.err, "restore")
         assert specs(widgets) == {"cart": old}
+
+
+def test_an_object_that_someone_wrote_at_the_version_that_the_undo_removes_is_rolled_back(shop, widgets):
+    def chart(size, *more):
+        versions = [version("v1", SPEC), *more]
+        return shop.chart(
+            crds=[shop.crd(versions=versions)], templates=[own(shop.widget(spec={"size": size}))]
+        )
+
+    shop.helm("install", chart(1))
+    done = shop.guarded("upgrade", chart(2, version("v2", SPEC, storage=False)))
+    widgets.at("v2").patch("cart", {"spec": {"debug": "on"}})
+
+    follow(shop.sh, done.err, "restore")
+
+    assert specs(widgets) == {"cart": {"size": 1, "debug": "on"}}
