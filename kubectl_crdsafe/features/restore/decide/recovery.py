@@ -113,16 +113,16 @@ class Recovery:
         if not changes:
             return Recovered(live)
         now, values = values_of(live), values_of(unmarked(live))
-        short: list[ObjectPath] = []
         for change in reversed(changes):
             before, after = values_of(change.before), values_of(change.after or change.before)
             for path, _, there in missing_values(before, after):
                 if there is ABSENT and is_default(node_at(self._root, path), value_at(values, path, None)):
                     values = with_value(values, path, ABSENT)
-            undone = reverted(values, before, after)
-            short += (paths := list(lists_still_short(undone, before, after)))
-            # What the change added may be the only place left that has the item.
-            values = overlaid(values, undone) if paths else undone
+            values = reverted(values, before, after)
+        first, afters = values_of(changes[0].before), (values_of(c.after or c.before) for c in changes)
+        if short := [path for after in afters for path in lists_still_short(values, first, after)]:
+            # What the command added may be the only place left that has the item.
+            values = overlaid(values_of(unmarked(live)), values)
         values = values_of(self.fitted(with_values(live, values), but=live))
         differences = (*missing_values(values, now), *missing_values(now, values))
         paths = list(dict.fromkeys(path for path, _, _ in differences))

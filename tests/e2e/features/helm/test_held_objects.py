@@ -392,7 +392,7 @@ def test_an_object_that_someone_wrote_at_the_version_that_the_undo_removes_is_ro
         )
 
     shop.helm("install", chart(1))
-    done = shop.guarded("upgrade", chart(2, version("v2", SPEC, storage=False)))
+    done = shop.guarded("upgrade", chart(1, version("v2", SPEC, storage=False)))
     widgets.at("v2").patch("cart", {"spec": {"debug": "on"}})
 
     follow(shop.sh, done.err, "restore")
