@@ -9,7 +9,12 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.plan import Plan
 from kubectl_crdsafe.core.read.backups import saved_crds
 from kubectl_crdsafe.features.restore.model.move import MovedKind, twin_reference
-from kubectl_crdsafe.features.restore.model.restore import Dependent, RelinkDependents, RestoreOptions
+from kubectl_crdsafe.features.restore.model.restore import (
+    AwaitCollector,
+    Dependent,
+    RelinkDependents,
+    RestoreOptions,
+)
 from kubectl_crdsafe.features.restore.planner import RestorePlanner
 from kubectl_crdsafe.kube.backup import Backup, Holds
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -62,4 +67,15 @@ def dependents_plans(
         )
         return replace(planner.bare, steps=(RelinkDependents(due),) if due else ())
 
-    return [survivors, planner.whole]
+    def patience() -> Plan:
+        crd = invocation.cluster.crd(kind.new.name)
+        if crd is None or kind.source.namespaced == kind.target.namespaced:
+            return planner.bare
+        step = AwaitCollector(crd)
+        return (
+            replace(planner.bare, steps=(step,))
+            if step.seconds_left() and not invocation.dry_run
+            else planner.bare
+        )
+
+    return [survivors, patience, planner.whole]

@@ -1,5 +1,6 @@
 """What a restore finds for each saved object, and the steps that it takes."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -8,11 +9,11 @@ from typing import NamedTuple
 from kubectl_crdsafe.core.model.findings import Unchecked
 from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import ApplyCrd, Permission, Step
+from kubectl_crdsafe.core.model.steps import ApplyCrd, CrdStep, Permission, Step
 from kubectl_crdsafe.features.restore.model.built_ins import without_generated
 from kubectl_crdsafe.kube.backup import Backup, BackupFile, ObjectChange
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, epoch
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.paths import SchemaPath, format_path
 from kubectl_crdsafe.words import counted, some_of
@@ -24,6 +25,8 @@ RESTORING = "crdsafe/restoring"
 AWAITING_OWNERS = "crdsafe/awaiting-owners"
 
 _GARBAGE_COLLECTORS_FINALIZERS = ("orphan", "foregroundDeletion")
+# It reads discovery every 30 seconds.
+_COLLECTOR_LEARNS = 35
 
 
 def creatable(saved: Json, owners: list[Json]) -> Json:
@@ -328,3 +331,22 @@ class RelinkDependents(DependentsStep):
 
     def describe(self) -> str:
         return f"re-link {counted(len(self.dependents), 'dependent')}: {some_of(self.dependents)}"
+
+
+@dataclass(frozen=True)
+class AwaitCollector(CrdStep):
+    """Until it reads discovery again, it looks for owners in the old scope, and deletes their dependents."""
+
+    action = "await-collector"
+    may_edit = False
+
+    def describe(self) -> str:
+        return f"wait for the garbage collector to learn the new scope of {self.crd.name}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return ()
+
+    def seconds_left(self) -> float:
+        age = time.time() - epoch(self.crd.metadata["creationTimestamp"])
+        return _COLLECTOR_LEARNS - min(max(age, 0), _COLLECTOR_LEARNS)

@@ -4,6 +4,7 @@ The garbage collector spares a dependent for as long as its owner's kind is unkn
 would find the old uid gone and delete the dependent, so the reference waits in an annotation meanwhile.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -18,6 +19,7 @@ from kubectl_crdsafe.core.write.run import Run, perform, recover
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.restore.model.restore import (
     AWAITING_OWNERS,
+    AwaitCollector,
     Dependent,
     DependentsStep,
     DetachDependents,
@@ -29,6 +31,11 @@ from kubectl_crdsafe.words import counted, refusals
 
 # Takes one of a dependent's old references and its namespace, and gives the new reference if there is one.
 Resolve = Callable[[Json, str], Json | None]
+
+
+@perform.register
+def _await_collector(step: AwaitCollector, run: Run) -> None:
+    time.sleep(step.seconds_left())
 
 
 @perform.register

@@ -1,5 +1,7 @@
 """`restore --into` brings back what the objects of a replaced CRD owned."""
 
+import time
+
 from tests.support.charts import own
 from tests.support.stored import owned_by
 
@@ -21,11 +23,12 @@ def secret_owners(shop, namespace=None):
     return [owner["uid"] for owner in found.json()["metadata"].get("ownerReferences", [])]
 
 
-def replace_crd(shop, new, *collected):
+def replace_crd(shop, new, *collected, pause=0):
     shop.sh.crdsafe("backup", shop.name, "--dependents")
     shop.sh.kubectl("delete", "crd", shop.name)
     for namespace in collected:
         shop.sh.plane.request("DELETE", f"{secrets_path(namespace)}/key")
+    time.sleep(pause)
     shop.sh.apply(new)
 
 
@@ -37,10 +40,15 @@ def uids(shop, name=None):
 def test_restore_into_brings_back_dependents(shop, widgets):
     shop.sh.apply(shop.crd())
     make_secret(shop, widgets.apply("cart"))
-    replace_crd(shop, shop.crd(scope="Cluster"), shop.namespace)
+    # So that the garbage collector knows the kind with its old scope.
+    shop.sh.plane.restart_controllers()
+    time.sleep(2)
+    # Meanwhile its watch on that kind backs off, so that it has to look the owner up.
+    replace_crd(shop, shop.crd(scope="Cluster"), shop.namespace, pause=11)
 
     (shop.sh.crdsafe("restore", "latest", "--into", shop.name, "--yes"))
 
+    time.sleep(2)
     assert secret_owners(shop) == [uids(shop)["cart"]]
 
 
