@@ -11,7 +11,7 @@ from typing import Any
 
 from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.kube.values import ABSENT, contains, value_at, values_of
+from kubectl_crdsafe.kube.values import ABSENT, contains, same_json, value_at, values_of
 
 HELM_MANAGERS = ("helm",)
 
@@ -44,8 +44,13 @@ class Owners:
         names = (name for fields in (*self.applied, *self.others) for name in fields)
         return [name for name in dict.fromkeys(names) if item_key(name) is not ABSENT]
 
-    def name_of(self, item: Any) -> str:
-        return next((name for name in self.items if has_key(item, item_key(name))), "")
+    def names_of(self, items: list[Any]) -> list[str] | None:
+        """For each item its name, which is empty if it has no owner. None if two have one key."""
+        places = {name: place_in(items, item_key(name)) for name in self.items}
+        names = [next((name for name in places if places[name] == at), "") for at in range(len(items))]
+        keys = [item_key(name) for name in places]
+        is_doubled = any(sum(same_json(key_like(key, item), key) for item in items) > 1 for key in keys)
+        return None if is_doubled else names
 
     @property
     def is_whole(self) -> bool:
@@ -92,8 +97,8 @@ def _owned(fields: Json, everyones: Owners, sides: Sequence[_Side]) -> Iterator[
 
 def _member(holder: Any, path: ObjectPath, name: str) -> _Side:
     key, step = item_key(name), name.removeprefix("f:")
-    items = (at for at, item in enumerate(listed(holder)) if has_key(item, key))
-    place = step if key is ABSENT else next(items, step)
+    at = None if key is ABSENT else place_in(listed(holder), key)
+    place = step if at is None else at
     value = value_at(holder, (place,), None)
     return (ABSENT, path) if value is None or value is ABSENT else (value, (*path, place))
 
@@ -109,6 +114,12 @@ def is_set_by_others(live: Json, path: ObjectPath) -> bool:
 def item_key(name: str) -> Any:
     """Only in a keyed list or a set do managers own single items. Any other name gives ABSENT."""
     return json.loads(name[2:]) if name.startswith(("k:", "v:")) else ABSENT
+
+
+def place_in(items: list[Any], key: Any) -> int | None:
+    """An item that states the whole key comes before one that leaves part of it to its default."""
+    whole = (at for at, item in enumerate(items) if same_json(key_like(key, item), key))
+    return next(whole, next((at for at, item in enumerate(items) if has_key(item, key)), None))
 
 
 def key_like(key: Any, item: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kubectl_crdsafe.core.decide.controllers import applies_manifests
-from kubectl_crdsafe.kube.field_owners import OthersValue, Owners, has_key, item_key, listed, others_values
+from kubectl_crdsafe.kube.field_owners import OthersValue, Owners, item_key, listed, others_values, place_in
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.kube.values import (
@@ -53,8 +53,9 @@ class OthersEdits:
             return self.lost if goes and not same_json(theirs.value, since[-1]) else None
         if same_json(theirs.value, back):
             return None
-        # A scale has no time, and always stays. A value that the new chart shares with them was theirs first.
-        is_earlier = theirs.time < self._began or same_json(theirs.value, since[-1])
+        # A scale has no time, and always stays. Helm's `stringData` leaves a value with its earlier owner.
+        is_helms = self._live["kind"] == "Secret" and same_json(theirs.value, since[-1])
+        is_earlier = theirs.time < self._began and not is_helms
         return self.kept if is_earlier or all(same_json(back, each) for each in since) else self.lost
 
     @property
@@ -95,11 +96,11 @@ class OthersEdits:
                 k: self._spared(owners.below(f"f:{k}"), *(value_at(s, (k,)) for s in sides)) for k in back
             }
             return {key: part for key, part in parts.items() if part is not ABSENT}
-        if not (isinstance(back, list) and owners.items):
+        if not (isinstance(back, list) and owners.items and (names := owners.names_of(back))):
             return back
         items = []
-        for item in back:
-            if name := owners.name_of(item):
+        for item, name in zip(back, names, strict=True):
+            if name:
                 items.append(self._spared(owners.below(name), *(_item(side, name) for side in sides)))
             elif not all(item in listed(each) for each in since):
                 items.append(item)
@@ -123,8 +124,8 @@ def _still_owned(stated: Any, owners: Owners) -> Any:
     if isinstance(stated, dict):
         parts = {key: _still_owned(value, owners.below(f"f:{key}")) for key, value in stated.items()}
         return {key: part for key, part in parts.items() if part is not ABSENT}
-    if isinstance(stated, list):
-        items = (_still_owned(item, owners.below(owners.name_of(item))) for item in stated)
+    if isinstance(stated, list) and (names := owners.names_of(stated)):
+        items = (_still_owned(item, owners.below(name)) for item, name in zip(stated, names, strict=True))
         return [item for item in items if item is not ABSENT]
     return stated
 
@@ -134,14 +135,18 @@ def _only(members: Json, keys: Json) -> Json:
 
 
 def _item(items: Any, name: str) -> Any:
-    return next((item for item in listed(items) if has_key(item, item_key(name))), ABSENT)
+    at = place_in(listed(items), item_key(name))
+    return ABSENT if at is None else items[at]
 
 
 def _is_persons_edit(theirs: OthersValue) -> bool:
     is_own = theirs.manager.startswith((OWN_MANAGER, "before-first-apply"))
     # Such as the time of a `rollout restart`.
     is_note = str(theirs.path[-1]).startswith("kubectl.kubernetes.io/")
-    return applies_manifests(theirs.manager) and not (is_own or is_note)
+    # As after `rollout undo`, or an edit that was tried and taken back.
+    back, *_, last = theirs.stated
+    is_charts = same_json(theirs.value, last) or (back is not ABSENT and _is_as_stated(theirs.value, back))
+    return applies_manifests(theirs.manager) and not (is_own or is_note or is_charts)
 
 
 def _as_stored(manifest: Json) -> Json:

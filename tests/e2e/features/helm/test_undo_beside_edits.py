@@ -238,6 +238,8 @@ def test_a_scale_and_a_hotfix_that_the_upgrade_wrote_into_the_chart_stay(helm_sh
     shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[operator("old")]))
     kubectl(shop, "scale", "deployment/operator", "--replicas=5")
     kubectl(shop, "set", "image", "deployment/operator", "c=hotfix")
+    # The server notes times to the second.
+    time.sleep(1)
     undo = shop.guarded("upgrade", shop.chart(crds=[shop.crd(NEW)], templates=[scaled])).err
 
     follow(shop.sh, undo, "restore")
@@ -263,3 +265,50 @@ def test_the_retry_of_a_killed_undo_gives_the_records_the_charts_manifests_back(
 
     assert {sh.helm(*manifest_of(shop, number)).out for number in (1, shop.revision())} == {manifest}
     assert [shown(shop, "deployment/operator", path) for path in (".spec.replicas", IMAGE)] == ["3", "old"]
+
+
+def undo_of(shop, old, new):
+    shop.helm("install", shop.chart(crds=[shop.crd(OLD)], templates=[old]))
+    return shop.guarded("upgrade", shop.chart(crds=[shop.crd(NEW)], templates=[new])).err
+
+
+@on_both_helms
+@pytest.mark.parametrize("last", ["2", "1"], ids=["to the new chart", "to the old chart"])
+def test_an_edit_that_was_taken_back_neither_stays_nor_blocks(helm_shop, last):
+    undo = undo_of(helm_shop, *(operator("c", resources={"limits": {"cpu": cpu}}) for cpu in (1, "2")))
+    for cpu in "3", last:
+        kubectl(helm_shop, "set", "resources", "deployment/operator", f"--limits=cpu={cpu}")
+
+    follow(helm_shop.sh, undo, "restore")
+
+    assert (
+        shown(helm_shop, "deployment/operator", ".spec.template.spec.containers[0].resources.limits.cpu")
+        == "1"
+    )
+
+
+def test_a_secret_that_was_once_edited_by_hand_goes_back(shop):
+    def chart(schema, password):
+        return shop.chart(
+            crds=[shop.crd(schema)], templates=[SECRET | {"stringData": {"password": password}}]
+        )
+
+    shop.helm("install", chart(OLD, "first"))
+    kubectl(shop, *patch("secret/settings", data={"password": "b2xk"}))
+    shop.helm("upgrade", chart(OLD, "old"))
+    time.sleep(1)
+
+    follow(shop.sh, shop.guarded("upgrade", chart(NEW, "new")).err, "restore")
+
+    assert shown(shop, "secret/settings", ".data.password") == "b2xk"
+
+
+def test_two_protocols_on_one_port_go_back(shop):
+    ports = [{"name": "tcp", "port": 53}, {"name": "udp", "port": 53, "protocol": "UDP"}]
+    old, new = (
+        SERVICE | {"spec": {"ports": each}} for each in (ports, [*ports, {"name": "web", "port": 80}])
+    )
+
+    follow(shop.sh, undo_of(shop, old, new), "restore")
+
+    assert shown(shop, "service/settings", ".spec.ports[*].protocol") == "TCP UDP"
