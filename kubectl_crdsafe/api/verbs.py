@@ -6,7 +6,6 @@ from typing import Unpack
 
 from kubectl_crdsafe.api.call import Options, calling, finished
 from kubectl_crdsafe.api.sources import Paths, SourceOptions, baseline_of_call, source_of_call
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.plan import Outcome, Plan
 from kubectl_crdsafe.core.options import Names, listed
 from kubectl_crdsafe.crds.apply import apply as apply_source
@@ -30,6 +29,7 @@ from kubectl_crdsafe.features.unstick.model.decisions import Consent, UnstickOut
 from kubectl_crdsafe.features.unstick.model.stuck import Scope
 from kubectl_crdsafe.features.unstick.unstick import Request, check_request
 from kubectl_crdsafe.features.unstick.unstick import unstick as clear_deletions
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 
 
 def diff(

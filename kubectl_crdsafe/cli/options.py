@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.core.model.policy import Policy

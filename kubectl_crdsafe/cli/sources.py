@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubectl_crdsafe.cli.options import together
-from kubectl_crdsafe.crds.model.chart import ChartRequest, is_chart
 
 if TYPE_CHECKING:
+    from kubectl_crdsafe.crds.model.chart import ChartRequest
     from kubectl_crdsafe.crds.sources import SourceRequest
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
 
@@ -126,6 +126,7 @@ def releases_request(values: Mapping[str, Any]) -> "ReleasesRequest | None":
 
 
 def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
+    from kubectl_crdsafe.crds.model.chart import is_chart
     from kubectl_crdsafe.crds.sources import SourceRequest
 
     origin = values["baseline"]
@@ -134,7 +135,9 @@ def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
     return SourceRequest(files=(origin,)) if origin else None
 
 
-def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> ChartRequest:
+def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> "ChartRequest":
+    from kubectl_crdsafe.crds.model.chart import ChartRequest
+
     return ChartRequest.located(
         reference, version, values["repo"], values["plain_http"], _render_flags(values)
     )

@@ -9,9 +9,6 @@ import os
 import re
 from urllib.parse import urlsplit
 
-import urllib3
-
-from kubectl_crdsafe.clients.client_library import load_client
 from kubectl_crdsafe.clients.kubeconfig import Target
 
 
@@ -59,15 +56,3 @@ def _is_within(host: str, network: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
     except ValueError:
         return False
-
-
-def pool_manager(target: Target) -> urllib3.PoolManager:
-    """Kept for earlier callers. Use `credentials.open_channel`."""
-    from kubectl_crdsafe.clients.credentials import open_channel
-
-    return open_channel(Target(target.name, target.cluster, {}, target.namespace)).pool
-
-
-def import_client() -> None:
-    """Kept for earlier callers. Use `client_library.load_client`."""
-    load_client()

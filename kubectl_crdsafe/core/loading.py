@@ -1,20 +1,15 @@
-"""Finds the parts that register themselves, so that nothing has to list the features."""
+"""Loads the modules that declare rules, so that nothing has to list them."""
 
-from functools import cache
+from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
-from pkgutil import iter_modules, walk_packages
-from typing import Literal
+from pkgutil import walk_packages
 
 _PACKAGE = "kubectl_crdsafe"
 
 
-@cache
-def import_every(part: Literal["rules", "write"]) -> None:
-    """Import this part of every folder that has one, whether it is a file or a folder of them."""
-    features = iter_modules(import_module(f"{_PACKAGE}.features").__path__, "features.")
-    for folder in "core", "crds", *(feature.name for feature in features):
-        if spec := find_spec(f"{_PACKAGE}.{folder}.{part}"):
-            import_module(spec.name)
-            for module in walk_packages(spec.submodule_search_locations or [], f"{spec.name}."):
-                import_module(module.name)
+def importing() -> Iterator[str]:
+    """Yields each module's name once it is imported, lowest layer first, so that a search can stop early."""
+    for layer in "core", "crds", "features":
+        package = import_module(f"{_PACKAGE}.{layer}")
+        for module in walk_packages(package.__path__, f"{package.__name__}."):
+            yield import_module(module.name).__name__

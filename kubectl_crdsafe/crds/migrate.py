@@ -12,12 +12,10 @@ from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.model.list_failures import missing_version
 from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.core.model.steps import MigrateObjects, WidenStoredVersions
-from kubectl_crdsafe.crds.decide.replacements import Replacements
+from kubectl_crdsafe.crds.decide.replacements import Redeployment, Replacements
 from kubectl_crdsafe.crds.decide.round_trip import converted_from, with_rehearsal_before
-from kubectl_crdsafe.crds.model.helm_command import RunHelm
 from kubectl_crdsafe.crds.model.rehearsal import RoundTrips
 from kubectl_crdsafe.crds.model.rewrite import RewriteObjects
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
 from kubectl_crdsafe.crds.read.live_crds import crd_metadata, may_have_objects, named_crds, release_crds
 from kubectl_crdsafe.crds.read.stranded import stranded_losses
 from kubectl_crdsafe.crds.rules.migration import (
@@ -32,7 +30,7 @@ from kubectl_crdsafe.crds.rules.retirement import missing_version_findings
 from kubectl_crdsafe.crds.write.migration_rehearsal import EarlierSteps, Rehearser, validates_alike
 from kubectl_crdsafe.crds.write.round_trip import round_trips
 from kubectl_crdsafe.errors import ApiError, InputError
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.objects import ObjectName, dig
 
 _LISTED_IN_FULL = 10
@@ -80,7 +78,7 @@ def _plan(invocation: Invocation, names: Sequence[str], rate: float, always: boo
 
 
 def with_migration_checks(
-    invocation: Invocation, plan: Plan, source: Source | None = None, release: ReleaseTarget | None = None
+    invocation: Invocation, plan: Plan, redeployment: Redeployment | None = None
 ) -> Plan:
     """Adds what would stop the plan's migrations half way, and what they would erase."""
     findings: list[Finding] = []
@@ -89,7 +87,7 @@ def with_migration_checks(
         if obstacles := list(migration_obstacles(step.crd)):
             findings += obstacles
             continue
-        earlier = _earlier_steps(plan, step, source, release)
+        earlier = _earlier_steps(plan, step, redeployment or Redeployment())
         rehearsal = Rehearser(invocation.cluster, step, live, earlier).rehearse(invocation.console.progress)
         findings += rehearsal_findings(live, step.crd, rehearsal, invocation.suggest)
         gaps += (Unchecked(live.name, reason) for reason in sorted(rehearsal.gaps))
@@ -100,7 +98,7 @@ def with_migration_checks(
             plan = plan if is_settled else with_rehearsal_before(plan, step, live, invocation.policy)
     if unlisted := list(missing_version_findings(gaps, invocation.suggest, Severity.BLOCK)):
         return _with(invocation, plan, [*findings, *unlisted], gaps)
-    return _with(invocation, with_stranded_values(invocation, plan, source, release), findings, gaps)
+    return _with(invocation, with_stranded_values(invocation, plan, redeployment), findings, gaps)
 
 
 def _conversion_losses(
@@ -119,7 +117,7 @@ def _conversion_losses(
 
 
 def with_stranded_values(
-    invocation: Invocation, plan: Plan, source: Source | None = None, release: ReleaseTarget | None = None
+    invocation: Invocation, plan: Plan, redeployment: Redeployment | None = None
 ) -> Plan:
     """Adds what the plan's migrations would erase, beyond what a read at the storage version shows."""
     cluster = invocation.cluster
@@ -128,7 +126,7 @@ def with_stranded_values(
     for step, live in _migrations(cluster, plan):
         # The status may have been trimmed by hand, and a version that is served can simply be read.
         readable = _also_stored(live, [name for name in step.retiring if name in live.served_versions])
-        by_helm = Replacements(step.crd, source, release) if source else None
+        by_helm = Replacements(step.crd, redeployment)
         findings += stranded_findings(step.crd, stranded_losses(cluster, readable, step.crd, by_helm))
         if (hidden := list(out_of_sight(live, step.crd))) and may_have_objects(cluster, live):
             findings += out_of_sight_findings(live, hidden, invocation.suggest)
@@ -155,18 +153,18 @@ def _also_stored(crd: Crd, versions: Iterable[str]) -> Crd:
     return Crd({**crd.manifest, "status": {**crd.manifest["status"], "storedVersions": stored}})
 
 
-def _earlier_steps(
-    plan: Plan, step: MigrateObjects, source: Source | None, release: ReleaseTarget | None
-) -> EarlierSteps:
+def _earlier_steps(plan: Plan, step: MigrateObjects, redeployment: Redeployment) -> EarlierSteps:
     earlier = list(takewhile(lambda other: other is not step, plan.steps))
-    rewrites = (s.as_rewritten for s in earlier if isinstance(s, RewriteObjects) and s.target == step.target)
-    edit = next(rewrites, source.pending_edits.get(step.target) if source else None)
-    if not (source and release and any(isinstance(other, RunHelm) for other in earlier)):
+    rewrites = (
+        s.of.as_rewritten for s in earlier if isinstance(s, RewriteObjects) and s.target == step.target
+    )
+    edit = next(rewrites, redeployment.edits.get(step.target))
+    if not any(other.deploys for other in earlier):
         return EarlierSteps(edit)
-    home = release.name.namespace if step.crd.resource("").namespaced else ""
+    home = redeployment.namespace if step.crd.resource("").namespaced else ""
     # Helm need not write an object that it already holds just so.
     before, after = (
-        [d.manifest for d in instances(side, step.crd)] for side in (release.installed, source.objects)
+        [d.manifest for d in instances(side, step.crd)] for side in (redeployment.before, redeployment.after)
     )
     changed = (manifest for manifest in (*before, *after) if (manifest in before) != (manifest in after))
     return EarlierSteps(

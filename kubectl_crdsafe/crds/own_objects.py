@@ -19,12 +19,12 @@ from kubectl_crdsafe.crds.decide.pruned_values import as_stored_by
 from kubectl_crdsafe.crds.model.assessment import Assessment
 from kubectl_crdsafe.crds.model.evidence import Tally
 from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
-from kubectl_crdsafe.crds.read.live_crds import crd_names, readable_crds
+from kubectl_crdsafe.crds.read.live_crds import readable_crds
 from kubectl_crdsafe.crds.rules.deletion import ROLLBACK_HURTS
 from kubectl_crdsafe.crds.rules.harm import with_objects
 from kubectl_crdsafe.crds.rules.manifests import FORCE_ERASES, HELM_OVERWRITES_EDIT, UNKNOWN_FIELD
 from kubectl_crdsafe.crds.rules.writers import keeps_both_shapes
-from kubectl_crdsafe.kube.crd import Crd, is_crd
+from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.field_owners import Owners, is_set_by_others
 from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it, as_replaced

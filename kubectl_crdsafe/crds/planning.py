@@ -21,7 +21,7 @@ from kubectl_crdsafe.crds.rewriting import denied_rewrites, require_rewritten_cr
 from kubectl_crdsafe.crds.route import with_route
 from kubectl_crdsafe.crds.rules.retirement import STORED_VERSION_MISSING, missing_version_findings
 from kubectl_crdsafe.crds.rules.server import server_refuses
-from kubectl_crdsafe.crds.survey import survey_cluster
+from kubectl_crdsafe.crds.survey import redeployment, survey_cluster
 from kubectl_crdsafe.crds.takeover import with_takeovers
 from kubectl_crdsafe.crds.write.rehearsal import refusals
 from kubectl_crdsafe.kube.objects import Document
@@ -57,20 +57,17 @@ def plan_crds(
     plan = crd_plan(heading, survey, invocation.policy, helm, migrate=migrate, even_if_blocked=migrate)
     plan = with_storage_rehearsals(plan, survey.assessments, invocation.policy)
     for assessment in survey.assessments:
-        if (step := assessment.rewrite) and (live := assessment.comparison.live):
-            names = set(step.names) if step.count == len(step.names) else None
-            plan = with_hidden_values(invocation, plan, live, step.crd, "the rewrite", names)
+        if (rewrite := assessment.rewrite) and (live := assessment.comparison.live):
+            names = set(rewrite.names) if rewrite.count == len(rewrite.names) else None
+            plan = with_hidden_values(invocation, plan, live, rewrite.crd, "the rewrite", names)
     plan = with_takeovers(invocation, plan, survey.assessments)
     if plan.blockers:
         plan = with_ways_on(invocation, plan, survey)
     if not migrate:
         return plan
     # A waiver that the report offers covers these losses too, so a blocked plan must show them.
-    return (
-        with_stranded_values(invocation, plan, source, release)
-        if plan.blockers
-        else with_migration_checks(invocation, plan, source, release)
-    )
+    checked = with_stranded_values if plan.blockers else with_migration_checks
+    return checked(invocation, plan, redeployment(source, release))
 
 
 def with_ways_on(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:

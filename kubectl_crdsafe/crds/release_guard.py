@@ -19,7 +19,6 @@ from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.crds.own_objects import OwnObjects
 from kubectl_crdsafe.crds.read.helm_deletions import helm_deletions
 from kubectl_crdsafe.crds.read.live_crds import (
-    crd_names,
     marked_names,
     may_have_objects,
     read_crds,
@@ -30,7 +29,7 @@ from kubectl_crdsafe.crds.read.render import source_of
 from kubectl_crdsafe.crds.rules.harm import harm_findings
 from kubectl_crdsafe.crds.rules.hook_jobs import hook_job_findings
 from kubectl_crdsafe.crds.survey import survey_cluster
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names
 from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import CRDS, group_version_of
 from kubectl_crdsafe.schema.normalise import same_spec

@@ -13,16 +13,16 @@ from kubectl_crdsafe.core.read.admission_guard import read_guard
 from kubectl_crdsafe.crds.decide.crd_plan import Survey
 from kubectl_crdsafe.crds.decide.release_guard import installed_crds
 from kubectl_crdsafe.crds.model.evidence import Tally
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.crds.read.chart_files import chart_words
-from kubectl_crdsafe.crds.read.live_crds import crd_names, readable_crds
+from kubectl_crdsafe.crds.read.live_crds import readable_crds
 from kubectl_crdsafe.crds.read.render import crds_folder_of
 from kubectl_crdsafe.crds.rules.definition import IMMUTABLE_CHANGED
 from kubectl_crdsafe.crds.rules.deletion import HELM_DELETES_CRD
 from kubectl_crdsafe.crds.rules.provenance import NAME_CONFLICT
 from kubectl_crdsafe.crds.rules.replaced import dropped_finding, stranded_finding, with_replacement
 from kubectl_crdsafe.errors import ClusterError
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, crd_names, instances
 from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import ObjectName
 

@@ -11,7 +11,7 @@ from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.core.model.policy import Policy
 from kubectl_crdsafe.core.model.steps import Step
 from kubectl_crdsafe.crds.decide.replacements import Replacements
-from kubectl_crdsafe.crds.decide.rewriter import Rewriter
+from kubectl_crdsafe.crds.decide.rewriter import PlannedRewrite, Rewriter
 from kubectl_crdsafe.crds.model.assessment import Comparison
 from kubectl_crdsafe.crds.model.evidence import Evidence, Tally
 from kubectl_crdsafe.crds.model.rewrite import RewriteObjects
@@ -22,7 +22,7 @@ from kubectl_crdsafe.crds.write.migration_rehearsal import is_by_schema
 from kubectl_crdsafe.errors import ApiError, InputError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES
-from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.objects import ObjectName, Resource
 from kubectl_crdsafe.schema.both_shapes import with_both_shapes
 from kubectl_crdsafe.words import counted
 
@@ -51,19 +51,19 @@ def rewriter_for(
         return None
     old = comparison.live or comparison.desired
     new = comparison.desired if comparison.writes else old
-    return Rewriter(JqProgram(programs, new.name), old, new, server_minor, replacements.mended)
+    return Rewriter(JqProgram(programs, new.name), old, new, server_minor, replacements)
 
 
-def rewrite_step(
+def planned_rewrite(
     comparison: Comparison, evidence: Evidence, rewriter: Rewriter, replacements: Replacements
-) -> RewriteObjects | None:
+) -> PlannedRewrite | None:
     if not (comparison.live and (evidence.rewritten.count or BOTH_SHAPES in comparison.live.annotations)):
         return None
     names = tuple(found.name for found in evidence.rewritten.objects)
     both = with_both_shapes(comparison.live, comparison.desired)
-    return RewriteObjects(
+    return PlannedRewrite(
         both,
-        rewriter.of_live,
+        rewriter,
         evidence.rewritten.count,
         names,
         helms=replacements.new_shapes(comparison.live),
@@ -75,8 +75,8 @@ def denied_rewrites(cluster: Cluster, steps: Sequence[Step]) -> Iterator[Finding
     for step in steps:
         if isinstance(step, RewriteObjects):
             denied: defaultdict[str, Tally] = defaultdict(Tally)
-            answers = concurrently(partial(_denial, cluster, step), step.names)
-            for name, words in zip(step.names, answers, strict=True):
+            answers = concurrently(partial(_denial, cluster, step.of.resource), step.of.names)
+            for name, words in zip(step.of.names, answers, strict=True):
                 if words:
                     denied[words].add(name)
             for words, tally in denied.items():
@@ -87,9 +87,9 @@ def denied_rewrites(cluster: Cluster, steps: Sequence[Step]) -> Iterator[Finding
                 )
 
 
-def _denial(cluster: Cluster, step: RewriteObjects, name: ObjectName) -> str:
+def _denial(cluster: Cluster, resource: Resource, name: ObjectName) -> str:
     try:
-        cluster.patch(step.resource, name, Patch.MERGE, {}, dry_run=True)
+        cluster.patch(resource, name, Patch.MERGE, {}, dry_run=True)
     except ApiError as error:
         if error.is_outage:
             raise

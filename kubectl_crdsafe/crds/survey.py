@@ -14,16 +14,16 @@ from kubectl_crdsafe.crds.decide.blame import Blame
 from kubectl_crdsafe.crds.decide.compare import CompareOptions, compare
 from kubectl_crdsafe.crds.decide.crd_plan import Survey
 from kubectl_crdsafe.crds.decide.evidence import EvidenceCollector
-from kubectl_crdsafe.crds.decide.replacements import Replacements
+from kubectl_crdsafe.crds.decide.replacements import Redeployment, Replacements
 from kubectl_crdsafe.crds.model.assessment import Assessment, Comparison
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.crds.read.name_holders import name_holders
 from kubectl_crdsafe.crds.read.releases import disowned, possibly_existing, version_users
-from kubectl_crdsafe.crds.rewriting import programs_for, rewrite_step, rewriter_for
+from kubectl_crdsafe.crds.rewriting import planned_rewrite, programs_for, rewriter_for
 from kubectl_crdsafe.crds.rules.definition import NAMES_CHANGED
 from kubectl_crdsafe.crds.rules.provenance import KnownReleases, winning_copy
 from kubectl_crdsafe.errors import ApiError, ClusterError
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.objects import Document
 from kubectl_crdsafe.kube.release import owning_release
 
@@ -125,7 +125,7 @@ def assess_crd(
     rendered, files = instances(source.objects, desired), instances(tuple(manifests), desired)
     if invocation.policy.excludes(desired.name) or not (comparison.needs_evidence or rendered or files):
         return Assessment(comparison)
-    replacements = Replacements(desired, source, release)
+    replacements = Replacements(desired, redeployment(source, release))
     minor, programs = cluster.minor if cluster else None, programs_for(invocation.policy, source, desired)
     rewriter = rewriter_for(comparison, programs, minor, replacements)
     collector = EvidenceCollector(comparison, Blame(comparison.changes), replacements, minor, rewriter)
@@ -149,7 +149,7 @@ def assess_crd(
         collector.evidence,
         checks,
         programs=programs,
-        rewrite=rewrite_step(comparison, collector.evidence, rewriter, replacements) if rewriter else None,
+        rewrite=planned_rewrite(comparison, collector.evidence, rewriter, replacements) if rewriter else None,
         mended=tuple(now for was, now in zip(given, files, strict=True) if now is not was),
     )
     if assessment.relies_on_webhook and comparison.changes_converter:
@@ -166,3 +166,17 @@ def _webhook_absence(cluster: Cluster | None, crd: Crd) -> str | None:
         )
     except ClusterError as error:
         return error.problem
+
+
+def redeployment(source: Source, release: ReleaseTarget | None) -> Redeployment:
+    if release is None:
+        return Redeployment(edits=source.pending_edits)
+    before, after = (release.installed, source.objects) if release.rendered else ((), ())
+    return Redeployment(
+        before,
+        after,
+        release.default_namespace,
+        release.server_side,
+        release.applies_as,
+        source.pending_edits,
+    )

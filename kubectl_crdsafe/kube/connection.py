@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+# How fast objects are written unless `--rate` says otherwise.
+OBJECTS_PER_SECOND = 200
+
 
 @dataclass(frozen=True)
 class Connection:

@@ -5,7 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from kubectl_crdsafe.kube.objects import CRDS, Json, Resource, annotations_of, dig, labels_of
+from kubectl_crdsafe.kube.objects import (
+    CRDS,
+    Document,
+    Json,
+    ObjectName,
+    Resource,
+    annotations_of,
+    dig,
+    group_version_of,
+    labels_of,
+)
 
 
 class Placement(StrEnum):
@@ -161,3 +171,15 @@ class Crd:
         names, namespaced = self.spec["names"], self.spec["scope"] == "Namespaced"
         aliases = names.get("singular") or self.kind.lower(), tuple(names.get("shortNames") or ())
         return Resource(self.group, version, names["plural"], self.kind, namespaced, *aliases)
+
+
+def is_instance(manifest: Json, crd: Crd) -> bool:
+    return manifest.get("kind") == crd.kind and group_version_of(manifest)[0] == crd.group
+
+
+def instances(documents: tuple[Document, ...], crd: Crd) -> list[Document]:
+    return [document for document in documents if is_instance(document.manifest, crd)]
+
+
+def crd_names(documents: Iterable[Document]) -> set[str]:
+    return {ObjectName.of(document.manifest).name for document in documents if is_crd(document.manifest)}

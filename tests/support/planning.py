@@ -23,7 +23,7 @@ def planned(old, new, objects=(), *, policy=None, migrate=False, minor=34, **opt
     comparison = compared(old, new, policy=policy, **options)
     source = Source((comparison.desired,))
     collector = EvidenceCollector(
-        comparison, Blame(comparison.changes), Replacements(comparison.desired, source, None), minor
+        comparison, Blame(comparison.changes), Replacements(comparison.desired), minor
     )
     collector.replay_objects(comparison.live, [objects])
     survey = Survey(source, None, (Assessment(comparison, collector.evidence),), server_minor=minor)

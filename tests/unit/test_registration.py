@@ -23,5 +23,5 @@ def test_comparing_knows_every_keyword():
 
 
 def test_the_runner_knows_every_step():
-    loading = "from kubectl_crdsafe.core.write import runner\nrunner.import_every('write')"
+    loading = "from kubectl_crdsafe.core.write import runner\nlist(runner.importing())"
     assert_complete(loading, "[*runner.perform.registry.values(), *runner.recover.registry.values()]")

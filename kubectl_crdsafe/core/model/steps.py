@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.policy import Policy
 from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, Resource
 from kubectl_crdsafe.words import counted
@@ -29,12 +29,12 @@ class Permission:
 class Step(ABC):
     # The step's stable name in JSON reports.
     action: ClassVar[str]
-    # A step that goes without saying: a report lists the steps only if there is another.
-    routine: ClassVar[bool] = False
     # Bookkeeping, which a shortened list of steps leaves out.
     minor: ClassVar[bool] = False
     # False for a step that is sure to leave every object alone.
     may_edit: ClassVar[bool] = True
+    # It hands over to a deployer, which writes the release's templated CRDs and its objects.
+    deploys: ClassVar[bool] = False
     # How to try again once Helm has begun, as an imperative phrase. Only the step that runs Helm knows.
     again: str = ""
 
@@ -47,8 +47,18 @@ class Step(ABC):
         """An imperative phrase, such as `update widgets.example.com`."""
 
     @property
+    def routine(self) -> bool:
+        """A step that goes without saying: a report lists the steps only if there is another."""
+        return False
+
+    @property
     def irreversible(self) -> bool:
         return False
+
+    @property
+    def applies(self) -> Crd | None:
+        """The CRD that it puts in the cluster."""
+        return None
 
     @property
     def batch(self) -> Hashable:
@@ -141,6 +151,14 @@ class ApplyCrd(CrdStep):
     # Whether the change could hurt objects, and if they were checked, the resourceVersion of their list.
     may_hurt: bool = field(default=False, kw_only=True)
     checked_up_to: int = field(default=0, kw_only=True, compare=False)
+
+    @property
+    def routine(self) -> bool:
+        return not self.note
+
+    @property
+    def applies(self) -> Crd:
+        return self.crd
 
     @property
     def batch(self) -> Hashable:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.model.steps import ApplyCrd, SaveBackup, Step
+from kubectl_crdsafe.core.model.steps import SaveBackup, Step
 from kubectl_crdsafe.core.report.blocks import paragraphs
 from kubectl_crdsafe.core.report.findings_text import findings_lines
 from kubectl_crdsafe.core.report.shared_causes import shared_causes
@@ -71,16 +71,16 @@ def _unchecked(plan: Plan, style: Style) -> list[str]:
 
 def _steps(plan: Plan, style: Style) -> list[str]:
     """The marks above already say what a plain apply does, so steps are listed only where there is more."""
-    if plan.blockers or not (style.verbose or any(map(_is_notable, plan.steps))):
+    if plan.blockers or not (style.verbose or any(not step.routine for step in plan.steps)):
         return []
     if style.verbose or len(plan.steps) <= _STEP_LINES:
         return _listing("Steps:", list(map(step_text, plan.steps)), style, _STEP_LINES)
     kinds = defaultdict(list)
     for step in plan.steps:
         if not step.minor:
-            kinds[step.action, _is_notable(step)].append(step)
+            kinds[step.action, step.routine].append(step)
     # Where some must go unlisted, it is never those that cannot be undone.
-    ranked = sorted(kinds.values(), key=lambda alike: (not alike[0].irreversible, not _is_notable(alike[0])))
+    ranked = sorted(kinds.values(), key=lambda alike: (not alike[0].irreversible, alike[0].routine))
     shown = [alike for alike in kinds.values() if alike in ranked[:_STEP_LINES]]
     lines = [
         step_text(first) + (f", and {len(rest):,} more like it" if rest else "") for first, *rest in shown
@@ -89,10 +89,6 @@ def _steps(plan: Plan, style: Style) -> list[str]:
         f"Steps, in short (-v lists all {len(plan.steps):,}):",
         *(f"  {printable(line)}" for line in lines),
     ]
-
-
-def _is_notable(step: Step) -> bool:
-    return bool(step.note) if isinstance(step, ApplyCrd) else not step.routine
 
 
 def step_text(step: Step) -> str:

@@ -3,7 +3,7 @@
 import difflib
 from inspect import cleandoc
 
-from kubectl_crdsafe.core.loading import import_every
+from kubectl_crdsafe.core.loading import importing
 from kubectl_crdsafe.core.model.findings import Rule, Severity
 from kubectl_crdsafe.core.model.policy import Waiver
 from kubectl_crdsafe.errors import InputError
@@ -20,17 +20,16 @@ def rule(rule_id: str, severity: Severity, summary: str, explanation: str, *, wa
 
 
 def all_rules() -> list[Rule]:
-    import_every("rules")
+    list(importing())
     return sorted(_RULES.values(), key=lambda found: found.id)
 
 
 def rule_named(rule_id: str) -> Rule:
-    rules = {found.id: found for found in all_rules()}
-    if rule_id not in rules:
-        close = difflib.get_close_matches(rule_id, rules, n=1)
+    if not (rule_id in _RULES or any(rule_id in _RULES for _ in importing())):
+        close = difflib.get_close_matches(rule_id, _RULES, n=1)
         hint = f"Did you mean {close[0]}?" if close else "The `explain` command lists the rules."
         raise InputError(f"there is no rule named {rule_id!r}", hint)
-    return rules[rule_id]
+    return _RULES[rule_id]
 
 
 def parse_waiver(text: str) -> Waiver:

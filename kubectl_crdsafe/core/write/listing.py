@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.model.list_failures import is_conversion_failure, missing_version
-from kubectl_crdsafe.core.model.steps import ApplyCrd
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.schema.normalise import normalise_spec
@@ -16,15 +15,17 @@ from kubectl_crdsafe.schema.normalise import normalise_spec
 
 @dataclass(frozen=True)
 class CrdWrite:
-    step: ApplyCrd
+    crd: Crd
+    manager: str
     # None where the write creates the CRD.
     previous: Crd | None
     listed_before: bool
+    webhook_may_be_down: bool
 
     def is_to_blame_for(self, failure: ApiError) -> bool:
         if self.previous is None or failure.status == 403:
             return False
-        if is_conversion_failure(failure) and self.step.webhook_may_be_down:
+        if is_conversion_failure(failure) and self.webhook_may_be_down:
             return False
         return self.listed_before or missing_version(failure.message) in self.previous.versions
 

@@ -5,20 +5,19 @@ from dataclasses import replace
 from itertools import count
 
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.core.loading import import_every
+from kubectl_crdsafe.core.loading import importing
 from kubectl_crdsafe.core.model.messages import Progress
 from kubectl_crdsafe.core.model.plan import Outcome, Plan
-from kubectl_crdsafe.core.model.steps import MigrateObjects, SaveBackup, Step
+from kubectl_crdsafe.core.model.steps import SaveBackup, Step
 from kubectl_crdsafe.core.write import tries
 from kubectl_crdsafe.core.write.batches import StepResult, Stop, batches, perform_batch
-from kubectl_crdsafe.core.write.count import count_while_served
 from kubectl_crdsafe.core.write.run import NeedlessStepError, Run, perform, recover
 from kubectl_crdsafe.errors import ApiError, CrdsafeError, InterruptError, UnreachableError
 from kubectl_crdsafe.words import counted
 
 
 def execute(plan: Plan, run: Run) -> Outcome:
-    import_every("write")
+    list(importing())
     results: list[StepResult] = []
     stops: list[Stop] = []
     try:
@@ -44,7 +43,7 @@ def execute(plan: Plan, run: Run) -> Outcome:
 
 def execute_each(steps: Sequence[Step], run: Run) -> Iterator[tuple[Step, CrdsafeError | None]]:
     """For steps that do not depend on each other: only a failed backup or a lost cluster stops the rest."""
-    import_every("write")
+    list(importing())
     counting = _counting(steps, run)
     for batch in batches(steps):
         results = perform_batch(batch, counting, _is_fatal)
@@ -83,8 +82,6 @@ def _counting(steps: Sequence[Step], run: Run) -> Callable[[Step], None]:
         run.console.progress(Progress(step.describe(), next(begun), len(steps)))
         run.edits_begun |= step.may_edit
         perform(step, run)
-        if isinstance(step, MigrateObjects):
-            count_while_served(step.target, step.retiring, run)
 
     return show_and_perform
 

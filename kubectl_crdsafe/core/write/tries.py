@@ -21,7 +21,6 @@ from kubectl_crdsafe.clients.backups.writer import close
 from kubectl_crdsafe.clients.identity import identity_of
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.model.plan import Action, Plan, SavedBackup
-from kubectl_crdsafe.core.model.steps import ApplyCrd
 from kubectl_crdsafe.core.release_lineage import Lineage
 from kubectl_crdsafe.core.write.run import Run
 from kubectl_crdsafe.errors import InputError
@@ -46,7 +45,7 @@ def attempt_at(plan: Plan) -> Attempt:
         subjects = [_digest([heading.after, *sorted(entry.name for entry in plan.crds)])]
     goals = {entry.name: "" for entry in plan.crds if entry.action is Action.UNCHANGED}
     # The other versions may be there only for the moment, and differ from try to try.
-    applied = (step.crd for step in plan.steps if isinstance(step, ApplyCrd))
+    applied = (step.applies for step in plan.steps if step.applies)
     goals |= {crd.name: _digest(crd.versions[crd.storage_version]) for crd in applied}
     return Attempt(tuple(subjects), tuple(goals.items()))
 

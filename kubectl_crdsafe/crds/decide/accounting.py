@@ -11,8 +11,7 @@ from functools import cached_property
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
-from kubectl_crdsafe.crds.model.drops import Drop, Intent, field_name, wording_of
-from kubectl_crdsafe.crds.model.rewrite import NullFault, Program
+from kubectl_crdsafe.crds.model.drops import Drop, Intent, NullFault, Program, field_name, wording_of
 from kubectl_crdsafe.kube.objects import Json, group_version_of
 from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath, format_path, place_of
 from kubectl_crdsafe.kube.values import ABSENT, value_at

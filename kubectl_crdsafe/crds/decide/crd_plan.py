@@ -14,17 +14,17 @@ from kubectl_crdsafe.crds.decide.stages import stages
 from kubectl_crdsafe.crds.model.assessment import Assessment, Comparison
 from kubectl_crdsafe.crds.model.evidence import VersionUsers
 from kubectl_crdsafe.crds.model.helm_command import RunHelm
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.crds.rules.conversion import conversion_findings
 from kubectl_crdsafe.crds.rules.harm import harm_findings, unchecked
 from kubectl_crdsafe.crds.rules.hook_jobs import hook_job_findings
 from kubectl_crdsafe.crds.rules.manifests import manifest_findings
 from kubectl_crdsafe.crds.rules.provenance import NameHolders
-from kubectl_crdsafe.crds.rules.retirement import retirement_findings, unseen_dependents
+from kubectl_crdsafe.crds.rules.retirement import retirement_findings, unseen_dependents, user_findings
 from kubectl_crdsafe.crds.rules.rewrite import drop_findings, rewrite_findings
 from kubectl_crdsafe.crds.rules.rewrite_offers import with_offers
-from kubectl_crdsafe.crds.rules.writers import writer_findings
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.crds.rules.writers import rollback_findings, writer_findings
+from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.objects import Resource
 from kubectl_crdsafe.kube.release import owning_release
 
@@ -139,7 +139,8 @@ def _findings(
     yield from comparison.findings
     if comparison.writes:
         yield from filter(None, [names.conflict(comparison.desired, comparison.live)])
-    yield from retirement_findings(assessment, survey.users, migrate=migrate)
+    yield from retirement_findings(assessment, migrate=migrate)
+    yield from user_findings(comparison, survey.users)
     yield from conversion_findings(assessment, survey.source, release, migrate=migrate)
     harm = harm_findings(assessment, survey.server_minor)
     # `restore` takes no rewrite.
@@ -148,7 +149,10 @@ def _findings(
         if survey.source.going_back and not (release and release.rendered)
         else with_offers(harm, assessment, instances(survey.source.objects, assessment.comparison.desired))
     )
-    yield from rewrite_findings(assessment, release)
+    yield from rollback_findings(assessment, release)
+    yield from rewrite_findings(
+        assessment, f"Helm release {release.name}" if release and release.rendered else ""
+    )
     yield from drop_findings(assessment, policy)
     yield from writer_findings(assessment, release)
     yield from manifest_findings(assessment, server_side=bool(release and release.server_side))

@@ -10,7 +10,6 @@ from kubectl_crdsafe.crds.decide.compare import spec_changes
 from kubectl_crdsafe.crds.decide.evidence import EvidenceCollector
 from kubectl_crdsafe.crds.decide.replacements import Replacements
 from kubectl_crdsafe.crds.model.assessment import Assessment, Comparison
-from kubectl_crdsafe.crds.model.source import Source
 from kubectl_crdsafe.crds.rules.harm import harm_findings
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json
@@ -19,8 +18,7 @@ from kubectl_crdsafe.kube.objects import Json
 def harm_to(objects: Iterable[Json] | None, old: Crd, new: Crd, server_minor: int) -> list[Finding]:
     """The findings that block or that name objects. None stands for objects that cannot be seen."""
     comparison = Comparison(new, old, Action.UPDATE, tuple(spec_changes(old, new)[0]))
-    replacements = Replacements(new, Source(()), None)
-    collector = EvidenceCollector(comparison, Blame(comparison.changes), replacements, server_minor)
+    collector = EvidenceCollector(comparison, Blame(comparison.changes), Replacements(new), server_minor)
     if objects is None:
         collector.evidence.gap = "its objects were not saved"
     else:

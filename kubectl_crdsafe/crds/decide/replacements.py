@@ -1,10 +1,11 @@
 """The objects of one CRD that a Helm upgrade rewrites or removes, and what they look like afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+from kubectl_crdsafe.core.model.scope import Edit
 from kubectl_crdsafe.crds.decide.hand_edits import is_edited, is_taken_up
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.helm_writes import as_applied, as_helm_leaves_it
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES, HELM_HOOK, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
@@ -20,23 +21,34 @@ from kubectl_crdsafe.schema.engine.replay import Replay
 from kubectl_crdsafe.schema.hits import Effect, Hit
 
 
+@dataclass(frozen=True)
+class Redeployment:
+    """The manifests that a deployer goes from and to, along with the CRDs."""
+
+    before: tuple[Document, ...] = ()
+    after: tuple[Document, ...] = ()
+    # For a manifest that names none.
+    namespace: str = ""
+    server_side: bool = False
+    # Where the manifests are applied without Helm: the field managers that the deployer stands for.
+    applies_as: tuple[str, ...] = ()
+    # By CRD, where other steps edit its objects: a live object as they leave it.
+    edits: Mapping[str, Edit] = field(default_factory=dict)
+
+
 class Replacements:
-    def __init__(self, crd: Crd, source: Source, release: ReleaseTarget | None) -> None:
+    def __init__(self, crd: Crd, redeployment: Redeployment | None = None) -> None:
         self._namespaced = crd.resource("").namespaced
-        self._namespace = release.default_namespace if release else ""
-        self._server_side = bool(release and release.server_side)
-        self._applies_as = release.applies_as if release else ()
-        self._before = (
-            self._by_name(instances(release.installed, crd)) if release and release.rendered else {}
-        )
-        self._after = self._by_name(instances(source.objects, crd)) if release and release.rendered else {}
+        self._how = redeployment or Redeployment()
+        self._before = self._by_name(instances(self._how.before, crd))
+        self._after = self._by_name(instances(self._how.after, crd))
 
     def _by_name(self, documents: list[Document]) -> dict[ObjectName, Json]:
         manifests = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
         return {self.name_of(manifest): manifest for manifest in manifests}
 
     def name_of(self, manifest: Json, from_files: bool = False) -> ObjectName:
-        name = ObjectName.of(manifest, "" if from_files else self._namespace)
+        name = ObjectName.of(manifest, "" if from_files else self._how.namespace)
         return name if self._namespaced else ObjectName("", name.name)
 
     def holds(self, manifest: Json) -> bool:
@@ -63,13 +75,13 @@ class Replacements:
             return []
         if name not in self._after:
             return [] if is_kept(live) else list(hits)
-        if self._server_side and any(map(_stops_server_side_apply, hits)):
+        if self._how.server_side and any(map(_stops_server_side_apply, hits)):
             return []
         before, after = self._before[name], self._after[name]
         afterwards = (
-            as_applied(live, before, after, self._applies_as)
-            if self._applies_as
-            else as_helm_leaves_it(live, before, after, server_side=self._server_side)
+            as_applied(live, before, after, self._how.applies_as)
+            if self._how.applies_as
+            else as_helm_leaves_it(live, before, after, server_side=self._how.server_side)
         )
         remaining = {(hit.effect, hit.path) for hit in replay.predict(afterwards).hits}
         # The chart gives up its own value, and not one that someone has set in its place.

@@ -1,15 +1,17 @@
 """Runs a program on the objects that a change would hurt or take a default from, and judges the results."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kubectl_crdsafe.crds.decide.accounting import MARKS, Account, edited, overlaps
-from kubectl_crdsafe.crds.model.rewrite import Program, Rewritten
+from kubectl_crdsafe.crds.decide.replacements import Replacements
+from kubectl_crdsafe.crds.model.drops import Drop, NullFault, Program
+from kubectl_crdsafe.kube.added_values import unmarked, with_kept_additions, without_additions
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, dig, group_version_of
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, dig, group_version_of
 from kubectl_crdsafe.kube.paths import ObjectPath, format_path
-from kubectl_crdsafe.kube.values import ABSENT, same_json, value_at
+from kubectl_crdsafe.kube.values import ABSENT, content, same_json, value_at, with_value
 from kubectl_crdsafe.schema.diff import PRESERVE
 from kubectl_crdsafe.schema.engine.consequences import is_enforced
 from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
@@ -17,14 +19,26 @@ from kubectl_crdsafe.schema.engine.node import Node
 from kubectl_crdsafe.schema.engine.replay import Admission, Replay
 from kubectl_crdsafe.schema.hits import Effect, Hit, Prediction
 
-# The hits of a live object that are gone once Helm has written it.
-Mended = Callable[[Json, Sequence[Hit], Replay], Collection[Hit]]
+
+@dataclass(frozen=True)
+class Rewritten:
+    manifest: Json
+    # What the change still does to it.
+    prediction: Prediction = field(default_factory=Prediction)
+    # Why the result cannot be used, in words that follow `the program`. `manifest` is then the original.
+    fault: str = ""
+    # The values that the program does not carry over.
+    dropped: tuple[Drop, ...] = ()
+    # Whether all that it has of the old shape is defaults, which is also how an erased field reads.
+    by_default: bool = False
 
 
 class Rewriter:
-    def __init__(self, program: Program, live: Crd, desired: Crd, minor: int | None, mended: Mended) -> None:
+    def __init__(
+        self, program: Program, live: Crd, desired: Crd, minor: int | None, replacements: Replacements
+    ) -> None:
         self._program, self._live, self._desired = program, live, desired
-        self._minor, self._mended = minor, mended
+        self._minor, self._replacements = minor, replacements
         self._replay, self._admission = Replay(live, desired), Admission(desired)
         # The old schema would excuse what it fails or prunes as well, such as a misspelt field.
         self._from_scratch = {name: Replay(_unchecked_at(live, name), desired) for name in live.versions}
@@ -49,7 +63,7 @@ class Rewriter:
 
     def _attempt(self, manifest: Json) -> Rewritten | None:
         caused = self._replay.predict(manifest)
-        mended = self._mended(manifest, caused.hits, self._replay)
+        mended = self._replacements.mended(manifest, caused.hits, self._replay)
         hits = [hit for hit in caused.hits if hit not in mended]
         hurts, defaults = self._harmful(hits), _old_defaults(manifest, hits)
         if not (hurts or defaults):
@@ -134,6 +148,49 @@ class Rewriter:
 
     def _harmful(self, hits: Iterable[Hit]) -> list[Hit]:
         return harmful(hits, self._desired, self._minor)
+
+
+@dataclass(frozen=True)
+class PlannedRewrite:
+    """What the steps of one rewrite share."""
+
+    # The CRD that holds both shapes.
+    crd: Crd
+    rewriter: Rewriter = field(repr=False, compare=False)
+    # The objects that the plan found. The steps go by what is there when they run.
+    count: int
+    names: tuple[ObjectName, ...]
+    # The release's own objects, each with the values that only the new CRD has a place for.
+    helms: Mapping[ObjectName, Mapping[ObjectPath, object]] = field(default_factory=dict, compare=False)
+
+    @property
+    def resource(self) -> Resource:
+        return self.crd.resource(self.crd.readable_version or self.crd.storage_version)
+
+    def result(self, old: Json) -> Rewritten | None:
+        """By now Helm or a person may have moved one field of several, which `.new = .old` would null."""
+        found = self.rewriter.of_live(old)
+        if not (found and isinstance(found.fault, NullFault) and (path := found.fault.over)):
+            return found
+        again = self.result(with_value(old, path, ABSENT)) if isinstance(path[-1], str) else None
+        if again is None or again.fault:
+            return found
+        return replace(again, manifest=with_value(again.manifest, path, value_at(old, path)))
+
+    def afresh(self, live: Json) -> Rewritten | None:
+        """The result for the object without its additions. No default takes the place of one of those."""
+        found = self.result(old := without_additions(live))
+        is_carried = content(old) != content(live)
+        return None if found and found.by_default and is_carried else found
+
+    def stated(self, manifest: Json) -> Rewritten | None:
+        """The result, if the object has more of the old shape than its defaults."""
+        found = self.result(without_additions(manifest))
+        return None if found and found.by_default else found
+
+    def as_rewritten(self, manifest: Json) -> Json:
+        found = self.afresh(manifest)
+        return with_kept_additions(found.manifest, manifest) if found else unmarked(manifest)
 
 
 def harmful(hits: Iterable[Hit], crd: Crd, server_minor: int | None) -> list[Hit]:

@@ -7,7 +7,6 @@ from kubectl_crdsafe.core.model.plan import Plan
 from kubectl_crdsafe.core.model.policy import Policy
 from kubectl_crdsafe.core.model.steps import ApplyCrd, MigrateObjects, Step
 from kubectl_crdsafe.crds.model.assessment import Assessment
-from kubectl_crdsafe.crds.model.helm_command import RunHelm
 from kubectl_crdsafe.crds.model.rehearsal import RehearseConversion
 from kubectl_crdsafe.kube.crd import Crd
 
@@ -42,7 +41,7 @@ def _switch_among(steps: Sequence[Step], desired: Crd) -> int | None:
         if isinstance(step, ApplyCrd)
         and (step.target, step.crd.storage_version) == (desired.name, desired.storage_version)
     )
-    return next(writes, next((at for at, step in enumerate(steps) if isinstance(step, RunHelm)), None))
+    return next(writes, next((at for at, step in enumerate(steps) if step.deploys), None))
 
 
 def with_rehearsal_before(plan: Plan, migration: MigrateObjects, live: Crd, policy: Policy) -> Plan:

@@ -21,12 +21,13 @@ from kubectl_crdsafe.core.model.steps import (
     Step,
     SwitchConversion,
 )
+from kubectl_crdsafe.crds.decide.rewriter import PlannedRewrite
 from kubectl_crdsafe.crds.model.assessment import Assessment
 from kubectl_crdsafe.crds.model.dependents import RepointDependents
 from kubectl_crdsafe.crds.model.helm_command import RecordVersions
 from kubectl_crdsafe.crds.model.rewrite import AddNewShape, CarryLastValues, MarkRewrite, RewriteObjects
 from kubectl_crdsafe.crds.model.rollouts import AwaitRollouts
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, instances
+from kubectl_crdsafe.crds.model.source import ReleaseTarget
 from kubectl_crdsafe.crds.rules.conversion import (
     IN_TWO_STEPS,
     WEBHOOK_MISSING,
@@ -35,7 +36,7 @@ from kubectl_crdsafe.crds.rules.conversion import (
 )
 from kubectl_crdsafe.crds.rules.retirement import VERSION_KEPT
 from kubectl_crdsafe.crds.rules.writers import CONTROLLER_OVERWRITES, keeps_both_shapes
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES
 from kubectl_crdsafe.kube.objects import group_version_of
 from kubectl_crdsafe.schema.both_shapes import with_both_shapes, with_new_versions
@@ -109,7 +110,7 @@ def stages(
     opening = _Stage(onward.first).steps if onward.first else ()
     rewriting = (
         _mark(live, ""),
-        replace(rewrite, helms={}),
+        RewriteObjects(rewrite.crd, replace(rewrite, helms={})),
         *opening,
         CarryLastValues(rewrite.crd, rewrite),
         _mark(live, None),
@@ -119,7 +120,7 @@ def stages(
 
 def _rewrite_around_helm(
     assessment: Assessment,
-    rewrite: RewriteObjects,
+    rewrite: PlannedRewrite,
     final: ApplyCrd,
     release: ReleaseTarget,
     policy: Policy,
@@ -144,7 +145,7 @@ def _rewrite_around_helm(
         (_mark(live, ",".join(map(str, writers.replaced))), AddNewShape(both, replace(rewrite, helms={}))),
         (
             *wait,
-            replace(rewrite, patience=min(timeout, _LONGEST_ERASING)),
+            RewriteObjects(rewrite.crd, rewrite, patience=min(timeout, _LONGEST_ERASING)),
             *way,
             CarryLastValues(both, rewrite),
             *([RecordVersions(release.stored_as, final.crd)] if templated else []),

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from kubectl_crdsafe.core.model.findings import Finding
 from kubectl_crdsafe.core.model.plan import Action
+from kubectl_crdsafe.crds.decide.rewriter import PlannedRewrite
 from kubectl_crdsafe.crds.model.changes import Change, Risk
 from kubectl_crdsafe.crds.model.evidence import Evidence, ManifestCheck
-from kubectl_crdsafe.crds.model.rewrite import RewriteObjects
 from kubectl_crdsafe.crds.model.rollouts import Writers
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -77,9 +77,9 @@ class Assessment:
     manifests: tuple[ManifestCheck, ...] = ()
     # Why the incoming conversion webhook cannot answer, where it is new and was looked for.
     webhook_absence: str | None = None
-    # Under `--rewrite`: the programs, the step that runs them if any object needs it, and the mended files.
+    # Under `--rewrite`: the programs, what they are to do if any object needs it, and the mended files.
     programs: tuple[str, ...] = ()
-    rewrite: RewriteObjects | None = None
+    rewrite: PlannedRewrite | None = None
     mended: tuple[Document, ...] = ()
     # The objects that name an owner at a retiring version, and the kinds in which that could not be seen.
     dependents: tuple[LiveObject, ...] = ()

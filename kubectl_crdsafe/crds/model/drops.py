@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
+from typing import Protocol
 
+from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath
 from kubectl_crdsafe.schema.hits import Hit
 
@@ -81,3 +83,17 @@ def by_kind(drops: Iterable[Drop]) -> dict[DropKind, list[Hit]]:
     for drop in drops:
         kinds[drop.hit.schema_path, drop.intent, drop.unknown_name].append(drop.hit)
     return kinds
+
+
+class NullFault(str):
+    """The fault, where it is a null in place of a value."""
+
+    # The value that the null overwrites, if it does.
+    over: ObjectPath = ()
+
+
+class Program(Protocol):
+    text: str
+
+    def __call__(self, manifest: Json) -> Json | str:
+        """The result, or why there is none, in words that follow `the program`."""

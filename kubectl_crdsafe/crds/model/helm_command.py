@@ -15,6 +15,7 @@ from kubectl_crdsafe.words import counted
 @dataclass(frozen=True)
 class RunHelm(Step):
     action = "helm"
+    deploys = True
     routine = True
     # Never shown: they may hold secrets.
     arguments: tuple[str, ...]

@@ -7,7 +7,7 @@ from kubectl_crdsafe.core.model.findings import Finding
 from kubectl_crdsafe.crds.model.chart import ChartRequest
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import Release
 
 
@@ -95,11 +95,3 @@ class ReleaseTarget:
     def default_namespace(self) -> str:
         """For a manifest that names none. Helm's command line takes that of the records."""
         return self.stored_as.namespace if self.runs_helm else self.name.namespace
-
-
-def is_instance(manifest: Json, crd: Crd) -> bool:
-    return manifest.get("kind") == crd.kind and group_version_of(manifest)[0] == crd.group
-
-
-def instances(documents: tuple[Document, ...], crd: Crd) -> list[Document]:
-    return [document for document in documents if is_instance(document.manifest, crd)]

@@ -7,7 +7,7 @@ from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.crds.read.render import crds_folder_of, documents_of, hooks_of
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
-from kubectl_crdsafe.kube.crd import Crd, is_crd
+from kubectl_crdsafe.kube.crd import Crd, crd_names
 from kubectl_crdsafe.kube.markers import MANAGED_BY
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import Release, owning_release
@@ -57,10 +57,6 @@ def visible_crd_metadata(cluster: Cluster, labels: str = "") -> dict[str, Json]:
         if error.status != 403:
             raise
         return {}
-
-
-def crd_names(documents: Iterable[Document]) -> set[str]:
-    return {ObjectName.of(document.manifest).name for document in documents if is_crd(document.manifest)}
 
 
 def read_crds(cluster: Cluster, names: Iterable[str]) -> list[Crd]:

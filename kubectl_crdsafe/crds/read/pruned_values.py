@@ -8,10 +8,9 @@ from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.model.findings import Unchecked
 from kubectl_crdsafe.crds.decide.pruned_values import as_stored_by, pruned_paths
 from kubectl_crdsafe.crds.model.installed import InstalledRelease, PutValuesBack
-from kubectl_crdsafe.crds.model.source import instances
 from kubectl_crdsafe.crds.read.render import documents_of
 from kubectl_crdsafe.errors import ApiError
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.live_object import epoch
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.release import Release, Revision, owning_release

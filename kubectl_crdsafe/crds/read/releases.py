@@ -8,11 +8,11 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, in_use
 from kubectl_crdsafe.crds.model.assessment import Comparison
 from kubectl_crdsafe.crds.model.evidence import VersionUsers
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, instances
-from kubectl_crdsafe.crds.read.live_crds import crd_names, shipped
+from kubectl_crdsafe.crds.model.source import ReleaseTarget
+from kubectl_crdsafe.crds.read.live_crds import shipped
 from kubectl_crdsafe.crds.read.render import chart_of, documents_of
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, crd_names, instances
 from kubectl_crdsafe.kube.objects import ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release, owning_release
 

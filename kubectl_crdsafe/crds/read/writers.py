@@ -28,13 +28,13 @@ _MARKS = ("f:annotations", "f:labels", "f:finalizers")
 def with_writers(
     cluster: Cluster, assessment: Assessment, source: Source, release: ReleaseTarget | None
 ) -> Assessment:
-    live, step = assessment.comparison.live, assessment.rewrite
-    if not (live and step):
+    live, rewrite = assessment.comparison.live, assessment.rewrite
+    if not (live and rewrite):
         return assessment
-    listed = cluster.list(step.resource, metadata_only=True, page_size=_SAMPLE)
-    sample = [LiveObject.of(step.resource, item) for item in islice(listed, _SAMPLE)]
+    listed = cluster.list(rewrite.resource, metadata_only=True, page_size=_SAMPLE)
+    sample = [LiveObject.of(rewrite.resource, item) for item in islice(listed, _SAMPLE)]
     around = read_surroundings(cluster, sample[:1], time.time())
-    entitled = _entitled(around, step.resource)
+    entitled = _entitled(around, rewrite.resource)
     managers = sorted({manager for found in sample for manager in _markers(found)})
     replaced = _replaced(live, source, release)
     if entitled:

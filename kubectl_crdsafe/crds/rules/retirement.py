@@ -80,7 +80,7 @@ OWNER_USES_VERSION = rule(
 )
 
 
-def retirement_findings(assessment: Assessment, users: VersionUsers, *, migrate: bool) -> Iterator[Finding]:
+def retirement_findings(assessment: Assessment, *, migrate: bool) -> Iterator[Finding]:
     comparison, name = assessment.comparison, assessment.comparison.name
     for version in comparison.dropped_stored:
         if migrate:
@@ -98,7 +98,7 @@ def retirement_findings(assessment: Assessment, users: VersionUsers, *, migrate:
         message = "no version would be served, so its objects would be out of reach"
         yield Finding(NO_VERSION_SERVED, Severity.BLOCK, name, message, "Delete the objects first.")
     for version in comparison.retiring:
-        yield from _users(assessment, users, version, migrate)
+        yield from _managers(assessment, version, migrate)
         yield from _dependents(assessment, version)
 
 
@@ -129,18 +129,21 @@ def unseen_dependents(assessments: Iterable[Assessment]) -> Iterator[Unchecked]:
         )
 
 
-def _users(assessment: Assessment, users: VersionUsers, version: str, migrate: bool) -> Iterator[Finding]:
+def user_findings(comparison: Comparison, users: VersionUsers) -> Iterator[Finding]:
+    name = comparison.name
+    for version in comparison.retiring:
+        if releases := users.releases.get((name, version)):
+            many, which = counted(len(releases), "Helm release"), some_of(releases, limit=10)
+            message = f"{many} with {version} objects could no longer be upgraded: {which}"
+            found = Finding(RELEASE_USES_VERSION, Severity.BLOCK, name, message, version=version)
+            yield _with_repairs(found, comparison, releases, users.suggest)
+        if users.unreadable:
+            message = f"other Helm releases may use {version}: {some_of(users.unreadable, limit=2)}"
+            yield Finding(RELEASE_USES_VERSION, Severity.WARN, name, message, version=version)
+
+
+def _managers(assessment: Assessment, version: str, migrate: bool) -> Iterator[Finding]:
     name = assessment.comparison.name
-    if releases := users.releases.get((name, version)):
-        message = (
-            f"{counted(len(releases), 'Helm release')} with {version} objects could no longer be upgraded: "
-        )
-        message += some_of(releases, limit=10)
-        found = Finding(RELEASE_USES_VERSION, Severity.BLOCK, name, message, version=version)
-        yield _with_repairs(found, assessment.comparison, releases, users.suggest)
-    if users.unreadable:
-        message = f"other Helm releases may use {version}: {some_of(users.unreadable, limit=2)}"
-        yield Finding(RELEASE_USES_VERSION, Severity.WARN, name, message, version=version)
     written = assessment.evidence.managers if assessment.evidence else {}
     if managers := sorted(manager for at, manager in written if at == version):
         message = f"objects were last written at {version} by {some_of(managers, limit=6)}"

@@ -6,15 +6,9 @@ from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.core.model.policy import Policy
 from kubectl_crdsafe.core.rules.registry import rule
 from kubectl_crdsafe.crds.model.assessment import Assessment
-from kubectl_crdsafe.crds.model.drops import DropKind, Intent, field_name, wording_of
+from kubectl_crdsafe.crds.model.drops import DropKind, Intent, NullFault, field_name, wording_of
 from kubectl_crdsafe.crds.model.evidence import Tally
-from kubectl_crdsafe.crds.model.rewrite import NullFault
-from kubectl_crdsafe.crds.model.source import ReleaseTarget
-from kubectl_crdsafe.crds.rules.deletion import ROLLBACK_HURTS
 from kubectl_crdsafe.crds.rules.harm import with_objects
-from kubectl_crdsafe.crds.rules.writers import keeps_both_shapes
-from kubectl_crdsafe.kube.crd import is_crd
-from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.paths import format_path
 from kubectl_crdsafe.words import counted
 
@@ -49,7 +43,8 @@ SOURCE_OUTDATED = rule(
 )
 
 
-def rewrite_findings(assessment: Assessment, release: ReleaseTarget | None) -> Iterator[Finding]:
+def rewrite_findings(assessment: Assessment, rendered: str = "") -> Iterator[Finding]:
+    """`rendered` names a source whose next manifests are known, and are checked as they are."""
     if (evidence := assessment.evidence) is None:
         return
     name = assessment.comparison.name
@@ -58,17 +53,8 @@ def rewrite_findings(assessment: Assessment, release: ReleaseTarget | None) -> I
     if (tally := evidence.rewritten).count:
         message = f"the rewrite mends {counted(tally.count, 'object')}"
         yield with_objects(Finding(REWRITE_PLANNED, Severity.INFO, name, message), tally)
-        atomic = release and release.options.atomic and not keeps_both_shapes(assessment, release)
-        undone = release.after_failure if release and atomic else ()
-        if any(is_crd(d.manifest) and ObjectName.of(d.manifest).name == name for d in undone):
-            message = (
-                "if the upgrade fails, --atomic puts the old CRD back, which rewritten objects do not fit"
-            )
-            yield Finding(ROLLBACK_HURTS, Severity.BLOCK, name, message, "Run it once without --atomic.")
-    # The render shows what this release's own objects will be, and is checked as it is.
-    checked = f"Helm release {release.name}" if release and release.rendered else ""
     for source, tally in evidence.outdated_sources.items():
-        if source != checked:
+        if source != rendered:
             message = f"{source} may still have the old shape of {counted(tally.count, 'object')}"
             found = Finding(SOURCE_OUTDATED, Severity.WARN, name, message, "Make the same change there.")
             yield with_objects(found, tally)

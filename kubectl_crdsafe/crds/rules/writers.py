@@ -7,7 +7,8 @@ from kubectl_crdsafe.core.rules.registry import rule
 from kubectl_crdsafe.crds.model.assessment import Assessment
 from kubectl_crdsafe.crds.model.source import ReleaseTarget
 from kubectl_crdsafe.crds.rules.conversion import can_hold_converter_back
-from kubectl_crdsafe.kube.crd import Placement
+from kubectl_crdsafe.crds.rules.deletion import ROLLBACK_HURTS
+from kubectl_crdsafe.kube.crd import Placement, crd_names
 from kubectl_crdsafe.words import some_of
 
 CONTROLLER_OVERWRITES = rule(
@@ -42,3 +43,12 @@ def writer_findings(assessment: Assessment, release: ReleaseTarget | None) -> It
         return
     message = f"{some_of(names)} updates its objects and may erase their new shape, {cause}"
     yield Finding(CONTROLLER_OVERWRITES, Severity.BLOCK, assessment.comparison.name, message, remedy)
+
+
+def rollback_findings(assessment: Assessment, release: ReleaseTarget | None) -> Iterator[Finding]:
+    name, rewrites = assessment.comparison.name, assessment.evidence and assessment.evidence.rewritten.count
+    if not (rewrites and release and release.options.atomic) or keeps_both_shapes(assessment, release):
+        return
+    if name in crd_names(release.after_failure):
+        message = "if the upgrade fails, --atomic puts the old CRD back, which rewritten objects do not fit"
+        yield Finding(ROLLBACK_HURTS, Severity.BLOCK, name, message, "Run it once without --atomic.")

@@ -21,7 +21,9 @@ def _apply(step: ApplyCrd, run: Run) -> None:
     previous = run.crds.get(step.target, step.live)
     if may_break_lists(previous, step.crd):
         listed = previous is not None and list_failure(run.cluster, previous) is None
-        run.unconfirmed[step.target] = CrdWrite(step, previous, listed)
+        run.unconfirmed[step.target] = CrdWrite(
+            step.crd, step.manager, previous, listed, step.webhook_may_be_down
+        )
     write_crd(step, run)
 
 

@@ -5,7 +5,6 @@ from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.steps import SaveBackup
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.core.write.pacing import paced
@@ -14,6 +13,7 @@ from kubectl_crdsafe.crds.model.dependents import RepointDependents, names_owner
 from kubectl_crdsafe.crds.rules.retirement import OWNER_USES_VERSION
 from kubectl_crdsafe.crds.write.dry_runs import AdmissionDrops
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, owners_of

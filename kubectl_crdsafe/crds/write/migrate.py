@@ -11,14 +11,15 @@ from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.steps import MendManagedFields, MigrateObjects, WidenStoredVersions
+from kubectl_crdsafe.core.write.count import count_while_served
 from kubectl_crdsafe.core.write.pacing import paced
 from kubectl_crdsafe.core.write.run import Run, perform
 from kubectl_crdsafe.crds.write.dry_runs import AdmissionDrops, rewritten_as_it_is
 from kubectl_crdsafe.crds.write.managed_fields import relabelled
 from kubectl_crdsafe.crds.write.serving import await_served
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.schema.normalise import same_spec
@@ -49,6 +50,7 @@ def _migrate(step: MigrateObjects, run: Run) -> None:
     trimmed = _set_stored_versions(run.cluster, crd, [crd.storage_version])
     # A later apply that carries the old webhook settings must still find its plan stale.
     run.crds[crd.name] = trimmed if same_spec(trimmed, expected) else expected
+    count_while_served(crd.name, step.retiring, run)
 
 
 @perform.register

@@ -17,7 +17,7 @@ from kubectl_crdsafe.core.decide.count import is_unkept
 from kubectl_crdsafe.core.write.backup import promise
 from kubectl_crdsafe.core.write.latecomers import Latecomers
 from kubectl_crdsafe.core.write.run import Run
-from kubectl_crdsafe.crds.model.rewrite import RewriteObjects, Rewritten
+from kubectl_crdsafe.crds.decide.rewriter import PlannedRewrite, Rewritten
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.added_values import (
     as_additions,
@@ -54,14 +54,14 @@ _WATCH_LAG = 1.0
 
 
 class OldShapes:
-    def __init__(self, step: RewriteObjects, run: Run) -> None:
+    def __init__(self, rewrite: PlannedRewrite, run: Run) -> None:
         assert run.saved
-        self._step, self._run, self._journal = step, run, run.saved.journal
+        self._rewrite, self._run, self._journal = rewrite, run, run.saved.journal
         self._earlier = Journal.of(run.earlier.folder) if run.earlier else None
-        self._late = Latecomers(run, step.crd)
-        self._saved_crd = Crd(crd_manifests(run.saved.backup)[step.target])
-        self._old = Pruner(self._saved_crd, step.resource.version)
-        self._both = Node(step.crd.schema(step.resource.version))
+        self._late = Latecomers(run, rewrite.crd)
+        self._saved_crd = Crd(crd_manifests(run.saved.backup)[rewrite.crd.name])
+        self._old = Pruner(self._saved_crd, rewrite.resource.version)
+        self._both = Node(rewrite.crd.schema(rewrite.resource.version))
         # By uid, the names of the objects whose old shape a controller was seen to erase.
         self.erased: dict[str, ObjectName] = {}
         # Those whose old shape may have been removed on purpose.
@@ -76,21 +76,21 @@ class OldShapes:
             self._late.keep_watching(lambda: 0 if self._look_at_crd() else None)
 
     @classmethod
-    def of(cls, step: RewriteObjects, run: Run) -> "OldShapes":
-        if not isinstance(found := run.followers.get(step.target), OldShapes):
-            found = run.followers[step.target] = cls(step, run)
+    def of(cls, rewrite: PlannedRewrite, run: Run) -> "OldShapes":
+        if not isinstance(found := run.followers.get(rewrite.crd.name), OldShapes):
+            found = run.followers[rewrite.crd.name] = cls(rewrite, run)
         return found
 
     def _look_at_crd(self) -> bool:
         """Notes a rollback, and says whether the CRD still has a place for the old shape."""
-        step, version = self._step, self._step.resource.version
-        live = self._run.cluster.crd(step.target)
+        rewrite, version = self._rewrite, self._rewrite.resource.version
+        live = self._run.cluster.crd(rewrite.crd.name)
         if live is None or version not in live.served_versions:
             return False
-        if live.schema(version) == self._saved_crd.schema(version) != step.crd.schema(version):
+        if live.schema(version) == self._saved_crd.schema(version) != rewrite.crd.schema(version):
             self._rolled_back = self._rolled_back or live
             return True
-        return live.schema(version) == step.crd.schema(version)
+        return live.schema(version) == rewrite.crd.schema(version)
 
     def close(self) -> None:
         self._late.close()
@@ -148,11 +148,12 @@ class OldShapes:
 
     def save_exposed(self) -> list[ObjectName]:
         """The objects in which someone else has written the new shape since the backup."""
-        step, run = self._step, self._run
+        rewrite, run = self._rewrite, self._run
         exposed = [
             live
-            for live in run.cluster.list(step.resource)
-            if written_at(live) > run.saved_at.get(step.target, 0) and ObjectName.of(live) not in step.helms
+            for live in run.cluster.list(rewrite.resource)
+            if written_at(live) > run.saved_at.get(rewrite.crd.name, 0)
+            and ObjectName.of(live) not in rewrite.helms
             if live["metadata"]["resourceVersion"] not in self._own_writes
             if has_edited_additions(live) or self._old.paths(without_additions(live))
         ]
@@ -160,19 +161,19 @@ class OldShapes:
         return list(map(ObjectName.of, exposed))
 
     def _is_unsaved(self, manifest: Json) -> bool:
-        saved_at = self._run.saved_at.get(self._step.target, 0)
+        saved_at = self._run.saved_at.get(self._rewrite.crd.name, 0)
         return written_at(manifest) > saved_at and manifest["metadata"]["uid"] not in self._journal
 
     def _note_removal(self, was: Json, now: Json) -> None:
-        if self._step.stated(now):
+        if self._rewrite.stated(now):
             return
         is_by_controller, was = _own_fields(was) != _own_fields(now), self.claimed(was)
-        uid, old, found = now["metadata"]["uid"], without_additions(was), self._step.stated(was)
+        uid, old, found = now["metadata"]["uid"], without_additions(was), self._rewrite.stated(was)
         is_carried = ADDED in annotations_of(now) and not has_erased_additions(now)
         if found and not found.fault and (is_by_controller or is_carried):
             promise(old, found.manifest, self._run)
             self.erased[uid] = ObjectName.of(now)
-            self.revived |= set() if is_by_controller else {ObjectName.of(now)} - self._step.helms.keys()
+            self.revived |= set() if is_by_controller else {ObjectName.of(now)} - self._rewrite.helms.keys()
         elif not is_by_controller and self._withdraws(was, now, found):
             self._journal.add(ObjectChange(Why.WITHDRAWN, now))
             self.erased.pop(uid, None)
@@ -188,19 +189,19 @@ class OldShapes:
         """With the new shape, if its old one has been erased. Or why that cannot be done."""
         live = self.claimed(live)
         uid, old = live["metadata"]["uid"], without_additions(live)
-        if not (uid in self.erased or has_erased_additions(live)) or self._step.stated(live):
+        if not (uid in self.erased or has_erased_additions(live)) or self._rewrite.stated(live):
             return live
         if uid not in self.erased and any(each.why is not Why.LATE for each in self._journal.changes(uid)):
             # It went while this try watched, so the watch tells who did it, now or at the next pass.
             return live
         changes = self._changes(uid)
         for held in (each.before for each in reversed(standing_promises(changes))):
-            if (found := self._step.stated(held)) and not found.fault:
+            if (found := self._rewrite.stated(held)) and not found.fault:
                 self.revived |= set() if uid in self.erased else {ObjectName.of(live)}
                 return with_both(held, found.manifest, live, onto=old)
         if any(change.why is Why.WITHDRAWN for change in changes):
             return unmarked(live)
-        if self._step.result(old):
+        if self._rewrite.result(old):
             return live
         return (
             f"it has lost both shapes since an earlier try. Set the value, or remove its annotation {ADDED}"
@@ -217,8 +218,8 @@ class OldShapes:
     def claimed(self, live: Json) -> Json:
         """What someone has written in the new shape, beside the old one, has the last word."""
         if (
-            written_at(live) <= self._run.saved_at.get(self._step.target, 0)
-            or ObjectName.of(live) in self._step.helms
+            written_at(live) <= self._run.saved_at.get(self._rewrite.crd.name, 0)
+            or ObjectName.of(live) in self._rewrite.helms
         ):
             return live
         theirs = [
@@ -228,7 +229,7 @@ class OldShapes:
         promises = standing_promises(self._changes(live["metadata"]["uid"])) if stated else []
         carried = [each.after for each in promises if each.after]
         claimed = as_additions(live, stated, carried)
-        if not (stated and self._step.stated(claimed)):
+        if not (stated and self._rewrite.stated(claimed)):
             return live
         is_finished = any(same_json(value_at(live, p), value_at(each, p)) for p in stated for each in carried)
         return _with_dropped(claimed, promises[-1]) if is_finished else claimed

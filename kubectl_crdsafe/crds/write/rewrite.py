@@ -13,10 +13,10 @@ from typing import Any
 from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.cluster import Patch, begun
 from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.write.backup import promise
 from kubectl_crdsafe.core.write.pacing import paced
 from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.crds.decide.rewriter import PlannedRewrite
 from kubectl_crdsafe.crds.model.drops import Intent
 from kubectl_crdsafe.crds.model.rewrite import ON_BEHALF_OF, AddNewShape, CarryLastValues, RewriteObjects
 from kubectl_crdsafe.crds.rules.rewrite import REWRITE_DROPS_VALUE
@@ -27,6 +27,7 @@ from kubectl_crdsafe.crds.write.object_patch import to_values_of
 from kubectl_crdsafe.crds.write.old_shapes import OldShapes
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.added_values import unmarked, with_both, with_kept_additions, without_additions
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
 from kubectl_crdsafe.kube.paths import format_path
@@ -53,10 +54,10 @@ def _leave_notes(step: RewriteObjects, run: Run) -> None:
     """Until the next try nothing watches, so what was written or erased while Helm ran gets both shapes."""
     if step.target not in run.followers:
         return
-    shapes = OldShapes.of(step, run)
+    shapes = OldShapes.of(step.of, run)
     shapes.catch_up()
-    crd, step = run.cluster.crd(step.target), replace(step, helms={})
-    if interrupts.received() or not (crd and step.resource.version in crd.served_versions):
+    crd, rewrite = run.cluster.crd(step.target), replace(step.of, helms={})
+    if interrupts.received() or not (crd and rewrite.resource.version in crd.served_versions):
         return
     if same_spec(crd, run.crds.get(step.target, crd)):
         if exposed := shapes.save_exposed():
@@ -64,11 +65,11 @@ def _leave_notes(step: RewriteObjects, run: Run) -> None:
                 f"warning: {some_of(exposed, limit=10)} got a value in the new shape, which the old "
                 "controller may erase. The backup has it."
             )
-        _pass(step, run, lambda step, live: _with_both(step, shapes.with_old_shape(live)))
+        _pass(rewrite, run, lambda _, live: _with_both(rewrite, shapes.with_old_shape(live)))
     elif shapes.erased:
         # The rollback of `--atomic` has taken a templated CRD back too, so only the old shape has a place.
-        erased = run.cluster.get_each(step.resource, list(shapes.erased.values()))
-        _pass(step, run, lambda _, live: without_additions(shapes.with_old_shape(live)), erased)
+        erased = run.cluster.get_each(rewrite.resource, list(shapes.erased.values()))
+        _pass(rewrite, run, lambda _, live: without_additions(shapes.with_old_shape(live)), erased)
     _name_revived(shapes, run)
 
 
@@ -94,7 +95,7 @@ def _name_revived(shapes: OldShapes, run: Run) -> None:
 def _rewrite_all(step: RewriteObjects, run: Run) -> None:
     _until_it_lasts(step, run)
     for _ in range(_PASSES):
-        if not (left := _pass(step, run, partial(_finished, run))):
+        if not (left := _pass(step.of, run, partial(_finished, run))):
             return
         time.sleep(_PAUSE if any(left.values()) else 0)
     reasons = {str(name): why or "something keeps writing its old shape" for name, why in left.items()}
@@ -108,7 +109,7 @@ def _until_it_lasts(step: RewriteObjects, run: Run) -> None:
     """Adds the new shape again wherever it is gone, until a pause has passed in which nothing erased it."""
     deadline, added = time.monotonic() + step.patience, set[ObjectName]()
     # An object that the CRD does not take in both shapes goes straight to the new one.
-    while written := {name for name, failure in _pass(step, run, _with_both).items() if not failure}:
+    while written := {name for name, failure in _pass(step.of, run, _with_both).items() if not failure}:
         if added and not (erased := sorted(written & added)):
             return
         if added and time.monotonic() >= deadline:
@@ -120,49 +121,49 @@ def _until_it_lasts(step: RewriteObjects, run: Run) -> None:
         time.sleep(_PAUSE)
 
 
-def _with_both(step: RewriteObjects, live: Json) -> Json | str:
-    for path, value in step.helms.get(ObjectName.of(live), {}).items():
+def _with_both(rewrite: PlannedRewrite, live: Json) -> Json | str:
+    for path, value in rewrite.helms.get(ObjectName.of(live), {}).items():
         live = with_value(live, path, value) if value_at(live, path) is ABSENT else live
-    found = step.afresh(live)
+    found = rewrite.afresh(live)
     return with_both(without_additions(live), found.manifest, live) if found and not found.fault else live
 
 
-def _finished(run: Run, step: RewriteObjects, live: Json) -> Json | str:
-    found = step.afresh(live)
+def _finished(run: Run, rewrite: PlannedRewrite, live: Json) -> Json | str:
+    found = rewrite.afresh(live)
     if found and found.fault:
         return f"the program {found.fault}"
     # An object that was written after the check may take a branch of the program that no other took.
-    shown = {f.path for f in run.shown if (f.rule, f.crd) == (REWRITE_DROPS_VALUE, step.target)}
+    shown = {f.path for f in run.shown if (f.rule, f.crd) == (REWRITE_DROPS_VALUE, rewrite.crd.name)}
     for drop in found.dropped if found else ():
         if drop.intent is not Intent.HARMLESS and (path := format_path(drop.hit.schema_path)) not in shown:
             return f"the program would drop its value of {path}, which the plan did not say"
     return with_kept_additions(found.manifest, live) if found else unmarked(live)
 
 
-Shape = Callable[[RewriteObjects, Json], Json | str]
+Shape = Callable[[PlannedRewrite, Json], Json | str]
 
 
 def _pass(
-    step: RewriteObjects, run: Run, shape: Shape, only: Iterable[Json] | None = None
+    rewrite: PlannedRewrite, run: Run, shape: Shape, only: Iterable[Json] | None = None
 ) -> dict[ObjectName, str]:
     """The objects that needed a write, each with why it could not be made, if so."""
-    shapes = OldShapes.of(step, run)
-    items = list(only) if only is not None else begun(run.cluster.list(step.resource))
+    shapes = OldShapes.of(rewrite, run)
+    items = list(only) if only is not None else begun(run.cluster.list(rewrite.resource))
     shapes.catch_up()
-    listed = ((item, _shaped(step, run, shape, item)) for item in items)
+    listed = ((item, _shaped(rewrite, run, shape, item)) for item in items)
     due = shapes.saving(pair for pair in listed if not _is_same(*pair) or _is_on_loan(pair[0]))
     written: dict[ObjectName, str] = {}
-    drops = AdmissionDrops(step.target, run)
-    for (item, _), failure in paced(partial(_rewrite, run, step, shape, drops), due, OBJECTS_PER_SECOND):
+    drops = AdmissionDrops(rewrite.crd.name, run)
+    for (item, _), failure in paced(partial(_rewrite, run, rewrite, shape, drops), due, OBJECTS_PER_SECOND):
         written[ObjectName.of(item)] = failure
-        run.console.progress(f"Rewriting {step.target}: {len(written):,} objects")
+        run.console.progress(f"Rewriting {rewrite.crd.name}: {len(written):,} objects")
     drops.report()
     return written
 
 
-def _shaped(step: RewriteObjects, run: Run, shape: Shape, live: Json) -> Json | str:
-    whole = OldShapes.of(step, run).recalled(live)
-    return whole if isinstance(whole, str) else shape(step, whole)
+def _shaped(rewrite: PlannedRewrite, run: Run, shape: Shape, live: Json) -> Json | str:
+    whole = OldShapes.of(rewrite, run).recalled(live)
+    return whole if isinstance(whole, str) else shape(rewrite, whole)
 
 
 def _is_same(live: Json, wanted: Json | str) -> bool:
@@ -170,33 +171,33 @@ def _is_same(live: Json, wanted: Json | str) -> bool:
 
 
 def _rewrite(
-    run: Run, step: RewriteObjects, shape: Shape, drops: AdmissionDrops, listed: tuple[Json, Json | str]
+    run: Run, rewrite: PlannedRewrite, shape: Shape, drops: AdmissionDrops, listed: tuple[Json, Json | str]
 ) -> str:
     """Why it could not be done, if so."""
-    cluster, resource, name = run.cluster, step.resource, ObjectName.of(listed[0])
+    cluster, resource, name = run.cluster, rewrite.resource, ObjectName.of(listed[0])
     known = [listed]
 
     def write() -> str:
         if known:
             live, wanted = known.pop()
         elif fresh := cluster.get(resource, name.name, name.namespace):
-            live, wanted = fresh, _shaped(step, run, shape, fresh)
+            live, wanted = fresh, _shaped(rewrite, run, shape, fresh)
         else:
             return ""
         if isinstance(wanted, str):
             return wanted
         if not _is_same(live, wanted):
-            claimed = OldShapes.of(step, run).claimed(live)
+            claimed = OldShapes.of(rewrite, run).claimed(live)
             old = without_additions(claimed)
-            patch, manager = to_values_of(wanted, live), _manager(old, step.as_rewritten(live))
+            patch, manager = to_values_of(wanted, live), _manager(old, rewrite.as_rewritten(live))
             send = partial(cluster.patch, resource, name, Patch.JSON, patch, manager=manager, strict=True)
             # The whole of the program's work, from the first write on, and nobody else's.
-            if (found := step.afresh(claimed)) and not found.fault:
+            if (found := rewrite.afresh(claimed)) and not found.fault:
                 promise(old, found.manifest, run)
-            if refusal := drops.refusal(old, _dropped(step, wanted, send(dry_run=True))):
+            if refusal := drops.refusal(old, _dropped(rewrite, wanted, send(dry_run=True))):
                 return refusal
             live = send()
-            OldShapes.of(step, run).note_own(live)
+            OldShapes.of(rewrite, run).note_own(live)
         if _is_on_loan(live):
             entries = handed_over(live["metadata"]["managedFields"], ON_BEHALF_OF)
             metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
@@ -211,10 +212,10 @@ def _rewrite(
         return "" if is_gone(error, resource, name) else error.message
 
 
-def _dropped(step: RewriteObjects, wanted: Json, rehearsed: Json) -> list[Hit]:
+def _dropped(rewrite: PlannedRewrite, wanted: Json, rehearsed: Json) -> list[Hit]:
     """While there are both shapes, either may go. What is to stay for good may not."""
-    lasting, final = without_additions(wanted), step.as_rewritten(wanted)
-    hits = RoundTrip(step.crd, step.resource.version).dropped(lasting, rehearsed)
+    lasting, final = without_additions(wanted), rewrite.as_rewritten(wanted)
+    hits = RoundTrip(rewrite.crd, rewrite.resource.version).dropped(lasting, rehearsed)
     return [hit for hit in hits if value_at(final, hit.path) is not ABSENT]
 
 

@@ -13,7 +13,6 @@ from kubectl_crdsafe.clients.backups.store import as_found, manifests
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.conflicts import retry_on_conflict
 from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.steps import Permission
 from kubectl_crdsafe.core.write.pacing import paced
 from kubectl_crdsafe.core.write.permissions import denied
@@ -28,6 +27,7 @@ from kubectl_crdsafe.crds.write.object_patch import to_values_of
 from kubectl_crdsafe.crds.write.serving import await_served
 from kubectl_crdsafe.errors import ApiError, ClusterError, CrdsafeError
 from kubectl_crdsafe.kube.backup import last_seen, standing_promises
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource

@@ -62,8 +62,9 @@ def _confirm_what_helm_left(step: ConfirmListing, run: Run) -> None:
 
 def _expect_helms_write(step: ConfirmListing, run: Run) -> AwaitCrds:
     previous = run.crds[step.target]
-    by_helm = ApplyCrd(step.crd, previous, step.manager, webhook_may_be_down=True)
-    run.unconfirmed[step.target] = CrdWrite(by_helm, previous, listed_before=False)
+    run.unconfirmed[step.target] = CrdWrite(
+        step.crd, step.manager, previous, listed_before=False, webhook_may_be_down=True
+    )
     return AwaitCrds((step.target,))
 
 
@@ -166,7 +167,7 @@ def _mend(write: CrdWrite, live: Crd, failure: ApiError, run: Run) -> ClusterErr
         if live.conversion_webhook and is_dismantled(run.cluster, previous.conversion_webhook or {}):
             previous = previous.with_spec(conversion=live.spec["conversion"])
             note = " It keeps the new conversion webhook, since the Service or port of the old one is gone."
-        difference = put_back(write.step, previous, live, run)
+        difference = put_back(ApplyCrd(write.crd, previous, write.manager), previous, live, run)
         await_served([name], run)
     except ClusterError as error:
         return ClusterError(f"{problem}. Putting the previous CRD back failed: {error.problem}", advice)

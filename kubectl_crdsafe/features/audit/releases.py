@@ -6,7 +6,6 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Unchecked
 from kubectl_crdsafe.crds.model.installed import InstalledRelease, Standing
 from kubectl_crdsafe.crds.read.installed_charts import given_chart
-from kubectl_crdsafe.crds.read.live_crds import crd_names
 from kubectl_crdsafe.crds.read.pruned_values import pruned_values
 from kubectl_crdsafe.crds.read.shipped_crds import ShippedCrds
 from kubectl_crdsafe.crds.read.unserved import ServedKinds
@@ -16,7 +15,7 @@ from kubectl_crdsafe.features.audit.rules.releases import (
     stale_risk,
     state_risks,
 )
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, crd_names
 from kubectl_crdsafe.kube.objects import ObjectName
 
 

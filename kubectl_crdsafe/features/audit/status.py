@@ -8,7 +8,6 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.core.read.admission_guard import read_guard
 from kubectl_crdsafe.crds.model.installed import InstalledRelease
-from kubectl_crdsafe.crds.model.source import instances
 from kubectl_crdsafe.crds.read.all_releases import Releases
 from kubectl_crdsafe.crds.read.live_crds import named_crds
 from kubectl_crdsafe.crds.read.shipped_crds import ShippedCrds
@@ -17,7 +16,7 @@ from kubectl_crdsafe.features.audit.model.state import AuditOptions, Status
 from kubectl_crdsafe.features.audit.read.crds import all_crds, crd_facts
 from kubectl_crdsafe.features.audit.releases import release_risks
 from kubectl_crdsafe.features.audit.rules.risks import status_of
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.release import owning_release
 

@@ -13,7 +13,7 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Unchecked
 from kubectl_crdsafe.core.model.plan import Heading, Plan
 from kubectl_crdsafe.core.rules.approval import reviewed
-from kubectl_crdsafe.crds.model.source import Source, instances
+from kubectl_crdsafe.crds.model.source import Source
 from kubectl_crdsafe.crds.read.manifests import read_manifests
 from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops.decide.objects import (
@@ -37,7 +37,7 @@ from kubectl_crdsafe.features.gitops.read.renders import Renderer
 from kubectl_crdsafe.features.gitops.read.terraform import TerraformPlan
 from kubectl_crdsafe.features.gitops.read.tree import Tree
 from kubectl_crdsafe.features.gitops.rules.deployers import unreadable
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 
 

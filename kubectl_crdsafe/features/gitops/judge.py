@@ -11,7 +11,7 @@ from kubectl_crdsafe.core.rules.cascade import cascade_findings, cascade_gaps
 from kubectl_crdsafe.crds.decide.compare import spec_changes
 from kubectl_crdsafe.crds.decide.crd_plan import HelmPart, Survey, crd_plan
 from kubectl_crdsafe.crds.model.assessment import Assessment, Comparison
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.crds.read.helm_deletions import helm_deletions
 from kubectl_crdsafe.crds.rules.hook_jobs import CRDS_FROM_JOB, hook_job_findings
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, duplicate
@@ -29,7 +29,7 @@ from kubectl_crdsafe.features.gitops.model.declaration import GROUPS
 from kubectl_crdsafe.features.gitops.model.deployment import Deployer
 from kubectl_crdsafe.features.gitops.read.deployed import DeployedCrds
 from kubectl_crdsafe.features.gitops.rules.deployers import gap_findings
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import owning_release

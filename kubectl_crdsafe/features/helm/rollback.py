@@ -12,7 +12,7 @@ from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.crds.decide.release_guard import installed_crds
 from kubectl_crdsafe.crds.model.helm_command import EditRelease, RunHelm
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source, instances
+from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
 from kubectl_crdsafe.crds.planning import plan_crds
 from kubectl_crdsafe.crds.read.helm_deletions import dropped_manifests
 from kubectl_crdsafe.crds.read.releases import release_target
@@ -21,7 +21,7 @@ from kubectl_crdsafe.crds.release_state import wedge_findings
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand
 from kubectl_crdsafe.features.helm.running import run_guarded
-from kubectl_crdsafe.kube.crd import Placement
+from kubectl_crdsafe.kube.crd import Placement, instances
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for
 

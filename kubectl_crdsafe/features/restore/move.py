@@ -12,7 +12,6 @@ from kubectl_crdsafe.core.carry_out import carry_out, carry_out_parts
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.cascade import Deletion, is_made_again
 from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.core.model.steps import Step
 from kubectl_crdsafe.core.options import jq_text
@@ -37,6 +36,7 @@ from kubectl_crdsafe.features.restore.replaced_owners import dependents_plans
 from kubectl_crdsafe.features.restore.rules.moving import deletion_findings, move_findings
 from kubectl_crdsafe.features.restore.rules.restoring import other_cluster
 from kubectl_crdsafe.kube.backup import Backup
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json

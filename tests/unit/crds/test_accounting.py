@@ -6,6 +6,7 @@ import pytest
 
 import kubectl_crdsafe as crdsafe
 from kubectl_crdsafe.clients.jq_program import JqProgram
+from kubectl_crdsafe.crds.decide.replacements import Replacements
 from kubectl_crdsafe.crds.decide.rewriter import Rewriter
 from kubectl_crdsafe.crds.model.drops import Intent
 from kubectl_crdsafe.kube.crd import Crd
@@ -21,7 +22,9 @@ RULES = {"rules": [{"who": "a", "was": 1}, {"who": "b", "was": False}, {"who": "
 
 
 def rewriter(program, old=OLD, new=NEW):
-    return Rewriter(JqProgram([program], NAME), Crd(crd(spec=old)), Crd(crd(spec=new)), 34, lambda *_: ())
+    return Rewriter(
+        JqProgram([program], NAME), Crd(crd(spec=old)), Crd(crd(spec=new)), 34, Replacements(Crd(crd()))
+    )
 
 
 def drops(found):
@@ -167,7 +170,7 @@ def test_a_long_list_takes_few_runs_and_still_shows_its_one_loss():
     rules = [{"was": n * 2} for n in range(300)]
     rules[123] = {"was": True, "who": "a"}
 
-    found = Rewriter(program, Crd(crd(spec=OLD)), Crd(crd(spec=NEW)), 34, lambda *_: ()).of_live(
+    found = Rewriter(program, Crd(crd(spec=OLD)), Crd(crd(spec=NEW)), 34, Replacements(Crd(crd()))).of_live(
         widget(spec={"rules": rules})
     )
 

@@ -36,7 +36,7 @@ def blocks(plan):
 
 
 def witness_for(comparison):
-    replacements = Replacements(comparison.desired, Source((comparison.desired,)), None)
+    replacements = Replacements(comparison.desired)
     return evidence.EvidenceCollector(comparison, Blame(comparison.changes), replacements, 34)
 
 

@@ -9,6 +9,7 @@ import pytest
 import kubectl_crdsafe as crdsafe
 from kubectl_crdsafe.clients.jq_program import JqProgram
 from kubectl_crdsafe.core.model.policy import Policy, Rewrite
+from kubectl_crdsafe.crds.decide.replacements import Replacements
 from kubectl_crdsafe.crds.decide.rewriter import Rewriter
 from kubectl_crdsafe.crds.model.source import Source
 from kubectl_crdsafe.crds.read.manifests import read_manifests
@@ -21,7 +22,9 @@ NAME = "widgets.example.com"
 
 
 def rewritten(program, spec, old=OLD, new=NEW):
-    rewriter = Rewriter(JqProgram([program], NAME), Crd(crd(spec=old)), Crd(crd(spec=new)), 34, lambda *_: ())
+    rewriter = Rewriter(
+        JqProgram([program], NAME), Crd(crd(spec=old)), Crd(crd(spec=new)), 34, Replacements(Crd(crd()))
+    )
     return rewriter.of_live(widget(spec=spec, uid="1") | {"status": {"phase": "Ready"}})
 
 

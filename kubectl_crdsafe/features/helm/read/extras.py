@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import discover
-from kubectl_crdsafe.crds.model.source import is_instance
 from kubectl_crdsafe.errors import ApiError
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, is_instance
 from kubectl_crdsafe.kube.objects import (
     NAMESPACES,
     Document,

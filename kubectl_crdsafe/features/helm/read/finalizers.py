@@ -13,10 +13,11 @@ from kubectl_crdsafe.core.model.controllers import Surroundings, Workload
 from kubectl_crdsafe.core.model.findings import Unchecked
 from kubectl_crdsafe.core.read.controllers import read_surroundings
 from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.crds.read.live_crds import crd_names, shipped
+from kubectl_crdsafe.crds.read.live_crds import shipped
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.helm.model.finalizers import LosingController
 from kubectl_crdsafe.features.helm.model.teardown import Inventory
+from kubectl_crdsafe.kube.crd import crd_names
 from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Document, ObjectName

@@ -9,12 +9,12 @@ from kubectl_crdsafe.core.model.cascade import Deletion
 from kubectl_crdsafe.core.read.cascade import live_objects, owner_graph
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.crds.read.helm_deletions import hook_objects, records_in
-from kubectl_crdsafe.crds.read.live_crds import crd_names, marked_names, read_crds, readable_crds, shipped
+from kubectl_crdsafe.crds.read.live_crds import marked_names, read_crds, readable_crds, shipped
 from kubectl_crdsafe.crds.read.render import documents_of, hooks_of
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.helm.model.teardown import Inventory, ObjectReference, Population
 from kubectl_crdsafe.kube import live_object
-from kubectl_crdsafe.kube.crd import Crd, is_crd
+from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.markers import RESOURCE_POLICY, is_kept
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, group_version_of

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from kubectl_crdsafe.crds.decide.accounting import Account
 from kubectl_crdsafe.crds.decide.rewriter import harmful, result_of, without_new_nulls
-from kubectl_crdsafe.crds.model.drops import Drop
-from kubectl_crdsafe.crds.model.rewrite import Program
+from kubectl_crdsafe.crds.model.drops import Drop, Program
 from kubectl_crdsafe.features.restore.model.move import Copy
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import LAST_APPLIED

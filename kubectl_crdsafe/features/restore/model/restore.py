@@ -7,11 +7,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from kubectl_crdsafe.core.model.findings import Unchecked
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.model.scope import Scope
 from kubectl_crdsafe.core.model.steps import ApplyCrd, CrdStep, Permission, Step
 from kubectl_crdsafe.features.restore.model.built_ins import without_generated
 from kubectl_crdsafe.kube.backup import Backup, BackupFile, ObjectChange
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject, epoch
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, group_version_of

@@ -13,7 +13,6 @@ import orjson
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.conflicts import retry_on_conflict
 from kubectl_crdsafe.clients.owners import OwnerLookup
-from kubectl_crdsafe.core.model.pace import OBJECTS_PER_SECOND
 from kubectl_crdsafe.core.write.pacing import paced
 from kubectl_crdsafe.core.write.run import Run, perform, recover
 from kubectl_crdsafe.errors import ApiError, ClusterError
@@ -26,6 +25,7 @@ from kubectl_crdsafe.features.restore.model.restore import (
     RelinkDependents,
     with_owners,
 )
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.objects import Json, owners_of
 from kubectl_crdsafe.words import counted, refusals
 
