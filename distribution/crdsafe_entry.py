@@ -13,7 +13,7 @@ PROGRAMS = {
 CHILD_MODULES = (
     "kubectl_crdsafe.clients.capture",
     "kubectl_crdsafe.clients.jq_worker",
-    "kubectl_crdsafe.features.helm.write.stand_in",
+    "kubectl_crdsafe.releases.stand_in",
 )
 
 

@@ -11,9 +11,9 @@ from helm_plugin.translate import invocation_of, upgrade_command
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.core.model.plan import Outcome
-from kubectl_crdsafe.crds.read.pipes import buffered_flag
 from kubectl_crdsafe.errors import ExitCode
 from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
+from kubectl_crdsafe.releases.chart import buffered_flag
 
 # The flags that mean the same to helm-diff and to an upgrade. Its `--no-hooks` only hides them from the diff.
 _FOR_THE_PLAN = {

@@ -10,11 +10,11 @@ from helm_plugin.host import CONNECTION_FLAGS, HELM, helm_connection
 from kubectl_crdsafe.cli.options import backup_scope, expect_plan, policy, policy_from, rewrite
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.crds.model.chart import ChartRequest
-from kubectl_crdsafe.crds.model.source import HelmOptions
-from kubectl_crdsafe.crds.read.pipes import buffered_flag
-from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, UpgradeCommand
+from kubectl_crdsafe.features.helm.commands import ReleaseCommand
+from kubectl_crdsafe.features.helm.upgrade import UpgradeCommand
 from kubectl_crdsafe.kube.durations import parse_duration
+from kubectl_crdsafe.releases.chart import buffered_flag
+from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 
 _POST_RENDERER = ("--post-renderer", "--post-renderer-args")
 _REPOSITORIES = ("--registry-config", "--repository-cache", "--repository-config")

@@ -13,8 +13,8 @@ from kubectl_crdsafe.errors import (
     InputError,
     UnreachableError,
 )
-from kubectl_crdsafe.features.audit.model.state import CrdStatus, Status
-from kubectl_crdsafe.features.gitops.model.plans import ReleasePlan, ReleasesPlan
-from kubectl_crdsafe.features.unstick.model.decisions import UnstickOutcome
+from kubectl_crdsafe.features.audit.state import CrdStatus, Status
+from kubectl_crdsafe.features.gitops.report import ReleasePlan, ReleasesPlan
+from kubectl_crdsafe.features.unstick.decisions import UnstickOutcome
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.schema.hits import Effect

@@ -10,9 +10,9 @@ import orjson
 
 from kubectl_crdsafe.api.call import Options
 from kubectl_crdsafe.core.options import listed
-from kubectl_crdsafe.crds.model.chart import ChartRequest, is_chart
-from kubectl_crdsafe.crds.sources import SourceRequest
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.releases.request import SourceRequest
+from kubectl_crdsafe.releases.source import ChartRequest, is_chart
 
 Paths = str | Path | Sequence[str | Path]
 

@@ -8,25 +8,25 @@ from kubectl_crdsafe.api.call import Options, calling, finished
 from kubectl_crdsafe.api.sources import Paths, SourceOptions, baseline_of_call, source_of_call
 from kubectl_crdsafe.core.model.plan import Outcome, Plan
 from kubectl_crdsafe.core.options import Names, listed
-from kubectl_crdsafe.crds.apply import apply as apply_source
-from kubectl_crdsafe.crds.diff import DiffRequest
-from kubectl_crdsafe.crds.diff import diff as plan_request
-from kubectl_crdsafe.crds.migrate import crds_to_migrate
-from kubectl_crdsafe.crds.migrate import migrate as migrate_crds
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.audit.model.state import AuditOptions, Status
+from kubectl_crdsafe.features.apply.apply import DiffRequest
+from kubectl_crdsafe.features.apply.apply import apply as apply_source
+from kubectl_crdsafe.features.apply.apply import diff as plan_request
+from kubectl_crdsafe.features.apply.migrate import crds_to_migrate
+from kubectl_crdsafe.features.apply.migrate import migrate as migrate_crds
+from kubectl_crdsafe.features.audit.state import AuditOptions, Status
 from kubectl_crdsafe.features.audit.status import read_status
 from kubectl_crdsafe.features.gitops.diff import ReleasesRequest, diff_releases
 from kubectl_crdsafe.features.helm.repair import RepairRequest
 from kubectl_crdsafe.features.helm.repair import repair as repair_release
 from kubectl_crdsafe.features.helm.undo import release_undo
 from kubectl_crdsafe.features.restore.backup import take_backup
-from kubectl_crdsafe.features.restore.model.restore import RestoreOptions
 from kubectl_crdsafe.features.restore.move import MoveOptions, restore_into
 from kubectl_crdsafe.features.restore.move import move as move_objects
 from kubectl_crdsafe.features.restore.restore import restore as restore_backup
-from kubectl_crdsafe.features.unstick.model.decisions import Consent, UnstickOutcome
-from kubectl_crdsafe.features.unstick.model.stuck import Scope
+from kubectl_crdsafe.features.restore.saved import RestoreOptions
+from kubectl_crdsafe.features.unstick.decisions import Consent, UnstickOutcome
+from kubectl_crdsafe.features.unstick.stuck import Scope
 from kubectl_crdsafe.features.unstick.unstick import Request, check_request
 from kubectl_crdsafe.features.unstick.unstick import unstick as clear_deletions
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND

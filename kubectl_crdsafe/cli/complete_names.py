@@ -50,7 +50,7 @@ def _waivers(context: click.Context, unfinished: str) -> Iterable[str]:
 
 
 def _crds(context: click.Context, _unfinished: str) -> Iterable[str]:
-    from kubectl_crdsafe.crds.read.live_crds import crd_metadata
+    from kubectl_crdsafe.crds.live import crd_metadata
 
     return crd_metadata(_cluster(context))
 

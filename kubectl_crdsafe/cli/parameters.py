@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
     from kubectl_crdsafe.core.model.policy import Policy
-    from kubectl_crdsafe.crds.sources import SourceRequest
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
 
 
 class Parameters:

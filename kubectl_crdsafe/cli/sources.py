@@ -8,9 +8,9 @@ import click
 from kubectl_crdsafe.cli.options import together
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.crds.model.chart import ChartRequest
-    from kubectl_crdsafe.crds.sources import SourceRequest
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
+    from kubectl_crdsafe.releases.source import ChartRequest
 
 _VALUE_FLAGS = {
     "--values": "A values file for the chart.",
@@ -81,7 +81,7 @@ migrate = click.option("--migrate", is_flag=True, help="Rewrite objects where a 
 
 
 def source_request(values: Mapping[str, Any]) -> "SourceRequest":
-    from kubectl_crdsafe.crds.sources import SourceRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
 
     words, files = values.get("chart", ()), values.get("filename", ())
     release, everything, charts = (
@@ -126,8 +126,8 @@ def releases_request(values: Mapping[str, Any]) -> "ReleasesRequest | None":
 
 
 def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
-    from kubectl_crdsafe.crds.model.chart import is_chart
-    from kubectl_crdsafe.crds.sources import SourceRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
+    from kubectl_crdsafe.releases.source import is_chart
 
     origin = values["baseline"]
     if origin and is_chart(origin):
@@ -136,7 +136,7 @@ def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
 
 
 def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> "ChartRequest":
-    from kubectl_crdsafe.crds.model.chart import ChartRequest
+    from kubectl_crdsafe.releases.source import ChartRequest
 
     return ChartRequest.located(
         reference, version, values["repo"], values["plain_http"], _render_flags(values)

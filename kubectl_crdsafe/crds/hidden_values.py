@@ -1,14 +1,131 @@
-"""Any write to an object erases the values that only an older stored version shows, and so does a move."""
+"""Finds the values that a migration would erase although no read at the storage version shows them.
+Any write to an object erases the values that only an older stored version shows, and so does a move.
+"""
 
-from collections.abc import Collection
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import (
+    MAX_LISTED_OBJECTS,
+    AffectedObject,
+    Finding,
+    Severity,
+    Unchecked,
+)
 from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.crds.read.stranded import stranded_losses
-from kubectl_crdsafe.crds.rules.migration import stranded_findings
+from kubectl_crdsafe.core.model.suggestions import Suggest
+from kubectl_crdsafe.crds.migration_rehearsal import MIGRATION_UNCHECKED
+from kubectl_crdsafe.crds.replacements import Replacements
+from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE, diff_schemas
+from kubectl_crdsafe.schema.differences import Difference
+from kubectl_crdsafe.schema.engine.replay import Replay
+from kubectl_crdsafe.schema.hits import Effect, Hit
+from kubectl_crdsafe.schema.stranded import Stranded
+from kubectl_crdsafe.words import counted, some_of
+
+
+def stranded_losses(
+    cluster: Cluster, live: Crd, migrated: Crd, replacements: Replacements | None = None
+) -> Iterator[tuple[ObjectName, Hit]]:
+    """`migrated` is the CRD that the objects are rewritten under. What Helm drops anyway is expendable."""
+    stranded = Stranded(live)
+    for version in stranded.versions:
+        as_stored = [{**spec, "storage": name == version} for name, spec in live.versions.items()]
+        replay = Replay(live.with_spec(versions=as_stored), migrated)
+        for manifest in cluster.list(live.resource(version)):
+            if paths := stranded.paths(manifest):
+                hits = replay.predict(manifest).hits
+                dropped = replacements.mended(manifest, hits, replay) if replacements else []
+                for hit in hits:
+                    lost = hit.effect is Effect.LOSES_DATA and hit.version == migrated.storage_version
+                    if lost and hit.path in paths:
+                        yield (
+                            ObjectName.of(manifest),
+                            replace(hit, expendable=True) if hit in dropped else hit,
+                        )
+
+
+# The keywords whose change can make the server prune.
+_PRUNING = ("properties", "type", "items", "additionalProperties", PRESERVE, EMBEDDED)
+
+
+def stranded_findings(
+    crd: Crd, losses: Iterable[tuple[ObjectName, Hit]], doing: str = "migrating"
+) -> Iterator[Finding]:
+    by_field: dict[tuple[str, bool], dict[ObjectName, Hit]] = defaultdict(dict)
+    for name, hit in losses:
+        by_field[format_path(hit.schema_path), hit.expendable].setdefault(name, hit)
+    for (path, expendable), hits in by_field.items():
+        holders = counted(len(hits), "object")
+        listed = list(hits.items())[:MAX_LISTED_OBJECTS]
+        yield Finding(
+            FIELD_REMOVED,
+            Severity.WARN if expendable else Severity.BLOCK,
+            crd.name,
+            f"{path} is not in {crd.storage_version}, so {doing} erases it from {holders}",
+            "" if expendable else "Move the value first: the older version still shows it.",
+            crd.storage_version,
+            path,
+            len(hits),
+            tuple(AffectedObject(name, format_path(hit.path), hit.effect) for name, hit in listed),
+        )
+
+
+def out_of_sight(live: Crd, migrated: Crd) -> Iterator[Unchecked]:
+    """The places that a migration may erase, and that only an unserved stored version could show."""
+    if migrated.conversion_webhook is not None or live.conversion_webhook is not None:
+        return
+    for version in live.stored_versions:
+        if version in live.served_versions or version not in live.versions:
+            continue
+        reason = (
+            f"migrating erases any value still stored as {version}; serve {version} to check and save them"
+        )
+        stored = live.schema(version)
+        hidden = _pruned(stored, live.schema(live.readable_version)) if live.readable_version else [()]
+        for path in _pruned(stored, migrated.schema(migrated.storage_version)):
+            if any(path[: len(other)] == other[: len(path)] for other in hidden):
+                yield Unchecked(live.name, reason, version, format_path(path))
+
+
+def _pruned(old: Json, new: Json) -> list[SchemaPath]:
+    return list(dict.fromkeys(found.path for found in diff_schemas(old, new) if _may_prune(found)))
+
+
+def _may_prune(found: Difference) -> bool:
+    if found.keyword == "type":
+        return bool((found.old - found.new) & {"object", "array"})
+    if found.keyword == "properties" and found.old is None:
+        # A schema for what was kept without one prunes whatever it leaves out.
+        return (
+            found.preserved and found.new.get("type") in ("object", "array") and not found.new.get(PRESERVE)
+        )
+    return found.keyword in _PRUNING and found.old not in (None, False) and not found.preserved
+
+
+def out_of_sight_findings(live: Crd, gaps: Sequence[Unchecked], suggest: Suggest) -> Iterator[Finding]:
+    for position, version in enumerate(live.versions):
+        if paths := [gap.path for gap in gaps if gap.version == version]:
+            at = f"/spec/versions/{position}"
+            patch = [
+                {"op": "test", "path": f"{at}/name", "value": version},
+                {"op": "replace", "path": f"{at}/served", "value": True},
+            ]
+            serve = suggest("kubectl", "patch", "crd", live.name, "--type=json", "-p", json.dumps(patch))
+            message = (
+                f"{version} is not served, so values that only it shows, under {some_of(paths)}, "
+                "would be erased without being checked or saved"
+            )
+            found = Finding(MIGRATION_UNCHECKED, Severity.BLOCK, live.name, message, version=version)
+            yield found.mended_by(f"Serve {version}, then run the same command again", serve)
 
 
 def with_hidden_values(

@@ -1,197 +1,340 @@
-"""`migrate`: leave each CRD's objects stored at its storage version alone."""
+"""Rewrites a CRD's objects at its storage version, and only then trims `status.storedVersions`.
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+The server takes any trim on trust, and one object left at a removed version breaks every list.
+"""
+
+import base64
+import hashlib
+import time
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
-from kubectl_crdsafe.core.carry_out import carry_out
-from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.list_failures import missing_version
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
-from kubectl_crdsafe.core.model.steps import MigrateObjects, WidenStoredVersions
-from kubectl_crdsafe.crds.decide.replacements import Redeployment, Replacements
-from kubectl_crdsafe.crds.decide.round_trip import converted_from, with_rehearsal_before
-from kubectl_crdsafe.crds.model.rehearsal import RoundTrips
-from kubectl_crdsafe.crds.model.rewrite import RewriteObjects
-from kubectl_crdsafe.crds.read.live_crds import crd_metadata, may_have_objects, named_crds, release_crds
-from kubectl_crdsafe.crds.read.stranded import stranded_losses
-from kubectl_crdsafe.crds.rules.migration import (
-    migration_obstacles,
-    out_of_sight,
-    out_of_sight_findings,
-    rehearsal_findings,
-    round_trip_findings,
-    stranded_findings,
-)
-from kubectl_crdsafe.crds.rules.retirement import missing_version_findings
-from kubectl_crdsafe.crds.write.migration_rehearsal import EarlierSteps, Rehearser, validates_alike
-from kubectl_crdsafe.crds.write.round_trip import round_trips
-from kubectl_crdsafe.errors import ApiError, InputError
-from kubectl_crdsafe.kube.crd import Crd, instances
-from kubectl_crdsafe.kube.objects import ObjectName, dig
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import CrdStep, Permission
+from kubectl_crdsafe.core.write.count import count_while_served
+from kubectl_crdsafe.core.write.pacing import paced
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.managed_fields import relabelled
+from kubectl_crdsafe.crds.object_writes import AdmissionDrops, rewritten_as_it_is
+from kubectl_crdsafe.crds.serving import await_served
+from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, dig
+from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.round_trip import RoundTrip
+from kubectl_crdsafe.words import counted, refusals
 
-_LISTED_IN_FULL = 10
+_LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", True)
+_SWITCH_TIMEOUT = 60
+# How long the API server itself gives its peers to notice a change to a CRD.
+_PEER_DELAY = 5
+_PASSING_CATEGORY = "crdsafe-rereading"
 
 
-def migrate(invocation: Invocation, names: Sequence[str], rate: float, *, always: bool = False) -> Outcome:
-    """With `always`, objects are taken to be stored at any version, whatever `storedVersions` says."""
-    plan = partial(_plan, invocation, names, rate, always)
-    return carry_out(plan(), invocation, plan_again=plan)
+@dataclass(frozen=True)
+class MigrateObjects(CrdStep):
+    """Rewrite every object at the storage version, mend `managedFields`, then trim `storedVersions`.
+
+    `crd` is the CRD as earlier steps leave it.
+    """
+
+    action = "migrate"
+    # The versions that a later step removes or stops serving: no `managedFields` entry may still name one.
+    retiring: tuple[str, ...] = ()
+    rate: float = OBJECTS_PER_SECOND
+
+    def describe(self) -> str:
+        return f"rewrite every {self.crd.kind} as {self.crd.storage_version}, then trim storedVersions"
+
+    @property
+    def irreversible(self) -> bool:
+        return True
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        objects = self.crd.resource(self.crd.storage_version)
+        return (
+            *(Permission.to(verb, objects) for verb in ("get", "list", "patch")),
+            _to_patch_status(self.crd),
+        )
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(at_risk=(self.target,))
 
 
-def crds_to_migrate(
-    invocation: Invocation, names: Sequence[str], release: str, *, all_crds: bool
-) -> list[str]:
-    if release:
-        names = [
-            crd.name for crd in release_crds(invocation.cluster, ObjectName(invocation.namespace, release))
-        ]
-    elif all_crds:
-        listed = crd_metadata(invocation.cluster).items()
-        names = [name for name, item in listed if not dig(item, "metadata", "deletionTimestamp")]
-    chosen = [name for name in names if not invocation.policy.excludes(name)]
-    if not (chosen or release or all_crds):
-        raise InputError("there is no CRD to migrate", "Name at least one that is not excluded.")
-    return chosen
+@dataclass(frozen=True)
+class MendManagedFields(CrdStep):
+    """Mend the entries that writers added during a migration, now that they can add no more."""
+
+    action = "mend-managed-fields"
+
+    def describe(self) -> str:
+        return f"mend the managedFields of any {self.crd.kind} that was written meanwhile"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        objects = self.crd.resource(self.crd.storage_version)
+        return tuple(Permission.to(verb, objects) for verb in ("list", "patch"))
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(at_risk=(self.target,))
 
 
-def _plan(invocation: Invocation, names: Sequence[str], rate: float, always: bool) -> Plan:
-    crds = named_crds(invocation.cluster, names)
-    why = concurrently(lambda crd: _why_due(invocation.cluster, crd, always), crds)
-    reasons = {crd.name: reason for crd, reason in zip(crds, why, strict=True)}
-    # A report only counts the CRDs that have no note.
-    few = len(crds) <= _LISTED_IN_FULL
-    due = tuple(crd for crd in crds if reasons[crd.name])
-    entries = [
-        CrdEntry(crd.name, Action.UPDATE, note=reasons[crd.name])
-        if reasons[crd.name]
-        else CrdEntry(crd.name, Action.UNCHANGED, note=f"stored as {crd.storage_version} only" if few else "")
-        for crd in crds
-    ]
-    widenings = [WidenStoredVersions(c) for c in due if always and c.versions.keys() - set(c.stored_versions)]
-    migrations = [MigrateObjects(crd, _retiring(crd), rate) for crd in due]
-    plan = Plan(invocation.heading(), tuple(entries), steps=(*widenings, *migrations))
-    return with_migration_checks(invocation, plan)
+@dataclass(frozen=True)
+class WidenStoredVersions(CrdStep):
+    """List every version in `storedVersions`, so that none can be removed until a migration has finished."""
+
+    action = "widen-stored-versions"
+
+    def describe(self) -> str:
+        return f"list every version of {self.crd.name} in storedVersions"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (_to_patch_status(self.crd),)
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(at_any_version=(self.target,))
 
 
-def with_migration_checks(
-    invocation: Invocation, plan: Plan, redeployment: Redeployment | None = None
-) -> Plan:
-    """Adds what would stop the plan's migrations half way, and what they would erase."""
-    findings: list[Finding] = []
-    gaps: list[Unchecked] = []
-    for step, live in _migrations(invocation.cluster, plan):
-        if obstacles := list(migration_obstacles(step.crd)):
-            findings += obstacles
-            continue
-        earlier = _earlier_steps(plan, step, redeployment or Redeployment())
-        rehearsal = Rehearser(invocation.cluster, step, live, earlier).rehearse(invocation.console.progress)
-        findings += rehearsal_findings(live, step.crd, rehearsal, invocation.suggest)
-        gaps += (Unchecked(live.name, reason) for reason in sorted(rehearsal.gaps))
-        # Where the plan moves storage, a step of it rehearses the conversion.
-        if converted_from(live, step.crd) and live.storage_version == step.crd.storage_version:
-            losses, is_settled = _conversion_losses(invocation, step, live, earlier)
-            findings += losses
-            plan = plan if is_settled else with_rehearsal_before(plan, step, live, invocation.policy)
-    if unlisted := list(missing_version_findings(gaps, invocation.suggest, Severity.BLOCK)):
-        return _with(invocation, plan, [*findings, *unlisted], gaps)
-    return _with(invocation, with_stranded_values(invocation, plan, redeployment), findings, gaps)
+def _to_patch_status(crd: Crd) -> Permission:
+    return Permission("patch", CRDS.group, f"{CRDS.plural}/status", name=crd.name)
 
 
-def _conversion_losses(
-    invocation: Invocation, step: MigrateObjects, live: Crd, earlier: EarlierSteps
-) -> tuple[list[Finding], bool]:
-    """What today's webhook loses, and whether that is all there is to know before the migration."""
-    if earlier.edit or not validates_alike(live, step.crd):
-        return [], False
-    versions = converted_from(live, step.crd)
-    served = [name for name in versions if name in live.served_versions]
-    trips = round_trips(invocation.cluster, live, served, step.rate, invocation.console.progress)
-    is_settled = not (trips.gaps or earlier.helm_has_run) and len(served) == len(versions)
-    # What could not be tried now is tried again when the plan runs.
-    known = trips if is_settled else RoundTrips(trips.lost)
-    return list(round_trip_findings(live, known, migrates=True)), is_settled
+@perform.register
+def _migrate(step: MigrateObjects, run: Run) -> None:
+    expected = run.crds.get(step.crd.name, step.crd)
+    crd = _as_planned(run.cluster, expected)
+    await_storage(crd, run)
+    if crd.conversion_webhook is not None:
+        _drop_cached_conversions(crd, run)
+    _require_rewritable(crd, run.cluster.list(crd.resource(crd.storage_version)), step.rate, run)
+    written = _rewrite_all(step, crd, run, skip=set())
+    if not _has_one_api_server(run.cluster):
+        # A server that had not yet switched may have stored any of them at the old version again.
+        time.sleep(_PEER_DELAY)
+        written = set()
+    _rewrite_all(step, crd, run, skip=written)
+    trimmed = _set_stored_versions(run.cluster, crd, [crd.storage_version])
+    # A later apply that carries the old webhook settings must still find its plan stale.
+    run.crds[crd.name] = trimmed if same_spec(trimmed, expected) else expected
+    count_while_served(crd.name, step.retiring, run)
 
 
-def with_stranded_values(
-    invocation: Invocation, plan: Plan, redeployment: Redeployment | None = None
-) -> Plan:
-    """Adds what the plan's migrations would erase, beyond what a read at the storage version shows."""
-    cluster = invocation.cluster
-    findings: list[Finding] = []
-    gaps: list[Unchecked] = []
-    for step, live in _migrations(cluster, plan):
-        # The status may have been trimmed by hand, and a version that is served can simply be read.
-        readable = _also_stored(live, [name for name in step.retiring if name in live.served_versions])
-        by_helm = Replacements(step.crd, redeployment)
-        findings += stranded_findings(step.crd, stranded_losses(cluster, readable, step.crd, by_helm))
-        if (hidden := list(out_of_sight(live, step.crd))) and may_have_objects(cluster, live):
-            findings += out_of_sight_findings(live, hidden, invocation.suggest)
-            gaps += hidden
-    return _with(invocation, plan, findings, gaps)
+@perform.register
+def _widen(step: WidenStoredVersions, run: Run) -> None:
+    _set_stored_versions(run.cluster, _as_planned(run.cluster, step.crd), list(step.crd.versions))
 
 
-def _with(invocation: Invocation, plan: Plan, findings: list[Finding], gaps: list[Unchecked]) -> Plan:
-    judged = invocation.policy.judge((*plan.findings, *findings))
-    plan = replace(plan, findings=judged, unchecked=tuple(dict.fromkeys((*plan.unchecked, *gaps))))
-    return replace(plan, steps=()) if plan.blockers else plan
+@perform.register
+def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
+    crd = step.crd
+    if not _has_one_api_server(run.cluster):
+        # Another server may still be taking writes at the old version.
+        time.sleep(_PEER_DELAY)
+    resource, staying = crd.resource(crd.storage_version), _api_versions(crd)
 
+    def due() -> Iterator[Json]:
+        listed = run.cluster.list(resource, metadata_only=True)
+        return (item for item in listed if _mending(item, resource, staying))
 
-def _migrations(cluster: Cluster, plan: Plan) -> Iterator[tuple[MigrateObjects, Crd]]:
-    """Each with the live CRD, whose `storedVersions` is as the plan takes it to be."""
-    widened = {step.target for step in plan.steps if isinstance(step, WidenStoredVersions)}
-    for step in plan.steps:
-        if isinstance(step, MigrateObjects) and (live := cluster.crd(step.target)):
-            yield step, _also_stored(live, live.versions) if live.name in widened else live
-
-
-def _also_stored(crd: Crd, versions: Iterable[str]) -> Crd:
-    stored = list(dict.fromkeys((*crd.stored_versions, *versions)))
-    return Crd({**crd.manifest, "status": {**crd.manifest["status"], "storedVersions": stored}})
-
-
-def _earlier_steps(plan: Plan, step: MigrateObjects, redeployment: Redeployment) -> EarlierSteps:
-    earlier = list(takewhile(lambda other: other is not step, plan.steps))
-    rewrites = (
-        s.of.as_rewritten for s in earlier if isinstance(s, RewriteObjects) and s.target == step.target
-    )
-    edit = next(rewrites, redeployment.edits.get(step.target))
-    if not any(other.deploys for other in earlier):
-        return EarlierSteps(edit)
-    home = redeployment.namespace if step.crd.resource("").namespaced else ""
-    # Helm need not write an object that it already holds just so.
-    before, after = (
-        [d.manifest for d in instances(side, step.crd)] for side in (redeployment.before, redeployment.after)
-    )
-    changed = (manifest for manifest in (*before, *after) if (manifest in before) != (manifest in after))
-    return EarlierSteps(
-        edit, helm_has_run=True, helms_objects={ObjectName.of(found, home) for found in changed}
-    )
-
-
-def _retiring(crd: Crd) -> tuple[str, ...]:
-    return tuple(version for version in crd.stored_versions if version != crd.storage_version)
-
-
-def _why_due(cluster: Cluster, crd: Crd, always: bool) -> str:
-    if always:
-        return f"stored as any version -> {crd.storage_version}"
-    if _retiring(crd):
-        return f"stored as {', '.join(crd.stored_versions)} -> {crd.storage_version}"
-    if crd.storage_version not in crd.served_versions or crd.condition("Established").get("status") != "True":
-        return ""
-    # A migration by other means leaves these behind, and they break server-side apply.
-    served = {f"{crd.group}/{version}" for version in crd.served_versions}
     try:
-        for item in cluster.list(crd.resource(crd.storage_version), metadata_only=True):
-            for entry in dig(item, "metadata", "managedFields") or []:
-                if entry["apiVersion"] not in served:
-                    return f"managedFields still name {entry['apiVersion']}"
+        _require_rewritable(
+            crd, run.cluster.get_each(resource, map(ObjectName.of, due())), OBJECTS_PER_SECOND, run
+        )
+        answers = paced(partial(_rewrite, run.cluster, resource, staying), due(), OBJECTS_PER_SECOND)
+        if failures := {str(ObjectName.of(i)): a.message for i, a in answers if isinstance(a, ApiError)}:
+            raise ClusterError(
+                f"server-side apply will fail on {counted(len(failures), 'object')} of {crd.name}, "
+                f"whose managedFields could not be mended:{refusals(failures)}"
+            )
+    except ClusterError as error:
+        # The CRD is final by now, so the same command would find nothing to do.
+        error.next_step = f"Mend the cause, then run: {run.suggest('crdsafe', 'migrate', crd.name)}"
+        raise
+
+
+def _api_versions(crd: Crd, but: Collection[str] = ()) -> set[str]:
+    return {f"{crd.group}/{version}" for version in crd.served_versions if version not in but}
+
+
+def _as_planned(cluster: Cluster, expected: Crd) -> Crd:
+    """The live CRD. A controller may have filled in its conversion webhook since the plan was made."""
+    live = cluster.crd(expected.name)
+    if live is None or live.terminating or expected.metadata.get("uid") not in (None, live.metadata["uid"]):
+        raise _changed(expected)
+    if not same_spec(_without_conversion(live), _without_conversion(expected)):
+        raise _changed(expected)
+    if live.storage_version not in live.served_versions:
+        raise ClusterError(
+            f"cannot migrate {live.name}: writing through another version than {live.storage_version}, "
+            "which is not served, could drop values",
+            f"Set `served: true` on {live.storage_version}, then run the same command again.",
+        )
+    return live
+
+
+def _without_conversion(crd: Crd) -> Crd:
+    return Crd(
+        {**crd.manifest, "spec": {key: value for key, value in crd.spec.items() if key != "conversion"}}
+    )
+
+
+def _changed(crd: Crd) -> ClusterError:
+    return ClusterError(
+        f"{crd.name} was changed by someone else meanwhile, so storedVersions was not trimmed",
+        "Run the command again to plan against what is there now.",
+    )
+
+
+def await_storage(crd: Crd, run: Run) -> None:
+    run.wait(partial(_switch_pending, run.cluster, crd), _SWITCH_TIMEOUT, "Run the same command again.")
+
+
+def _switch_pending(cluster: Cluster, crd: Crd) -> str | None:
+    """Writes go on being stored at the old version for a moment. Discovery tells when that is over."""
+    stored_as, seen_at = f"{crd.group}/{crd.storage_version}", f"{crd.group}/{crd.readable_version}"
+    wanted = base64.b64encode(hashlib.sha256(f"{stored_as}/{crd.kind}".encode()).digest()[:8]).decode()
+    try:
+        listed = cluster.request("GET", f"/apis/{seen_at}", doing=f"discover {seen_at}")["resources"]
     except ApiError as error:
-        if not (version := missing_version(error.message)):
+        if error.status != 404:
             raise
-        return f"stored as {version} too"
-    return ""
+        listed = []
+    switched = any(resource.get("storageVersionHash") == wanted for resource in listed)
+    return None if switched else f"the server to store {crd.name} as {crd.storage_version}"
+
+
+def _has_one_api_server(cluster: Cluster) -> bool:
+    label = "apiserver.kubernetes.io/identity=kube-apiserver"
+    try:
+        return len(list(cluster.list(_LEASES, "kube-system", labels=label, metadata_only=True))) == 1
+    except ApiError:
+        return False
+
+
+def _drop_cached_conversions(crd: Crd, run: Run) -> None:
+    """A patch starts from the server's cached copy, which an earlier, faulty webhook may have converted.
+
+    Every API server drops its cache when the accepted names change, and Kubernetes itself changes them back.
+    """
+
+    def pending() -> str | None:
+        live = run.cluster.crd(crd.name)
+        categories = dig(live and live.manifest, "status", "acceptedNames", "categories") or []
+        return f"the server to read {crd.name} afresh" if _PASSING_CATEGORY in categories else None
+
+    categories = [*crd.spec["names"].get("categories", ()), _PASSING_CATEGORY]
+    patch = {
+        "metadata": {"uid": crd.metadata["uid"]},
+        "status": {"acceptedNames": {"categories": categories}},
+    }
+    run.cluster.patch(CRDS, ObjectName("", crd.name), Patch.MERGE, patch, subresource="status")
+    run.wait(pending, _SWITCH_TIMEOUT, "Run the same command again.")
+    if not _has_one_api_server(run.cluster):
+        time.sleep(_PEER_DELAY)
+    await_served([crd.name], run)
+
+
+def _require_rewritable(crd: Crd, objects: Iterable[Json], rate: float, run: Run) -> None:
+    """The plan could not know what the CRD and the webhooks that this run has brought make of the objects."""
+    resource, trip = crd.resource(crd.storage_version), RoundTrip(crd, crd.storage_version)
+    drops = AdmissionDrops(crd.name, run)
+
+    def refusal(listed: Json) -> str:
+        try:
+            return drops.refusal(*rewritten_as_it_is(run.cluster, resource, listed, trip.dropped))
+        except ApiError as error:
+            if error.is_outage:
+                raise
+            return (
+                ""
+                if error.status == 409 or is_gone(error, resource, ObjectName.of(listed))
+                else error.message
+            )
+
+    if failures := {str(ObjectName.of(item)): why for item, why in paced(refusal, objects, rate) if why}:
+        raise ClusterError(
+            f"{counted(len(failures), 'object')} of {crd.name} cannot be rewritten, "
+            f"so the migration did not start:{refusals(failures)}",
+            "Correct or delete them, then run the same command again.",
+        )
+    drops.report()
+
+
+def _rewrite_all(step: MigrateObjects, crd: Crd, run: Run, skip: set[str]) -> set[str]:
+    """Rewrite each object whose resourceVersion is not in `skip`. Returns those that it left them at."""
+    resource = crd.resource(crd.storage_version)
+    staying = _api_versions(crd, but=step.retiring)
+    listed = run.cluster.list(resource, metadata_only=True)
+    due = (item for item in listed if item["metadata"]["resourceVersion"] not in skip)
+    written, failures = set(), {}
+    for item, answer in paced(partial(_rewrite, run.cluster, resource, staying), due, step.rate):
+        if isinstance(answer, ApiError):
+            failures[str(ObjectName.of(item))] = answer.message
+        elif answer:
+            written.add(answer["metadata"]["resourceVersion"])
+        run.console.progress(f"Migrating {crd.name}: {len(written):,} rewritten")
+    if failures:
+        raise ClusterError(
+            f"{counted(len(failures), 'object')} of {crd.name} could not be rewritten, "
+            f"so storedVersions was not trimmed:{refusals(failures)}",
+            "Mend or delete them, then run the same command again.",
+        )
+    return written
+
+
+def _rewrite(cluster: Cluster, resource: Resource, staying: set[str], item: Json) -> Json | ApiError | None:
+    """The object as it was left, or why it could not be written; None if it is gone."""
+    name, patch = ObjectName.of(item), _mending(item, resource, staying)
+
+    def rewrite() -> Json:
+        nonlocal patch
+        sent, patch = patch, {}
+        # Even an empty patch makes the server store the object afresh, and it conflicts with no edit.
+        written = cluster.patch(resource, name, Patch.MERGE, sent)
+        if patch := _mending(written, resource, staying):
+            raise ApiError(f"rewrite {name}", 409, "Conflict", "it keeps changing")
+        return written
+
+    try:
+        return retry_on_conflict(rewrite)
+    except ApiError as error:
+        if error.is_outage:
+            raise
+        return None if is_gone(error, resource, name) else error
+
+
+def is_gone(error: ApiError, resource: Resource, name: ObjectName) -> bool:
+    """A version that is not served yet, and a namespace that was forced away, give a 404 too."""
+    return error.status == 404 and error.message == f'{resource.qualified_name} "{name.name}" not found'
+
+
+def _mending(item: Json, resource: Resource, staying: set[str]) -> Json:
+    entries = dig(item, "metadata", "managedFields") or []
+    mended = relabelled(entries, resource.api_version, staying)
+    if mended == entries:
+        return {}
+    return {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"], "managedFields": mended}}
+
+
+def _set_stored_versions(cluster: Cluster, crd: Crd, versions: list[str]) -> Crd:
+    def write() -> Crd:
+        live = cluster.crd(crd.name)
+        # The generation also shows a storage version that was changed and changed back.
+        if live is None or any(live.metadata[key] != crd.metadata[key] for key in ("uid", "generation")):
+            raise _changed(crd)
+        patch = {
+            "metadata": {"resourceVersion": live.metadata["resourceVersion"]},
+            "status": {"storedVersions": versions},
+        }
+        return Crd(cluster.patch(CRDS, ObjectName("", crd.name), Patch.MERGE, patch, subresource="status"))
+
+    return retry_on_conflict(write)

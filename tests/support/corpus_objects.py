@@ -1,6 +1,6 @@
 """The corpus, parsed."""
 
-from kubectl_crdsafe.crds.read.manifests import parse_manifests
+from kubectl_crdsafe.crds.manifests import parse_manifests
 from kubectl_crdsafe.kube.crd import Crd, is_crd
 from tests.support.corpus import corpus_bytes
 

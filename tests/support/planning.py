@@ -2,15 +2,15 @@
 
 from kubectl_crdsafe.core.model.plan import Heading
 from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.crds.decide.blame import Blame
-from kubectl_crdsafe.crds.decide.compare import CompareOptions, compare
-from kubectl_crdsafe.crds.decide.crd_plan import HelmPart, Survey, crd_plan
-from kubectl_crdsafe.crds.decide.evidence import EvidenceCollector
-from kubectl_crdsafe.crds.decide.replacements import Replacements
-from kubectl_crdsafe.crds.model.assessment import Assessment
-from kubectl_crdsafe.crds.model.source import Source
+from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.compare import CompareOptions, compare
+from kubectl_crdsafe.crds.evidence import EvidenceCollector
+from kubectl_crdsafe.crds.harm import Blame
+from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rules.provenance import KnownReleases
 from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.releases.source import Source
+from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan
 
 
 def compared(old, *new, placement=Placement.FILE, policy=None, owners=None, charts=(None, None)):

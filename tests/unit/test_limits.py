@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from kubectl_crdsafe.crds.read.chart_files import chart_version, has_subchart_crds
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.releases.chart import chart_version, has_subchart_crds
 from tests.support.builders import STRING, crd, obj, widget
 from tests.support.charts import write_chart
 

@@ -16,10 +16,8 @@ def assert_complete(loading, registry):
 
 
 def test_comparing_knows_every_keyword():
-    loading = (
-        "from kubectl_crdsafe.crds.decide import compare\nfrom kubectl_crdsafe.crds.rules import classify"
-    )
-    assert_complete(loading, "classify._CLASSIFIERS")
+    loading = "from kubectl_crdsafe.crds import compare\nfrom kubectl_crdsafe.crds.rules import changes"
+    assert_complete(loading, "changes._CLASSIFIERS")
 
 
 def test_the_runner_knows_every_step():

@@ -9,7 +9,7 @@ from kubectl_crdsafe.cli.command import ClusterCommand
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.core.invocation import Invocation
-    from kubectl_crdsafe.crds.sources import SourceRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
 
 
 @click.command(
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @options.output
 def apply(source: "SourceRequest", invocation: "Invocation", migrate: bool, detailed_exitcode: bool) -> int:
     """Check new CRDs, back up the old ones, and apply them."""
-    from kubectl_crdsafe.crds import apply as workflow
+    from kubectl_crdsafe.features.apply import apply as workflow
 
     return workflow.apply(invocation, source, migrate=migrate).exit_code(detailed=detailed_exitcode)
 
@@ -46,6 +46,6 @@ def apply(source: "SourceRequest", invocation: "Invocation", migrate: bool, deta
 @options.output
 def apply_installed(source: "SourceRequest", invocation: "Invocation", migrate: bool) -> int:
     """Bring CRDs up to the charts that are installed."""
-    from kubectl_crdsafe.crds import apply as workflow
+    from kubectl_crdsafe.features.apply import apply as workflow
 
     return workflow.apply(invocation, source, migrate=migrate).exit_code()

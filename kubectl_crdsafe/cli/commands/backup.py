@@ -56,8 +56,8 @@ def backup(
         raise click.UsageError("--keep, --older-than and --dry-run go with --prune.")
     if prune and invocation.policy.exclude:
         raise click.UsageError("--prune deletes whole backups, so it takes no --exclude.")
+    from kubectl_crdsafe.features.restore import backup as report
     from kubectl_crdsafe.features.restore.backup import list_backups, prune_backups, take_backup
-    from kubectl_crdsafe.features.restore.report import backups as report
     from kubectl_crdsafe.kube.backup import Retention
     from kubectl_crdsafe.kube.durations import parse_age
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
     from kubectl_crdsafe.core.model.plan import Plan
-    from kubectl_crdsafe.crds.sources import SourceRequest
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
 
 _EXAMPLES = """\
 diff -f crds/
@@ -65,8 +65,8 @@ def diff(
 ) -> int:
     """Say what new CRDs would change, and which objects they would hurt."""
     from kubectl_crdsafe.core.model.plan import Outcome
-    from kubectl_crdsafe.crds import diff as workflow
-    from kubectl_crdsafe.crds.sources import SourceRequest
+    from kubectl_crdsafe.features.apply import apply as workflow
+    from kubectl_crdsafe.releases.request import SourceRequest
 
     if not isinstance(source := releases_or_source, SourceRequest):
         if ask_fleet:
@@ -100,7 +100,7 @@ def _show_releases(
     request: "ReleasesRequest", objects: tuple[str, ...], invocation: "Invocation", terminal: "Terminal"
 ) -> "Plan":
     from kubectl_crdsafe.features.gitops.diff import diff_releases
-    from kubectl_crdsafe.features.gitops.report.releases import releases_data, releases_page, releases_text
+    from kubectl_crdsafe.features.gitops.report import releases_data, releases_page, releases_text
 
     plan = diff_releases(invocation, request, objects)
     terminal.show(

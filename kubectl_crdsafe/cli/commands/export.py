@@ -10,7 +10,7 @@ from kubectl_crdsafe.cli.command import Command
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.core.model.policy import Policy
-    from kubectl_crdsafe.crds.sources import SourceRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
 
 _EXAMPLES = """\
 export ./chart > crds.yaml

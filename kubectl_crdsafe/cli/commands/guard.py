@@ -59,8 +59,7 @@ def allow(crds: tuple[str, ...], invocation: "Invocation") -> int:
 @options.output
 def status(invocation: "Invocation", terminal: "Terminal") -> int:
     """Say whether the guard is on, and which CRDs it lets go."""
-    from kubectl_crdsafe.features.protect.guard import guard_status
-    from kubectl_crdsafe.features.protect.report.guard import guard_data, guard_page, guard_text
+    from kubectl_crdsafe.features.protect.guard import guard_data, guard_page, guard_status, guard_text
 
     found = guard_status(invocation)
     turn_on = invocation.command("guard", "on", *(f"--exclude={glob}" for glob in found.guard.exclude))

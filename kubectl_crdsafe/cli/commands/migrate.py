@@ -34,7 +34,7 @@ def migrate(
     all_crds: bool = False,
 ) -> int:
     """Rewrite every object at its storage version, then trim storedVersions."""
-    from kubectl_crdsafe.crds import migrate as workflow
+    from kubectl_crdsafe.features.apply import migrate as workflow
 
     if bool(crds) + bool(release) + all_crds != 1:
         raise click.UsageError("Give one of: CRD names, --release or --all.")

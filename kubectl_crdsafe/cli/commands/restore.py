@@ -47,7 +47,7 @@ def restore(
     """Bring back the CRDs, missing objects and pruned values of a backup."""
     from kubectl_crdsafe.features.helm.undo import release_undo
     from kubectl_crdsafe.features.restore import restore as workflow
-    from kubectl_crdsafe.features.restore.model.restore import RestoreOptions
+    from kubectl_crdsafe.features.restore.saved import RestoreOptions
 
     if into and (rollback or overwrite or revive or migrate):
         raise click.UsageError("--into cannot go with --rollback, --overwrite, --revive or --migrate.")

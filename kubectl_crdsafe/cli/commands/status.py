@@ -39,10 +39,8 @@ def status(
     installed_charts: tuple[str, ...],
 ) -> int:
     """Audit CRDs and Helm releases, and say what mends each risk. With --fail-on warn, a risk exits 3."""
-    from kubectl_crdsafe.features.audit.model.state import AuditOptions
-    from kubectl_crdsafe.features.audit.report.fleet import status_report
-    from kubectl_crdsafe.features.audit.report.markdown import status_page
-    from kubectl_crdsafe.features.audit.report.text import status_data, status_text
+    from kubectl_crdsafe.features.audit.report import status_data, status_page, status_report, status_text
+    from kubectl_crdsafe.features.audit.state import AuditOptions
     from kubectl_crdsafe.features.audit.status import exit_code_of, read_status
 
     audit = partial(read_status, names=crds, options=AuditOptions(release, check_objects, installed_charts))

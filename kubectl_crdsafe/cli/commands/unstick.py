@@ -11,7 +11,7 @@ from kubectl_crdsafe.kube.durations import parse_duration
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
-    from kubectl_crdsafe.features.unstick.model.decisions import Decisions
+    from kubectl_crdsafe.features.unstick.decisions import Decisions
 
 _EXAMPLES = """\
 unstick -A --dry-run
@@ -64,11 +64,14 @@ def unstick(
     Without a target, it takes everything that is stuck in the namespace. Exits 3 while something is.
     """
     from kubectl_crdsafe.features.unstick import unstick as workflow
-    from kubectl_crdsafe.features.unstick.model.decisions import Consent
-    from kubectl_crdsafe.features.unstick.model.stuck import Scope
-    from kubectl_crdsafe.features.unstick.report.data import unstick_data
-    from kubectl_crdsafe.features.unstick.report.markdown import unstick_page
-    from kubectl_crdsafe.features.unstick.report.text import assessment_text, ending_text
+    from kubectl_crdsafe.features.unstick.decisions import Consent
+    from kubectl_crdsafe.features.unstick.report import (
+        assessment_text,
+        ending_text,
+        unstick_data,
+        unstick_page,
+    )
+    from kubectl_crdsafe.features.unstick.stuck import Scope
 
     if bool(targets) + bool(release) + all_namespaces > 1:
         raise click.UsageError("Give targets, --release or -A, but only one of them.")

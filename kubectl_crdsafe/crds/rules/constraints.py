@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from kubectl_crdsafe.core.model.findings import Severity
 from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.crds.model.changes import Change
-from kubectl_crdsafe.crds.rules.classify import RELAXED, change, classifies, from_to, shown
+from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, change, classifies, from_to, shown
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.schema.diff import EMBEDDED, UNFIT_BOUND, canonical
 from kubectl_crdsafe.schema.differences import Difference

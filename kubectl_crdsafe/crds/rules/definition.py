@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from kubectl_crdsafe.core.model.findings import Severity
 from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.crds.model.changes import Change, Risk
-from kubectl_crdsafe.crds.rules.classify import UNKNOWN_CHANGE, crd_change, from_to
+from kubectl_crdsafe.crds.rules.changes import UNKNOWN_CHANGE, Change, Risk, crd_change, from_to
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.kube.values import same_json

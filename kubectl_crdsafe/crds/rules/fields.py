@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from kubectl_crdsafe.core.model.findings import Severity
 from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.crds.model.changes import Change, Risk
-from kubectl_crdsafe.crds.rules.classify import RELAXED, change, classifies, shown
+from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, Risk, change, classifies, shown
 from kubectl_crdsafe.schema.diff import ANY_TYPE, PRESERVE
 from kubectl_crdsafe.schema.differences import Difference
 

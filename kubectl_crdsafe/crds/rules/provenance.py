@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.suggestions import Suggest
 from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.crds.model.source import ChartVersion, Source
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.crd_names import CrdNames
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import ObjectName, Resource
 from kubectl_crdsafe.kube.release import owning_release
+
+
+@dataclass(frozen=True)
+class ChartVersion:
+    name: str
+    version: str
+
 
 DOWNGRADE = rule(
     "downgrade",
@@ -131,29 +135,6 @@ def foreign_owner(live: Crd, source: Crd, owners: KnownReleases) -> Finding | No
     return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, message, remedy)
 
 
-TAKEOVER_UNPROTECTED = rule(
-    "takeover-unprotected",
-    Severity.BLOCK,
-    "A CRD is taken from a release whose record cannot be marked to keep it",
-    """Helm uninstalls whatever a release's stored manifest lists, whoever owns it by then. So before another
-    release adopts the CRD, crdsafe marks it to be kept there. That needs the right to read and patch the old
-    release's records, and no unfinished run of Helm on it.""",
-)
-
-
-def takeover_unprotected(crd: str, release: ObjectName, why: str, suggest: Suggest) -> Finding:
-    message = (
-        f"uninstalling release {release} could still delete it with all its objects, "
-        f"and its record cannot be marked to prevent that: {why}"
-    )
-    protect = suggest("crdsafe", "protect", "--release", release.name, "-n", release.namespace)
-    remedy = (
-        "Run this with an account that may read and patch that release's records, once no run of Helm on it "
-        f"is unfinished. Or have its owner run this, and then accept the finding: {protect}\n"
-    )
-    return Finding(TAKEOVER_UNPROTECTED, Severity.BLOCK, crd, message, remedy)
-
-
 CRD_TERMINATING = rule(
     "crd-terminating",
     Severity.BLOCK,
@@ -252,17 +233,3 @@ def name_conflict(desired: Crd, others: Sequence[Resource | Crd], live: Crd | No
     severity = Severity.WARN if ours == CrdNames.requested_by(live) else Severity.BLOCK
     message = f"it asks for {min(repeated)} a second time, so the server would not accept its new names"
     return Finding(NAME_CONFLICT, severity, desired.name, message, f"Remove the short name {min(repeated)}.")
-
-
-CRD_DROPPED = rule(
-    "crd-dropped",
-    Severity.WARN,
-    "The `--from` source has a CRD that the new one lacks, or the installed chart has one with objects",
-    "crdsafe keeps it. Plain Helm deletes a templated one, and Argo CD and Flux may prune it.",
-)
-
-
-def left_behind(baseline: Source, source: Source, policy: Policy) -> Iterator[Finding]:
-    for name in sorted({crd.name for crd in baseline.crds} - {crd.name for crd in source.crds}):
-        if not policy.excludes(name):
-            yield Finding(CRD_DROPPED, Severity.WARN, name, "the new source no longer has it")

@@ -6,19 +6,16 @@ from dataclasses import replace
 
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.read.admission_guard import read_guard
-from kubectl_crdsafe.crds.model.installed import InstalledRelease
-from kubectl_crdsafe.crds.read.all_releases import Releases
-from kubectl_crdsafe.crds.read.live_crds import named_crds
-from kubectl_crdsafe.crds.read.shipped_crds import ShippedCrds
+from kubectl_crdsafe.crds.guard import read_guard
+from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.errors import ExitCode, InputError
-from kubectl_crdsafe.features.audit.model.state import AuditOptions, Status
-from kubectl_crdsafe.features.audit.read.crds import all_crds, crd_facts
-from kubectl_crdsafe.features.audit.releases import release_risks
-from kubectl_crdsafe.features.audit.rules.risks import status_of
+from kubectl_crdsafe.features.audit.risks import release_risks, status_of
+from kubectl_crdsafe.features.audit.state import AuditOptions, Status, all_crds, crd_facts
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.release import owning_release
+from kubectl_crdsafe.releases.records import InstalledRelease, Releases
+from kubectl_crdsafe.releases.stale import ShippedCrds
 
 
 def read_status(

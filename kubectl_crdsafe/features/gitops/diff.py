@@ -13,32 +13,29 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Unchecked
 from kubectl_crdsafe.core.model.plan import Heading, Plan
 from kubectl_crdsafe.core.rules.approval import reviewed
-from kubectl_crdsafe.crds.model.source import Source
-from kubectl_crdsafe.crds.read.manifests import read_manifests
+from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
-from kubectl_crdsafe.features.gitops.decide.objects import (
+from kubectl_crdsafe.features.gitops.changes import changed_deployments, every_deployment
+from kubectl_crdsafe.features.gitops.checkout import git_top, open_checkout
+from kubectl_crdsafe.features.gitops.deployment import Deployment, DeploymentChange, Folder, Rendered
+from kubectl_crdsafe.features.gitops.fields import HELM_RELEASE, declares
+from kubectl_crdsafe.features.gitops.folders import Once
+from kubectl_crdsafe.features.gitops.forecast import DeployedCrds, Forecast, unreadable
+from kubectl_crdsafe.features.gitops.judge import Judge
+from kubectl_crdsafe.features.gitops.places import Places
+from kubectl_crdsafe.features.gitops.rendered import (
+    Renderer,
     custom_resources,
     deleted_objects,
     leaves_all_behind,
 )
-from kubectl_crdsafe.features.gitops.decide.secrecy import scrubbed, without_helms_words
-from kubectl_crdsafe.features.gitops.forecast import Forecast
-from kubectl_crdsafe.features.gitops.judge import Judge
-from kubectl_crdsafe.features.gitops.model.declaration import HELM_RELEASE, declares
-from kubectl_crdsafe.features.gitops.model.deployment import Deployment, DeploymentChange, Folder
-from kubectl_crdsafe.features.gitops.model.plans import ReleasePlan, ReleasesPlan
-from kubectl_crdsafe.features.gitops.model.render import Rendered
-from kubectl_crdsafe.features.gitops.read.changes import changed_deployments, every_deployment
-from kubectl_crdsafe.features.gitops.read.checkout import git_top, open_checkout
-from kubectl_crdsafe.features.gitops.read.deployed import DeployedCrds
-from kubectl_crdsafe.features.gitops.read.once import Once
-from kubectl_crdsafe.features.gitops.read.places import Places
-from kubectl_crdsafe.features.gitops.read.renders import Renderer
-from kubectl_crdsafe.features.gitops.read.terraform import TerraformPlan
-from kubectl_crdsafe.features.gitops.read.tree import Tree
-from kubectl_crdsafe.features.gitops.rules.deployers import unreadable
+from kubectl_crdsafe.features.gitops.report import ReleasePlan, ReleasesPlan
+from kubectl_crdsafe.features.gitops.terraform import TerraformPlan
+from kubectl_crdsafe.features.gitops.tree import Tree
+from kubectl_crdsafe.features.gitops.values import scrubbed, without_helms_words
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.releases.source import Source
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,125 @@
-"""`export`: the CRDs that `apply` would choose from a source, with no cluster."""
+"""CRDs as they belong in Git: free of any release or cluster, and marked for the tool that applies them.
+Writes each CRD to a file of its own.
+`export`: the CRDs that `apply` would choose from a source, with no cluster.
+"""
 
-from collections.abc import Callable, Iterator
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.crds.decide.compare import CompareOptions, compare
-from kubectl_crdsafe.crds.model.assessment import Comparison
-from kubectl_crdsafe.crds.model.source import Source
-from kubectl_crdsafe.crds.rules.hook_jobs import hook_job_findings
+from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
 from kubectl_crdsafe.crds.rules.provenance import KnownReleases
-from kubectl_crdsafe.crds.sources import SourceRequest, load_offline, read_once
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.gitops.decide.marks import exported, has_ca_injector
-from kubectl_crdsafe.features.gitops.write.crd_files import write_files
-from kubectl_crdsafe.kube.crd import Placement
+from kubectl_crdsafe.kube import markers
+from kubectl_crdsafe.kube.admission_guard import DELETION_ALLOWED
+from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.releases.hooks import hook_job_findings
+from kubectl_crdsafe.releases.request import SourceRequest, load_offline, read_once
+from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.words import counted, some_of
 
+_EARLY_WAVE = -1
+# Patterns over `key=value`: what says who installed one copy, or when Helm should.
+_OF_ONE_INSTALLATION = (
+    *(f"{markers.MANAGED_BY}=Helm", "app.kubernetes.io/instance=*", "heritage=Helm", "release=*"),
+    *("meta.helm.sh/*", "helm.sh/hook*", "helm.toolkit.fluxcd.io/*", "kustomize.toolkit.fluxcd.io/name*"),
+    *("argocd.argoproj.io/tracking-id=*", "argocd.argoproj.io/instance=*", f"{DELETION_ALLOWED}=*"),
+)
+_CA_INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
+# What the server takes as a CRD's name. No path and no hidden file looks like this.
+_CRD_NAME = re.compile(r"[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*){2,}")
 # Rendered in place of a name that was not given, so that a CRD which needs the real one shows it.
 _NO_RELEASE, _NO_NAMESPACE = "unnamed-rel", "unnamed-ns"
+
+
+def _exported(crd: Crd, rendered_again: Crd, tool: str | None) -> Json:
+    """A label or annotation that differs in a second render is a time or a random value, and is left out."""
+    if crd.conversion_webhook and _has_ca_injector(crd):
+        crd = crd.with_ca_bundle(None)
+    annotations = _lasting(crd.annotations, rendered_again.annotations)
+    labels = _lasting(crd.labels, rendered_again.labels)
+    if tool == "argocd":
+        annotations |= _for_argo(annotations)
+    elif tool == "flux":
+        # Flux always applies on the server, and CRDs before all else.
+        annotations[markers.FLUX_PRUNE] = "disabled"
+        for marks in labels, annotations:
+            # With it, Flux deletes a CRD whose change is refused, to create it again.
+            marks.pop("kustomize.toolkit.fluxcd.io/force", None)
+    metadata = crd.metadata | {"labels": labels, "annotations": annotations}
+    manifest: Json = _ordered(crd.manifest | {"metadata": {k: v for k, v in metadata.items() if v}})
+    return manifest
+
+
+def _has_ca_injector(crd: Crd) -> bool:
+    return any(key.startswith(_CA_INJECTORS) for key in crd.annotations)
+
+
+def _lasting(marks: Mapping[str, str], again: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in marks.items()
+        if again.get(key) == value and not any(fnmatchcase(f"{key}={value}", p) for p in _OF_ONE_INSTALLATION)
+    }
+
+
+def _for_argo(annotations: Mapping[str, str]) -> dict[str, str]:
+    options = markers.with_sync_options(annotations, "ServerSideApply=true", *markers.ARGO_GUARDS).split(",")
+    wave = annotations.get(markers.ARGO_SYNC_WAVE, "")
+    is_early = wave.startswith("-") and wave[1:].isdecimal() and int(wave) <= _EARLY_WAVE
+    return {
+        # Replace wins over server-side apply, and Force deletes the CRD to re-create it.
+        markers.ARGO_SYNC_OPTIONS: ",".join(o for o in options if not o.startswith(("Replace=", "Force="))),
+        markers.ARGO_SYNC_WAVE: wave if is_early else str(_EARLY_WAVE),
+    }
+
+
+def _ordered(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _ordered(value[key]) for key in sorted(value)}
+    return [_ordered(item) for item in value] if isinstance(value, list) else value
+
+
+def _write_files(manifests: Mapping[str, Json], folder: Path) -> list[str]:
+    """Returns the names of the CRD files that the folder holds besides. Nothing is deleted."""
+    for name in manifests:
+        if not _CRD_NAME.fullmatch(name):
+            raise InputError(
+                f"{name!r} is no valid name for a CRD, so nothing was written",
+                "It must be PLURAL.GROUP, in lower-case letters, digits, hyphens and dots.",
+            )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, manifest in manifests.items():
+            _replace(folder / f"{name}.yaml", dump_documents([manifest]).encode())
+        others = (path for path in folder.glob("*.yaml") if path.stem not in manifests)
+        return sorted(path.name for path in others if _CRD_NAME.fullmatch(path.stem))
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {(error.strerror or str(error)).lower()}",
+            "Check the folder's permissions and free space, then run the command again.",
+        ) from error
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Whole or not at all, and never through a link that leads elsewhere."""
+    partial = path.with_name(f".crdsafe-{os.getpid()}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -42,7 +138,7 @@ def export_stream(request: ExportRequest, note: Callable[[str], None]) -> str:
 
 def export_files(request: ExportRequest, folder: Path, note: Callable[[str], None]) -> None:
     manifests = _manifests(request, note)
-    others = write_files(manifests, folder)
+    others = _write_files(manifests, folder)
     note(f"Wrote {counted(len(manifests), 'CRD')} to {folder}")
     if others:
         note(f"warning: left in place, though not in this export: {some_of(others, limit=10)}")
@@ -61,7 +157,7 @@ def _manifests(request: ExportRequest, note: Callable[[str], None]) -> dict[str,
     templated = any(crd.placement in (Placement.TEMPLATE, Placement.HOOK) for crd in source.crds)
     again = _chosen(load_offline(wanted)[0], request.policy) if templated else chosen
     manifests = {
-        name: exported(copy.desired, again.get(name, copy).desired, request.tool)
+        name: _exported(copy.desired, again.get(name, copy).desired, request.tool)
         for name, copy in chosen.items()
     }
     _require_names(manifests)
@@ -104,7 +200,7 @@ def _warnings(source: Source, chosen: dict[str, Comparison]) -> Iterator[str]:
     for name, copy in chosen.items():
         yield from (f"{name}: {finding.message}" for finding in copy.findings)
         webhook = copy.desired.conversion_webhook or {}
-        if "service" in webhook and not (webhook.get("caBundle") or has_ca_injector(copy.desired)):
+        if "service" in webhook and not (webhook.get("caBundle") or _has_ca_injector(copy.desired)):
             yield f"{name}: its conversion webhook has no lasting CA, so something must inject a caBundle"
     yield from (f"{finding.message}. {finding.remedy}" for finding in hook_job_findings(source))
     if extras := [f"{d.manifest.get('kind')} {ObjectName.of(d.manifest)}" for d in source.extras]:

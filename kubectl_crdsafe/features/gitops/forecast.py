@@ -1,23 +1,255 @@
-"""What one deployer will do to CRDs: which it writes, which it leaves stale, and which it deletes."""
+"""The CRDs that are there before a change: the cluster's, or without one, those of the earlier checkout.
+What a deployer does to a CRD, beyond applying it: leaving it stale, failing on it, or deleting it.
+What one deployer will do to CRDs: which it writes, which it leaves stale, and which it deletes.
+"""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+import orjson
+
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.core.model.plan import Action, CrdEntry
-from kubectl_crdsafe.crds.decide.compare import spec_changes
-from kubectl_crdsafe.crds.decide.desired import desired_crd
-from kubectl_crdsafe.crds.rules.provenance import CRD_DROPPED, downgrade, winning_copy
-from kubectl_crdsafe.features.gitops.model.deployment import CrdsPolicy, Deployer
-from kubectl_crdsafe.features.gitops.model.render import Rendered
-from kubectl_crdsafe.features.gitops.read.deployed import DeployedCrds
-from kubectl_crdsafe.features.gitops.rules import deployers
-from kubectl_crdsafe.features.gitops.rules.marks import is_spared
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
+from kubectl_crdsafe.crds.live import visible_crd_metadata
+from kubectl_crdsafe.crds.rules.provenance import downgrade, winning_copy
+from kubectl_crdsafe.crds.rules.state import STALE_CRD
+from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.features.gitops.deployment import (
+    CrdsPolicy,
+    Deployer,
+    Deployment,
+    Rendered,
+    is_spared,
+    is_tracked_by,
+)
+from kubectl_crdsafe.features.gitops.folders import Once
+from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
-from kubectl_crdsafe.kube.markers import is_kept
-from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.kube.markers import is_kept, sync_options
+from kubectl_crdsafe.kube.objects import Json, ObjectName, labels_of
+from kubectl_crdsafe.kube.release import is_marked_for
+from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
+from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
+from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.words import counted
+
+
+class DeployedCrds:
+    def __init__(self, renderer: Renderer, rendered: Sequence[Rendered], unchanged: Iterable[Crd]) -> None:
+        self.cluster: Cluster | None = renderer.cluster
+        self._renderer = renderer
+        self._earlier = {
+            crd.name: crd for crd in (*unchanged, *(c for r in rendered for c in r.earlier_crds))
+        }
+        self._crds: Once[Crd | None] = Once()
+        self._listing: Once[dict[str, Json]] = Once()
+
+    def named(self, names: Iterable[str]) -> dict[str, Crd]:
+        return {crd.name: crd for crd in concurrently(self._crd, sorted(set(names))) if crd}
+
+    def of_kind(self, group: str, kind: str) -> Crd | None:
+        if not self.cluster:
+            return next(
+                (crd for crd in self._earlier.values() if (crd.group, crd.kind) == (group, kind)), None
+            )
+        served = self._renderer.discovery(self.cluster).resources
+        return next((self._crd(r.qualified_name) for r in served if (r.group, r.kind) == (group, kind)), None)
+
+    def tracked_by(self, deployment: Deployment) -> set[str]:
+        return {name for name, item in self._metadata().items() if is_tracked_by(item, deployment)}
+
+    def count(self, crd: Crd) -> int | None:
+        if self.cluster and crd.readable_version:
+            with suppress(ClusterError):
+                return self.cluster.count(crd.resource(crd.readable_version))[0]
+        return None
+
+    @property
+    def flux_overwrites(self) -> bool:
+        """Under server-side apply, Flux 2.8 and early 2.9 overwrite a CRD that they are only to create."""
+        marks = labels_of(self._metadata().get("helmreleases.helm.toolkit.fluxcd.io", {}))
+        return bool(re.match(r"v?2\.[89]\.", marks.get("app.kubernetes.io/version", "")))
+
+    def _crd(self, name: str) -> Crd | None:
+        cluster = self.cluster
+        return self._crds.get(name, lambda: cluster.crd(name)) if cluster else self._earlier.get(name)
+
+    def _metadata(self) -> dict[str, Json]:
+        if cluster := self.cluster:
+            return self._listing.get((), lambda: visible_crd_metadata(cluster))
+        return {name: crd.manifest for name, crd in self._earlier.items()}
+
+
+RELEASE_UNREADABLE = rule(
+    "release-unreadable",
+    Severity.BLOCK,
+    "A release of `--gitops` or `--terraform-plan` could not be fetched, decrypted or rendered",
+    """So nothing says that it is safe. Where only some of its values are out of reach, it is also checked
+    without them. The waiver names the release.""",
+)
+
+
+def unreadable(deployment: Deployment, problem: str, remedy: str) -> Finding:
+    return Finding(RELEASE_UNREADABLE, Severity.BLOCK, deployment.identity.subject, problem, remedy)
+
+
+def gap_findings(deployment: Deployment) -> Iterator[Finding]:
+    for gap in dict.fromkeys(deployment.gaps):
+        remedy = "With --base, the cluster's copy stands in for an encrypted file that has not changed."
+        yield unreadable(deployment, f"{gap}, so it was checked without that", remedy * ("encrypted" in gap))
+
+
+def _left_stale(rendered: Rendered, name: str, difference: str) -> Finding:
+    deployer = rendered.deployment.deployer
+    action = "install" if rendered.installs else "upgrade"
+    remedy = {
+        Deployer.FLUX: f"To have Flux apply it, add under spec: `{action}: {{crds: CreateReplace}}`",
+        Deployer.ARGO: "To have Argo CD apply it, set under helm: `skipCrds: false`",
+    }.get(deployer, "Before the helm_release, run: `kubectl crdsafe apply CHART --release NAME`")
+    message = f"{deployer} leaves the chart's crds/ alone, and {difference}"
+    return Finding(STALE_CRD, Severity.WARN, name, message, remedy)
+
+
+OWNERSHIP_REFUSED = rule(
+    "ownership-refused",
+    Severity.BLOCK,
+    "The deployer would fail on a CRD that exists already",
+    """Helm stops with `invalid ownership metadata` when a template brings a CRD that lacks the release's
+    marks, as after a move from `crds/`. A new `kubernetes_manifest` stops with `Cannot create resource that
+    already exists`.""",
+)
+
+
+def _ownership_refused(rendered: Rendered, crd: Crd, live: Crd, held: set[str]) -> Finding | None:
+    """`held` are the CRDs in the release's manifest."""
+    deployment, action = rendered.deployment, rendered.action
+    if deployment.must_create:
+        message = "it exists, so Terraform would fail with `Cannot create resource that already exists`"
+        return Finding(OWNERSHIP_REFUSED, Severity.BLOCK, crd.name, message, "Add an import block for it.")
+    if not (action and deployment.helm) or action.takes_ownership or crd.placement is not Placement.TEMPLATE:
+        return None
+    release = deployment.helm.name
+    if crd.name in held or is_marked_for(live.manifest, release):
+        return None
+    line = (
+        "take_ownership = true"
+        if deployment.deployer is Deployer.TERRAFORM
+        else "disableTakeOwnership: false"
+    )
+    return Finding(
+        OWNERSHIP_REFUSED,
+        Severity.BLOCK,
+        crd.name,
+        f"it is not the release's, so {deployment.deployer} would fail with `invalid ownership metadata`",
+        f"Set `{line}`, or first run: "
+        f"`kubectl crdsafe apply CHART --release {release.name} -n {release.namespace}`",
+    )
+
+
+TOO_LARGE = rule(
+    "too-large-to-apply",
+    Severity.BLOCK,
+    "Argo CD would fail to apply the CRD client-side",
+    "It keeps a copy of the manifest in an annotation, and the server takes 256 KiB of annotations at most.",
+)
+_ANNOTATIONS_LIMIT = 256 << 10
+
+
+def _too_large(deployment: Deployment, crd: Crd) -> Finding | None:
+    options = set(sync_options(crd.annotations))
+    client_side = deployment.client_side or "ServerSideApply=false" in options
+    if not client_side or options & {"ServerSideApply=true", "Replace=true"}:
+        return None
+    copy = orjson.dumps(crd.manifest)
+    # Go writes each of these as a six-byte escape.
+    size = len(copy) + 5 * sum(map(copy.count, b"<>&")) + len(orjson.dumps(crd.annotations))
+    if size <= _ANNOTATIONS_LIMIT:
+        return None
+    message = f"it takes {size >> 10} KiB, so the sync would fail with `metadata.annotations: Too long`"
+    remedy = "Add under spec.syncPolicy: `syncOptions: [ServerSideApply=true]`"
+    return Finding(TOO_LARGE, Severity.BLOCK, crd.name, message, remedy)
+
+
+CRD_PRUNED = rule(
+    "crd-pruned",
+    Severity.BLOCK,
+    "Flux, Argo CD or Terraform would delete the CRD, and every object with it",
+    """It leaves a Kustomization that prunes, an Application that tracks it, or Terraform's configuration.
+    It only warns where all of a release goes and the CRD has no objects. A waiver must name the CRD.""",
+)
+_KEEP_IN_MANIFEST = (
+    "An uninstall ignores marks on the live CRD, so first release a change that gives it "
+    "`helm.sh/resource-policy: keep`, by a chart value or a post-renderer."
+)
+
+
+def deleted(rendered: Rendered, name: str, count: int | None, protect: str) -> Finding:
+    """`count` is how many objects it has, if that is known."""
+    deployment = rendered.deployment
+    objects = "all its objects" if count is None else f"its {counted(count, 'object')}"
+    cause = f"{deployment.identity.kind} goes as {rendered.teardown}" if rendered.teardown else ""
+    cause = (
+        f"the {cause}"
+        if cause
+        else "it leaves the templates"
+        if deployment.helm
+        else f"it leaves the {deployment.identity.kind}"
+    )
+    remedy = f"To keep it, first run: {protect}\n"
+    if deployment.helm and rendered.teardown:
+        remedy = _KEEP_IN_MANIFEST
+    elif deployment.deployer is Deployer.TERRAFORM and not deployment.helm:
+        remedy = "To keep it, use a `moved` block, or a `removed` block with `destroy = false`."
+    return Finding(
+        HELM_DELETES_CRD if deployment.helm else CRD_PRUNED,
+        Severity.WARN if rendered.teardown and count == 0 else Severity.BLOCK,
+        name,
+        f"{cause}, so {deployment.deployer} would delete it with {objects}",
+        remedy,
+        object_count=count or 0,
+    )
+
+
+def _remediation_deletes(
+    rendered: Rendered, crd: Crd, live: Crd, held: set[str], protect: str
+) -> Finding | None:
+    """For a templated CRD that has objects."""
+    remediation, helm = rendered.action.remediation if rendered.action else "", rendered.deployment.helm
+    if is_kept(crd.manifest) or not remediation:
+        return None
+    if remediation == "uninstall":
+        remedy = "Turn that off, or have the chart give the CRD `helm.sh/resource-policy: keep`."
+    elif crd.name in held or is_kept(live.manifest) or (helm and helm.is_staged):
+        return None
+    else:
+        remedy = f"To keep it, first run: {protect}\n"
+    message = (
+        f"it has objects, and if Helm fails, {rendered.deployment.deployer}'s {remediation} would delete it"
+    )
+    return Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, remedy)
+
+
+def _rollback_fails(rendered: Rendered, crd: Crd, live: Crd) -> Finding | None:
+    if (
+        rendered.action
+        and rendered.action.remediation == "rollback"
+        and crd.storage_version not in live.versions
+    ):
+        message = "the storage version changes, so an automatic rollback would fail"
+        return Finding(ROLLBACK_WOULD_FAIL, Severity.WARN, crd.name, message)
+    return None
+
+
+def _writes_from_crds_folder(rendered: Rendered, *, exists: bool, create_overwrites: bool) -> bool:
+    policy = rendered.action.crds if rendered.action else CrdsPolicy.SKIP
+    overwrites = create_overwrites and rendered.server_side and rendered.deployment.deployer is Deployer.FLUX
+    return policy is CrdsPolicy.REPLACE or (policy is CrdsPolicy.CREATE and (overwrites or not exists))
 
 
 class Forecast:
@@ -48,9 +280,7 @@ class Forecast:
 
     def _writes_entry(self, name: str) -> bool:
         suspect = self.rendered.server_side and self._deployed.flux_overwrites
-        return deployers.writes_from_crds_folder(
-            self.rendered, exists=name in self.lives, create_overwrites=suspect
-        )
+        return _writes_from_crds_folder(self.rendered, exists=name in self.lives, create_overwrites=suspect)
 
     def is_overwritten_by_accident(self, name: str) -> bool:
         action, crd = self.rendered.action, self._shipped.get(name)
@@ -82,7 +312,7 @@ class Forecast:
             if live.terminating:
                 continue
             if self._is_deleted(live):
-                yield deployers.deleted(self.rendered, name, self._deployed.count(live), self._protect(name))
+                yield deleted(self.rendered, name, self._deployed.count(live), self._protect(name))
                 yield CrdEntry(name, Action.DELETE)
             elif name not in self._shipped and name not in written_by_others:
                 message = f"it is no longer deployed, and {self._deployment.deployer} leaves it in place"
@@ -97,13 +327,13 @@ class Forecast:
 
     def _objections(self, crd: Crd, live: Crd | None) -> Iterator[Finding | None]:
         rendered, held = self.rendered, set() if self.rendered.teardown else set(self._held)
-        yield deployers.too_large(self._deployment, crd)
+        yield _too_large(self._deployment, crd)
         if live is None or (crd.name in self.leaving and self._is_deleted(live)):
             return
-        yield deployers.ownership_refused(rendered, crd, live, held)
+        yield _ownership_refused(rendered, crd, live, held)
         if crd.placement is Placement.TEMPLATE:
-            yield deployers.rollback_fails(rendered, crd, live)
-            undone = deployers.remediation_deletes(rendered, crd, live, held, self._protect(crd.name))
+            yield _rollback_fails(rendered, crd, live)
+            undone = _remediation_deletes(rendered, crd, live, held, self._protect(crd.name))
             yield undone if undone and self._deployed.count(live) != 0 else None
 
     def _left_alone(self, crd: Crd, live: Crd | None) -> Iterator[CrdEntry | Finding]:
@@ -118,7 +348,7 @@ class Forecast:
                 if live
                 else "the cluster lacks this CRD"
             )
-            yield deployers.left_stale(self.rendered, crd.name, lack)
+            yield _left_stale(self.rendered, crd.name, lack)
 
     def _is_deleted(self, live: Crd) -> bool:
         deployment, teardown = self._deployment, bool(self.rendered.teardown)

@@ -8,31 +8,36 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.core.rules.cascade import cascade_findings, cascade_gaps
-from kubectl_crdsafe.crds.decide.compare import spec_changes
-from kubectl_crdsafe.crds.decide.crd_plan import HelmPart, Survey, crd_plan
-from kubectl_crdsafe.crds.model.assessment import Assessment, Comparison
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
-from kubectl_crdsafe.crds.read.helm_deletions import helm_deletions
-from kubectl_crdsafe.crds.rules.hook_jobs import CRDS_FROM_JOB, hook_job_findings
+from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, duplicate
-from kubectl_crdsafe.crds.rules.retirement import RELEASE_USES_VERSION, VERSION_KEPT
-from kubectl_crdsafe.crds.survey import assess_crd, survey_cluster, survey_offline
-from kubectl_crdsafe.features.gitops.decide.objects import (
+from kubectl_crdsafe.features.gitops.deployment import Deployer
+from kubectl_crdsafe.features.gitops.fields import GROUPS
+from kubectl_crdsafe.features.gitops.forecast import DeployedCrds, Forecast, gap_findings
+from kubectl_crdsafe.features.gitops.rendered import (
     deleted_objects,
     namespaces,
     objects_after,
     objects_before,
     without_hooks,
 )
-from kubectl_crdsafe.features.gitops.forecast import Forecast
-from kubectl_crdsafe.features.gitops.model.declaration import GROUPS
-from kubectl_crdsafe.features.gitops.model.deployment import Deployer
-from kubectl_crdsafe.features.gitops.read.deployed import DeployedCrds
-from kubectl_crdsafe.features.gitops.rules.deployers import gap_findings
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import owning_release
+from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
+from kubectl_crdsafe.releases.deletions import helm_deletions
+from kubectl_crdsafe.releases.hooks import CRDS_FROM_JOB, hook_job_findings
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.survey import (
+    HelmPart,
+    Survey,
+    assess_crd,
+    crd_plan,
+    survey_cluster,
+    survey_offline,
+)
+from kubectl_crdsafe.releases.version_users import RELEASE_USES_VERSION
 from kubectl_crdsafe.schema.normalise import same_spec
 
 _KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."

@@ -1,4 +1,6 @@
-"""`repair`: mend the records of a release that Helm can no longer upgrade, roll back or uninstall."""
+"""How a stored revision is edited so that Helm can look up all its objects again.
+`repair`: mend the records of a release that Helm can no longer upgrade, roll back or uninstall.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,21 +8,86 @@ from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_resource
+from kubectl_crdsafe.codec.stored_manifest import with_api_versions
 from kubectl_crdsafe.core.carry_out import carry_out
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.core.model.plan import Outcome, Plan
-from kubectl_crdsafe.core.model.steps import MendManagedFields, Step
-from kubectl_crdsafe.crds.model.unserved import UnservedKind
-from kubectl_crdsafe.crds.read.render import documents_of, hooks_of
-from kubectl_crdsafe.crds.read.unserved import ServedKinds
-from kubectl_crdsafe.crds.rules.release_state import unfinished, wedged
+from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import Permission, Step
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.migrate import MendManagedFields
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.helm.decide.repair import mending, mending_finding
-from kubectl_crdsafe.features.helm.model.commands import MarkFailed
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import ObjectName, dig
-from kubectl_crdsafe.kube.release import Release
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import ObjectName, Resource, dig
+from kubectl_crdsafe.kube.release import Release, Revision, record_name
+from kubectl_crdsafe.releases.render import documents_of, hooks_of
+from kubectl_crdsafe.releases.steps import EditRelease
+from kubectl_crdsafe.releases.wedged import RELEASE_WEDGED, ServedKinds, UnservedKind, unfinished, wedged
+from kubectl_crdsafe.words import counted, some_of
+
+
+@dataclass(frozen=True)
+class MarkFailed(Step):
+    """End a revision that Helm left unfinished, unless its status has changed since."""
+
+    action = "mark-failed"
+    revision: Revision
+    holder: Resource
+
+    @property
+    def target(self) -> str:
+        return str(self.revision.release)
+
+    def describe(self) -> str:
+        return f"mark revision {self.revision.number} of release {self.target} as failed"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("patch", self.holder, self.revision.release.namespace),)
+
+    @property
+    def scope(self) -> Scope:
+        record = record_name(self.revision.release, self.revision.number)
+        return Scope(replaced=(LiveObject.named(self.holder, record),))
+
+
+@perform.register
+def _mark_failed(step: MarkFailed, run: Run) -> None:
+    description = f"left {step.revision.status}, and marked as failed by crdsafe repair"
+    ReleaseStore(run.cluster).mark_failed(step.revision, description)
+
+
+def _mending(record: Release, unserved: Sequence[UnservedKind], holder: Resource) -> EditRelease:
+    moves = {
+        (kind.api_version, kind.kind): kind.served_as.api_version if kind.served_as else None
+        for kind in unserved
+    }
+    hooks = [hook | {"manifest": with_api_versions(hook["manifest"], moves)} for hook in record.hooks]
+    count = sum(len(kind.objects) for kind in unserved)
+    return EditRelease(
+        record,
+        with_api_versions(record.manifest, moves),
+        f"mend {counted(count, 'object')} of revision {record.revision}",
+        holder,
+        [hook for hook in hooks if hook["manifest"]] if hooks != record.hooks else None,
+    )
+
+
+def _mending_finding(unserved: UnservedKind) -> Finding:
+    what = f"{unserved.kind} {some_of(unserved.objects)}"
+    if served := unserved.served_as:
+        message = f"{what} will be recorded as {served.api_version}, in place of {unserved.api_version}"
+        remedy = (
+            f"Only the apiVersion changes. The next upgrade needs a chart that renders {served.api_version}."
+        )
+    else:
+        message, remedy = (
+            f"{what} will be dropped from the record, as the cluster no longer has that kind",
+            "",
+        )
+    return Finding(RELEASE_WEDGED, Severity.WARN, unserved.crd.name if unserved.crd else "", message, remedy)
 
 
 @dataclass(frozen=True)
@@ -55,12 +122,12 @@ def _plan(invocation: Invocation, request: RepairRequest) -> Plan:
         unserved = served.unserved((*documents_of(record.manifest, f"revision {number}"), *hooks_of(record)))
         for kind in unserved:
             if kind.served_as or kind.is_gone:
-                findings.append(mending_finding(kind))
+                findings.append(_mending_finding(kind))
             else:
                 found = wedged(kind, name, suggest)
                 findings.append(replace(found, remedy=f"Serve one again with: {found.remedy}"))
         if unserved:
-            steps.append(mending(record, unserved, record_resource()))
+            steps.append(_mending(record, unserved, record_resource()))
         stale_crds |= {
             crd.name: crd for crd in _named_in_managed_fields(invocation.cluster, record, unserved)
         }

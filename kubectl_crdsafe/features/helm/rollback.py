@@ -10,20 +10,19 @@ from kubectl_crdsafe.core.model.plan import Plan
 from kubectl_crdsafe.core.model.steps import Step
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.crds.decide.release_guard import installed_crds
-from kubectl_crdsafe.crds.model.helm_command import EditRelease, RunHelm
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
-from kubectl_crdsafe.crds.planning import plan_crds
-from kubectl_crdsafe.crds.read.helm_deletions import dropped_manifests
-from kubectl_crdsafe.crds.read.releases import release_target
-from kubectl_crdsafe.crds.read.render import chart_of, documents_of, firing_hooks, source_of
-from kubectl_crdsafe.crds.release_state import wedge_findings
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand
-from kubectl_crdsafe.features.helm.running import run_guarded
+from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_guarded
 from kubectl_crdsafe.kube.crd import Placement, instances
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for
+from kubectl_crdsafe.releases.deletions import dropped_manifests
+from kubectl_crdsafe.releases.keep import installed_crds
+from kubectl_crdsafe.releases.plan import plan_crds
+from kubectl_crdsafe.releases.records import release_target
+from kubectl_crdsafe.releases.render import chart_of, documents_of, firing_hooks, source_of
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.steps import EditRelease, RunHelm
+from kubectl_crdsafe.releases.wedged import wedge_findings
 
 
 def rollback(

@@ -1,39 +1,35 @@
-"""`restore --rollback`: takes a release back to what a command found, through the guarded Helm commands.
+"""An undo that would take back more than its own command.
+`restore --rollback`: takes a release back to what a command found, through the guarded Helm commands.
 
 An upgrade or rollback is undone by a rollback, an install by an uninstall that keeps the CRDs, and an
 uninstall by a rollback to the saved record.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC
 from functools import cached_property
 
 from kubectl_crdsafe.clients.backups.journal import Journal
-from kubectl_crdsafe.clients.pods import has_old_pods
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
 from kubectl_crdsafe.codec.stored_manifest import with_stand_ins, without_stand_ins
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Unchecked
+from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.model.plan import Heading, Plan
 from kubectl_crdsafe.core.model.policy import Waiver
 from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.model.steps import Permission, Step
 from kubectl_crdsafe.core.read.backups import saved_crds
 from kubectl_crdsafe.core.read.cascade import live_objects
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.core.release_lineage import Lineage
-from kubectl_crdsafe.crds.model.helm_command import EditRelease, RunHelm
-from kubectl_crdsafe.crds.model.release_undo import ReleaseUndo
-from kubectl_crdsafe.crds.model.rollouts import AwaitRollouts, Writers
-from kubectl_crdsafe.crds.model.source import HelmOptions, ReleaseTarget
-from kubectl_crdsafe.crds.planning import with_server_verdict
-from kubectl_crdsafe.crds.read.helm_deletions import dropped_manifests
-from kubectl_crdsafe.crds.read.releases import release_target
-from kubectl_crdsafe.crds.read.render import firing_hooks
-from kubectl_crdsafe.crds.rules.conversion import WEBHOOK_MISSING
-from kubectl_crdsafe.crds.rules.manifests import HELM_OVERWRITES_EDIT
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.crds.assessment import Writers
+from kubectl_crdsafe.crds.harm import HELM_OVERWRITES_EDIT
+from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.features.helm.commands import ReleaseCommand
 from kubectl_crdsafe.features.helm.held_objects import (
     HeldObjects,
     Rollback,
@@ -41,18 +37,117 @@ from kubectl_crdsafe.features.helm.held_objects import (
     key_of,
     release_documents,
 )
-from kubectl_crdsafe.features.helm.model.commands import ReleaseCommand, ReturnManifests, ReturnRecord
 from kubectl_crdsafe.features.helm.rollback import rollback_plan
-from kubectl_crdsafe.features.helm.rules.undo import deletes_adopted, moved_on, overwrites_edits
 from kubectl_crdsafe.features.helm.uninstall import uninstall_plan
 from kubectl_crdsafe.kube.backup import Backup, ReleaseBefore, Why
 from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import is_kept
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, record_name
 from kubectl_crdsafe.kube.workloads import replaced_workloads
+from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
+from kubectl_crdsafe.releases.deletions import dropped_manifests
+from kubectl_crdsafe.releases.plan import ReleaseUndo
+from kubectl_crdsafe.releases.records import release_target
+from kubectl_crdsafe.releases.render import firing_hooks
+from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget
+from kubectl_crdsafe.releases.steps import EditRelease, RunHelm
+from kubectl_crdsafe.releases.writers import AwaitRollouts, has_old_pods
+from kubectl_crdsafe.words import some_of
+
+UNDO_EXCEEDS = rule(
+    "undo-exceeds-command",
+    Severity.BLOCK,
+    "`restore --rollback` would take back more than the command did",
+    """The release has been deployed again or uninstalled since, or Helm would overwrite edits to its
+    objects, or delete objects that the command only adopted or never got to create.""",
+)
+
+
+def _moved_on(release: ObjectName) -> Finding:
+    message = f"release {release} has been deployed again since, or uninstalled, and that would be undone too"
+    remedy = "Undo the later commands first, or leave out --rollback."
+    return Finding(UNDO_EXCEEDS, Severity.BLOCK, "", message, remedy)
+
+
+def _overwrites_edits(release: ObjectName, edited: Sequence[LiveObject]) -> Finding:
+    names = some_of(sorted(edited, key=str))
+    message = f"Helm would overwrite later edits to what release {release} holds: {names}"
+    return Finding(
+        UNDO_EXCEEDS,
+        Severity.BLOCK,
+        "",
+        message,
+        "Leave out --rollback, or accept it: the objects are saved first.",
+    )
+
+
+def _deletes_adopted(release: ObjectName, adopted: Sequence[LiveObject]) -> Finding:
+    names = some_of(sorted(adopted, key=str))
+    message = f"Helm would delete what release {release} only adopted, or never created: {names}"
+    remedy = "Leave out --rollback, and take the release back in a way that keeps them."
+    return Finding(UNDO_EXCEEDS, Severity.BLOCK, "", message, remedy)
+
+
+@dataclass(frozen=True)
+class ReturnRecord(Step):
+    """Create the saved record of a release again, as that of one which was uninstalled with its history."""
+
+    action = "return-record"
+    release: ObjectName
+    revision: int
+    holder: Resource
+    saved: Json = field(repr=False, hash=False)
+
+    @property
+    def target(self) -> str:
+        return str(self.release)
+
+    def describe(self) -> str:
+        return f"bring back the record of release {self.release}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("create", self.holder, self.release.namespace),)
+
+
+@dataclass(frozen=True)
+class ReturnManifests(Step):
+    """Take the stand-ins out of the revision that an undo went back to, and out of Helm's copies of that."""
+
+    action = "edit-release"
+    minor = True
+    release: ObjectName
+    revision: int
+    # The copies come after this one.
+    last: int
+
+    @property
+    def target(self) -> str:
+        return str(self.release)
+
+    def describe(self) -> str:
+        return f"put the chart's own manifests back into the records of release {self.release}"
+
+    def holds(self, number: int) -> bool:
+        return number == self.revision or number > self.last
+
+
+@perform.register(ReturnManifests)
+@recover.register(ReturnManifests)
+def _return_manifests(step: ReturnManifests, run: Run) -> None:
+    store = ReleaseStore(run.cluster)
+    for number in filter(step.holds, (revision.number for revision in store.history(step.release))):
+        stored = store.read(step.release, number)
+        if (manifest := without_stand_ins(stored.manifest)) != stored.manifest:
+            store.replace_manifest(stored, manifest)
+
+
+@perform.register
+def _return_record(step: ReturnRecord, run: Run) -> None:
+    ReleaseStore(run.cluster).create_uninstalled(step.saved, step.release, step.revision)
 
 
 def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = False) -> ReleaseUndo:
@@ -165,11 +260,11 @@ class _Undo:
 
     def findings(self) -> Iterator[Finding]:
         if self._lineage.has_moved_on:
-            yield moved_on(self._name)
+            yield _moved_on(self._name)
         if edited := list(self.held.losing_edits(self._backup, self._began)):
-            yield overwrites_edits(self._name, edited)
+            yield _overwrites_edits(self._name, edited)
         if adopted := [found for found in self._dropped if not self._is_made_by_helm(found)]:
-            yield deletes_adopted(self._name, adopted)
+            yield _deletes_adopted(self._name, adopted)
 
     def _is_made_by_helm(self, found: LiveObject) -> bool:
         """Helm deletes whatever has the name, even what it adopted or never got to create."""

@@ -1,35 +1,144 @@
-"""`helm crdsafe upgrade`, `install` and `diff`."""
+"""Asks the server about what a chart's `crds/` holds besides CRDs, before an install writes any of it.
+`helm crdsafe upgrade`, `install` and `diff`.
+"""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.credentials import preload_client
+from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
 from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.core.model.plan import Plan
 from kubectl_crdsafe.core.model.steps import Step
 from kubectl_crdsafe.core.rules.approval import reviewed
 from kubectl_crdsafe.core.rules.cascade import cascade_findings
-from kubectl_crdsafe.crds.decide.release_guard import leaving_names
-from kubectl_crdsafe.crds.model.helm_command import RecheckRender, RunHelm
-from kubectl_crdsafe.crds.model.source import HelmOptions, ReleaseTarget, Source
-from kubectl_crdsafe.crds.planning import plan_crds, with_server_verdict
-from kubectl_crdsafe.crds.read.charts import render_release
-from kubectl_crdsafe.crds.read.helm_deletions import helm_deletions
-from kubectl_crdsafe.crds.read.releases import release_target
-from kubectl_crdsafe.crds.read.render import documents_of, firing_hooks
-from kubectl_crdsafe.crds.release_state import naming_the_repair
-from kubectl_crdsafe.crds.rules.deletion import extras_finding
-from kubectl_crdsafe.crds.sources import prepared, with_crds_from
-from kubectl_crdsafe.errors import ClusterError, InputError
-from kubectl_crdsafe.features.helm.model.commands import CreateExtras, UpgradeCommand
-from kubectl_crdsafe.features.helm.read.extras import refused_extras
-from kubectl_crdsafe.features.helm.running import run_guarded
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.server_verdict import with_server_verdict
+from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.features.helm.commands import run_guarded
+from kubectl_crdsafe.kube.crd import Crd, Placement, is_instance
 from kubectl_crdsafe.kube.markers import HELM_HOOK, refuses_keep
-from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.kube.objects import (
+    NAMESPACES,
+    Document,
+    Json,
+    ObjectName,
+    group_version_of,
+    in_namespace,
+)
 from kubectl_crdsafe.kube.release import Release, Revision
-from kubectl_crdsafe.words import some_of
+from kubectl_crdsafe.releases.deletions import helm_deletions
+from kubectl_crdsafe.releases.keep import leaving_names
+from kubectl_crdsafe.releases.plan import plan_crds
+from kubectl_crdsafe.releases.records import release_target
+from kubectl_crdsafe.releases.render import documents_of, firing_hooks, render_release
+from kubectl_crdsafe.releases.request import prepared, with_crds_from
+from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions, ReleaseTarget, Source
+from kubectl_crdsafe.releases.steps import RecheckRender, RunHelm
+from kubectl_crdsafe.releases.wedged import naming_the_repair
+from kubectl_crdsafe.words import counted, some_of
+
+CRDS_ENTRY_REFUSED = rule(
+    "crds-entry-refused",
+    Severity.BLOCK,
+    "A file in the chart's `crds/` is no CRD, and the cluster would refuse it",
+    """An install creates everything in `crds/`, so it would stop half way. With a waiver the entry is left
+    out. A kustomization is always left out, with a warning.""",
+)
+
+
+def _extras_finding(entry: Document, reason: str) -> Finding:
+    if group_version_of(entry.manifest)[0] == "kustomize.config.k8s.io":
+        return Finding(
+            CRDS_ENTRY_REFUSED, Severity.WARN, "", f"{entry.origin} is for Kustomize, and is left out"
+        )
+    remedy = "Take the file out of crds/, or name it in .helmignore."
+    return Finding(
+        CRDS_ENTRY_REFUSED, Severity.BLOCK, "", f"{entry.origin} cannot be created: {reason}", remedy
+    )
+
+
+@dataclass(frozen=True)
+class UpgradeCommand:
+    """`helm upgrade` or `helm install`."""
+
+    # What comes before the chart, such as `("upgrade", "shop")`.
+    head: tuple[str, ...]
+    chart: ChartRequest
+    options: HelmOptions
+    # The user's own command line, given the chart as a local file, the release's name, and flags to add.
+    spelled: Callable[[str, str, tuple[str, ...]], tuple[str, ...]]
+    crd_files: tuple[str, ...] = ()
+    migrate: bool = False
+
+
+@dataclass(frozen=True)
+class CreateExtras(Step):
+    """Create what is in `crds/` and is no CRD, as Helm would have without `--skip-crds`."""
+
+    action = "create-objects"
+    manifests: tuple[Json, ...]
+    namespace: str
+
+    @property
+    def target(self) -> str:
+        return ",".join(
+            f"{manifest.get('kind')}/{ObjectName.of(manifest).name}" for manifest in self.manifests
+        )
+
+    def describe(self) -> str:
+        return f"create {counted(len(self.manifests), 'other object')} from crds/"
+
+
+@perform.register
+def _create_extras(step: CreateExtras, run: Run) -> None:
+    discovery = discover(run.cluster)
+    for manifest in step.manifests:
+        name = ObjectName.of(manifest, step.namespace)
+        if not (resource := discovery.resource_of(manifest)):
+            raise ClusterError(
+                f"crds/ holds {manifest.get('kind')} {name.name}, and the cluster does not serve that kind",
+                "Use a chart version that fits this cluster.",
+            )
+        try:
+            run.cluster.create(resource, in_namespace(manifest, resource, step.namespace))
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+
+
+def _refused_extras(
+    cluster: Cluster, extras: Sequence[Document], crds: Sequence[Crd], namespace: str
+) -> list[tuple[Document, str]]:
+    """Each that could not be created, with the reason."""
+    if not extras:
+        return []
+    discovery = discover(cluster)
+    new_namespaces = {
+        ObjectName.of(d.manifest).name for d in extras if d.manifest.get("kind") == NAMESPACES.kind
+    }
+
+    def refusal(manifest: Json) -> str | None:
+        version = group_version_of(manifest)[1]
+        if any(is_instance(manifest, crd) and version in crd.served_versions for crd in crds):
+            return None
+        if not (resource := discovery.resource_of(manifest)):
+            kind = manifest.get("kind")
+            return f"the cluster does not serve the kind {kind}" if kind else "it is no Kubernetes manifest"
+        try:
+            cluster.create(resource, in_namespace(manifest, resource, namespace), dry_run=True)
+        except ApiError as error:
+            comes_first = (
+                error.status == 404 and ObjectName.of(manifest, namespace).namespace in new_namespaces
+            )
+            return None if comes_first or error.reason == "AlreadyExists" else error.message
+        return None
+
+    return [(document, reason) for document in extras if (reason := refusal(document.manifest))]
 
 
 def upgrade(invocation: Invocation, command: UpgradeCommand) -> int:
@@ -88,11 +197,11 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
     run = RunHelm(arguments, str(rendered.name), again, stored_as, rendered.recipe, atomic=options.atomic)
     steps: tuple[Step, ...] = (recheck, run) if run_helm else ()
     extras = source.extras if installing else ()
-    refused = refused_extras(invocation.cluster, extras, source.crds, stored_as.namespace)
+    refused = _refused_extras(invocation.cluster, extras, source.crds, stored_as.namespace)
     if creatable := tuple(d.manifest for d in extras if all(d is not other for other, _ in refused)):
         steps = (CreateExtras(creatable, stored_as.namespace), *steps)
     plan = plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps)
-    findings = invocation.policy.judge((*plan.findings, *(extras_finding(*each) for each in refused)))
+    findings = invocation.policy.judge((*plan.findings, *(_extras_finding(*each) for each in refused)))
     plan = replace(plan, findings=findings)
     return replace(plan, steps=()) if plan.blockers else plan, run
 

@@ -1,33 +1,219 @@
-"""`guard`: have the API server refuse the deletion of CRDs, whoever asks for it."""
+"""The steps of `guard on` and `guard off`, and what `guard status` finds.
+From the guard as it is, and as it is wanted, to steps.
+Writes the guard's two objects, and sees that the server acts on them.
+`guard`: have the API server refuse the deletion of CRDs, whoever asks for it.
+`guard status` as text, JSON and Markdown.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.core.carry_out import carry_out
 from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.cascade import Deletion
 from kubectl_crdsafe.core.model.findings import Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan
 from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import Permission, Step
 from kubectl_crdsafe.core.read.cascade import deletion_of
+from kubectl_crdsafe.core.report.data import API_VERSION
+from kubectl_crdsafe.core.report.markdown import Page, paragraph, prose
+from kubectl_crdsafe.core.report.markdown_plan import heading_block
+from kubectl_crdsafe.core.report.style import Style, printable
+from kubectl_crdsafe.core.report.text import heading_text
 from kubectl_crdsafe.core.rules.cascade import cascade_gaps, foreseen_findings
-from kubectl_crdsafe.crds.guard_releases import releasing
-from kubectl_crdsafe.crds.read.live_crds import crd_metadata, named_crds
-from kubectl_crdsafe.errors import ClusterError, InputError
-from kubectl_crdsafe.features.protect.decide.guard import awaiting, installing, removing
-from kubectl_crdsafe.features.protect.model.guard import GuardStatus
-from kubectl_crdsafe.features.protect.write.guard import await_guard
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.apply import AnnotateCrd
+from kubectl_crdsafe.crds.guard import releasing
+from kubectl_crdsafe.crds.live import crd_metadata, named_crds
+from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
 from kubectl_crdsafe.kube.admission_guard import (
     BINDINGS,
+    DELETION_ALLOWED,
     FIRST_MINOR,
     GUARD_NAME,
     POLICIES,
     AdmissionGuard,
     GuardMode,
     guard_of,
+    is_guards_refusal,
     is_released,
 )
-from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, annotations_of, dig
+from kubectl_crdsafe.words import counted
+
+_NAME = ObjectName("", GUARD_NAME)
+_LOADING_TIME = 30
+
+
+@dataclass(frozen=True)
+class GuardStatus:
+    heading: Heading
+    guard: AdmissionGuard
+    # The CRDs whose deletion it refuses, and those that `guard allow` has released.
+    guarded: tuple[str, ...]
+    released: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _GuardPartStep(Step):
+    """A step on the policy or on its binding."""
+
+    resource: Resource
+    live: Json | None
+
+    @property
+    def target(self) -> str:
+        return f"{self.resource.kind} {GUARD_NAME}"
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(replaced=(LiveObject.of(self.resource, self.live),) if self.live else ())
+
+
+@dataclass(frozen=True)
+class PutGuardPart(_GuardPartStep):
+    action = "put-guard"
+    manifest: Json
+
+    def describe(self) -> str:
+        return f"{'replace' if self.live else 'create'} {self.target}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("patch" if self.live else "create", self.resource, name=GUARD_NAME),)
+
+
+@dataclass(frozen=True)
+class RemoveGuardPart(_GuardPartStep):
+    action = "remove-guard"
+    live: Json
+
+    def describe(self) -> str:
+        return f"delete {self.target}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("delete", self.resource, name=GUARD_NAME),)
+
+    @property
+    def scope(self) -> Scope:
+        found = (LiveObject.of(self.resource, self.live),)
+        return Scope(patched=found, deletions=(Deletion(found),))
+
+
+@dataclass(frozen=True)
+class AwaitGuard(Step):
+    """The server takes a moment to load a policy, so try deletions as dry runs until it has."""
+
+    action = "wait"
+    guard: AdmissionGuard
+    # Each CRD to try, and whether its deletion is to be refused.
+    trials: tuple[tuple[str, bool], ...]
+
+    @property
+    def target(self) -> str:
+        return GUARD_NAME
+
+    def describe(self) -> str:
+        return f"wait until the guard is {self.guard}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return tuple(Permission.to("delete", CRDS, name=name) for name, _ in self.trials)
+
+
+def _installing(wanted: AdmissionGuard, policy: Json | None, binding: Json | None) -> list[Step]:
+    if guard_of(policy, binding) == wanted:
+        return []
+    return [
+        PutGuardPart(POLICIES, policy, wanted.policy()),
+        PutGuardPart(BINDINGS, binding, wanted.binding()),
+    ]
+
+
+def _removing(policy: Json | None, binding: Json | None, crds: Sequence[Json]) -> Iterator[Step]:
+    parts = tuple((resource, live) for resource, live in ((BINDINGS, binding), (POLICIES, policy)) if live)
+    yield from (RemoveGuardPart(*part) for part in parts)
+    # Left in place, a mark would release its CRD from the next guard too.
+    for crd in crds:
+        if DELETION_ALLOWED in annotations_of(crd):
+            yield AnnotateCrd(Crd(crd), {DELETION_ALLOWED: None}, "take the guard's mark off")
+
+
+def _awaiting(before: AdmissionGuard, wanted: AdmissionGuard, crds: Sequence[Json]) -> AwaitGuard:
+    """Tries one CRD that comes under the guard, one that stays under it, and one that leaves it."""
+    samples = {(before.refuses(crd), wanted.refuses(crd)): crd["metadata"]["name"] for crd in crds}
+    return AwaitGuard(wanted, tuple((name, will) for (was, will), name in samples.items() if was or will))
+
+
+@perform.register
+def _put(step: PutGuardPart, run: Run) -> None:
+    try:
+        if step.live:
+            run.cluster.patch(step.resource, _NAME, Patch.JSON, _replacing(step.live, step.manifest))
+        else:
+            run.cluster.create(step.resource, step.manifest)
+    except ApiError as error:
+        # After a lost reply, the conflict is with this very write.
+        landed = error.resent and run.cluster.get(step.resource, GUARD_NAME)
+        if dig(landed, "spec") != step.manifest["spec"]:
+            raise
+
+
+def _replacing(live: Json, manifest: Json) -> list[Json]:
+    """An apply would keep what others have added to the spec."""
+    return [
+        *(
+            {"op": "test", "path": f"/metadata/{k}", "value": live["metadata"][k]}
+            for k in ("uid", "generation")
+        ),
+        {
+            "op": "add",
+            "path": "/metadata/annotations",
+            "value": annotations_of(live) | annotations_of(manifest),
+        },
+        {"op": "add", "path": "/spec", "value": manifest["spec"]},
+    ]
+
+
+@perform.register
+def _remove(step: RemoveGuardPart, run: Run) -> None:
+    run.cluster.delete(step.resource, _NAME, step.live["metadata"]["uid"])
+
+
+@perform.register
+def await_guard(step: AwaitGuard, run: Run) -> None:
+    def pending() -> str | None:
+        for name, to_refuse in step.trials:
+            if _is_refused(run.cluster, name) != to_refuse:
+                return f"the guard to {'refuse' if to_refuse else 'pass'} a dry-run deletion of {name}"
+        return None
+
+    advice = "Check that the API server runs the admission plugin ValidatingAdmissionPolicy, and try again."
+    run.wait(pending, _LOADING_TIME, advice)
+
+
+def _is_refused(cluster: Cluster, name: str) -> bool:
+    try:
+        # In both places: the server reads the query only if there is no body.
+        cluster.request(
+            "DELETE",
+            path_of(CRDS, name=name),
+            doing=f"try a dry-run deletion of {name}",
+            query={"dryRun": "All"},
+            body={"dryRun": ["All"]},
+        )
+    except ApiError as error:
+        if error.is_outage or error.status == 404:
+            raise
+        return is_guards_refusal(error.message)
+    return False
 
 
 def wanted_guard(exclude: Sequence[str], *, warn: bool) -> AdmissionGuard:
@@ -52,7 +238,7 @@ def turn_on(invocation: Invocation, wanted: AdmissionGuard) -> Outcome:
             f"Until then, keep deployers from deleting a CRD with: {invocation.command('protect', 'CRD')}",
         )
     policy, binding, crds = _read(invocation)
-    writes, wait = installing(wanted, policy, binding), awaiting(guard_of(policy, binding), wanted, crds)
+    writes, wait = _installing(wanted, policy, binding), _awaiting(guard_of(policy, binding), wanted, crds)
     if not (writes or invocation.dry_run):
         # An earlier try may have stopped short of this.
         await_guard(wait, invocation.start_run())
@@ -65,8 +251,8 @@ def turn_on(invocation: Invocation, wanted: AdmissionGuard) -> Outcome:
 
 def turn_off(invocation: Invocation) -> Outcome:
     policy, binding, crds = _read(invocation)
-    writes = tuple(removing(policy, binding, crds))
-    wait = awaiting(guard_of(policy, binding), AdmissionGuard(), crds)
+    writes = tuple(_removing(policy, binding, crds))
+    wait = _awaiting(guard_of(policy, binding), AdmissionGuard(), crds)
     return carry_out(Plan(invocation.heading(), steps=(*writes, wait) if writes else ()), invocation)
 
 
@@ -106,3 +292,34 @@ def _read(invocation: Invocation) -> tuple[Json | None, Json | None, list[Json]]
     cluster = invocation.cluster
     crds = list(crd_metadata(cluster).values())
     return cluster.get(POLICIES, GUARD_NAME), cluster.get(BINDINGS, GUARD_NAME), crds
+
+
+def guard_text(status: GuardStatus, turn_on: str, style: Style) -> str:
+    lines = map(printable, _sentences(status, turn_on))
+    return "\n".join([style.paint(heading_text(status.heading), "bold"), "", *lines, ""])
+
+
+def guard_page(status: GuardStatus, turn_on: str) -> Page:
+    blocks = [heading_block(status.heading), paragraph(*map(prose, _sentences(status, turn_on)))]
+    return Page("The guard", blocks)
+
+
+def guard_data(status: GuardStatus) -> Json:
+    return {
+        "apiVersion": API_VERSION,
+        "context": status.heading.context,
+        "kubernetes": status.heading.kubernetes,
+        "mode": status.guard.mode,
+        "exclude": status.guard.exclude,
+        "guarded": status.guarded,
+        "released": status.released,
+    }
+
+
+def _sentences(status: GuardStatus, turn_on: str) -> list[str]:
+    refusing = f"It refuses the deletion of {counted(len(status.guarded), 'CRD')}."
+    return [
+        f"The guard is {status.guard}.",
+        refusing if status.guard.mode is GuardMode.ON else f"To have it refuse deletions: {turn_on}",
+        *(f"Released, so that it may be deleted: {name}" for name in status.released),
+    ]

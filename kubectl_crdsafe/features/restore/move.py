@@ -1,5 +1,8 @@
-"""`move` and `restore --into`: copy the objects of one CRD to another, from the cluster or from a backup."""
+"""`move` and `restore --into`: copy the objects of one CRD to another, from the cluster or from a backup.
+The end of `restore --into`: what the replaced CRD's objects owned comes back, under their copies.
+"""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,26 +23,33 @@ from kubectl_crdsafe.core.read.cascade import owner_graph
 from kubectl_crdsafe.core.read.scan import Scan
 from kubectl_crdsafe.core.rules.cascade import cascade_gaps
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
-from kubectl_crdsafe.crds.model.chart import ChartRequest
-from kubectl_crdsafe.crds.model.source import Source
-from kubectl_crdsafe.crds.planning import plan_crds, with_server_verdict
-from kubectl_crdsafe.crds.read.live_crds import crd_metadata, may_have_objects, named_crds, read_crds
+from kubectl_crdsafe.crds.live import crd_metadata, may_have_objects, named_crds, read_crds
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.crds.rules.provenance import terminating
-from kubectl_crdsafe.crds.sources import SourceRequest, load_source
+from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.restore.decide.copies import Copier, predecessor
-from kubectl_crdsafe.features.restore.model.move import CopyObjects, DeleteOriginals, MovedKind, MoveSurvey
-from kubectl_crdsafe.features.restore.read.conversions import conversion_losses
-from kubectl_crdsafe.features.restore.read.twins import TwinSurveyor
-from kubectl_crdsafe.features.restore.replaced_owners import dependents_plans
-from kubectl_crdsafe.features.restore.rules.moving import deletion_findings, move_findings
-from kubectl_crdsafe.features.restore.rules.restoring import other_cluster
-from kubectl_crdsafe.kube.backup import Backup
+from kubectl_crdsafe.features.restore.copies import CopyObjects, DeleteOriginals
+from kubectl_crdsafe.features.restore.dependents import AwaitCollector, RelinkDependents
+from kubectl_crdsafe.features.restore.findings import other_cluster
+from kubectl_crdsafe.features.restore.move_checks import conversion_losses, deletion_findings, move_findings
+from kubectl_crdsafe.features.restore.planner import RestorePlanner
+from kubectl_crdsafe.features.restore.saved import Dependent, RestoreOptions
+from kubectl_crdsafe.features.restore.twins import (
+    Copier,
+    MovedKind,
+    MoveSurvey,
+    TwinSurveyor,
+    predecessor,
+    twin_reference,
+)
+from kubectl_crdsafe.kube.backup import Backup, Holds
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.objects import Json, ObjectName, owners_of
+from kubectl_crdsafe.releases.plan import plan_crds
+from kubectl_crdsafe.releases.request import SourceRequest, load_source
+from kubectl_crdsafe.releases.source import ChartRequest, Source
 from kubectl_crdsafe.words import some_of
 
 
@@ -91,7 +101,7 @@ def restore_into(invocation: Invocation, wanted: str, crd: str, options: MoveOpt
     plan = partial(
         _with_copies, invocation, bare, [replace(kind, carries_status=True, replaces=True)], options
     )
-    *first, last = plan, *dependents_plans(invocation, backup, kind, options.rate)
+    *first, last = plan, *_dependents_plans(invocation, backup, kind, options.rate)
     return carry_out_parts(first, last, invocation)
 
 
@@ -227,3 +237,63 @@ def _entry(survey: MoveSurvey) -> CrdEntry:
     old, new = survey.kind.old, survey.kind.new
     note = f"to {new.group if old.kind == new.kind and old.group != new.group else new.name}"
     return CrdEntry(old.name, Action.UNCHANGED, survey.count, note=note)
+
+
+def _dependents_plans(
+    invocation: Invocation, backup: Backup, kind: MovedKind, rate: float
+) -> list[Callable[[], Plan]]:
+    owned: defaultdict[str, list[LiveObject]] = defaultdict(list)
+    crd_uids = {name: crd.metadata["uid"] for name, crd in saved_crds(backup).items()}
+    # By uid, the name of each one's copy.
+    originals: dict[str, str] = {}
+    for file in backup.files:
+        name = file.resource.qualified_name
+        for manifest in manifests(backup, file) if file.holds is not Holds.OLDER_VERSION else ():
+            found = LiveObject.of(file.resource, manifest)
+            if name == kind.old.name:
+                originals[found.uid] = ObjectName.of(kind.copy(manifest).manifest).name
+                continue
+            # A CRD that goes takes its objects.
+            for uid in (*(owner["uid"] for owner in found.owners), crd_uids.get(name, "")):
+                owned[uid].append(found)
+    direct = {found for uid in originals for found in owned[uid]}
+    reached, level = set[LiveObject](), direct
+    while level:
+        reached |= level
+        level = {child for found in level for child in owned[found.uid]} - reached
+    if not reached:
+        return []
+
+    def new_owner(reference: Json) -> Json:
+        name = originals.get(reference["uid"])
+        return twin_reference(reference, [kind]) | {"name": name} if name else reference
+
+    options = RestoreOptions(rate=rate, only=frozenset(found.uid for found in reached), new_owner=new_owner)
+    planner = RestorePlanner(invocation, backup, options)
+
+    def survivors() -> Plan:
+        """The garbage collector has yet to come for them."""
+        lives = (
+            (found, invocation.cluster.get(found.resource, found.name.name, found.name.namespace))
+            for found in direct
+        )
+        stale = ((f, [r for r in owners_of(live) if r["uid"] in originals]) for f, live in lives if live)
+        due = tuple(
+            Dependent(f.resource, f.name, f.uid, tuple(map(new_owner, refs)), True)
+            for f, refs in stale
+            if refs
+        )
+        return replace(planner.bare, steps=(RelinkDependents(due),) if due else ())
+
+    def patience() -> Plan:
+        crd = invocation.cluster.crd(kind.new.name)
+        if crd is None or kind.source.namespaced == kind.target.namespaced:
+            return planner.bare
+        step = AwaitCollector(crd)
+        return (
+            replace(planner.bare, steps=(step,))
+            if step.seconds_left() and not invocation.dry_run
+            else planner.bare
+        )
+
+    return [survivors, patience, planner.whole]

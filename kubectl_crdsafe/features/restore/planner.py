@@ -1,6 +1,9 @@
-"""The plans of a restore: the saved CRDs first, planned like any other change to them, then the objects."""
+"""Adds the objects of a backup to the plan for its CRDs.
+The plans of a restore: the saved CRDs first, planned like any other change to them, then the objects.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,48 +13,158 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.cascade import Deletion
 from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.core.model.policy import Waiver
+from kubectl_crdsafe.core.model.policy import Policy, Waiver
 from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import Step
 from kubectl_crdsafe.core.read.backups import crds_saved_since, left_alone, read_listing, saved_crds
 from kubectl_crdsafe.core.rules.registry import all_rules
-from kubectl_crdsafe.crds.guard_releases import revoked_releases
-from kubectl_crdsafe.crds.model.release_undo import ReleaseUndo
-from kubectl_crdsafe.crds.model.source import ReleaseTarget, Source
-from kubectl_crdsafe.crds.planning import plan_crds, with_server_verdict
-from kubectl_crdsafe.crds.rules.conversion import CONVERSION_DISABLED
+from kubectl_crdsafe.crds.apply import ApplyCrd
+from kubectl_crdsafe.crds.guard import revoked_releases
+from kubectl_crdsafe.crds.migrate import MigrateObjects
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER
-from kubectl_crdsafe.crds.rules.retirement import VERSION_KEPT
-from kubectl_crdsafe.crds.takeover import given_back
-from kubectl_crdsafe.features.restore.convert_back import (
-    needs_converting_back,
-    storing_as_saved,
-    with_migrations,
-)
-from kubectl_crdsafe.features.restore.decide.lifted_rules import is_left_lifted, with_rules_lifted
-from kubectl_crdsafe.features.restore.decide.restore import left_in_backup, restore_steps
-from kubectl_crdsafe.features.restore.decide.unlistable import listing_plan, put_off
-from kubectl_crdsafe.features.restore.model.restore import (
+from kubectl_crdsafe.crds.server_verdict import with_server_verdict
+from kubectl_crdsafe.features.restore.built_ins import CREATED_LAST, SERVICE_ACCOUNTS
+from kubectl_crdsafe.features.restore.compare import KindComparison, survey
+from kubectl_crdsafe.features.restore.dependents import DetachDependents, RelinkDependents
+from kubectl_crdsafe.features.restore.findings import crd_left_out, object_findings, owner_may_revert
+from kubectl_crdsafe.features.restore.lifted_rules import is_left_lifted, with_rules_lifted
+from kubectl_crdsafe.features.restore.objects import RestoreObjects
+from kubectl_crdsafe.features.restore.saved import (
+    BackupComparison,
+    Dependent,
     RestoreAction,
-    RestoreObjects,
     RestoreOptions,
     SavedKind,
+    SavedObject,
     Unlistable,
 )
-from kubectl_crdsafe.features.restore.read.saved_objects import KindComparison
-from kubectl_crdsafe.features.restore.read.survey import survey
-from kubectl_crdsafe.features.restore.read.unlistable import unlistable
-from kubectl_crdsafe.features.restore.rules.restoring import (
-    crd_left_out,
-    object_findings,
-    owner_may_revert,
+from kubectl_crdsafe.features.restore.unlistable import (
+    listing_plan,
+    needs_converting_back,
+    put_off,
+    storing_as_saved,
+    unlistable,
+    with_migrations,
 )
 from kubectl_crdsafe.kube.backup import Backup, BackupFile, Holds
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName
+from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
+from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED
+from kubectl_crdsafe.releases.plan import ReleaseUndo, plan_crds
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.takeover import given_back
 from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.words import counted
 
 _NO_RELEASE = ReleaseUndo()
 _LEFT = "it stays as it is, since that command did not change it. --overwrite brings the saved one back"
+
+
+def restore_steps(
+    crd_steps: Sequence[Step], backup: Backup, survey: BackupComparison, options: RestoreOptions
+) -> tuple[Step, ...]:
+    due = [saved for saved in survey.objects if saved.action.writes]
+    dangling = tuple(dependent for dependent in survey.dependents if dependent.dangling)
+    linkable = [each for each in survey.dependents if not any(map(options.is_passing, each.owners))]
+    changes, migrations = _split_at_migration(crd_steps)
+    early, late = _split_by_need(due, {step.target for step in migrations})
+    steps = [
+        DetachDependents(dangling) if dangling else None,
+        *changes,
+        RestoreObjects(backup, owners_first(early), options) if early else None,
+        *(replace(s, rate=options.rate) if isinstance(s, MigrateObjects) else s for s in migrations),
+        RestoreObjects(backup, owners_first(late), options) if late else None,
+        RelinkDependents(_readdressed(linkable, crd_steps)) if linkable else None,
+    ]
+    return tuple(filter(None, steps))
+
+
+def _left_in_backup(
+    backup: Backup, crds: Mapping[str, Crd], survey: BackupComparison, policy: Policy
+) -> Iterator[Unchecked]:
+    created = {s.kind.resource.qualified_name for s in survey.objects if s.action is RestoreAction.CREATE}
+    for file in backup.files:
+        kind, version = file.resource.qualified_name, file.resource.version
+        if file.holds is not Holds.OLDER_VERSION or not file.count or policy.excludes(kind):
+            continue
+        place = backup.folder / file.path
+        if kind not in crds or crds[kind].conversion_webhook is None:
+            values = f"values of {counted(file.count, 'object')} that only {version} showed"
+            yield Unchecked(kind, f"{values} are not restored; they are in {place}", version)
+        elif kind in created:
+            reason = f"objects come back as the webhook converted them; as {version} they are in {place}"
+            yield Unchecked(kind, reason, version)
+
+
+def _split_at_migration(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+    """The steps before each CRD's migration, and those from there on."""
+    before: list[Step] = []
+    after: list[Step] = []
+    migrating = set()
+    for step in steps:
+        if isinstance(step, MigrateObjects):
+            migrating.add(step.target)
+        (after if step.target in migrating else before).append(step)
+    return before, after
+
+
+def _split_by_need(
+    due: Sequence[SavedObject], migrating: set[str]
+) -> tuple[list[SavedObject], list[SavedObject]]:
+    """The objects to restore before they migrate, and the rest.
+
+    The saved schema may require the very values that come back, and then refuses a rewrite without them.
+    """
+    created = {saved.uid for saved in due if saved.action is RestoreAction.CREATE}
+    early: list[SavedObject] = []
+    late: list[SavedObject] = []
+    for saved in due:
+        awaits_owner = saved.live_uid != saved.uid and any(ref["uid"] in created for ref in saved.owners)
+        migrates = saved.live_uid and saved.kind.resource.qualified_name in migrating
+        (early if migrates and not awaits_owner else late).append(saved)
+    return early, late
+
+
+def _readdressed(dependents: Sequence[Dependent], crd_steps: Sequence[Step]) -> tuple[Dependent, ...]:
+    """At the storage version that the restore leaves, since it may remove the one that they were found at."""
+    versions = {step.crd.name: step.crd.readable_version for step in crd_steps if isinstance(step, ApplyCrd)}
+    return tuple(
+        replace(dependent, resource=replace(dependent.resource, version=version))
+        if (version := versions.get(dependent.resource.qualified_name))
+        else dependent
+        for dependent in dependents
+    )
+
+
+def owners_first(objects: Sequence[SavedObject]) -> tuple[tuple[SavedObject, ...], ...]:
+    """Waves of objects. Those that own each other in a ring, and their dependents, come last."""
+    created = {saved.uid for saved in objects if saved.action is RestoreAction.CREATE}
+    uids = {(s.kind.resource, s.name): s.uid for s in objects if s.uid in created}
+    waiting, dependents = {}, defaultdict(list)
+    for saved in objects:
+        needs = {
+            uids.get((NAMESPACES, ObjectName("", saved.name.namespace))),
+            uids.get((SERVICE_ACCOUNTS, ObjectName(saved.name.namespace, saved.account))),
+            *(reference["uid"] for reference in saved.owners),
+        }
+        waiting[saved.uid] = needs & created
+        for uid in waiting[saved.uid]:
+            dependents[uid].append(saved)
+    waves, wave = [], [saved for saved in objects if not waiting[saved.uid]]
+    while wave:
+        waves.append(tuple(wave))
+        wave = []
+        for owner in waves[-1]:
+            for saved in dependents[owner.uid]:
+                waiting[saved.uid].remove(owner.uid)
+                wave += [] if waiting[saved.uid] else [saved]
+    ring = tuple(saved for saved in objects if waiting[saved.uid])
+    last = {
+        s.uid for s in objects if s.kind.resource.qualified_name in CREATED_LAST and not dependents[s.uid]
+    }
+    earlier = (tuple(saved for saved in wave if saved.uid not in last) for wave in (*waves, ring))
+    return tuple(filter(None, (*earlier, tuple(saved for saved in objects if saved.uid in last))))
 
 
 class RestorePlanner:
@@ -147,7 +260,7 @@ class RestorePlanner:
         unchecked = (
             *undo.to_come,
             *(Unchecked(name, _LEFT) for name in self._left),
-            *left_in_backup(backup, crds, found, policy),
+            *_left_in_backup(backup, crds, found, policy),
             *plan.unchecked,
             *found.unchecked,
         )

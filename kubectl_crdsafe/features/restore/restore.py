@@ -13,13 +13,11 @@ from kubectl_crdsafe.core.carry_out import carry_out, carry_out_parts
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.model.plan import Outcome
 from kubectl_crdsafe.core.read.backups import choose, read_listing
-from kubectl_crdsafe.crds.model.release_undo import ReleaseUndo
-from kubectl_crdsafe.features.restore.model.restore import RestoreOptions
+from kubectl_crdsafe.features.restore.findings import other_cluster
 from kubectl_crdsafe.features.restore.planner import RestorePlanner
-from kubectl_crdsafe.features.restore.rules.restoring import (
-    other_cluster,
-)
+from kubectl_crdsafe.features.restore.saved import RestoreOptions
 from kubectl_crdsafe.kube.backup import Backup, BackupListing
+from kubectl_crdsafe.releases.plan import ReleaseUndo
 
 
 def restore(

@@ -14,19 +14,20 @@ from kubectl_crdsafe.core.write.count import counted_outcome
 from kubectl_crdsafe.core.write.permissions import require_permissions
 from kubectl_crdsafe.core.write.runner import execute_each
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, InterruptError, UnreachableError
-from kubectl_crdsafe.features.unstick.decide.assess import assess, idle_nudges, in_order, unexplained
-from kubectl_crdsafe.features.unstick.decide.patience import comes_of_age, worth_waiting
-from kubectl_crdsafe.features.unstick.model.decisions import Consent, Decision, Decisions, UnstickOutcome
-from kubectl_crdsafe.features.unstick.model.steps import (
-    Bypass,
-    DeleteObject,
-    ObjectStep,
-    RemoveFinalizer,
-    UndoBypass,
+from kubectl_crdsafe.features.unstick.assess import (
+    assess,
+    comes_of_age,
+    idle_nudges,
+    in_order,
+    unexplained,
+    worth_waiting,
 )
-from kubectl_crdsafe.features.unstick.model.stuck import Diagnosis, Scope
-from kubectl_crdsafe.features.unstick.read.diagnosis import Examiner, find_bypasses
-from kubectl_crdsafe.features.unstick.rules.obstacles import decide_on_leftover, failed_step
+from kubectl_crdsafe.features.unstick.bypass import Bypass, UndoBypass
+from kubectl_crdsafe.features.unstick.decisions import Consent, Decision, Decisions, UnstickOutcome
+from kubectl_crdsafe.features.unstick.diagnose import Examiner, find_bypasses
+from kubectl_crdsafe.features.unstick.obstacles import decide_on_leftover, failed_step
+from kubectl_crdsafe.features.unstick.steps import DeleteObject, ObjectStep, RemoveFinalizer
+from kubectl_crdsafe.features.unstick.stuck import Diagnosis, Scope
 from kubectl_crdsafe.kube.backup import Attempt
 from kubectl_crdsafe.kube.finalizers import NEVER_FORCED
 from kubectl_crdsafe.kube.live_object import LiveObject

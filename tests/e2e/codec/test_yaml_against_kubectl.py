@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
-from kubectl_crdsafe.crds.read.manifests import parse_manifests
+from kubectl_crdsafe.crds.manifests import parse_manifests
 from tests.support import binaries
 from tests.support.builders import widget
 from tests.support.corpus import corpus_bytes

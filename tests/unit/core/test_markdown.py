@@ -8,15 +8,14 @@ from hypothesis import strategies as st
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.core.model.findings import AffectedObject, Finding, Rule, Severity, Unchecked
 from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
-from kubectl_crdsafe.core.model.steps import AwaitCrds
 from kubectl_crdsafe.core.report.fleet import FleetReport, outcome_report
 from kubectl_crdsafe.core.report.markdown import Page, bullets, code, preformatted, prose, table
 from kubectl_crdsafe.core.report.markdown_plan import outcome_page
 from kubectl_crdsafe.core.report.style import Style
+from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import CrdsafeError
-from kubectl_crdsafe.features.audit.model.state import CrdStatus, Status
-from kubectl_crdsafe.features.audit.report.fleet import status_report
-from kubectl_crdsafe.features.audit.report.markdown import status_page
+from kubectl_crdsafe.features.audit.report import status_page, status_report
+from kubectl_crdsafe.features.audit.state import CrdStatus, Status
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.schema.hits import Effect
 from tests.support.comments import Comment

@@ -6,9 +6,9 @@ import pytest
 
 import kubectl_crdsafe as crdsafe
 from kubectl_crdsafe.clients.jq_program import JqProgram
-from kubectl_crdsafe.crds.decide.replacements import Replacements
-from kubectl_crdsafe.crds.decide.rewriter import Rewriter
-from kubectl_crdsafe.crds.model.drops import Intent
+from kubectl_crdsafe.crds.accounting import Intent
+from kubectl_crdsafe.crds.replacements import Replacements
+from kubectl_crdsafe.crds.rewriter import Rewriter
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.paths import format_path
 from tests.support.builders import INTEGER, STRING, crd, obj, widget

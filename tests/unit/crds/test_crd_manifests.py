@@ -2,8 +2,7 @@ import copy
 
 import pytest
 
-from kubectl_crdsafe.crds.read.crd_manifests import as_crd, crds_in_files
-from kubectl_crdsafe.crds.read.manifests import parse_manifests
+from kubectl_crdsafe.crds.manifests import as_crd, crds_in_files, parse_manifests
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import Document

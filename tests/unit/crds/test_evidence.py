@@ -6,14 +6,14 @@ from kubectl_crdsafe.core.model.plan import Heading, Verdict
 from kubectl_crdsafe.core.model.policy import Policy, Waiver
 from kubectl_crdsafe.core.model.steps import after_a_backup
 from kubectl_crdsafe.core.report.causes import causes
-from kubectl_crdsafe.crds.decide import evidence
-from kubectl_crdsafe.crds.decide.blame import Blame
-from kubectl_crdsafe.crds.decide.crd_plan import HelmPart, Survey, crd_plan
-from kubectl_crdsafe.crds.decide.replacements import Replacements
-from kubectl_crdsafe.crds.model.assessment import Assessment
-from kubectl_crdsafe.crds.model.source import Source
+from kubectl_crdsafe.crds import evidence
+from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.harm import Blame
+from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.objects import Document
+from kubectl_crdsafe.releases.source import Source
+from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan
 from kubectl_crdsafe.schema.engine.version import Version
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.planning import compared, planned

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
-from kubectl_crdsafe.crds.read.manifests import parse_manifests, read_manifests
+from kubectl_crdsafe.crds.manifests import parse_manifests, read_manifests
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Document
 from tests.support.builders import crd, widget

@@ -5,10 +5,11 @@ import pytest
 from kubectl_crdsafe.core.model.findings import Severity
 from kubectl_crdsafe.core.model.plan import Action
 from kubectl_crdsafe.core.model.policy import Policy, Waiver
-from kubectl_crdsafe.crds.model.source import ChartVersion, Source
-from kubectl_crdsafe.crds.rules.provenance import KnownReleases, left_behind
+from kubectl_crdsafe.crds.rules.provenance import ChartVersion, KnownReleases
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.releases.replaced import left_behind
+from kubectl_crdsafe.releases.source import Source
 from tests.support.builders import crd
 from tests.support.planning import compared, planned
 from tests.support.shop import SMALL, WIDE

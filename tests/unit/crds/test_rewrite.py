@@ -9,12 +9,12 @@ import pytest
 import kubectl_crdsafe as crdsafe
 from kubectl_crdsafe.clients.jq_program import JqProgram
 from kubectl_crdsafe.core.model.policy import Policy, Rewrite
-from kubectl_crdsafe.crds.decide.replacements import Replacements
-from kubectl_crdsafe.crds.decide.rewriter import Rewriter
-from kubectl_crdsafe.crds.model.source import Source
-from kubectl_crdsafe.crds.read.manifests import read_manifests
-from kubectl_crdsafe.crds.rewriting import programs_for
+from kubectl_crdsafe.crds.manifests import read_manifests
+from kubectl_crdsafe.crds.replacements import Replacements
+from kubectl_crdsafe.crds.rewriter import Rewriter
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.releases.source import Source
+from kubectl_crdsafe.releases.survey import programs_for
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.rewrite_cases import HUGE, NEW, OLD, PORT, RENAME
 

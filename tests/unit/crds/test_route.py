@@ -1,8 +1,7 @@
 import pytest
 
-from kubectl_crdsafe.crds.decide.route import number_of, stops_between
-from kubectl_crdsafe.crds.model.route import Gap, Stop
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.releases.route import Gap, Stop, number_of, stops_between
 from tests.support.builders import crd, version
 
 PUBLISHED = [f"{major}.{minor}.{patch}" for major in (0, 1, 7) for minor in range(30) for patch in range(4)]

@@ -2,13 +2,11 @@
 
 import pytest
 
-from kubectl_crdsafe.crds.decide.pruned_values import absent_values
-from kubectl_crdsafe.crds.decide.standing import standing_of
-from kubectl_crdsafe.crds.model.installed import Standing
-from kubectl_crdsafe.crds.model.source import ChartVersion
-from kubectl_crdsafe.crds.rules.provenance import KnownReleases
+from kubectl_crdsafe.crds.rules.provenance import ChartVersion, KnownReleases
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.release import Release
+from kubectl_crdsafe.releases.pruned_values import absent_values
+from kubectl_crdsafe.releases.stale import Standing, standing_of
 from tests.support.builders import STRING, crd, obj, version
 
 BEFORE, AFTER = "2020-01-01T00:00:00Z", "2022-01-01T00:00:00Z"

@@ -1,6 +1,6 @@
 import shlex
 
-from kubectl_crdsafe.crds.read.manifests import parse_manifests
+from kubectl_crdsafe.crds.manifests import parse_manifests
 from tests.support.builders import crd
 from tests.support.conversion import ConversionWebhook
 from tests.support.corpus import corpus_bytes

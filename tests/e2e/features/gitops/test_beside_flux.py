@@ -6,9 +6,9 @@ import pytest
 
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.features.gitops.read.checkout import open_checkout
-from kubectl_crdsafe.features.gitops.read.renders import Renderer
-from kubectl_crdsafe.features.gitops.read.tree import Tree
+from kubectl_crdsafe.features.gitops.checkout import open_checkout
+from kubectl_crdsafe.features.gitops.rendered import Renderer
+from kubectl_crdsafe.features.gitops.tree import Tree
 from tests.support import binaries
 from tests.support.builders import crd, widget
 from tests.support.gitops import Repository, flux_kustomization, helm_release, helm_repository, manifest

@@ -8,7 +8,7 @@ from kubectl_crdsafe.core.model.plan import Heading, Plan
 from kubectl_crdsafe.core.model.scope import Scope
 from kubectl_crdsafe.core.model.steps import SaveBackup
 from kubectl_crdsafe.core.write.runner import execute
-from kubectl_crdsafe.features.restore.model.built_ins import SERVICE_ACCOUNTS
+from kubectl_crdsafe.features.restore.built_ins import SERVICE_ACCOUNTS
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from kubectl_crdsafe.crds.read.manifests import read_manifests
+from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.protect.decide.marks import protected
+from kubectl_crdsafe.features.protect.protect import protected
 from kubectl_crdsafe.kube.objects import Document, annotations_of
 from tests.support.builders import crd, widget
 from tests.support.stuck import CLEANUP, manifest

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubectl_crdsafe.features.restore.model.restore import BackupComparison, RestoreOptions, SavedKind
-from kubectl_crdsafe.features.restore.read import saved_objects
-from kubectl_crdsafe.features.restore.rules.restoring import object_findings
+from kubectl_crdsafe.features.restore import compare
+from kubectl_crdsafe.features.restore.findings import object_findings
+from kubectl_crdsafe.features.restore.saved import BackupComparison, RestoreOptions, SavedKind
 from kubectl_crdsafe.kube.backup import Attempt, BackupFile, Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName
@@ -28,12 +28,12 @@ GOING = widget(uid="1", deletionTimestamp="2026-01-01T00:00:00Z")
     ],
 )
 def test_a_saved_object_against_the_live_one(monkeypatch, saved, live, served, options, expected):
-    monkeypatch.setattr(saved_objects, "offsets", lambda *_: {ObjectName.of(saved): 0})
-    monkeypatch.setattr(saved_objects, "read_manifest", lambda *_: saved)
+    monkeypatch.setattr(compare, "offsets", lambda *_: {ObjectName.of(saved): 0})
+    monkeypatch.setattr(compare, "read_manifest", lambda *_: saved)
     widgets = Crd(crd())
     kind = SavedKind(BackupFile("widgets", Holds.ALL_OBJECTS, widgets.resource("v1"), 1, ""), widgets)
     backup = SimpleNamespace(attempt=Attempt())
-    comparison = saved_objects.KindComparison(backup, kind, widgets, RestoreOptions(**options))
+    comparison = compare.KindComparison(backup, kind, widgets, RestoreOptions(**options))
 
     objects = comparison.objects(SimpleNamespace(list=lambda _: iter(live)), served)
 

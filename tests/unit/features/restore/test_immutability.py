@@ -1,6 +1,6 @@
 import pytest
 
-from kubectl_crdsafe.features.restore.decide.immutability import rules_in_the_way
+from kubectl_crdsafe.features.restore.recovery import rules_in_the_way
 from kubectl_crdsafe.schema.engine.node import Node
 from tests.support.builders import INTEGER, STRING, obj
 

@@ -10,8 +10,7 @@ from kubectl_crdsafe.clients.backups.merge import merged
 from kubectl_crdsafe.clients.backups.writer import write_backup
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.restore.backup import prune_backups
-from kubectl_crdsafe.features.restore.decide.retention import expired
+from kubectl_crdsafe.features.restore.backup import expired, prune_backups
 from kubectl_crdsafe.kube.backup import Attempt, Backup, BackupListing, ClusterIdentity, Retention
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.durations import parse_age

@@ -1,7 +1,7 @@
 import pytest
 
-from kubectl_crdsafe.features.restore.decide.recovery import Recovery
-from kubectl_crdsafe.features.restore.model.restore import SavedKind
+from kubectl_crdsafe.features.restore.recovery import Recovery
+from kubectl_crdsafe.features.restore.saved import SavedKind
 from kubectl_crdsafe.kube.backup import BackupFile, Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.paths import format_path

@@ -1,6 +1,6 @@
-from kubectl_crdsafe.core.model.steps import MigrateObjects
-from kubectl_crdsafe.features.restore.decide.restore import restore_steps
-from kubectl_crdsafe.features.restore.model.restore import BackupComparison, RestoreOptions
+from kubectl_crdsafe.crds.migrate import MigrateObjects
+from kubectl_crdsafe.features.restore.planner import restore_steps
+from kubectl_crdsafe.features.restore.saved import BackupComparison, RestoreOptions
 from kubectl_crdsafe.kube.crd import Crd
 from tests.support.builders import crd
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from kubectl_crdsafe.core.write import pacing
-from kubectl_crdsafe.crds.write.managed_fields import handed_back, relabelled
-from kubectl_crdsafe.features.restore.model.restore import with_owners
+from kubectl_crdsafe.crds.managed_fields import handed_back, relabelled
+from kubectl_crdsafe.features.restore.saved import with_owners
 
 
 def entry(manager, *fields, version="g/v1", operation="Update"):

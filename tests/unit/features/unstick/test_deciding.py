@@ -5,13 +5,12 @@ from kubectl_crdsafe.core.model.findings import Unchecked
 from kubectl_crdsafe.core.model.plan import Heading
 from kubectl_crdsafe.core.model.policy import Policy, Waiver
 from kubectl_crdsafe.core.report.style import Style
-from kubectl_crdsafe.features.unstick.decide.assess import assess, in_order, unexplained
-from kubectl_crdsafe.features.unstick.decide.patience import comes_of_age, worth_waiting
-from kubectl_crdsafe.features.unstick.model.decisions import Consent
-from kubectl_crdsafe.features.unstick.model.stuck import Diagnosis
-from kubectl_crdsafe.features.unstick.read.targets import resolve_type
-from kubectl_crdsafe.features.unstick.report.text import assessment_text
-from kubectl_crdsafe.features.unstick.rules.external import what_may_leak
+from kubectl_crdsafe.features.unstick.assess import assess, comes_of_age, in_order, unexplained, worth_waiting
+from kubectl_crdsafe.features.unstick.decisions import Consent
+from kubectl_crdsafe.features.unstick.diagnose import resolve_type
+from kubectl_crdsafe.features.unstick.finalizers import what_may_leak
+from kubectl_crdsafe.features.unstick.report import assessment_text
+from kubectl_crdsafe.features.unstick.stuck import Diagnosis
 from kubectl_crdsafe.kube.finalizers import CRD_CLEANUP
 from kubectl_crdsafe.kube.objects import CRDS, SECRETS, Resource
 from tests.support.stuck import CLEANUP, RBAC, access, may

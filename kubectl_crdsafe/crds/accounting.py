@@ -1,0 +1,341 @@
+"""The values that a `--rewrite` does not carry over, and whether its own words say that it means to.
+Follows each value of an object through a program, to find those that it drops.
+
+A value counts as carried if it turns up elsewhere in the result, or if the result depends on it: the program
+is run again with that value altered. So a change of unit, type or structure needs no explaining.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache, cached_property
+from string import ascii_lowercase, ascii_uppercase, digits
+from typing import Any, Protocol
+
+from kubectl_crdsafe.kube.objects import Json, group_version_of
+from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath, format_path, place_of
+from kubectl_crdsafe.kube.values import ABSENT, value_at
+from kubectl_crdsafe.schema.engine.node import Node, identity
+from kubectl_crdsafe.schema.hits import Effect, Hit
+
+# A comment, a field's name, a quoted one, an interpolation, another string, a bracket or an assignment.
+_TOKEN = re.compile(
+    r"""\#.*|\.(?P<name>[A-Za-z_]\w*)
+    |(?:\.|[\w.\]?]\[|(?<=[\w\]])\[|\bhas\(|\bgetpath\(\[(?:"[^"]*",\s*)*)\s*"(?P<quoted>[^"\\]*)"
+    |"(?P<text>(?:[^"\\]|\\.)*)"|\bdel(?:paths)?\s*\(|[()]|[=!<>]=|[={]""",
+    re.VERBOSE,
+)
+MARKS = ("labels", "annotations")
+_ALPHABETS = (ascii_lowercase, ascii_uppercase, digits)
+# Checks that only dropping members can satisfy.
+_TOO_MANY = ("maxItems", "maxProperties", "x-kubernetes-list-type")
+# In a list this short, as many changes as items could be chance.
+_FEW = 8
+
+
+class Intent(Enum):
+    # The value is the old default, or is refused by the new CRD and gets a replacement.
+    HARMLESS = auto()
+    # The program deletes or sets that very field, and shows no sign of a slip.
+    STATED = auto()
+    DOUBTFUL = auto()
+
+
+@dataclass(frozen=True)
+class Drop:
+    hit: Hit
+    intent: Intent
+    # A name in the program that neither schema has, which is the likely cause.
+    unknown_name: str = ""
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The fields that a program names. No result can tell a misspelt guard from a deliberate `del`."""
+
+    deleted: frozenset[str]
+    # Those that it names outside a `del`.
+    used: frozenset[str]
+    assigns: bool
+
+
+@cache
+def wording_of(program: str) -> Wording:
+    deleted: set[str] = set()
+    used: set[str] = set()
+    # For each open bracket, whether it is that of a `del`.
+    brackets: list[bool] = []
+    assigns = False
+    for token in _TOKEN.finditer(program):
+        names = deleted if any(brackets) else used
+        if name := token["name"] or token["quoted"]:
+            names.add(name)
+            brackets += [False] * token[0].startswith(("has(", "getpath("))
+        elif token["text"] is not None:
+            names.update(re.findall(r"\\\([^)]*\.(\w+)", token["text"]))
+        elif token[0] == ")":
+            del brackets[-1:]
+        elif not token[0].startswith("#"):
+            brackets += [token[0] != "("] * token[0].endswith("(")
+            assigns |= token[0] in ("=", "{")
+    return Wording(frozenset(deleted), frozenset(used), assigns)
+
+
+def field_name(path: ObjectPath | SchemaPath) -> str:
+    """For an item of a list, that of the list."""
+    return next((step for step in reversed(path) if isinstance(step, str)), "")
+
+
+# What one finding is about: the field, the intent, and the unknown name.
+DropKind = tuple[SchemaPath, Intent, str]
+
+
+def by_kind(drops: Iterable[Drop]) -> dict[DropKind, list[Hit]]:
+    kinds = defaultdict(list)
+    for drop in drops:
+        kinds[drop.hit.schema_path, drop.intent, drop.unknown_name].append(drop.hit)
+    return kinds
+
+
+class NullFault(str):
+    """The fault, where it is a null in place of a value."""
+
+    # The value that the null overwrites, if it does.
+    over: ObjectPath = ()
+
+
+class Program(Protocol):
+    text: str
+
+    def __call__(self, manifest: Json) -> Json | str:
+        """The result, or why there is none, in words that follow `the program`."""
+
+
+_SHIFTED = str.maketrans("".join(_ALPHABETS), "".join(letters[1:] + letters[0] for letters in _ALPHABETS))
+# Those of `to_entries`, and of every object.
+_COMMON_NAMES = {"key", "value", "apiVersion", "kind", "metadata", "name", "namespace", *MARKS}
+
+
+class Account:
+    """What `program` did to one object, whose schema was `old` and will be `new`."""
+
+    def __init__(self, program: Program, manifest: Json, result: Json, old: Node, new: Node) -> None:
+        self._program, self._manifest, self._result = program, manifest, result
+        self._old, self._new = old, new
+        self._before, self._after = _content(manifest), _content(result)
+        self._gone = _differing(self._before, self._after)
+        self._come = _differing(self._after, self._before)
+
+    def drops(self, hurts: Collection[Hit]) -> tuple[Drop, ...]:
+        """`hurts` are what the new CRD does to the object as it was."""
+        return tuple(self.drop_at(path, hurts) for path in self._widest(self._lost))
+
+    def null_fault(self, hurts: Collection[Hit]) -> str:
+        """jq reads a missing field as null, so a null beside a loss means that it read the wrong one."""
+        lost = [path for path in self._lost if not self._is_replaced(path)]
+        for path in self._gone:
+            for end in range(1, len(path) + 1):
+                # `.new = .old` does this to an object that has `.new` already, and nobody means it.
+                nulled = self._before[path] is not None and value_at(self._result, path[:end]) is None
+                if nulled and (path in lost or not any(overlaps(path, hit.path) for hit in hurts)):
+                    fault = NullFault(f"overwrites {format_path(place_of(path[:end]))} with null")
+                    fault.over = path[:end]
+                    return fault
+        moved = {field_name(path) for path in self._gone if self._before[path] is None}
+        nulls = [path for path in self._come if self._after[path] is None and field_name(path) not in moved]
+        if lost and nulls:
+            dropped, filled = (format_path(place_of(p)) for p in (next(self._widest(lost)), nulls[0]))
+            return NullFault(f"drops {dropped} and fills {filled} with null")
+        return ""
+
+    def drop_at(self, path: ObjectPath, hurts: Collection[Hit]) -> Drop:
+        wording, name, node = wording_of(self._program.text), field_name(path), _node_at(self._old, path)
+        is_default = node is not None and identity(node.default) == identity(value_at(self._manifest, path))
+        hit = Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, place_of(path), "rewrite")
+        refusals = [found for found in hurts if found.effect is Effect.INVALID]
+        thinned = any(
+            found.keyword in _TOO_MANY and overlaps(found.schema_path, hit.schema_path) for found in refusals
+        )
+        if wording.assigns and (unknown := self._unknown_name):
+            return Drop(hit, Intent.DOUBTFUL, unknown)
+        if thinned or self._is_replaced(path):
+            harmless = is_default or any(overlaps(found.path, path) for found in refusals)
+            return Drop(hit, Intent.HARMLESS if harmless and not thinned else Intent.STATED)
+        # What it takes out of a list or a map goes by the name of that, and not by what is in it.
+        holders = {field_name(path[:end]) for end, step in enumerate(path) if isinstance(step, int)}
+        deletes = not wording.deleted.isdisjoint({name, *holders}) or not wording.assigns
+        if (wording.assigns and name in wording.used) or not (deletes or is_default):
+            return Drop(hit, Intent.DOUBTFUL)
+        return Drop(hit, Intent.HARMLESS if is_default else Intent.STATED)
+
+    def drawn_from(self, places: Collection[ObjectPath]) -> list[ObjectPath]:
+        """Where the result holds something that comes from the values at these places."""
+        sources = [path for path in self._before if any(overlaps(path, place) for place in places)]
+        drawn = (path for found in self._probe(self._manifest, sources) for path in found or ())
+        return [path for path in dict.fromkeys(drawn) if not any(overlaps(path, place) for place in places)]
+
+    @cached_property
+    def _lost(self) -> list[ObjectPath]:
+        arrivals = Counter(_mark(path, self._after[path]) for path in self._come)
+        unmatched = defaultdict(list)
+        for path in self._gone:
+            value = self._before[path]
+            if arrivals[mark := _mark(path, value)]:
+                arrivals[mark] -= 1
+            elif value is not None and not (value in ({}, []) and value_at(self._result, path, None)):
+                unmatched[place_of(path)].append(path)
+        ignored = {path for alike in unmatched.values() for path in self._ignored(alike)}
+        return [path for path in self._gone if path in ignored and not self._is_held_already(path)]
+
+    def _ignored(self, paths: Sequence[ObjectPath]) -> list[ObjectPath]:
+        """Those that the result does not depend on. A try for each item of a long list would be slow."""
+        matters = False
+        for found in self._probe(self._manifest, paths):
+            # A program that fails on another value has parsed this one.
+            matters |= found is None or bool(found)
+            is_one_for_one = len(paths) > _FEW and len(found or ()) == len(paths)
+            if is_one_for_one or (matters and len(paths) == 1):
+                return []
+        half = len(paths) // 2
+        return [*self._ignored(paths[:half]), *self._ignored(paths[half:])] if matters else list(paths)
+
+    @cached_property
+    def _untouched(self) -> dict[Any, list[ObjectPath]]:
+        """The fields that the program left alone, by their value."""
+        fields = defaultdict(list)
+        for path, value in self._after.items():
+            if path not in self._come and isinstance(path[-1], str):
+                fields[identity(value)].append(path)
+        return fields
+
+    def _is_held_already(self, path: ObjectPath) -> bool:
+        """Whether an equal value stands where the program would have put this one."""
+        value = identity(self._before[path])
+        twins = self._untouched.get(value)
+        if not twins:
+            return False
+        bare = edited(self._manifest, dict.fromkeys(twins, ABSENT))
+        result = self._program(bare)
+        refilled = {twin for twin in twins if identity(value_at(result, twin)) == value}
+        return bool(refilled) and any(refilled.intersection(f or ()) for f in self._probe(bare, [path]))
+
+    def _probe(self, manifest: Json, paths: Sequence[ObjectPath]) -> Iterator[list[ObjectPath] | None]:
+        """For each way to alter these values, what the result then lacks, or None if there is no result."""
+        others = {path: _other_values(self._before[path], _node_at(self._old, path)) for path in paths}
+        for turn in range(max(map(len, others.values()), default=0)):
+            changes = {path: values[turn % len(values)] for path, values in others.items()}
+            if isinstance(result := self._program(edited(manifest, changes)), str):
+                # That it cannot do without a value does not show that it keeps it.
+                yield [] if ABSENT in changes.values() else None
+                continue
+            leaves = _content(result)
+            # An item that is no longer filtered out only moves those after it.
+            missing = _by_shape(self._after) - _by_shape(leaves) if len(leaves) > len(self._after) else None
+            yield [
+                path
+                for path, value in _differing(self._after, leaves).items()
+                if value is not None
+                and (missing is None or missing[place_of(path), identity(value)])
+                and not (value in ({}, []) and (value_at(result, path, None) or _is_above(path, paths)))
+            ]
+
+    def _is_replaced(self, path: ObjectPath) -> bool:
+        """As against removed. In a list of another length, the same index is another item."""
+        lists = (path[:end] for end, step in enumerate(path) if isinstance(step, int))
+        return value_at(self._result, path, None) is not None and all(
+            len(value_at(self._manifest, place)) == len(value_at(self._result, place)) for place in lists
+        )
+
+    def _widest(self, lost: Sequence[ObjectPath]) -> Iterator[ObjectPath]:
+        """In place of its values, the highest field that is gone with all that it held."""
+        kept = {path for path, value in self._before.items() if value is not None}.difference(lost)
+        holders = {path[:end] for path in kept for end in range(len(path))}
+
+        def widest(path: ObjectPath) -> ObjectPath:
+            above = (path[:end] for end in range(1, len(path)) if path[:end] not in holders)
+            return next((place for place in above if value_at(self._result, place, None) is None), path)
+
+        return iter(dict.fromkeys(map(widest, lost)))
+
+    @cached_property
+    def _unknown_name(self) -> str:
+        held = {step for path, _ in _leaves(self._manifest) for step in path}
+        marks = {path[-1] for path in self._after if path[0] == "metadata"}
+        names = wording_of(self._program.text).used - _COMMON_NAMES - held - marks
+        for root in self._old, self._new:
+            names -= {name for node in root.walk() for name in node.properties} if names else set()
+        return min(names, default="")
+
+
+def edited(manifest: Json, changes: Mapping[ObjectPath, Any]) -> Json:
+    """A copy with these values set, or removed where they are ABSENT."""
+    copy = deepcopy(manifest) if changes else manifest
+    for path, value in changes.items():
+        holder = value_at(copy, path[:-1])
+        if value is ABSENT and isinstance(holder, dict):
+            holder.pop(path[-1], None)
+        elif holder is not ABSENT:
+            holder[path[-1]] = None if value is ABSENT else value
+    return copy
+
+
+def overlaps(one: ObjectPath | SchemaPath, other: ObjectPath | SchemaPath) -> bool:
+    return one[: len(other)] == other[: len(one)]
+
+
+def _is_above(path: ObjectPath, others: Iterable[ObjectPath]) -> bool:
+    return any(other[: len(path)] == path for other in others)
+
+
+def _content(manifest: Json) -> dict[ObjectPath, Any]:
+    """The values that a program may change."""
+    body = {key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "status")}
+    marks = {key: found for key in MARKS if (found := value_at(manifest, ("metadata", key), None))}
+    return {path: value for path, value in _leaves(body | {"metadata": marks}) if path != ("metadata",)}
+
+
+def _leaves(value: Any, path: ObjectPath = ()) -> Iterator[tuple[ObjectPath, Any]]:
+    if value and isinstance(value, dict | list):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(member, (*path, key))
+    else:
+        yield path, value
+
+
+def _differing(one: Mapping[ObjectPath, Any], other: Mapping[ObjectPath, Any]) -> dict[ObjectPath, Any]:
+    return {
+        path: value for path, value in one.items() if identity(other.get(path, ABSENT)) != identity(value)
+    }
+
+
+def _by_shape(leaves: Mapping[ObjectPath, Any]) -> Counter[tuple[SchemaPath, Any]]:
+    return Counter((place_of(path), identity(value)) for path, value in leaves.items())
+
+
+def _mark(path: ObjectPath, value: Any) -> object:
+    """What a moved value is known by. `true` or 1 may turn up by chance, so those need the same name too."""
+    is_telling = isinstance(value, str | int | float) and not isinstance(value, bool) and len(str(value)) > 3
+    return value if is_telling else (field_name(path), identity(value))
+
+
+def _node_at(root: Node, path: ObjectPath) -> Node | None:
+    node: Node | None = root
+    for step in path:
+        node = node and node.child(step)
+    return node
+
+
+def _other_values(value: Any, node: Node | None) -> list[Any]:
+    if isinstance(value, bool):
+        others: list[Any] = [not value]
+    elif isinstance(value, int | float):
+        others = [value + 1, value // 2, 0]
+    elif isinstance(value, str):
+        others = [value.translate(_SHIFTED), ""] if value else ["1"]
+    else:
+        others = []
+    choices = (node.schema.get("enum") if node else None) or ()
+    return [*(other for other in (*choices, *others) if other != value), ABSENT]

@@ -1,0 +1,306 @@
+"""Evidence decides: turns each change and what the objects said of it into findings.
+Traces what happens to an object back to the schema change that causes it.
+What one CRD in place of another does to some objects, where no plan has looked at them.
+Manifests that the incoming CRD would refuse or trim, where no change to the CRD is the cause.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity, Unchecked
+from kubectl_crdsafe.core.model.plan import Action
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.compare import Comparison, spec_changes
+from kubectl_crdsafe.crds.evidence import (
+    Evidence,
+    EvidenceCollector,
+    Harm,
+    ManifestCheck,
+    Tally,
+    with_objects,
+)
+from kubectl_crdsafe.crds.replacements import Replacements
+from kubectl_crdsafe.crds.rules.changes import Change, Risk, shown
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE
+from kubectl_crdsafe.schema.engine.consequences import consequence
+from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
+from kubectl_crdsafe.words import counted
+
+# Changes whose effects show up under another keyword, or further down.
+_FAR_REACHING = (
+    "properties",
+    "type",
+    "items",
+    "additionalProperties",
+    PRESERVE,
+    EMBEDDED,
+    "nullable",
+    "default",
+)
+
+OBJECT_HURT = rule(
+    "object-hurt",
+    Severity.BLOCK,
+    "An object is hurt, and no single change explains it",
+    "Changes can combine, as when the storage version prunes a field that another version requires.",
+)
+CHECK_UNEVALUATED = rule(
+    "check-unevaluated",
+    Severity.BLOCK,
+    "A new or changed check reaches objects and cannot be evaluated",
+    "crdsafe lacks something that the CEL rule or pattern uses, and what is unchecked never counts as safe.",
+)
+CONVERSION_UNCHECKED = rule(
+    "conversion-unchecked",
+    Severity.BLOCK,
+    "A webhook will convert objects that cannot be read",
+    """The webhook is new or the storage version moves. What it drops cannot be predicted, and objects that
+    cannot be read are in no backup.""",
+)
+_OUTCOMES = {
+    Harm.EXPENDABLE: "would lose only status, a null or the old default",
+    Harm.DEFAULTED: "would gain a value",
+    Harm.REPLACED: "would be hurt, but this Helm upgrade replaces {them}",
+}
+
+
+def harm_findings(assessment: Assessment, server_minor: int | None) -> Iterator[Finding]:
+    comparison, evidence = assessment.comparison, assessment.evidence or Evidence()
+    if not comparison.writes:
+        return
+    hit = {change for change, harm in evidence.tallies if harm is Harm.HURT or not evidence.gap}
+    unevaluated = {(check.version, check.schema_path, check.keyword) for check in evidence.undecided}
+    unhit = [
+        change
+        for change in comparison.changes
+        if change not in hit and (change.version, change.schema_path, change.keyword) not in unevaluated
+    ]
+    uneven = _uneven_paths(evidence, unhit)
+    for (change, harm), tally in evidence.tallies.items():
+        worded = change.with_version_named() if change.path in uneven else change
+        yield _hit(worded, harm, tally, comparison.desired, server_minor)
+    for change in unhit:
+        found = _unhit(
+            change, comparison.name, evidence, uneven=bool(change.keyword) and change.path in uneven
+        )
+        at = change.schema_path
+        # Objects that fit only because a rewrite drops their values are affected all the same.
+        if (
+            found.cleared
+            and at
+            and any(path[: len(at)] == at[: len(path)] for path, _, _ in evidence.dropped)
+        ):
+            found = replace(
+                found, message=f"{change.message}, and the rewrite drops values there", cleared=False
+            )
+        yield found
+    if assessment.relies_on_webhook and server_minor is not None and not evidence.listed:
+        message = "a webhook will convert its objects, which could not be read, so none would be saved"
+        yield Finding(CONVERSION_UNCHECKED, Severity.BLOCK, comparison.name, message, evidence.gap_remedy)
+    for check, tally in evidence.undecided.items():
+        path = format_path(check.schema_path)
+        message = f"{_unevaluated(check)} at {path}, and it reaches {counted(tally.count, 'object')}"
+        remedy = "Try the new CRD on a test cluster with those objects."
+        found = Finding(
+            CHECK_UNEVALUATED, Severity.BLOCK, comparison.name, message, remedy, check.version, path
+        )
+        yield with_objects(found, tally)
+
+
+def _uneven_paths(evidence: Evidence, unhit: list[Change]) -> set[str]:
+    """The paths whose findings do not read alike at every version, so that each must name its own."""
+    outcomes: defaultdict[str, dict[str, frozenset[object]]] = defaultdict(dict)
+    for (change, harm), tally in evidence.tallies.items():
+        so_far = outcomes[change.path].get(change.version, frozenset())
+        outcomes[change.path][change.version] = so_far | {(harm, tally.count, change.names_version)}
+    for change in unhit:
+        if change.needs_evidence and change.keyword and change.path in outcomes:
+            outcomes[change.path].setdefault(change.version, frozenset())
+    return {path for path, by_version in outcomes.items() if len(set(by_version.values())) > 1}
+
+
+def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int | None) -> Finding:
+    severity, remedy = Severity.WARN, ""
+    if harm is not Harm.HURT:
+        outcome = _OUTCOMES[harm].format(them="it" if tally.count == 1 else "them")
+    elif invalid := tally.samples.get(Effect.INVALID):
+        severity, outcome = Severity.BLOCK, "would become invalid"
+        if Effect.LOSES_DATA in tally.samples:
+            each_has_both = set(tally.effects.values()) == {tally.count}
+            outcome = (
+                "would lose a value and become invalid" if each_has_both else f"{outcome} or lose a value"
+            )
+        remedy = f"Correct the objects first; otherwise {consequence(invalid, crd, server_minor)}."
+    else:
+        severity, outcome, remedy = Severity.BLOCK, "would lose a value", "Move the value first."
+    message = f"{change.message}, and {counted(tally.count, 'object')} {outcome}"
+    return with_objects(
+        Finding(change.rule, severity, crd.name, message, remedy, change.version, change.path), tally
+    )
+
+
+def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Finding:
+    change = change.with_version_named() if uneven else change
+    severity, suffix, remedy = Severity.WARN, "", ""
+    if change.risk is Risk.HARMLESS or (change.risk is Risk.DEFAULTS and not evidence.gap):
+        severity = Severity.INFO
+    elif change.risk is Risk.NOTABLE:
+        severity = change.rule.severity
+    elif evidence.gap:
+        suffix, remedy = "; the objects could not be checked", evidence.gap_remedy
+        severity = Severity.WARN if change.risk is Risk.DEFAULTS else Severity.BLOCK
+    elif change.risk is Risk.OPAQUE and evidence.object_count:
+        suffix = f"; its effect on {counted(evidence.object_count, 'object')} cannot be predicted"
+        severity, remedy = Severity.BLOCK, "Try the new CRD on a test cluster."
+    else:
+        message = f"{change.message}; no object is affected" + (" at that version" if uneven else "")
+        return Finding(change.rule, severity, crd, message, "", change.version, change.path, cleared=True)
+    return Finding(change.rule, severity, crd, change.message + suffix, remedy, change.version, change.path)
+
+
+def unchecked(assessment: Assessment) -> Iterator[Unchecked]:
+    name, evidence = assessment.comparison.name, assessment.evidence or Evidence()
+    if evidence.gap:
+        yield Unchecked(name, evidence.gap)
+    for check in dict.fromkeys((*evidence.undecided, *evidence.unevaluable)):
+        yield Unchecked(name, _unevaluated(check), check.version, format_path(check.schema_path))
+    if assessment.conversion_is_unknown:
+        yield Unchecked(name, "what the conversion webhook makes of the objects could not be predicted")
+
+
+def _unevaluated(check: Undecided) -> str:
+    return f"cannot evaluate {shown(check.rule)} ({check.reason})"
+
+
+class Blame:
+    def __init__(self, changes: Iterable[Change]) -> None:
+        self._suspects: defaultdict[str, list[Change]] = defaultdict(list)
+        for change in changes:
+            if change.keyword and change.risk is not Risk.HARMLESS:
+                self._suspects[change.version].append(change)
+        self._known: dict[tuple[str, SchemaPath, str, str], Change] = {}
+
+    def __call__(self, hit: Hit) -> Change:
+        key = (hit.version, hit.schema_path, hit.keyword, hit.rule)
+        if key not in self._known:
+            ranked = [(rank, c) for c in self._suspects[hit.version] if (rank := _closeness(c, hit))]
+            self._known[key] = max(ranked, key=lambda pair: pair[0])[1] if ranked else _unexplained(hit)
+        return self._known[key]
+
+
+def _closeness(change: Change, hit: Hit) -> tuple[int, int] | None:
+    at, depth = change.schema_path, len(change.schema_path)
+    if at == hit.schema_path and change.keyword == hit.keyword and change.cel == hit.rule:
+        return 3, depth
+    if (
+        change.keyword == "x-kubernetes-list-type"
+        and hit.keyword == "required"
+        and hit.schema_path[:-2] == at
+    ):
+        return 1, depth
+    if change.keyword not in _FAR_REACHING:
+        return None
+    if hit.schema_path[:depth] == at:
+        return 2, depth
+    # An unchanged CEL rule or combinator can fail because a field below it was pruned or defaulted.
+    if at[: len(hit.schema_path)] == hit.schema_path and (not hit.rule or str(at[-1]) in hit.rule):
+        return 0, -depth
+    return None
+
+
+def _unexplained(hit: Hit) -> Change:
+    path = format_path(hit.schema_path)
+    message = f"{hit.version} now treats {path} differently (`{hit.keyword}`)"
+    return Change(
+        OBJECT_HURT,
+        Risk.NARROWS,
+        message,
+        hit.version,
+        path,
+        hit.schema_path,
+        hit.keyword,
+        names_version=True,
+    )
+
+
+def harm_to(objects: Iterable[Json] | None, old: Crd, new: Crd, server_minor: int) -> list[Finding]:
+    """The findings that block or that name objects. None stands for objects that cannot be seen."""
+    comparison = Comparison(new, old, Action.UPDATE, tuple(spec_changes(old, new)[0]))
+    collector = EvidenceCollector(comparison, Blame(comparison.changes), Replacements(new), server_minor)
+    if objects is None:
+        collector.evidence.gap = "its objects were not saved"
+    else:
+        collector.replay_objects(old, [objects])
+    findings = harm_findings(Assessment(comparison, collector.evidence), server_minor)
+    return [replace(finding, remedy="") for finding in findings if finding.blocks or finding.objects]
+
+
+MANIFEST_INVALID = rule(
+    "manifest-invalid",
+    Severity.BLOCK,
+    "The server would refuse a manifest",
+    """It comes from `--objects` or from the chart's render. It only warns where an upgrade is not at fault:
+    a file that the CRD being replaced refuses too, or an object that the release already holds unchanged.""",
+)
+FORCE_ERASES = rule(
+    "force-erases-values",
+    Severity.BLOCK,
+    "Under `--force`, Helm replaces a custom resource that holds values which the chart never stated",
+    """People or controllers have set them, and a merge would keep them. Helm 4 calls the flag
+    `--force-replace`. Under the waiver they are saved, and the undo brings them back.""",
+)
+HELM_OVERWRITES_EDIT = rule(
+    "helm-overwrites-edit",
+    Severity.BLOCK,
+    "Helm changes a value that someone else has set in one of the chart's own custom resources",
+    """The chart has the last word on what it states, so this only warns, unless a `--rewrite` was to carry
+    that value. The object is saved, and the undo brings the edit back.""",
+)
+UNKNOWN_FIELD = rule(
+    "unknown-field",
+    Severity.BLOCK,
+    "A manifest sets a field that the CRD does not know",
+    """kubectl and server-side apply refuse it, and other clients drop it silently. It only warns for a file
+    that the CRD being replaced trims too, and for a chart's object that Helm does not apply
+    server-side.""",
+)
+VERSION_NOT_SERVED = rule(
+    "manifest-version-unserved",
+    Severity.BLOCK,
+    "A manifest uses a version that the CRD will not serve",
+    "Applying it would fail with `no matches for kind`.",
+)
+
+
+def manifest_findings(assessment: Assessment, *, server_side: bool) -> Iterator[Finding]:
+    comparison = assessment.comparison
+    upgraded = comparison.action is Action.UPDATE
+    tallies: defaultdict[tuple[Rule, Severity, str, str, str], Tally] = defaultdict(Tally)
+    for check in assessment.manifests:
+        if not check.served:
+            key = (VERSION_NOT_SERVED, Severity.BLOCK, check.version, "", f"{check.version} is not served")
+            tallies[key].add(check.name, origin=check.origin)
+        keyed = {_key(hit, check, upgraded, server_side): hit for hit in check.standing if not hit.expendable}
+        for key, hit in keyed.items():
+            tallies[key].add(check.name, hit, check.origin)
+    for (named, severity, version, path, what), tally in tallies.items():
+        message = f"{what}, in {counted(tally.count, 'manifest')}"
+        remedy = "Correct the manifests, or the values that render them."
+        yield with_objects(Finding(named, severity, comparison.name, message, remedy, version, path), tally)
+
+
+def _key(
+    hit: Hit, check: ManifestCheck, upgraded: bool, server_side: bool
+) -> tuple[Rule, Severity, str, str, str]:
+    path = format_path(hit.schema_path)
+    if hit.effect is Effect.INVALID:
+        named, what = MANIFEST_INVALID, f"{path} fails {shown(hit.rule) if hit.rule else f'`{hit.keyword}`'}"
+    else:
+        named, what = UNKNOWN_FIELD, f"the CRD does not know {path}"
+    excused = upgraded if check.from_files else check.settled or (named is UNKNOWN_FIELD and not server_side)
+    return named, Severity.WARN if excused else Severity.BLOCK, hit.version, path, what

@@ -1,0 +1,132 @@
+"""`migrate`: leave each CRD's objects stored at its storage version alone."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.model.plan import Plan
+from kubectl_crdsafe.crds.hidden_values import (
+    out_of_sight,
+    out_of_sight_findings,
+    stranded_findings,
+    stranded_losses,
+)
+from kubectl_crdsafe.crds.live import may_have_objects
+from kubectl_crdsafe.crds.migrate import MigrateObjects, WidenStoredVersions
+from kubectl_crdsafe.crds.migration_rehearsal import (
+    EarlierSteps,
+    Rehearser,
+    migration_obstacles,
+    rehearsal_findings,
+    validates_alike,
+)
+from kubectl_crdsafe.crds.replacements import Redeployment, Replacements
+from kubectl_crdsafe.crds.retirement import missing_version_findings
+from kubectl_crdsafe.crds.rewrite import RewriteObjects
+from kubectl_crdsafe.crds.round_trip import (
+    RoundTrips,
+    converted_from,
+    round_trip_findings,
+    round_trips,
+    with_rehearsal_before,
+)
+from kubectl_crdsafe.kube.crd import Crd, instances
+from kubectl_crdsafe.kube.objects import ObjectName
+
+
+def with_migration_checks(
+    invocation: Invocation, plan: Plan, redeployment: Redeployment | None = None
+) -> Plan:
+    """Adds what would stop the plan's migrations half way, and what they would erase."""
+    findings: list[Finding] = []
+    gaps: list[Unchecked] = []
+    for step, live in _migrations(invocation.cluster, plan):
+        if obstacles := list(migration_obstacles(step.crd)):
+            findings += obstacles
+            continue
+        earlier = _earlier_steps(plan, step, redeployment or Redeployment())
+        rehearsal = Rehearser(invocation.cluster, step, live, earlier).rehearse(invocation.console.progress)
+        findings += rehearsal_findings(live, step.crd, rehearsal, invocation.suggest)
+        gaps += (Unchecked(live.name, reason) for reason in sorted(rehearsal.gaps))
+        # Where the plan moves storage, a step of it rehearses the conversion.
+        if converted_from(live, step.crd) and live.storage_version == step.crd.storage_version:
+            losses, is_settled = _conversion_losses(invocation, step, live, earlier)
+            findings += losses
+            plan = plan if is_settled else with_rehearsal_before(plan, step, live, invocation.policy)
+    if unlisted := list(missing_version_findings(gaps, invocation.suggest, Severity.BLOCK)):
+        return _with(invocation, plan, [*findings, *unlisted], gaps)
+    return _with(invocation, with_stranded_values(invocation, plan, redeployment), findings, gaps)
+
+
+def _conversion_losses(
+    invocation: Invocation, step: MigrateObjects, live: Crd, earlier: EarlierSteps
+) -> tuple[list[Finding], bool]:
+    """What today's webhook loses, and whether that is all there is to know before the migration."""
+    if earlier.edit or not validates_alike(live, step.crd):
+        return [], False
+    versions = converted_from(live, step.crd)
+    served = [name for name in versions if name in live.served_versions]
+    trips = round_trips(invocation.cluster, live, served, step.rate, invocation.console.progress)
+    is_settled = not (trips.gaps or earlier.helm_has_run) and len(served) == len(versions)
+    # What could not be tried now is tried again when the plan runs.
+    known = trips if is_settled else RoundTrips(trips.lost)
+    return list(round_trip_findings(live, known, migrates=True)), is_settled
+
+
+def with_stranded_values(
+    invocation: Invocation, plan: Plan, redeployment: Redeployment | None = None
+) -> Plan:
+    """Adds what the plan's migrations would erase, beyond what a read at the storage version shows."""
+    cluster = invocation.cluster
+    findings: list[Finding] = []
+    gaps: list[Unchecked] = []
+    for step, live in _migrations(cluster, plan):
+        # The status may have been trimmed by hand, and a version that is served can simply be read.
+        readable = _also_stored(live, [name for name in step.retiring if name in live.served_versions])
+        by_helm = Replacements(step.crd, redeployment)
+        findings += stranded_findings(step.crd, stranded_losses(cluster, readable, step.crd, by_helm))
+        if (hidden := list(out_of_sight(live, step.crd))) and may_have_objects(cluster, live):
+            findings += out_of_sight_findings(live, hidden, invocation.suggest)
+            gaps += hidden
+    return _with(invocation, plan, findings, gaps)
+
+
+def _with(invocation: Invocation, plan: Plan, findings: list[Finding], gaps: list[Unchecked]) -> Plan:
+    judged = invocation.policy.judge((*plan.findings, *findings))
+    plan = replace(plan, findings=judged, unchecked=tuple(dict.fromkeys((*plan.unchecked, *gaps))))
+    return replace(plan, steps=()) if plan.blockers else plan
+
+
+def _migrations(cluster: Cluster, plan: Plan) -> Iterator[tuple[MigrateObjects, Crd]]:
+    """Each with the live CRD, whose `storedVersions` is as the plan takes it to be."""
+    widened = {step.target for step in plan.steps if isinstance(step, WidenStoredVersions)}
+    for step in plan.steps:
+        if isinstance(step, MigrateObjects) and (live := cluster.crd(step.target)):
+            yield step, _also_stored(live, live.versions) if live.name in widened else live
+
+
+def _also_stored(crd: Crd, versions: Iterable[str]) -> Crd:
+    stored = list(dict.fromkeys((*crd.stored_versions, *versions)))
+    return Crd({**crd.manifest, "status": {**crd.manifest["status"], "storedVersions": stored}})
+
+
+def _earlier_steps(plan: Plan, step: MigrateObjects, redeployment: Redeployment) -> EarlierSteps:
+    earlier = list(takewhile(lambda other: other is not step, plan.steps))
+    rewrites = (
+        s.of.as_rewritten for s in earlier if isinstance(s, RewriteObjects) and s.target == step.target
+    )
+    edit = next(rewrites, redeployment.edits.get(step.target))
+    if not any(other.deploys for other in earlier):
+        return EarlierSteps(edit)
+    home = redeployment.namespace if step.crd.resource("").namespaced else ""
+    # Helm need not write an object that it already holds just so.
+    before, after = (
+        [d.manifest for d in instances(side, step.crd)] for side in (redeployment.before, redeployment.after)
+    )
+    changed = (manifest for manifest in (*before, *after) if (manifest in before) != (manifest in after))
+    return EarlierSteps(
+        edit, helm_has_run=True, helms_objects={ObjectName.of(found, home) for found in changed}
+    )

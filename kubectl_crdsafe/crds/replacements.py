@@ -1,0 +1,152 @@
+"""The values that others have set in a chart's own custom resource, and that Helm takes away.
+
+`before` and `after` are the object's manifests in the two revisions.
+The objects of one CRD that a Helm upgrade rewrites or removes, and what they look like afterwards.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kubectl_crdsafe.core.model.scope import Edit
+from kubectl_crdsafe.kube.crd import Crd, instances
+from kubectl_crdsafe.kube.field_owners import is_set_by_others, others_values
+from kubectl_crdsafe.kube.helm_writes import as_applied, as_helm_leaves_it
+from kubectl_crdsafe.kube.markers import BOTH_SHAPES, HELM_HOOK, LAST_APPLIED, is_kept
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.kube.values import (
+    ABSENT,
+    contains,
+    content,
+    is_blank,
+    missing_values,
+    same_json,
+    value_at,
+    values_of,
+)
+from kubectl_crdsafe.schema.engine.replay import Replay
+from kubectl_crdsafe.schema.hits import Effect, Hit
+
+
+def _is_edited(live: Json, before: Json, path: ObjectPath) -> bool:
+    value, stated = value_at(live, path), value_at(before, path)
+    is_filler = stated is ABSENT and is_blank(value)
+    # The journal's copies do not say who has set what.
+    is_theirs = "managedFields" not in live["metadata"] or is_set_by_others(live, path)
+    return is_theirs and not (is_filler or contains(value, stated))
+
+
+def _is_taken_up(value: object, before: Json, after: Json) -> bool:
+    """Whether the chart now states that value itself, perhaps under another name."""
+    return any(same_json(value, new) for _, new, _ in missing_values(content(after), content(before)))
+
+
+def never_stated(live: Json, before: Json, left: Json) -> Iterator[ObjectPath]:
+    """Those that are gone from `left`, whoever or whatever put them there."""
+    for path, value, there in missing_values(values_of(live), values_of(left)):
+        if (
+            there is ABSENT
+            and value_at(before, path) is ABSENT
+            and not is_blank(value)
+            and path[-1] != LAST_APPLIED
+        ):
+            yield path
+
+
+def overwritten(live: Json, before: Json, after: Json, left: Json) -> Iterator[ObjectPath]:
+    for path, value, there in missing_values(values_of(live), values_of(left)):
+        is_kept = _is_within(value, there) or (there is ABSENT and _is_taken_up(value, before, after))
+        if _is_edited(live, before, path) and not is_kept and path[-1] != LAST_APPLIED:
+            yield path
+
+
+def carried_in_vain(live: Json, before: Json, after: Json, rewritten: Json) -> Iterator[ObjectPath]:
+    """Those that a rewrite moves, if the chart then states another value where it has put one."""
+    new = missing_values(content(rewritten), content(live))
+    if any(not same_json(value, value_at(after, path, value)) for path, value, _ in new):
+        for theirs in others_values(live, rewritten):
+            if not same_json(theirs.value, theirs.stated[0]) and _is_edited(live, before, theirs.path):
+                yield theirs.path
+
+
+def _is_within(items: object, stated: object) -> bool:
+    """Whether the chart has taken up all that someone added to a list."""
+    if not (isinstance(items, list) and isinstance(stated, list)):
+        return False
+    return all(any(contains(item, other) for other in stated) for item in items)
+
+
+@dataclass(frozen=True)
+class Redeployment:
+    """The manifests that a deployer goes from and to, along with the CRDs."""
+
+    before: tuple[Document, ...] = ()
+    after: tuple[Document, ...] = ()
+    # For a manifest that names none.
+    namespace: str = ""
+    server_side: bool = False
+    # Where the manifests are applied without Helm: the field managers that the deployer stands for.
+    applies_as: tuple[str, ...] = ()
+    # By CRD, where other steps edit its objects: a live object as they leave it.
+    edits: Mapping[str, Edit] = field(default_factory=dict)
+
+
+class Replacements:
+    def __init__(self, crd: Crd, redeployment: Redeployment | None = None) -> None:
+        self._namespaced = crd.resource("").namespaced
+        self._how = redeployment or Redeployment()
+        self._before = self._by_name(instances(self._how.before, crd))
+        self._after = self._by_name(instances(self._how.after, crd))
+
+    def _by_name(self, documents: list[Document]) -> dict[ObjectName, Json]:
+        manifests = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
+        return {self.name_of(manifest): manifest for manifest in manifests}
+
+    def name_of(self, manifest: Json, from_files: bool = False) -> ObjectName:
+        name = ObjectName.of(manifest, "" if from_files else self._how.namespace)
+        return name if self._namespaced else ObjectName("", name.name)
+
+    def holds(self, manifest: Json) -> bool:
+        return self._before.get(self.name_of(manifest)) == manifest
+
+    def new_shapes(self, live: Crd) -> dict[ObjectName, dict[ObjectPath, object]]:
+        """The values that the next manifests state, and that the installed ones lack."""
+        shapes = {}
+        for name, after in self._after.items():
+            before = self._before.get(name, {})
+            # After a first try the two are alike, and the CRD's mark is all that tells of it.
+            known = {} if BOTH_SHAPES in live.annotations else content(before)
+            if live.conversion_webhook is None or group_version_of(after)[1] == live.readable_version:
+                new = missing_values(content(after), {key: {} for key in content(after)} | known)
+                shapes[name] = {
+                    path: value for path, value, there in new if there is ABSENT and not is_blank(value)
+                }
+        return shapes
+
+    def mended(self, live: Json, hits: Sequence[Hit], replay: Replay) -> list[Hit]:
+        """The hits that are gone once Helm has written the object."""
+        name = ObjectName.of(live)
+        if name not in self._before:
+            return []
+        if name not in self._after:
+            return [] if is_kept(live) else list(hits)
+        if self._how.server_side and any(map(_stops_server_side_apply, hits)):
+            return []
+        before, after = self._before[name], self._after[name]
+        afterwards = (
+            as_applied(live, before, after, self._how.applies_as)
+            if self._how.applies_as
+            else as_helm_leaves_it(live, before, after, server_side=self._how.server_side)
+        )
+        remaining = {(hit.effect, hit.path) for hit in replay.predict(afterwards).hits}
+        # The chart gives up its own value, and not one that someone has set in its place.
+        edits = (hit.path for hit in hits if _is_edited(live, before, hit.path))
+        remaining |= {
+            (Effect.LOSES_DATA, p) for p in edits if not _is_taken_up(value_at(live, p), before, after)
+        }
+        return [hit for hit in hits if (hit.effect, hit.path) not in remaining]
+
+
+def _stops_server_side_apply(hit: Hit) -> bool:
+    """The server must first parse the stored object by the new schema, and a wrong type stops that."""
+    return hit.effect is Effect.INVALID and hit.keyword == "type"

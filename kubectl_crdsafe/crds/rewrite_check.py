@@ -1,0 +1,133 @@
+"""Sets up `--rewrite` for a survey, and asks the server beforehand whether it would take the writes.
+What a `--rewrite` does, and what keeps it from being carried out.
+Writes copies of the `--objects` files, with the manifests that a rewrite has mended.
+"""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from kubectl_crdsafe.clients.jq_program import JqProgram
+from kubectl_crdsafe.codec.yaml_dump import dump_documents
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.accounting import field_name, wording_of
+from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.compare import Comparison
+from kubectl_crdsafe.crds.evidence import Evidence, with_objects
+from kubectl_crdsafe.crds.replacements import Replacements
+from kubectl_crdsafe.crds.rewrite import rewrite_failed, value_dropped
+from kubectl_crdsafe.crds.rewriter import PlannedRewrite, Rewriter
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.markers import BOTH_SHAPES
+from kubectl_crdsafe.kube.objects import Document, Json
+from kubectl_crdsafe.schema.both_shapes import with_both_shapes
+from kubectl_crdsafe.words import counted
+
+
+def rewriter_for(
+    comparison: Comparison, programs: Sequence[str], server_minor: int | None, replacements: Replacements
+) -> Rewriter | None:
+    if not programs:
+        return None
+    old = comparison.live or comparison.desired
+    new = comparison.desired if comparison.writes else old
+    return Rewriter(JqProgram(programs, new.name), old, new, server_minor, replacements)
+
+
+def planned_rewrite(
+    comparison: Comparison, evidence: Evidence, rewriter: Rewriter, replacements: Replacements
+) -> PlannedRewrite | None:
+    if not (comparison.live and (evidence.rewritten.count or BOTH_SHAPES in comparison.live.annotations)):
+        return None
+    names = tuple(found.name for found in evidence.rewritten.objects)
+    both = with_both_shapes(comparison.live, comparison.desired)
+    return PlannedRewrite(
+        both,
+        rewriter,
+        evidence.rewritten.count,
+        names,
+        helms=replacements.new_shapes(comparison.live),
+    )
+
+
+REWRITE_PLANNED = rule(
+    "rewrite-planned",
+    Severity.INFO,
+    "A `--rewrite` mends objects that the change would hurt",
+    "They are saved first, and keep their uid, status and owners.",
+)
+SOURCE_OUTDATED = rule(
+    "source-outdated",
+    Severity.WARN,
+    "The source of a rewritten or moved object still has it as it was",
+    "Its next apply will fail, or bring the old shape back. Change the chart or the manifests too.",
+)
+
+
+def rewrite_findings(assessment: Assessment, rendered: str = "") -> Iterator[Finding]:
+    """`rendered` names a source whose next manifests are known, and are checked as they are."""
+    if (evidence := assessment.evidence) is None:
+        return
+    name = assessment.comparison.name
+    for fault, tally in evidence.rewrite_faults.items():
+        yield rewrite_failed(name, fault, tally)
+    if (tally := evidence.rewritten).count:
+        message = f"the rewrite mends {counted(tally.count, 'object')}"
+        yield with_objects(Finding(REWRITE_PLANNED, Severity.INFO, name, message), tally)
+    for source, tally in evidence.outdated_sources.items():
+        if source != rendered:
+            message = f"{source} may still have the old shape of {counted(tally.count, 'object')}"
+            found = Finding(SOURCE_OUTDATED, Severity.WARN, name, message, "Make the same change there.")
+            yield with_objects(found, tally)
+    if (tally := evidence.outdated_files).count:
+        message = f"the rewrite mends {counted(tally.count, 'manifest')}"
+        remedy = "Replace them with the copies that --output-dir DIR writes."
+        yield with_objects(Finding(SOURCE_OUTDATED, Severity.WARN, name, message, remedy), tally)
+
+
+def drop_findings(assessment: Assessment, policy: Policy) -> Iterator[Finding]:
+    name = assessment.comparison.name
+    given = [rewrite.jq for rewrite in policy.rewrites if rewrite.one_off and rewrite.crd == name]
+    has_standing = not set(given).issuperset(assessment.programs)
+    for kind, tally in assessment.evidence.dropped.items() if assessment.evidence else ():
+        asked_for = any(field_name(kind[0]) in wording_of(program).deleted for program in given)
+        yield value_dropped(name, kind, tally, standing=has_standing and not asked_for)
+
+
+def write_mended(
+    documents: Iterable[Document], mended: Iterable[Document], given: Sequence[str], folder: Path
+) -> list[Path]:
+    """Each file that holds one of `mended` is written whole, at the same place below `folder`."""
+    replacements = {document.origin: document for document in mended}
+    files: defaultdict[str, list[Json]] = defaultdict(list)
+    for document in documents:
+        files[document.file].append(replacements.get(document.origin, document).manifest)
+    places = [Path(path).absolute() for path in given if path != "-"]
+    root = os.path.commonpath([path if path.is_dir() else path.parent for path in places] or [Path()])
+    targets = {
+        file: folder / (os.path.relpath(file, root) if file else "stdin.yaml")
+        for file in sorted({document.file for document in replacements.values()})
+    }
+    inputs = {Path(file).resolve() for file in files if file}
+    if clash := next((path for path in targets.values() if path.resolve() in inputs), None):
+        raise InputError(
+            f"--output-dir would overwrite {clash}, and its comments would be lost", "Name another folder."
+        )
+    for file, path in targets.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(_text(files[file], path), "utf-8")
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}", "Name another folder.") from error
+    return list(targets.values())
+
+
+def _text(manifests: list[Json], path: Path) -> str:
+    if path.suffix != ".json":
+        return dump_documents(manifests)
+    whole = manifests[0] if len(manifests) == 1 else {"apiVersion": "v1", "kind": "List", "items": manifests}
+    return json.dumps(whole, indent=2, ensure_ascii=False) + "\n"

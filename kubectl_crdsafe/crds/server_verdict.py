@@ -1,0 +1,133 @@
+"""Dry-runs a plan's CRD writes on the server.
+The server's own verdict.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.model.plan import Plan
+from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.write.permissions import require_permissions
+from kubectl_crdsafe.crds.apply import ApplyCrd
+from kubectl_crdsafe.crds.evidence import Tally, with_objects
+from kubectl_crdsafe.crds.migrate import MigrateObjects
+from kubectl_crdsafe.crds.migration_rehearsal import REWRITE_REFUSED, is_by_schema
+from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING, missing_version_findings
+from kubectl_crdsafe.crds.rewrite import RewriteObjects
+from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.kube.objects import CRDS, ObjectName, Resource
+from kubectl_crdsafe.words import counted
+
+
+def refusals(cluster: Cluster, steps: Iterable[Step]) -> dict[str, str]:
+    """The server's words for each CRD that it would refuse."""
+    applies, migrated = [], set()
+    for step in steps:
+        if isinstance(step, MigrateObjects):
+            migrated.add(step.target)
+        elif isinstance(step, ApplyCrd) and step.target not in migrated:
+            # What follows a migration is refused until that has run, and is a subset of what precedes it.
+            applies.append(step)
+    answers = concurrently(lambda step: _refusal(cluster, step), applies)
+    return {step.target: words for step, words in zip(applies, answers, strict=True) if words}
+
+
+def _refusal(cluster: Cluster, step: ApplyCrd) -> str | None:
+    name, desired, live = ObjectName("", step.target), step.crd, step.live
+    try:
+        if live and live.conversion_webhook is not None:
+            # Until ownership is folded, which is a write, an apply would leave the old webhook behind.
+            values = {
+                "/spec": desired.spec,
+                "/metadata/labels": live.labels | desired.labels,
+                "/metadata/annotations": live.annotations | desired.annotations,
+            }
+            patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
+            cluster.patch(CRDS, name, Patch.JSON, patch, dry_run=True)
+        else:
+            cluster.patch(CRDS, name, Patch.APPLY, desired.manifest, manager=step.manager, dry_run=True)
+    except ApiError as error:
+        if error.status in (400, 403, 413, 422) or "failed to create typed" in error.message:
+            return error.message
+        raise
+    return None
+
+
+SERVER_REFUSES = rule(
+    "server-refuses",
+    Severity.BLOCK,
+    "The server refused a dry run of the CRD",
+    """Typical causes are a CEL rule that this Kubernetes version cannot compile or finds too costly, a
+    default that does not fit its schema, and an admission policy. Nothing is applied, so the set is never
+    left half done.""",
+    waivable=False,
+)
+_LONGEST = 1200
+
+
+def _server_refuses(crd: str, words: str) -> Finding:
+    message = words if len(words) <= _LONGEST else f"{words[: _LONGEST // 2]} ... {words[-_LONGEST // 2 :]}"
+    return Finding(
+        SERVER_REFUSES, Severity.BLOCK, crd, message, "Correct the CRD, or leave it out with --exclude."
+    )
+
+
+def _denied_rewrites(cluster: Cluster, steps: Sequence[Step]) -> Iterator[Finding]:
+    """The present schema has no place for the results, so only admission can be asked."""
+    for step in steps:
+        if isinstance(step, RewriteObjects):
+            denied: defaultdict[str, Tally] = defaultdict(Tally)
+            answers = concurrently(partial(_denial, cluster, step.of.resource), step.of.names)
+            for name, words in zip(step.of.names, answers, strict=True):
+                if words:
+                    denied[words].add(name)
+            for words, tally in denied.items():
+                message = f"the server would refuse to rewrite {counted(tally.count, 'object')}: {words}"
+                remedy = "Lift what refuses them, then run the same command again."
+                yield with_objects(
+                    Finding(REWRITE_REFUSED, Severity.BLOCK, step.target, message, remedy), tally
+                )
+
+
+def _denial(cluster: Cluster, resource: Resource, name: ObjectName) -> str:
+    try:
+        cluster.patch(resource, name, Patch.MERGE, {}, dry_run=True)
+    except ApiError as error:
+        if error.is_outage:
+            raise
+        if error.status not in (404, 409) and not is_by_schema(error) and "dry run" not in error.message:
+            return error.message.rpartition(" is forbidden: ")[2]
+    return ""
+
+
+def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
+    """Dry-run the whole set, so that it is never left half applied."""
+    plan = _with_missing_versions(invocation, plan)
+    applies = [step for step in plan.steps if isinstance(step, ApplyCrd)]
+    if not applies:
+        return plan
+    # First, so that a refusal below is never merely a missing permission.
+    asked = [*applies, *(step for step in plan.steps if isinstance(step, RewriteObjects))]
+    require_permissions(invocation.cluster, asked if invocation.dry_run else plan.steps)
+    invocation.console.progress("Asking the server for its verdict")
+    refused = [
+        _server_refuses(name, words) for name, words in refusals(invocation.cluster, plan.steps).items()
+    ]
+    refused += _denied_rewrites(invocation.cluster, plan.steps)
+    return replace(plan, findings=(*refused, *plan.findings), steps=()) if refused else plan
+
+
+def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:
+    """Says how to mend the kinds that do not list for want of a version, unless this plan brings it back."""
+    settled = {(f.crd, f.version) for f in plan.findings if f.rule is STORED_VERSION_MISSING}
+    settled |= {
+        (s.target, version) for s in plan.steps if isinstance(s, ApplyCrd) for version in s.crd.versions
+    }
+    found = missing_version_findings(plan.unchecked, invocation.suggest)
+    return replace(plan, findings=(*plan.findings, *(f for f in found if (f.crd, f.version) not in settled)))

@@ -1,0 +1,1 @@
+"""`diff`, `apply` and `migrate`: change CRDs with no run of Helm."""

@@ -1,0 +1,228 @@
+"""The state of a cluster's CRDs and releases, and what could go wrong with each.
+One pass over a kind's objects. It keeps counts, names and a few samples.
+Reads what `status` reports: each CRD's objects, its conversion webhook and its Helm release.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.webhooks import why_absent
+from kubectl_crdsafe.core.decide.controllers import judge
+from kubectl_crdsafe.core.model.controllers import Controller, Surroundings
+from kubectl_crdsafe.core.model.findings import Finding, Unchecked
+from kubectl_crdsafe.core.model.list_failures import is_conversion_failure, missing_version
+from kubectl_crdsafe.core.model.plan import Heading
+from kubectl_crdsafe.core.read.controllers import read_surroundings
+from kubectl_crdsafe.crds.evidence import Tally
+from kubectl_crdsafe.crds.rules.changes import shown
+from kubectl_crdsafe.crds.rules.state import Templated
+from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.kube.admission_guard import AdmissionGuard
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource
+from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.releases.records import Releases
+from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.words import some_of
+
+_SAMPLES = 5
+_WORKERS = 16
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    release: str = ""
+    check_objects: bool = False
+    # Installed charts that are in no Helm repository.
+    charts: tuple[str, ...] = ()
+
+
+@dataclass
+class HeldObjects:
+    """The objects of one kind that one finalizer holds in one namespace."""
+
+    tally: Tally = field(default_factory=Tally)
+    # Enough of them to judge the controller by.
+    samples: list[LiveObject] = field(default_factory=list)
+    any_deleting: bool = False
+
+
+@dataclass(frozen=True)
+class CrdFacts:
+    crd: Crd
+    # None where they could not be listed.
+    objects: int | None
+    templated: tuple[Templated, ...] = ()
+    # Whether the release that its annotations name is known not to exist.
+    release_gone: bool = False
+    # Why its conversion webhook does not answer.
+    webhook_fault: str | None = None
+    # A version that etcd holds objects at, and that the CRD lacks.
+    missing_version: str | None = None
+    # What the server says to a list that fails for another reason.
+    list_fault: str | None = None
+    # By finalizer whose controller is absent.
+    abandoned: dict[str, list[HeldObjects]] = field(default_factory=dict)
+    # The objects that fail their own CRD, by the check and what follows from that.
+    invalid: dict[str, Tally] = field(default_factory=dict)
+    # Whether the guard refuses its deletion.
+    guarded: bool = False
+
+
+@dataclass(frozen=True)
+class CrdStatus:
+    name: str
+    owner: str
+    served: tuple[str, ...]
+    stored: tuple[str, ...]
+    objects: int | None
+    # The remedy of each is the command that mends it.
+    risks: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Status:
+    heading: Heading
+    crds: tuple[CrdStatus, ...]
+    unchecked: tuple[Unchecked, ...] = ()
+    # The risks that are about no live CRD: a CRD that is missing, or the state of a release.
+    other_risks: tuple[Finding, ...] = ()
+    guard: AdmissionGuard = field(default_factory=AdmissionGuard)
+    # How many risks waivers have taken out.
+    accepted: int = 0
+
+    @property
+    def risks(self) -> list[Finding]:
+        """All of them, worst first."""
+        found = (*(risk for crd in self.crds for risk in crd.risks), *self.other_risks)
+        rank = {rule_id: position for position, rule_id in enumerate(_WORST_FIRST)}
+        return sorted(found, key=lambda risk: rank.get(risk.rule.id, len(rank)))
+
+
+# What is lost or broken already, then what the next command will trip over, then what only a mistake would.
+_WORST_FIRST = (
+    *("terminating", "stored-version-missing", "unlistable", "dead-webhook", "not-established"),
+    *("stale-crd", "values-pruned", "release-wedged", "release-unfinished", "object-invalid"),
+    *("rule-lifted", "bypass-left", "controller-absent", "upgrade-deletes", "uninstall-deletes"),
+)
+
+
+class ObjectCensus:
+    def __init__(self, crd: Crd) -> None:
+        self._crd = crd
+        # None until every object has been read, which also shows that the server can decode them all.
+        self.count: int | None = None
+        self.first: ObjectName | None = None
+        # By finalizer and namespace.
+        self.held: dict[tuple[str, str], HeldObjects] = defaultdict(HeldObjects)
+        self.invalid: dict[str, Tally] = defaultdict(Tally)
+        # Why some checks could not be evaluated.
+        self.undecided: set[str] = set()
+
+    def take(self, cluster: Cluster, *, validate: bool) -> None:
+        crd = self._crd
+        if crd.readable_version is None or crd.condition("Established").get("status") != "True":
+            return
+        resource, count = crd.resource(crd.readable_version), 0
+        check = self._validator(cluster.minor) if validate else None
+        for item in cluster.list(resource, metadata_only=not validate):
+            count += 1
+            self.first = self.first or ObjectName.of(item)
+            if item["metadata"].get("finalizers"):
+                self._note_finalizers(resource, item)
+            if check:
+                check(item)
+        self.count = count
+
+    def _note_finalizers(self, resource: Resource, item: Json) -> None:
+        found = LiveObject.of(resource, item)
+        for finalizer in found.add_on_finalizers:
+            held = self.held[finalizer, found.name.namespace]
+            held.tally.add(found.name)
+            held.samples += [found] if len(held.samples) < _SAMPLES else []
+            held.any_deleting |= found.deleting
+
+    def _validator(self, server_minor: int) -> Callable[[Json], None]:
+        # Imported late: the engine takes longer to load than most runs of `status` take.
+        from kubectl_crdsafe.schema.engine.consequences import consequence, is_enforced
+        from kubectl_crdsafe.schema.engine.replay import Admission
+
+        crd = self._crd
+        admission = cache(lambda: Admission(crd))
+
+        def check(item: Json) -> None:
+            prediction, failed = admission().predict(item), {}
+            for hit in prediction.hits:
+                if hit.effect is Effect.INVALID and is_enforced(hit, crd, server_minor):
+                    test = shown(hit.rule) if hit.rule else f"`{hit.keyword}`"
+                    what = f"{format_path(hit.schema_path)} fails {test}"
+                    failed[f"{what}, so {consequence(hit, crd, server_minor)}"] = hit
+            for message, hit in failed.items():
+                self.invalid[message].add(ObjectName.of(item), hit)
+            self.undecided.update(f"{format_path(c.schema_path)}: {c.reason}" for c in prediction.undecided)
+
+        return check
+
+
+def all_crds(cluster: Cluster) -> list[Crd]:
+    # A single CRD can run to megabytes.
+    return [Crd(item) for item in cluster.list(CRDS, page_size=50)]
+
+
+def crd_facts(
+    cluster: Cluster, crds: Sequence[Crd], releases: Releases | None = None, *, check_objects: bool = False
+) -> tuple[list[CrdFacts], list[Unchecked]]:
+    known = releases or Releases(cluster, crds)
+    unchecked = [Unchecked("", problem) for problem in known.unread]
+    censuses = {crd.name: ObjectCensus(crd) for crd in crds}
+
+    def facts(crd: Crd) -> CrdFacts:
+        census, fault, missing, list_fault = censuses[crd.name], None, None, None
+        try:
+            census.take(cluster, validate=check_objects)
+            fault = _webhook_fault(cluster, crd, census.first)
+        except ApiError as error:
+            if is_conversion_failure(error):
+                fault = error.message
+            elif missing := missing_version(error.message):
+                pass
+            elif census.count is None and error.status not in (401, 403, 404):
+                list_fault = error.message
+            else:
+                unchecked.append(Unchecked(crd.name, "forbidden" if error.status == 403 else error.problem))
+        unchecked.extend(Unchecked(crd.name, reason) for reason in sorted(census.undecided))
+        place = tuple(known.templated[crd.name]), known.is_gone(crd)
+        return CrdFacts(crd, census.count, *place, fault, missing, list_fault, invalid=census.invalid)
+
+    found = concurrently(facts, crds, _WORKERS)
+    if samples := [s for census in censuses.values() for held in census.held.values() for s in held.samples]:
+        around = read_surroundings(cluster, samples, time.time())
+        if around.unread:
+            reason = f"whether their finalizers have a controller: cannot read {some_of(around.unread)}"
+            unchecked += (Unchecked(name, reason) for name, census in censuses.items() if census.held)
+        found = [replace(each, abandoned=_abandoned(censuses[each.crd.name], around)) for each in found]
+    return found, sorted(unchecked, key=lambda entry: entry.crd)
+
+
+def _abandoned(census: ObjectCensus, around: Surroundings) -> dict[str, list[HeldObjects]]:
+    abandoned = defaultdict(list)
+    for (finalizer, _), held in sorted(census.held.items()):
+        if judge(finalizer, held.samples, around).controller is Controller.ABSENT:
+            abandoned[finalizer].append(held)
+    return abandoned
+
+
+def _webhook_fault(cluster: Cluster, crd: Crd, sample: ObjectName | None) -> str | None:
+    if crd.conversion_webhook is None:
+        return None
+    if sample is None or len(crd.served_versions) < 2:
+        return why_absent(cluster, crd.conversion_webhook)
+    # An object is stored in one version, so one of these reads has the server call the webhook.
+    for version in crd.served_versions[:2]:
+        cluster.get(crd.resource(version), sample.name, sample.namespace)
+    return None

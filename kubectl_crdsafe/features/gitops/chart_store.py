@@ -1,0 +1,136 @@
+"""Gets each chart onto disk once: pulled, or copied out of the checkout with its dependencies."""
+
+import posixpath
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+
+from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.features.gitops.checkout import Checkout, joined
+from kubectl_crdsafe.features.gitops.deployment import ChartAddress, Files
+from kubectl_crdsafe.features.gitops.fields import Fields
+from kubectl_crdsafe.features.gitops.folders import Once, staged
+from kubectl_crdsafe.features.gitops.values import parse_values
+from kubectl_crdsafe.kube.objects import Json
+
+_DEEPEST_DEPENDENCY = 10
+
+
+def local_chart(checkout: Checkout, path: str) -> ChartAddress:
+    """With the files of the dependencies that it takes from other folders."""
+    if checkout.is_file(path):
+        return ChartAddress(path, files={path: checkout.read(path)})
+    files: dict[str, bytes] = {}
+    due = [path]
+    for folder in due:
+        if (marker := joined(folder, "Chart.yaml")) not in files:
+            files[marker] = checkout.read(marker)
+            files |= {name: checkout.read(name) for name, is_folder in checkout.walk(folder) if not is_folder}
+            due += filter(None, (_folder_of(each, folder) for each in _dependencies(files, folder)))
+    return ChartAddress(path, files=files)
+
+
+def remote_chart(name: str, repository: str, version: str, *, plain_http: bool = False) -> ChartAddress:
+    if repository.startswith("oci://"):
+        return ChartAddress(f"{repository.rstrip('/')}/{name}".rstrip("/"), "", version, plain_http)
+    return ChartAddress(name, repository.rstrip("/"), version)
+
+
+class ChartStore:
+    def __init__(self, helm: Helm) -> None:
+        self._helm = helm
+        self._scratch = helm.scratch
+        self._pulled: Once[Path] = Once()
+
+    def on_disk(self, address: ChartAddress, defaults: Json | None = None) -> Path:
+        if address.is_folder:
+            return Path(address.reference)
+        chart = self._copied(address.files, address.reference) if address.files else self._pull(address)
+        if defaults is None:
+            return chart
+        chart = self._unpacked(chart)
+        (chart / "values.yaml").write_bytes(orjson.dumps(defaults))
+        return chart
+
+    def file_in(self, address: ChartAddress, path: str) -> bytes | None:
+        chart = Checkout(self._unpacked(self.on_disk(address)), self._scratch)
+        return chart.read(path) if chart.is_file(path) else None
+
+    def _unpacked(self, chart: Path) -> Path:
+        if chart.is_dir():
+            return chart
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        try:
+            shutil.unpack_archive(chart, folder, "gztar", filter="data")
+            return next(folder.glob("*/Chart.yaml")).parent
+        except (OSError, tarfile.TarError, StopIteration) as error:
+            raise InputError(f"cannot unpack the chart {chart.name}", "Check that it is a chart.") from error
+
+    def _pull(self, address: ChartAddress) -> Path:
+        reference, repository = address.reference, address.repository
+        where = repository or reference
+        if not re.match(r"\w", reference) or ("://" in where and not re.match(r"(https?|oci)://", where)):
+            raise InputError(
+                f"cannot fetch the chart {reference}: only HTTP and OCI are read, and no plugin is run",
+                "Check the chart's name and the repository's URL.",
+            )
+        flags = [f"--{k}={v}" for k, v in (("repo", repository), ("version", address.version)) if v]
+        flags += ["--plain-http"] if address.plain_http else []
+        flags += [f"--{k}={v}" for k, v in zip(("username", "password"), address.login, strict=True) if v]
+
+        def pull() -> Path:
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            # With no plugins, a repository's index cannot send Helm to a downloader.
+            command = ["pull", reference, *flags, f"--destination={folder}"]
+            self._helm.output(command, f"fetch the chart {reference}", {"HELM_PLUGINS": str(folder)})
+            return next(folder.iterdir())
+
+        return self._pulled.get((reference, *flags), pull)
+
+    def _copied(self, files: Files, path: str, depth: int = 0) -> Path:
+        if path in files:
+            return staged({"chart.tgz": files[path]}, self._scratch) / "chart.tgz"
+        if depth > _DEEPEST_DEPENDENCY:
+            raise InputError(f"the chart {path} depends on itself", "Correct its dependencies.")
+        own = {posixpath.relpath(name, path): data for name, data in files.items()}
+        chart = staged(
+            {name: data for name, data in own.items() if not name.startswith("../")}, self._scratch
+        )
+        locked = {
+            each.text("name"): str(each.data.get("version")) for each in _dependencies(files, path, ".lock")
+        }
+        for dependency in _dependencies(files, path):
+            name, repository = dependency.required("name"), dependency.text("repository")
+            vendored = re.compile(rf"charts/{re.escape(name)}(/|-v?\d.*\.tgz$)")
+            if not repository or any(map(vendored.match, own)):
+                continue
+            (chart / "charts").mkdir(exist_ok=True)
+            if folder := _folder_of(dependency, path):
+                copy = self._copied(files, folder, depth + 1)
+                copy.rename(chart / "charts" / copy.name.lstrip("_"))
+            else:
+                version = locked.get(name) or str(dependency.data.get("version") or "")
+                alias = re.fullmatch(r"(?:@|alias:)(.+)", repository)
+                address = (
+                    ChartAddress(f"{alias[1]}/{name}", "", version)
+                    if alias
+                    else remote_chart(name, repository, version)
+                )
+                shutil.copy(self._pull(address), chart / "charts")
+        return chart
+
+
+def _dependencies(files: Files, folder: str, suffix: str = ".yaml") -> Iterator[Fields]:
+    for name in (joined(folder, stem + suffix) for stem in ("Chart", "requirements")):
+        yield from Fields(parse_values(files.get(name, b""), name), f"{name}: ").each("dependencies")
+
+
+def _folder_of(dependency: Fields, folder: str) -> str | None:
+    repository = dependency.text("repository")
+    return joined(folder, repository.removeprefix("file://")) if repository.startswith("file://") else None

@@ -1,0 +1,294 @@
+"""The Kubernetes object that a resource of a Terraform plan stands for.
+Reads the output of `terraform show -json` for a plan.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from kubectl_crdsafe.codec.yaml_load import to_utf8
+from kubectl_crdsafe.errors import CrdsafeError, InputError
+from kubectl_crdsafe.features.gitops.chart_store import remote_chart
+from kubectl_crdsafe.features.gitops.deployment import (
+    Chart,
+    ChartAddress,
+    Citation,
+    CrdsPolicy,
+    Deployer,
+    Deployment,
+    DeploymentChange,
+    HelmAction,
+    HelmHabits,
+    Identity,
+)
+from kubectl_crdsafe.features.gitops.fields import Fields
+from kubectl_crdsafe.features.gitops.values import escaped, leaves, parse_values
+from kubectl_crdsafe.kube.crd import is_crd
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+
+# By the type of the resource, the argument that describes the object.
+ARGUMENTS = {
+    "kubernetes_manifest": "manifest",
+    "kubectl_manifest": "yaml_body",
+    "kubernetes_namespace": "metadata",
+    "kubernetes_namespace_v1": "metadata",
+}
+_HOW = "Make it with: terraform plan -out=plan.bin && terraform show -json plan.bin > plan.json"
+_ESSENTIAL = ("name", "namespace", "chart", "repository", "version")
+_VALUES = ("values", "set", "set_list", "set_sensitive")
+
+
+def _manifest_of(resource: Fields, side: str) -> Json:
+    """Empty where nothing of it is known."""
+    state, argument = resource["change"][side], ARGUMENTS[resource.text("type")]
+    if argument == "metadata":
+        name = next((each.text("name") for each in state.each(argument)), "")
+        return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+    if argument == "manifest":
+        return state[argument].data
+    manifest = Fields(parse_values(state.text(argument), argument))
+    if namespace := state.text("override_namespace"):
+        return manifest.data | {"metadata": manifest["metadata"].data | {"namespace": namespace}}
+    return manifest.data
+
+
+def _may_matter(resource: Fields) -> bool:
+    """A CRD, a custom resource, a Namespace that is deleted, or an object of unknown kind."""
+    manifest = next((each for each in _manifests(resource) if each.get("apiVersion")), None)
+    if manifest and manifest.get("kind") == "Namespace":
+        return "delete" in resource["change"].texts("actions")
+    return not manifest or is_crd(manifest) or not is_built_in(group_version_of(manifest)[0])
+
+
+def _manifests(resource: Fields) -> Iterator[Json]:
+    for side in "after", "before":
+        with suppress(InputError):
+            yield _manifest_of(resource, side)
+
+
+class TerraformPlan:
+    def __init__(self, file: str) -> None:
+        try:
+            data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error.strerror}", _HOW) from None
+        try:
+            # Not the shared parser, whose messages may quote the text.
+            content = None if data.startswith(b"PK") else orjson.loads(to_utf8(data, file))
+        except orjson.JSONDecodeError as error:
+            raise InputError(f"{file}, line {error.lineno}: not valid JSON", _HOW) from None
+        if not (isinstance(content, dict) and content.keys() & {"resource_changes", "planned_values"}):
+            raise InputError(f"{file} is not a Terraform plan in JSON", _HOW)
+        self._file, self._plan = file, Fields(content, f"{file}: ")
+        if self._plan.flag("errored"):
+            raise InputError(
+                f"{file} is a plan that Terraform could not finish", "Fix its errors, and plan again."
+            )
+        # Paths in a plan start at its root module.
+        self._root = next((f for f in (Path(file).parent, Path()) if any(f.glob("*.tf"))), Path(file).parent)
+
+    def changes(self) -> Iterator[DeploymentChange]:
+        for resource in self._plan.each("resource_changes"):
+            actions = set(resource["change"].texts("actions"))
+            if actions & {"create", "update", "delete"} and _is_wanted(resource):
+                before = self._deployment(resource, "before") if actions != {"create"} else None
+                after = self._deployment(resource, "after") if actions & {"create", "update"} else None
+                deletes = "delete" in actions and not resource["change"]["before"].flag("apply_only")
+                teardown = ("it is replaced" if after else "it is destroyed") if deletes else ""
+                yield DeploymentChange(before, after, teardown)
+
+    def _deployment(self, resource: Fields, side: str) -> Deployment:
+        change, kind = resource["change"], resource.text("type")
+        state, unknown = change[side], change["after_unknown"] if side == "after" else Fields({})
+        file, configured = self._configuration(resource)
+        heading = f'resource "{kind}" "{resource.text("name")}"'
+        common = Deployment(
+            Identity(kind, ObjectName("", resource.required("address"))),
+            Deployer.TERRAFORM,
+            prunes=True,
+            deletes_on_removal=True,
+            cited=(Citation(file, keys=(heading,)),),
+            pin=Citation(file, keys=(heading, "version")),
+            secrets=frozenset(self._secrets(change)),
+        )
+        try:
+            if kind == "helm_release":
+                return self._helm_release(common, state, unknown, configured)
+            argument, manifest = ARGUMENTS[kind], _manifest_of(resource, side)
+            is_late = argument != "metadata" and _has_mark(unknown.data.get(argument))
+            if is_late and not manifest:
+                raise _known_late(argument)
+            return replace(
+                common,
+                parts=(Document(manifest, file),),
+                gaps=("a part of its manifest is known only after the apply",) * is_late,
+                must_create=kind == "kubernetes_manifest" and change.texts("actions") == ["create"],
+            )
+        except CrdsafeError as error:
+            return replace(common, failure=error)
+
+    def _helm_release(
+        self, common: Deployment, state: Fields, unknown: Fields, configured: set[str]
+    ) -> Deployment:
+        # With no version given, the provider picks the newest at the apply.
+        late = [
+            key for key in _ESSENTIAL if unknown.data.get(key) and (key in configured or key != "version")
+        ]
+        if late:
+            raise _known_late(late[0])
+        gaps = [
+            f"a part of its {key} is known only after the apply"
+            for key in _VALUES
+            if _has_mark(unknown.data.get(key))
+        ]
+        gaps += ["a plan does not hold the values of set_wo"] * bool(
+            "set_wo" in configured or state.data.get("set_wo")
+        )
+        gaps += ["its postrender program is never run"] * bool(state.data.get("postrender"))
+        release = ObjectName(state.text("namespace", "default"), state.required("name"))
+        layers = (parse_values(text, f"values[{n}]") for n, text in enumerate(state.texts("values")))
+        chart = Chart(
+            self._address(state), release, value_files=tuple(layers), settings=tuple(_settings(state))
+        )
+        atomic = state.flag("atomic")
+        action = HelmAction(
+            takes_ownership=state.flag("take_ownership"), runs_hooks=not state.flag("disable_webhooks")
+        )
+        habits = HelmHabits(
+            release,
+            release.namespace,
+            replace(
+                action,
+                crds=CrdsPolicy.SKIP if state.flag("skip_crds") else CrdsPolicy.CREATE,
+                remediation="uninstall" * atomic,
+            ),
+            replace(action, crds=CrdsPolicy.SKIP, remediation="rollback" * atomic),
+            tuple(
+                f"--{key.replace('_', '-')}" for key in ("reset_values", "reuse_values") if state.flag(key)
+            ),
+        )
+        if self._has_stage(release):
+            install, upgrade = (
+                replace(a, crds=CrdsPolicy.REPLACE, takes_ownership=True)
+                for a in (habits.install, habits.upgrade)
+            )
+            habits = replace(habits, install=install, upgrade=upgrade, is_staged=True)
+        return replace(common, parts=(chart,), helm=habits, namespace=release.namespace, gaps=tuple(gaps))
+
+    def _has_stage(self, release: ObjectName) -> bool:
+        """Whether the plan runs the example module's `crdsafe apply` for this release."""
+        wanted = {f"--release={release.name}", f"--namespace={release.namespace}"}
+        changes = (
+            r["change"] for r in self._plan.each("resource_changes") if r.text("type") == "terraform_data"
+        )
+        running = (change["after"] for change in changes if "create" in change.texts("actions"))
+        return any(wanted <= set(leaves(stage.data.get("triggers_replace"))) for stage in running)
+
+    def _address(self, state: Fields) -> ChartAddress:
+        name, repository = state.required("chart").strip(), state.text("repository")
+        version = state.text("version", ">0.0.0-0" * state.flag("devel"))
+        if "://" in repository:
+            login = state.text("repository_username"), state.text("repository_password")
+            return replace(remote_chart(name, repository, version), login=login)
+        name = f"{repository}/{name}" if repository and "/" not in name else name
+        if os.path.exists(self._root / name):  # noqa: PTH110 - Path.exists raises on a name that is too long
+            return ChartAddress(str((self._root / name).resolve()), is_folder=True)
+        if name.startswith((".", "/")):
+            raise InputError(f"there is no chart at {name}", "Run this in the folder of the root module.")
+        return ChartAddress(name, version=version)
+
+    def _secrets(self, change: Fields) -> Iterator[str]:
+        for side in "before", "after":
+            state = change[side].data
+            marked = [*_marked(state, change.data.get(f"{side}_sensitive")), state.get("repository_password")]
+            # kubectl_manifest marks every manifest, and shows it again without its sensitive fields.
+            shown = set(_with_yaml_values(state.get("yaml_body_parsed")))
+            marked += (each.get("value") for each in state.get("set_sensitive") or ())
+            yield from set(_with_yaml_values(marked)) - shown
+        # Terraform drops the mark from what passes through some functions.
+        declared = self._plan["configuration"]["root_module"]["variables"]
+        for name in declared.data:
+            if declared[name].flag("sensitive"):
+                yield from leaves(self._plan["variables"][name].data)
+
+    def _configuration(self, resource: Fields) -> tuple[str, set[str]]:
+        """The file that declares the resource, or failing that the plan, and the arguments that it gives."""
+        module, folder = self._plan["configuration"]["root_module"], self._root
+        for name in re.findall(
+            r"module\.([\w-]+)", re.sub(r'\[".*?"\]', "", resource.text("module_address"))
+        ):
+            call = module["module_calls"][name]
+            module, folder = call["module"], folder / call.text("source")
+        kind, name = resource.text("type"), resource.text("name")
+        block = next(
+            (r for r in module.each("resources") if r.text("address") == f"{kind}.{name}"), Fields({})
+        )
+        heading = f'resource "{kind}" "{name}"'.encode()
+        files = (
+            os.path.normpath(file)
+            for file in sorted(folder.glob("*.tf"))
+            if file.is_file() and heading in file.read_bytes()
+        )
+        return next(files, self._file), set(block["expressions"].data)
+
+
+def _known_late(argument: str) -> InputError:
+    return InputError(
+        f"its {argument} is known only after the apply", "Apply what it depends on first, with -target."
+    )
+
+
+def _is_wanted(resource: Fields) -> bool:
+    kind = resource.text("type")
+    return resource.text("mode") != "data" and (
+        kind == "helm_release" or (kind in ARGUMENTS and _may_matter(resource))
+    )
+
+
+def _settings(state: Fields) -> Iterator[tuple[str, str, bool]]:
+    """In the provider's order."""
+    for key in "set", "set_list", "set_sensitive":
+        for each in state.each(key):
+            if not (each.has("name") and each.has("value")):
+                continue
+            name, kind = each.text("name"), each.text("type")
+            if key == "set_list":
+                yield name, "{" + ",".join(each.texts("value")) + "}", False
+            elif kind == "literal":
+                yield escaped(name), escaped(each.text("value")), False
+            else:
+                yield name, each.text("value"), kind == "string"
+
+
+def _with_yaml_values(value: Any) -> Iterator[str]:
+    for text in leaves(value):
+        yield text
+        with suppress(InputError):
+            yield from leaves(parse_values(text, ""))
+
+
+def _marked(value: Any, marks: Any) -> Iterator[Any]:
+    """The parts of `value` where `marks`, a tree of the same shape, is true."""
+    if marks is True:
+        yield value
+    elif isinstance(marks, dict) and isinstance(value, dict):
+        # What the provider computes holds the release's own name and chart as well.
+        for key in marks.keys() - {"metadata"} if "chart" in value else marks:
+            yield from _marked(value.get(key), marks[key])
+    elif isinstance(marks, list) and isinstance(value, list):
+        for pair in zip(value, marks, strict=False):
+            yield from _marked(*pair)
+
+
+def _has_mark(marks: Any) -> bool:
+    if isinstance(marks, dict | list):
+        return any(map(_has_mark, marks.values() if isinstance(marks, dict) else marks))
+    return marks is True

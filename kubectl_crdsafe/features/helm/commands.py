@@ -1,0 +1,47 @@
+"""A Helm command line, as far as it matters for CRDs, and the steps that only an upgrade has.
+What the Helm commands share: running a plan that has Helm as one of its steps.
+"""
+
+from dataclasses import dataclass
+
+from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.conclude import take_up_earlier_try
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.plan import Action, Plan
+from kubectl_crdsafe.core.model.steps import after_a_backup
+from kubectl_crdsafe.core.write import tries
+from kubectl_crdsafe.crds.server_verdict import with_server_verdict
+from kubectl_crdsafe.errors import ExitCode
+from kubectl_crdsafe.releases.source import HelmOptions
+from kubectl_crdsafe.releases.steps import RunHelm, run_helm
+
+
+@dataclass(frozen=True)
+class ReleaseCommand:
+    """`helm rollback` or `helm uninstall`."""
+
+    arguments: tuple[str, ...]
+    # The same with `--help`, for which Helm only parses it: a mistyped flag shows before any write.
+    rehearsal: tuple[str, ...]
+    options: HelmOptions
+
+
+def run_guarded(invocation: Invocation, plan: Plan, helm: RunHelm) -> int:
+    steps = after_a_backup(plan.steps, invocation.policy, plan.leads_to)
+    involved = plan.crds or plan.findings or any(step is not helm for step in steps)
+    if not (involved or invocation.policy.expected_plan):
+        # No CRD or custom resource is involved, so there is nothing to say.
+        run = invocation.start_run()
+        if not invocation.dry_run:
+            take_up_earlier_try(plan, run)
+        if not (code := run_helm(helm, run)):
+            tries.finish(run.backups)
+        return code
+    if not invocation.dry_run:
+        return carry_out(with_server_verdict(invocation, plan), invocation).exit_code()
+    if carry_out(plan, invocation).plan.blockers:
+        return ExitCode.BLOCKED
+    code = run_helm(helm, invocation.start_run())
+    if code and any(entry.action is Action.CREATE for entry in plan.crds):
+        invocation.console.note("Helm's dry run cannot know kinds that a real run would create first.")
+    return code

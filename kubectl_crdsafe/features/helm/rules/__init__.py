@@ -1,1 +1,0 @@
-"""From facts about a release to findings."""

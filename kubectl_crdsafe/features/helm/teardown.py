@@ -1,0 +1,224 @@
+"""What an uninstall finds, and the step that deletes custom resources first.
+What an uninstall would take with it: the release's CRDs, its custom resources, and everyone else's.
+The deletions that crdsafe makes itself: a release's custom resources before Helm, and CRDs after it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.codec.stored_manifest import without_hiding
+from kubectl_crdsafe.core.model.cascade import Deletion
+from kubectl_crdsafe.core.model.steps import Permission, Step
+from kubectl_crdsafe.core.read.cascade import live_objects, owner_graph
+from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.write.latecomers import note_if_late
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.crds.live import read_crds, readable_crds
+from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.kube import live_object
+from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.markers import RESOURCE_POLICY, is_kept
+from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, Resource, group_version_of
+from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release
+from kubectl_crdsafe.releases.deletions import hook_objects, records_in
+from kubectl_crdsafe.releases.records import marked_names, shipped
+from kubectl_crdsafe.releases.render import documents_of, hooks_of
+from kubectl_crdsafe.releases.source import HelmOptions
+from kubectl_crdsafe.words import counted
+
+
+@dataclass(frozen=True)
+class ObjectReference:
+    resource: Resource
+    name: ObjectName
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class TearDown(Step):
+    """Delete custom resources while their controller still runs, and wait until they are gone."""
+
+    action = "tear-down"
+    objects: tuple[ObjectReference, ...]
+    # Objects that go with those, through their owner references.
+    dependents: tuple[ObjectReference, ...]
+    # The CRDs that this leaves without objects.
+    emptied: tuple[Crd, ...]
+    options: HelmOptions
+    if_stuck: str
+
+    @property
+    def target(self) -> str:
+        return ",".join(sorted({found.resource.qualified_name for found in self.objects})) or CRDS.plural
+
+    def describe(self) -> str:
+        return f"delete {counted(len(self.objects), 'custom resource')}, and wait for their finalizers"
+
+    @property
+    def irreversible(self) -> bool:
+        return bool(self.objects)
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return tuple(
+            {Permission.to("delete", found.resource, found.name.namespace) for found in self.objects}
+        )
+
+
+@dataclass(frozen=True)
+class Population:
+    """The objects of one of a release's CRDs that an uninstall does not delete by itself."""
+
+    crd: Crd
+    outside: tuple[ObjectReference, ...]
+    from_hooks: tuple[ObjectReference, ...]
+    # Why they could not be listed.
+    gap: str
+
+
+@dataclass(frozen=True)
+class Inventory:
+    release: Release
+    # The custom resources that Helm would delete, and what would go with them.
+    own: tuple[ObjectReference, ...]
+    dependents: tuple[ObjectReference, ...]
+    populations: tuple[Population, ...]
+    # Every object that Helm would delete, CRDs aside.
+    deletion: Deletion = field(default_factory=Deletion)
+    # The release's other CRDs, which stay unless a hook deletes or changes them.
+    other_crds: tuple[Crd, ...] = ()
+    # The hooks that fire.
+    hooks: tuple[Document, ...] = ()
+
+
+def inventory(
+    cluster: Cluster,
+    release: Release,
+    *,
+    cascades: bool,
+    gone: Collection[str] = (),
+    hooks: tuple[Document, ...] = (),
+    checks_ownership: bool = False,
+) -> Inventory:
+    """`gone` is the uids of objects that go first, with an earlier release. `hooks` are those that fire."""
+    documents = documents_of(without_hiding(release.manifest), f"release {release.name}")
+    crds = [crd for crd in read_crds(cluster, crd_names(documents)) if not crd.terminating]
+    scan, namespace = Scan(cluster), release.stored_as.namespace
+    listed = live_objects(scan, (m for m in _disposable(documents) if not is_crd(m)), namespace)
+    marked = {found for found in listed if is_marked_for({"metadata": found.metadata}, release.name)}
+    deleted = [found for found in listed if found in marked or not checks_ownership]
+    deleted += live_objects(scan, hook_objects(hooks), namespace)
+    made_by_hooks = live_objects(scan, filter(_is_custom, _disposable(hooks_of(release))), namespace)
+    graph = owner_graph(scan, [*deleted, *(live_object.LiveObject.of(CRDS, crd.manifest) for crd in crds)])
+    expendable = records_in(graph, release.stored_as) | set(gone)
+    deletion = Deletion(tuple(deleted), graph, not cascades, expendable)
+    # Helm deletes these, though another release has taken them over, or they ask from inside a List to stay.
+    claimed = {f for f in listed if owning_release({"metadata": f.metadata}) not in (None, release.name)}
+    in_lists = (d.manifest for d in documents if d.list_annotations is not None and is_kept(d.manifest))
+    claimed.update(live_objects(scan, in_lists, namespace))
+    # What lacks the release's marks is left to Helm, which may well spare it.
+    own = [f for f in listed if f in marked and f not in claimed and not is_built_in(f.resource.group)]
+    kinds = {crd.name for crd in crds}
+    dependents = replace(deletion, objects=tuple(own)).dependents
+    going = {*gone, *(found.uid for found in {*deleted, *deletion.dependents} - claimed)}
+    populations = concurrently(lambda crd: _population(cluster, crd, going, made_by_hooks), crds)
+    others = crd_names(shipped(release)) | marked_names(cluster, release.name) if hooks else set()
+    return Inventory(
+        release,
+        tuple(map(_reference, own)),
+        tuple(_reference(found) for found in dependents if found.resource.qualified_name in kinds),
+        tuple(populations),
+        deletion,
+        tuple(readable_crds(cluster, others - kinds)),
+        hooks,
+    )
+
+
+def _population(
+    cluster: Cluster, crd: Crd, going: Collection[str], made_by_hooks: Collection[live_object.LiveObject]
+) -> Population:
+    try:
+        staying = [found for found in _objects(cluster, crd) if found.uid not in going]
+    except ClusterError as error:
+        return Population(crd, (), (), error.problem)
+    hook_uids = {found.uid for found in made_by_hooks}
+    outside = tuple(found for found in staying if found.uid not in hook_uids)
+    return Population(crd, outside, tuple(found for found in staying if found.uid in hook_uids), "")
+
+
+def _reference(found: live_object.LiveObject) -> ObjectReference:
+    return ObjectReference(found.resource, found.name, found.uid)
+
+
+def _is_custom(manifest: Json) -> bool:
+    return not is_built_in(group_version_of(manifest)[0])
+
+
+def _disposable(documents: Iterable[Document]) -> list[Json]:
+    """Uninstall leaves whatever has a resource policy, of any value, and all of a `List` that has one."""
+    return [d.manifest for d in documents if RESOURCE_POLICY not in d.helm_annotations]
+
+
+def _objects(cluster: Cluster, crd: Crd) -> Iterator[ObjectReference]:
+    if crd.readable_version is None:
+        raise ClusterError(f"{crd.name} serves no version, so its objects cannot be read")
+    resource = crd.resource(crd.readable_version)
+    for item in cluster.list(resource, metadata_only=True):
+        yield ObjectReference(resource, ObjectName.of(item), item["metadata"]["uid"])
+
+
+@perform.register
+def _tear_down(step: TearDown, run: Run) -> None:
+    cluster = run.cluster
+    propagation = step.options.cascade.capitalize()
+    remaining: defaultdict[Resource, dict[ObjectName, ObjectReference]] = defaultdict(dict)
+    for found in (*step.objects, *step.dependents):
+        remaining[found.resource][found.name] = found
+    asked, seen = {found.uid for found in step.objects}, []
+    for resource, due in remaining.items():
+        for live in cluster.get_each(resource, due):
+            note_if_late(resource, live, run)
+            if live["metadata"]["uid"] in asked:
+                seen.append((resource, {"metadata": live["metadata"] | {"managedFields": None}}))
+    concurrently(lambda pair: _delete(pair[0], pair[1], propagation, run), seen)
+
+    def pending() -> str | None:
+        for resource, due in remaining.items():
+            there = (live["metadata"] for live in cluster.get_each(resource, due))
+            held = {
+                found: ", ".join(metadata.get("finalizers") or ()) or "the garbage collector"
+                for metadata in there
+                if (found := due[ObjectName.of({"metadata": metadata})]).uid == metadata["uid"]
+            }
+            remaining[resource] = {found.name: found for found in held}
+            for found, holder in held.items():
+                return f"{found} to go; it is held by {holder}"
+        return None
+
+    run.wait(pending, step.options.timeout, step.if_stuck)
+
+
+def _delete(resource: Resource, seen: Json, propagation: str, run: Run) -> None:
+    """Only as it was last saved, so that no edit goes unsaved with it."""
+    name, uid = ObjectName.of(seen), seen["metadata"]["uid"]
+    known: Json | None = seen
+
+    def read_again(_: ApiError) -> None:
+        nonlocal known
+        live = run.cluster.get(resource, name.name, name.namespace)
+        known = live if live and live["metadata"]["uid"] == uid else None
+        if known:
+            note_if_late(resource, known, run)
+
+    def delete() -> None:
+        if known:
+            run.cluster.delete_unchanged(resource, known, propagation)
+
+    retry_on_conflict(delete, before_retry=read_again)

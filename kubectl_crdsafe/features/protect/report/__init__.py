@@ -1,1 +1,0 @@
-"""The state of the guard, in each format."""

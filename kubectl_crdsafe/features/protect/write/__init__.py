@@ -1,1 +1,0 @@
-"""Installs, removes and tries the guard."""

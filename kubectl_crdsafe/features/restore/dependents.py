@@ -1,0 +1,274 @@
+"""Finds the live objects, of any kind, that belong to owners which a restore gives new uids.
+Keeps live objects attached to owners that a restore creates anew.
+
+The garbage collector spares a dependent for as long as its owner's kind is unknown. Once the CRD is back it
+would find the old uid gone and delete the dependent, so the reference waits in an annotation meanwhile.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import orjson
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently
+from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.clients.discovery import Discovery
+from kubectl_crdsafe.clients.owners import OwnerLookup
+from kubectl_crdsafe.core.model.findings import Unchecked
+from kubectl_crdsafe.core.model.list_failures import is_conversion_failure
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import CrdStep, Permission, Step
+from kubectl_crdsafe.core.write.pacing import paced
+from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.features.restore.saved import (
+    AWAITING_OWNERS,
+    Dependent,
+    SavedObject,
+    owner_key,
+    with_owners,
+)
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.live_object import LiveObject, epoch
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, annotations_of, dig, owners_of
+from kubectl_crdsafe.words import counted, refusals, some_of
+
+# It reads discovery every 30 seconds.
+_COLLECTOR_LEARNS = 35
+_EVENTS = ("events", "events.events.k8s.io")
+_NOT_SEARCHED = "not searched for dependents, which the garbage collector may delete"
+# Takes one of a dependent's old references and its namespace, and gives the new reference if there is one.
+Resolve = Callable[[Json, str], Json | None]
+
+
+@dataclass(frozen=True)
+class DependentsStep(Step):
+    dependents: tuple[Dependent, ...]
+
+    @property
+    def target(self) -> str:
+        return "dependents"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        places = {(dependent.resource, dependent.name.namespace) for dependent in self.dependents}
+        return tuple(Permission.to(verb, *place) for place in places for verb in ("get", "patch"))
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(
+            patched=tuple(LiveObject.named(d.resource, d.name, d.uid) for d in self.dependents if d.uid)
+        )
+
+
+@dataclass(frozen=True)
+class DetachDependents(DependentsStep):
+    """Put stale owner references aside, before the garbage collector can look their owners up."""
+
+    action = "detach-dependents"
+
+    def describe(self) -> str:
+        return f"shield {counted(len(self.dependents), 'dependent')} from the garbage collector"
+
+
+@dataclass(frozen=True)
+class RelinkDependents(DependentsStep):
+    action = "relink-dependents"
+
+    def describe(self) -> str:
+        return f"re-link {counted(len(self.dependents), 'dependent')}: {some_of(self.dependents)}"
+
+
+@dataclass(frozen=True)
+class AwaitCollector(CrdStep):
+    """Until it reads discovery again, it looks for owners in the old scope, and deletes their dependents."""
+
+    action = "await-collector"
+    may_edit = False
+
+    def describe(self) -> str:
+        return f"wait for the garbage collector to learn the new scope of {self.crd.name}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return ()
+
+    def seconds_left(self) -> float:
+        age = time.time() - epoch(self.crd.metadata["creationTimestamp"])
+        return _COLLECTOR_LEARNS - min(max(age, 0), _COLLECTOR_LEARNS)
+
+
+def find_dependents(
+    cluster: Cluster, discovery: Discovery, objects: Sequence[SavedObject], policy: Policy | None = None
+) -> tuple[list[Dependent], list[Unchecked]]:
+    owners = _RenewedOwners(objects)
+    if not owners:
+        return [], []
+
+    def search(versions: list[Resource]) -> list[Dependent] | Unchecked:
+        kind = versions[0].qualified_name
+        try:
+            return _search(cluster, versions, owners)
+        except ClusterError as error:
+            if _will_last(error) or (policy and policy.excludes(kind)):
+                return Unchecked(kind, f"{_NOT_SEARCHED}: {error.problem}")
+            raise ClusterError(
+                f"cannot search {kind} for dependents, so nothing was changed: {error.problem}",
+                "Run the same command again once they can be listed. To go on, although the garbage "
+                f"collector may then delete some of them: --exclude {kind}",
+            ) from error
+
+    answers = concurrently(search, _searchable(discovery))
+    unchecked = [answer for answer in answers if isinstance(answer, Unchecked)]
+    unchecked += [Unchecked(api, f"{_NOT_SEARCHED}: its server is down") for api in discovery.stale]
+    return [found for answer in answers if isinstance(answer, list) for found in answer], unchecked
+
+
+class _RenewedOwners:
+    def __init__(self, objects: Sequence[SavedObject]) -> None:
+        renewed = (saved for saved in objects if saved.exists_afterwards and saved.live_uid != saved.uid)
+        self._live_uids = {
+            (s.name.namespace, s.kind.resource.group, s.kind.resource.kind, s.name.name): s.live_uid
+            for s in renewed
+        }
+        self._saved_references = {saved.uid: saved.owners for saved in objects if saved.live_uid == saved.uid}
+
+    def __bool__(self) -> bool:
+        return bool(self._live_uids)
+
+    def dependent(self, resource: Resource, item: Json) -> Dependent | None:
+        name, uid, references = ObjectName.of(item), dig(item, "metadata", "uid"), owners_of(item)
+        dangling = [reference for reference in references if self._is_stale(reference, name)]
+        # The garbage collector strips the reference from an orphan, and from what has other owners.
+        stripped = [
+            reference
+            for reference in self._saved_references.get(uid, ())
+            if self._is_stale(reference, name) and len(with_owners(references, [reference])) > len(references)
+        ]
+        awaited = _awaited(item)
+        if dig(item, "metadata", "deletionTimestamp") or not any(
+            self._is_stale(reference, name) for reference in (*dangling, *stripped, *awaited)
+        ):
+            return None
+        owners = {owner_key(reference): reference for reference in (*awaited, *stripped, *dangling)}
+        return Dependent(resource, name, uid, tuple(owners.values()), bool(dangling))
+
+    def _is_stale(self, reference: Json, holder: ObjectName) -> bool:
+        """By name, since the owner may have had another uid between the backup and now."""
+        keys = ((namespace, *owner_key(reference)) for namespace in (holder.namespace, ""))
+        return any(key in self._live_uids and self._live_uids[key] != reference["uid"] for key in keys)
+
+
+def _searchable(discovery: Discovery) -> list[list[Resource]]:
+    """The versions of each kind, the preferred one first."""
+    kinds = defaultdict(list)
+    for resource in discovery.resources:
+        if {"list", "patch"} <= set(resource.verbs) and resource.api_version not in discovery.stale:
+            kinds[resource.qualified_name].append(resource)
+    names = (resource.qualified_name for resource in discovery.preferred)
+    return [kinds[name] for name in names if name in kinds and name not in _EVENTS]
+
+
+def _search(cluster: Cluster, versions: list[Resource], owners: _RenewedOwners) -> list[Dependent]:
+    def at(resource: Resource) -> list[Dependent]:
+        listed = cluster.list(resource, metadata_only=True)
+        return [found for item in listed if (found := owners.dependent(resource, item))]
+
+    *earlier, last = _storage_first(cluster, versions)
+    for resource in earlier:
+        try:
+            return at(resource)
+        except ApiError as error:
+            # Without its conversion webhook, a kind still reads at the version that it is stored in.
+            if not is_conversion_failure(error):
+                raise
+    return at(last)
+
+
+def _storage_first(cluster: Cluster, versions: list[Resource]) -> list[Resource]:
+    """A write through another version erases the values that its schema lacks."""
+    if len(versions) == 1 or is_built_in(versions[0].group):
+        return versions
+    crd = cluster.crd(versions[0].qualified_name)
+    return sorted(versions, key=lambda resource: resource.version != crd.storage_version) if crd else versions
+
+
+def _will_last(error: ClusterError) -> bool:
+    """Whether another run would meet it too."""
+    refused = isinstance(error, ApiError) and error.status in (400, 403, 404, 405, 406)
+    return refused or is_conversion_failure(error)
+
+
+def _awaited(item: Json) -> list[Json]:
+    try:
+        references = list(orjson.loads(annotations_of(item).get(AWAITING_OWNERS, "[]")))
+    except (orjson.JSONDecodeError, TypeError):
+        return []
+    parts = ("apiVersion", "kind", "name", "uid")
+    return [found for found in references if all(isinstance(dig(found, part), str) for part in parts)]
+
+
+@perform.register
+def _await_collector(step: AwaitCollector, run: Run) -> None:
+    time.sleep(step.seconds_left())
+
+
+@perform.register
+def _detach(step: DetachDependents, run: Run) -> None:
+    _link_all(step, run.cluster, lambda reference, namespace: None)
+
+
+@perform.register
+def _relink(step: RelinkDependents, run: Run) -> None:
+    _link_all(step, run.cluster, OwnerLookup(run.cluster).current)
+
+
+@recover.register
+def _relink_what_came_back(step: RelinkDependents, run: Run) -> None:
+    # Without a backup, the failure came before any write.
+    if run.backups:
+        _relink(step, run)
+        run.console.note("Dependents whose owners are back were linked to them all the same.")
+
+
+def _link_all(step: DependentsStep, cluster: Cluster, resolve: Resolve) -> None:
+    answers = paced(partial(_link, cluster, resolve), step.dependents, OBJECTS_PER_SECOND)
+    if failures := {str(dependent): failure for dependent, failure in answers if failure}:
+        raise ClusterError(
+            f"cannot change the owners of {counted(len(failures), 'dependent')}:{refusals(failures)}",
+            "Mend the cause, then run the same command again.",
+        )
+
+
+def _link(cluster: Cluster, resolve: Resolve, dependent: Dependent) -> str | None:
+    """Why it could not be done, if so."""
+    resource, name = dependent.resource, dependent.name
+
+    def link() -> None:
+        live = cluster.get(resource, name.name, name.namespace)
+        if live and dependent.uid in ("", live["metadata"]["uid"]):
+            cluster.patch(resource, name, Patch.MERGE, _linking(dependent, live, resolve))
+
+    try:
+        retry_on_conflict(link, statuses=(404, 409))
+    except ApiError as error:
+        return error.message
+    return None
+
+
+def _linking(dependent: Dependent, live: Json, resolve: Resolve) -> Json:
+    resolved = [(old, resolve(old, dependent.name.namespace)) for old in dependent.owners]
+    stale, awaited = {old["uid"] for old in dependent.owners}, [old for old, new in resolved if not new]
+    others = [reference for reference in owners_of(live) if reference["uid"] not in stale]
+    return {
+        "metadata": {
+            "resourceVersion": live["metadata"]["resourceVersion"],
+            "ownerReferences": with_owners(others, [new for _, new in resolved if new]) or None,
+            "annotations": {AWAITING_OWNERS: orjson.dumps(awaited).decode() if awaited else None},
+        }
+    }

@@ -1,0 +1,133 @@
+"""Finds out whether a restore can read the objects of a CRD that it is going to replace.
+The first part of a restore where lists fail: the least of the saved CRD that lets them work again.
+
+It narrows no schema, so it needs no evidence. The rest is then planned with the objects in view.
+The first part of an undo across a first conversion webhook: it converts the objects back, and goes.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.model.list_failures import is_conversion_failure
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Plan
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.crds.apply import ApplyCrd, applying
+from kubectl_crdsafe.crds.migrate import MigrateObjects
+from kubectl_crdsafe.crds.migration_plan import with_migration_checks
+from kubectl_crdsafe.crds.serving import AwaitCrds
+from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.features.restore.saved import Unlistable
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED
+from kubectl_crdsafe.schema.normalise import same_spec
+
+_PURPOSE = "so that its objects can be listed"
+
+
+def unlistable(cluster: Cluster, saved: Crd, live: Crd) -> Unlistable | None:
+    if live.terminating or same_spec(saved, live):
+        return None
+    if live.readable_version is None:
+        return Unlistable(saved, live, f"{live.name} serves no version") if saved.served_versions else None
+    versions = [
+        v for v in dict.fromkeys((live.readable_version, saved.readable_version)) if v in live.served_versions
+    ]
+    failures = {version: _failure(cluster, live, str(version)) for version in versions}
+    if (error := next(filter(None, failures.values()), None)) is None:
+        return None
+    stored_as_saved = saved.storage_version in failures and not failures[saved.storage_version]
+    return Unlistable(saved, live, error.problem, is_conversion_failure(error), stored_as_saved)
+
+
+def _failure(cluster: Cluster, crd: Crd, version: str) -> ApiError | None:
+    try:
+        # To the end, since one object on any page is enough to break a list.
+        deque(cluster.list(crd.resource(version), metadata_only=True), maxlen=0)
+    except ApiError as error:
+        if error.status == 401:
+            raise
+        return error
+    return None
+
+
+def listing_plan(heading: Heading, kinds: Sequence[Unlistable], policy: Policy) -> Plan:
+    due = [kind for kind in kinds if not same_spec(_listable(kind), kind.live)]
+    applies = [replace(applying(_listable(kind), kind.live), note=_PURPOSE) for kind in due]
+    names = tuple(step.target for step in applies)
+    plan = Plan(
+        heading,
+        tuple(CrdEntry(name, Action.UPDATE, note=_PURPOSE) for name in names),
+        policy.judge(finding for kind in due for finding in _findings(kind)),
+        tuple(map(put_off, due)),
+    )
+    steps = (*applies, AwaitCrds(names))
+    return replace(plan, steps=steps) if due and not plan.blockers else plan
+
+
+def put_off(kind: Unlistable) -> Unchecked:
+    return Unchecked(
+        kind.live.name, f"the rest of the restore is planned after this, as for now: {kind.problem}"
+    )
+
+
+def _listable(kind: Unlistable) -> Crd:
+    saved, live = kind.saved, kind.live
+    versions = saved.versions | live.versions
+    # A version that etcd holds need only be declared. To read it may also take the saved way of serving it.
+    model = saved if kind.converter_is_dead or not live.served_versions else live
+    return live.with_spec(
+        conversion=model.spec.get("conversion"),
+        versions=[
+            {**version, "served": name in model.served_versions, "storage": name == model.storage_version}
+            for name, version in versions.items()
+        ],
+    )
+
+
+def _findings(kind: Unlistable) -> Iterator[Finding]:
+    switches_off = kind.live.conversion_webhook is not None and _listable(kind).conversion_webhook is None
+    if switches_off and not kind.stored_as_saved:
+        message = (
+            "webhook conversion is switched off, and some objects may be stored in another version's shape"
+        )
+        remedy = "Get the webhook running, so that they can be checked and saved first."
+        yield Finding(CONVERSION_DISABLED, Severity.BLOCK, kind.live.name, message, remedy)
+
+
+def needs_converting_back(saved: Crd, live: Crd) -> bool:
+    has_come = saved.conversion_webhook is None and live.conversion_webhook is not None
+    return has_come and not live.terminating and live.stored_versions != [saved.storage_version]
+
+
+def storing_as_saved(saved: Crd, live: Crd) -> Crd:
+    """The live CRD, webhook and all, with the saved storage version."""
+    storage = saved.storage_version
+    versions = {storage: saved.versions[storage]} | live.versions
+    return live.with_spec(
+        versions=[
+            {**version, "served": version["served"] or name == storage, "storage": name == storage}
+            for name, version in versions.items()
+        ]
+    )
+
+
+def with_migrations(invocation: Invocation, plan: Plan, crds: list[Crd], rate: float) -> Plan:
+    """`plan` applies these CRDs."""
+    applied = {crd.name: crd for crd in crds} | {
+        s.target: s.crd for s in plan.steps if isinstance(s, ApplyCrd)
+    }
+    migrations = (
+        MigrateObjects(crd, tuple(name for name in crd.versions if name != crd.storage_version), rate)
+        for crd in applied.values()
+    )
+    rest = "the rest of the restore is planned once its objects are converted back"
+    plan = replace(plan, unchecked=(*plan.unchecked, *(Unchecked(name, rest) for name in applied)))
+    return (
+        plan
+        if plan.blockers
+        else with_migration_checks(invocation, replace(plan, steps=(*plan.steps, *migrations)))
+    )

@@ -1,1 +1,0 @@
-"""Pure: text, JSON and Markdown."""

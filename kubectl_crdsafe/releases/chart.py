@@ -1,0 +1,181 @@
+"""Finds a chart on disk, and reads the few files that decide what is in its `crds/`.
+Piped values can be read only once, and Helm is run several times.
+"""
+
+import gzip
+import hashlib
+import io
+import re
+import sys
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.clients.kubeconfig import without_password
+from kubectl_crdsafe.codec.limits import MAX_BYTES, LimitError, check_depth
+from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.crds.rules.provenance import ChartVersion
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.objects import dig
+from kubectl_crdsafe.releases.source import ChartRequest, Source
+
+_STRUCTURE = ("Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore")
+_CRD_LOOKUP = re.compile(rb"""\blookup\s+(["`]apiextensions|[$.(])""")
+_Wanted = Callable[[tuple[str, ...]], bool]
+
+
+def pinned(helm: Helm, request: ChartRequest) -> ChartRequest:
+    """Pull a remote chart once, so that the plan and the upgrade cannot get different ones."""
+    reference = request.reference
+    if Path(reference).exists() and not any(flag.startswith("--repo=") for flag in request.pull_flags):
+        return request
+    if reference.endswith((".yaml", ".yml", ".json")):
+        raise InputError(f"{reference}: no such chart", "Check the path. A YAML or JSON file goes after -f.")
+    if reference.startswith((".", "/")):
+        raise InputError(f"{reference}: no such chart", "Check the path.")
+    folder = Path(tempfile.mkdtemp(dir=helm.scratch))
+    helm.output(
+        ["pull", reference, *request.pull_flags, "--destination", str(folder)], f"fetch the chart {reference}"
+    )
+    archive = next(path for path in folder.iterdir() if path.suffix != ".prov")
+    return replace(request, reference=str(archive), pull_flags=(), published=request)
+
+
+def chart_words(source: Source, version: str = "") -> list[str]:
+    """How a suggested command names the source's chart, or another version of it, without credentials."""
+    request = source.request
+    if not (request and request.published and source.chart):
+        return [request.reference if request else "CHART"]
+    reference, flags = request.published.reference, request.published.pull_flags
+    repos = [flag.removeprefix("--repo=") for flag in flags if flag.startswith("--repo=")]
+    return [
+        without_password(reference),
+        *(word for repo in repos[-1:] for word in ("--repo", without_password(repo))),
+        *(flag for flag in flags if flag == "--plain-http"),
+        *("--version", version or source.chart.version),
+    ]
+
+
+def chart_version(path: Path) -> ChartVersion:
+    text = next(
+        (data for name, data in _files(path, _decides_crds) if name == PurePosixPath("Chart.yaml")), b""
+    )
+    metadata = next(iter(load_documents(text, f"{path}/Chart.yaml")), None)
+    return ChartVersion(str(dig(metadata, "name") or path.name), str(dig(metadata, "version") or ""))
+
+
+def has_subchart_crds(path: Path) -> bool:
+    return any(
+        name.parts[0] == "charts" and "crds" in name.parts[2:-1] for name, _ in _files(path, _decides_crds)
+    )
+
+
+def may_look_up_crds(path: Path) -> bool:
+    templates = _files(path, lambda parts: parts[0] == "templates")
+    return any(b"lookup" in data and _CRD_LOOKUP.search(data) for _, data in templates)
+
+
+def copy_without_templates(path: Path, destination: Path) -> None:
+    """Helm renders such a copy to just the `crds/` of the enabled subcharts, and no template can fail it."""
+    for name, data in _files(path, _decides_crds):
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        (destination / name).write_bytes(data)
+
+
+def _decides_crds(parts: tuple[str, ...]) -> bool:
+    return parts[0] in _STRUCTURE if len(parts) == 1 else parts[0] == "crds"
+
+
+def _files(path: Path, wanted: _Wanted) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """`wanted` is given a file's path within its own chart or subchart."""
+    reader = _ChartReader(wanted)
+    try:
+        if path.is_dir():
+            yield from reader.folder(path, PurePosixPath())
+        else:
+            yield from reader.archive(path.read_bytes(), PurePosixPath(), path.name)
+    except LimitError as error:
+        raise InputError(
+            f"cannot read the chart {path}: {error}", "Remove or replace that archive."
+        ) from None
+    except (OSError, tarfile.TarError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"cannot read the chart {path}: {error}", "Give a chart folder or a .tgz archive."
+        ) from error
+
+
+class _ChartReader:
+    """The archives of one chart, nested or not, share one limit on what they unpack to."""
+
+    def __init__(self, wanted: _Wanted) -> None:
+        self._wanted, self._room = wanted, MAX_BYTES
+
+    def folder(self, folder: Path, prefix: PurePosixPath) -> Iterator[tuple[PurePosixPath, bytes]]:
+        for child in sorted(folder.iterdir()):
+            name = prefix / child.name
+            if child.is_dir() and ("charts" in name.parts[-2:] or _is_wanted(name / "any", self._wanted)):
+                yield from self.folder(child, name)
+            elif child.is_file() and _is_wanted(name, self._wanted):
+                yield from self._file(name, child.read_bytes())
+
+    def archive(
+        self, data: bytes, prefix: PurePosixPath, title: str
+    ) -> Iterator[tuple[PurePosixPath, bytes]]:
+        check_depth(len(prefix.parts))
+        with gzip.open(io.BytesIO(data)) as packed:
+            unpacked = packed.read(self._room + 1)
+        self._spend(len(unpacked), title)
+        with tarfile.open(fileobj=io.BytesIO(unpacked), mode="r:") as archive:
+            for member in archive:
+                self._spend(member.size if member.issparse() else 0, title)
+                name = PurePosixPath(*PurePosixPath(member.name.replace("\\", "/")).parts[1:])
+                is_file = name.parts and member.isfile() and ".." not in name.parts
+                if is_file and _is_wanted(name, self._wanted) and (content := archive.extractfile(member)):
+                    yield from self._file(prefix / name, content.read())
+
+    def _file(self, name: PurePosixPath, data: bytes) -> Iterator[tuple[PurePosixPath, bytes]]:
+        if name.suffix == ".tgz" and name.parent.name == "charts":
+            yield from self.archive(data, name.with_suffix(""), str(name))
+        else:
+            yield name, data
+
+    def _spend(self, size: int, title: str) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise LimitError(f"with {title}, it unpacks to more than the limit of {MAX_BYTES >> 20} MiB")
+
+
+def _is_wanted(name: PurePosixPath, wanted: _Wanted) -> bool:
+    parts = name.parts
+    while len(parts) > 2 and parts[0] == "charts":
+        parts = parts[2:]
+    return wanted(parts) or (parts[0] == "charts" and name.suffix == ".tgz")
+
+
+def buffered(request: ChartRequest, scratch: Path) -> ChartRequest:
+    """`request`, with stdin and pipes among its `--flag=value` words replaced by files."""
+    return replace(request, render_flags=tuple(buffered_flag(flag, scratch) for flag in request.render_flags))
+
+
+def buffered_flag(flag: str, scratch: Path) -> str:
+    name, _, value = flag.partition("=")
+    if name == "--values":
+        return f"{name}=" + ",".join(_as_file(path, scratch) for path in value.split(","))
+    if name == "--set-file":
+        pairs = (pair.rpartition("=") for pair in value.split(","))
+        return f"{name}=" + ",".join(key + equals + _as_file(path, scratch) for key, equals, path in pairs)
+    return flag
+
+
+def _as_file(name: str, scratch: Path) -> str:
+    stdin = name.strip() in ("-", "/dev/stdin")
+    if not (stdin or Path(name).is_fifo() or (name.startswith("/dev/fd/") and Path(name).exists())):
+        return name
+    copy = scratch / f"piped-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    if not copy.exists():
+        copy.write_bytes(sys.stdin.buffer.read() if stdin else Path(name).read_bytes())
+    return copy.as_posix()

@@ -1,0 +1,148 @@
+"""Conversion webhooks: objects must not lose their converter, or come to depend on one that is not there.
+What Helm must apply differently from the chart, which takes its one post-renderer.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.compare import Comparison, has_injected_ca
+from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
+from kubectl_crdsafe.kube.webhooks import MissingService
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+
+CONVERSION_DISABLED = rule(
+    "conversion-disabled",
+    Severity.BLOCK,
+    "Webhook conversion is switched off on a CRD with several versions and objects",
+    """The server would only relabel objects from then on, and prune what does not fit the other version.
+    It is safe once the objects are stored at the one version that remains.""",
+)
+WEBHOOK_MISSING = rule(
+    "conversion-webhook-missing",
+    Severity.BLOCK,
+    "Existing objects would depend on a conversion webhook that is not there yet",
+    """Until it answers, lists fail, and with them garbage collection and namespace deletion. An upgrade
+    through the Helm plugin instead holds the switch back until Helm has deployed the webhook. For a
+    templated CRD that takes Helm's one post-renderer, so it cannot be done beside yours.""",
+)
+IN_TWO_STEPS = (
+    "Upgrade in two steps: first with this CRD turned off in the chart's values, which crdsafe then keeps as "
+    "it is, and once the new controller runs, with the CRD on again."
+)
+
+
+def needs_stand_in(assessment: Assessment, release: ReleaseTarget | None, *, migrate: bool) -> bool:
+    """Whether Helm must apply a templated CRD with its old storage version, for the rest to follow."""
+    comparison = assessment.comparison
+    templated = comparison.desired.placement is Placement.TEMPLATE
+    migrates = migrate and comparison.dropped_stored
+    # Storage moves only once the webhook is known to lose nothing, and Helm may bring a new one.
+    can_wait = can_hold_converter_back(assessment) or not comparison.changes_converter
+    converts = assessment.relies_on_webhook and (migrates or can_wait)
+    return bool(converts and templated and release and release.can_post_render)
+
+
+def can_hold_converter_back(assessment: Assessment) -> bool:
+    """New versions wait with a new webhook, so the chart's own objects must not need one."""
+    return assessment.comparison.changes_converter and not _needed_early(assessment)
+
+
+def _needed_early(assessment: Assessment) -> set[str]:
+    live = assessment.comparison.live
+    used = {check.version for check in assessment.manifests if not check.from_files}
+    return used - set(live.served_versions if live else ())
+
+
+def conversion_findings(
+    assessment: Assessment, source: Source, release: ReleaseTarget | None, *, migrate: bool
+) -> Iterator[Finding]:
+    comparison = assessment.comparison
+    live, desired = comparison.live, comparison.desired
+    if not (live and comparison.changes_converter and assessment.may_have_objects):
+        return
+    if desired.conversion_webhook is None:
+        if len({*desired.served_versions, desired.storage_version, *live.stored_versions}) > 1:
+            message = "webhook conversion is switched off while objects exist and several versions are in use"
+            remedy = "Keep the conversion block, or first migrate to one version and stop serving the others."
+            if release and release.options.force and desired.placement is Placement.TEMPLATE:
+                remedy += " If a controller wrote the block, leave out --force, which wipes it."
+            yield Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message, remedy)
+    elif assessment.relies_on_webhook and (problem := _why_not_now(assessment, source, release, migrate)):
+        message = f"objects would depend on a conversion webhook, but {problem[0]}"
+        yield Finding(WEBHOOK_MISSING, Severity.BLOCK, live.name, message, problem[1])
+
+
+def _why_not_now(
+    assessment: Assessment, source: Source, release: ReleaseTarget | None, migrate: bool
+) -> tuple[str, str] | None:
+    absence, live, desired = (
+        assessment.webhook_absence,
+        assessment.comparison.live,
+        assessment.comparison.desired,
+    )
+    if not (absence and live):
+        return None
+    if not (release and release.runs_helm):
+        return absence, "Deploy the webhook first, or let `helm crdsafe upgrade` put the two in order."
+    by_helm = desired.placement in (Placement.TEMPLATE, Placement.HOOK)
+    early = _needed_early(assessment)
+    if by_helm and not (early or needs_stand_in(assessment, release, migrate=migrate)):
+        return f"{absence}, and Helm applies a templated CRD before the controller", IN_TWO_STEPS
+    service = (desired.conversion_webhook or {}).get("service")
+    if service and isinstance(absence, MissingService):
+        wanted = ObjectName(service.get("namespace", ""), service.get("name", ""))
+        services = (d.manifest for d in source.objects if d.manifest.get("kind") == "Service")
+        if wanted not in (ObjectName.of(manifest, release.name.namespace) for manifest in services):
+            return (
+                f"{absence}, and the chart does not create it",
+                "Install the chart in the namespace that the CRD names.",
+            )
+    if early:
+        remedy = "Upgrade in two steps: first without those objects, then with them."
+        return f"{absence}, and the chart's own objects need {min(early)} before it can be up", remedy
+    return None
+
+
+CA_OVERWRITTEN = rule(
+    "ca-overwritten",
+    Severity.BLOCK,
+    "Helm would replace the CA that a controller wrote into the CRD",
+    """Conversion would then fail, or Helm 4 would stop on a conflict. An upgrade gives Helm the live CA
+    instead. That takes Helm's one post-renderer, so it cannot be done beside yours, or in a rollback.""",
+)
+
+
+def contested_cas(
+    comparisons: Iterable[Comparison],
+    copies: Iterable[Crd],
+    release: ReleaseTarget,
+    installed: dict[str, Json],
+) -> dict[str, str]:
+    """By templated CRD, the CA that a controller wrote and that Helm would write over."""
+    templates = {crd.name: crd for crd in copies if crd.placement is Placement.TEMPLATE}
+    contested = {}
+    for comparison in comparisons:
+        live, template = comparison.live, templates.get(comparison.name)
+        if live and template and template.conversion_webhook is not None and has_injected_ca(live):
+            in_use, stated = _ca_of(live.manifest), _ca_of(template.manifest)
+            # A server-side apply speaks for all that it states, and a patch for what the chart changes.
+            written = (
+                stated is not None if release.server_side else stated != _ca_of(installed.get(live.name))
+            )
+            if in_use and stated != in_use and (written or release.options.force):
+                contested[live.name] = in_use
+    return contested
+
+
+def ca_findings(contested: Iterable[str]) -> Iterator[Finding]:
+    message = "a controller wrote its caBundle, and Helm would put the chart's in its place"
+    remedy = "Give the chart the live CA as a value, or have it leave caBundle out and do without --force."
+    return (Finding(CA_OVERWRITTEN, Severity.BLOCK, name, message, remedy) for name in contested)
+
+
+def _ca_of(crd: Json | None) -> str | None:
+    bundle: str | None = dig(crd, "spec", "conversion", "webhook", "clientConfig", "caBundle")
+    return bundle

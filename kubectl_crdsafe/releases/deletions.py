@@ -1,0 +1,232 @@
+"""The live objects that a run of Helm deletes, and all that this could reach."""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.core.model.cascade import Deletion, OwnerGraph
+from kubectl_crdsafe.core.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
+from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import Permission, SaveBackup, Step
+from kubectl_crdsafe.core.read.cascade import deletion_of, live_objects, owner_graph
+from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.rules.cascade import foreseen_findings
+from kubectl_crdsafe.core.rules.count import Announcements
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.write.latecomers import following
+from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.markers import AWAITING_DELETION, HELM_HOOK, is_kept
+from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.words import counted, some_of
+
+# An empty CRD goes at once. One whose objects have finalizers is left to finish by itself, as Helm leaves it.
+_DELETION_WAIT = 5
+
+HELM_DELETES_CRD = rule(
+    "helm-deletes-crd",
+    Severity.BLOCK,
+    "Helm would delete the CRD, and every object with it",
+    """crdsafe keeps every CRD of a release through each run of Helm. When one leaves the release, it warns
+    and goes on. It blocks an uninstall of a CRD that has other people's objects, and the few runs in which
+    it cannot keep a CRD that has objects. Waiving it for a named CRD lets that CRD go, after a backup.""",
+)
+CRD_KEPT = rule(
+    "crd-kept",
+    Severity.WARN,
+    "A CRD that Helm would have deleted stays",
+    """It leaves the release, and crdsafe keeps it. Under `--fail-on warn` this takes the place of the warning
+    of `helm-deletes-crd`, so that accepting it deletes nothing.""",
+)
+ROLLBACK_HURTS = rule(
+    "rollback-hurts-objects",
+    Severity.BLOCK,
+    "If the upgrade fails, its automatic rollback will hurt objects",
+    """The live CRD is ahead of the last deployed or superseded revision, as after a failed upgrade or an
+    `apply`, and objects rely on that. The rollback would put that revision's copy back without a check.""",
+)
+
+
+def helm_deletions(
+    cluster: Cluster,
+    release: ReleaseTarget,
+    source: Source,
+    crds: Sequence[Crd] = (),
+    crds_on_failure: Sequence[Crd] = (),
+) -> tuple[Deletion, Deletion]:
+    """What an upgrade, install or rollback deletes, and what `--atomic` deletes if that fails.
+
+    The CRDs that go are for the caller to say, since crdsafe keeps most of them from Helm.
+    """
+    namespace = release.default_namespace
+    undone = source.objects if release.options.atomic else ()
+    regardless, on_failure = hook_objects(source.objects), hook_objects(release.after_failure)
+    regardless += (crd.manifest for crd in source.crds if crd.placement is Placement.HOOK and crd.in_list)
+    changes = (release.installed, source.objects), (undone, release.after_failure)
+    regardless += (crd.manifest for crd in crds)
+    on_failure += (crd.manifest for crd in crds_on_failure)
+    # Most upgrades drop nothing, and then cost no request here.
+    if not (regardless or on_failure or any(dropped_manifests(*change, namespace) for change in changes)):
+        return Deletion(), Deletion()
+    scan = Scan(cluster)
+    cluster_scoped = {(r.group, r.kind) for r in scan.discovery.resources if not r.namespaced}
+    dropped, taken_back = (dropped_manifests(*change, namespace, cluster_scoped) for change in changes)
+
+    def deleted(
+        manifests: list[Json], regardless: list[Json], *, spared_by_mark: bool
+    ) -> tuple[LiveObject, ...]:
+        found = live_objects(scan, manifests, namespace)
+        unmarked = (each for each in found if not (spared_by_mark and is_kept({"metadata": each.metadata})))
+        return tuple(dict.fromkeys((*unmarked, *live_objects(scan, regardless, namespace))))
+
+    certain = deleted(dropped, regardless, spared_by_mark=True)
+    # A failed install is uninstalled, and --force wipes a mark before the rollback could see it.
+    mark_holds = release.chart is not None and not release.options.force
+    possible = deleted([m for m in taken_back if not is_kept(m)], on_failure, spared_by_mark=mark_holds)
+    graph = owner_graph(scan, (*certain, *possible))
+    records = records_in(graph, release.stored_as)
+    return Deletion(certain, graph, expendable=records), Deletion(possible, graph, expendable=records)
+
+
+def hook_objects(documents: Iterable[Document]) -> list[Json]:
+    """Helm deletes a hook that exists before it creates it again, or once it has run."""
+    hooks = (d for d in documents if HELM_HOOK in d.helm_annotations)
+    # It spares a CRD, unless that is inside a List.
+    return [d.manifest for d in hooks if d.list_annotations is not None or not is_crd(d.manifest)]
+
+
+def records_in(graph: OwnerGraph, release: ObjectName) -> frozenset[str]:
+    """A release's own records go with the Namespace that they are in, and must not come back with it."""
+    marks = {"owner": "helm", "name": release.name}
+    neighbours = (found for found in graph.objects.values() if found.name.namespace == release.namespace)
+    return frozenset(f.uid for f in neighbours if marks.items() <= (f.metadata.get("labels") or {}).items())
+
+
+def dropped_manifests(
+    before: Sequence[Document],
+    after: Sequence[Document],
+    namespace: str,
+    cluster_scoped: Collection[tuple[str, str]] = (),
+) -> list[Json]:
+    """Those of `before`, CRDs and hooks aside, that `after` lacks."""
+
+    def identity(manifest: Json) -> object:
+        kind, name = (
+            (group_version_of(manifest)[0], str(manifest.get("kind"))),
+            ObjectName.of(manifest, namespace),
+        )
+        return kind, name.name if kind in cluster_scoped else name
+
+    def by_identity(documents: Sequence[Document]) -> dict[object, Json]:
+        return {identity(d.manifest): d.manifest for d in documents if HELM_HOOK not in d.helm_annotations}
+
+    staying = by_identity(after)
+    return [m for key, m in by_identity(before).items() if key not in staying and not is_crd(m)]
+
+
+@dataclass(frozen=True)
+class DeleteCrds(Step):
+    """Delete the CRDs that Helm was kept from deleting, if by then they are empty or waived."""
+
+    action = "delete-crds"
+
+    crds: tuple[Crd, ...]
+    waived: frozenset[str] = frozenset()
+    # The uids of the objects that go with the release, and so do not keep their CRD.
+    going: frozenset[str] = frozenset()
+
+    @property
+    def target(self) -> str:
+        return ",".join(crd.name for crd in self.crds)
+
+    def describe(self) -> str:
+        unwaived = any(crd.name not in self.waived for crd in self.crds)
+        return f"delete {counted(len(self.crds), 'CRD')}" + (
+            ", unless new objects have come" if unwaived else ""
+        )
+
+    @property
+    def irreversible(self) -> bool:
+        return True
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return tuple(Permission.to("delete", CRDS, name=crd.name) for crd in self.crds)
+
+
+@perform.register
+def _delete_crds(step: DeleteCrds, run: Run) -> None:
+    deleted = []
+    with following((crd.name for crd in step.crds), run) as followed:
+        for late in followed:
+            # From here on, a deletion is taken to be the CRD's.
+            for batch in late.so_far():
+                late.save(batch)
+        for planned in step.crds:
+            crd = run.cluster.crd(planned.name)
+            if crd is None or crd.terminating or crd.metadata["uid"] != planned.metadata["uid"]:
+                continue
+            if crd.name in step.waived:
+                _save_newcomers(crd, step, run)
+            elif newcomers := _objects_that_stay(crd, step, run):
+                _leave(crd, newcomers, run)
+                continue
+            run.cluster.delete_crd(crd)
+            deleted.append(crd.name)
+    with suppress(ClusterError):
+        run.wait(
+            lambda: next((f"{n} to go" for n in deleted if run.cluster.crd(n)), None), _DELETION_WAIT, ""
+        )
+
+
+def _save_newcomers(crd: Crd, step: DeleteCrds, run: Run) -> None:
+    """The backup is as old as the run of Helm, hooks and all."""
+    try:
+        names = _objects_that_stay(crd, step, run)
+    except ClusterError:
+        names = []
+    if not names:
+        return
+    deletion = deletion_of(run.cluster, [crd])
+    perform(SaveBackup(Scope(deletions=(deletion,))), run)
+    message = f"it is deleted with {counted(len(names), 'object')}"
+    listed = tuple(AffectedObject(name, effect=Effect.LOSES_DATA) for name in names[:MAX_LISTED_OBJECTS])
+    found = Finding(
+        HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, object_count=len(names), objects=listed
+    )
+    unsaid = [
+        finding
+        for finding in (replace(found, loses_all=True), *foreseen_findings(deletion))
+        if not all(Announcements(run.shown, finding.crd).name_object(each.name) for each in finding.objects)
+    ]
+    # The waiver covers them, and the user must still hear of them.
+    accepted = [replace(finding, severity=Severity.BLOCK, waived=True) for finding in unsaid]
+    run.shown += accepted
+    run.findings += accepted
+
+
+def _objects_that_stay(crd: Crd, step: DeleteCrds, run: Run) -> list[ObjectName]:
+    if crd.readable_version is None:
+        raise ClusterError(f"{crd.name} serves no version, so it cannot be told whether it has objects")
+    listed = (
+        item["metadata"] for item in run.cluster.list(crd.resource(crd.readable_version), metadata_only=True)
+    )
+    return [
+        ObjectName.of({"metadata": metadata})
+        for metadata in listed
+        if metadata["uid"] not in step.going and not metadata.get("deletionTimestamp")
+    ]
+
+
+def _leave(crd: Crd, newcomers: list[ObjectName], run: Run) -> None:
+    unmark = {"metadata": {"uid": crd.metadata["uid"], "annotations": {AWAITING_DELETION: None}}}
+    run.cluster.patch(CRDS, ObjectName("", crd.name), Patch.MERGE, unmark)
+    run.console.note(
+        f"warning: {crd.name} is not deleted, since it now has {counted(len(newcomers), 'object')}: "
+        f"{some_of(newcomers)}. To delete them all: kubectl delete crd {crd.name}"
+    )

@@ -1,0 +1,63 @@
+"""CRDs that a chart installs from a Job, where its render does not show them."""
+
+import re
+from collections.abc import Iterator
+
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Severity
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.live import visible_crd_metadata
+from kubectl_crdsafe.kube.crd import Placement
+from kubectl_crdsafe.kube.markers import HELM_HOOK
+from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, group_version_of
+from kubectl_crdsafe.releases.source import Source
+
+CRDS_FROM_JOB = rule(
+    "crds-from-job",
+    Severity.WARN,
+    "A hook Job seems to install CRDs that the render does not show",
+    """They are not checked, and the Job applies them whatever crdsafe finds. Supply them with `--crds PATH`,
+    and they are checked and applied first like those in `crds/`.""",
+)
+_MENTIONS_CRDS = re.compile(r"(?<![a-z])crds?(?![a-z])|customresourcedefinition", re.IGNORECASE)
+_WRITES = re.compile(r"apply|create|replace|install|upgrade", re.IGNORECASE)
+
+
+def hook_job_findings(source: Source) -> Iterator[Finding]:
+    if any(crd.placement is Placement.FILE for crd in source.crds):
+        return
+    for document in source.objects:
+        if _installs_crds(document.manifest):
+            message = f"hook Job {ObjectName.of(document.manifest).name} seems to install CRDs unseen"
+            yield Finding(
+                CRDS_FROM_JOB,
+                Severity.WARN,
+                "",
+                message,
+                "Supply them with --crds PATH to have them checked.",
+            )
+
+
+def _installs_crds(manifest: Json) -> bool:
+    events = annotations_of(manifest).get(HELM_HOOK) or ""
+    if manifest.get("kind") != "Job" or not ("install" in events or "upgrade" in events):
+        return False
+    pod = dig(manifest, "spec", "template", "spec") or {}
+    containers = [*(pod.get("initContainers") or ()), *(pod.get("containers") or ())]
+    words = [
+        ObjectName.of(manifest).name,
+        *(dig(c, key) for c in containers for key in ("name", "command", "args")),
+    ]
+    return bool(_MENTIONS_CRDS.search(str(words)) and _WRITES.search(str(words)))
+
+
+def open_to_hook_jobs(invocation: Invocation, source: Source) -> set[str]:
+    """A Job that installs CRDs unseen may write any in the chart's own API groups, or if it has none, any."""
+    if not any(hook_job_findings(source)):
+        return set()
+    groups = {crd.group for crd in source.crds} | {group_version_of(d.manifest)[0] for d in source.objects}
+    names = {
+        name for name in visible_crd_metadata(invocation.cluster) if not invocation.policy.excludes(name)
+    }
+    related = {name for name in names if name.partition(".")[2] in groups}
+    return related if source.crds else names

@@ -1,0 +1,447 @@
+"""The ways in which Helm deletes or rewrites a CRD behind the user's back.
+Keeps Helm from deleting a CRD in an upgrade, install or rollback.
+
+Every CRD of the release is marked to be kept, whatever the plan expects Helm to do with it.
+Gathers what the release guard decides by, and adds what Helm's other deletions take with them.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.cascade import Deletion
+from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry
+from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.model.steps import Permission, Step
+from kubectl_crdsafe.core.rules.cascade import cascade_findings, cascade_gaps, naming_objects
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.write.permissions import denied
+from kubectl_crdsafe.crds.apply import AnnotateCrd
+from kubectl_crdsafe.crds.compare import Comparison
+from kubectl_crdsafe.crds.guard import passing_the_guard
+from kubectl_crdsafe.crds.harm import harm_findings
+from kubectl_crdsafe.crds.live import may_have_objects, read_crds, readable_crds
+from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names, is_crd
+from kubectl_crdsafe.kube.markers import (
+    DEFAULT_KEEP,
+    HELM_HOOK,
+    RESOURCE_POLICY,
+    is_kept,
+    is_kept_on_purpose,
+    refuses_keep,
+)
+from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName
+from kubectl_crdsafe.releases.conversion import ca_findings, contested_cas
+from kubectl_crdsafe.releases.deletions import (
+    CRD_KEPT,
+    HELM_DELETES_CRD,
+    ROLLBACK_HURTS,
+    DeleteCrds,
+    helm_deletions,
+)
+from kubectl_crdsafe.releases.hooks import open_to_hook_jobs
+from kubectl_crdsafe.releases.own_objects import OwnObjects
+from kubectl_crdsafe.releases.records import marked_names
+from kubectl_crdsafe.releases.render import source_of
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.steps import RecheckRender, RevertRelease, RunHelm
+from kubectl_crdsafe.releases.survey import HelmPart, Survey, survey_cluster
+from kubectl_crdsafe.releases.verify import VerifyCrds
+from kubectl_crdsafe.schema.normalise import same_spec
+
+HELM_WRITES_EXCLUDED = rule(
+    "exclude-impossible",
+    Severity.BLOCK,
+    "An excluded CRD is a template, so Helm would write it anyway",
+    "Only the chart's values can take a template out of a release. crdsafe then keeps the CRD.",
+    waivable=False,
+)
+HOOK_CRD_EXISTS = rule(
+    "hook-crd-exists",
+    Severity.BLOCK,
+    "A CRD that is a hook exists already",
+    """Helm 3 can only create a hook, and never deletes a CRD to make room, so it would fail. Helm 4 updates
+    it.""",
+)
+ROLLBACK_WOULD_FAIL = rule(
+    "rollback-would-fail",
+    Severity.WARN,
+    "If the upgrade fails, its automatic rollback will fail too",
+    """The server refuses an old CRD that lacks the new storage version, and Helm 3 refuses to take back a
+    CRD that left the release and still exists. No object is lost, and `helm crdsafe rollback` handles
+    both.""",
+)
+
+
+def installed_crds(release: ReleaseTarget) -> dict[str, Json]:
+    return _templated(release.installed)
+
+
+def leaving_names(release: ReleaseTarget, source: Source) -> list[str]:
+    templated = {crd.name for crd in source.crds if crd.placement is Placement.TEMPLATE}
+    return sorted(installed_crds(release).keys() - templated)
+
+
+def _unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
+    """Why `--atomic` could delete this CRD, where the user's post-renderer leaves only the live mark."""
+    desired, options = comparison.desired, release.options
+    chart_keeps = is_kept(desired.manifest) and RESOURCE_POLICY not in desired.carried
+    undone = options.atomic and desired.name not in _templated(release.after_failure)
+    if release.can_post_render or chart_keeps or not (undone and desired.placement is Placement.TEMPLATE):
+        return None
+    if release.chart is None:
+        return (
+            "if the install fails, --atomic uninstalls it, and that ignores a keep annotation on the live CRD"
+        )
+    if options.force or refuses_keep(desired.manifest):
+        culprit = "--force" if options.force else f"the chart's own {RESOURCE_POLICY}"
+        return f"{culprit} wipes its keep annotation, so that the rollback of --atomic would delete it"
+    return None
+
+
+def list_hook_finding(crd: str) -> Finding:
+    message = "it has objects, and Helm deletes a hook that is a List before it creates it again"
+    remedy = "Turn that hook off, or add --no-hooks."
+    return Finding(HELM_DELETES_CRD, Severity.BLOCK, crd, message, remedy, loses_all=True)
+
+
+@dataclass(frozen=True)
+class ReleaseGuard:
+    release: ReleaseTarget
+    comparisons: list[Comparison]
+    # The live CRDs that leave the release's manifest.
+    leaving: list[Crd]
+    # The CRDs that cannot be kept from Helm, and that have objects or may have.
+    exposed: set[str]
+    policy: Policy
+    # Whether an automatic rollback would trip over a kept CRD, as on Helm 3.
+    cannot_take_back: bool
+    looks_up_crds: bool
+    # By CRD, what the automatic rollback's older schema would do to today's objects.
+    rollback_harm: dict[str, Finding]
+    source: Source = field(default_factory=lambda: Source(()))
+    # The release's other live CRDs: those of another revision, and those with its ownership marks.
+    others: tuple[Crd, ...] = ()
+    # Live CRDs that are not the release's, and that one of its hooks may write.
+    bystanders: tuple[Crd, ...] = ()
+    # What further copies of a CRD, which Helm writes as well, would do to objects.
+    copy_harm: tuple[Finding, ...] = ()
+    # The CRDs that this account may neither mark nor delete.
+    out_of_reach: frozenset[str] = frozenset()
+    # The CRDs that go with an owner.
+    collected: frozenset[str] = frozenset()
+
+    def part(self, helm: tuple[Step, ...]) -> HelmPart:
+        """`helm` is the steps that run Helm; without them the plan is only shown."""
+        runs = any(isinstance(step, RunHelm) for step in helm)
+        acts = runs or bool(self.leaving or self.released or self._writes)
+        marks = [_keep(crd) for crd in self._unmarked] if acts else []
+        # Without a run of Helm to follow, the user's own Helm is left to delete them.
+        marks += [
+            _unkeep(crd) for crd in self.released if not self.release.runs_helm and is_kept(crd.manifest)
+        ]
+        if not (self._writes or (marks and self.looks_up_crds)):
+            helm = tuple(step for step in helm if not isinstance(step, RecheckRender))
+        known = {comparison.name for comparison in self.comparisons}
+        dropped = {crd.name: crd for crd in (*self.leaving, *self.released) if crd.name not in known}
+        return HelmPart(
+            tuple(_leaving_entry(crd, crd in self.released) for crd in dropped.values()),
+            tuple(self._findings()),
+            self._scope(runs),
+            tuple(step for step in marks if step.target in self._lives),
+            (*(step for step in marks if step.target not in self._lives), *map(self._with_edits, helm)),
+            tuple(self._closing()) if runs else (),
+        )
+
+    @property
+    def may_be_deleted(self) -> list[Crd]:
+        """Those that a waiver lets go, and those that cannot be kept from Helm."""
+        return [*self.released, *(self._lives[name] for name in sorted(self.exposed))]
+
+    @property
+    def left_to_helm(self) -> set[str]:
+        """The CRDs that Helm itself is to delete."""
+        return self._in_list_hooks if self.release.runs_helm else {crd.name for crd in self.released}
+
+    @cached_property
+    def _lives(self) -> dict[str, Crd]:
+        lives = (*self.others, *self.leaving, *(c.live for c in self.comparisons if c.live))
+        return {crd.name: crd for crd in lives}
+
+    @cached_property
+    def _templates(self) -> dict[str, Crd]:
+        return {c.name: c.desired for c in self.comparisons if c.desired.placement is Placement.TEMPLATE}
+
+    @cached_property
+    def _own(self) -> dict[str, Crd]:
+        """Every CRD that Helm could delete, as it is now or as it will be created."""
+        names = {*self._templates, *(crd.name for crd in (*self.leaving, *self.others))}
+        created = {c.name: c.desired for c in self.comparisons if c.writes}
+        return {name: crd for name, crd in sorted((created | self._lives).items()) if name in names}
+
+    @cached_property
+    def released(self) -> list[Crd]:
+        """Those that a waiver lets go. One that left in an interrupted run is known by its marks."""
+        installed, shipped = installed_crds(self.release), {crd.name for crd in self.source.crds}
+        left = (
+            crd for crd in self.others if crd.name not in shipped and not is_kept_on_purpose(crd.manifest)
+        )
+        return [
+            crd
+            for crd in (*self.leaving, *(left if self.release.runs_helm else ()))
+            if self.policy.allows(HELM_DELETES_CRD, crd.name)
+            and not is_kept_on_purpose(installed.get(crd.name, {}))
+        ]
+
+    @property
+    def _unmarked(self) -> Iterator[Crd]:
+        for name, crd in self._own.items():
+            # Helm writes a template's own policy over the live one, or on Helm 4 fails on the conflict.
+            stated = name in self._templates and refuses_keep(self._templates[name].manifest)
+            left_to_helm = crd in self.released and not self.release.runs_helm
+            if not (is_kept(crd.manifest) or stated or left_to_helm or name in self.out_of_reach):
+                yield crd
+
+    @property
+    def _writes(self) -> bool:
+        return any(comparison.writes for comparison in self.comparisons)
+
+    @property
+    def _keeps_in_manifest(self) -> bool:
+        """Helm can wipe or ignore a live mark where it writes a CRD and then, in the same run, drops it."""
+        entering = self._templates.keys() - _templated(self.release.after_failure).keys()
+        hooks = {crd.name for crd in self.source.crds if crd.placement is Placement.HOOK}
+        undone = self.release.options.atomic and bool(self._writes or entering)
+        return self.release.can_post_render and (undone or any(crd.name in hooks for crd in self.leaving))
+
+    @cached_property
+    def _contested_cas(self) -> dict[str, str]:
+        return contested_cas(self.comparisons, self.source.crds, self.release, installed_crds(self.release))
+
+    def _with_edits(self, step: Step) -> Step:
+        if not (isinstance(step, RunHelm) and self.release.can_post_render):
+            return step
+        if not (self._keeps_in_manifest or self._contested_cas):
+            return step
+        return replace(
+            step, keeps_crds=self._keeps_in_manifest, ca_bundles=tuple(self._contested_cas.items())
+        )
+
+    def _scope(self, runs: bool) -> Scope:
+        at_stake = {*self.exposed, *self.rollback_harm, *(finding.crd for finding in self.copy_harm)}
+        documents = (*self.source.objects, *self.release.after_failure)
+        hooks = [d.origin for d in documents if HELM_HOOK in d.helm_annotations]
+        hooks += (crd.origin for crd in self.source.crds if crd.placement is Placement.HOOK)
+        if hooks:
+            writable = [*self._lives.values(), *self.bystanders]
+        elif self._writes or self.leaving:
+            writable = [crd for name, crd in self._lives.items() if name in self._own]
+        else:
+            writable = []
+        return Scope(
+            written=tuple(crd.name for crd in writable if runs and not self.policy.excludes(crd.name)),
+            at_risk=tuple(name for name in self._lives if name in at_stake),
+            releases=(self.release.before,) if runs and self.release.before else (),
+            hooks=tuple(hooks) if runs else (),
+        )
+
+    def _closing(self) -> Iterator[Step]:
+        if self._keeps_in_manifest:
+            yield RevertRelease(self.release.stored_as)
+        created = {c.name: c.desired for c in self.comparisons if c.writes}
+        watched = created | {crd.name: crd for crd in self.bystanders} | self._lives
+        going = {*self.collected, *(crd.name for crd in self.released), *self._in_list_hooks}
+        if staying := tuple(crd for name, crd in watched.items() if name not in going):
+            yield VerifyCrds(staying, tuple(created.values()))
+        if self.released:
+            yield DeleteCrds(tuple(self.released), frozenset(crd.name for crd in self.released))
+
+    @property
+    def _in_list_hooks(self) -> set[str]:
+        return {crd.name for crd in self.source.crds if crd.placement is Placement.HOOK and crd.in_list}
+
+    def _findings(self) -> Iterator[Finding]:
+        for crd in self.released:
+            message = "it leaves the release, and will be deleted with all its objects"
+            yield Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, loses_all=True)
+        for crd in self.leaving:
+            if crd not in self.released and not is_kept_on_purpose(crd.manifest):
+                yield self._kept_instead(crd.name)
+            if self.cannot_take_back:
+                yield _rollback_warning(crd.name, "Helm 3 cannot take a kept CRD back")
+        undone = {c.name: why for c in self.comparisons if (why := _unprotectable(c, self.release))}
+        for name in sorted(self.exposed):
+            if name in undone:
+                message = f"it has objects, and {undone[name]}"
+                yield Finding(
+                    HELM_DELETES_CRD,
+                    Severity.BLOCK,
+                    name,
+                    message,
+                    "Run it once without --atomic.",
+                    loses_all=True,
+                )
+            else:
+                yield list_hook_finding(name)
+        for comparison in self.comparisons:
+            yield from self._objections(comparison)
+        yield from map(_rollback_hurts, self.rollback_harm.values())
+        yield from self.copy_harm
+        if self.release.runs_helm and not self.release.can_post_render:
+            yield from ca_findings(self._contested_cas)
+
+    def _kept_instead(self, name: str) -> Finding:
+        message = "it leaves the release, and Helm would delete it with all its objects; it is kept instead"
+        if self.policy.fail_on is Severity.WARN:
+            # The report will offer a waiver of this finding, which must not be the one that deletes.
+            return Finding(CRD_KEPT, Severity.WARN, name, message)
+        remedy = f"To let it go: --allow {HELM_DELETES_CRD.id}:{name}"
+        return Finding(HELM_DELETES_CRD, Severity.WARN, name, message, remedy)
+
+    def _objections(self, comparison: Comparison) -> Iterator[Finding]:
+        def block(rule: Rule, message: str, remedy: str) -> Finding:
+            return Finding(rule, Severity.BLOCK, comparison.name, message, remedy)
+
+        placement = comparison.desired.placement
+        if comparison.withheld and placement in (Placement.TEMPLATE, Placement.HOOK):
+            message = "it is excluded, but the chart templates it, so Helm would write it"
+            yield block(
+                HELM_WRITES_EXCLUDED, message, "Turn it off in the chart's values, or drop --exclude."
+            )
+        lone_hook = placement is Placement.HOOK and not comparison.desired.in_list
+        if lone_hook and comparison.live and self.release.hooks_must_be_new:
+            remedy = "Turn that hook off, or use --no-hooks or Helm 4."
+            yield block(HOOK_CRD_EXISTS, "it is a hook and exists already, so Helm 3 would fail", remedy)
+        if self.release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
+            yield _rollback_warning(comparison.name, "the storage version changes")
+
+
+def _templated(documents: tuple[Document, ...]) -> dict[str, Json]:
+    manifests = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
+    return {ObjectName.of(manifest).name: manifest for manifest in manifests if is_crd(manifest)}
+
+
+def _leaving_entry(crd: Crd, released: bool) -> CrdEntry:
+    if released:
+        return CrdEntry(crd.name, Action.DELETE, note="leaves the release, and is deleted")
+    return CrdEntry(crd.name, Action.SKIP, note="leaves the release, and is kept")
+
+
+def _keep(crd: Crd) -> AnnotateCrd:
+    return AnnotateCrd(crd, dict(DEFAULT_KEEP), "tell Helm to keep")
+
+
+def _unkeep(crd: Crd) -> AnnotateCrd:
+    return AnnotateCrd(crd, dict.fromkeys(DEFAULT_KEEP), "let Helm delete")
+
+
+def _rollback_hurts(harm: Finding) -> Finding:
+    message = f"if the upgrade fails, --atomic puts an earlier revision's CRD back: {harm.message}"
+    return replace(harm, rule=ROLLBACK_HURTS, message=message, remedy="Run it once without --atomic.")
+
+
+def _rollback_warning(crd: str, why: str) -> Finding:
+    message = f"{why}, so an automatic rollback would fail"
+    return Finding(ROLLBACK_WOULD_FAIL, Severity.WARN, crd, message, "If it does, use helm crdsafe rollback.")
+
+
+def helm_part(
+    invocation: Invocation, survey: Survey, release: ReleaseTarget, helm: tuple[Step, ...]
+) -> HelmPart:
+    cluster, source = invocation.cluster, survey.source
+    guard = _guard(invocation, survey, release, runs=any(isinstance(step, RunHelm) for step in helm))
+    in_lists = {crd.name for crd in source.crds if crd.placement is Placement.HOOK and crd.in_list}
+    undone = [crd for crd in guard.may_be_deleted if crd not in guard.released and crd.name not in in_lists]
+    certain, possible = helm_deletions(cluster, release, source, guard.released, undone)
+    collected = frozenset(found.name.name for found in certain.going if found.is_crd)
+    part = replace(guard, collected=collected).part(helm)
+    own = OwnObjects(cluster, release, source, survey.assessments)
+    return replace(
+        part,
+        guards=(*part.guards, *passing_the_guard(cluster, collected | guard.left_to_helm)),
+        findings=(
+            *(naming_objects(finding, certain) for finding in part.findings),
+            *deletion_findings(certain, possible),
+            *own.findings(),
+        ),
+        scope=Scope.of([part.scope, Scope(deletions=(certain, possible)), own.scope]),
+        unchecked=tuple(cascade_gaps(certain)),
+    )
+
+
+def deletion_findings(certain: Deletion, possible: Deletion) -> Iterator[Finding]:
+    yield from cascade_findings(
+        certain,
+        "To leave the cause in place, keep it in the chart as an ordinary template, or if it is not a hook, "
+        "annotate it with helm.sh/resource-policy=keep.",
+    )
+    for finding in cascade_findings(possible, "Run it once without --atomic."):
+        yield replace(finding, message=f"if Helm fails and --atomic undoes its work, {finding.message}")
+
+
+def harm_of_copies(invocation: Invocation, copies: Iterable[Crd], known: Iterable[Crd]) -> Iterator[Finding]:
+    """Nothing can check a hook or an automatic rollback as it happens, so each is checked beforehand."""
+    checked = list(known)
+    for copy in copies:
+        if any(crd.name == copy.name and same_spec(crd, copy) for crd in checked):
+            continue
+        if copy.placement is Placement.HOOK and invocation.helm.version.hooks_must_be_new:
+            continue
+        checked.append(copy)
+        # The copy is written whoever owns the CRD, and whether or not it is excluded.
+        source = Source((replace(copy, placement=Placement.FILE),), going_back=True)
+        survey = survey_cluster(
+            replace(invocation, policy=replace(invocation.policy, exclude=(), rewrites=())), source, None
+        )
+        # The server refuses a CRD that lacks a stored version, and then nothing is hurt.
+        for assessment in (a for a in survey.assessments if not a.comparison.dropped_stored):
+            for found in harm_findings(assessment, survey.server_minor):
+                if found.blocks:
+                    yield replace(found, message=f"in {copy.origin}, {found.message}")
+
+
+def _guard(invocation: Invocation, survey: Survey, release: ReleaseTarget, *, runs: bool) -> ReleaseGuard:
+    cluster, source = invocation.cluster, survey.source
+    comparisons = [assessment.comparison for assessment in survey.assessments]
+    leaving = [crd for crd in read_crds(cluster, leaving_names(release, source)) if not crd.terminating]
+    lives = {crd.name: crd for crd in (*(c.live for c in comparisons if c.live), *leaving)}
+    names = marked_names(cluster, release.name) | crd_names(release.after_failure)
+    names -= {crd.name for crd in leaving}
+    lives |= {crd.name: crd for crd in readable_crds(cluster, names - lives.keys())}
+    written = [crd for crd in source.crds if crd.placement in (Placement.TEMPLATE, Placement.HOOK)]
+    rewritten = source_of(release.after_failure, release.chart).crds
+    at_risk = {c.name for c in comparisons if _unprotectable(c, release)}
+    at_risk |= {crd.name for crd in (*written, *rewritten) if crd.in_list}
+    known = [*lives.values(), *(comparison.desired for comparison in comparisons)]
+    copy_harm = harm_of_copies(invocation, (crd for crd in written if crd.name in lives), known)
+    rollback_harm = harm_of_copies(
+        invocation, (crd for crd in rewritten if crd.name in lives), lives.values()
+    )
+    helm = invocation.helm
+    return ReleaseGuard(
+        release,
+        comparisons,
+        leaving,
+        {name for name in at_risk & lives.keys() if may_have_objects(cluster, lives[name])},
+        invocation.policy,
+        bool(leaving) and release.options.atomic and helm.version.rollback_refuses_kept_objects,
+        source.looks_up_crds,
+        {finding.crd: finding for finding in rollback_harm},
+        source,
+        tuple(crd for name, crd in lives.items() if name in names),
+        tuple(readable_crds(cluster, open_to_hook_jobs(invocation, source) - lives.keys())) if runs else (),
+        tuple(copy_harm),
+        _out_of_reach(cluster, lives.values()) if runs else frozenset(),
+    )
+
+
+def _out_of_reach(cluster: Cluster, crds: Iterable[Crd]) -> frozenset[str]:
+    """An account that cannot delete a CRD needs no mark on it, and so no right to set one."""
+    unmarked = {crd.name for crd in crds if not is_kept(crd.manifest)}
+    for verb in "patch", "delete":
+        unmarked = {p.name for p in denied(cluster, {Permission.to(verb, CRDS, name=n) for n in unmarked})}
+    return frozenset(unmarked)

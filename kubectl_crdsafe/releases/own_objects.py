@@ -1,0 +1,255 @@
+"""The custom resources that Helm will change, and whether the CRD that is live by then has a place for that.
+
+Where a manifest moves a value to a field that the CRD lacks, Helm removes the old field and the server prunes
+the new one. That is so in a rollback after `crds/` has moved on, and in the rollback of `--atomic`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.model.scope import Scope
+from kubectl_crdsafe.core.read.cascade import live_objects
+from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.evidence import Tally, with_objects
+from kubectl_crdsafe.crds.harm import FORCE_ERASES, HELM_OVERWRITES_EDIT, UNKNOWN_FIELD
+from kubectl_crdsafe.crds.live import readable_crds
+from kubectl_crdsafe.crds.replacements import carried_in_vain, never_stated, overwritten
+from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
+from kubectl_crdsafe.kube.field_owners import Owners, is_set_by_others
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it, as_replaced
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.markers import HELM_HOOK
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.paths import ObjectPath, format_path, place_of
+from kubectl_crdsafe.kube.values import (
+    ABSENT,
+    content,
+    is_blank,
+    missing_values,
+    same_json,
+    value_at,
+    with_value,
+)
+from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS
+from kubectl_crdsafe.releases.pruned_values import as_stored_by
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.writers import keeps_both_shapes
+from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
+from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.schema.engine.replay import Admission
+from kubectl_crdsafe.schema.hits import Effect, Hit
+from kubectl_crdsafe.schema.pruner import Pruner
+from kubectl_crdsafe.words import counted
+
+
+@dataclass(frozen=True)
+class _Harm:
+    rule: Rule
+    message: str
+    remedy: str
+    severity: Severity = Severity.BLOCK
+
+
+_UNKNOWN = "the CRD does not know {path}, so {objects} would lose its value"
+_NO_PLACE = _Harm(UNKNOWN_FIELD, _UNKNOWN, "Update the CRD first, or correct the manifests.")
+_NO_PLACE_BACK = _Harm(
+    UNKNOWN_FIELD,
+    _UNKNOWN,
+    "To take the CRD back too, run the `restore ID --rollback` that the upgrade printed.",
+)
+_NO_PLACE_IF_ATOMIC = _Harm(
+    ROLLBACK_HURTS,
+    f"if the upgrade fails, --atomic sends the old manifests: {_UNKNOWN}",
+    "Run it once without --atomic.",
+)
+_FORCED_OUT = _Harm(
+    FORCE_ERASES,
+    "Helm replaces objects whole, so {objects} would lose the value of {path}",
+    "Leave out --force or --force-replace, or have the chart state the value.",
+)
+_OVERWRITTEN = _Harm(
+    HELM_OVERWRITES_EDIT,
+    "Helm overwrites what someone else has set in {path}, in {objects}",
+    "To keep such a value, have the chart state it. The undo brings it back.",
+    Severity.WARN,
+)
+_CARRIED_IN_VAIN = _Harm(
+    HELM_OVERWRITES_EDIT,
+    "the rewrite carries what someone else has set in {path} of {objects}, but the chart states another",
+    "Set that value in the chart's values too.",
+)
+
+
+@dataclass(frozen=True)
+class _Changed:
+    found: LiveObject
+    # Its manifest in the installed revision, in the next one, and in the one that a failure goes back to.
+    before: Json
+    after: Json
+    undone: Json | None
+
+
+class OwnObjects:
+    def __init__(
+        self, cluster: Cluster, release: ReleaseTarget, source: Source, assessments: Sequence[Assessment]
+    ) -> None:
+        self._cluster, self._release, self._going_back = cluster, release, source.going_back
+        self._written = {a.comparison.name: a for a in assessments if a.comparison.writes}
+        namespace, start = release.default_namespace, release.record
+        # Whether the objects hold what `installed` states, which a failed revision leaves open.
+        self._is_settled = bool(
+            start and start.is_deployed and release.before and release.before.last == start.revision
+        )
+        before, after, undone = (
+            by_identity(side, namespace)
+            for side in (release.installed, source.objects, release.after_failure)
+        )
+        # Both flags make Helm overwrite what others have set, also where the manifest stays as it is.
+        resets = release.options.force or (release.options.force_conflicts and release.server_side)
+        due = {key: m for key, m in after.items() if not m == before.get(key) == undone.get(key, m)}
+        # So does the undo of a server-side run that has failed on such a value, if there is anything to undo.
+        if resets or (release.server_side and release.runs_helm and (due or self._written)):
+            due = after
+        # Most upgrades change no custom resource, and then cost no request here.
+        lives = live_objects(Scan(cluster), due.values(), namespace) if due else []
+        # The manifest of a cluster-scoped object may name any namespace.
+        keys = {(*key[:2], ObjectName("", key[2].name)): key for key in due} | {key: key for key in due}
+        pairs = ((found, keys[found.resource.group, found.resource.kind, found.name]) for found in lives)
+        self._changed = [
+            _Changed(found, before.get(key, {}), due[key], undone.get(key)) for found, key in pairs
+        ]
+        kinds = {each.found.resource.qualified_name for each in self._changed}
+        self._crds = {crd.name: crd for crd in readable_crds(cluster, kinds)}
+
+    @property
+    def scope(self) -> Scope:
+        by_kind: defaultdict[str, dict[str, _Changed]] = defaultdict(dict)
+        for each in self._changed if self._release.runs_helm else ():
+            by_kind[each.found.resource.qualified_name][each.found.uid] = each
+        return Scope(
+            patched=tuple(each.found for changed in by_kind.values() for each in changed.values()),
+            edits=tuple((kind, partial(self._as_left, changed)) for kind, changed in by_kind.items()),
+            edits_undone=tuple(
+                (kind, partial(self._as_undone, changed)) for kind, changed in by_kind.items()
+            ),
+        )
+
+    def _as_undone(self, changed: dict[str, _Changed], live: Json) -> Json:
+        if (each := changed.get(uid := live["metadata"]["uid"])) is None or each.undone is None:
+            return live
+        back = replace(each, before=each.after, after=each.undone)
+        return self._as_left({uid: back}, self._as_left(changed, live))
+
+    def _as_left(self, changed: dict[str, _Changed], live: Json) -> Json:
+        if (each := changed.get(live["metadata"]["uid"])) is None:
+            return live
+        crd = self._crds.get(each.found.resource.qualified_name)
+        versions = {side["apiVersion"] for side in (live, each.before, each.after) if side}
+        # A webhook may give the manifest another shape than the one that was saved.
+        if len(versions) > 1 and not (crd and crd.conversion_webhook is None):
+            return live
+        if self._release.options.force:
+            left = as_replaced(live, each.after)
+            left = apply_defaults(Node(crd.schema(group_version_of(live)[1])), left)[0] if crd else left
+        else:
+            left = as_helm_leaves_it(live, each.before, each.after, server_side=self._release.server_side)
+        return self._as_last_time(each, live, left)
+
+    def _as_last_time(self, each: _Changed, live: Json, left: Json) -> Json:
+        """What pruning or admission made of a stated value before, it makes of that value again."""
+        name, version = each.found.resource.qualified_name, group_version_of(live)[1]
+        if (crd := self._crds.get(name)) and (stated := Pruner(crd, version).paths(each.before)):
+            coming = self._written[name].comparison.desired if name in self._written else crd
+            unknown = (p for p in Pruner(coming, version).paths(left) if place_of(p) in map(place_of, stated))
+            left = reduce(lambda rest, path: with_value(rest, path, ABSENT), unknown, left)
+        for path, value, there in list(missing_values(content(live), left)) if self._is_settled else ():
+            is_restated = there is not ABSENT and same_json(there, value_at(each.before, path))
+            if is_restated and isinstance(value, str | int | float) and not is_set_by_others(live, path):
+                left = with_value(left, path, value)
+        return left
+
+    def _hand_edits(self, each: _Changed) -> dict[ObjectPath, _Harm]:
+        found, release, options = each.found, self._release, self._release.options
+        assessment = self._written.get(found.resource.qualified_name)
+        rewrite = assessment and assessment.rewrite
+        # Unforced, a server-side apply refuses instead.
+        overwrites = release.runs_helm and (options.force_conflicts or not release.server_side)
+        has_company = Owners.of({"metadata": found.metadata}).others
+        if not (options.force or (has_company and (overwrites or rewrite))):
+            return {}
+        if (live := self._cluster.get(found.resource, found.name.name, found.name.namespace)) is None:
+            return {}
+        left, harms = self._as_left({found.uid: each}, live), dict[ObjectPath, _Harm]()
+        if overwrites:
+            harms |= dict.fromkeys(overwritten(live, each.before, each.after, left), _OVERWRITTEN)
+        if rewrite and rewrite.resource == found.resource:
+            paths = carried_in_vain(live, each.before, each.after, rewrite.as_rewritten(live))
+            harms |= dict.fromkeys(paths, _CARRIED_IN_VAIN)
+        if options.force:
+            harms |= dict.fromkeys(never_stated(live, each.before, left), _FORCED_OUT)
+        return harms
+
+    def findings(self) -> Iterator[Finding]:
+        restored = crd_names(self._release.after_failure)
+        tallies: defaultdict[tuple[_Harm, str, str], Tally] = defaultdict(Tally)
+        for each, edits in zip(self._changed, concurrently(self._hand_edits, self._changed), strict=True):
+            name, version = each.found.resource.qualified_name, each.found.resource.version
+            assessment = self._written.get(name)
+            if not (crd := assessment.comparison.desired if assessment else self._crds.get(name)):
+                continue
+            hits = {
+                (h, place_of(p)): Hit(Effect.LOSES_DATA, version, p, place_of(p), "helm")
+                for p, h in edits.items()
+            }
+            # A rewrite keeps both shapes until Helm is done, and a server-side apply is refused whole.
+            is_spared = (
+                name in restored
+                or (assessment and assessment.rewrite and keeps_both_shapes(assessment, self._release))
+                or self._release.server_side
+            )
+            moves = [(_NO_PLACE_BACK if self._going_back else _NO_PLACE, each.before, each.after)]
+            moves += [(_NO_PLACE_IF_ATOMIC, each.after, each.undone)] if each.undone and not is_spared else []
+            for harm, before, after in moves:
+                hits |= {(harm, hit.schema_path): hit for hit in reversed(_moved_nowhere(crd, before, after))}
+            for (harm, place), hit in hits.items():
+                tallies[harm, name, format_path(place)].add(each.found.name, hit)
+        for (harm, name, path), tally in tallies.items():
+            message = harm.message.format(path=path, objects=counted(tally.count, "object"))
+            yield with_objects(
+                Finding(harm.rule, harm.severity, name, message, harm.remedy, path=path), tally
+            )
+
+
+def _moved_nowhere(crd: Crd, before: Json, after: Json) -> list[Hit]:
+    """The new values that the CRD prunes, if the manifest gives up an old one that it stores."""
+    version = group_version_of(after)[1]
+    if not before or version not in crd.versions:
+        return []
+    was, now = content(as_stored_by(crd, before) if _is_known(before, crd) else before), content(after)
+    if not any(there is ABSENT and not is_blank(value) for _, value, there in missing_values(was, now)):
+        return []
+    lost = (hit for hit in Admission(crd).predict(after).hits if hit.effect is Effect.LOSES_DATA)
+    return [hit for hit in lost if not hit.expendable and value_at(before, hit.path) is ABSENT]
+
+
+def _is_known(manifest: Json, crd: Crd) -> bool:
+    return group_version_of(manifest)[1] in crd.versions
+
+
+def by_identity(
+    documents: Sequence[Document], namespace: str, *, built_ins: bool = False
+) -> dict[tuple[str, str, ObjectName], Json]:
+    manifests = (
+        d.manifest for d in documents if HELM_HOOK not in d.helm_annotations and not is_crd(d.manifest)
+    )
+    return {
+        (group, str(manifest.get("kind")), ObjectName.of(manifest, namespace)): manifest
+        for manifest in manifests
+        if not is_built_in(group := group_version_of(manifest)[0]) or built_ins
+    }

@@ -1,0 +1,150 @@
+"""The CRD stage that `diff`, `apply`, `restore` and the Helm commands share: gather, then plan.
+Judges the `crds/` entries that crdsafe would leave alone, and that Argo CD or Flux may well apply.
+How an undo takes releases back. The Helm commands know that, and `restore` puts it among its own plans.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import Finding, Unchecked
+from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Plan
+from kubectl_crdsafe.core.model.policy import Waiver
+from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.write.permissions import denied
+from kubectl_crdsafe.crds.dependents import with_dependents
+from kubectl_crdsafe.crds.hidden_values import with_hidden_values
+from kubectl_crdsafe.crds.live import read_crds
+from kubectl_crdsafe.crds.migration_plan import with_migration_checks, with_stranded_values
+from kubectl_crdsafe.crds.round_trip import with_storage_rehearsals
+from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.managing_tools import managing_tool
+from kubectl_crdsafe.kube.objects import Document, Json
+from kubectl_crdsafe.releases.keep import helm_part
+from kubectl_crdsafe.releases.replaced import abandoned_findings, with_replacements
+from kubectl_crdsafe.releases.route import with_route
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
+from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan, require_rewritten_crds, survey_cluster
+from kubectl_crdsafe.releases.takeover import with_takeovers
+from kubectl_crdsafe.releases.writers import with_writers
+
+_REASONS_TO_SKIP = (FOREIGN_OWNER, DOWNGRADE)
+
+
+def plan_crds(
+    invocation: Invocation,
+    source: Source,
+    *,
+    release: ReleaseTarget | None = None,
+    manifests: tuple[Document, ...] = (),
+    migrate: bool = False,
+    helm_steps: tuple[Step, ...] = (),
+) -> Plan:
+    """A release's next render is planned from three sides: live CRDs, the stored release, the render."""
+    require_rewritten_crds(invocation.policy, source)
+    survey = survey_cluster(invocation, source, release, manifests)
+    cluster = invocation.cluster
+    # A plan that is only shown may be carried out by another account.
+    may_not = None if invocation.verb == "diff" else partial(denied, cluster)
+    assessments = with_dependents(cluster, survey.assessments, may_not)
+    survey = replace(
+        survey, assessments=tuple(with_writers(cluster, a, source, release) for a in assessments)
+    )
+    helm = helm_part(invocation, survey, release, helm_steps) if release and release.rendered else HelmPart()
+    if release and release.rendered:
+        helm = replace(helm, findings=(*helm.findings, *abandoned_findings(invocation, survey, release)))
+    before = release.chart.version if release and release.chart else ""
+    after = source.chart.version if source.chart else ""
+    heading = invocation.heading(str(release.name) if release else "", before, after)
+    plan = crd_plan(heading, survey, invocation.policy, helm, migrate=migrate, even_if_blocked=migrate)
+    plan = with_storage_rehearsals(plan, survey.assessments, invocation.policy)
+    for assessment in survey.assessments:
+        if (rewrite := assessment.rewrite) and (live := assessment.comparison.live):
+            names = set(rewrite.names) if rewrite.count == len(rewrite.names) else None
+            plan = with_hidden_values(invocation, plan, live, rewrite.crd, "the rewrite", names)
+    plan = with_takeovers(invocation, plan, survey.assessments)
+    if plan.blockers:
+        plan = with_ways_on(invocation, plan, survey)
+    if not migrate:
+        return plan
+    # A waiver that the report offers covers these losses too, so a blocked plan must show them.
+    checked = with_stranded_values if plan.blockers else with_migration_checks
+    return checked(invocation, plan, redeployment(source, release))
+
+
+def with_ways_on(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:
+    """Adds the remedies that take more looking up than a plan which goes through should pay for."""
+    return with_route(invocation, with_replacements(invocation, plan, survey), survey)
+
+
+def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> Plan:
+    """Only for `diff`, which is their gate. A command that writes skips the entry, and hurts nothing."""
+    foreign = {finding.crd for finding in plan.findings if finding.rule is FOREIGN_OWNER}
+    skipped = foreign & {entry.name for entry in plan.crds if entry.action is Action.SKIP}
+    owners = {live.name: managing_tool(live) for live in read_crds(invocation.cluster, skipped)}
+    tools = {name: tool for name, tool in owners.items() if tool in ("Argo CD", "Flux")}
+    if not tools:
+        return plan
+    policy = invocation.policy
+    waivers = (*policy.waivers, *(Waiver(rule.id) for rule in _REASONS_TO_SKIP))
+    theirs = plan_crds(
+        replace(invocation, policy=replace(policy, waivers=waivers, rewrites=())),
+        Source(tuple(crd for crd in source.crds if crd.name in tools), source.chart),
+    )
+    checked = {entry.name: entry.objects_checked for entry in theirs.crds}
+
+    def with_count(entry: CrdEntry) -> CrdEntry:
+        if entry.name not in tools:
+            return entry
+        return replace(entry, objects_checked=checked[entry.name], note=f"left to {tools[entry.name]}")
+
+    found = (_if_applied(f, tools[f.crd]) for f in theirs.findings if f.rule not in _REASONS_TO_SKIP)
+    plan = replace(
+        plan,
+        crds=tuple(map(with_count, plan.crds)),
+        findings=policy.judge((*plan.findings, *found)),
+        unchecked=(*plan.unchecked, *theirs.unchecked),
+    )
+    return replace(plan, steps=()) if plan.blockers else plan
+
+
+def _if_applied(finding: Finding, tool: str) -> Finding:
+    if not finding.blocks:
+        return finding
+    # The finding's own remedy is for a CRD that crdsafe writes, and would do nothing here.
+    remedy = (
+        "Correct the objects first. For the ways to apply it with crdsafe, add: "
+        f"--allow {FOREIGN_OWNER.id}:{finding.crd}\n"
+        f"If {tool} takes this CRD from another source, add: --exclude {finding.crd}\n"
+    )
+    message = f"once {tool} applies it, {finding.message}"
+    return replace(finding, message=message, remedy=remedy, rewrite="", go_on_with="", run_first="")
+
+
+@dataclass(frozen=True)
+class ReleaseUndo:
+    # What stands in its way, and what is to come, for the first plan to show.
+    findings: tuple[Finding, ...] = ()
+    to_come: tuple[Unchecked, ...] = ()
+    # The release as it is now. Its versions must stay served until Helm has taken it back.
+    current: ReleaseTarget | None = None
+    # The custom resources that Helm will delete, and that the saved CRDs therefore need not fit.
+    leaving: tuple[LiveObject, ...] = ()
+    # Each can be made only once the one before is done.
+    plans: tuple[Callable[[], Plan], ...] = ()
+    # For each release, a test for the saved objects that the command's own run of Helm created.
+    newcomers: tuple[Callable[[Json], bool], ...] = ()
+    # The group, kind and name of each hook that Helm will delete and create anew.
+    hooks: frozenset[tuple[str, str, str]] = frozenset()
+    # For each release, what its rollback makes of an object.
+    rollbacks: tuple[Callable[[Json], Json], ...] = ()
+
+    def is_newcomer(self, saved: Json) -> bool:
+        return any(is_new(saved) for is_new in self.newcomers)
+
+    def rolled_back(self, saved: Json) -> Json:
+        for rollback in self.rollbacks:
+            saved = rollback(saved)
+        return saved

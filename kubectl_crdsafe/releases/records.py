@@ -1,0 +1,174 @@
+"""What Helm's release records say about CRDs: who exists, and who uses which version.
+The installed releases, and which of them template which CRDs, by Helm's own records.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, in_use
+from kubectl_crdsafe.crds.live import crd_metadata, read_crds, visible_crd_metadata
+from kubectl_crdsafe.crds.rules.state import Templated
+from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, UnreachableError
+from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
+from kubectl_crdsafe.kube.markers import MANAGED_BY, RESOURCE_POLICY
+from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.kube.release import Release, Revision, owning_release
+from kubectl_crdsafe.releases.render import chart_of, crds_folder_of, documents_of, hooks_of
+from kubectl_crdsafe.releases.source import ReleaseTarget
+
+
+def release_crds(cluster: Cluster, name: ObjectName) -> list[Crd]:
+    """Those in its manifest, hooks and `crds/`, and those marked as its own."""
+    release = ReleaseStore(cluster).find(name)
+    owner = release.name if release else name
+    marked = [crd for crd, item in crd_metadata(cluster).items() if owning_release(item) == owner]
+    if release is None and not marked:
+        raise InputError(
+            f"there is no release {name}", "Name its namespace with -n, or look with: helm list -A"
+        )
+    return read_crds(cluster, {*crd_names(shipped(release) if release else ()), *marked})
+
+
+def marked_names(cluster: Cluster, release: ObjectName) -> set[str]:
+    """The CRDs that Helm would take for the release's own, as far as this account can see."""
+    labelled = visible_crd_metadata(cluster, f"{MANAGED_BY}=Helm")
+    return {name for name, item in labelled.items() if owning_release(item) == release}
+
+
+def shipped(release: Release) -> tuple[Document, ...]:
+    """Its manifest, its hooks and its chart's `crds/`."""
+    return (
+        *documents_of(release.manifest, f"release {release.name}"),
+        *hooks_of(release),
+        *crds_folder_of(release),
+    )
+
+
+@dataclass(frozen=True)
+class InstalledRelease:
+    history: tuple[Revision, ...]
+    # The revision that an upgrade starts from, with its manifest.
+    record: Release
+    documents: tuple[Document, ...]
+    # The manifest of the last revision, which an uninstall goes by.
+    last_documents: tuple[Document, ...]
+
+
+def release_target(name: ObjectName, current: Release | None, rendered: Release | None) -> ReleaseTarget:
+    """`current` is the revision that Helm starts from, and `rendered` the one that it would make."""
+    return ReleaseTarget(
+        current.name if current else name,
+        chart_of(current) if current else None,
+        documents_of(current.manifest, f"release {name}") if current else (),
+        rendered=rendered is not None,
+        server_side=rendered is not None and rendered.server_side,
+        stored_in=current.stored_in if current else "",
+        record=current,
+    )
+
+
+def possibly_existing(cluster: Cluster, releases: Iterable[ObjectName]) -> frozenset[ObjectName]:
+    """A release whose records cannot be read is not taken for gone."""
+
+    def may_exist(release: ObjectName) -> bool:
+        try:
+            store = ReleaseStore(cluster)
+            return bool(in_effect(store.history(release)) or store.find(release))
+        except ClusterError:
+            return True
+
+    return frozenset(filter(may_exist, set(releases)))
+
+
+def disowned(cluster: Cluster, crds: Iterable[Crd], releases: Collection[ObjectName]) -> frozenset[str]:
+    """The CRDs that are marked for one of these releases, although it no longer ships them."""
+    store = ReleaseStore(cluster)
+
+    @cache
+    def held_by(release: ObjectName) -> set[str] | None:
+        try:
+            name = store.stored_as(release)
+            records = [store.read(name, revision.number) for revision in in_use(store.history(name))]
+            return crd_names(document for record in records for document in shipped(record))
+        except CrdsafeError:
+            return None
+
+    marked = ((crd, owner) for crd in crds if (owner := owning_release(crd.manifest)) in releases)
+    return frozenset(
+        crd.name for crd, owner in marked if (held := held_by(owner)) is not None and crd.name not in held
+    )
+
+
+class Releases:
+    """Helm deletes by its own records, whatever a CRD's labels say, so every release's record is read."""
+
+    def __init__(self, cluster: Cluster, crds: Iterable[Crd], only: ObjectName | None = None) -> None:
+        """`crds` say where to look, for an account that may not look everywhere. `only` must exist."""
+        self._store = ReleaseStore(cluster)
+        self.installed: list[InstalledRelease] = []
+        self.templated: dict[str, list[Templated]] = defaultdict(list)
+        self.unread: list[str] = []
+        self._listed: set[str] = set()
+        histories = [self._store.existing_history(only)] if only else self._everywhere(crds)
+        self._existing = {history[0].release for history in histories}
+        records = dict(self._store.read_each([revision for each in histories for revision in in_use(each)]))
+        for history in histories:
+            if isinstance(found := _installed(history, records), str):
+                self.unread.append(found)
+            else:
+                self._add(found)
+
+    def is_gone(self, crd: Crd) -> bool:
+        owner = owning_release(crd.manifest)
+        return (
+            owner is not None and owner not in self._existing and bool({"", owner.namespace} & self._listed)
+        )
+
+    def _add(self, found: InstalledRelease) -> None:
+        record = found.record
+        self.installed.append(found)
+        # Flux may store a record outside the release's namespace.
+        self._existing.add(record.name)
+        current, last = (
+            {ObjectName.of(d.manifest).name: d for d in documents if is_crd(d.manifest)}
+            for documents in (found.documents, found.last_documents)
+        )
+        for name in current | last:
+            kept = name not in last or RESOURCE_POLICY in last[name].helm_annotations
+            self.templated[name].append(Templated(record.name, kept, record.stored_in))
+
+    def _everywhere(self, crds: Iterable[Crd]) -> list[list[Revision]]:
+        histories = self._histories("")
+        if "" in self._listed:
+            return histories
+        homes = {owner.namespace for crd in crds if (owner := owning_release(crd.manifest))} - {""}
+        return [history for home in sorted(homes) for history in self._histories(home)]
+
+    def _histories(self, namespace: str) -> list[list[Revision]]:
+        try:
+            histories = self._store.histories(namespace)
+        except UnreachableError:
+            raise
+        except CrdsafeError as error:
+            self.unread.append(f"Helm's releases in {namespace or 'all namespaces'}: {error.problem}")
+            return []
+        self._listed.add(namespace)
+        return [history for _, history in sorted(histories.items()) if in_effect(history)]
+
+
+def _installed(
+    history: list[Revision], read: Mapping[Revision, Release | ClusterError]
+) -> InstalledRelease | str:
+    records = []
+    for record in (read[revision] for revision in in_use(history)):
+        if isinstance(record, ClusterError):
+            return record.problem
+        records.append(record)
+    try:
+        manifests = [documents_of(record.manifest, f"release {record.name}") for record in records]
+    except CrdsafeError as error:
+        return error.problem
+    return InstalledRelease(tuple(history), records[0], manifests[0], manifests[-1])

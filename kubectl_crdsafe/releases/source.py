@@ -1,0 +1,144 @@
+"""A chart, and how the user wants it rendered.
+Where the incoming CRDs come from, and the Helm release that they are for.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.crds.replacements import Redeployment
+from kubectl_crdsafe.crds.rules.provenance import ChartVersion
+from kubectl_crdsafe.kube.backup import ReleaseBefore
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
+from kubectl_crdsafe.kube.release import Release
+
+
+@dataclass(frozen=True)
+class ChartRequest:
+    # A folder, an archive, or a reference to pull.
+    reference: str
+    # Helm's flags that locate it, such as `--version` and `--repo`.
+    pull_flags: tuple[str, ...] = ()
+    # Helm's flags that shape the render, such as `--values` and `--set`.
+    render_flags: tuple[str, ...] = ()
+    post_renderer_flags: tuple[str, ...] = ()
+    # Of a chart that has been pulled: the request that names it in its repository or registry.
+    published: "ChartRequest | None" = None
+
+    @classmethod
+    def located(
+        cls,
+        reference: str,
+        version: str | None,
+        repo: str | None,
+        plain_http: bool,
+        render_flags: tuple[str, ...],
+    ) -> "ChartRequest":
+        """A reference with a slash says where the chart is by itself, so `repo` does not apply to it."""
+        flags = {"--version": version, "--repo": None if "/" in reference else repo}
+        where = (f"{flag}={value}" for flag, value in flags.items() if value)
+        return cls(reference, (*where, *(["--plain-http"] if plain_http else [])), render_flags)
+
+
+def is_chart(word: str) -> bool:
+    """Tells a chart from manifests, where either may be given."""
+    path = Path(word)
+    if path.exists():
+        return (path / "Chart.yaml").exists() or word.endswith((".tgz", ".tar.gz"))
+    return word != "-" and not word.startswith((".", "/")) and not word.endswith((".yaml", ".yml", ".json"))
+
+
+@dataclass(frozen=True)
+class Source:
+    # Every copy; a chart may ship a CRD more than once.
+    crds: tuple[Crd, ...]
+    chart: ChartVersion | None = None
+    # The rest of a chart's render: templates and hooks.
+    objects: tuple[Document, ...] = ()
+    # What is in `crds/` and is no CRD. Helm installs that too.
+    extras: tuple[Document, ...] = ()
+    # Whether the chart may `lookup` CRDs, so that writing one can change what it renders.
+    looks_up_crds: bool = False
+    # A rollback or restore, where an older version is what was asked for.
+    going_back: bool = False
+    # By CRD, where later steps edit its objects: a live object as they leave it, which is what must fit.
+    pending_edits: Mapping[str, Callable[[Json], Json]] = field(default_factory=dict)
+    # The uids of the objects that later steps delete.
+    pending_deletions: frozenset[str] = field(default=frozenset(), kw_only=True)
+    # By CRD, the release that it is for, where the source is drawn from several.
+    releases: Mapping[str, ObjectName] = field(default_factory=dict)
+    # What the chart was rendered from.
+    request: ChartRequest | None = None
+    # About the input itself.
+    findings: tuple[Finding, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True)
+class HelmOptions:
+    dry_run: bool = False
+    # `--atomic`, which Helm 4 calls `--rollback-on-failure`.
+    atomic: bool = False
+    # `--force`, which Helm 4 calls `--force-replace`.
+    force: bool = False
+    force_conflicts: bool = field(default=False, kw_only=True)
+    replace: bool = False
+    skip_crds: bool = False
+    no_hooks: bool = False
+    cascade: str = "background"
+    timeout: float = 300
+
+    def fires(self, hook_events: str, verb: str) -> bool:
+        return not self.no_hooks and verb in hook_events.lower()
+
+
+@dataclass(frozen=True)
+class ReleaseTarget:
+    name: ObjectName
+    # The chart and manifests of the revision that Helm starts from; none on a first install.
+    chart: ChartVersion | None = None
+    installed: tuple[Document, ...] = ()
+    # Whether the source is this release's next render, and so tells what Helm will do to its objects.
+    rendered: bool = False
+    server_side: bool = False
+    # Whether this plan runs Helm itself, so that steps can follow it.
+    runs_helm: bool = False
+    # Whether hooks are created by Helm 3, which fails on a hook CRD that exists.
+    hooks_must_be_new: bool = False
+    # Helm takes one post-renderer, and only when it renders. Whether that place is free.
+    can_post_render: bool = False
+    options: HelmOptions = field(default_factory=HelmOptions)
+    # The namespace of its records, if that is not the one in `name`.
+    stored_in: str = ""
+    # Under `--atomic`, the manifests that a failure goes back to, and the hooks that then fire.
+    after_failure: tuple[Document, ...] = ()
+    # The revision that Helm starts from, whole.
+    record: Release | None = field(default=None, repr=False)
+    # Where this plan runs Helm: what an undo takes the release back to.
+    before: ReleaseBefore | None = None
+    # Where a deployer applies the manifests without Helm: the field managers that it stands for.
+    applies_as: tuple[str, ...] = ()
+
+    @property
+    def stored_as(self) -> ObjectName:
+        return ObjectName(self.stored_in or self.name.namespace, self.name.name)
+
+    @property
+    def default_namespace(self) -> str:
+        """For a manifest that names none. Helm's command line takes that of the records."""
+        return self.stored_as.namespace if self.runs_helm else self.name.namespace
+
+
+def redeployment(source: Source, release: ReleaseTarget | None) -> Redeployment:
+    if release is None:
+        return Redeployment(edits=source.pending_edits)
+    before, after = (release.installed, source.objects) if release.rendered else ((), ())
+    return Redeployment(
+        before,
+        after,
+        release.default_namespace,
+        release.server_side,
+        release.applies_as,
+        source.pending_edits,
+    )

@@ -1,0 +1,186 @@
+"""A kind that a release's stored manifest names at a version that the cluster does not serve.
+Finds what Helm could not look up in a stored manifest, by asking the cluster what it serves.
+Why Helm can no longer work on a release. `repair`, `status` and the Helm commands report these.
+Names what would make Helm fail on a stored release, with the command that mends it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.discovery import Discovery, discover
+from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
+from kubectl_crdsafe.core.model.suggestions import Suggest
+from kubectl_crdsafe.core.rules.backups import serve_command
+from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.crds.live import readable_crds, visible_crd_metadata
+from kubectl_crdsafe.errors import HelmError
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.objects import Document, ObjectName, Resource
+from kubectl_crdsafe.kube.release import Revision
+from kubectl_crdsafe.releases.render import documents_of
+
+
+@dataclass(frozen=True)
+class UnservedKind:
+    api_version: str
+    kind: str
+    objects: tuple[ObjectName, ...]
+    # Where the cluster serves the kind now, if it does.
+    served_as: Resource | None
+    crd: Crd | None
+
+    @property
+    def is_gone(self) -> bool:
+        """A CRD that serves no version still has its objects."""
+        return self.served_as is None and self.crd is None
+
+
+class ServedKinds:
+    """One look at discovery, for any number of releases."""
+
+    def __init__(self, cluster: Cluster, retiring: Collection[str] = ()) -> None:
+        """The apiVersions in `retiring` count as unserved for each kind that has another."""
+        self._cluster, self._retiring = cluster, retiring
+
+    def unserved(self, documents: Iterable[Document]) -> list[UnservedKind]:
+        named = defaultdict(list)
+        for manifest in (document.manifest for document in documents):
+            if manifest.get("apiVersion") and manifest.get("kind"):
+                named[str(manifest["apiVersion"]), str(manifest["kind"])].append(ObjectName.of(manifest))
+        found = (self._examine(*key, tuple(objects)) for key, objects in sorted(named.items()))
+        return list(filter(None, found))
+
+    def _examine(self, api_version: str, kind: str, objects: tuple[ObjectName, ...]) -> UnservedKind | None:
+        group, namesakes = api_version.rpartition("/")[0], self._by_kind.get(kind, [])
+        is_served = any(resource.api_version == api_version for resource in namesakes)
+        staying = [resource for resource in namesakes if resource.api_version not in self._retiring]
+        served_as = next((resource for resource in staying if resource.group == group), None)
+        if is_served and not (api_version in self._retiring and served_as):
+            return None
+        # A server that does not answer says nothing about its kinds.
+        if any(stale.rpartition("/")[0] == group for stale in self._discovery.stale):
+            return None
+        if is_built_in(group):
+            # Kubernetes has moved kinds between its own groups, objects and all, as it did Ingress.
+            elsewhere = (resource for resource in staying if is_built_in(resource.group))
+            return UnservedKind(api_version, kind, objects, served_as or next(elsewhere, None), None)
+        crd = self._crd(group, kind)
+        # Discovery lags a moment behind a new CRD.
+        if crd and not is_served and api_version.rpartition("/")[2] in crd.served_versions:
+            return None
+        return UnservedKind(api_version, kind, objects, served_as, crd)
+
+    def _crd(self, group: str, kind: str) -> Crd | None:
+        served = [
+            resource.qualified_name for resource in self._by_kind.get(kind, []) if resource.group == group
+        ]
+        names = served or (name for name in self._crd_names if name.partition(".")[2] == group)
+        return next((crd for crd in readable_crds(self._cluster, names) if crd.kind == kind), None)
+
+    @cached_property
+    def _discovery(self) -> Discovery:
+        return discover(self._cluster)
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Resource]]:
+        by_kind = defaultdict(list)
+        for resource in self._discovery.resources:
+            by_kind[resource.kind].append(resource)
+        return by_kind
+
+    @cached_property
+    def _crd_names(self) -> list[str]:
+        return list(visible_crd_metadata(self._cluster))
+
+
+RELEASE_WEDGED = rule(
+    "release-wedged",
+    Severity.BLOCK,
+    "A release's stored manifest names a version or kind that the cluster does not serve",
+    """Helm looks up every object of that manifest first, so it can neither upgrade, roll back nor uninstall
+    the release. `repair` points the manifest at a served version, and drops kinds that are gone.""",
+    waivable=False,
+)
+RELEASE_UNFINISHED = rule(
+    "release-unfinished",
+    Severity.BLOCK,
+    "A release's last revision is pending or uninstalling",
+    """Helm refuses to upgrade it. Unless a Helm is still at work on it, `repair --mark-failed` ends the
+    revision as Helm ends one that fails.""",
+    waivable=False,
+)
+
+
+def repair_command(release: ObjectName, suggest: Suggest, *flags: str) -> str:
+    """`release` has the namespace of the records."""
+    return suggest("crdsafe", "repair", release.name, "-n", release.namespace, *flags)
+
+
+def wedged(unserved: UnservedKind, release: ObjectName, suggest: Suggest, *flags: str) -> Finding:
+    """The remedy is a bare command."""
+    crd, remedy = unserved.crd, repair_command(release, suggest, *flags)
+    if unserved.served_as:
+        cause = f"the cluster serves that kind as {unserved.served_as.api_version} instead"
+    elif crd:
+        cause, remedy = "its CRD serves no version", serve_command(crd, crd.storage_version, suggest)
+    else:
+        cause = "the cluster no longer has that kind"
+    message = (
+        f"Helm cannot read the stored manifest of release {release}: it has {unserved.kind} "
+        f"objects as {unserved.api_version}, and {cause}"
+    )
+    return Finding(
+        RELEASE_WEDGED,
+        Severity.BLOCK,
+        crd.name if crd else "",
+        message,
+        remedy,
+        unserved.api_version.rpartition("/")[2],
+        object_count=len(unserved.objects),
+        objects=tuple(map(AffectedObject, unserved.objects[:MAX_LISTED_OBJECTS])),
+    )
+
+
+def unfinished(revision: Revision, suggest: Suggest) -> Finding:
+    """The remedy is a bare command."""
+    message = (
+        f"revision {revision.number} of release {revision.release} is {revision.status}; unless a Helm is "
+        "still at work on it, it will stay so, and Helm will refuse to upgrade it"
+    )
+    remedy = repair_command(revision.release, suggest, "--mark-failed")
+    return Finding(RELEASE_UNFINISHED, Severity.BLOCK, "", message, remedy)
+
+
+def wedge_findings(
+    invocation: Invocation, release: ObjectName, documents: Iterable[Document], *repair_flags: str
+) -> list[Finding]:
+    """`documents` are the stored ones that Helm is about to look up."""
+    unserved = ServedKinds(invocation.cluster).unserved(documents)
+    found = (wedged(kind, release, invocation.suggest, *repair_flags) for kind in unserved)
+    return [each.mended_by("Mend it, then run the same command again", each.remedy) for each in found]
+
+
+@contextmanager
+def naming_the_repair(invocation: Invocation, release: ObjectName) -> Iterator[None]:
+    """Around Helm's dry run of an upgrade. The release is looked at only if that fails."""
+    try:
+        yield
+    except HelmError as error:
+        store = ReleaseStore(invocation.cluster)
+        if "another operation (" in error.output and (history := store.history(release)):
+            found = unfinished(history[-1], invocation.suggest)
+            error.problem += f"\nRevision {history[-1].number} of release {release} is {history[-1].status}."
+            error.next_step = f"If no Helm is at work on it, one was killed. First run: {found.remedy}"
+        elif "current release" in error.output and (current := store.current(release)):
+            documents = documents_of(current.manifest, f"release {release}")
+            if findings := wedge_findings(invocation, release, documents):
+                error.problem = "\n".join(finding.message for finding in findings)
+                error.next_step = "\n".join(dict.fromkeys(finding.remedy.rstrip() for finding in findings))
+        raise
