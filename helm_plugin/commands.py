@@ -110,7 +110,7 @@ def diff(arguments: Arguments) -> int:
     """Show what an upgrade would do to CRDs and their objects, and write nothing."""
     from helm_plugin.translate import choice, invocation_of, upgrade_command
     from kubectl_crdsafe.cli.terminal import Terminal
-    from kubectl_crdsafe.core.model.plan import Outcome
+    from kubectl_crdsafe.core.plan import Outcome
     from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 
     terminal = Terminal(

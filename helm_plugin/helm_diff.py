@@ -10,7 +10,7 @@ from helm_plugin.host import CONNECTION_FLAGS
 from helm_plugin.translate import invocation_of, upgrade_command
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.core.model.plan import Outcome
+from kubectl_crdsafe.core.plan import Outcome
 from kubectl_crdsafe.errors import ExitCode
 from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 from kubectl_crdsafe.releases.chart import buffered_flag

@@ -2,9 +2,9 @@
 
 # ruff: noqa: F401 (the one list of these names is `kubectl_crdsafe.__all__`)
 from kubectl_crdsafe.api.verbs import apply, backup, diff, migrate, move, repair, restore, status, unstick
-from kubectl_crdsafe.core.model.findings import AffectedObject, Finding, Rule, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan, SavedBackup, Verdict
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.findings import AffectedObject, Finding, Rule, Severity, Unchecked
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan, SavedBackup, Verdict
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import (
     ApiError,
     ClusterError,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.plan import Outcome, Plan
 from kubectl_crdsafe.core.options import PolicyOptions, policy_of
+from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.errors import InputError, InterruptError
 from kubectl_crdsafe.kube.connection import Connection
 

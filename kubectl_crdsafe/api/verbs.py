@@ -6,8 +6,8 @@ from typing import Unpack
 
 from kubectl_crdsafe.api.call import Options, calling, finished
 from kubectl_crdsafe.api.sources import Paths, SourceOptions, baseline_of_call, source_of_call
-from kubectl_crdsafe.core.model.plan import Outcome, Plan
 from kubectl_crdsafe.core.options import Names, listed
+from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.apply.apply import DiffRequest
 from kubectl_crdsafe.features.apply.apply import apply as apply_source

@@ -8,9 +8,8 @@ import click
 from kubectl_crdsafe.cli.command import invocation_from
 
 if TYPE_CHECKING:
+    from kubectl_crdsafe.core.fleet import Answer, ClusterReport
     from kubectl_crdsafe.core.invocation import Invocation
-    from kubectl_crdsafe.core.model.fleet import Answer
-    from kubectl_crdsafe.core.report.fleet import ClusterReport
 
 # Each would aim every context at one cluster, or hand one cluster's credentials to all the others.
 _OF_ONE_CLUSTER = ("server", "cluster", "user", "token", "client_certificate", "tls_server_name")
@@ -41,9 +40,7 @@ def run(
     exit_code: Callable[["Answer"], int],
 ) -> int:
     """`prepare` reads once what every cluster needs, and returns the question to put to each."""
-    from kubectl_crdsafe.core.fleet import ask_each, every_context
-    from kubectl_crdsafe.core.model.fleet import worst_exit_code
-    from kubectl_crdsafe.core.report.fleet import FleetReport
+    from kubectl_crdsafe.core.fleet import FleetReport, ask_each, every_context, worst_exit_code
 
     named = values.get("contexts", ())
     invocation, terminal = invocation_from({**values, "contexts": ()})

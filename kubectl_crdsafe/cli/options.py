@@ -13,7 +13,7 @@ import click
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.core.model.policy import Policy
+    from kubectl_crdsafe.core.policy import Policy
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 

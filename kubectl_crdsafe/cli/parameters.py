@@ -10,7 +10,7 @@ from kubectl_crdsafe.cli.command import invocation_from
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
-    from kubectl_crdsafe.core.model.policy import Policy
+    from kubectl_crdsafe.core.policy import Policy
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
     from kubectl_crdsafe.releases.request import SourceRequest
 

@@ -12,10 +12,9 @@ from typing import TextIO
 
 import click
 
-from kubectl_crdsafe.core.model.messages import EarlyResult, Progress
-from kubectl_crdsafe.core.model.plan import Outcome, Plan
-from kubectl_crdsafe.core.report.data import outcome_data
-from kubectl_crdsafe.core.report.github import annotations
+from kubectl_crdsafe.core.console import EarlyResult, Progress
+from kubectl_crdsafe.core.plan import Outcome, Plan
+from kubectl_crdsafe.core.report.data import annotations, outcome_data
 from kubectl_crdsafe.core.report.markdown import Page
 from kubectl_crdsafe.core.report.markdown_plan import outcome_page
 from kubectl_crdsafe.core.report.style import Style, printable, printable_lines

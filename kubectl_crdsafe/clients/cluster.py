@@ -1,22 +1,22 @@
-"""The Kubernetes API in raw JSON. The client's typed models would drop fields that they do not know."""
+"""The Kubernetes API in raw JSON. The client's typed models would drop fields that they do not know.
+What tells one cluster from another.
+"""
 
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 from urllib.parse import quote
 
+from kubectl_crdsafe.clients.concurrency import AT_ONCE, in_advance
 from kubectl_crdsafe.clients.kubeconfig import resolve
-from kubectl_crdsafe.clients.paging import FIRST_PAGE, LARGEST_REPLY, PAGE_SIZE, Fetch, pages
+from kubectl_crdsafe.clients.lists import FIRST_PAGE, LARGEST_REPLY, PAGE_SIZE, Fetch, Watch, WriteLog, pages
 from kubectl_crdsafe.clients.transport import JSON, Transport, in_background
-from kubectl_crdsafe.clients.watch import Watch, WriteLog
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.admission_guard import DELETION_ALLOWED, is_guards_refusal
+from kubectl_crdsafe.kube.backup import ClusterIdentity
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import written_at
@@ -24,44 +24,14 @@ from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Resource, dig
 
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
-
-# Requests in flight. The server queues what it cannot take yet, or says when to come back.
-AT_ONCE = 32
-# Fewer where each holds several copies of an object, which may be large.
-OBJECTS_AT_ONCE = 8
 # A list is given up once it has brought this many objects for each one that is wanted.
 _LISTED_FOR_EACH = 3
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 
 class Patch(StrEnum):
     APPLY = "application/apply-patch+yaml"
     JSON = "application/json-patch+json"
     MERGE = "application/merge-patch+json"
-
-
-def concurrently(
-    request: Callable[[Item], Answer], items: Iterable[Item], workers: int = AT_ONCE
-) -> list[Answer]:
-    """The answers, in order. The first failure, or an interrupt, drops what has not started."""
-    pool = ThreadPoolExecutor(workers)
-    try:
-        return list(pool.map(request, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def in_advance(request: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
-    """Like `concurrently`, for answers that are too large to hold all at once."""
-    started: deque[Future[Answer]] = deque()
-    for item in items:
-        started.append(in_background(partial(request, item)))
-        if len(started) >= AT_ONCE:
-            yield started.popleft().result()
-    while started:
-        yield started.popleft().result()
 
 
 class Cluster:
@@ -313,3 +283,7 @@ def begun(objects: Iterator[Json]) -> Iterator[Json]:
         yield from objects
 
     return in_full()
+
+
+def identity_of(cluster: Cluster) -> ClusterIdentity:
+    return ClusterIdentity(cluster.uid, cluster.target.server, cluster.target.name)

@@ -1,23 +1,31 @@
-"""The user's own Helm, aimed at the same cluster as crdsafe."""
+"""Describes a caller's own `ApiClient` as a kubeconfig, which is all that Helm can take.
+The user's own Helm, aimed at the same cluster as crdsafe.
+Lends Helm one of crdsafe's own modules as its post-renderer.
+"""
 
 import atexit
+import base64
 import os
 import re
 import shlex
 import shutil
+import ssl
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import orjson
 
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.clients.client_kubeconfig import as_plain_target
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.credentials import open_channel
 from kubectl_crdsafe.clients.helm_program import find_helm
 from kubectl_crdsafe.clients.kubeconfig import Target, without_password
 from kubectl_crdsafe.clients.log import log
@@ -25,10 +33,80 @@ from kubectl_crdsafe.clients.withholding import WITHHELD, without_webhook_words
 from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.helm_version import HelmVersion
+from kubectl_crdsafe.kube.objects import Json
 
+# Any other header might choose the cluster or the identity, as a gateway's do.
+_HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
+_IMPERSONATION = {"impersonate-user": "as", "impersonate-uid": "as-uid"}
+_EXTRA = "impersonate-extra-"
 _PLANNING_TIMEOUT = 600
 _MEND = "Mend what Helm reports, then run the command again."
 _SECRET_FLAG = re.compile(r"--(set(-\w+)?|kube-token|username|password|post-renderer-args|description)")
+_PLUGIN = "crdsafe-post-renderer"
+
+
+def _as_plain_target(target: Target) -> Target:
+    """With the client's credentials as they are at this moment."""
+    configuration = target.client.configuration
+    user: Json = {}
+    for name, value in open_channel(target).current_headers().items():
+        if name.lower().startswith(_EXTRA):
+            user.setdefault("as-user-extra", {})[unquote(name.lower().removeprefix(_EXTRA))] = [value]
+        else:
+            user |= _user_fields(name, value)
+    if not target.uses_tls and user.keys() & {"token", "username"}:
+        raise _impossible("sends credentials over http://, which Helm never does")
+    if configuration.cert_file:
+        user["client-certificate"] = _absolute(configuration.cert_file)
+        user["client-key"] = _absolute(configuration.key_file or configuration.cert_file)
+    cluster = {**target.cluster, **_trust(configuration)}
+    if configuration.tls_server_name:
+        cluster["tls-server-name"] = configuration.tls_server_name
+    # Set only if the client goes through its proxy for this server.
+    pool = target.client.rest_client.pool_manager
+    if getattr(pool, "proxy", None) or getattr(pool, "proxy_url", None):
+        if configuration.proxy_headers:
+            raise _impossible("has proxy_headers, which Helm cannot send")
+        cluster["proxy-url"] = configuration.proxy
+    return Target(target.name, cluster, user, target.namespace)
+
+
+def _user_fields(header: str, value: str) -> Json:
+    name = header.lower()
+    scheme, _, secret = value.partition(" ")
+    if name == "authorization" and scheme.lower() == "bearer":
+        return {"token": secret}
+    if name == "authorization" and scheme.lower() == "basic":
+        username, _, password = base64.b64decode(secret).decode(errors="replace").partition(":")
+        return {"username": username, "password": password}
+    if name in _IMPERSONATION:
+        return {_IMPERSONATION[name]: value}
+    if name == "impersonate-group":
+        return {"as-groups": [value]}
+    if name in _HARMLESS_HEADERS:
+        return {}
+    raise _impossible(f"sends the header {header} in a form that Helm cannot")
+
+
+def _trust(configuration: Any) -> Json:
+    if not configuration.verify_ssl:
+        return {"insecure-skip-tls-verify": True}
+    inline = configuration.ca_cert_data or ""
+    pem = (ssl.DER_cert_to_PEM_cert(inline) if isinstance(inline, bytes) else inline).encode()
+    if configuration.ssl_ca_cert:
+        pem += b"\n" + Path(configuration.ssl_ca_cert).read_bytes()
+    return {"certificate-authority-data": base64.b64encode(pem).decode()} if pem else {}
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).absolute())
+
+
+def _impossible(reason: str) -> InputError:
+    return InputError(
+        f"cannot give Helm the same cluster and identity: the client {reason}",
+        "Name a kubeconfig and a context in place of the client, or pass manifests in place of a chart.",
+    )
 
 
 class Helm:
@@ -139,7 +217,7 @@ class Helm:
         if "auth-provider" in target.user and not beyond_helm:
             # Helm saves a renewed token to the file that it read, and the old one may then be spent.
             return replace(given, context=given.context or target.name, namespace=target.namespace)
-        file = self._write_kubeconfig(target if target.client is None else as_plain_target(target))
+        file = self._write_kubeconfig(target if target.client is None else _as_plain_target(target))
         return Connection(kubeconfig=file, context=target.name, namespace=target.namespace)
 
     def _write_kubeconfig(self, target: Target) -> str:
@@ -177,3 +255,27 @@ def _fit_to_show(command: Sequence[str]) -> str:
         else:
             shown.append(shlex.quote(without_password(word).partition("?")[0] if "://" in word else word))
     return " ".join(shown)
+
+
+def post_renderer(helm: Helm, module: str, argument: Path) -> tuple[list[str], dict[str, str]]:
+    """The flags and environment with which Helm runs `python -m module argument`."""
+    words = ["-m", module, str(argument)]
+    if not helm.version.post_renderer_is_plugin:
+        return [f"--post-renderer={sys.executable}", *(f"--post-renderer-args={word}" for word in words)], {}
+    # Helm 4 takes only a plugin, so it gets a temporary one beside the user's.
+    folder = Path(tempfile.mkdtemp(dir=helm.scratch)) / _PLUGIN
+    folder.mkdir()
+    plugin = {
+        "apiVersion": "v1",
+        "type": "postrenderer/v1",
+        "name": _PLUGIN,
+        "version": "1.0.0",
+        "runtime": "subprocess",
+        "runtimeConfig": {"platformCommand": [{"command": "$CRDSAFE_PYTHON", "args": words}]},
+    }
+    (folder / "plugin.yaml").write_bytes(orjson.dumps(plugin))
+    installed = (
+        os.environ.get("HELM_PLUGINS") or helm.output(["env", "HELM_PLUGINS"], "find plugins").decode()
+    )
+    plugins = os.pathsep.join((installed.strip(), str(folder.parent)))
+    return [f"--post-renderer={_PLUGIN}"], {"HELM_PLUGINS": plugins, "CRDSAFE_PYTHON": sys.executable}

@@ -1,13 +1,18 @@
-"""Whether anything stands behind a webhook's `clientConfig`."""
+"""Why a webhook cannot answer.
+Whether anything stands behind a webhook's `clientConfig`.
+"""
 
 import socket
 from urllib.parse import urlsplit
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.kube.objects import ENDPOINT_SLICES, SERVICES, Json, dig
-from kubectl_crdsafe.kube.webhooks import MissingService
 
 _DIAL_TIMEOUT = 3.0
+
+
+class MissingService(str):
+    """The reason, where it is that the webhook's Service or port is missing: a chart may yet create it."""
 
 
 def why_absent(cluster: Cluster, client_config: Json) -> str | None:

@@ -1,21 +1,45 @@
-"""The second half of every command that writes: show the plan, confirm it, execute it, count what is left."""
+"""Holds a plan to the one that was approved.
+The second half of every command that writes: show the plan, confirm it, execute it, count what is left.
+The end of a command that writes: it is counted, and a success closes its backup to later tries.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.core.conclude import conclude
+from kubectl_crdsafe.core import tries
+from kubectl_crdsafe.core.backup import SaveBackup, after_a_backup, unsavable
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.model.plan import Action, Heading, Outcome, Plan
-from kubectl_crdsafe.core.model.steps import SaveBackup
-from kubectl_crdsafe.core.read.unsavable import unsavable
-from kubectl_crdsafe.core.rules.approval import reviewed
-from kubectl_crdsafe.core.write.permissions import require_permissions
-from kubectl_crdsafe.core.write.run import Run
+from kubectl_crdsafe.core.plan import PLAN_DIFFERS_ID, Action, Heading, Outcome, Plan
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run
+from kubectl_crdsafe.core.steps import require_permissions
 from kubectl_crdsafe.errors import CrdsafeError, HelmError
 
 Planner = Callable[[], Plan]
+
+PLAN_DIFFERS = rule(
+    PLAN_DIFFERS_ID,
+    Severity.BLOCK,
+    "The plan is not the one that `--expect-plan` names",
+    """It is for another cluster, release or chart version, a CRD is different before or after, or something
+    else is blocked or waived. A run that stopped partway has changed the cluster, and so the plan too.""",
+    waivable=False,
+)
+
+
+def reviewed(plan: Plan, policy: Policy) -> Plan:
+    """A finished plan as it is shown: with its backup and waivers, and blocked if another was approved."""
+    steps = () if plan.blockers else after_a_backup(plan.steps, policy, plan.leads_to)
+    plan = replace(plan, steps=steps, waivers=policy.waivers)
+    if policy.expected_plan in (None, plan.digest):
+        return plan
+    message = f"plan {policy.expected_plan} was approved, and this is plan {plan.digest}"
+    remedy = f"Review this plan. If it is right, run again with: --expect-plan {plan.digest}"
+    differs = Finding(PLAN_DIFFERS, Severity.BLOCK, "", message, remedy)
+    return replace(plan, findings=(differs, *plan.findings), steps=())
 
 
 def carry_out(plan: Plan, invocation: Invocation, plan_again: Planner | None = None) -> Outcome:
@@ -81,7 +105,7 @@ def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Plann
     if plan.blockers or not plan.steps or invocation.dry_run:
         return Outcome(plan)
     # Imported late: it loads every kind of step, and most runs write nothing.
-    from kubectl_crdsafe.core.write.runner import execute
+    from kubectl_crdsafe.core.runner import execute
 
     require_permissions(invocation.cluster, plan.steps)
     if not (invocation.yes or invocation.ask(f"Make these changes in {plan.heading.context}?")):
@@ -113,7 +137,7 @@ def _as_shown(plan: Plan) -> object:
 
 
 def _ended(outcome: Outcome, invocation: Invocation, run: Run) -> Outcome:
-    outcome = conclude(outcome, invocation, run)
+    outcome = _conclude(outcome, invocation, run)
     invocation.console.show_outcome(outcome)
     return outcome
 
@@ -132,3 +156,27 @@ def _joined(before: Outcome, after: Outcome) -> Outcome:
     return replace(
         after, plan=plan, executed=before.executed or after.executed, done=before.done + after.done
     )
+
+
+def _conclude(outcome: Outcome, invocation: Invocation, run: Run) -> Outcome:
+    # The frame is imported late, since most runs write nothing.
+    if outcome.executed:
+        from kubectl_crdsafe.core.count import counted_outcome
+
+        outcome = counted_outcome(outcome, run)
+    if outcome.exit_code() or invocation.dry_run:
+        return outcome
+    if not outcome.executed:
+        take_up_earlier_try(outcome.plan, run)
+        outcome = replace(outcome, backups=tuple(run.backups))
+    tries.finish(outcome.backups)
+    return outcome
+
+
+def take_up_earlier_try(plan: Plan, run: Run) -> None:
+    """For a plan with nothing to save. If an earlier try did its writes, this command has their undo."""
+    tries.begin(tries.attempt_at(plan), run)
+    if run.earlier and not run.saved:
+        from kubectl_crdsafe.core.backup import save
+
+        save(SaveBackup(), run)

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.cluster import Cluster, identity_of
 from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.clients.identity import identity_of
-from kubectl_crdsafe.core.model.console import Console
-from kubectl_crdsafe.core.model.plan import Heading
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.write.run import Run
+from kubectl_crdsafe.core.console import Console
+from kubectl_crdsafe.core.plan import Heading
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.kube.connection import Connection
 

@@ -1,18 +1,108 @@
-"""The options that the commands and the Python API share, and the requests that they stand for."""
+"""The JSON Schema of a policy file. `make docs` publishes it as docs/policy.schema.json.
+Reads what `--policy` names.
+The options that the commands and the Python API share, and the requests that they stand for.
+"""
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from kubectl_crdsafe.codec.yaml_load import to_utf8
-from kubectl_crdsafe.core.model.digest import DIGEST_LENGTH
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.model.policy import Policy, Rewrite
-from kubectl_crdsafe.core.rules.registry import parse_waiver
-from kubectl_crdsafe.errors import InputError
+import jsonschema_rs
 
+from kubectl_crdsafe.codec.yaml_load import load_documents, to_utf8
+from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.plan import DIGEST_LENGTH
+from kubectl_crdsafe.core.policy import Policy, Rewrite, Waiver, checked_waiver, parse_waiver
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.paths import format_path
+
+_FORM = (
+    "A policy has failOn, exclude, allow (a list of rule, crd, path, reason, and expires as YYYY-MM-DD) "
+    "and rewrites (a list of crd and jq)."
+)
 Names = str | Sequence[str]
+
+
+def _record(required: list[str], **properties: Json) -> Json:
+    return {"type": "object", "additionalProperties": False, "required": required, "properties": properties}
+
+
+def _text(description: str, **constraints: str) -> Json:
+    return {"description": description, "type": "string", "pattern": r"\S", **constraints}
+
+
+def _list_of(item: Json) -> Json:
+    # A key whose last entry has been deleted is null.
+    return {"type": ["array", "null"], "items": item}
+
+
+_WAIVER = _record(
+    ["rule", "reason"],
+    rule=_text("A rule's ID, as `explain` lists them."),
+    crd=_text("A CRD's full name. Without it, the waiver is for every CRD."),
+    path=_text("Just as a finding gives it, such as .spec.ports[*].name. Without it, for every path."),
+    reason=_text("Why this is acceptable. Reports show it."),
+    expires=_text("The last day on which it counts, in UTC.", format="date", pattern="^[1-9]"),
+)
+_REWRITE = _record(
+    ["crd", "jq"],
+    crd=_text("A CRD's full name."),
+    jq=_text("A jq program for those of its objects that the change would hurt."),
+)
+POLICY_SCHEMA = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "title": "A file for crdsafe's --policy",
+    **_record(
+        [],
+        apiVersion={"const": "crdsafe/v1"},
+        kind={"const": "Policy"},
+        failOn={"description": "The severity that blocks.", "enum": ["block", "warn"]},
+        exclude=_list_of(_text("A glob for the names of CRDs to leave alone.")),
+        allow=_list_of(_WAIVER),
+        rewrites=_list_of(_REWRITE),
+    ),
+}
+
+
+def _read_policy(path: Path) -> Policy:
+    document = _document(path)
+    return Policy(
+        tuple(_waiver(entry, f"{path}: .allow[{n}]") for n, entry in enumerate(document.get("allow") or ())),
+        tuple(document.get("exclude") or ()),
+        Severity(document.get("failOn", "block")),
+        rewrites=tuple(Rewrite(**entry) for entry in document.get("rewrites") or ()),
+    )
+
+
+def _document(path: Path) -> Json:
+    try:
+        documents = load_documents(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(
+            f"cannot read the policy {path}: {error.strerror}", "Check --policy, or CRDSAFE_POLICY."
+        ) from None
+    if len(documents) != 1:
+        raise InputError(f"{path} holds {len(documents)} YAML documents, and a policy is one", _FORM)
+    validator = jsonschema_rs.Draft202012Validator(POLICY_SCHEMA, validate_formats=True, mask="it")
+    for fault in validator.iter_errors(documents[0]):
+        place = format_path(tuple(fault.instance_path))
+        raise InputError(f"{path} is not a valid policy: at {place}, {fault.message}", _FORM)
+    document: Json = documents[0]
+    return document
+
+
+def _waiver(entry: Json, origin: str) -> Waiver:
+    expires = date.fromisoformat(entry["expires"]) if "expires" in entry else None
+    expired = bool(expires and expires < datetime.now(UTC).date())
+    try:
+        return checked_waiver(
+            Waiver(entry["rule"], entry.get("crd"), entry.get("path"), entry["reason"], expires, expired)
+        )
+    except InputError as error:
+        raise InputError(f"{origin}: {error.problem}", error.next_step) from None
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -39,9 +129,8 @@ def policy_of(options: PolicyOptions) -> Policy:
     if not (path := options.get("policy")):
         return flags
     # Imported late, with the schema validator that it needs.
-    from kubectl_crdsafe.core.read.policy_file import read_policy
 
-    return flags.added_to(read_policy(Path(path)))
+    return flags.added_to(_read_policy(Path(path)))
 
 
 def _digest(given: str | None) -> str | None:

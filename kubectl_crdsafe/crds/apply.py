@@ -11,14 +11,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Action
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import CrdStep, Permission
-from kubectl_crdsafe.core.write.latecomers import Latecomers
-from kubectl_crdsafe.core.write.listing import CrdWrite, list_failure, may_break_lists
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.clients.concurrency import retry_on_conflict
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.latecomers import Latecomers
+from kubectl_crdsafe.core.plan import Action
+from kubectl_crdsafe.core.run import CrdWrite, Run, list_failure, may_break_lists, perform, recover
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import CrdStep, Permission
 from kubectl_crdsafe.crds.compare import Comparison, desired_crd
 from kubectl_crdsafe.crds.harm import harm_to
 from kubectl_crdsafe.crds.managed_fields import folded_managers

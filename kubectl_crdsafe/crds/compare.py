@@ -6,9 +6,9 @@ import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Action
-from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.plan import Action
+from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.rules import constraints, fields, provenance  # noqa: F401 (they register keywords)
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, classify
 from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, definition_changes, metadata_changes

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.webhooks import is_dismantled, why_absent
-from kubectl_crdsafe.core.model.list_failures import missing_version
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.core.listing import missing_version
+from kubectl_crdsafe.core.run import Run, perform, recover
 from kubectl_crdsafe.crds.apply import ApplyCrd, put_back, write_crd
 from kubectl_crdsafe.crds.compare import is_certificate
 from kubectl_crdsafe.crds.serving import await_served

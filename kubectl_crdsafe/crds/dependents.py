@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.cascade import OwnerGraph, is_made_again
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import CrdStep, Permission, SaveBackup
-from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.pacing import paced
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.core.backup import SaveBackup
+from kubectl_crdsafe.core.cascade import OwnerGraph, is_made_again
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import CrdStep, Permission
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops
 from kubectl_crdsafe.errors import ApiError, ClusterError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from kubectl_crdsafe.core.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding
 from kubectl_crdsafe.crds.accounting import Drop, DropKind, by_kind
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.replacements import Replacements

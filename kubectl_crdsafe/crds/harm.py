@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Action
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Unchecked
+from kubectl_crdsafe.core.plan import Action
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.evidence import (

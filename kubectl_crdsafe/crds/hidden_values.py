@@ -8,16 +8,16 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import (
+from kubectl_crdsafe.core.findings import (
     MAX_LISTED_OBJECTS,
     AffectedObject,
     Finding,
     Severity,
+    Suggest,
     Unchecked,
 )
-from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.core.model.suggestions import Suggest
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.crds.migration_rehearsal import MIGRATION_UNCHECKED
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED

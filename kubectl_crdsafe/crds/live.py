@@ -5,7 +5,8 @@ Who holds names in an API group, where a new name could conflict with them.
 import difflib
 from collections.abc import Collection, Iterable
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
 from kubectl_crdsafe.kube.crd import Crd

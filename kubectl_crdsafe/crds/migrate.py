@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import CrdStep, Permission
-from kubectl_crdsafe.core.write.count import count_while_served
-from kubectl_crdsafe.core.write.pacing import paced
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.core.count import count_while_served
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import CrdStep, Permission
 from kubectl_crdsafe.crds.managed_fields import relabelled
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops, rewritten_as_it_is
 from kubectl_crdsafe.crds.serving import await_served

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import takewhile
 
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Plan
+from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.crds.hidden_values import (
     out_of_sight,
     out_of_sight_findings,

@@ -12,11 +12,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity
-from kubectl_crdsafe.core.model.suggestions import Suggest
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.pacing import paced
-from kubectl_crdsafe.core.write.permissions import require_permissions
+from kubectl_crdsafe.clients.concurrency import paced
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Suggest
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.steps import require_permissions
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.migrate import MigrateObjects, is_gone
 from kubectl_crdsafe.crds.object_writes import admission_findings, rewritten_as_it_is

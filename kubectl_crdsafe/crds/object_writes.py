@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.policy import Waiver
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.backup import promise
-from kubectl_crdsafe.core.write.run import Run
+from kubectl_crdsafe.core.backup import promise
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.policy import Waiver
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import written_at

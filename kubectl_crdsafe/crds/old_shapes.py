@@ -11,12 +11,12 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.backups.store import crd_manifests
-from kubectl_crdsafe.core.decide.count import is_unkept
-from kubectl_crdsafe.core.write.backup import promise
-from kubectl_crdsafe.core.write.latecomers import Latecomers
-from kubectl_crdsafe.core.write.run import Run
+from kubectl_crdsafe.clients.backups.writer import Journal
+from kubectl_crdsafe.core.backup import promise
+from kubectl_crdsafe.core.latecomers import Latecomers
+from kubectl_crdsafe.core.losses import is_unkept
+from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite, Rewritten
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.added_values import (

@@ -7,7 +7,7 @@ The objects of one CRD that a Helm upgrade rewrites or removes, and what they lo
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kubectl_crdsafe.core.model.scope import Edit
+from kubectl_crdsafe.core.scope import Edit
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.field_owners import is_set_by_others, others_values
 from kubectl_crdsafe.kube.helm_writes import as_applied, as_helm_leaves_it

@@ -2,14 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.list_failures import (
-    missing_version,
-    missing_version_advice,
-    missing_version_harm,
-)
-from kubectl_crdsafe.core.model.suggestions import Suggest
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, Unchecked
+from kubectl_crdsafe.core.listing import missing_version, missing_version_advice, missing_version_harm
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.dependents import dependent_findings
 from kubectl_crdsafe.words import some_of

@@ -13,14 +13,13 @@ from typing import Any
 
 from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.cluster import Patch, begun
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import CrdStep, Permission
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.backup import promise
-from kubectl_crdsafe.core.write.pacing import paced
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.core.backup import promise
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import CrdStep, Permission
 from kubectl_crdsafe.crds.accounting import DropKind, Intent, NullFault
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.evidence import Tally, with_objects

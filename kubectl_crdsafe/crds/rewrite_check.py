@@ -11,9 +11,9 @@ from pathlib import Path
 
 from kubectl_crdsafe.clients.jq_program import JqProgram
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.accounting import field_name, wording_of
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.evidence import Harm, Tally
 from kubectl_crdsafe.crds.rules.changes import Change

@@ -14,16 +14,14 @@ from functools import partial, reduce
 
 from kubectl_crdsafe.clients.backups.store import as_found, manifests
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import CrdStep, Permission, Step
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.pacing import paced
-from kubectl_crdsafe.core.write.permissions import denied
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.plan import Plan
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Step, denied
 from kubectl_crdsafe.crds.apply import ApplyCrd, applying, write_crd
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.evidence import Tally, with_objects

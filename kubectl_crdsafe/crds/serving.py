@@ -4,18 +4,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.webhooks import is_dismantled
-from kubectl_crdsafe.core.model.list_failures import (
+from kubectl_crdsafe.core.listing import (
     is_conversion_failure,
     missing_version,
     missing_version_advice,
     missing_version_harm,
 )
-from kubectl_crdsafe.core.model.steps import CrdStep, Step
-from kubectl_crdsafe.core.write.listing import CrdWrite, list_failure
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.core.run import CrdWrite, Run, list_failure, perform, recover
+from kubectl_crdsafe.core.steps import CrdStep, Step
 from kubectl_crdsafe.crds.apply import ApplyCrd, put_back
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.crd import Crd

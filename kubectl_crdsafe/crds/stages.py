@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.conversion import SwitchConversion

@@ -10,10 +10,10 @@ state is one more `_Stage` in `_Route.stages`.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.rewrite import AddNewShape, CarryLastValues, MarkRewrite, RewriteObjects

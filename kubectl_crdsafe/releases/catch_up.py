@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Plan
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Plan
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
 from kubectl_crdsafe.crds.live import read_crds, visible_crd_metadata
 from kubectl_crdsafe.crds.rules.provenance import winning_copy

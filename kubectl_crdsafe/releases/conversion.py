@@ -4,13 +4,13 @@ What Helm must apply differently from the chart, which takes its one post-render
 
 from collections.abc import Iterable, Iterator
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.clients.webhooks import MissingService
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison, has_injected_ca
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
-from kubectl_crdsafe.kube.webhooks import MissingService
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 
 CONVERSION_DISABLED = rule(

@@ -5,17 +5,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.core.model.cascade import Deletion, OwnerGraph
-from kubectl_crdsafe.core.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Permission, SaveBackup, Step
-from kubectl_crdsafe.core.read.cascade import deletion_of, live_objects, owner_graph
-from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.core.rules.cascade import foreseen_findings
-from kubectl_crdsafe.core.rules.count import Announcements
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.latecomers import following
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.core.backup import SaveBackup
+from kubectl_crdsafe.core.cascade import (
+    Deletion,
+    OwnerGraph,
+    deletion_of,
+    foreseen_findings,
+    live_objects,
+    owner_graph,
+)
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
+from kubectl_crdsafe.core.latecomers import following
+from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.losses import Announcements
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject

@@ -10,16 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.core.cascade import Deletion, cascade_findings, cascade_gaps, naming_objects
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.cascade import Deletion
-from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Permission, Step
-from kubectl_crdsafe.core.rules.cascade import cascade_findings, cascade_gaps, naming_objects
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.permissions import denied
+from kubectl_crdsafe.core.plan import Action, CrdEntry
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Permission, Step, denied
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.guard import passing_the_guard

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
-from kubectl_crdsafe.core.model.findings import Finding, Rule, Severity
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.read.cascade import live_objects
-from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.core.cascade import live_objects
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.harm import FORCE_ERASES, HELM_OVERWRITES_EDIT, UNKNOWN_FIELD

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Plan
-from kubectl_crdsafe.core.model.policy import Waiver
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.write.permissions import denied
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Plan
+from kubectl_crdsafe.core.policy import Waiver
+from kubectl_crdsafe.core.steps import Step, denied
 from kubectl_crdsafe.crds.dependents import with_dependents
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
 from kubectl_crdsafe.crds.live import read_crds

@@ -13,8 +13,7 @@ import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import discover
-from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.clients.post_renderers import post_renderer
+from kubectl_crdsafe.clients.helm import Helm, post_renderer
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents
 from kubectl_crdsafe.crds.manifests import as_crd

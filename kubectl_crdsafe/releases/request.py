@@ -7,8 +7,8 @@ from pathlib import Path
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding
 from kubectl_crdsafe.crds.manifests import crds_in_files, input_findings, read_manifests
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd, Placement

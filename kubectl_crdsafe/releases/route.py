@@ -12,11 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.core.model.suggestions import Suggest
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.plan import Plan
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.evidence import Harm
 from kubectl_crdsafe.errors import CrdsafeError, HelmError

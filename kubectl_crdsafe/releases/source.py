@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.crds.replacements import Redeployment
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.kube.backup import ReleaseBefore

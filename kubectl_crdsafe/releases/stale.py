@@ -15,10 +15,11 @@ from pathlib import Path
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.clients.release_store import ReleaseStore
-from kubectl_crdsafe.core.model.findings import Unchecked
+from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
 from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, VERSION_REMOVED

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.clients.post_renderers import post_renderer
+from kubectl_crdsafe.clients.helm import post_renderer
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.codec.stored_manifest import (
     swapping_conversions,
@@ -16,11 +16,11 @@ from kubectl_crdsafe.codec.stored_manifest import (
     without_default_keep,
     without_hiding,
 )
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Permission, Step
-from kubectl_crdsafe.core.write.latecomers import following
-from kubectl_crdsafe.core.write.revisions import noting_revisions
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.core.latecomers import following
+from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.tries import noting_revisions
 from kubectl_crdsafe.errors import ClusterError, HelmError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject

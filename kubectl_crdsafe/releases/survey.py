@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import count
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.transport import in_background
 from kubectl_crdsafe.clients.webhooks import why_absent
+from kubectl_crdsafe.core.console import Progress
+from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.digest import digest_of, spec_digest
-from kubectl_crdsafe.core.model.findings import Finding, Unchecked
-from kubectl_crdsafe.core.model.messages import Progress
-from kubectl_crdsafe.core.model.plan import CrdEntry, Heading, Plan
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.plan import CrdEntry, Heading, Plan, digest_of, spec_digest
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import manager_for
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.clients.backups.store import as_found, manifests
-from kubectl_crdsafe.clients.cluster import Patch, concurrently
-from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.read.backups import saved_crds
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.clients.backups.store import as_found, manifests, saved_crds
+from kubectl_crdsafe.clients.cluster import Patch
+from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.core.findings import Finding
+from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.compare import spec_changes
 from kubectl_crdsafe.crds.harm import harm_to
 from kubectl_crdsafe.crds.live import may_have_objects

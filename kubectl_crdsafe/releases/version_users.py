@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.suggestions import Suggest, in_current_context
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, in_current_context
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError
 from kubectl_crdsafe.kube.crd import instances

@@ -13,11 +13,10 @@ from functools import cached_property
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import Discovery, discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.core.backup import serve_command
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Suggest
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
-from kubectl_crdsafe.core.model.suggestions import Suggest
-from kubectl_crdsafe.core.rules.backups import serve_command
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.live import readable_crds, visible_crd_metadata
 from kubectl_crdsafe.errors import HelmError
 from kubectl_crdsafe.kube.crd import Crd

@@ -14,13 +14,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.core.decide.controllers import applies_manifests
-from kubectl_crdsafe.core.model.controllers import Surroundings
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.read.controllers import read_surroundings
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.core.controllers import Surroundings, applies_manifests, read_surroundings
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.assessment import Assessment, Writers
 from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names

@@ -1,7 +1,7 @@
 """Runs the planner with no cluster, with manifests standing in for the live objects."""
 
-from kubectl_crdsafe.core.model.plan import Heading
-from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.plan import Heading
+from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import CompareOptions, compare
 from kubectl_crdsafe.crds.evidence import EvidenceCollector

@@ -3,6 +3,10 @@
 import subprocess
 import sys
 
+from kubectl_crdsafe.core.rules import all_rules
+from kubectl_crdsafe.core.run import perform, recover
+from kubectl_crdsafe.core.steps import Step
+
 EVERYTHING = """
 import importlib, pkgutil, kubectl_crdsafe
 for module in pkgutil.walk_packages(kubectl_crdsafe.__path__, "kubectl_crdsafe."):
@@ -20,6 +24,21 @@ def test_comparing_knows_every_keyword():
     assert_complete(loading, "changes._CLASSIFIERS")
 
 
-def test_the_runner_knows_every_step():
-    loading = "from kubectl_crdsafe.core.write import runner\nlist(runner.importing())"
-    assert_complete(loading, "[*runner.perform.registry.values(), *runner.recover.registry.values()]")
+def test_every_step_is_declared_where_it_is_performed():
+    all_rules()
+    verbs = [*perform.registry.items(), *recover.registry.items()]
+
+    apart = [
+        step for step, verb in verbs if step not in (object, Step) and step.__module__ != verb.__module__
+    ]
+
+    assert apart == []
+    assert [step for step in kinds_of(Step) if perform.dispatch(step) is perform.dispatch(Step)] == []
+
+
+def kinds_of(step):
+    """The product's steps that have a name in reports."""
+    for kind in step.__subclasses__():
+        if hasattr(kind, "action") and kind.__module__.startswith("kubectl_crdsafe"):
+            yield kind
+        yield from kinds_of(kind)

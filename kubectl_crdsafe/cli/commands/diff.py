@@ -11,7 +11,7 @@ from kubectl_crdsafe.cli.command import ClusterCommand
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
-    from kubectl_crdsafe.core.model.plan import Plan
+    from kubectl_crdsafe.core.plan import Plan
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
     from kubectl_crdsafe.releases.request import SourceRequest
 
@@ -64,7 +64,7 @@ def diff(
     terminal: "Terminal",
 ) -> int:
     """Say what new CRDs would change, and which objects they would hurt."""
-    from kubectl_crdsafe.core.model.plan import Outcome
+    from kubectl_crdsafe.core.plan import Outcome
     from kubectl_crdsafe.features.apply import apply as workflow
     from kubectl_crdsafe.releases.request import SourceRequest
 
@@ -82,7 +82,7 @@ def diff(
     if ask_fleet:
         if output_dir:
             raise click.UsageError("--output-dir cannot go with several contexts.")
-        from kubectl_crdsafe.core.report.fleet import outcome_report
+        from kubectl_crdsafe.core.fleet import outcome_report
 
         return ask_fleet(
             lambda: workflow.for_any_cluster(request),

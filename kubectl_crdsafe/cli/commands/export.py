@@ -9,7 +9,7 @@ from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import Command
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.core.model.policy import Policy
+    from kubectl_crdsafe.core.policy import Policy
     from kubectl_crdsafe.releases.request import SourceRequest
 
 _EXAMPLES = """\

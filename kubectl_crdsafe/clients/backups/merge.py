@@ -6,9 +6,8 @@ exception is an object that only other people can have changed in between: an un
 
 from collections.abc import Callable, Collection, Iterator
 
-from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.backups.store import crd_manifests, manifests, offsets, read_manifest
-from kubectl_crdsafe.clients.backups.writer import Content, amend
+from kubectl_crdsafe.clients.backups.writer import Content, Journal, amend
 from kubectl_crdsafe.kube.backup import Attempt, Backup, BackupFile, Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, owners_of

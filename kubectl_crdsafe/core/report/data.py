@@ -1,11 +1,44 @@
-"""A plan and its outcome as JSON. Fields may be added, but never renamed or removed."""
+"""What became of each waiver, in words and as data.
+A plan and its outcome as JSON. Fields may be added, but never renamed or removed.
+A JSON report as the workflow commands by which GitHub Actions annotates a pull request.
+"""
 
-from kubectl_crdsafe.core.model.findings import AffectedObject, Finding
-from kubectl_crdsafe.core.model.plan import CrdEntry, Outcome
-from kubectl_crdsafe.core.report.waivers import waivers_data
-from kubectl_crdsafe.kube.objects import Json
+from collections.abc import Iterator
+
+from kubectl_crdsafe.core.findings import AffectedObject, Finding
+from kubectl_crdsafe.core.plan import CrdEntry, Outcome, Plan, WaiverState
+from kubectl_crdsafe.core.report.style import printable
+from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.words import some_of
 
 API_VERSION = "crdsafe/v1"
+
+
+def waiver_lines(plan: Plan, *, verbose: bool) -> list[str]:
+    """A policy that several releases share has many unused waivers, so those take one line."""
+    lines, unused = [], []
+    for waiver, state in plan.waiver_states.items():
+        if state is WaiverState.EXPIRED:
+            lines.append(f"{waiver} expired after {waiver.expires}, and no longer counts")
+        elif state is WaiverState.UNUSED:
+            unused.append(waiver)
+        elif waiver.reason:
+            lines.append(f"{waiver} is used: {' '.join(waiver.reason.split())}")
+    return [*lines, f"Unused: {some_of(unused, limit=len(unused) if verbose else 3)}"] if unused else lines
+
+
+def _waivers_data(plan: Plan) -> list[Json]:
+    return [
+        {
+            "rule": waiver.rule_id,
+            "crd": waiver.crd or "",
+            "path": waiver.path or "",
+            "reason": waiver.reason,
+            "expires": waiver.expires and waiver.expires.isoformat(),
+            "state": state,
+        }
+        for waiver, state in plan.waiver_states.items()
+    ]
 
 
 def outcome_data(outcome: Outcome) -> Json:
@@ -20,7 +53,7 @@ def outcome_data(outcome: Outcome) -> Json:
         "crds": [_crd(entry) for entry in plan.crds],
         "findings": [finding_data(finding) for finding in (*outcome.findings, *plan.findings)],
         "unchecked": [vars(unchecked) for unchecked in plan.unchecked],
-        "waivers": waivers_data(plan),
+        "waivers": _waivers_data(plan),
         "steps": [
             {
                 "action": step.action,
@@ -79,3 +112,41 @@ def finding_data(finding: Finding) -> Json:
 def _object(found: AffectedObject) -> Json:
     optional = {"path": found.path, "effect": found.effect, "origin": found.origin}
     return {**vars(found.name), **{key: value for key, value in optional.items() if value}}
+
+
+def annotations(report: Json) -> str:
+    """The worst first, since GitHub shows only the first few. Foreign text never starts a line."""
+    return "".join(
+        f"{line}\n" for line in (*dict.fromkeys(_commands(report, "")), f"crdsafe: {report['verdict']}")
+    )
+
+
+def _commands(report: Json, context: str) -> Iterator[str]:
+    for cluster in report.get("clusters", ()):
+        if cluster["error"]:
+            yield _command("error", {"title": cluster["context"]}, cluster["error"]["message"])
+        yield from _commands(cluster["report"] or {}, cluster["context"])
+    for finding in report.get("findings", ()):
+        if finding["severity"] != "info":
+            level = (
+                "notice" if finding["waived"] else "error" if finding["severity"] == "block" else "warning"
+            )
+            title = " ".join(filter(None, (context, finding["rule"], finding["crd"])))
+            names = list(dict.fromkeys(ObjectName(o["namespace"], o["name"]) for o in finding["objects"]))
+            message = finding["message"] + (
+                f": {some_of(names, max(finding['objectCount'], len(names)))}" if names else ""
+            )
+            where = {key: str(finding[key]) for key in ("file", "line") if key in finding}
+            yield _command(level, where | {"title": title}, message, *finding["remedy"].splitlines())
+    for gap in report.get("unchecked", ()):
+        yield _command("notice", {"title": f"Not checked {gap['crd']}".strip()}, gap["reason"])
+
+
+def _command(level: str, properties: dict[str, str], *lines: str) -> str:
+    def escaped(text: str) -> str:
+        return printable(text).replace("%", "%25")
+
+    settings = ",".join(
+        f"{k}={escaped(v).replace(':', '%3A').replace(',', '%2C')}" for k, v in properties.items()
+    )
+    return f"::{level} {settings}::{'%0A'.join(map(escaped, lines))}"

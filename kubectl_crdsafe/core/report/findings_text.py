@@ -1,14 +1,19 @@
-"""The middle of a plan's text: what needs a decision, what touches objects, and counts of the rest."""
+"""Blocks of text that stay within a screen.
+The middle of a plan's text: what needs a decision, what touches objects, and counts of the rest.
+The end of a blocked report: the one command that goes on.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry
-from kubectl_crdsafe.core.report.columns import aligned
-from kubectl_crdsafe.core.report.shared_causes import SharedCause, is_minor, shared_causes
-from kubectl_crdsafe.core.report.style import Style, printable
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.plan import Action, CrdEntry
+from kubectl_crdsafe.core.report.causes import SharedCause, is_minor, shared_causes
+from kubectl_crdsafe.core.report.style import Style, aligned, printable
 from kubectl_crdsafe.words import counted, some_of
+
+MAX_ALIKE = 3
+MAX_FINDINGS = 12
 
 _MARKS = {
     Action.DELETE: ("-", "red"),
@@ -21,8 +26,29 @@ _LABEL_COLOURS = {"BLOCK": "red", "allow": "cyan", "warn": "yellow", "info": "di
 _INDENT = " " * 11
 # Past this many, a blocking cause is shown only if it is the first of its rule.
 _MOST_BLOCKS = 10
-
 Sections = Sequence[tuple[CrdEntry, list[Finding]]]
+
+
+def paragraphs(blocks: Iterable[list[str]]) -> str:
+    return "".join("\n".join(block) + "\n\n" for block in blocks if block)
+
+
+def limited(lines: Sequence[str], limit: int, style: Style) -> Iterator[str]:
+    shown = lines if style.verbose else lines[:limit]
+    yield from (f"    {printable(line)}" for line in shown)
+    if len(shown) < len(lines):
+        yield style.paint(f"    and {len(lines) - len(shown):,} more (-v lists them)", "dim")
+
+
+def unchecked_lines(unchecked: Sequence[Unchecked], style: Style) -> list[str]:
+    kinds: dict[str, list[str]] = {}
+    for entry in unchecked:
+        kinds.setdefault(entry.reason, []).append(entry.crd)
+    limit = len(unchecked) if style.verbose else MAX_ALIKE
+    lines = [
+        ": ".join(filter(None, (some_of(names, limit=limit), reason))) for reason, names in kinds.items()
+    ]
+    return ["Not checked:", *limited(lines, MAX_FINDINGS, style)] if lines else []
 
 
 def findings_lines(
@@ -127,3 +153,21 @@ def _counts(sections: Sections, hidden: list[SharedCause], named: set[str], styl
     folded = [] if style.verbose else [part for part in listed_by_verbose if part[0]]
     if parts := [counted(*part) for part in (*folded, *rest) if part[0]]:
         yield style.paint(", ".join(parts) + (" (-v lists them)" if folded else ""), "dim")
+
+
+def way_on(blockers: Sequence[Finding], command_line: str) -> tuple[list[str], set[str]]:
+    """The closing lines, and the advice that they hold. With no `command_line`, they give only flags."""
+    if not blockers:
+        return [], set()
+    if first := next((found for found in blockers if found.run_first or not found.flag), None):
+        if not first.run_first:
+            opening, *steps = map(printable, first.remedy.splitlines() or [""])
+            return [opening if steps else f"First: {opening}", *(f"  {s}" for s in steps)], {first.remedy}
+        advice = first.remedy.removesuffix(f" {first.run_first}\n")
+        return [printable(advice), f"  {printable(first.run_first)}"], {first.remedy}
+    flags = dict.fromkeys(found.flag for found in blockers)
+    said = {*flags, *(found.remedy for found in blockers if found.go_on_with)}
+    harmless = all(found.go_on_with for found in blockers)
+    purpose = "To go on with no loss" if harmless else "To accept every block and go on"
+    line = " ".join(filter(None, (command_line, *flags)))
+    return [f"{purpose}, {'run' if command_line else 'add'}:", f"  {printable(line)}"], said

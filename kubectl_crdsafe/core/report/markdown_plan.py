@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
 from kubectl_crdsafe.core.report.causes import Cause, causes, minor_changes
+from kubectl_crdsafe.core.report.data import waiver_lines
 from kubectl_crdsafe.core.report.markdown import Block, Page, bullets, code, paragraph, prose, table
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import count_text, sections, step_text, verdict_text
-from kubectl_crdsafe.core.report.waivers import waiver_lines
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.words import counted, some_of
 
 _UNFOLDED_FINDINGS = 10

@@ -3,11 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 
-from kubectl_crdsafe.core.model.findings import Rule, Severity
-from kubectl_crdsafe.core.report.columns import aligned
+from kubectl_crdsafe.core.findings import Rule, Severity
 from kubectl_crdsafe.core.report.data import API_VERSION
 from kubectl_crdsafe.core.report.markdown import Page, code, prose, table
-from kubectl_crdsafe.core.report.style import Style
+from kubectl_crdsafe.core.report.style import Style, aligned
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted
 

@@ -1,11 +1,16 @@
-"""Colour, and making text from charts and clusters safe to print."""
+"""Colour, and making text from charts and clusters safe to print.
+The one layout of a table on a terminal.
+"""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 # Control characters, and those that reorder or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A text, or a text and its colour.
+Cell = str | tuple[str, str]
 
 
 def printable(text: str) -> str:
@@ -25,3 +30,25 @@ class Style:
     def paint(self, text: str, colour: str) -> str:
         text = printable(text)
         return f"\x1b[{_CODES[colour]}m{text}\x1b[0m" if self.colour and text else text
+
+
+def aligned(
+    rows: Iterable[Sequence[Cell]], style: Style, *, titles: Sequence[str] = (), gap: int = 3
+) -> list[str]:
+    """One line for each row. Every column is as wide as its widest cell, and no line ends in padding."""
+    table = [[_text_and_colour(cell) for cell in row] for row in rows]
+    if titles:
+        table.insert(0, [(title, "bold") for title in titles])
+    widths = [max(len(text) for text, _ in column) + gap for column in zip(*table, strict=True)]
+    return [
+        "".join(
+            (style.paint(text, colour) if colour else text) + " " * (width - len(text))
+            for (text, colour), width in zip(row, widths, strict=True)
+        ).rstrip(" ")
+        for row in table
+    ]
+
+
+def _text_and_colour(cell: Cell) -> tuple[str, str]:
+    text, colour = (cell, "") if isinstance(cell, str) else cell
+    return printable(text), colour

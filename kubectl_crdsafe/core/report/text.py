@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.model.steps import SaveBackup, Step
-from kubectl_crdsafe.core.report.blocks import paragraphs
-from kubectl_crdsafe.core.report.findings_text import findings_lines
-from kubectl_crdsafe.core.report.shared_causes import shared_causes
+from kubectl_crdsafe.core.backup import SaveBackup
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
+from kubectl_crdsafe.core.report.causes import shared_causes
+from kubectl_crdsafe.core.report.data import waiver_lines
+from kubectl_crdsafe.core.report.findings_text import findings_lines, paragraphs, way_on
 from kubectl_crdsafe.core.report.style import Style, printable, printable_lines
-from kubectl_crdsafe.core.report.waivers import waiver_lines
-from kubectl_crdsafe.core.report.way_on import way_on
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.words import counted, some_of
 

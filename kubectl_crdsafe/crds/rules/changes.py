@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from os.path import commonprefix
 
-from kubectl_crdsafe.core.model.findings import Rule, Severity
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Rule, Severity
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.kube.paths import SchemaPath, format_path
 from kubectl_crdsafe.schema.differences import Difference
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, change, classifies, from_to, shown
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.schema.diff import EMBEDDED, UNFIT_BOUND, canonical

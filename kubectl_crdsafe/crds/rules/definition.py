@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.rules.changes import UNKNOWN_CHANGE, Change, Risk, crd_change, from_to
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, dig

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, Risk, change, classifies, shown
 from kubectl_crdsafe.schema.diff import ANY_TYPE, PRESERVE
 from kubectl_crdsafe.schema.differences import Difference

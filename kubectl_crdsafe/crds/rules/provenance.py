@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.crd_names import CrdNames
 from kubectl_crdsafe.kube.managing_tools import managing_tool

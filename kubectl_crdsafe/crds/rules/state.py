@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.model.suggestions import Suggest
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.findings import Severity, Suggest
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.kube.objects import ObjectName
 
 DEAD_WEBHOOK = rule(

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.carry_out import carry_out, reviewed
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.plan import Heading, Outcome, Plan
-from kubectl_crdsafe.core.rules.approval import reviewed
+from kubectl_crdsafe.core.plan import Heading, Outcome, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.crds.rewrite_check import write_mended
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict

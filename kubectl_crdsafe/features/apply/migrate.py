@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.core.carry_out import carry_out
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.list_failures import missing_version
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
+from kubectl_crdsafe.core.listing import missing_version
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.crds.live import crd_metadata, named_crds
 from kubectl_crdsafe.crds.migrate import MigrateObjects, WidenStoredVersions
 from kubectl_crdsafe.crds.migration_plan import with_migration_checks

@@ -7,19 +7,19 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import (
+from kubectl_crdsafe.core.backup import serve_command
+from kubectl_crdsafe.core.findings import (
     MAX_LISTED_OBJECTS,
     AffectedObject,
     Finding,
     Rule,
     Severity,
+    Suggest,
     Unchecked,
 )
-from kubectl_crdsafe.core.model.list_failures import missing_version_harm, put_version_back
-from kubectl_crdsafe.core.model.suggestions import Suggest
-from kubectl_crdsafe.core.rules.backups import serve_command
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.listing import missing_version_harm, put_version_back
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING
 from kubectl_crdsafe.crds.rules.state import (
     BYPASS_LEFT,

@@ -9,14 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.webhooks import why_absent
-from kubectl_crdsafe.core.decide.controllers import judge
-from kubectl_crdsafe.core.model.controllers import Controller, Surroundings
-from kubectl_crdsafe.core.model.findings import Finding, Unchecked
-from kubectl_crdsafe.core.model.list_failures import is_conversion_failure, missing_version
-from kubectl_crdsafe.core.model.plan import Heading
-from kubectl_crdsafe.core.read.controllers import read_surroundings
+from kubectl_crdsafe.core.controllers import Controller, Surroundings, judge, read_surroundings
+from kubectl_crdsafe.core.findings import Finding, Unchecked
+from kubectl_crdsafe.core.listing import is_conversion_failure, missing_version
+from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rules.changes import shown
 from kubectl_crdsafe.crds.rules.state import Templated

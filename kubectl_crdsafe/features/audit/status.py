@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity
 from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.errors import ExitCode, InputError

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.core.carry_out import reviewed
+from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Unchecked
-from kubectl_crdsafe.core.model.plan import Heading, Plan
-from kubectl_crdsafe.core.rules.approval import reviewed
+from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops.changes import changed_deployments, every_deployment

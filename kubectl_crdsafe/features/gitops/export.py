@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
-from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
 from kubectl_crdsafe.crds.rules.provenance import KnownReleases
 from kubectl_crdsafe.errors import InputError

@@ -10,11 +10,12 @@ from dataclasses import replace
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.plan import Action, CrdEntry
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
 from kubectl_crdsafe.crds.live import visible_crd_metadata
 from kubectl_crdsafe.crds.rules.provenance import downgrade, winning_copy

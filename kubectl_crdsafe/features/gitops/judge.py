@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from kubectl_crdsafe.core.cascade import cascade_findings, cascade_gaps
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Plan
-from kubectl_crdsafe.core.rules.cascade import cascade_findings, cascade_gaps
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, duplicate

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from kubectl_crdsafe.codec.yaml_load import to_utf8
-from kubectl_crdsafe.core.model.findings import Finding
+from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.deployment import Chart, Citation, Deployment, DeploymentChange, Rendered
 from kubectl_crdsafe.kube.objects import CRDS

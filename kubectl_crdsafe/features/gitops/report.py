@@ -6,10 +6,10 @@ Several releases in one report: each one that has something to say, the worst fi
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Action, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.report.blocks import MAX_FINDINGS, limited, paragraphs
-from kubectl_crdsafe.core.report.data import outcome_data
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.plan import Action, Heading, Outcome, Plan, Verdict
+from kubectl_crdsafe.core.report.data import outcome_data, waiver_lines
+from kubectl_crdsafe.core.report.findings_text import MAX_FINDINGS, limited, paragraphs
 from kubectl_crdsafe.core.report.markdown import PAGE_LIMIT, Block, Page, code, table
 from kubectl_crdsafe.core.report.markdown_plan import (
     finding_blocks,
@@ -19,7 +19,6 @@ from kubectl_crdsafe.core.report.markdown_plan import (
 )
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import heading_text, plan_text
-from kubectl_crdsafe.core.report.waivers import waiver_lines
 from kubectl_crdsafe.features.gitops.forecast import RELEASE_UNREADABLE
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted

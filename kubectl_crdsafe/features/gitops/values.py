@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.core.model.findings import AffectedObject, Finding
-from kubectl_crdsafe.core.model.plan import Plan
+from kubectl_crdsafe.core.findings import AffectedObject, Finding
+from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.errors import CrdsafeError, HelmError, InputError
 from kubectl_crdsafe.kube.objects import Json, ObjectName
 

@@ -4,12 +4,11 @@ What the Helm commands share: running a plan that has Helm as one of its steps.
 
 from dataclasses import dataclass
 
-from kubectl_crdsafe.core.carry_out import carry_out
-from kubectl_crdsafe.core.conclude import take_up_earlier_try
+from kubectl_crdsafe.core import tries
+from kubectl_crdsafe.core.backup import after_a_backup
+from kubectl_crdsafe.core.carry_out import carry_out, take_up_earlier_try
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.plan import Action, Plan
-from kubectl_crdsafe.core.model.steps import after_a_backup
-from kubectl_crdsafe.core.write import tries
+from kubectl_crdsafe.core.plan import Action, Plan
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import ExitCode
 from kubectl_crdsafe.releases.source import HelmOptions

@@ -9,21 +9,20 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.release_store import ReleaseStore
-from kubectl_crdsafe.core.decide.controllers import judge
-from kubectl_crdsafe.core.model.controllers import Surroundings, Workload
-from kubectl_crdsafe.core.model.findings import (
+from kubectl_crdsafe.core.controllers import Surroundings, Workload, judge, read_surroundings
+from kubectl_crdsafe.core.findings import (
     MAX_LISTED_OBJECTS,
     AffectedObject,
     Finding,
     Severity,
+    Suggest,
     Unchecked,
 )
-from kubectl_crdsafe.core.model.suggestions import Suggest
-from kubectl_crdsafe.core.read.controllers import read_surroundings
-from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.helm.teardown import Inventory
 from kubectl_crdsafe.kube.crd import crd_names

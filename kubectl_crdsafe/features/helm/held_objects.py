@@ -14,13 +14,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubectl_crdsafe.clients.backups.journal import Journal
 from kubectl_crdsafe.clients.backups.store import manifests
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.backups.writer import Journal
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.codec.stored_manifest import without_stand_ins
-from kubectl_crdsafe.core.decide.controllers import applies_manifests
-from kubectl_crdsafe.core.read.cascade import live_objects
-from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.cascade import live_objects
+from kubectl_crdsafe.core.controllers import applies_manifests
+from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.kube.backup import Backup, standing_promises
 from kubectl_crdsafe.kube.field_owners import (
     OthersValue,

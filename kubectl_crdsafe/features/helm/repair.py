@@ -10,12 +10,12 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_resource
 from kubectl_crdsafe.codec.stored_manifest import with_api_versions
 from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Outcome, Plan
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Permission, Step
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.core.plan import Outcome, Plan
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.crds.migrate import MendManagedFields
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, release_before
 from kubectl_crdsafe.codec.stored_manifest import including, with_api_versions
+from kubectl_crdsafe.core.cascade import live_objects
+from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.read.cascade import live_objects
-from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.plan import Plan
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_guarded
 from kubectl_crdsafe.kube.crd import Placement, instances

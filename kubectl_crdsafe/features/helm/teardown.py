@@ -7,15 +7,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently, retry_on_conflict
 from kubectl_crdsafe.codec.stored_manifest import without_hiding
-from kubectl_crdsafe.core.model.cascade import Deletion
-from kubectl_crdsafe.core.model.steps import Permission, Step
-from kubectl_crdsafe.core.read.cascade import live_objects, owner_graph
-from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.core.write.latecomers import note_if_late
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.core.cascade import Deletion, live_objects, owner_graph
+from kubectl_crdsafe.core.latecomers import note_if_late
+from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.crds.live import read_crds, readable_crds
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube import live_object

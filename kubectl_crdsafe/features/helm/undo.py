@@ -10,21 +10,21 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC
 from functools import cached_property
 
-from kubectl_crdsafe.clients.backups.journal import Journal
+from kubectl_crdsafe.clients.backups.store import saved_crds
+from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
 from kubectl_crdsafe.codec.stored_manifest import with_stand_ins, without_stand_ins
+from kubectl_crdsafe.core.cascade import live_objects
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Heading, Plan
-from kubectl_crdsafe.core.model.policy import Waiver
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Permission, Step
-from kubectl_crdsafe.core.read.backups import saved_crds
-from kubectl_crdsafe.core.read.cascade import live_objects
-from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.core.release_lineage import Lineage
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.plan import Heading, Plan
+from kubectl_crdsafe.core.policy import Waiver
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.tries import Lineage
 from kubectl_crdsafe.crds.assessment import Writers
 from kubectl_crdsafe.crds.harm import HELM_OVERWRITES_EDIT
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict

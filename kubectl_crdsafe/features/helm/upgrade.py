@@ -9,14 +9,14 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.credentials import preload_client
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
+from kubectl_crdsafe.core.carry_out import reviewed
+from kubectl_crdsafe.core.cascade import cascade_findings
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.rules.approval import reviewed
-from kubectl_crdsafe.core.rules.cascade import cascade_findings
-from kubectl_crdsafe.core.rules.registry import rule
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.core.plan import Plan
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
 from kubectl_crdsafe.features.helm.commands import run_guarded

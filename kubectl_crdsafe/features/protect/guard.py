@@ -12,20 +12,18 @@ from dataclasses import dataclass
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.cascade import Deletion, cascade_gaps, deletion_of, foreseen_findings
+from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.cascade import Deletion
-from kubectl_crdsafe.core.model.findings import Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Permission, Step
-from kubectl_crdsafe.core.read.cascade import deletion_of
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan
 from kubectl_crdsafe.core.report.data import API_VERSION
 from kubectl_crdsafe.core.report.markdown import Page, paragraph, prose
 from kubectl_crdsafe.core.report.markdown_plan import heading_block
 from kubectl_crdsafe.core.report.style import Style, printable
 from kubectl_crdsafe.core.report.text import heading_text
-from kubectl_crdsafe.core.rules.cascade import cascade_gaps, foreseen_findings
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.guard import releasing
 from kubectl_crdsafe.crds.live import crd_metadata, named_crds

@@ -9,9 +9,9 @@ from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_r
 from kubectl_crdsafe.codec.stored_manifest import sparing
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.crds.manifests import read_manifests

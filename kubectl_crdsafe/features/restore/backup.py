@@ -8,20 +8,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from kubectl_crdsafe.clients.backups.store import backup_root, is_untouched, open_ids
+from kubectl_crdsafe.clients.backups.store import backup_root, is_untouched, open_ids, read_listing
 from kubectl_crdsafe.clients.backups.writer import delete
 from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.cascade import Deletion, cascade_gaps, deletion_of, foreseen_findings
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.cascade import Deletion
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.read.backups import read_listing
-from kubectl_crdsafe.core.read.cascade import deletion_of
-from kubectl_crdsafe.core.report.columns import aligned
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.core.report.data import API_VERSION
 from kubectl_crdsafe.core.report.markdown import Page, bullets, code, prose, table
-from kubectl_crdsafe.core.report.style import Style, printable
-from kubectl_crdsafe.core.rules.cascade import cascade_gaps, foreseen_findings
+from kubectl_crdsafe.core.report.style import Style, aligned, printable
+from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.kube.backup import RETRY_WINDOW, Backup, BackupListing, Retention

@@ -8,10 +8,11 @@ from functools import cached_property
 from itertools import islice
 
 from kubectl_crdsafe.clients.backups.store import offsets, read_manifest
-from kubectl_crdsafe.clients.cluster import OBJECTS_AT_ONCE, Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import OBJECTS_AT_ONCE, concurrently
 from kubectl_crdsafe.clients.discovery import Discovery, discover
-from kubectl_crdsafe.clients.owners import OwnerLookup
-from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.owners import OwnerLookup
+from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.features.restore.built_ins import (
     account_of,

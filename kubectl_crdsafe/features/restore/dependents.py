@@ -13,17 +13,16 @@ from functools import partial
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.concurrency import concurrently, paced, retry_on_conflict
 from kubectl_crdsafe.clients.discovery import Discovery
-from kubectl_crdsafe.clients.owners import OwnerLookup
-from kubectl_crdsafe.core.model.findings import Unchecked
-from kubectl_crdsafe.core.model.list_failures import is_conversion_failure
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import CrdStep, Permission, Step
-from kubectl_crdsafe.core.write.pacing import paced
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.core.findings import Unchecked
+from kubectl_crdsafe.core.listing import is_conversion_failure
+from kubectl_crdsafe.core.owners import OwnerLookup
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.restore.saved import (
     AWAITING_OWNERS,

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.write.run import Run, perform, recover
+from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd, applying
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.features.restore.objects import RestoreObjects

@@ -8,20 +8,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from kubectl_crdsafe.clients.backups.store import backup_root, manifests, verify
-from kubectl_crdsafe.clients.identity import identity_of
+from kubectl_crdsafe.clients.backups.store import (
+    LATEST,
+    backup_root,
+    choose,
+    manifests,
+    read_listing,
+    saved_crds,
+    verify,
+)
+from kubectl_crdsafe.clients.cluster import identity_of
 from kubectl_crdsafe.clients.jq_program import JqProgram
 from kubectl_crdsafe.core.carry_out import carry_out, carry_out_parts
+from kubectl_crdsafe.core.cascade import Deletion, cascade_gaps, is_made_again, owner_graph
+from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.cascade import Deletion, is_made_again
-from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Outcome, Plan
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.options import jq_text
-from kubectl_crdsafe.core.read.backups import LATEST, choose, read_listing, saved_crds
-from kubectl_crdsafe.core.read.cascade import owner_graph
-from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.core.rules.cascade import cascade_gaps
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
 from kubectl_crdsafe.crds.live import crd_metadata, may_have_objects, named_crds, read_crds
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED

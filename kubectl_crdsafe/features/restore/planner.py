@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from kubectl_crdsafe.clients.backups.journal import Journal
-from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.clients.backups.store import crds_saved_since, left_alone, read_listing, saved_crds
+from kubectl_crdsafe.clients.backups.writer import Journal
+from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.core.cascade import Deletion
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.cascade import Deletion
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Plan
-from kubectl_crdsafe.core.model.policy import Policy, Waiver
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.read.backups import crds_saved_since, left_alone, read_listing, saved_crds
-from kubectl_crdsafe.core.rules.registry import all_rules
+from kubectl_crdsafe.core.plan import Plan
+from kubectl_crdsafe.core.policy import Policy, Waiver
+from kubectl_crdsafe.core.rules import all_rules
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.guard import revoked_releases
 from kubectl_crdsafe.crds.migrate import MigrateObjects

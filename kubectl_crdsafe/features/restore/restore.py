@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.backups.merge import merged
-from kubectl_crdsafe.clients.backups.store import backup_root, verify
+from kubectl_crdsafe.clients.backups.store import backup_root, choose, read_listing, verify
 from kubectl_crdsafe.clients.backups.writer import close, passing_backup
-from kubectl_crdsafe.clients.identity import identity_of
+from kubectl_crdsafe.clients.cluster import identity_of
 from kubectl_crdsafe.core.carry_out import carry_out, carry_out_parts
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.plan import Outcome
-from kubectl_crdsafe.core.read.backups import choose, read_listing
+from kubectl_crdsafe.core.plan import Outcome
 from kubectl_crdsafe.features.restore.findings import other_cluster
 from kubectl_crdsafe.features.restore.planner import RestorePlanner
 from kubectl_crdsafe.features.restore.saved import RestoreOptions

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from kubectl_crdsafe.core.model.findings import Unchecked
+from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.features.restore.built_ins import without_generated
 from kubectl_crdsafe.kube.backup import BackupFile, ObjectChange
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
-from kubectl_crdsafe.clients.cluster import OBJECTS_AT_ONCE, Cluster, concurrently
-from kubectl_crdsafe.clients.owners import OwnerLookup
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import OBJECTS_AT_ONCE, concurrently
+from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.crds.accounting import Account, Drop, DropKind, Program, by_kind
 from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls

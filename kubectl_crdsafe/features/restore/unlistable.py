@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.list_failures import is_conversion_failure
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Plan
-from kubectl_crdsafe.core.model.policy import Policy
+from kubectl_crdsafe.core.listing import is_conversion_failure
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
+from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.apply import ApplyCrd, applying
 from kubectl_crdsafe.crds.migrate import MigrateObjects
 from kubectl_crdsafe.crds.migration_plan import with_migration_checks

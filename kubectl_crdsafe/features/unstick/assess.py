@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import chain
 
-from kubectl_crdsafe.core.decide.controllers import judge
-from kubectl_crdsafe.core.model.controllers import Controller, Judgement
-from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.steps import Step, after_a_backup
-from kubectl_crdsafe.core.model.suggestions import Suggest, in_current_context
+from kubectl_crdsafe.core.backup import after_a_backup
+from kubectl_crdsafe.core.controllers import Controller, Judgement, judge
+from kubectl_crdsafe.core.findings import Finding, Suggest, in_current_context
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.features.unstick.decisions import Consent, Decision, Decisions, FinalizerGroup
 from kubectl_crdsafe.features.unstick.finalizers import DELETION_RECENT, decide_on_group
 from kubectl_crdsafe.features.unstick.namespaces import decide_on_missing_namespace, decide_on_spec_finalizer

@@ -6,8 +6,8 @@ from typing import Any
 import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.write.run import NeedlessStepError, Run, perform
+from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
+from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.unstick.steps import ObjectStep, edit, leave_recreated_namespace
 from kubectl_crdsafe.kube.admission_guard import BINDINGS

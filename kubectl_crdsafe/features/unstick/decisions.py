@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kubectl_crdsafe.core.model.controllers import Judgement
-from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.plan import Outcome
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core.controllers import Judgement
+from kubectl_crdsafe.core.findings import Finding
+from kubectl_crdsafe.core.plan import Outcome
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ExitCode
 from kubectl_crdsafe.features.unstick.bypass import Bypass
 from kubectl_crdsafe.features.unstick.steps import ObjectStep, ResumeDeletion

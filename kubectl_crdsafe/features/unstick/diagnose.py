@@ -10,16 +10,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.discovery import Discovery
 from kubectl_crdsafe.clients.withholding import without_values
-from kubectl_crdsafe.core.model.cascade import Deletion
-from kubectl_crdsafe.core.model.controllers import Surroundings
-from kubectl_crdsafe.core.model.findings import Unchecked
-from kubectl_crdsafe.core.model.suggestions import Suggest, in_current_context
-from kubectl_crdsafe.core.read.cascade import owner_graph
-from kubectl_crdsafe.core.read.controllers import read_surroundings
-from kubectl_crdsafe.core.read.scan import Scan
+from kubectl_crdsafe.core.cascade import Deletion, owner_graph
+from kubectl_crdsafe.core.controllers import Surroundings, read_surroundings
+from kubectl_crdsafe.core.findings import Suggest, Unchecked, in_current_context
+from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.errors import ApiError, InputError
 from kubectl_crdsafe.features.unstick.bypass import WEBHOOK_CONFIGURATIONS

@@ -10,19 +10,19 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently, path_of
-from kubectl_crdsafe.core.model.findings import Finding, Severity
-from kubectl_crdsafe.core.model.list_failures import (
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
+from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, in_current_context
+from kubectl_crdsafe.core.listing import (
+    Scan,
     is_conversion_failure,
     missing_version,
     missing_version_advice,
     missing_version_harm,
 )
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.model.suggestions import Suggest, in_current_context
-from kubectl_crdsafe.core.read.scan import Scan
-from kubectl_crdsafe.core.rules.registry import rule
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING
 from kubectl_crdsafe.crds.rules.state import BYPASS_LEFT, DEAD_WEBHOOK
 from kubectl_crdsafe.errors import ApiError

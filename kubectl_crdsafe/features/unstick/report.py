@@ -8,12 +8,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kubectl_crdsafe.core.model.controllers import Controller
-from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.plan import Heading
-from kubectl_crdsafe.core.model.steps import SaveBackup, Step
-from kubectl_crdsafe.core.report.blocks import MAX_ALIKE, MAX_FINDINGS, limited, paragraphs, unchecked_lines
+from kubectl_crdsafe.core.backup import SaveBackup
+from kubectl_crdsafe.core.controllers import Controller
+from kubectl_crdsafe.core.findings import Finding
+from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.core.report.data import outcome_data
+from kubectl_crdsafe.core.report.findings_text import (
+    MAX_ALIKE,
+    MAX_FINDINGS,
+    limited,
+    paragraphs,
+    unchecked_lines,
+)
 from kubectl_crdsafe.core.report.markdown import Page, code, paragraph, preformatted, prose
 from kubectl_crdsafe.core.report.markdown_plan import (
     ending_block,
@@ -24,6 +30,7 @@ from kubectl_crdsafe.core.report.markdown_plan import (
 )
 from kubectl_crdsafe.core.report.style import Style, printable
 from kubectl_crdsafe.core.report.text import count_text, heading_text
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.features.unstick.decisions import Decision, Decisions, FinalizerGroup, UnstickOutcome
 from kubectl_crdsafe.features.unstick.steps import DeleteObject, Nudge, RemoveFinalizer
 from kubectl_crdsafe.features.unstick.stuck import (

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
-from kubectl_crdsafe.clients.conflicts import retry_on_conflict
-from kubectl_crdsafe.core.model.cascade import Deletion, is_made_again
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import Permission, Step
-from kubectl_crdsafe.core.write.run import NeedlessStepError, Run, perform
+from kubectl_crdsafe.clients.concurrency import retry_on_conflict
+from kubectl_crdsafe.core.cascade import Deletion, is_made_again
+from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.finalizers import NAMESPACE_CLEANUP, NEVER_FORCED
 from kubectl_crdsafe.kube.live_object import LiveObject

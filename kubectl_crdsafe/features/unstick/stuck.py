@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from kubectl_crdsafe.core.model.cascade import Deletion
-from kubectl_crdsafe.core.model.controllers import Surroundings
-from kubectl_crdsafe.core.model.findings import Unchecked
+from kubectl_crdsafe.core.cascade import Deletion
+from kubectl_crdsafe.core.controllers import Surroundings
+from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import ObjectName

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from kubectl_crdsafe.core import tries
+from kubectl_crdsafe.core.count import counted_outcome
+from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.findings import Finding
-from kubectl_crdsafe.core.model.plan import Outcome, Plan
-from kubectl_crdsafe.core.model.steps import Step
-from kubectl_crdsafe.core.write import tries
-from kubectl_crdsafe.core.write.count import counted_outcome
-from kubectl_crdsafe.core.write.permissions import require_permissions
-from kubectl_crdsafe.core.write.runner import execute_each
+from kubectl_crdsafe.core.plan import Outcome, Plan
+from kubectl_crdsafe.core.runner import execute_each
+from kubectl_crdsafe.core.steps import Step, require_permissions
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, InterruptError, UnreachableError
 from kubectl_crdsafe.features.unstick.assess import (
     assess,

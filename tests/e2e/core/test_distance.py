@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from kubectl_crdsafe.clients import cluster, paging
+from kubectl_crdsafe.clients import cluster, lists
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName
@@ -41,8 +41,8 @@ def test_a_page_that_is_too_large_is_asked_for_again_in_smaller_ones(sh, group, 
         widgets.apply(name, {"note": "x" * size})
     monkeypatch.setattr(cluster, "LARGEST_REPLY", 50_000)
     monkeypatch.setattr(cluster, "FIRST_PAGE", 4)
-    taken, fit = [], paging.fitting_page_size
-    monkeypatch.setattr(paging, "fitting_page_size", lambda items: taken.append(len(items)) or fit(items))
+    taken, fit = [], lists.fitting_page_size
+    monkeypatch.setattr(lists, "fitting_page_size", lambda items: taken.append(len(items)) or fit(items))
     listed = cluster.Cluster(Connection(kubeconfig=str(sh.plane.kubeconfig))).list(
         Crd(definition).resource("v1")
     )

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    from kubectl_crdsafe.core.model.policy import Policy
+    from kubectl_crdsafe.core.policy import Policy
 
     if Path(sys.argv[0]).name == "helm-crdsafe":
         from helm_plugin.main import main

@@ -6,7 +6,7 @@ import pytest
 
 import kubectl_crdsafe
 from kubectl_crdsafe.api.call import finished
-from kubectl_crdsafe.core.model.plan import Heading
+from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.errors import InterruptError
 from tests.support import binaries
 from tests.support.builders import crd

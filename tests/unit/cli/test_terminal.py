@@ -5,8 +5,8 @@ import pytest
 
 from kubectl_crdsafe.cli import terminal
 from kubectl_crdsafe.cli.command_line import repeatable
-from kubectl_crdsafe.core.model.messages import EarlyResult, Progress
-from kubectl_crdsafe.core.model.plan import Heading, Outcome, Plan, SavedBackup
+from kubectl_crdsafe.core.console import EarlyResult, Progress
+from kubectl_crdsafe.core.plan import Heading, Outcome, Plan, SavedBackup
 from kubectl_crdsafe.errors import CrdsafeError
 
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubectl_crdsafe.core.model.plan import Heading, Plan
-from kubectl_crdsafe.core.model.steps import Step
+from kubectl_crdsafe.core import runner
+from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.core.report.data import outcome_data
-from kubectl_crdsafe.core.write import batches, runner
-from kubectl_crdsafe.core.write.run import Run, perform
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ClusterError, UnreachableError
 
 
@@ -85,14 +85,14 @@ def test_steps_on_one_target_and_in_different_batches_keep_their_order(run):
 
 
 def test_no_step_begins_after_a_failure(run, monkeypatch):
-    monkeypatch.setattr(batches, "AT_ONCE", 1)
+    monkeypatch.setattr(runner, "AT_ONCE", 1)
     failing = Act("a", meeting(threading.Barrier(1), ClusterError("no")))
     assert account(run, failing, Act("b"))[0] == [("a", "failed"), ("b", "planned")]
 
 
 def test_an_interrupt_reports_what_it_cut_short(run, monkeypatch):
-    monkeypatch.setattr(batches, "_GRACE", 0.5)
-    monkeypatch.setattr(batches, "AT_ONCE", 2)
+    monkeypatch.setattr(runner, "_GRACE", 0.5)
+    monkeypatch.setattr(runner, "AT_ONCE", 2)
     release, both = threading.Event(), threading.Barrier(2)
 
     def hang():

@@ -2,9 +2,8 @@
 
 import pytest
 
-from kubectl_crdsafe.core.model.cascade import Deletion, OwnerGraph
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.rules.cascade import cascade_findings
+from kubectl_crdsafe.core.cascade import Deletion, OwnerGraph, cascade_findings
+from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, SECRETS, Resource
 

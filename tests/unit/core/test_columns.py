@@ -1,5 +1,4 @@
-from kubectl_crdsafe.core.report.columns import aligned
-from kubectl_crdsafe.core.report.style import Style
+from kubectl_crdsafe.core.report.style import Style, aligned
 
 
 def test_columns_line_up_whatever_their_colour_or_escapes():

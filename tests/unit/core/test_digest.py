@@ -1,9 +1,8 @@
 from dataclasses import replace
 
-from kubectl_crdsafe.core.model.digest import spec_digest
-from kubectl_crdsafe.core.model.findings import AffectedObject, Finding, Severity
-from kubectl_crdsafe.core.model.plan import Heading, Plan
-from kubectl_crdsafe.core.rules.registry import rule_named
+from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity
+from kubectl_crdsafe.core.plan import Heading, Plan, spec_digest
+from kubectl_crdsafe.core.rules import rule_named
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName
 from tests.support.builders import crd

@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from kubectl_crdsafe.core.model.fleet import worst_exit_code
+from kubectl_crdsafe.core.fleet import worst_exit_code
 from kubectl_crdsafe.errors import HelmError
 
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubectl_crdsafe.cli.terminal import Terminal
-from kubectl_crdsafe.core.model.findings import AffectedObject, Finding, Rule, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
-from kubectl_crdsafe.core.report.fleet import FleetReport, outcome_report
+from kubectl_crdsafe.core.findings import AffectedObject, Finding, Rule, Severity, Unchecked
+from kubectl_crdsafe.core.fleet import FleetReport, outcome_report
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
 from kubectl_crdsafe.core.report.markdown import Page, bullets, code, preformatted, prose, table
 from kubectl_crdsafe.core.report.markdown_plan import outcome_page
 from kubectl_crdsafe.core.report.style import Style

@@ -1,8 +1,8 @@
-from kubectl_crdsafe.core.model.findings import AffectedObject, Finding, Severity, Unchecked
-from kubectl_crdsafe.core.model.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
+from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity, Unchecked
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import outcome_text, plan_text
-from kubectl_crdsafe.core.rules.registry import rule_named
+from kubectl_crdsafe.core.rules import rule_named
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.migrate import MigrateObjects
 from kubectl_crdsafe.kube.crd import Crd

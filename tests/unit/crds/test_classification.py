@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_crdsafe.core.model.plan import Action
+from kubectl_crdsafe.core.plan import Action
 from tests.support.builders import INTEGER, STRING, crd, obj, version
 from tests.support.planning import compared
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from kubectl_crdsafe.core.rules.registry import all_rules
+from kubectl_crdsafe.core.rules import all_rules
 
 
 def test_every_rule_is_expected_by_some_test():

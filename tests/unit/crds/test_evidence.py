@@ -2,9 +2,9 @@
 
 import pytest
 
-from kubectl_crdsafe.core.model.plan import Heading, Verdict
-from kubectl_crdsafe.core.model.policy import Policy, Waiver
-from kubectl_crdsafe.core.model.steps import after_a_backup
+from kubectl_crdsafe.core.backup import after_a_backup
+from kubectl_crdsafe.core.plan import Heading, Verdict
+from kubectl_crdsafe.core.policy import Policy, Waiver
 from kubectl_crdsafe.core.report.causes import causes
 from kubectl_crdsafe.crds import evidence
 from kubectl_crdsafe.crds.assessment import Assessment

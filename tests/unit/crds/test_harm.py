@@ -2,10 +2,10 @@
 
 import pytest
 
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.model.plan import Verdict
-from kubectl_crdsafe.core.model.policy import Policy, Waiver
-from kubectl_crdsafe.core.model.steps import after_a_backup
+from kubectl_crdsafe.core.backup import after_a_backup
+from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.plan import Verdict
+from kubectl_crdsafe.core.policy import Policy, Waiver
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.planning import planned
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from kubectl_crdsafe.core.model.findings import Severity
-from kubectl_crdsafe.core.model.plan import Action
-from kubectl_crdsafe.core.model.policy import Policy, Waiver
+from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.plan import Action
+from kubectl_crdsafe.core.policy import Policy, Waiver
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion, KnownReleases
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import ObjectName

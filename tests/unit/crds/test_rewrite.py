@@ -8,7 +8,7 @@ import pytest
 
 import kubectl_crdsafe as crdsafe
 from kubectl_crdsafe.clients.jq_program import JqProgram
-from kubectl_crdsafe.core.model.policy import Policy, Rewrite
+from kubectl_crdsafe.core.policy import Policy, Rewrite
 from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewriter import Rewriter

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubectl_crdsafe.core.model.policy import Policy
-from kubectl_crdsafe.core.rules.registry import all_rules, parse_waiver
+from kubectl_crdsafe.core.policy import Policy, parse_waiver
+from kubectl_crdsafe.core.rules import all_rules
 from kubectl_crdsafe.errors import InputError
 
 RULES = st.sampled_from(

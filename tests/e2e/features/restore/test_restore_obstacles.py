@@ -3,11 +3,11 @@
 import shlex
 
 from kubectl_crdsafe.cli.terminal import Terminal
+from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.model.plan import Heading, Plan
-from kubectl_crdsafe.core.model.scope import Scope
-from kubectl_crdsafe.core.model.steps import SaveBackup
-from kubectl_crdsafe.core.write.runner import execute
+from kubectl_crdsafe.core.plan import Heading, Plan
+from kubectl_crdsafe.core.runner import execute
+from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.features.restore.built_ins import SERVICE_ACCOUNTS
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.crd import Crd

@@ -13,9 +13,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubectl_crdsafe.clients.backups.index import DamagedBackupError, decode_index, encode_index, file_path
-from kubectl_crdsafe.clients.backups.store import backup_root, offsets, read_index, read_manifest, verify
+from kubectl_crdsafe.clients.backups.store import (
+    backup_root,
+    choose,
+    offsets,
+    read_index,
+    read_listing,
+    read_manifest,
+    saved_crds,
+    verify,
+)
 from kubectl_crdsafe.clients.backups.writer import Content, write_backup
-from kubectl_crdsafe.core.read.backups import choose, read_listing, saved_crds
 from kubectl_crdsafe.errors import ClusterError, InputError
 from kubectl_crdsafe.kube.backup import Backup, BackupFile, ClusterIdentity, Holds
 from kubectl_crdsafe.kube.objects import SECRETS, ObjectName, Resource

@@ -1,9 +1,9 @@
 import pytest
 
 from kubectl_crdsafe.clients.discovery import Discovery
-from kubectl_crdsafe.core.model.findings import Unchecked
-from kubectl_crdsafe.core.model.plan import Heading
-from kubectl_crdsafe.core.model.policy import Policy, Waiver
+from kubectl_crdsafe.core.findings import Unchecked
+from kubectl_crdsafe.core.plan import Heading
+from kubectl_crdsafe.core.policy import Policy, Waiver
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.features.unstick.assess import assess, comes_of_age, in_order, unexplained, worth_waiting
 from kubectl_crdsafe.features.unstick.decisions import Consent

@@ -1,7 +1,6 @@
 import pytest
 
-from kubectl_crdsafe.core.decide.controllers import judge
-from kubectl_crdsafe.core.read.controllers import live_leases, workload_of
+from kubectl_crdsafe.core.controllers import judge, live_leases, workload_of
 from kubectl_crdsafe.kube.objects import SECRETS, Resource
 from tests.support.stuck import CLEANUP, access, may
 from tests.support.stuck_models import NOW, WIDGETS, ago, around, running, stuck, wrote

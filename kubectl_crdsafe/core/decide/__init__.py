@@ -1,1 +1,0 @@
-"""From facts to verdicts that several features need. Nothing here reaches a cluster."""

@@ -1,0 +1,127 @@
+"""Rules, and what they find.
+Commands that a message offers.
+"""
+
+import shlex
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.schema.hits import Effect
+
+MAX_LISTED_OBJECTS = 1000
+# Gives a whole command line, for the same cluster, from a program and its arguments.
+Suggest = Callable[..., str]
+
+
+class Severity(StrEnum):
+    BLOCK = "block"
+    WARN = "warn"
+    INFO = "info"
+
+    @property
+    def rank(self) -> int:
+        """Sorts the worst first."""
+        return list(Severity).index(self)
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    # The worst that it reports; the explanation says when it reports less.
+    severity: Severity
+    summary: str
+    explanation: str
+    # False where going on cannot work, such as when the server would refuse.
+    waivable: bool = True
+
+
+@dataclass(frozen=True)
+class AffectedObject:
+    name: ObjectName
+    path: str = ""
+    effect: Effect | None = None
+    # The file or chart that holds it; empty for a live object.
+    origin: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: Rule
+    severity: Severity
+    # What `--allow RULE:SUBJECT` names: a CRD, or for a finding about no CRD, the object at fault.
+    crd: str
+    # The harm. The advice goes in `remedy`; reports add the waiver themselves.
+    message: str
+    remedy: str = ""
+    version: str = ""
+    path: str = ""
+    # Exact, while `objects` stops at MAX_LISTED_OBJECTS and has an entry for each effect on an object.
+    object_count: int = 0
+    objects: tuple[AffectedObject, ...] = ()
+    waived: bool = False
+    # A narrowing change that every object was checked against, and that hurts none.
+    cleared: bool = False
+    # The flag that accepts just what the message says, where the rule's waiver would do more.
+    accept_with: str = ""
+    # In `status`, the release that it is about, with the namespace of its records.
+    release: str = ""
+    # Where a checkout or a Terraform module causes it.
+    file: str = field(default="", kw_only=True)
+    line: int = field(default=0, kw_only=True)
+    # A jq program that gets past it with no value lost, ready for `--rewrite`.
+    rewrite: str = ""
+    # A flag that gets past it with no loss. Or a command that does, with which `remedy` ends.
+    go_on_with: str = ""
+    run_first: str = ""
+    # It announces that every object of the CRD goes, whichever it lists.
+    loses_all: bool = field(default=False, kw_only=True)
+
+    def mended_by(self, advice: str, command: str) -> "Finding":
+        return replace(self, remedy=f"{advice}: {command}\n", run_first=command)
+
+    def count_beyond(self, shown: Sequence[AffectedObject]) -> int:
+        """How many objects a report leaves out if it shows these entries."""
+        return self.object_count - len({(found.name, found.origin) for found in shown})
+
+    @property
+    def advice(self) -> str:
+        return self.advice_without(())
+
+    def advice_without(self, said: Collection[str]) -> str:
+        """`said` holds the remedies and flags that the report gives elsewhere."""
+        remedy = "" if self.remedy in said else self.remedy
+        hint = f"To accept it: {self._waiver}" if self._waiver and self._waiver not in said else ""
+        # A remedy that ends in a command ends its line too, so that nothing is pasted with it.
+        joint = "" if remedy.endswith("\n") else " "
+        return "" if self.waived else joint.join(filter(None, (remedy, hint))).rstrip()
+
+    @property
+    def flag(self) -> str:
+        """The best flag that gets past it, if there is one."""
+        return self.go_on_with or self._waiver
+
+    @property
+    def blocks(self) -> bool:
+        return self.severity is Severity.BLOCK and not self.waived
+
+    @property
+    def _waiver(self) -> str:
+        if not (self.blocks and self.rule.waivable):
+            return ""
+        return self.accept_with or f"--allow {self.rule.id}" + (self.crd and f":{self.crd}")
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Something that could not be read or evaluated. It never counts as safe."""
+
+    crd: str
+    reason: str
+    version: str = ""
+    path: str = ""
+
+
+def in_current_context(program: str, *words: str) -> str:
+    return shlex.join((*(("kubectl", program) if program == "crdsafe" else (program,)), *words))

@@ -1,0 +1,140 @@
+"""Why the server cannot list a custom kind. Only its own words tell.
+Lists many kinds at once, by metadata only, and carries on past those that cannot be read.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.discovery import discover
+from kubectl_crdsafe.core.findings import Suggest
+from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.markers import RELEASE_NAME, RELEASE_NAMESPACE
+from kubectl_crdsafe.kube.objects import Json, Resource, annotations_of
+
+# "to an invalid group/version" is another matter: a `managedFields` entry names a version that is gone.
+_MISSING_VERSION = re.compile(r"(?:from an|has) invalid group/version: [\w.-]+/([a-z0-9-]+)")
+
+
+def is_conversion_failure(error: ClusterError) -> bool:
+    return isinstance(error, ApiError) and "conversion webhook for" in error.message
+
+
+def missing_version(words: str) -> str | None:
+    """The version that etcd holds an object at, although the CRD does not have it."""
+    found = _MISSING_VERSION.search(words)
+    return found[1] if found else None
+
+
+def missing_version_harm(version: str) -> str:
+    return f"etcd holds objects at {version}, which the CRD lacks, so lists fail"
+
+
+def put_version_back(crd: str, version: str, suggest: Suggest) -> str:
+    """A command. The version's own schema is lost, so it gets one that prunes nothing, and is not served."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    entry = {"name": version, "served": False, "storage": False, "schema": schema}
+    patch = json.dumps([{"op": "add", "path": "/spec/versions/-", "value": entry}], separators=(",", ":"))
+    return suggest("kubectl", "patch", "crd", crd, "--type=json", "-p", patch)
+
+
+def missing_version_advice(crd: str, version: str, suggest: Suggest) -> str:
+    return (
+        f"Put {version} back with: {put_version_back(crd, version, suggest)}\n"
+        f"Before you remove it again, run: {suggest('crdsafe', 'migrate', crd, '--always')}"
+    )
+
+
+class Scan:
+    """One look at the cluster. Each kind is listed at most once in each namespace."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.discovery = discover(cluster)
+        self.objects: dict[str, LiveObject] = {}
+        # By kind and namespace.
+        self.failures: dict[tuple[str, str], ClusterError] = {}
+        self._asked: set[tuple[str, str]] = set()
+        self._versions: dict[str, list[Resource]] = {}
+        for resource in self.discovery.resources:
+            if resource.api_version not in self.discovery.stale:
+                self._versions.setdefault(resource.qualified_name, []).append(resource)
+
+    def versions(self, kind: str) -> list[Resource]:
+        """The served versions of `plural.group`, the preferred one first."""
+        return self._versions.get(kind, [])
+
+    def everything(self, namespace: str = "") -> None:
+        """Every kind that can be deleted, except Events, which are many and hold nothing up."""
+        kinds = [
+            kind
+            for kind, (resource, *_) in self._versions.items()
+            if {"list", "delete"} <= set(resource.verbs)
+            and kind not in ("events", "events.events.k8s.io")
+            and (resource.namespaced or not namespace)
+        ]
+        self.list(kinds, namespace)
+
+    def list(self, kinds: Iterable[str], namespace: str = "") -> None:
+        def covered(kind: str) -> bool:
+            everywhere = (kind, "") in self._asked and (kind, "") not in self.failures
+            return everywhere or (kind, namespace) in self._asked
+
+        due = [kind for kind in kinds if not covered(kind)]
+        self._asked |= {(kind, namespace) for kind in due}
+        for listed in concurrently(lambda kind: self._list(kind, namespace), due):
+            for found in listed:
+                self.objects.setdefault(found.uid, found)
+
+    def get(self, kind: str, name: str, namespace: str) -> LiveObject | None:
+        versions = self.versions(kind)
+        if not versions and any(resource.qualified_name == kind for resource in self.discovery.resources):
+            raise ClusterError(f"cannot read {kind}: their API server does not answer", "Mend it first.")
+        for resource in versions:
+            try:
+                manifest = self.cluster.get(resource, name, namespace)
+            except ApiError as error:
+                if resource is versions[-1] or not is_conversion_failure(error):
+                    raise
+            else:
+                found = manifest and LiveObject.of(resource, manifest)
+                return self.objects.setdefault(found.uid, found) if found else None
+        return None
+
+    def readdress(self, kind: str, version: str) -> None:
+        """From now on, reach the objects of a kind at this version."""
+        for uid, found in self.objects.items():
+            if found.resource.qualified_name == kind:
+                self.objects[uid] = replace(found, resource=replace(found.resource, version=version))
+
+    def _list(self, kind: str, namespace: str) -> tuple[LiveObject, ...]:
+        """Without its conversion webhook, a kind still reads at the version that it is stored in."""
+        for resource in self.versions(kind):
+            try:
+                items = self.cluster.list(resource, namespace, metadata_only=True)
+                listed = tuple(LiveObject.of(resource, _slimmed(item)) for item in items)
+            except ApiError as error:
+                # A 404 means that the kind itself has gone since discovery.
+                if error.status != 404:
+                    self.failures[kind, namespace] = error
+                if not is_conversion_failure(error):
+                    break
+            else:
+                self.failures.pop((kind, namespace), None)
+                return listed
+        return ()
+
+
+def _slimmed(item: Json) -> Json:
+    """Drop the bulky parts that no diagnosis reads, since a scan holds every object of a cluster."""
+    metadata, annotations = item["metadata"], annotations_of(item)
+    metadata["annotations"] = {
+        k: annotations[k] for k in (RELEASE_NAME, RELEASE_NAMESPACE) if k in annotations
+    }
+    if not metadata.get("deletionTimestamp"):
+        metadata.pop("managedFields", None)
+    return item

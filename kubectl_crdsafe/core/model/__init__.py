@@ -1,1 +1,0 @@
-"""The data that this folder passes on."""

@@ -1,0 +1,192 @@
+"""Short fingerprints, by which an approval is tied to what was shown.
+A plan, which every output is drawn from, and the outcome of carrying it out.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import orjson
+
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.policy import Waiver
+from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.errors import CrdsafeError, ExitCode
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Document
+
+DIGEST_LENGTH = 16
+# Its finding is about the digest, and so is no part of it.
+PLAN_DIFFERS_ID = "plan-differs"
+# Only a command that writes looks for this, and `diff` must give the same digest.
+NOT_SAVED_ID = "objects-not-saved"
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:DIGEST_LENGTH]
+
+
+def spec_digest(crd: Crd | None) -> str:
+    """Without the CA, which controllers rotate and charts generate anew at each render."""
+    spec = crd and (crd.with_ca_bundle(None) if crd.conversion_webhook else crd).spec
+    return hashlib.sha256(orjson.dumps(spec, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def _harm_digest(findings: Iterable[Finding]) -> str:
+    """Of what is blocked or waived, in whatever order it was found."""
+    aside = PLAN_DIFFERS_ID, NOT_SAVED_ID
+    harms = (f for f in findings if f.severity is Severity.BLOCK and f.rule.id not in aside)
+    return digest_of(
+        sorted({digest_of(f.rule.id, f.crd, f.version, f.path, f.waived, _objects(f)) for f in harms})
+    )
+
+
+def _objects(finding: Finding) -> object:
+    # Which objects a list that is cut short holds depends on which page came first.
+    if finding.count_beyond(finding.objects) > 0:
+        return finding.object_count
+    return sorted((str(found.name), found.path, found.effect or "") for found in finding.objects)
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    UNCHANGED = "unchanged"
+    SKIP = "skip"
+    # Only in an uninstall, or under a waiver that names the CRD.
+    DELETE = "delete"
+
+
+class Verdict(StrEnum):
+    UNCHANGED = "unchanged"
+    SAFE = "safe"
+    BLOCKED = "blocked"
+
+
+class WaiverState(StrEnum):
+    USED = "used"
+    UNUSED = "unused"
+    EXPIRED = "expired"
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What a report is about. Fields that do not apply are empty."""
+
+    context: str = ""
+    kubernetes: str = ""
+    release: str = ""
+    before: str = ""
+    after: str = ""
+    # What tells the cluster from every other, whatever its context is called.
+    cluster: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class CrdEntry:
+    name: str
+    action: Action
+    # None where the change cannot hurt an object, so that none was listed.
+    objects_checked: int | None = None
+    descriptions_changed: int = 0
+    # Why it is skipped, or what else the action includes.
+    note: str = ""
+    # Stands for the CRD before and after, and for what is done to its objects on the way.
+    digest: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Plan:
+    heading: Heading
+    crds: tuple[CrdEntry, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    steps: tuple[Step, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
+    # The manifests from `--objects` that a rewrite mends, as it leaves them. No report shows them.
+    mended: tuple[Document, ...] = field(default=(), repr=False, kw_only=True)
+    # What Helm, or a deletion that the plan clears the way for, may touch beyond the steps.
+    leads_to: Scope = field(default_factory=Scope, repr=False, compare=False, kw_only=True)
+
+    @property
+    def digest(self) -> str:
+        """What an approval covers. Objects that come and go without being hurt are no part of it."""
+        about = self.heading.cluster, self.heading.release, self.heading.before, self.heading.after
+        crds = sorted((entry.name, entry.action, entry.digest) for entry in self.crds)
+        return digest_of(about, crds, _harm_digest(self.findings))
+
+    @property
+    def waiver_states(self) -> dict[Waiver, WaiverState]:
+        return {waiver: self._state_of(waiver) for waiver in self.waivers}
+
+    def _state_of(self, waiver: Waiver) -> WaiverState:
+        if waiver.expired:
+            return WaiverState.EXPIRED
+        waives = any(f.waived and waiver.covers(f.rule, f.crd, f.path) for f in self.findings)
+        # Letting an empty CRD go in spite of its keep annotation takes a waiver, and gives no finding.
+        deleted = {entry.name for entry in self.crds if entry.action is Action.DELETE}
+        deletes = waiver.rule_id == "helm-deletes-crd" and waiver.crd in deleted
+        return WaiverState.USED if waives or deletes else WaiverState.UNUSED
+
+    @property
+    def blockers(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.blocks)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.blockers:
+            return Verdict.BLOCKED
+        changes = self.steps or any(crd.action in (Action.CREATE, Action.UPDATE) for crd in self.crds)
+        return Verdict.SAFE if changes else Verdict.UNCHANGED
+
+
+@dataclass(frozen=True)
+class SavedBackup:
+    id: str
+    path: str
+    undo_command: str
+
+    def announcement(self, purpose: str = "undo") -> str:
+        return f"Saved a backup. To {purpose}: {self.undo_command}"
+
+
+@dataclass(frozen=True)
+class Count:
+    """How the cluster compared with the backup once the steps had run."""
+
+    objects: int = 0
+    changed_by_others: int = 0
+    # The objects that lost a value or went, with nothing to explain it.
+    hurt: int = 0
+    # Those that were saved, and could not be read again.
+    not_counted: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    # False where the plan was only shown.
+    executed: bool = False
+    # How many of the plan's steps were completed, in order.
+    done: int = 0
+    backups: tuple[SavedBackup, ...] = ()
+    # What stopped the step after the last completed one.
+    error: CrdsafeError | None = None
+    # The command that would carry out a plan that was only shown.
+    next_command: str = ""
+    # What came to light only while the steps ran, or afterwards.
+    findings: tuple[Finding, ...] = ()
+    # With an error, how many steps after the completed ones had begun. Steps can run side by side.
+    unfinished: int = 1
+    # None where nothing was saved, or nothing was written.
+    count: Count | None = None
+
+    def exit_code(self, *, detailed: bool = False) -> int:
+        if self.error:
+            return self.error.exit_code
+        if self.plan.verdict is Verdict.BLOCKED:
+            return ExitCode.BLOCKED
+        return ExitCode.CHANGES if detailed and self.plan.verdict is Verdict.SAFE else ExitCode.OK

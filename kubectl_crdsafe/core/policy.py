@@ -1,0 +1,104 @@
+"""What the user accepts: `--allow`, `--exclude`, `--fail-on`, `--backup` and `--rewrite`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import date
+from fnmatch import fnmatchcase
+
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.rules import rule_named
+from kubectl_crdsafe.errors import InputError
+
+
+@dataclass(frozen=True)
+class Waiver:
+    rule_id: str
+    # None waives the rule for every CRD.
+    crd: str | None = None
+    # None waives it at every path.
+    path: str | None = None
+    reason: str = ""
+    # The last day on which it counts, and whether that had passed when the command began.
+    expires: date | None = None
+    expired: bool = False
+
+    def covers(self, rule: Rule, crd: str, path: str) -> bool:
+        named = self.rule_id == rule.id and self.crd in (None, crd) and self.path in (None, path)
+        return named and rule.waivable and not self.expired
+
+    def __str__(self) -> str:
+        return f"{self.rule_id}:{self.crd or ''}:{self.path or ''}".rstrip(":")
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A jq program for those objects of one CRD that its change would hurt."""
+
+    crd: str
+    jq: str
+    # Given for this one command. One that stands in a file is for the way forward only.
+    one_off: bool = False
+
+
+@dataclass(frozen=True)
+class Policy:
+    waivers: tuple[Waiver, ...] = ()
+    exclude: tuple[str, ...] = ()
+    fail_on: Severity = Severity.BLOCK
+    # False under `--backup=needed`, which saves objects only where the plan says that they are at risk.
+    saves_everything: bool = True
+    # Several for one CRD run one after the other, in this order.
+    rewrites: tuple[Rewrite, ...] = ()
+    # The digest of the plan that was approved.
+    expected_plan: str | None = None
+
+    def added_to(self, file: "Policy") -> "Policy":
+        return replace(
+            self,
+            waivers=(*file.waivers, *self.waivers),
+            exclude=(*file.exclude, *self.exclude),
+            fail_on=max(file.fail_on, self.fail_on, key=lambda severity: severity.rank),
+            rewrites=(*file.rewrites, *self.rewrites),
+        )
+
+    def allows(self, rule: Rule, crd: str, path: str = "") -> bool:
+        return any(waiver.covers(rule, crd, path) for waiver in self.waivers)
+
+    def excludes(self, crd: str) -> bool:
+        return any(fnmatchcase(crd, pattern) for pattern in self.exclude)
+
+    def judge(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        """The findings as this policy sees them, worst first."""
+        judged = map(self._judge, findings)
+        return tuple(sorted(judged, key=lambda finding: (finding.severity.rank, finding.waived)))
+
+    def _judge(self, finding: Finding) -> Finding:
+        if finding.severity.rank > self.fail_on.rank:
+            return finding
+        waived = self.allows(finding.rule, finding.crd, finding.path)
+        return replace(finding, severity=Severity.BLOCK, waived=waived)
+
+
+def parse_waiver(text: str) -> Waiver:
+    rule_id, *parts = text.split(":", 2)
+    crd, path, *_ = *parts, None, None
+    return checked_waiver(Waiver(rule_id, crd, path))
+
+
+def checked_waiver(waiver: Waiver) -> Waiver:
+    rule_id, crd = rule_named(waiver.rule_id).id, waiver.crd
+    if crd is not None and (not crd or any(mark in crd for mark in "*?[, ")):
+        raise InputError(
+            f"the waiver {rule_id}:{crd} does not name one CRD",
+            "Give a CRD's full name, or none for every CRD, as in RULE, RULE:CRD or RULE:CRD:PATH.",
+        )
+    if waiver.path is not None and not waiver.path.startswith((".", "[")):
+        raise InputError(
+            f"the waiver {waiver} does not name a path", "Write it as the finding does, such as .spec.size."
+        )
+    if not crd and rule_id in ("helm-deletes-crd", "deletion-cascades", "crd-pruned"):
+        # Left in a pipeline, a blanket waiver would one day delete objects that nobody had in mind.
+        raise InputError(
+            f"the waiver {waiver} must name the CRD that may go", f"Write {rule_id}:CRD, once for each."
+        )
+    return waiver

@@ -1,1 +1,0 @@
-"""Reads the cluster and the user's files. Nothing here writes."""

@@ -1,1 +1,0 @@
-"""Pure: each rule beside the function that applies it."""
