@@ -32,8 +32,8 @@ from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.clients.withholding import WITHHELD, without_webhook_words
 from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.kube.connection import Connection
-from kubectl_crdsafe.kube.helm_version import HelmVersion
 from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.release import HelmVersion
 
 # Any other header might choose the cluster or the identity, as a gateway's do.
 _HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")

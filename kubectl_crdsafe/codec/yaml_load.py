@@ -1,21 +1,32 @@
-"""Reads a stream of YAML or JSON documents as kubectl does."""
+"""The quick way for text that is JSON: one value, or several in a row.
+Reads a stream of YAML or JSON documents as kubectl does.
+"""
 
 import codecs
 import gc
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from json import JSONDecodeError
 from typing import Any
 
+import orjson
 from yaml import MarkedYAMLError
 from yaml.reader import ReaderError
 
-from kubectl_crdsafe.codec.json_tree import json_documents
-from kubectl_crdsafe.codec.limits import MAX_BYTES, MAX_DOCUMENTS, LimitError, TooDeepError
-from kubectl_crdsafe.codec.yaml_tree import TreeBuilder
+from kubectl_crdsafe.codec.scalars import json_value
+from kubectl_crdsafe.codec.yaml_tree import (
+    MAX_BYTES,
+    MAX_DOCUMENTS,
+    LimitError,
+    TooDeepError,
+    TreeBuilder,
+    check_depth,
+)
 from kubectl_crdsafe.errors import InputError
 
+_VALUE_START = re.compile(r"\S")
 _SEPARATOR = re.compile(rb"\n---(.*)")
 _OPENS_WITH_BRACE = re.compile(rb"\s*\{")
 _OPENS_LIKE_JSON = re.compile(rb'\s*\{\s*["/]')
@@ -27,6 +38,42 @@ _SLIPS = {
     rb"^```": "a Markdown code fence",
     rb"^(<{7}|>{7}) ": "a merge conflict marker",
 }
+
+
+def _json_documents(text: bytes) -> list[Any]:
+    """Raises `json.JSONDecodeError` if the text is not JSON."""
+    try:
+        documents = [orjson.loads(text)]
+    except orjson.JSONDecodeError:
+        documents = list(_each_value(text.decode()))
+    _settle(documents, 0)
+    return documents
+
+
+def _each_value(text: str) -> Iterator[Any]:
+    """Only the standard decoder says where a value ends, but it also accepts NaN and half characters."""
+    decoder = json.JSONDecoder(parse_int=str)
+    end = 0
+    while found := _VALUE_START.search(text, end):
+        start = found.start()
+        try:
+            end = decoder.raw_decode(text, start)[1]
+            yield orjson.loads(text[start:end])
+        except orjson.JSONDecodeError as error:
+            raise json.JSONDecodeError(error.msg, text, start + error.pos) from None
+        except RecursionError:
+            raise TooDeepError from None
+
+
+def _settle(collection: Any, depth: int) -> None:
+    """Checks the nesting, and gives numbers the type that they have in the cluster."""
+    check_depth(depth)
+    for key, value in collection.items() if type(collection) is dict else enumerate(collection):
+        kind = type(value)
+        if kind is dict or kind is list:
+            _settle(value, depth + 1)
+        elif kind is float or kind is int:
+            collection[key] = json_value(value)
 
 
 class ParseError(InputError):
@@ -100,7 +147,7 @@ def _load_part(part: bytes, builder: TreeBuilder, origin: str, first_line: int) 
     if _OPENS_WITH_BRACE.match(part):
         builder.count_elements(sum(map(part.count, (b",", b"[", b"{"))))
         try:
-            return json_documents(part)
+            return _json_documents(part)
         except JSONDecodeError as error:
             # It may still be YAML in flow style.
             if _OPENS_LIKE_JSON.match(part):

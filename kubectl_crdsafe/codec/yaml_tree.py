@@ -1,11 +1,12 @@
-"""Builds JSON trees from the events of PyYAML's C parser.
+"""How much one input may ask of memory and of the stack.
+Builds JSON trees from the events of PyYAML's C parser.
 
 PyYAML's own loader recurses in C, so deep nesting crashes it, and it takes several times as long.
 """
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import compress, islice
+from itertools import chain, compress, islice, repeat
 from typing import Any
 
 from yaml import CBaseLoader, MarkedYAMLError
@@ -20,13 +21,6 @@ from yaml.events import (
     SequenceStartEvent,
 )
 
-from kubectl_crdsafe.codec.limits import (
-    MAX_ALIASED_VALUES,
-    MAX_BYTES,
-    LimitError,
-    check_depth,
-    element_allowance,
-)
 from kubectl_crdsafe.codec.scalars import (
     STANDARD_TAG,
     Scalar,
@@ -36,8 +30,38 @@ from kubectl_crdsafe.codec.scalars import (
     resolve_tagged,
 )
 
+MAX_BYTES = 128 * 2**20
+# Recursive code downstream has 1,000 frames, and orjson writes at most 255 levels.
+MAX_DEPTH = 128
+MAX_ALIASED_VALUES = 1_000_000
+MAX_DOCUMENTS = 100_000
+# Keys, values, and the starts and ends of collections.
+MAX_ELEMENTS = 5_000_000
 # Where the next node goes, if not under a known key of the open mapping.
 _KEY, _ITEM, _MERGE = object(), object(), object()
+
+
+class LimitError(Exception):
+    """The input is past a limit, which the message names."""
+
+
+class TooDeepError(LimitError):
+    def __init__(self) -> None:
+        super().__init__(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise TooDeepError
+
+
+def _element_allowance() -> Iterator[bool]:
+    """True for each element that one input may have. An iterator, so that counting runs at the speed of C."""
+
+    def refuse() -> bool:
+        raise LimitError(f"it has more than the limit of {MAX_ELEMENTS:,} keys, values and brackets")
+
+    return chain(repeat(True, MAX_ELEMENTS), iter(refuse, False))
 
 
 class TreeBuilder:
@@ -47,7 +71,7 @@ class TreeBuilder:
         self._anchors: dict[str, Any] = {}
         self._aliased_values = 0
         self._aliased_characters = 0
-        self._allowance = element_allowance()
+        self._allowance = _element_allowance()
 
     def count_elements(self, count: int) -> None:
         """For a part of the input that another parser reads."""

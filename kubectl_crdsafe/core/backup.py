@@ -38,11 +38,10 @@ from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.backup import Attempt, Backup, Holds, ObjectChange, Why, last_seen
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Resource
 from kubectl_crdsafe.kube.values import overlaid, same_json, values_of, with_values
-from kubectl_crdsafe.schema.stranded import Stranded
+from kubectl_crdsafe.schema.pruning import Stranded
 from kubectl_crdsafe.words import counted
 
 

@@ -23,8 +23,7 @@ from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import counted, some_of

@@ -14,14 +14,15 @@ from functools import cached_property
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.errors import ApiError
-from kubectl_crdsafe.kube.finalizers import (
+from kubectl_crdsafe.kube.live_object import (
     FOREGROUND,
     NAMESPACE_CLEANUP,
+    LiveObject,
     domain_of,
+    epoch,
     is_built_in,
     is_kubernetes_own,
 )
-from kubectl_crdsafe.kube.live_object import LiveObject, epoch
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName, Resource, dig, labels_of
 from kubectl_crdsafe.words import some_of

@@ -19,11 +19,17 @@ from kubectl_crdsafe.core.run import Run, Saved
 from kubectl_crdsafe.errors import ApiError, ClusterError, CrdsafeError, ExitCode, InterruptError
 from kubectl_crdsafe.kube.backup import BackupFile, Holds, ObjectChange, Why, last_seen, standing_promises
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import HELM_HOOK
-from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, annotations_of, group_version_of
-from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import (
+    CRDS,
+    Json,
+    ObjectName,
+    ObjectPath,
+    Resource,
+    annotations_of,
+    group_version_of,
+)
 from kubectl_crdsafe.kube.values import ABSENT, contains, value_at, values_of, with_value
 from kubectl_crdsafe.words import counted
 

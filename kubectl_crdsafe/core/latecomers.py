@@ -18,7 +18,7 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, dig
 from kubectl_crdsafe.kube.values import overlaid, values_of, with_values
-from kubectl_crdsafe.schema.pruner import Pruner
+from kubectl_crdsafe.schema.pruning import Pruner
 
 # The server ends every watch on a kind about a second after its CRD has changed.
 _LONGEST_WATCH = 30

@@ -17,8 +17,15 @@ from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Fi
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.kube.backup import ObjectChange, Why, last_seen, standing_promises
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
-from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath, format_path, place_of
+from kubectl_crdsafe.kube.objects import (
+    Json,
+    ObjectName,
+    ObjectPath,
+    Resource,
+    SchemaPath,
+    format_path,
+    place_of,
+)
 from kubectl_crdsafe.kube.values import (
     ABSENT,
     contains,
@@ -30,11 +37,11 @@ from kubectl_crdsafe.kube.values import (
     value_at,
     values_of,
 )
-from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.schema.defaulting import differences, is_default, node_at
 from kubectl_crdsafe.schema.hits import Effect
-from kubectl_crdsafe.schema.pruner import Pruner
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.pruning import Pruner
 from kubectl_crdsafe.schema.round_trip import RoundTrip
-from kubectl_crdsafe.schema.spellings import differences, is_default, node_at
 from kubectl_crdsafe.words import counted
 
 

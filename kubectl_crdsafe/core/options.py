@@ -16,8 +16,7 @@ from kubectl_crdsafe.core.findings import Severity
 from kubectl_crdsafe.core.plan import DIGEST_LENGTH
 from kubectl_crdsafe.core.policy import Policy, Rewrite, Waiver, checked_waiver, parse_waiver
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import Json, format_path
 
 _FORM = (
     "A policy has failOn, exclude, allow (a list of rule, crd, path, reason, and expires as YYYY-MM-DD) "

@@ -7,8 +7,7 @@ from typing import Any
 
 from kubectl_crdsafe.core.cascade import Deletion, is_made_again
 from kubectl_crdsafe.kube.backup import ReleaseBefore
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import Json
 
 # Gives a live object as a step means to leave it.

@@ -15,11 +15,10 @@ from functools import cache, cached_property
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Protocol
 
-from kubectl_crdsafe.kube.objects import Json, group_version_of
-from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath, format_path, place_of
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath, format_path, group_version_of, place_of
 from kubectl_crdsafe.kube.values import ABSENT, value_at
-from kubectl_crdsafe.schema.engine.node import Node, identity
 from kubectl_crdsafe.schema.hits import Effect, Hit
+from kubectl_crdsafe.schema.node import Node, identity
 
 # A comment, a field's name, a quoted one, an interpolation, another string, a bracket or an assignment.
 _TOKEN = re.compile(

@@ -18,8 +18,8 @@ from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.markers import MANAGED_BY
 from kubectl_crdsafe.kube.objects import CRDS, ObjectName
 from kubectl_crdsafe.kube.release import owning_release
-from kubectl_crdsafe.schema.crossings import crossings
 from kubectl_crdsafe.schema.diff import diff_schemas
+from kubectl_crdsafe.schema.replay import crossings
 from kubectl_crdsafe.words import counted, some_of
 
 _HELM_OWNERSHIP = (markers.RELEASE_NAME, markers.RELEASE_NAMESPACE)

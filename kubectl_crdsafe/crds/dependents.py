@@ -22,8 +22,7 @@ from kubectl_crdsafe.crds.object_writes import AdmissionDrops
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import Json, group_version_of, owners_of
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, refusals, some_of

@@ -16,13 +16,12 @@ from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.managing_tools import applied_from
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
-from kubectl_crdsafe.kube.paths import ObjectPath, format_path
-from kubectl_crdsafe.schema.engine.consequences import is_enforced
-from kubectl_crdsafe.schema.engine.replay import Admission, Replay
-from kubectl_crdsafe.schema.engine.version import Version
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, ObjectPath, format_path, group_version_of
+from kubectl_crdsafe.schema.consequences import is_enforced
 from kubectl_crdsafe.schema.hits import Effect, Hit, Prediction, Undecided
-from kubectl_crdsafe.schema.stranded import Stranded
+from kubectl_crdsafe.schema.pruning import Stranded
+from kubectl_crdsafe.schema.replay import Admission, Replay
+from kubectl_crdsafe.schema.version import Version
 
 _REPORT_EVERY = 2000
 

@@ -24,10 +24,9 @@ from kubectl_crdsafe.crds.evidence import (
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rules.changes import Change, Risk, shown
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.kube.objects import Json, SchemaPath, format_path
+from kubectl_crdsafe.schema.consequences import consequence
 from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE
-from kubectl_crdsafe.schema.engine.consequences import consequence
 from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
 from kubectl_crdsafe.words import counted
 

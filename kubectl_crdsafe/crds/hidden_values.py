@@ -22,13 +22,11 @@ from kubectl_crdsafe.crds.migration_rehearsal import MIGRATION_UNCHECKED
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, ObjectName
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
-from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE, diff_schemas
-from kubectl_crdsafe.schema.differences import Difference
-from kubectl_crdsafe.schema.engine.replay import Replay
+from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
+from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE, Difference, diff_schemas
 from kubectl_crdsafe.schema.hits import Effect, Hit
-from kubectl_crdsafe.schema.stranded import Stranded
+from kubectl_crdsafe.schema.pruning import Stranded
+from kubectl_crdsafe.schema.replay import Replay
 from kubectl_crdsafe.words import counted, some_of
 
 

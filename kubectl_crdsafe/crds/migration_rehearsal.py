@@ -22,9 +22,8 @@ from kubectl_crdsafe.crds.object_writes import admission_findings, rewritten_as_
 from kubectl_crdsafe.crds.rules.changes import shown
 from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, ObjectName
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
-from kubectl_crdsafe.schema.engine.rewriting import Rewriting
+from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
+from kubectl_crdsafe.schema.consequences import Rewriting
 from kubectl_crdsafe.schema.hits import Hit, Prediction, Undecided
 from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.schema.round_trip import RoundTrip

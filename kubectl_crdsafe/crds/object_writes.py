@@ -19,8 +19,7 @@ from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import written_at
-from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path
 from kubectl_crdsafe.kube.values import ABSENT, same_json, with_value
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.words import counted

@@ -45,9 +45,9 @@ from kubectl_crdsafe.kube.values import (
     with_value,
     with_values,
 )
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.pruner import Pruner
-from kubectl_crdsafe.schema.spellings import is_default, node_at
+from kubectl_crdsafe.schema.defaulting import is_default, node_at
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.pruning import Pruner
 
 # With a field manager's name, owns what a rewrite wrote until that is handed to that manager.
 ON_BEHALF_OF = "crdsafe-for-"

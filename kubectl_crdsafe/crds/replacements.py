@@ -12,8 +12,7 @@ from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.field_owners import is_set_by_others, others_values
 from kubectl_crdsafe.kube.helm_writes import as_applied, as_helm_leaves_it
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES, HELM_HOOK, LAST_APPLIED, is_kept
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
-from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, ObjectPath, group_version_of
 from kubectl_crdsafe.kube.values import (
     ABSENT,
     contains,
@@ -24,8 +23,8 @@ from kubectl_crdsafe.kube.values import (
     value_at,
     values_of,
 )
-from kubectl_crdsafe.schema.engine.replay import Replay
 from kubectl_crdsafe.schema.hits import Effect, Hit
+from kubectl_crdsafe.schema.replay import Replay
 
 
 def _is_edited(live: Json, before: Json, path: ObjectPath) -> bool:

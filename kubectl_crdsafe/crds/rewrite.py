@@ -32,8 +32,7 @@ from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.added_values import unmarked, with_both, with_kept_additions, without_additions
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
-from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectName, dig, format_path
 from kubectl_crdsafe.kube.values import ABSENT, same_json, value_at, values_of, with_value
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.normalise import same_spec

@@ -12,11 +12,10 @@ from kubectl_crdsafe.crds.evidence import Harm, Tally
 from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig
-from kubectl_crdsafe.kube.paths import Each, SchemaPath, format_path
+from kubectl_crdsafe.kube.objects import Document, Each, Json, ObjectName, SchemaPath, dig, format_path
 from kubectl_crdsafe.schema.diff import accepted_types
-from kubectl_crdsafe.schema.engine.node import Node
 from kubectl_crdsafe.schema.hits import Effect, Hit
+from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.successors import candidates, successor
 from kubectl_crdsafe.words import some_of
 

@@ -8,15 +8,22 @@ from kubectl_crdsafe.crds.accounting import MARKS, Account, Drop, NullFault, Pro
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.kube.added_values import unmarked, with_kept_additions, without_additions
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, dig, group_version_of
-from kubectl_crdsafe.kube.paths import ObjectPath, format_path
+from kubectl_crdsafe.kube.objects import (
+    Json,
+    ObjectName,
+    ObjectPath,
+    Resource,
+    dig,
+    format_path,
+    group_version_of,
+)
 from kubectl_crdsafe.kube.values import ABSENT, content, same_json, value_at, with_value
+from kubectl_crdsafe.schema.consequences import is_enforced
+from kubectl_crdsafe.schema.defaulting import apply_defaults
 from kubectl_crdsafe.schema.diff import PRESERVE
-from kubectl_crdsafe.schema.engine.consequences import is_enforced
-from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.replay import Admission, Replay
 from kubectl_crdsafe.schema.hits import Effect, Hit, Prediction
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.replay import Admission, Replay
 
 
 @dataclass(frozen=True)

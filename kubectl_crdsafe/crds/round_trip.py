@@ -34,12 +34,11 @@ from kubectl_crdsafe.kube.backup import last_seen, standing_promises
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import written_at
-from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path
 from kubectl_crdsafe.kube.values import value_at, with_value
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.normalise import same_spec
-from kubectl_crdsafe.schema.pruner import Pruner
+from kubectl_crdsafe.schema.pruning import Pruner
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, some_of
 

@@ -17,8 +17,7 @@ from kubectl_crdsafe.core.run import CrdWrite, Run, list_failure, perform, recov
 from kubectl_crdsafe.core.steps import CrdStep, Step
 from kubectl_crdsafe.crds.apply import ApplyCrd, put_back
 from kubectl_crdsafe.errors import ApiError, ClusterError
-from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.crd_names import CrdNames
+from kubectl_crdsafe.kube.crd import Crd, CrdNames
 from kubectl_crdsafe.words import counted
 
 _SERVED_TIMEOUT = 60

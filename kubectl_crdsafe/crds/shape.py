@@ -7,8 +7,7 @@ server may know them, and so does null for anything optional, which the server d
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import Json, format_path
 
 
 @dataclass(frozen=True)

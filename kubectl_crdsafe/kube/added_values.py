@@ -14,8 +14,7 @@ from typing import Any
 import orjson
 
 from kubectl_crdsafe.kube.markers import ADDED
-from kubectl_crdsafe.kube.objects import Json, annotations_of
-from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, annotations_of
 from kubectl_crdsafe.kube.values import (
     ABSENT,
     content,

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json, dig
-from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
 from kubectl_crdsafe.kube.values import ABSENT, contains, same_json, value_at, values_of
 
 HELM_MANAGERS = ("helm",)

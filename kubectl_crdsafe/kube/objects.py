@@ -1,7 +1,12 @@
-"""Kubernetes objects as raw JSON, and the ways to name them."""
+"""Kubernetes objects as raw JSON, and the ways to name them.
+Paths into schemas and objects, spelled as reports show them: `.spec.ports[*].name`.
+"""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, Self
 
 Json = dict[str, Any]
@@ -123,3 +128,33 @@ class Document:
     def helm_annotations(self) -> Mapping[str, str]:
         """Those by which Helm tells hooks, and what to leave on uninstall. It does not look into a `List`."""
         return annotations_of(self.manifest) if self.list_annotations is None else self.list_annotations
+
+
+class Each(Enum):
+    """A schema path segment that stands for every member of a collection."""
+
+    ITEM = "[*]"
+    VALUE = ".*"
+
+
+SchemaPath = tuple[str | Each, ...]
+ObjectPath = tuple[str | int, ...]
+
+_PLAIN_KEY = re.compile(r"[A-Za-z_$][\w$-]*")
+
+
+def format_path(path: SchemaPath | ObjectPath) -> str:
+    return "".join(map(_format_segment, path)) or "."
+
+
+def _format_segment(segment: str | int | Each) -> str:
+    if isinstance(segment, Each):
+        return segment.value
+    if isinstance(segment, str) and _PLAIN_KEY.fullmatch(segment):
+        return f".{segment}"
+    return f"[{json.dumps(segment, ensure_ascii=False)}]"
+
+
+def place_of(path: ObjectPath) -> SchemaPath:
+    """The same for every item of a list."""
+    return tuple(Each.ITEM if isinstance(step, int) else step for step in path)

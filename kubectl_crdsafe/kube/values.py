@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json, dig
-from kubectl_crdsafe.kube.paths import ObjectPath
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
 
 ABSENT: Any = object()
 _ENVELOPE = ("apiVersion", "kind", "metadata")

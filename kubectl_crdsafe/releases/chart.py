@@ -16,8 +16,8 @@ from pathlib import Path, PurePosixPath
 
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.clients.kubeconfig import without_password
-from kubectl_crdsafe.codec.limits import MAX_BYTES, LimitError, check_depth
 from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES, LimitError, check_depth
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import dig

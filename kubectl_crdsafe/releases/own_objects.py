@@ -22,12 +22,18 @@ from kubectl_crdsafe.crds.live import readable_crds
 from kubectl_crdsafe.crds.replacements import carried_in_vain, never_stated, overwritten
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.field_owners import Owners, is_set_by_others
-from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it, as_replaced
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import HELM_HOOK
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
-from kubectl_crdsafe.kube.paths import ObjectPath, format_path, place_of
+from kubectl_crdsafe.kube.objects import (
+    Document,
+    Json,
+    ObjectName,
+    ObjectPath,
+    format_path,
+    group_version_of,
+    place_of,
+)
 from kubectl_crdsafe.kube.values import (
     ABSENT,
     content,
@@ -41,11 +47,11 @@ from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS
 from kubectl_crdsafe.releases.pruned_values import as_stored_by
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.writers import keeps_both_shapes
-from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.replay import Admission
+from kubectl_crdsafe.schema.defaulting import apply_defaults
 from kubectl_crdsafe.schema.hits import Effect, Hit
-from kubectl_crdsafe.schema.pruner import Pruner
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.pruning import Pruner
+from kubectl_crdsafe.schema.replay import Admission
 from kubectl_crdsafe.words import counted
 
 

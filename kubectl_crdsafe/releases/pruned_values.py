@@ -20,8 +20,15 @@ from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.field_owners import HELM_MANAGERS
 from kubectl_crdsafe.kube.live_object import LiveObject, epoch, last_spec_write
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
-from kubectl_crdsafe.kube.paths import ObjectPath, format_path
+from kubectl_crdsafe.kube.objects import (
+    Document,
+    Json,
+    ObjectName,
+    ObjectPath,
+    Resource,
+    format_path,
+    group_version_of,
+)
 from kubectl_crdsafe.kube.release import Release, Revision, owning_release
 from kubectl_crdsafe.kube.values import ABSENT, value_at, with_value
 from kubectl_crdsafe.releases.records import InstalledRelease
@@ -33,8 +40,8 @@ _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 def as_stored_by(crd: Crd, manifest: Json) -> Json:
     # Imported late: most runs of `status` need no part of the engine.
-    from kubectl_crdsafe.schema.engine.node import Node
-    from kubectl_crdsafe.schema.engine.pruning import prune
+    from kubectl_crdsafe.schema.node import Node
+    from kubectl_crdsafe.schema.pruning import prune
 
     if crd.spec.get("preserveUnknownFields"):
         return manifest

@@ -20,7 +20,7 @@ from kubectl_crdsafe.crds.manifests import as_crd
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.errors import HelmError
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import CRDS, Document, annotations_of, dig, flattened
 from kubectl_crdsafe.kube.release import Release

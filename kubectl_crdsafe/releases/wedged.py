@@ -20,7 +20,7 @@ from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.live import readable_crds, visible_crd_metadata
 from kubectl_crdsafe.errors import HelmError
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, ObjectName, Resource
 from kubectl_crdsafe.kube.release import Revision
 from kubectl_crdsafe.releases.render import documents_of

@@ -1,16 +1,17 @@
-"""Finds where two schemas differ. What a difference means is for the rules to say."""
+"""What differs between two schemas.
+Finds where two schemas differ. What a difference means is for the rules to say.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import Each, SchemaPath
+from kubectl_crdsafe.kube.objects import Each, Json, SchemaPath
 from kubectl_crdsafe.kube.values import same_json
-from kubectl_crdsafe.schema.differences import Difference
+from kubectl_crdsafe.schema.formats import unfit_bound
 from kubectl_crdsafe.schema.normalise import COMBINATORS, normalise_node, normalise_schema
-from kubectl_crdsafe.schema.ranges import unfit_bound
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"
@@ -26,6 +27,20 @@ _IMPLICIT: Json = {
 }
 _UNORDERED = ("required", "enum", "x-kubernetes-list-map-keys", "x-kubernetes-validations", *COMBINATORS)
 _INT_OR_STRING_SPELLED_OUT = [{"type": "integer"}, {"type": "string"}]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One keyword that differs at one place in a schema. None stands for absent."""
+
+    path: SchemaPath
+    keyword: str
+    old: Any
+    new: Any
+    # For a field that comes or goes: the side that lacks it stores it all the same, unchecked.
+    preserved: bool = False
+
+
 _WALKED = ("type", INT_OR_STRING, "properties", "items", "additionalProperties")
 
 

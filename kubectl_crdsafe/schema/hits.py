@@ -1,9 +1,12 @@
-"""What a CRD does to one object."""
+"""What a CRD does to one object.
+A check that an object does not pass.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
-from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath
+from kubectl_crdsafe.kube.objects import ObjectPath, SchemaPath
 
 
 class Effect(StrEnum):
@@ -49,3 +52,15 @@ class Undecided:
 class Prediction:
     hits: tuple[Hit, ...] = ()
     undecided: tuple[Undecided, ...] = ()
+
+
+class Failure(NamedTuple):
+    path: ObjectPath
+    schema_path: SchemaPath
+    keyword: str
+    # The text of a CEL rule, or of a pattern that cannot be compiled.
+    rule: str = ""
+    # Why the check could not be evaluated. Empty if it was, and failed.
+    doubt: str = ""
+    # The CEL rule ended in an error.
+    erred: bool = False

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, dig
-from kubectl_crdsafe.kube.paths import Each, ObjectPath
+from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, dig
 from kubectl_crdsafe.kube.values import content, value_at
-from kubectl_crdsafe.schema.engine.node import Node, identity
+from kubectl_crdsafe.schema.defaulting import is_default, means_the_same
 from kubectl_crdsafe.schema.hits import Effect, Hit
-from kubectl_crdsafe.schema.spellings import is_default, means_the_same
+from kubectl_crdsafe.schema.node import Node, identity
 
 # The keyword of a hit whose place holds another value, and not merely its default.
 _CHANGED = "changed"

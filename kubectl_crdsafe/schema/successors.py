@@ -6,10 +6,9 @@ Names and types cannot: `keepData` and `wipeOnDelete` are both booleans, and `im
 import re
 from collections.abc import Iterator
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import SchemaPath
+from kubectl_crdsafe.kube.objects import Json, SchemaPath
 from kubectl_crdsafe.schema.diff import accepted_types
-from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.schema.node import Node
 
 # Each captures the rest of the sentence.
 _REST = r" ((?:[^.]|\.(?=\w))+)"

@@ -10,8 +10,8 @@ from os.path import commonprefix
 
 from kubectl_crdsafe.core.findings import Rule, Severity
 from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
-from kubectl_crdsafe.schema.differences import Difference
+from kubectl_crdsafe.kube.objects import SchemaPath, format_path
+from kubectl_crdsafe.schema.diff import Difference
 
 _LONGEST_VALUE = 70
 _LEAD_IN = 15

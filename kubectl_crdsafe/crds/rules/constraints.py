@@ -8,8 +8,7 @@ from kubectl_crdsafe.core.findings import Severity
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, change, classifies, from_to, shown
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.schema.diff import EMBEDDED, UNFIT_BOUND, canonical
-from kubectl_crdsafe.schema.differences import Difference
+from kubectl_crdsafe.schema.diff import EMBEDDED, UNFIT_BOUND, Difference, canonical
 from kubectl_crdsafe.schema.normalise import CEL_RULES, COMBINATORS, normalise_schema
 from kubectl_crdsafe.words import some_of
 

@@ -44,8 +44,7 @@ from kubectl_crdsafe.kube.markers import (
     RULES_LIFTED,
     is_kept,
 )
-from kubectl_crdsafe.kube.objects import ObjectName
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import ObjectName, format_path
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.pruned_values import PutValuesBack, pruned_values
 from kubectl_crdsafe.releases.records import InstalledRelease

@@ -23,8 +23,7 @@ from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.admission_guard import AdmissionGuard
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, format_path
 from kubectl_crdsafe.releases.records import Releases
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import some_of
@@ -148,8 +147,8 @@ class ObjectCensus:
 
     def _validator(self, server_minor: int) -> Callable[[Json], None]:
         # Imported late: the engine takes longer to load than most runs of `status` take.
-        from kubectl_crdsafe.schema.engine.consequences import consequence, is_enforced
-        from kubectl_crdsafe.schema.engine.replay import Admission
+        from kubectl_crdsafe.schema.consequences import consequence, is_enforced
+        from kubectl_crdsafe.schema.replay import Admission
 
         crd = self._crd
         admission = cache(lambda: Admission(crd))

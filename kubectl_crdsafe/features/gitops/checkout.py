@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from pathspec import GitIgnoreSpec
 
 from kubectl_crdsafe.clients.programs import git
-from kubectl_crdsafe.codec.limits import MAX_BYTES
+from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES
 from kubectl_crdsafe.errors import InputError
 
 _PINNED = re.compile(r"[0-9a-f]{7,40}|refs/tags/.*|v?\d+\.\d+\.\d+.*")

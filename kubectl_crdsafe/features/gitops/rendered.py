@@ -31,7 +31,7 @@ from kubectl_crdsafe.features.gitops.fields import APPLICATION
 from kubectl_crdsafe.features.gitops.folders import Builder, Once, well_formed
 from kubectl_crdsafe.features.gitops.values import assign, integer_flags, merged, parse_values
 from kubectl_crdsafe.kube.crd import Placement, is_crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.markers import HELM_HOOK, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
 from kubectl_crdsafe.releases.render import chart_of, documents_of, render_release, render_template, source_of

@@ -31,7 +31,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.values import escaped, leaves, parse_values
 from kubectl_crdsafe.kube.crd import is_crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 
 # By the type of the resource, the argument that describes the object.

@@ -26,8 +26,7 @@ from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.helm.teardown import Inventory
 from kubectl_crdsafe.kube.crd import crd_names
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.records import shipped

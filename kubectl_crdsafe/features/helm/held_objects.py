@@ -32,9 +32,8 @@ from kubectl_crdsafe.kube.field_owners import (
     others_values,
     place_in,
 )
-from kubectl_crdsafe.kube.finalizers import is_built_in
 from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import OWN_MANAGER, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
 from kubectl_crdsafe.kube.release import Release
@@ -53,8 +52,8 @@ from kubectl_crdsafe.kube.values import (
 )
 from kubectl_crdsafe.releases.own_objects import by_identity
 from kubectl_crdsafe.releases.render import documents_of
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.spellings import means_the_same
+from kubectl_crdsafe.schema.defaulting import means_the_same
+from kubectl_crdsafe.schema.node import Node
 
 _QUANTITY = Node({"x-kubernetes-int-or-string": True})
 _Key = tuple[str, str, ObjectName]

@@ -19,7 +19,7 @@ from kubectl_crdsafe.crds.live import read_crds, readable_crds
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube import live_object
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
+from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.markers import RESOURCE_POLICY, is_kept
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release

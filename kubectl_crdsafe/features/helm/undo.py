@@ -41,8 +41,7 @@ from kubectl_crdsafe.features.helm.rollback import rollback_plan
 from kubectl_crdsafe.features.helm.uninstall import uninstall_plan
 from kubectl_crdsafe.kube.backup import Backup, ReleaseBefore, Why
 from kubectl_crdsafe.kube.crd import is_crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, record_name

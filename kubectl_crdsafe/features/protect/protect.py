@@ -18,7 +18,7 @@ from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.crds.rules.state import TERMINATING, UNINSTALL_DELETES, protect_command, uninstall_harm
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd, is_crd
-from kubectl_crdsafe.kube.finalizers import domain_of, is_built_in, is_kubernetes_own
+from kubectl_crdsafe.kube.live_object import domain_of, is_built_in, is_kubernetes_own
 from kubectl_crdsafe.kube.markers import (
     ARGO_GUARDS,
     ARGO_SYNC_OPTIONS,

@@ -45,13 +45,13 @@ from kubectl_crdsafe.kube.objects import (
     Resource,
     annotations_of,
     dig,
+    format_path,
     labels_of,
     owners_of,
 )
-from kubectl_crdsafe.kube.paths import format_path
 from kubectl_crdsafe.kube.values import ABSENT, contains, content, same_json, value_at
-from kubectl_crdsafe.schema.engine.replay import Admission
 from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.replay import Admission
 
 _MAY_LACK_VALUES = (RestoreAction.INTACT, RestoreAction.EDITED, RestoreAction.FINISH, RestoreAction.OVERWRITE)
 _DRY_RUNS_PER_KIND = 100

@@ -32,8 +32,7 @@ from kubectl_crdsafe.features.restore.saved import (
     with_owners,
 )
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject, epoch
+from kubectl_crdsafe.kube.live_object import LiveObject, epoch, is_built_in
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, annotations_of, dig, owners_of
 from kubectl_crdsafe.words import counted, refusals, some_of
 

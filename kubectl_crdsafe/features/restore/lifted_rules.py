@@ -15,7 +15,7 @@ from kubectl_crdsafe.features.restore.recovery import without
 from kubectl_crdsafe.features.restore.saved import TransitionRule
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import RULES_LIFTED
-from kubectl_crdsafe.schema.engine.cel.rules import is_transition
+from kubectl_crdsafe.schema.cel.rules import is_transition
 from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.words import counted, some_of
 

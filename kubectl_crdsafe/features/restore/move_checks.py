@@ -29,8 +29,7 @@ from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.features.restore.findings import OWNER_MISSING
 from kubectl_crdsafe.features.restore.twins import MovedKind, MoveSurvey
 from kubectl_crdsafe.kube.live_object import written_at
-from kubectl_crdsafe.kube.objects import Json, ObjectName
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted

@@ -31,8 +31,7 @@ from kubectl_crdsafe.features.restore.saved import (
 from kubectl_crdsafe.kube.backup import Backup
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
-from kubectl_crdsafe.kube.objects import Json, annotations_of, dig, owners_of
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import Json, annotations_of, dig, format_path, owners_of
 from kubectl_crdsafe.kube.values import content
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, refusals, some_of

@@ -17,8 +17,7 @@ from kubectl_crdsafe.features.restore.saved import SavedKind, TransitionRule
 from kubectl_crdsafe.kube.added_values import unmarked, without_additions
 from kubectl_crdsafe.kube.backup import ObjectChange, Why, last_seen, standing_promises
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, dig
-from kubectl_crdsafe.kube.paths import Each, ObjectPath, SchemaPath
+from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, SchemaPath, dig
 from kubectl_crdsafe.kube.values import (
     ABSENT,
     contains,
@@ -35,15 +34,14 @@ from kubectl_crdsafe.kube.values import (
     with_value,
     with_values,
 )
-from kubectl_crdsafe.schema.engine.cel.rewrite import tokenize
-from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, is_transition
-from kubectl_crdsafe.schema.engine.cel.values import spellings
-from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.replay import Admission
+from kubectl_crdsafe.schema.cel.rewrite import tokenize
+from kubectl_crdsafe.schema.cel.rules import KEYWORD, is_transition
+from kubectl_crdsafe.schema.cel.values import spellings
+from kubectl_crdsafe.schema.defaulting import apply_defaults, is_default, node_at
 from kubectl_crdsafe.schema.hits import Effect
-from kubectl_crdsafe.schema.pruner import Pruner
-from kubectl_crdsafe.schema.spellings import is_default, node_at
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.pruning import Pruner
+from kubectl_crdsafe.schema.replay import Admission
 
 _LIFTABLE = (
     *("required", "enum", "pattern", "format", "multipleOf", "allOf", "anyOf", "oneOf", "not"),

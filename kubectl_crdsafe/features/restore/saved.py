@@ -10,8 +10,7 @@ from kubectl_crdsafe.features.restore.built_ins import without_generated
 from kubectl_crdsafe.kube.backup import BackupFile, ObjectChange
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, group_version_of
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path, group_version_of
 
 # These annotations exist only while a restore runs. They tell the next one what is left to do.
 # On a restored object until its status, owners and field managers are back. The value is its saved uid.

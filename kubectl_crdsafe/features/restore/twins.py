@@ -22,19 +22,20 @@ from kubectl_crdsafe.kube.objects import (
     Json,
     ObjectName,
     Resource,
+    SchemaPath,
     annotations_of,
     dig,
+    format_path,
     group_version_of,
     owners_of,
 )
-from kubectl_crdsafe.kube.paths import SchemaPath, format_path
 from kubectl_crdsafe.kube.values import ABSENT, contains, content, is_blank, values_of, with_value
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.replay import Admission
-from kubectl_crdsafe.schema.engine.version import Version
+from kubectl_crdsafe.schema.defaulting import differences
 from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.replay import Admission
 from kubectl_crdsafe.schema.round_trip import RoundTrip
-from kubectl_crdsafe.schema.spellings import differences
+from kubectl_crdsafe.schema.version import Version
 from kubectl_crdsafe.words import some_of
 
 # On a copy until its owners and field managers are set. The value is the original's uid.

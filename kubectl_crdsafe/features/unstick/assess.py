@@ -31,8 +31,7 @@ from kubectl_crdsafe.features.unstick.stuck import (
     Obstacle,
     SpecFinalizer,
 )
-from kubectl_crdsafe.kube.finalizers import FOREGROUND
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import FOREGROUND, LiveObject
 
 _RBAC = ("serviceaccounts", "roles", "rolebindings", "clusterroles", "clusterrolebindings")
 # How long a live controller gets to react. Kubernetes starts on a namespace after 5 seconds.

@@ -30,8 +30,7 @@ from kubectl_crdsafe.features.unstick.obstacles import (
 )
 from kubectl_crdsafe.features.unstick.stuck import DeadApiService, Diagnosis, Scope
 from kubectl_crdsafe.kube.admission_guard import BINDINGS
-from kubectl_crdsafe.kube.finalizers import FOREGROUND, is_kubernetes_own
-from kubectl_crdsafe.kube.live_object import LiveObject, epoch
+from kubectl_crdsafe.kube.live_object import FOREGROUND, LiveObject, epoch, is_kubernetes_own
 from kubectl_crdsafe.kube.markers import BYPASS_MARK
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, SERVICES, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.kube.release import owning_release

@@ -16,8 +16,7 @@ from kubectl_crdsafe.features.unstick.decisions import Consent, Decision, Finali
 from kubectl_crdsafe.features.unstick.steps import RemoveFinalizer
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis
 from kubectl_crdsafe.kube.durations import age_text
-from kubectl_crdsafe.kube.finalizers import FOREGROUND, is_kubernetes_own
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import FOREGROUND, LiveObject, is_kubernetes_own
 from kubectl_crdsafe.words import counted, some_of
 
 _VOLUMES = ("persistentvolumeclaims", "persistentvolumes")

@@ -19,8 +19,7 @@ from kubectl_crdsafe.features.unstick.decisions import Consent, Decision
 from kubectl_crdsafe.features.unstick.finalizers import CLEANUP_SKIPPED, FINALIZER_HELD, about, too_recent
 from kubectl_crdsafe.features.unstick.steps import RemoveSpecFinalizer, ResumeDeletion
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis, MissingNamespace, SpecFinalizer
-from kubectl_crdsafe.kube.finalizers import NAMESPACE_CLEANUP
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import NAMESPACE_CLEANUP, LiveObject
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, dig
 from kubectl_crdsafe.words import counted, some_of
 

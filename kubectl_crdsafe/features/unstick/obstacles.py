@@ -48,8 +48,7 @@ from kubectl_crdsafe.features.unstick.stuck import (
 )
 from kubectl_crdsafe.kube.admission_guard import BINDINGS, is_guards_refusal
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.finalizers import is_built_in
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, Resource
 from kubectl_crdsafe.words import counted, some_of
 

@@ -15,8 +15,7 @@ from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.errors import ApiError
-from kubectl_crdsafe.kube.finalizers import NAMESPACE_CLEANUP, NEVER_FORCED
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import NAMESPACE_CLEANUP, NEVER_FORCED, LiveObject
 from kubectl_crdsafe.kube.markers import BYPASS_MARK
 from kubectl_crdsafe.kube.objects import NAMESPACES, SERVICES, Json, ObjectName, dig, labels_of
 

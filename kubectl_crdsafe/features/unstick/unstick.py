@@ -28,8 +28,7 @@ from kubectl_crdsafe.features.unstick.obstacles import decide_on_leftover, faile
 from kubectl_crdsafe.features.unstick.steps import DeleteObject, ObjectStep, RemoveFinalizer
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis, Scope
 from kubectl_crdsafe.kube.backup import Attempt
-from kubectl_crdsafe.kube.finalizers import NEVER_FORCED
-from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.live_object import NEVER_FORCED, LiveObject
 from kubectl_crdsafe.words import some_of
 
 _POLL = 0.5

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import pytest
 
-from kubectl_crdsafe.schema.engine.consequences import consequence
-from kubectl_crdsafe.schema.engine.replay import Replay
+from kubectl_crdsafe.schema.consequences import consequence
 from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.schema.replay import Replay
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.differential.judge import RULES, unchecked
 from tests.support.differential.keyword_table import EMBEDDED, OPEN, array, map_list, set_of

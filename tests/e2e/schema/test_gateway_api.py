@@ -1,8 +1,8 @@
 """Each example of the Gateway API, valid or not, gets the server's verdict."""
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.schema.engine.replay import Admission
 from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.schema.replay import Admission
 from tests.support.corpus_objects import corpus_crds, corpus_manifests
 from tests.support.differential.server import complaints
 from tests.support.plane import CRDS, wait_for

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_crdsafe.schema.engine.rewriting import Rewriting
+from kubectl_crdsafe.schema.consequences import Rewriting
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.differential.judge import RULES
 from tests.support.differential.keyword_table import EMBEDDED, OPEN, array, map_list, set_of

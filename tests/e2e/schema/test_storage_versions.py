@@ -1,6 +1,6 @@
 """With several versions, an object loses on a real server exactly what was predicted."""
 
-from kubectl_crdsafe.schema.engine.replay import Replay
+from kubectl_crdsafe.schema.replay import Replay
 from tests.support.builders import STRING, crd, obj, version, widget
 from tests.support.differential.server import Widgets
 

@@ -9,9 +9,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from kubectl_crdsafe.schema.engine.consequences import is_enforced
-from kubectl_crdsafe.schema.engine.replay import Admission, Replay
+from kubectl_crdsafe.schema.consequences import is_enforced
 from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.schema.replay import Admission, Replay
 from tests.support.builders import crd, obj, widget
 from tests.support.differential.server import RefusedError, complaints, segments
 

@@ -5,8 +5,8 @@ import json
 import orjson
 import pytest
 
-from kubectl_crdsafe.codec.limits import MAX_BYTES, MAX_DEPTH
 from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES, MAX_DEPTH
 from kubectl_crdsafe.errors import InputError
 from tests.support.yaml_cases import REFUSED, SCALARS, STRUCTURES
 

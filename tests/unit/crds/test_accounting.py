@@ -10,7 +10,7 @@ from kubectl_crdsafe.crds.accounting import Intent
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewriter import Rewriter
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import format_path
 from tests.support.builders import INTEGER, STRING, crd, obj, widget
 
 NAME = "widgets.example.com"

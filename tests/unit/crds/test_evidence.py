@@ -14,7 +14,7 @@ from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.objects import Document
 from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan
-from kubectl_crdsafe.schema.engine.version import Version
+from kubectl_crdsafe.schema.version import Version
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.planning import compared, planned
 

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.paths import Each, format_path
-from kubectl_crdsafe.schema.engine.consequences import is_enforced
-from kubectl_crdsafe.schema.engine.replay import Admission, Replay
+from kubectl_crdsafe.kube.objects import Each, format_path
+from kubectl_crdsafe.schema.consequences import is_enforced
 from kubectl_crdsafe.schema.hits import Effect, Hit, Prediction
+from kubectl_crdsafe.schema.replay import Admission, Replay
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.differential.judge import RULES
 from tests.support.differential.keyword_table import (
@@ -180,7 +180,7 @@ def test_the_inputs_are_left_alone():
 
 
 def test_importing_the_engine_loads_no_heavy_library():
-    script = "import sys, kubectl_crdsafe.schema.engine.replay; print(*sys.modules)"
+    script = "import sys, kubectl_crdsafe.schema.replay; print(*sys.modules)"
 
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
 

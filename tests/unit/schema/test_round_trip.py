@@ -1,7 +1,7 @@
 import pytest
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import format_path
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from tests.support.builders import STRING, crd, obj
 

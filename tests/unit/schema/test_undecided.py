@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.schema.engine.replay import Admission, Replay
 from kubectl_crdsafe.schema.hits import Prediction
+from kubectl_crdsafe.schema.replay import Admission, Replay
 from tests.support.builders import INTEGER, STRING, crd, obj, widget
 from tests.support.differential.judge import RULES
 from tests.support.differential.keyword_table import NULLABLE, NUMBER, array, set_of

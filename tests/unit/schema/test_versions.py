@@ -3,7 +3,7 @@
 import pytest
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.schema.engine.replay import Replay
+from kubectl_crdsafe.schema.replay import Replay
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 
 FULL, LESS = obj(size=INTEGER, colour=STRING), obj(size=INTEGER)

@@ -1,7 +1,7 @@
 import pytest
 
 from kubectl_crdsafe.features.restore.recovery import rules_in_the_way
-from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.schema.node import Node
 from tests.support.builders import INTEGER, STRING, obj
 
 

@@ -4,7 +4,7 @@ from kubectl_crdsafe.features.restore.recovery import Recovery
 from kubectl_crdsafe.features.restore.saved import SavedKind
 from kubectl_crdsafe.kube.backup import BackupFile, Holds
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.paths import format_path
+from kubectl_crdsafe.kube.objects import format_path
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 
 

@@ -11,7 +11,7 @@ from kubectl_crdsafe.features.unstick.diagnose import resolve_type
 from kubectl_crdsafe.features.unstick.finalizers import what_may_leak
 from kubectl_crdsafe.features.unstick.report import assessment_text
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis
-from kubectl_crdsafe.kube.finalizers import CRD_CLEANUP
+from kubectl_crdsafe.kube.live_object import CRD_CLEANUP
 from kubectl_crdsafe.kube.objects import CRDS, SECRETS, Resource
 from tests.support.stuck import CLEANUP, RBAC, access, may
 from tests.support.stuck_models import NOW, WIDGETS, around, diagnosis, running, stuck, terminating

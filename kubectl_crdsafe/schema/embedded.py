@@ -1,18 +1,43 @@
-"""Embedded resources, whose apiVersion, kind and metadata follow Kubernetes' rules, not the schema's."""
+"""Kubernetes' rules for names and labels.
+Embedded resources, whose apiVersion, kind and metadata follow Kubernetes' rules, not the schema's.
+"""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.schema.engine import names
+from kubectl_crdsafe.kube.objects import Json, ObjectPath
 
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
 KEYWORD = "x-kubernetes-embedded-resource"
 RESOURCE_FIELDS = frozenset({"apiVersion", "kind", "metadata"})
-
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d?:\d\d:\d\d([.,]\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
+
+_DNS_LABEL = re.compile(_LABEL)
+_DNS_SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+
+
+def is_dns1123_label(text: str) -> bool:
+    return len(text) <= 63 and bool(_DNS_LABEL.fullmatch(text))
+
+
+def is_dns1035_label(text: str) -> bool:
+    return is_dns1123_label(text) and text[0].isalpha()
+
+
+def is_dns1123_subdomain(text: str) -> bool:
+    return len(text) <= 253 and bool(_DNS_SUBDOMAIN.fullmatch(text))
+
+
+def is_label_value(text: str) -> bool:
+    return not text or (len(text) <= 63 and bool(_NAME.fullmatch(text)))
+
+
+def is_qualified_name(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return bool(name) and is_label_value(name) and (not slash or is_dns1123_subdomain(prefix))
 
 
 def _is_string(value: Any) -> bool:
@@ -58,7 +83,7 @@ def faults(resource: Json) -> Iterator[ObjectPath]:
     api_version, kind, metadata = resource.get("apiVersion"), resource.get("kind"), resource.get("metadata")
     if not isinstance(api_version, str) or not api_version or api_version.count("/") > 1:
         yield ("apiVersion",)
-    if not isinstance(kind, str) or not names.is_dns1035_label(kind.lower()):
+    if not isinstance(kind, str) or not is_dns1035_label(kind.lower()):
         yield ("kind",)
     if isinstance(metadata, dict):
         for name, is_valid in _METADATA_CHECKS.items():
@@ -69,20 +94,16 @@ def faults(resource: Json) -> Iterator[ObjectPath]:
 
 
 def _valid_labels(labels: Json) -> bool:
-    return all(
-        names.is_qualified_name(key) and names.is_label_value(value or "") for key, value in labels.items()
-    )
+    return all(is_qualified_name(key) and is_label_value(value or "") for key, value in labels.items())
 
 
 def _valid_annotations(annotations: Json) -> bool:
     size = sum(len(f"{key}{value or ''}".encode()) for key, value in annotations.items())
-    return size <= _MAX_ANNOTATION_BYTES and all(names.is_qualified_name(key.lower()) for key in annotations)
+    return size <= _MAX_ANNOTATION_BYTES and all(is_qualified_name(key.lower()) for key in annotations)
 
 
 def _valid_finalizers(finalizers: list[str]) -> bool:
-    return all(map(names.is_qualified_name, finalizers)) and not {"orphan", "foregroundDeletion"} <= {
-        *finalizers
-    }
+    return all(map(is_qualified_name, finalizers)) and not {"orphan", "foregroundDeletion"} <= {*finalizers}
 
 
 def _valid_owners(owners: list[Json]) -> bool:
@@ -93,7 +114,7 @@ def _valid_owners(owners: list[Json]) -> bool:
 _METADATA_CHECKS: dict[str, Callable[[Any], bool]] = {
     "name": lambda name: name not in (".", "..") and not {"/", "%"} & set(name),
     "generateName": lambda prefix: not {"/", "%"} & set(prefix),
-    "namespace": names.is_dns1123_label,
+    "namespace": is_dns1123_label,
     "generation": lambda generation: generation >= 0,
     "labels": _valid_labels,
     "annotations": _valid_annotations,

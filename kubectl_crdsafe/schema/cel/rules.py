@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import Each, ObjectPath
-from kubectl_crdsafe.schema.engine.cel.rewrite import rewrite, tokenize
-from kubectl_crdsafe.schema.engine.cel.values import Duration, spellings, to_cel
-from kubectl_crdsafe.schema.engine.failure import Failure
-from kubectl_crdsafe.schema.engine.keywords import LIST_TYPE, map_list_key
-from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath
+from kubectl_crdsafe.schema.cel.rewrite import rewrite, tokenize
+from kubectl_crdsafe.schema.cel.values import Duration, spellings, to_cel
+from kubectl_crdsafe.schema.hits import Failure
+from kubectl_crdsafe.schema.keywords import LIST_TYPE, map_list_key
+from kubectl_crdsafe.schema.node import Node
 
 KEYWORD = "x-kubernetes-validations"
 
@@ -72,7 +71,7 @@ class CompiledRule:
 
     def failure(self, subject: _Subject, path: ObjectPath, has_old: bool) -> Failure | None:
         """Where there is an old value, it is this same value: an update that changes nothing."""
-        from kubectl_crdsafe.schema.engine.cel.runtime import RuleResult, evaluate
+        from kubectl_crdsafe.schema.cel.runtime import RuleResult, evaluate
 
         if reason := self.compile_error(has_old):
             verdict = RuleResult(doubt=reason)
@@ -100,7 +99,7 @@ class CompiledRule:
         return bool(compares) and not reads_order and any(map(_is_unordered, nested))
 
     def _compile(self, has_old: bool) -> Any:
-        from kubectl_crdsafe.schema.engine.cel.runtime import compile_rule
+        from kubectl_crdsafe.schema.cel.runtime import compile_rule
 
         optional = "optional.of(self)" if has_old else "optional.none()"
         try:

@@ -17,10 +17,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 MAX_NESTING = 100
-
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ARITHMETIC = {"+", "-", "*", "/", "%"}
-_OPERATORS = {*_ARITHMETIC, "==", "!=", "<", "<=", ">", ">=", "&&", "||", "!", "?", ":", "in"}
 
 # A macro names a value, which the rule can then use many times over.
 _MACROS = {
@@ -36,8 +34,6 @@ _MACROS = {
     "bind",
 }
 _ITEM_BYTES = 32
-_BYTES = f"type(_a) in [string, bytes] ? size(_a) : type(_a) == list ? size(_a) * {_ITEM_BYTES} : 0"
-_COUNTED = f"_spend({_BYTES}) ? _a : _a"
 
 # By name and number of arguments. `_r` is the receiver and `_a` the argument.
 _METHODS = {
@@ -60,6 +56,21 @@ _METHODS = {
         "_a.all(x, type(x) in [string, int, bool]) ? _r.format(_a) : _doubt('format() of this type')"
     ),
 }
+_RENAMED = {
+    ("existsOne", 2): "exists_one",
+    ("exists_one", 3): "existsOne",
+    ("replace", 2): "_replace",
+    ("replace", 3): "_replace",
+    **{
+        (name, count): f"_{name}"
+        for name in ("substring", "split", "indexOf", "lastIndexOf")
+        for count in (1, 2)
+    },
+}
+_PERMUTED = "type(_r) == list && type(_a) == list && size(_r) == size(_a) && sets.contains(_r, _a)"
+_OPERATORS = {*_ARITHMETIC, "==", "!=", "<", "<=", ">", ">=", "&&", "||", "!", "?", ":", "in"}
+_BYTES = f"type(_a) in [string, bytes] ? size(_a) : type(_a) == list ? size(_a) * {_ITEM_BYTES} : 0"
+_COUNTED = f"_spend({_BYTES}) ? _a : _a"
 _FUNCTIONS = {
     **{
         name: f"type(_a) == string ? _{name}(_a) : {name}(_a)"
@@ -75,18 +86,6 @@ _FUNCTIONS = {
     "optional.unwrap": "_a.map(x, x.hasValue(), x.value())",
     "format.named": "_named(_a)[?0]",
 }
-_RENAMED = {
-    ("existsOne", 2): "exists_one",
-    ("exists_one", 3): "existsOne",
-    ("replace", 2): "_replace",
-    ("replace", 3): "_replace",
-    **{
-        (name, count): f"_{name}"
-        for name in ("substring", "split", "indexOf", "lastIndexOf")
-        for count in (1, 2)
-    },
-}
-_PERMUTED = "type(_r) == list && type(_a) == list && size(_r) == size(_a) && sets.contains(_r, _a)"
 
 
 def tokenize(rule: str) -> list[str]:

@@ -9,10 +9,9 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from kubectl_crdsafe.schema.engine.cel.functions import cel_function, doubt, required
+from kubectl_crdsafe.schema.cel.functions import cel_function, doubt, required
 
 Quantity = list[Any]
-
 _NANO = 10**9
 _MAX_INT64 = 2**63 - 1
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}

@@ -4,32 +4,32 @@ import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from urllib.parse import quote, unquote_plus, unquote_to_bytes
 
-from kubectl_crdsafe.schema.engine import gonet
-from kubectl_crdsafe.schema.engine.cel.functions import cel_function, required
+from kubectl_crdsafe.schema import go_values
+from kubectl_crdsafe.schema.cel.functions import cel_function, required
 
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
 @cel_function("isURL(string)")
 def _is_url(text: str) -> bool:
-    return gonet.parse_request_uri(text) is not None
+    return go_values.parse_request_uri(text) is not None
 
 
 @cel_function("url(string)")
 def _url(text: str) -> str:
-    required(gonet.parse_request_uri(text))
+    required(go_values.parse_request_uri(text))
     if _BAD_ESCAPE.search(text.partition("#")[2]):
         raise ValueError("malformed fragment")
     scheme = _parts(text).scheme
     return scheme + text[len(scheme) :]
 
 
-def _parts(url: str) -> gonet.Url:
+def _parts(url: str) -> go_values.Url:
     """Go checks a URL as a request would carry it, then parses it again with its fragment."""
     url = url.partition("#")[0]
     if url.startswith("//") and not url.startswith("///"):
         return _parts(f"x:{url}")._replace(scheme="")
-    return required(gonet.parse_request_uri(url))
+    return required(go_values.parse_request_uri(url))
 
 
 @cel_function("<string>.getScheme()")
@@ -72,8 +72,8 @@ def _query(url: str) -> dict[str, list[str]]:
     return query
 
 
-def _address(text: str) -> gonet.Address | None:
-    address = gonet.parse_ip(text)
+def _address(text: str) -> go_values.Address | None:
+    address = go_values.parse_ip(text)
     return None if getattr(address, "ipv4_mapped", None) else address
 
 

@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.schema.engine.failure import Failure
-from kubectl_crdsafe.schema.engine.formats import format_check
-from kubectl_crdsafe.schema.engine.keywords import KEYWORDS, LIST_TYPE
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.patterns import compile_pattern
-from kubectl_crdsafe.schema.ranges import INT64, unfit_bound, value_range
+from kubectl_crdsafe.kube.objects import Json, ObjectPath
+from kubectl_crdsafe.schema.formats import INT64, compile_pattern, format_check, unfit_bound, value_range
+from kubectl_crdsafe.schema.hits import Failure
+from kubectl_crdsafe.schema.keywords import KEYWORDS, LIST_TYPE
+from kubectl_crdsafe.schema.node import Node
 
 COMBINATORS = ("allOf", "anyOf", "oneOf", "not")
 _SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.schema.engine import gotime
-from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.schema import go_values
+from kubectl_crdsafe.schema.node import Node
 
 _RESERVED = re.compile(
     "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace"
@@ -23,7 +23,7 @@ class _Nanoseconds:
     """Inside a map or list, the binding takes a time only in the shape of a protobuf message."""
 
     def __init__(self, total: int) -> None:
-        self.seconds, self.nanos = divmod(total, gotime.SECOND)
+        self.seconds, self.nanos = divmod(total, go_values.SECOND)
 
 
 class Duration(_Nanoseconds):
@@ -91,10 +91,10 @@ def _scalar(node: Node, value: Any) -> Any:
 
 def _string(kind: str, text: str) -> Any:
     if kind == "duration":
-        total = gotime.parse_duration(text)
+        total = go_values.parse_duration(text)
         return Duration(total) if total is not None and total in _INT64 else None
     if kind in ("date", "date-time"):
-        return timestamp(gotime.parse_date(text) if kind == "date" else gotime.parse_timestamp(text))
+        return timestamp(go_values.parse_date(text) if kind == "date" else go_values.parse_timestamp(text))
     if kind == "byte":
         # The server validates the standard alphabet, but decodes the one for URLs.
         return bytearray(base64.urlsafe_b64decode(text)) if _URL_SAFE_BASE64.fullmatch(text) else None
@@ -104,6 +104,6 @@ def _string(kind: str, text: str) -> Any:
 
 def timestamp(total: int | None) -> Timestamp | None:
     """CEL's timestamps run from the year 1 to 9999."""
-    if total is None or not -62135596800 <= total // gotime.SECOND <= 253402300799:
+    if total is None or not -62135596800 <= total // go_values.SECOND <= 253402300799:
         return None
     return Timestamp(total)

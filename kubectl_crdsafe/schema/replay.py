@@ -1,19 +1,39 @@
-"""The engine's two questions: what a CRD change does to a live object, and what a CRD does to a new one."""
+"""The versions that objects newly pass through, with no webhook to convert them.
+The engine's two questions: what a CRD change does to a live object, and what a CRD does to a new one.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, dig, group_version_of
-from kubectl_crdsafe.schema.crossings import crossings
-from kubectl_crdsafe.schema.engine import embedded
-from kubectl_crdsafe.schema.engine.failure import Failure
-from kubectl_crdsafe.schema.engine.pruning import Loss
-from kubectl_crdsafe.schema.engine.transition import Transition
-from kubectl_crdsafe.schema.engine.version import Version, without_echoes
-from kubectl_crdsafe.schema.hits import Hit, Prediction, Undecided
+from kubectl_crdsafe.schema import embedded
+from kubectl_crdsafe.schema.hits import Failure, Hit, Prediction, Undecided
+from kubectl_crdsafe.schema.pruning import Loss
+from kubectl_crdsafe.schema.transition import Transition
+from kubectl_crdsafe.schema.version import Version, without_echoes
 
 _UNHARMED = Prediction()
+
+
+def crossings(old: Crd, new: Crd, read_at: str) -> dict[str, str]:
+    """Each such version of `new`, with the version of `old` to compare it to.
+
+    Any other new version may show less or ask more, since only a client that names it writes at it.
+    """
+    if new.conversion_webhook is not None:
+        return {}
+    if old.conversion_webhook is not None:
+        # Every version used to get objects in its own shape, and now gets them as they are stored.
+        return dict.fromkeys((*new.served_versions, new.storage_version), read_at)
+    found = {}
+    if new.preferred_version and new.preferred_version != old.preferred_version:
+        found[new.preferred_version] = old.preferred_version or read_at
+    if new.storage_version != old.storage_version:
+        found[new.storage_version] = read_at
+    if not set(old.served_versions) & set(new.served_versions):
+        found |= dict.fromkeys(new.served_versions, read_at)
+    return found
 
 
 class _Route(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from kubectl_crdsafe.schema.engine.cel.functions import cel_function, required
+from kubectl_crdsafe.schema.cel.functions import cel_function, required
 
 _NUMBER = "(?:0|[1-9][0-9]*)"
 _LABEL = f"(?:{_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"

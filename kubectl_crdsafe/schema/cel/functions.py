@@ -2,19 +2,23 @@
 
 The binding has no opaque types, so a URL, an address or a version is a canonical string. That is safe
 because the server type-checks every rule. A function reports a CEL error by raising ValueError.
+Bounds the values that one run of a rule may build. The runtime itself bounds only its loops.
 """
 
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from kubectl_crdsafe.schema.engine import gotime, names
-from kubectl_crdsafe.schema.engine.cel.values import Duration, Timestamp, timestamp
-from kubectl_crdsafe.schema.engine.formats import FORMATS
+from kubectl_crdsafe.schema import embedded, go_values
+from kubectl_crdsafe.schema.cel.values import Duration, Timestamp, timestamp
+from kubectl_crdsafe.schema.formats import FORMATS
 
 DOUBT = "not supported: "
 T = TypeVar("T")
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+MAX_BUILT_BYTES = 16 * 2**20
+_spent = ContextVar("spent", default=0)
 
 
 class Function(NamedTuple):
@@ -87,18 +91,18 @@ def _digits(text: str) -> str:
 
 @cel_function("_duration(string)")
 def _duration(text: str) -> Duration:
-    return Duration(required(gotime.parse_go_duration(text)))
+    return Duration(required(go_values.parse_go_duration(text)))
 
 
 @cel_function("_timestamp(string)")
 def _timestamp(text: str) -> Timestamp:
-    return required(timestamp(gotime.parse_timestamp(text)))
+    return required(timestamp(go_values.parse_timestamp(text)))
 
 
 @cel_function("_sum(list)")
 def _sum(items: list[Any]) -> Any:
     if isinstance(items[0], str):
-        return Duration(sum(required(gotime.parse_go_duration(item)) for item in items))
+        return Duration(sum(required(go_values.parse_go_duration(item)) for item in items))
     total = items[0]
     for item in items[1:]:  # Python's own sum() corrects rounding errors that Go keeps.
         total += item
@@ -110,14 +114,14 @@ def _as_prefix(is_name: Callable[[str], bool]) -> Callable[[str], bool]:
 
 
 _NAMED_FORMATS: dict[str, Callable[[str], bool]] = {
-    "dns1123Label": names.is_dns1123_label,
-    "dns1123Subdomain": names.is_dns1123_subdomain,
-    "dns1035Label": names.is_dns1035_label,
-    "dns1123LabelPrefix": _as_prefix(names.is_dns1123_label),
-    "dns1123SubdomainPrefix": _as_prefix(names.is_dns1123_subdomain),
-    "dns1035LabelPrefix": _as_prefix(names.is_dns1035_label),
-    "qualifiedName": names.is_qualified_name,
-    "labelValue": names.is_label_value,
+    "dns1123Label": embedded.is_dns1123_label,
+    "dns1123Subdomain": embedded.is_dns1123_subdomain,
+    "dns1035Label": embedded.is_dns1035_label,
+    "dns1123LabelPrefix": _as_prefix(embedded.is_dns1123_label),
+    "dns1123SubdomainPrefix": _as_prefix(embedded.is_dns1123_subdomain),
+    "dns1035LabelPrefix": _as_prefix(embedded.is_dns1035_label),
+    "qualifiedName": embedded.is_qualified_name,
+    "labelValue": embedded.is_label_value,
     **{name: FORMATS[name] for name in ("uri", "uuid", "byte", "date", "datetime")},
 }
 REGISTRY += [Function(f"format.{name}", (), False, name.__str__) for name in _NAMED_FORMATS]
@@ -132,3 +136,15 @@ def _named(name: str) -> list[str]:
 @cel_function("_validate(string, string)")
 def _validate(name: str, text: str) -> list[list[str]]:
     return [] if _NAMED_FORMATS[name](text) else [[f"not a valid {name}"]]
+
+
+def renew() -> None:
+    _spent.set(0)
+
+
+@cel_function("_spend(int)")
+def spend(size: int) -> bool:
+    _spent.set(_spent.get() + max(size, 0))
+    if _spent.get() > MAX_BUILT_BYTES:
+        doubt(f"building values past the limit of {MAX_BUILT_BYTES >> 20} MiB")
+    return True

@@ -1,8 +1,7 @@
 """Kubernetes' CEL library for regular expressions, and the string functions that differ in C++."""
 
-from kubectl_crdsafe.schema.engine.cel.allowance import spend
-from kubectl_crdsafe.schema.engine.cel.functions import cel_function, doubt
-from kubectl_crdsafe.schema.engine.patterns import compile_pattern
+from kubectl_crdsafe.schema.cel.functions import cel_function, doubt, spend
+from kubectl_crdsafe.schema.formats import compile_pattern
 
 
 def _check_range(holds: bool) -> None:

@@ -1,11 +1,17 @@
-"""Pruning: what the API server drops from an object, because the schema has no place for it."""
+"""Pruning: what the API server drops from an object, because the schema has no place for it.
+The values of a stored object that a CRD has no place for.
+Values that only an older stored version can show.
+
+Without a webhook, an object keeps the shape that it was stored in. If the storage version has moved on to a
+schema without some field, the value is still there at the old version, until the object's next write.
+"""
 
 from typing import Any, NamedTuple
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import Each, ObjectPath, SchemaPath
-from kubectl_crdsafe.schema.engine import embedded
-from kubectl_crdsafe.schema.engine.node import Node
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, SchemaPath
+from kubectl_crdsafe.schema import embedded
+from kubectl_crdsafe.schema.node import Node
 
 # Built once: `dict | list` would make a new union for every value.
 _NESTED = (dict, list)
@@ -83,3 +89,31 @@ def _prune_resource_field(node: Node, key: str, value: Any, path: ObjectPath, lo
     unfit = [name for name, member in value.items() if not embedded.fits_metadata(name, member)]
     losses.extend(Loss((*path, key, name), node.path, embedded.KEYWORD, value[name]) for name in unfit)
     return {key: {name: member for name, member in value.items() if name not in unfit}}
+
+
+class Pruner:
+    def __init__(self, crd: Crd, version: str, *, alone: bool = False) -> None:
+        """Without a webhook, the storage version prunes too, and so does the one that clients default to."""
+        onward = (
+            (crd.storage_version, crd.preferred_version)
+            if crd.conversion_webhook is None and not alone
+            else ()
+        )
+        names = () if crd.spec.get("preserveUnknownFields") else {version, *onward}
+        self._schemas = [Node(crd.schema(name)) for name in names if name and name in crd.versions]
+
+    def paths(self, manifest: Json) -> set[ObjectPath]:
+        return {loss.path for schema in self._schemas for loss in prune(schema, manifest)[1]}
+
+
+class Stranded:
+    def __init__(self, crd: Crd) -> None:
+        usual = crd.readable_version or crd.storage_version
+        self._usual = Node(crd.schema(usual))
+        prunes = crd.conversion_webhook is None and not crd.spec.get("preserveUnknownFields")
+        older = (name for name in crd.stored_versions if prunes and name in crd.served_versions)
+        # The versions at which an object may show more than at the one that it is usually read at.
+        self.versions = [name for name in older if crd.schema(name) != crd.schema(usual)]
+
+    def paths(self, manifest: Json) -> set[ObjectPath]:
+        return {loss.path for loss in prune(self._usual, manifest)[1]}

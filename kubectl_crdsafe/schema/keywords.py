@@ -9,13 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import ObjectPath
-from kubectl_crdsafe.schema.engine import embedded
-from kubectl_crdsafe.schema.engine.formats import format_check
-from kubectl_crdsafe.schema.engine.node import identity
-from kubectl_crdsafe.schema.engine.patterns import matches
-from kubectl_crdsafe.schema.ranges import unfit_bound
+from kubectl_crdsafe.kube.objects import Json, ObjectPath
+from kubectl_crdsafe.schema import embedded
+from kubectl_crdsafe.schema.formats import format_check, matches, unfit_bound
+from kubectl_crdsafe.schema.node import identity
 
 LIST_TYPE = "x-kubernetes-list-type"
 Faults = Iterator[ObjectPath]

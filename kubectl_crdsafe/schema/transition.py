@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import ObjectPath, SchemaPath
-from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, CompiledRule, Rules, is_transition
-from kubectl_crdsafe.schema.engine.defaulting import apply_defaults
-from kubectl_crdsafe.schema.engine.failure import Failure
-from kubectl_crdsafe.schema.engine.node import Node, identity
-from kubectl_crdsafe.schema.engine.pruning import Loss
-from kubectl_crdsafe.schema.engine.version import Decoded, Version, without_echoes
-from kubectl_crdsafe.schema.hits import Hit, Undecided
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath
+from kubectl_crdsafe.schema.cel.rules import KEYWORD, CompiledRule, Rules, is_transition
+from kubectl_crdsafe.schema.defaulting import apply_defaults
+from kubectl_crdsafe.schema.hits import Failure, Hit, Undecided
+from kubectl_crdsafe.schema.node import Node, identity
+from kubectl_crdsafe.schema.pruning import Loss
+from kubectl_crdsafe.schema.version import Decoded, Version, without_echoes
 
 # What decides the type that a rule sees a value as.
 _TYPING = (

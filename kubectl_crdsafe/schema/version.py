@@ -1,18 +1,45 @@
-"""One version of a CRD, and the steps that the API server takes an object through at that version."""
+"""A quick look that spares most stored objects the work of pruning and defaulting.
+One version of a CRD, and the steps that the API server takes an object through at that version.
+"""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.schema.engine.cel.rules import KEYWORD, Rules
-from kubectl_crdsafe.schema.engine.defaulting import Gain, apply_defaults
-from kubectl_crdsafe.schema.engine.failure import Failure
-from kubectl_crdsafe.schema.engine.node import Node
-from kubectl_crdsafe.schema.engine.openapi import OpenApi, unreadable_checks
-from kubectl_crdsafe.schema.engine.pruning import Loss, prune
-from kubectl_crdsafe.schema.engine.settled import is_settled
-from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
+from kubectl_crdsafe.schema.cel.rules import KEYWORD, Rules
+from kubectl_crdsafe.schema.defaulting import Gain, apply_defaults
+from kubectl_crdsafe.schema.embedded import RESOURCE_FIELDS
+from kubectl_crdsafe.schema.hits import Effect, Failure, Hit, Undecided
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.openapi import OpenApi, unreadable_checks
+from kubectl_crdsafe.schema.pruning import Loss, prune
+
+_SCALARS = frozenset((str, int, float, bool))
+
+
+def is_settled(node: Node, value: Any) -> bool:
+    """True only where neither would change `value`, which is no scalar. Any doubt is False."""
+    if type(value) is list:
+        items = node.items
+        return items is not None and all(type(item) in _SCALARS or is_settled(items, item) for item in value)
+    if type(value) is not dict:
+        return node.nullable
+    if (node.is_resource and node.path) or not node.defaulted_names <= value.keys():
+        return False
+    properties, values = node.properties, node.values
+    if properties and values:
+        return False
+    for key, member in value.items():
+        child = properties.get(key) or values
+        if node.is_resource and key in RESOURCE_FIELDS and child not in node.defaulted_children:
+            continue
+        if child is None:
+            if not node.preserves_unknown:
+                return False
+        elif type(member) not in _SCALARS and not is_settled(child, member):
+            return False
+    return True
 
 
 class Decoded(NamedTuple):

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.kube.paths import Each, SchemaPath
+from kubectl_crdsafe.kube.objects import Each, Json, SchemaPath
 
 
 class Node:
