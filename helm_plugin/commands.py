@@ -8,7 +8,7 @@ import click
 from helm_plugin.arguments import OWN, Arguments, is_valued, parse
 from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import Command
-from kubectl_crdsafe.cli.command_line import repeatable
+from kubectl_crdsafe.cli.invocation import repeatable
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.core.invocation import Invocation

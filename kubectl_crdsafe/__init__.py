@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from kubectl_crdsafe.api.verbs import apply, backup, diff, migrate, move, repair, restore, status, unstick
+    from kubectl_crdsafe.api import apply, backup, diff, migrate, move, repair, restore, status, unstick
     from kubectl_crdsafe.core.findings import AffectedObject, Finding, Rule, Severity, Unchecked
     from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan, SavedBackup, Verdict
     from kubectl_crdsafe.core.steps import Step

@@ -1,20 +1,25 @@
-"""The frame of a command: its host's connection flags, its help layout, and its `Invocation`."""
+"""The typed parameters that a command can ask for, each made from several flags.
+The frame of a command: its host's connection flags, its help layout, and its `Invocation`.
+"""
 
 import inspect
-import sys
 from collections.abc import Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubectl_crdsafe.cli.command_line import repeatable
-from kubectl_crdsafe.cli.host import Host
+from kubectl_crdsafe.cli import fleet, options, sources
+from kubectl_crdsafe.cli.host import host_of
+from kubectl_crdsafe.cli.invocation import invocation_from
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
-
+    from kubectl_crdsafe.core.policy import Policy
+    from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
+    from kubectl_crdsafe.releases.request import SourceRequest
 
 # kubectl and Helm take a value on a switch, as in `--yes=true` and `--dry-run=server`; click does not.
 _SWITCH_VALUES = {"true": True, "client": True, "server": True, "false": False, "none": False}
@@ -22,14 +27,52 @@ _SWITCH_VALUES = {"true": True, "client": True, "server": True, "false": False, 
 _TAKE_SEVERAL = ("-f", "--filename", "--objects", "--crds")
 
 
+class Parameters:
+    """A command names a property of this class, or one of its own options, as a parameter of its function."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    def named(self, name: str) -> object:
+        return getattr(self, name) if name in vars(Parameters) else self._values[name]
+
+    @property
+    def invocation(self) -> "Invocation":
+        return self._invocation_and_terminal[0]
+
+    @property
+    def terminal(self) -> "Terminal":
+        return self._invocation_and_terminal[1]
+
+    @property
+    def policy(self) -> "Policy":
+        return options.policy_from(self._values)
+
+    @property
+    def source(self) -> "SourceRequest":
+        return sources.source_request(self._values)
+
+    @property
+    def releases_or_source(self) -> "ReleasesRequest | SourceRequest":
+        return sources.releases_request(self._values) or self.source
+
+    @property
+    def baseline(self) -> "SourceRequest | None":
+        return sources.baseline_request(self._values)
+
+    @property
+    def ask_fleet(self) -> fleet.AskFleet | None:
+        """None where the command is aimed at one cluster."""
+        return partial(fleet.run, self._values) if fleet.is_wanted(self._values) else None
+
+    @cached_property
+    def _invocation_and_terminal(self) -> tuple["Invocation", "Terminal"]:
+        return invocation_from({**self._values, "contexts": ()} if self.ask_fleet else self._values)
+
+
 def _is_manifest(word: str) -> bool:
     path = Path(word)
     return word.endswith((".yaml", ".yml", ".json")) or (path.is_dir() and not (path / "Chart.yaml").exists())
-
-
-def host_of(context: click.Context) -> Host:
-    host: Host = context.find_root().obj
-    return host
 
 
 class Command(click.Command):
@@ -55,7 +98,6 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         """The callback gets the parameters that it names, and no others."""
-        from kubectl_crdsafe.cli.parameters import Parameters
 
         assert self.callback
         given, wanted = Parameters(ctx.params), inspect.signature(self.callback).parameters
@@ -90,30 +132,3 @@ class ClusterCommand(Command):
         for title, parameters in ("Options", own), ("Connection", connection):
             with formatter.section(title):
                 formatter.write_dl([row for p in parameters if (row := p.get_help_record(ctx))])
-
-
-def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"]:
-    """Build what a workflow needs from the values of the shared options."""
-    # Imported late, like every workflow, so that `--help` and completion stay quick.
-    from kubectl_crdsafe.cli.options import policy_from
-    from kubectl_crdsafe.cli.terminal import Terminal
-    from kubectl_crdsafe.core.invocation import Invocation
-
-    context = click.get_current_context()
-    host = host_of(context)
-    terminal = Terminal(
-        values.get("output", "text"),
-        verbose=values.get("verbose", False),
-        command_line=repeatable(host.program, sys.argv[1:]),
-    )
-    invocation = Invocation(
-        program=host.program,
-        verb=context.command_path.removeprefix(f"{host.program} "),
-        connection=host.connect({o.name: values[o.name] for o in host.connection_options if o.name}),
-        console=terminal,
-        policy=policy_from(values),
-        backup_dir=values.get("backup_dir"),
-        dry_run=bool(values.get("dry_run")),
-        yes=values.get("yes", False),
-    )
-    return invocation, terminal

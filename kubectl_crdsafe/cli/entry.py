@@ -11,8 +11,7 @@ from typing import NoReturn
 
 import click
 
-from kubectl_crdsafe.cli.host import Host
-from kubectl_crdsafe.cli.log_output import erase_progress, show_log
+from kubectl_crdsafe.cli.host import Host, erase_progress, show_log
 from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.client_library import import_sparingly
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode

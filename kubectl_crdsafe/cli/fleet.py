@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
-from kubectl_crdsafe.cli.command import invocation_from
+from kubectl_crdsafe.cli.invocation import invocation_from
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.core.fleet import Answer, ClusterReport

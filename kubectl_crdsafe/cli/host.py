@@ -1,14 +1,54 @@
-"""What differs between running under kubectl and under Helm: the name, and how a cluster is chosen."""
+"""Prints the log on stderr: the server's warnings always, and the rest with `--debug`.
+What differs between running under kubectl and under Helm: the name, and how a cluster is chosen.
+"""
 
+import logging
+import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import click
 
-from kubectl_crdsafe.cli.log_output import show_debug
+from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.durations import parse_duration
+
+
+class _ToStderr(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        # Several clusters may give the same warning.
+        self._warnings: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from kubectl_crdsafe.core.report.style import printable
+
+        line = f"{record.levelname.capitalize()}: {printable(record.getMessage())}\n"
+        if line in self._warnings:
+            return
+        if record.levelno >= logging.WARNING:
+            self._warnings.add(line)
+        # A closed pipe must not stop a write half way.
+        with suppress(OSError):
+            print(erase_progress() + line, end="", file=sys.stderr, flush=True)
+
+
+_HANDLER = _ToStderr()
+
+
+def show_log() -> None:
+    log.addHandler(_HANDLER)
+
+
+def show_debug() -> None:
+    log.setLevel(logging.DEBUG)
+
+
+def erase_progress() -> str:
+    return "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""
 
 
 @dataclass(frozen=True)
@@ -73,3 +113,8 @@ KUBECTL = Host(
     ),
     _kubectl_connection,
 )
+
+
+def host_of(context: click.Context) -> Host:
+    host: Host = context.find_root().obj
+    return host

@@ -5,20 +5,11 @@ import sys
 import click
 
 from kubectl_crdsafe import __version__
-from kubectl_crdsafe.cli.commands import guard
-from kubectl_crdsafe.cli.commands.apply import apply
-from kubectl_crdsafe.cli.commands.backup import backup
-from kubectl_crdsafe.cli.commands.diff import diff
-from kubectl_crdsafe.cli.commands.explain import explain
-from kubectl_crdsafe.cli.commands.export import export
-from kubectl_crdsafe.cli.commands.migrate import migrate
-from kubectl_crdsafe.cli.commands.move import move
-from kubectl_crdsafe.cli.commands.protect import protect, protect_or_filter
-from kubectl_crdsafe.cli.commands.repair import repair
-from kubectl_crdsafe.cli.commands.restore import restore
-from kubectl_crdsafe.cli.commands.status import status
+from kubectl_crdsafe.cli.commands.backups import backup, move, restore
+from kubectl_crdsafe.cli.commands.crds import apply, diff, export, migrate, repair
+from kubectl_crdsafe.cli.commands.protect import guard, protect, protect_or_filter
+from kubectl_crdsafe.cli.commands.reports import explain, status, version
 from kubectl_crdsafe.cli.commands.unstick import unstick
-from kubectl_crdsafe.cli.commands.version import version
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
 from kubectl_crdsafe.cli.host import KUBECTL
 
@@ -26,7 +17,7 @@ from kubectl_crdsafe.cli.host import KUBECTL
 SHARED_COMMANDS: list[click.Command] = [
     backup,
     explain,
-    guard.guard,
+    guard,
     migrate,
     move,
     repair,

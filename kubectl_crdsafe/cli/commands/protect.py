@@ -1,13 +1,16 @@
-"""`protect`. Only kubectl's has `-f`, since under Helm that means a values file."""
+"""`protect`. Only kubectl's has `-f`, since under Helm that means a values file.
+`guard` and its verbs.
+"""
 
 from typing import TYPE_CHECKING
 
 import click
 
 from kubectl_crdsafe.cli import options
-from kubectl_crdsafe.cli.command import ClusterCommand
+from kubectl_crdsafe.cli.command import ClusterCommand, Command, Group
 
 if TYPE_CHECKING:
+    from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
 _EXAMPLES = "protect widgets.example.com\nprotect --release widgets -n shop"
@@ -17,6 +20,11 @@ _on_the_cluster = options.together(
     options.exclude,
     options.writing,
     options.output,
+)
+
+_settings = options.together(
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Let these CRDs be deleted. Repeatable."),
+    click.option("--warn", is_flag=True, help="Only warn whoever deletes a CRD, for a trial period."),
 )
 
 
@@ -55,3 +63,67 @@ def _protect_live(crds: tuple[str, ...], release: str, invocation: "Invocation")
     from kubectl_crdsafe.features.protect import protect as workflow
 
     return workflow.protect(invocation, crds, release).exit_code()
+
+
+@click.group(cls=Group)
+def guard() -> None:
+    """Have the API server refuse the deletion of CRDs, whoever asks for it."""
+
+
+@guard.command(cls=ClusterCommand, epilog="guard on\nguard on --warn --exclude '*.constraints.gatekeeper.sh'")
+@_settings
+@options.writing
+@options.output
+def on(exclude: tuple[str, ...], warn: bool, invocation: "Invocation") -> int:
+    """Install the admission policy, or replace its settings."""
+    from kubectl_crdsafe.features.protect.guard import turn_on, wanted_guard
+
+    return turn_on(invocation, wanted_guard(exclude, warn=warn)).exit_code()
+
+
+@guard.command(cls=ClusterCommand, epilog="guard off")
+@options.writing
+@options.output
+def off(invocation: "Invocation") -> int:
+    """Remove the admission policy, and its marks on CRDs."""
+    from kubectl_crdsafe.features.protect.guard import turn_off
+
+    return turn_off(invocation).exit_code()
+
+
+@guard.command(cls=ClusterCommand, epilog="guard allow widgets.example.com")
+@click.argument("crds", nargs=-1, required=True, metavar="CRD...")
+@options.allow
+@options.writing
+@options.output
+def allow(crds: tuple[str, ...], invocation: "Invocation") -> int:
+    """Back up these CRDs with all that would go with them, and let them be deleted."""
+    from kubectl_crdsafe.features.protect import guard as workflow
+
+    return workflow.allow(invocation, crds).exit_code()
+
+
+@guard.command(cls=ClusterCommand, epilog="guard status -o json")
+@options.output
+def status(invocation: "Invocation", terminal: "Terminal") -> int:
+    """Say whether the guard is on, and which CRDs it lets go."""
+    from kubectl_crdsafe.features.protect.guard import guard_data, guard_page, guard_status, guard_text
+
+    found = guard_status(invocation)
+    turn_on = invocation.command("guard", "on", *(f"--exclude={glob}" for glob in found.guard.exclude))
+    terminal.show(
+        lambda style: guard_text(found, turn_on, style),
+        lambda: guard_data(found),
+        lambda _: guard_page(found, turn_on),
+    )
+    return 0
+
+
+@guard.command("print", cls=Command, epilog="guard print > crdsafe-guard.yaml")
+@_settings
+def print_manifests(exclude: tuple[str, ...], warn: bool) -> int:
+    """Print the admission policy as YAML, for a GitOps repository."""
+    from kubectl_crdsafe.features.protect.guard import guard_manifests, wanted_guard
+
+    click.echo(guard_manifests(wanted_guard(exclude, warn=warn)), nl=False)
+    return 0

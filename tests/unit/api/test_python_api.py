@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 import kubectl_crdsafe
-from kubectl_crdsafe.api.call import finished
+from kubectl_crdsafe.api import finished
 from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.errors import InterruptError
 from tests.support import binaries

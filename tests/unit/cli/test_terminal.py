@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from kubectl_crdsafe.cli import terminal
-from kubectl_crdsafe.cli.command_line import repeatable
+from kubectl_crdsafe.cli.invocation import repeatable
 from kubectl_crdsafe.core.console import EarlyResult, Progress
 from kubectl_crdsafe.core.plan import Heading, Outcome, Plan, SavedBackup
 from kubectl_crdsafe.errors import CrdsafeError

@@ -1,22 +1,42 @@
-"""One function for each command. None of them prints, asks, exits or handles a signal."""
+"""What every function of the Python API shares: its options, its silence, and how a failure is raised.
+The keywords of the Python API that say where new CRDs come from.
+One function for each command. None of them prints, asks, exits or handles a signal.
+"""
 
-from contextlib import ExitStack
+# ruff: noqa: F401 (`kubectl_crdsafe` takes the types that it exports from here too)
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Unpack
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Unpack
 
-from kubectl_crdsafe.api.call import Options, calling, finished
-from kubectl_crdsafe.api.sources import Paths, SourceOptions, baseline_of_call, source_of_call
-from kubectl_crdsafe.core.options import Names, listed
-from kubectl_crdsafe.core.plan import Outcome, Plan
-from kubectl_crdsafe.errors import InputError
+import orjson
+
+from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.core.findings import AffectedObject, Finding, Rule, Severity, Unchecked
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.options import Names, PolicyOptions, listed, policy_of
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan, SavedBackup, Verdict
+from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.errors import (
+    ApiError,
+    ClusterError,
+    CrdsafeError,
+    HelmError,
+    InputError,
+    InterruptError,
+    UnreachableError,
+)
 from kubectl_crdsafe.features.apply.apply import DiffRequest
 from kubectl_crdsafe.features.apply.apply import apply as apply_source
 from kubectl_crdsafe.features.apply.apply import diff as plan_request
 from kubectl_crdsafe.features.apply.migrate import crds_to_migrate
 from kubectl_crdsafe.features.apply.migrate import migrate as migrate_crds
-from kubectl_crdsafe.features.audit.state import AuditOptions, Status
+from kubectl_crdsafe.features.audit.state import AuditOptions, CrdStatus, Status
 from kubectl_crdsafe.features.audit.status import read_status
 from kubectl_crdsafe.features.gitops.diff import ReleasesRequest, diff_releases
+from kubectl_crdsafe.features.gitops.report import ReleasePlan, ReleasesPlan
 from kubectl_crdsafe.features.helm.repair import RepairRequest
 from kubectl_crdsafe.features.helm.repair import repair as repair_release
 from kubectl_crdsafe.features.helm.undo import release_undo
@@ -29,7 +49,158 @@ from kubectl_crdsafe.features.unstick.decisions import Consent, UnstickOutcome
 from kubectl_crdsafe.features.unstick.stuck import Scope
 from kubectl_crdsafe.features.unstick.unstick import Request, check_request
 from kubectl_crdsafe.features.unstick.unstick import unstick as clear_deletions
-from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND, Connection
+from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.releases.request import SourceRequest
+from kubectl_crdsafe.releases.source import ChartRequest, is_chart
+from kubectl_crdsafe.schema.hits import Effect
+
+if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
+
+# The verbs whose command takes `--policy`.
+_JUDGE_CRDS = ("diff", "apply", "restore", "migrate")
+Paths = str | Path | Sequence[str | Path]
+
+
+class Options(PolicyOptions, total=False):
+    """The keywords that every function takes."""
+
+    client: "ApiClient | None"
+    kubeconfig: str | Path | None
+    context: str | None
+    namespace: str | None
+    backup_dir: str | Path | None
+
+
+class SilentConsole:
+    """The result carries all that a terminal would be shown, but for the notes, which are logged."""
+
+    interactive = False
+
+    def show_plan(self, plan: Plan) -> None:
+        pass
+
+    def show_outcome(self, outcome: Outcome) -> None:
+        pass
+
+    def ask(self, question: str) -> bool:
+        return False
+
+    def note(self, message: str) -> None:
+        log.info("%s", message)
+
+    def progress(self, message: str) -> None:
+        pass
+
+
+@contextmanager
+def calling(
+    verb: str, options: Options, *, dry_run: bool = False, takes: type = Options
+) -> Iterator[Invocation]:
+    # A misspelt `context` must not fall back to the current one.
+    if unknown := options.keys() - takes.__annotations__.keys():
+        raise TypeError(f"{verb}() got an unexpected keyword argument {min(unknown)!r}")
+    connection = Connection(
+        kubeconfig=str(options.get("kubeconfig") or ""),
+        context=options.get("context") or "",
+        namespace=options.get("namespace") or "",
+        client=options.get("client"),
+    )
+    if connection.client is not None and (connection.kubeconfig or connection.context):
+        raise InputError("client= already says which cluster to use", "Leave out kubeconfig= and context=.")
+    if verb in _JUDGE_CRDS:
+        options = {"policy": os.environ.get("CRDSAFE_POLICY"), **options}
+    if options.get("expect_plan") is not None and verb not in ("diff", "apply"):
+        raise InputError(f"{verb}() cannot hold to a digest", "Leave out expect_plan=.")
+    backup_dir = options.get("backup_dir")
+    invocation = Invocation(
+        # The commands that a result suggests are for a person to paste.
+        "kubectl crdsafe",
+        verb,
+        connection,
+        SilentConsole(),
+        policy_of(options),
+        Path(backup_dir) if backup_dir else None,
+        dry_run=dry_run,
+        yes=True,
+    )
+    try:
+        yield invocation
+    finally:
+        # Helm's private folder can hold credentials, and the caller's process may live for months.
+        if "helm" in vars(invocation):
+            invocation.helm.close()
+
+
+def finished(outcome: Outcome) -> Outcome:
+    """Raises what stopped a plan partway, with an account of what had been done by then."""
+    if not outcome.error:
+        return outcome
+    outcome.error.outcome = outcome
+    if isinstance(outcome.error, InterruptError):
+        # A caller that handles errors must not swallow Ctrl-C with them.
+        raise KeyboardInterrupt from outcome.error
+    raise outcome.error
+
+
+class SourceOptions(Options, total=False):
+    """The keywords of `diff` and `apply`."""
+
+    files: Paths
+    chart: str | Path | None
+    release: str | None
+    all_releases: bool
+    installed_charts: Paths
+    version: str | None
+    repo: str | None
+    plain_http: bool
+    values: Mapping[str, Any] | Paths
+
+
+def _source_of_call(
+    cleanup: ExitStack, options: SourceOptions, *, has_baseline: bool = False
+) -> SourceRequest:
+    files, chart = listed(options.get("files", ())), options.get("chart")
+    release, everything = options.get("release") or "", options.get("all_releases")
+    charts = listed(options.get("installed_charts", ()))
+    if everything or charts or (release and not (files or chart)):
+        others = (files, chart, has_baseline, *map(options.get, ("values", "version", "repo")))
+        if bool(release) == bool(everything) or any(others):
+            raise InputError(
+                "the installed charts take no other source", "Give release= or all_releases= alone."
+            )
+        return SourceRequest(release=release, installed=True, installed_charts=charts)
+    if not (files or chart):
+        raise InputError("no CRDs were named", "Give files=, chart=, release= or all_releases=.")
+    if not (chart or has_baseline) and any(map(options.get, ("values", "version", "repo"))):
+        raise InputError("values=, version= and repo= are for a chart", "Give chart=, or leave them out.")
+    request = _chart(cleanup, str(chart), options.get("version"), options) if chart else None
+    return SourceRequest(request, files, options.get("release") or "")
+
+
+def _baseline_of_call(
+    cleanup: ExitStack, baseline: str, version: str | None, options: SourceOptions
+) -> SourceRequest:
+    if is_chart(baseline):
+        return SourceRequest(_chart(cleanup, baseline, version, options))
+    return SourceRequest(files=(baseline,))
+
+
+def _chart(cleanup: ExitStack, reference: str, version: str | None, options: SourceOptions) -> ChartRequest:
+    values = options.get("values", ())
+    if isinstance(values, Mapping):
+        # Not on Helm's command line, where any user of the machine could read them.
+        path = Path(cleanup.enter_context(TemporaryDirectory(prefix="crdsafe-")), "values.json")
+        try:
+            path.write_bytes(orjson.dumps(dict(values)))
+        except TypeError as error:
+            raise InputError(f"cannot use values=: {error}", "Give only what JSON can hold.") from error
+        values = path
+    flags = tuple(f"--values={path}" for path in listed(values))
+    return ChartRequest.located(
+        reference, version, options.get("repo"), options.get("plain_http", False), flags
+    )
 
 
 def diff(
@@ -65,10 +236,10 @@ def diff(
                 )
             request = ReleasesRequest(*map(_text, (gitops, terraform_plan, base, baseline)))
             return diff_releases(invocation, request, listed(objects))
-        source = source_of_call(cleanup, options, has_baseline=bool(baseline))
+        source = _source_of_call(cleanup, options, has_baseline=bool(baseline))
         if baseline and (source.release or ask_server):
             raise InputError("baseline= uses no cluster", "Leave out release= and ask_server=.")
-        old = baseline_of_call(cleanup, str(baseline), baseline_version, options) if baseline else None
+        old = _baseline_of_call(cleanup, str(baseline), baseline_version, options) if baseline else None
         folder = Path(output_dir) if output_dir else None
         return plan_request(
             invocation, DiffRequest(source, old, listed(objects), migrate, ask_server, folder)
@@ -85,7 +256,7 @@ def apply(*, migrate: bool = False, dry_run: bool = False, **options: Unpack[Sou
         calling("apply", options, dry_run=dry_run, takes=SourceOptions) as invocation,
         ExitStack() as cleanup,
     ):
-        return finished(apply_source(invocation, source_of_call(cleanup, options), migrate=migrate))
+        return finished(apply_source(invocation, _source_of_call(cleanup, options), migrate=migrate))
 
 
 def status(

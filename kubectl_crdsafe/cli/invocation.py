@@ -3,7 +3,17 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kubectl_crdsafe.cli.host import host_of
+
+if TYPE_CHECKING:
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.core.invocation import Invocation
 
 # What may be secret, what can be read only once, and what no flag may follow.
 _NOT_TO_REPEAT = re.compile(
@@ -29,3 +39,30 @@ def repeatable(program: str, arguments: Sequence[str]) -> str:
     # Helm leaves some spellings of its flags in the arguments, and the last one counts.
     words = [*added, *arguments] if any(map(_HELM_SPELLING.match, arguments)) else [*arguments, *added]
     return "" if any(map(_NOT_TO_REPEAT.match, words)) else f"{program} {shlex.join(words)}"
+
+
+def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"]:
+    """Build what a workflow needs from the values of the shared options."""
+    # Imported late, like every workflow, so that `--help` and completion stay quick.
+    from kubectl_crdsafe.cli.options import policy_from
+    from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.core.invocation import Invocation
+
+    context = click.get_current_context()
+    host = host_of(context)
+    terminal = Terminal(
+        values.get("output", "text"),
+        verbose=values.get("verbose", False),
+        command_line=repeatable(host.program, sys.argv[1:]),
+    )
+    invocation = Invocation(
+        program=host.program,
+        verb=context.command_path.removeprefix(f"{host.program} "),
+        connection=host.connect({o.name: values[o.name] for o in host.connection_options if o.name}),
+        console=terminal,
+        policy=policy_from(values),
+        backup_dir=values.get("backup_dir"),
+        dry_run=bool(values.get("dry_run")),
+        yes=values.get("yes", False),
+    )
+    return invocation, terminal
