@@ -87,9 +87,9 @@ class Cluster:
         manifest = self.get(CRDS, name)
         return Crd(manifest) if manifest else None
 
-    def get_if_allowed(self, resource: Resource, name: str) -> Json | None:
+    def get_if_allowed(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         try:
-            return self.get(resource, name)
+            return self.get(resource, name, namespace)
         except ApiError as error:
             if error.status != 403:
                 raise
@@ -126,7 +126,9 @@ class Cluster:
         doing = f"watch {resource.qualified_name}"
         return Watch(partial(self._stream, path_of(resource), doing=doing, query=query), log)
 
-    def get_each(self, resource: Resource, names: Iterable[ObjectName], labels: str = "") -> Iterator[Json]:
+    def get_each(
+        self, resource: Resource, names: Iterable[ObjectName], labels: str = "", *, if_allowed: bool = False
+    ) -> Iterator[Json]:
         """Those that exist, in any order. Many are looked for in a list first, which `labels` can narrow."""
         due = dict.fromkeys(name if resource.namespaced else ObjectName("", name.name) for name in names)
         namespaces, most = {name.namespace for name in due}, _LISTED_FOR_EACH * len(due)
@@ -142,17 +144,19 @@ class Cluster:
                         break
                 else:
                     due = due if labels else {}
-        yield from filter(None, in_advance(lambda name: self.get(resource, name.name, name.namespace), due))
+        get = self.get_if_allowed if if_allowed else self.get
+        yield from filter(None, in_advance(lambda name: get(resource, name.name, name.namespace), due))
 
     def _size(self, resource: Resource, namespace: str) -> int:
         """How many objects a list has at least."""
         page = self.pager(resource, namespace, metadata_only=True)({"limit": 1})
         return int(dig(page, "metadata", "remainingItemCount") or 0)
 
-    def crds(self, names: Iterable[str]) -> dict[str, Crd]:
-        """Those that exist."""
-        found = map(Crd, self.get_each(CRDS, (ObjectName("", name) for name in names)))
-        return {crd.name: crd for crd in found}
+    def crds(self, names: Iterable[str], *, if_allowed: bool = False) -> dict[str, Crd]:
+        """Those that exist, in the order given. With `if_allowed`, only those that this account may read."""
+        wanted = [ObjectName("", name) for name in names if name]
+        found = {crd.name: crd for crd in map(Crd, self.get_each(CRDS, wanted, if_allowed=if_allowed))}
+        return {each.name: found[each.name] for each in wanted if each.name in found}
 
     def pager(
         self,

@@ -7,7 +7,7 @@ from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Plan
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
-from kubectl_crdsafe.crds.live import read_crds, visible_crd_metadata
+from kubectl_crdsafe.crds.live import visible_crd_metadata
 from kubectl_crdsafe.crds.rules.provenance import winning_copy
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
@@ -38,7 +38,7 @@ def catch_up_plan(
         lambda name: not policy.excludes(name),
     )
     used = {name for name in _crds_in_use(invocation, releases.installed) if not policy.excludes(name)}
-    lives = read_crds(cluster, charts.names | used)
+    lives = list(cluster.crds(sorted(charts.names | used)).values())
     shipped = charts.beside(lives)
     # A rewrite passes through a schema that has more than the chart's, and must resume from there.
     rewritten = {rewrite.crd for rewrite in policy.rewrites if rewrite.one_off}

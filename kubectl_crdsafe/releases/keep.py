@@ -22,7 +22,7 @@ from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.guard import passing_the_guard
 from kubectl_crdsafe.crds.harm import harm_findings
-from kubectl_crdsafe.crds.live import may_have_objects, read_crds, readable_crds
+from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
 from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names, is_crd
 from kubectl_crdsafe.kube.markers import (
     DEFAULT_KEEP,
@@ -405,7 +405,7 @@ def harm_of_copies(invocation: Invocation, copies: Iterable[Crd], known: Iterabl
 def _guard(invocation: Invocation, survey: Survey, release: ReleaseTarget, *, runs: bool) -> ReleaseGuard:
     cluster, source = invocation.cluster, survey.source
     comparisons = [assessment.comparison for assessment in survey.assessments]
-    leaving = [crd for crd in read_crds(cluster, leaving_names(release, source)) if not crd.terminating]
+    leaving = [crd for crd in cluster.crds(leaving_names(release, source)).values() if not crd.terminating]
     lives = {crd.name: crd for crd in (*(c.live for c in comparisons if c.live), *leaving)}
     names = marked_names(cluster, release.name) | crd_names(release.after_failure)
     names -= {crd.name for crd in leaving}

@@ -14,7 +14,6 @@ from kubectl_crdsafe.core.policy import Waiver
 from kubectl_crdsafe.core.steps import Step, denied
 from kubectl_crdsafe.crds.dependents import with_dependents
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
-from kubectl_crdsafe.crds.live import read_crds
 from kubectl_crdsafe.crds.migration_plan import with_migration_checks, with_stranded_values
 from kubectl_crdsafe.crds.round_trip import with_storage_rehearsals
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER
@@ -82,7 +81,7 @@ def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> 
     """Only for `diff`, which is their gate. A command that writes skips the entry, and hurts nothing."""
     foreign = {finding.crd for finding in plan.findings if finding.rule is FOREIGN_OWNER}
     skipped = foreign & {entry.name for entry in plan.crds if entry.action is Action.SKIP}
-    owners = {live.name: managing_tool(live) for live in read_crds(invocation.cluster, skipped)}
+    owners = {name: managing_tool(live) for name, live in invocation.cluster.crds(sorted(skipped)).items()}
     tools = {name: tool for name, tool in owners.items() if tool in ("Argo CD", "Flux")}
     if not tools:
         return plan

@@ -9,7 +9,7 @@ from functools import cache
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, in_use
-from kubectl_crdsafe.crds.live import crd_metadata, read_crds, visible_crd_metadata
+from kubectl_crdsafe.crds.live import crd_metadata, visible_crd_metadata
 from kubectl_crdsafe.crds.rules.state import Templated
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
@@ -29,7 +29,7 @@ def release_crds(cluster: Cluster, name: ObjectName) -> list[Crd]:
         raise InputError(
             f"there is no release {name}", "Name its namespace with -n, or look with: helm list -A"
         )
-    return read_crds(cluster, {*crd_names(shipped(release) if release else ()), *marked})
+    return list(cluster.crds(sorted({*crd_names(shipped(release) if release else ()), *marked})).values())
 
 
 def marked_names(cluster: Cluster, release: ObjectName) -> set[str]:

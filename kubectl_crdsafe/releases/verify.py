@@ -56,7 +56,8 @@ def _verify_after_failure(step: VerifyCrds, run: Run) -> None:
 
 
 def _read(step: VerifyCrds, run: Run) -> list[Crd | None]:
-    return concurrently(lambda crd: run.cluster.crd(crd.name), step.crds)
+    lives = run.cluster.crds(crd.name for crd in step.crds)
+    return [lives.get(crd.name) for crd in step.crds]
 
 
 def _way_back(run: Run) -> str:

@@ -15,7 +15,7 @@ from kubectl_crdsafe.core.latecomers import note_if_late
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Step
-from kubectl_crdsafe.crds.live import read_crds, readable_crds
+from kubectl_crdsafe.crds.live import readable_crds
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube import live_object
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
@@ -108,7 +108,7 @@ def inventory(
 ) -> Inventory:
     """`gone` is the uids of objects that go first, with an earlier release. `hooks` are those that fire."""
     documents = documents_of(without_hiding(release.manifest), f"release {release.name}")
-    crds = [crd for crd in read_crds(cluster, crd_names(documents)) if not crd.terminating]
+    crds = [crd for crd in cluster.crds(sorted(crd_names(documents))).values() if not crd.terminating]
     scan, namespace = Scan(cluster), release.stored_as.namespace
     listed = live_objects(scan, (m for m in _disposable(documents) if not is_crd(m)), namespace)
     marked = {found for found in listed if is_marked_for({"metadata": found.metadata}, release.name)}

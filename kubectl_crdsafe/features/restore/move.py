@@ -28,7 +28,7 @@ from kubectl_crdsafe.core.options import jq_text
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
-from kubectl_crdsafe.crds.live import crd_metadata, may_have_objects, named_crds, read_crds
+from kubectl_crdsafe.crds.live import crd_metadata, may_have_objects, named_crds
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.crds.rules.provenance import terminating
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict
@@ -114,9 +114,8 @@ def _pairs(invocation: Invocation, old: str, new: str, shipped: Sequence[Crd]) -
     cluster, names = invocation.cluster, list(crd_metadata(invocation.cluster))
 
     def live(word: str) -> list[Crd]:
-        return read_crds(
-            cluster, [word] if word in names else (n for n in names if n.partition(".")[2] == word)
-        )
+        meant = [word] if word in names else sorted(n for n in names if n.partition(".")[2] == word)
+        return list(cluster.crds(meant).values())
 
     olds = live(old) or named_crds(cluster, [old])
     coming = [crd for crd in shipped if new in (crd.name, crd.group)]

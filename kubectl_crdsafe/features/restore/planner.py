@@ -314,8 +314,7 @@ class RestorePlanner:
         return replace(plan, steps=()) if plan.blockers else plan
 
     def _lives(self) -> dict[str, Crd]:
-        names = (name for name in self._crds if not self._policy.excludes(name))
-        return {live.name: live for live in concurrently(self._cluster.crd, names) if live}
+        return self._cluster.crds(name for name in self._crds if not self._policy.excludes(name))
 
     def _unlistable(self) -> list[Unlistable]:
         if self._listable >= self._crds.keys():
