@@ -32,14 +32,14 @@ PLAN_DIFFERS = rule(
 
 def reviewed(plan: Plan, policy: Policy) -> Plan:
     """A finished plan as it is shown: with its backup and waivers, and blocked if another was approved."""
-    steps = () if plan.blockers else after_a_backup(plan.steps, policy, plan.leads_to)
+    steps = after_a_backup(plan.steps, policy, plan.leads_to)
     plan = replace(plan, steps=steps, waivers=policy.waivers)
     if policy.expected_plan in (None, plan.digest):
         return plan
     message = f"plan {policy.expected_plan} was approved, and this is plan {plan.digest}"
     remedy = f"Review this plan. If it is right, run again with: --expect-plan {plan.digest}"
     differs = Finding(PLAN_DIFFERS, Severity.BLOCK, "", message, remedy)
-    return replace(plan, findings=(differs, *plan.findings), steps=())
+    return replace(plan, findings=(differs, *plan.findings))
 
 
 def carry_out(plan: Plan, invocation: Invocation, plan_again: Planner | None = None) -> Outcome:
@@ -102,7 +102,7 @@ def _with_mending(done: Outcome | None, make: Planner, invocation: Invocation, r
 def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Planner | None) -> Outcome:
     plan = _savable(plan, invocation)
     invocation.console.show_plan(plan)
-    if plan.blockers or not plan.steps or invocation.dry_run:
+    if not plan.steps or invocation.dry_run:
         return Outcome(plan)
     # Imported late: it loads every kind of step, and most runs write nothing.
     from kubectl_crdsafe.core.runner import execute
@@ -125,9 +125,7 @@ def _savable(plan: Plan, invocation: Invocation) -> Plan:
     if not (plan.steps and isinstance(save := plan.steps[0], SaveBackup)):
         return plan
     gaps = unsavable(invocation.cluster, save.of, invocation.suggest, only_saves=len(plan.steps) == 1)
-    found = invocation.policy.judge(gaps)
-    plan = replace(plan, findings=(*found, *plan.findings))
-    return replace(plan, steps=()) if plan.blockers else plan
+    return replace(plan, findings=(*invocation.policy.judge(gaps), *plan.findings))
 
 
 def _as_shown(plan: Plan) -> object:
@@ -152,6 +150,7 @@ def _joined(before: Outcome, after: Outcome) -> Outcome:
         crds=tuple(entries.values()),
         findings=(*after.plan.findings, *before.plan.findings),
         steps=(*before.plan.steps, *after.plan.steps),
+        is_account=True,
     )
     return replace(
         after, plan=plan, executed=before.executed or after.executed, done=before.done + after.done

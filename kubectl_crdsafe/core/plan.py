@@ -5,13 +5,13 @@ A plan, which every output is drawn from, and the outcome of carrying it out.
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import orjson
 
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
-from kubectl_crdsafe.core.policy import Waiver
+from kubectl_crdsafe.core.policy import Policy, Waiver
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
@@ -110,6 +110,20 @@ class Plan:
     mended: tuple[Document, ...] = field(default=(), repr=False, kw_only=True)
     # What Helm, or a deletion that the plan clears the way for, may touch beyond the steps.
     leads_to: Scope = field(default_factory=Scope, repr=False, compare=False, kw_only=True)
+    # The steps that it had when it was first blocked. They never return: a blocked plan skips checks.
+    withheld: tuple[Step, ...] = field(default=(), repr=False, compare=False, kw_only=True)
+    # It tells what was done, or is still to do, whatever blocks the rest.
+    is_account: bool = field(default=False, repr=False, compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        """A blocked plan has no steps."""
+        if self.steps and self.blockers and not self.is_account:
+            object.__setattr__(self, "withheld", self.withheld or self.steps)
+            object.__setattr__(self, "steps", ())
+
+    def adding(self, policy: Policy, findings: Iterable[Finding], gaps: Iterable[Unchecked] = ()) -> "Plan":
+        judged = policy.judge((*self.findings, *findings))
+        return replace(self, findings=judged, unchecked=(*self.unchecked, *gaps))
 
     @property
     def digest(self) -> str:

@@ -132,5 +132,4 @@ def with_hidden_values(
     """`then` is the CRD at the time of the write, and `names` the objects, unless it may be any."""
     losses = stranded_losses(invocation.cluster, live, then)
     findings = stranded_findings(then, (loss for loss in losses if names is None or loss[0] in names), doing)
-    plan = replace(plan, findings=invocation.policy.judge((*plan.findings, *findings)))
-    return replace(plan, steps=()) if plan.blockers else plan
+    return plan.adding(invocation.policy, findings)

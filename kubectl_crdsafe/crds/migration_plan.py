@@ -1,7 +1,6 @@
 """`migrate`: leave each CRD's objects stored at its storage version alone."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import takewhile
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -95,15 +94,16 @@ def with_stranded_values(
 
 
 def _with(invocation: Invocation, plan: Plan, findings: list[Finding], gaps: list[Unchecked]) -> Plan:
-    judged = invocation.policy.judge((*plan.findings, *findings))
-    plan = replace(plan, findings=judged, unchecked=tuple(dict.fromkeys((*plan.unchecked, *gaps))))
-    return replace(plan, steps=()) if plan.blockers else plan
+    return plan.adding(
+        invocation.policy, findings, (g for g in dict.fromkeys(gaps) if g not in plan.unchecked)
+    )
 
 
 def _migrations(cluster: Cluster, plan: Plan) -> Iterator[tuple[MigrateObjects, Crd]]:
     """Each with the live CRD, whose `storedVersions` is as the plan takes it to be."""
-    widened = {step.target for step in plan.steps if isinstance(step, WidenStoredVersions)}
-    for step in plan.steps:
+    steps = plan.steps or plan.withheld
+    widened = {step.target for step in steps if isinstance(step, WidenStoredVersions)}
+    for step in steps:
         if isinstance(step, MigrateObjects) and (live := cluster.crd(step.target)):
             yield step, _also_stored(live, live.versions) if live.name in widened else live
 

@@ -120,7 +120,7 @@ def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
         _server_refuses(name, words) for name, words in refusals(invocation.cluster, plan.steps).items()
     ]
     refused += _denied_rewrites(invocation.cluster, plan.steps)
-    return replace(plan, findings=(*refused, *plan.findings), steps=()) if refused else plan
+    return replace(plan, findings=(*refused, *plan.findings))
 
 
 def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:

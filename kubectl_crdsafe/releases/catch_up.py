@@ -67,7 +67,7 @@ def catch_up_plan(
         heading=replace(plan.heading, before=""),
         crds=(*plan.crds, *left.values()),
         unchecked=(*plan.unchecked, *gaps),
-        steps=plan.steps if plan.blockers else (*plan.steps, *values),
+        steps=(*plan.steps, *values),
     )
 
 

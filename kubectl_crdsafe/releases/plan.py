@@ -56,7 +56,7 @@ def plan_crds(
     before = release.chart.version if release and release.chart else ""
     after = source.chart.version if source.chart else ""
     heading = invocation.heading(str(release.name) if release else "", before, after)
-    plan = crd_plan(heading, survey, invocation.policy, helm, migrate=migrate, even_if_blocked=migrate)
+    plan = crd_plan(heading, survey, invocation.policy, helm, migrate=migrate)
     plan = with_storage_rehearsals(plan, survey.assessments, invocation.policy)
     for assessment in survey.assessments:
         if (rewrite := assessment.rewrite) and (live := assessment.comparison.live):
@@ -99,13 +99,7 @@ def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> 
         return replace(entry, objects_checked=checked[entry.name], note=f"left to {tools[entry.name]}")
 
     found = (_if_applied(f, tools[f.crd]) for f in theirs.findings if f.rule not in _REASONS_TO_SKIP)
-    plan = replace(
-        plan,
-        crds=tuple(map(with_count, plan.crds)),
-        findings=policy.judge((*plan.findings, *found)),
-        unchecked=(*plan.unchecked, *theirs.unchecked),
-    )
-    return replace(plan, steps=()) if plan.blockers else plan
+    return replace(plan, crds=tuple(map(with_count, plan.crds))).adding(policy, found, theirs.unchecked)
 
 
 def _if_applied(finding: Finding, tool: str) -> Finding:

@@ -75,16 +75,8 @@ class HelmPart:
     unchecked: tuple[Unchecked, ...] = ()
 
 
-def crd_plan(
-    heading: Heading,
-    survey: Survey,
-    policy: Policy,
-    helm: HelmPart,
-    *,
-    migrate: bool,
-    even_if_blocked: bool = False,
-) -> Plan:
-    """A blocked plan has no steps, unless the caller needs to see what they would be."""
+def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *, migrate: bool) -> Plan:
+    """Without a cluster, a plan has no steps."""
     writing = [assessment for assessment in survey.assessments if assessment.comparison.writes]
     routes = [stages(a, manager_for(a.comparison), survey.release, policy, migrate) for a in writing]
     firsts = [route.first for route in routes if route.first]
@@ -120,10 +112,9 @@ def crd_plan(
     gaps += unseen_dependents(survey.assessments)
     gaps += (Unchecked(a.comparison.name, gap) for a in writing for gap in a.writers.gaps)
     entries = (*(_entry(a, policy, migrate) for a in survey.assessments), *helm.entries)
-    executable = survey.server_minor is not None and (even_if_blocked or not any(f.blocks for f in findings))
     mended = tuple(document for assessment in survey.assessments for document in assessment.mended)
     plan = Plan(heading, entries, findings, (*gaps, *helm.unchecked), mended=mended)
-    return replace(plan, steps=steps, leads_to=helm.scope) if executable else plan
+    return plan if survey.server_minor is None else replace(plan, steps=steps, leads_to=helm.scope)
 
 
 def _entry(assessment: Assessment, policy: Policy, migrate: bool) -> CrdEntry:

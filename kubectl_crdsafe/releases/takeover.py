@@ -70,11 +70,9 @@ def with_takeovers(invocation: Invocation, plan: Plan, assessments: Iterable[Ass
     }
     unmarked = (live for live, _ in taken if not (is_kept(live.manifest) or live.name in marked))
     edits += (AnnotateCrd(live, dict(DEFAULT_KEEP), "tell Helm to keep") for live in unmarked)
-    plan = replace(plan, findings=invocation.policy.judge((*plan.findings, *findings)))
+    plan = plan.adding(invocation.policy, findings)
     at = next((at for at, step in enumerate(plan.steps) if isinstance(step, ApplyCrd)), None)
-    if at is None:
-        return plan
-    return replace(plan, steps=() if plan.blockers else (*plan.steps[:at], *edits, *plan.steps[at:]))
+    return plan if at is None else replace(plan, steps=(*plan.steps[:at], *edits, *plan.steps[at:]))
 
 
 def given_back(cluster: Cluster, saved: Mapping[str, Crd], lives: Mapping[str, Crd]) -> Iterator[AnnotateCrd]:

@@ -139,7 +139,7 @@ def _plan(invocation: Invocation, request: RepairRequest) -> Plan:
     plan = Plan(invocation.heading(str(name)), findings=invocation.policy.judge(dict.fromkeys(findings)))
     # The objects come first: once the record is mended, a second try would not know to look at them.
     due = (*map(MendManagedFields, stale_crds.values()), *steps)
-    return replace(plan, steps=due) if steps and not plan.blockers else plan
+    return replace(plan, steps=due) if steps else plan
 
 
 def _named_in_managed_fields(

@@ -134,13 +134,12 @@ class UninstallPlanner:
             VerifyCrds(watched) if watched else None,
             DeleteCrds(doomed, waived, frozenset(self._going)) if doomed else None,
         )
-        due = () if any(finding.blocks for finding in findings) else tuple(filter(None, steps))
         return Plan(
             heading,
             tuple(self._entries),
             findings,
             tuple(dict.fromkeys(self._unchecked)),
-            due,
+            tuple(filter(None, steps)),
             leads_to=self._scope(),
         )
 

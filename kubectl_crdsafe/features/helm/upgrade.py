@@ -201,9 +201,7 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
     if creatable := tuple(d.manifest for d in extras if all(d is not other for other, _ in refused)):
         steps = (CreateExtras(creatable, stored_as.namespace), *steps)
     plan = plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps)
-    findings = invocation.policy.judge((*plan.findings, *(_extras_finding(*each) for each in refused)))
-    plan = replace(plan, findings=findings)
-    return replace(plan, steps=()) if plan.blockers else plan, run
+    return plan.adding(invocation.policy, (_extras_finding(*each) for each in refused)), run
 
 
 def _written_by_helm(source: Source) -> tuple[Crd, ...]:

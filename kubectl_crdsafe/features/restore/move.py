@@ -203,12 +203,8 @@ def _with_copies(invocation: Invocation, plan: Plan, kinds: list[MovedKind], opt
         delete, more = _deleting(invocation, surveys, options.rate)
         steps, findings = (*steps, delete), [*findings, *more]
         plan = replace(plan, unchecked=(*plan.unchecked, *cascade_gaps(delete.deletion)))
-    plan = replace(
-        plan,
-        crds=(*plan.crds, *map(_entry, surveys)),
-        findings=invocation.policy.judge((*plan.findings, *findings)),
-    )
-    return with_server_verdict(invocation, replace(plan, steps=() if plan.blockers else steps))
+    plan = replace(plan, crds=(*plan.crds, *map(_entry, surveys)), steps=steps)
+    return with_server_verdict(invocation, plan.adding(invocation.policy, findings))
 
 
 def _deleting(

@@ -270,13 +270,13 @@ class RestorePlanner:
             is_provisional=is_first_pass,
             passing_owners=undo.hooks if is_first_pass else frozenset(),
         )
-        steps = () if plan.blockers else restore_steps(plan.steps, backup, found, options)
-        revoked = (
-            ()
-            if plan.blockers
-            else (*revoked_releases(self._saved, lives | self._left), *given_back(cluster, crds, lives))
+        if plan.blockers:
+            return self._finished(plan)
+        steps = (
+            *with_rules_lifted(restore_steps(plan.steps, backup, found, options), crds, lives),
+            *revoked_releases(self._saved, lives | self._left),
+            *given_back(cluster, crds, lives),
         )
-        steps = (*with_rules_lifted(steps, crds, lives), *revoked)
         scope = Scope(edits=tuple(views.items()), deletions=(Deletion(undo.leaving),)) if steps else Scope()
         return self._finished(replace(plan, steps=steps, leads_to=scope))
 
@@ -310,8 +310,7 @@ class RestorePlanner:
             if found.rule is not VERSION_KEPT
             and not (found.rule is CONVERSION_DISABLED and found.crd in back)
         )
-        plan = replace(plan, findings=self._policy.judge(findings))
-        return replace(plan, steps=()) if plan.blockers else plan
+        return replace(plan, findings=self._policy.judge(findings))
 
     def _lives(self) -> dict[str, Crd]:
         return self._cluster.crds(name for name in self._crds if not self._policy.excludes(name))

@@ -65,7 +65,7 @@ def listing_plan(heading: Heading, kinds: Sequence[Unlistable], policy: Policy) 
         tuple(map(put_off, due)),
     )
     steps = (*applies, AwaitCrds(names))
-    return replace(plan, steps=steps) if due and not plan.blockers else plan
+    return replace(plan, steps=steps) if due else plan
 
 
 def put_off(kind: Unlistable) -> Unchecked:
@@ -126,8 +126,5 @@ def with_migrations(invocation: Invocation, plan: Plan, crds: list[Crd], rate: f
     )
     rest = "the rest of the restore is planned once its objects are converted back"
     plan = replace(plan, unchecked=(*plan.unchecked, *(Unchecked(name, rest) for name in applied)))
-    return (
-        plan
-        if plan.blockers
-        else with_migration_checks(invocation, replace(plan, steps=(*plan.steps, *migrations)))
-    )
+    plan = replace(plan, steps=(*plan.steps, *migrations))
+    return plan if plan.blockers else with_migration_checks(invocation, plan)

@@ -247,6 +247,7 @@ class _Rounds:
             findings=tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.severity.rank, f.waived))),
             unchecked=diagnosis.unchecked,
             steps=(*self._done, *self._failures, *planned),
+            is_account=True,
         )
         outcome = Outcome(plan, not dry_run, len(self._done), tuple(self._run.backups), error)
         return UnstickOutcome(outcome, self._first, self._last, self._failures)
