@@ -65,3 +65,14 @@ class HelmError(CrdsafeError):
         super().__init__(problem, next_step)
         self.output = output
         self.exit_code = exit_code
+
+
+class HelmRefusalError(HelmError):
+    """Helm failed at something that only reads, such as a render."""
+
+    advice = "Mend what Helm reports, then run the command again."
+
+    def __init__(self, doing: str, cause: str, *, output: str, exit_code: int) -> None:
+        next_step = f"{self.advice} Nothing was changed."
+        super().__init__(f"cannot {doing}: {cause}", next_step, output=output, exit_code=exit_code)
+        self.doing = doing

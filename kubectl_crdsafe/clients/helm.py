@@ -30,7 +30,7 @@ from kubectl_crdsafe.clients.helm_program import find_helm
 from kubectl_crdsafe.clients.kubeconfig import Target, without_password
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.clients.withholding import WITHHELD, without_webhook_words
-from kubectl_crdsafe.errors import HelmError, InputError
+from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.kube.release import HelmVersion
@@ -40,7 +40,6 @@ _HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
 _IMPERSONATION = {"impersonate-user": "as", "impersonate-uid": "as-uid"}
 _EXTRA = "impersonate-extra-"
 _PLANNING_TIMEOUT = 600
-_MEND = "Mend what Helm reports, then run the command again."
 _SECRET_FLAG = re.compile(r"--(set(-\w+)?|kube-token|username|password|post-renderer-args|description)")
 _PLUGIN = "crdsafe-post-renderer"
 
@@ -156,12 +155,7 @@ class Helm:
         if done.returncode:
             said = without_webhook_words(done.stderr.decode(errors="replace").strip())
             cause = said[max(said.find("Error: "), 0) :].removeprefix("Error: ").split("\n\nUse --debug")[0]
-            raise HelmError(
-                f"cannot {doing}: {cause}",
-                f"{_MEND} Nothing was changed.",
-                output=said,
-                exit_code=max(done.returncode, 1),
-            )
+            raise HelmRefusalError(doing, cause, output=said, exit_code=max(done.returncode, 1))
         return done.stdout
 
     def run(

@@ -77,6 +77,10 @@ class Finding:
     run_first: str = ""
     # It announces that every object of the CRD goes, whichever it lists.
     loses_all: bool = field(default=False, kw_only=True)
+    # Its remedy names a flag that only a command which writes takes.
+    needs_apply: bool = field(default=False, kw_only=True)
+    # The other Helm release that the CRD belongs to.
+    owner: ObjectName | None = field(default=None, kw_only=True)
 
     def mended_by(self, advice: str, command: str) -> "Finding":
         return replace(self, remedy=f"{advice}: {command}\n", run_first=command)

@@ -93,7 +93,7 @@ def outcome_report(outcome: Outcome) -> ClusterReport:
     plan = outcome.plan
     return ClusterReport(
         plan.verdict,
-        verdict_text(outcome).removesuffix(" Nothing was changed."),
+        verdict_text(outcome, untouched=""),
         lambda style: plan_text(plan, style),
         lambda: outcome_data(outcome),
         lambda style: outcome_page(outcome, style),

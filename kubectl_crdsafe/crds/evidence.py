@@ -85,6 +85,8 @@ class Evidence:
     # The mended objects by where they are applied from, and the mended manifests.
     outdated_sources: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     outdated_files: Tally = field(default_factory=Tally)
+    # In words, what replaces the objects that are tallied as replaced.
+    replaced_by: str = ""
 
     @property
     def may_have_objects(self) -> bool:
@@ -125,7 +127,7 @@ class EvidenceCollector:
         self._comparison, self._blame, self._replacements = comparison, blame, replacements
         self._server_minor, self._rewriter = server_minor, rewriter
         self._stranded_hits: set[tuple[ObjectName, Hit]] = set()
-        self.evidence = Evidence()
+        self.evidence = Evidence(replaced_by=replacements.called)
 
     def replay_live_objects(
         self,

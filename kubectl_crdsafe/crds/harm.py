@@ -64,7 +64,7 @@ CONVERSION_UNCHECKED = rule(
 _OUTCOMES = {
     Harm.EXPENDABLE: "would lose only status, a null or the old default",
     Harm.DEFAULTED: "would gain a value",
-    Harm.REPLACED: "would be hurt, but this Helm upgrade replaces {them}",
+    Harm.REPLACED: "would be hurt, but {by} replaces {them}",
 }
 
 
@@ -82,7 +82,7 @@ def harm_findings(assessment: Assessment, server_minor: int | None) -> Iterator[
     uneven = _uneven_paths(evidence, unhit)
     for (change, harm), tally in evidence.tallies.items():
         worded = change.with_version_named() if change.path in uneven else change
-        yield _hit(worded, harm, tally, comparison.desired, server_minor)
+        yield _hit(worded, harm, tally, comparison.desired, server_minor, evidence.replaced_by)
     for change in unhit:
         found = _unhit(
             change, comparison.name, evidence, uneven=bool(change.keyword) and change.path in uneven
@@ -123,10 +123,10 @@ def _uneven_paths(evidence: Evidence, unhit: list[Change]) -> set[str]:
     return {path for path, by_version in outcomes.items() if len(set(by_version.values())) > 1}
 
 
-def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int | None) -> Finding:
+def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int | None, by: str) -> Finding:
     severity, remedy = Severity.WARN, ""
     if harm is not Harm.HURT:
-        outcome = _OUTCOMES[harm].format(them="it" if tally.count == 1 else "them")
+        outcome = _OUTCOMES[harm].format(by=by, them="it" if tally.count == 1 else "them")
     elif invalid := tally.samples.get(Effect.INVALID):
         severity, outcome = Severity.BLOCK, "would become invalid"
         if Effect.LOSES_DATA in tally.samples:

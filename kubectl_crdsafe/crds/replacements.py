@@ -88,12 +88,15 @@ class Redeployment:
     applies_as: tuple[str, ...] = ()
     # By CRD, where other steps edit its objects: a live object as they leave it.
     edits: Mapping[str, Edit] = field(default_factory=dict)
+    # What a message calls it.
+    called: str = ""
 
 
 class Replacements:
     def __init__(self, crd: Crd, redeployment: Redeployment | None = None) -> None:
         self._namespaced = crd.resource("").namespaced
         self._how = redeployment or Redeployment()
+        self.called = self._how.called
         self._before = self._by_name(instances(self._how.before, crd))
         self._after = self._by_name(instances(self._how.after, crd))
 

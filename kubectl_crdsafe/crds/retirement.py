@@ -1,6 +1,7 @@
 """Versions that go away: what is stored in them, and who still uses them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, Unchecked
 from kubectl_crdsafe.core.listing import missing_version, missing_version_advice, missing_version_harm
@@ -59,9 +60,8 @@ def retirement_findings(assessment: Assessment, *, migrate: bool) -> Iterator[Fi
         else:
             message = f"{version} is removed, but status.storedVersions lists it, so the server would refuse"
             remedy = "Add --migrate to rewrite the objects first."
-            yield Finding(
-                STORED_VERSION_REMOVED, Severity.BLOCK, name, message, remedy, version, go_on_with="--migrate"
-            )
+            found = Finding(STORED_VERSION_REMOVED, Severity.BLOCK, name, message, remedy, version)
+            yield replace(found, go_on_with="--migrate", needs_apply=True)
     if comparison.retiring and not comparison.desired.served_versions and assessment.may_have_objects:
         message = "no version would be served, so its objects would be out of reach"
         yield Finding(NO_VERSION_SERVED, Severity.BLOCK, name, message, "Delete the objects first.")
@@ -77,7 +77,9 @@ def _managers(assessment: Assessment, version: str, migrate: bool) -> Iterator[F
         message = f"objects were last written at {version} by {some_of(managers, limit=6)}"
         remedy = "Move those writers to a version that stays."
         remedy += "" if migrate else " Add --migrate to keep server-side apply working on the objects."
-        yield Finding(MANAGER_USES_VERSION, Severity.WARN, name, message, remedy, version)
+        yield Finding(
+            MANAGER_USES_VERSION, Severity.WARN, name, message, remedy, version, needs_apply=not migrate
+        )
 
 
 def missing_version_findings(

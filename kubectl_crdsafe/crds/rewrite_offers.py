@@ -65,7 +65,7 @@ def _offering(
     alone: bool,
     charts_own: Sequence[Document],
 ) -> Finding:
-    prefix = f"{desired.name}="
+    prefix, finding = f"{desired.name}=", replace(finding, needs_apply=True)
     if change.rule is not FIELD_REMOVED:
         hit = tally.samples.get(Effect.INVALID) or tally.samples[Effect.LOSES_DATA]
         form = _mending(hit, Node(desired.schema(hit.version)), alone)

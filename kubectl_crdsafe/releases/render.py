@@ -37,6 +37,7 @@ _SOURCE_LINE = re.compile(r"^---\r?\n# Source: (.+?)\r?$", re.MULTILINE)
 _SEPARATOR = re.compile(r"^---\s*?\n", re.MULTILINE)
 _API_GROUP = re.compile(r"""apiVersion["']?\s*:\s*["']?(?:([\w.-]+)/)?""")
 _IN_CRDS_FOLDER = re.compile(r"[^/]+(/charts/[^/]+)*/crds/")
+RENDERING = "render the chart"
 _UNKNOWN_KIND = ("no matches for kind", "resource mapping not found")
 
 
@@ -122,7 +123,7 @@ def render_template(helm: Helm, request: ChartRequest, cluster: Cluster | None) 
         arguments += ["--kube-version", cluster.git_version, *(f"-a{name}" for name in sorted(served))]
 
     def render() -> Source:
-        output = helm.output(arguments, "render the chart").decode(errors="replace")
+        output = helm.output(arguments, RENDERING).decode(errors="replace")
         return source_of(documents_of(output, "the chart"), chart_version(Path(request.reference)))
 
     return _without_throwaway_cas(replace(render(), request=request), render)
@@ -161,7 +162,7 @@ def render_release(
 
 
 def _dry_run(helm: Helm, arguments: list[str], env: dict[str, str] | None = None) -> Release:
-    output = helm.output(arguments, "render the chart", env)
+    output = helm.output(arguments, RENDERING, env)
     # Progress from fetching dependencies may come first.
     return Release(orjson.loads(output.rstrip().rpartition(b"\n")[2]))
 

@@ -119,6 +119,8 @@ class ReleaseTarget:
     before: ReleaseBefore | None = None
     # Where a deployer applies the manifests without Helm: the field managers that it stands for.
     applies_as: tuple[str, ...] = ()
+    # What a message calls its move to the source's manifests.
+    called: str = "this Helm upgrade"
 
     @property
     def stored_as(self) -> ObjectName:
@@ -141,4 +143,5 @@ def redeployment(source: Source, release: ReleaseTarget | None) -> Redeployment:
         release.server_side,
         release.applies_as,
         source.pending_edits,
+        release.called,
     )

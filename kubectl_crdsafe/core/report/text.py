@@ -100,15 +100,13 @@ def _listing(title: str, lines: list[str], style: Style, limit: int) -> list[str
     return [title, *(f"  {printable(line)}" for line in (*shown, *rest))] if lines else []
 
 
-def verdict_text(outcome: Outcome) -> str:
+def verdict_text(outcome: Outcome, *, untouched: str = " Nothing was changed.") -> str:
     plan = outcome.plan
     if plan.verdict is Verdict.BLOCKED:
         blockers = [(entry, [f for f in found if f.blocks]) for entry, found in sections(plan)]
         blocking = len(shared_causes(blockers, verbose=False))
-        changed = (
-            f"Stopped after {counted(outcome.done, 'step')}." if outcome.done else "Nothing was changed."
-        )
-        return f"Blocked by {counted(blocking, 'finding')}. {changed}"
+        changed = f" Stopped after {counted(outcome.done, 'step')}." if outcome.done else untouched
+        return f"Blocked by {counted(blocking, 'finding')}.{changed}"
     if outcome.error and outcome.count and outcome.done == len(plan.steps):
         return "Every step ran, but the count afterwards failed."
     if outcome.error:
@@ -123,7 +121,7 @@ def verdict_text(outcome: Outcome) -> str:
         ]
         return f"Done: {', '.join(done)}." if done else "Done."
     due = [f"{counted(n, 'CRD')} to {verb}" for n, verb in ((created, "create"), (updated, "update")) if n]
-    return f"Safe: {', '.join(due) or counted(len(plan.steps), 'step')}. Nothing was changed."
+    return f"Safe: {', '.join(due) or counted(len(plan.steps), 'step')}.{untouched}"
 
 
 def count_text(outcome: Outcome) -> str:

@@ -127,11 +127,10 @@ def foreign_owner(live: Crd, source: Crd, owners: KnownReleases) -> Finding | No
             else f" If this source is for that release, add: --release {release.name} -n {release.namespace}."
         )
         message, remedy = f"Helm release {release} owns it", f"Upgrade it through that release.{ours}"
-    elif tool := managing_tool(live, source):
-        message, remedy = f"{tool} manages it", "Change it there."
-    else:
-        return None
-    return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, message, remedy)
+        return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, message, remedy, owner=release)
+    if tool := managing_tool(live, source):
+        return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, f"{tool} manages it", "Change it there.")
+    return None
 
 
 CRD_TERMINATING = rule(

@@ -14,7 +14,7 @@ from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
-from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
+from kubectl_crdsafe.errors import CrdsafeError, HelmRefusalError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops.changes import changed_deployments, every_deployment
 from kubectl_crdsafe.features.gitops.checkout import git_top, open_checkout
 from kubectl_crdsafe.features.gitops.deployment import Deployment, DeploymentChange, Folder, Rendered
@@ -154,9 +154,8 @@ def _judged(
         deployment, place = change.latest, found.places.of_change(change)
         if isinstance(forecast, CrdsafeError):
             error = without_helms_words(forecast) if deployment.secrets else forecast
-            problem = unreadable(
-                deployment, error.problem, error.next_step.removesuffix(" Nothing was changed.")
-            )
+            advice = error.advice if isinstance(error, HelmRefusalError) else error.next_step
+            problem = unreadable(deployment, error.problem, advice)
             gap = Unchecked(problem.crd, "it could not be read")
             plan, rendered = Plan(heading, (), invocation.policy.judge([problem]), (gap,)), None
         else:

@@ -1,6 +1,5 @@
 """Judges each changed release by what its deployer will do, and by what the others bring with them."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -24,7 +23,6 @@ from kubectl_crdsafe.features.gitops.rendered import (
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
-from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
 from kubectl_crdsafe.releases.deletions import helm_deletions
 from kubectl_crdsafe.releases.hooks import CRDS_FROM_JOB, hook_job_findings
@@ -41,7 +39,7 @@ from kubectl_crdsafe.releases.version_users import RELEASE_USES_VERSION
 from kubectl_crdsafe.schema.normalise import same_spec
 
 _KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
-_ACCIDENT = "Flux 2.8 and early 2.9 apply it even under `crds: Create`; `Skip` stops that"
+_OVERWRITE_NOTE = "Flux 2.8 and early 2.9 apply it even under `crds: Create`; `Skip` stops that"
 
 
 class Judge:
@@ -138,6 +136,7 @@ class Judge:
             server_side=rendered.server_side,
             stored_in=helm.stored_in if helm else "",
             applies_as=rendered.deployment.applies_as,
+            called="this change",
         )
 
     def _settled_kinds(self, forecast: Forecast) -> Iterator[Assessment | Unchecked]:
@@ -191,16 +190,12 @@ class Judge:
         live, findings = comparison.live, comparison.findings
         if live:
             own = {Deployer.FLUX, Deployer.ARGO} if deployer is Deployer.UNKNOWN else {deployer}
-            tool, owner = managing_tool(live), owning_release(live.manifest)
-            by_release = owner and any(f.rule is FOREIGN_OWNER and str(owner) in f.message for f in findings)
-            if any(live.name in other.leaving for other in self._forecasts) or (
-                tool in own and not by_release
-            ):
+            is_deployers = managing_tool(live) in own and not any(finding.owner for finding in findings)
+            if is_deployers or any(live.name in other.leaving for other in self._forecasts):
                 findings = tuple(finding for finding in findings if finding.rule is not FOREIGN_OWNER)
-        accident = comparison.writes and forecast.is_overwritten_by_accident(comparison.name)
-        return replace(
-            assessment, comparison=replace(comparison, findings=findings, note=_ACCIDENT * accident)
-        )
+        overwrites = comparison.writes and forecast.is_overwritten_by_accident(comparison.name)
+        note = _OVERWRITE_NOTE if overwrites else ""
+        return replace(assessment, comparison=replace(comparison, findings=findings, note=note))
 
     def _restated(self, finding: Finding, forecast: Forecast) -> Finding | None:
         """Some findings count on steps that crdsafe would take, and no deployer does."""
@@ -219,7 +214,7 @@ class Judge:
             )
         if finding.rule is CRDS_FROM_JOB:
             return replace(finding, remedy="Check them with `kubectl crdsafe diff -f`.")
-        if re.search(r"--(migrate|rewrite)\b", finding.remedy):
+        if finding.needs_apply:
             remedy = f"Before this is deployed, apply the CRD with `kubectl crdsafe apply`. {finding.remedy}"
             return replace(finding, remedy=remedy, go_on_with="")
-        return replace(finding, message=finding.message.replace("this Helm upgrade", "this change"))
+        return finding

@@ -11,8 +11,9 @@ from typing import Any
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.core.findings import AffectedObject, Finding
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.errors import CrdsafeError, HelmError, InputError
+from kubectl_crdsafe.errors import CrdsafeError, HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.releases.render import RENDERING
 
 _PLAIN = r"(?:\\.|[^\\,])*"
 _STEP = re.compile(r"\[(\d{1,4})\]|((?:\\.|[^\\.\[])+)", re.DOTALL)
@@ -111,7 +112,7 @@ def leaves(value: Any) -> Iterator[str]:
 
 def without_helms_words(error: CrdsafeError) -> CrdsafeError:
     """A template can fail with a value in any encoding, so only the place of the failure is kept."""
-    if not (isinstance(error, HelmError) and error.output and error.problem.startswith("cannot render")):
+    if not (isinstance(error, HelmRefusalError) and error.output and error.doing == RENDERING):
         return error
     place = re.search(r"[\w./-]*templates/[\w./-]+(:\d+)?", error.problem)
     return HelmError(

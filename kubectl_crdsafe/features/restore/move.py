@@ -83,7 +83,7 @@ def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Ou
         absent = Source(tuple(kind.new for kind in kinds if "uid" not in kind.new.metadata))
         crds = plan_crds(invocation, absent)
         unconverted = (found for kind in kinds for found in conversion_losses(invocation, kind, options.rate))
-        crds = replace(crds, findings=(*crds.findings, *unconverted))
+        crds = crds.adding(invocation.policy, unconverted)
         for kind in kinds if options.delete_source else ():
             crds = with_hidden_values(invocation, crds, kind.old, kind.old, "deleting the originals", None)
         return _with_copies(invocation, crds, kinds, options)
@@ -102,7 +102,7 @@ def restore_into(invocation: Invocation, wanted: str, crd: str, options: MoveOpt
 
     kind = _moved_kind(invocation, old, new, files[0].resource.version, originals, options)
     heading = invocation.heading(after=f"backup {backup.id} ({backup.command})")
-    bare = Plan(heading, findings=tuple(other_cluster(backup, identity_of(invocation.cluster))))
+    bare = Plan(heading).adding(invocation.policy, other_cluster(backup, identity_of(invocation.cluster)))
     plan = partial(
         _with_copies, invocation, bare, [replace(kind, carries_status=True, replaces=True)], options
     )
