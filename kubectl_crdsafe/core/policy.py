@@ -31,6 +31,20 @@ class Waiver:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """What a command accepts by itself, where it knows better than the rule."""
+
+    # None stands for every rule that can be waived, and for every CRD.
+    rule: Rule | None
+    crd: str | None = None
+    # Whether the finding goes unsaid. Otherwise it warns.
+    silent: bool = False
+
+    def covers(self, rule: Rule, crd: str) -> bool:
+        return rule.waivable and self.rule in (None, rule) and self.crd in (None, crd)
+
+
+@dataclass(frozen=True)
 class Rewrite:
     """A jq program for those objects of one CRD that its change would hurt."""
 
@@ -51,6 +65,10 @@ class Policy:
     rewrites: tuple[Rewrite, ...] = ()
     # The digest of the plan that was approved.
     expected_plan: str | None = None
+    allowances: tuple[Allowance, ...] = ()
+
+    def allowing(self, *more: Allowance) -> "Policy":
+        return replace(self, allowances=(*self.allowances, *more))
 
     def added_to(self, file: "Policy") -> "Policy":
         return replace(
@@ -62,6 +80,9 @@ class Policy:
         )
 
     def allows(self, rule: Rule, crd: str, path: str = "") -> bool:
+        return self._waives(rule, crd, path) or any(each.covers(rule, crd) for each in self.allowances)
+
+    def _waives(self, rule: Rule, crd: str, path: str) -> bool:
         return any(waiver.covers(rule, crd, path) for waiver in self.waivers)
 
     def excludes(self, crd: str) -> bool:
@@ -69,13 +90,18 @@ class Policy:
 
     def judge(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """The findings as this policy sees them, worst first."""
-        judged = map(self._judge, findings)
+        judged = filter(None, map(self._judge, findings))
         return tuple(sorted(judged, key=lambda finding: (finding.severity.rank, finding.waived)))
 
-    def _judge(self, finding: Finding) -> Finding:
+    def _judge(self, finding: Finding) -> Finding | None:
+        allowances = [each for each in self.allowances if each.covers(finding.rule, finding.crd)]
+        if any(each.silent for each in allowances):
+            return None
+        if allowances and finding.severity is Severity.BLOCK:
+            finding = replace(finding, severity=Severity.WARN, waived=False)
         if finding.severity.rank > self.fail_on.rank:
             return finding
-        waived = self.allows(finding.rule, finding.crd, finding.path)
+        waived = self._waives(finding.rule, finding.crd, finding.path)
         return replace(finding, severity=Severity.BLOCK, waived=waived)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Plan
-from kubectl_crdsafe.core.policy import Waiver
+from kubectl_crdsafe.core.policy import Allowance
 from kubectl_crdsafe.core.steps import Step, denied
 from kubectl_crdsafe.crds.dependents import with_dependents
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
@@ -27,8 +27,6 @@ from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan, require_rewritten_crds, survey_cluster
 from kubectl_crdsafe.releases.takeover import with_takeovers
 from kubectl_crdsafe.releases.writers import with_writers
-
-_REASONS_TO_SKIP = (FOREIGN_OWNER, DOWNGRADE)
 
 
 def plan_crds(
@@ -86,9 +84,9 @@ def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> 
     if not tools:
         return plan
     policy = invocation.policy
-    waivers = (*policy.waivers, *(Waiver(rule.id) for rule in _REASONS_TO_SKIP))
+    applying = policy.allowing(Allowance(FOREIGN_OWNER, silent=True), Allowance(DOWNGRADE, silent=True))
     theirs = plan_crds(
-        replace(invocation, policy=replace(policy, waivers=waivers, rewrites=())),
+        replace(invocation, policy=replace(applying, rewrites=())),
         Source(tuple(crd for crd in source.crds if crd.name in tools), source.chart),
     )
     checked = {entry.name: entry.objects_checked for entry in theirs.crds}
@@ -98,7 +96,7 @@ def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> 
             return entry
         return replace(entry, objects_checked=checked[entry.name], note=f"left to {tools[entry.name]}")
 
-    found = (_if_applied(f, tools[f.crd]) for f in theirs.findings if f.rule not in _REASONS_TO_SKIP)
+    found = (_if_applied(f, tools[f.crd]) for f in theirs.findings)
     return replace(plan, crds=tuple(map(with_count, plan.crds))).adding(policy, found, theirs.unchecked)
 
 

@@ -19,7 +19,7 @@ from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.plan import Heading, Plan
-from kubectl_crdsafe.core.policy import Waiver
+from kubectl_crdsafe.core.policy import Allowance, Waiver
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, perform, recover
 from kubectl_crdsafe.core.scope import Scope
@@ -320,7 +320,7 @@ class _Undo:
         return Plan(self._invocation.heading(str(self._name)), steps=(edit,))
 
     def helm_plan(self) -> Plan:
-        invocation, name, before = self._trusting_saved_webhooks(), self._name, self._before
+        invocation, name, before = self._for_going_back(), self._name, self._before
         if self.is_back:
             return Plan(Heading())
         revision = self._target.revision if self._target else 0
@@ -357,18 +357,19 @@ class _Undo:
         return replace(
             plan,
             steps=tuple(each for step in plan.steps for each in around(step)),
-            findings=tuple(finding for finding in plan.findings if finding.rule is not HELM_OVERWRITES_EDIT),
             leads_to=Scope.of([plan.leads_to, Scope(replaced=rollback.shared)]),
         )
 
-    def _trusting_saved_webhooks(self) -> Invocation:
-        """That revision served them, and Helm brings a templated CRD back before its controller."""
+    def _for_going_back(self) -> Invocation:
+        """That revision served the saved webhooks, though Helm applies a CRD before its controller."""
         policy = self._invocation.policy
         converted = (
             name for name, crd in saved_crds(self._backup).items() if crd.conversion_webhook is not None
         )
         waivers = (*policy.waivers, *(Waiver(WEBHOOK_MISSING.id, name) for name in converted))
-        return replace(self._invocation, policy=replace(policy, waivers=waivers))
+        # The undo has findings of its own about others' edits.
+        policy = replace(policy, waivers=waivers).allowing(Allowance(HELM_OVERWRITES_EDIT, silent=True))
+        return replace(self._invocation, policy=policy)
 
     def rollout_plan(self) -> Plan:
         """Until the newer controller has gone, it may erase the values that come back."""

@@ -134,7 +134,7 @@ def owner_may_revert(finding: Finding) -> Finding:
     if finding.rule is not FOREIGN_OWNER:
         return finding
     remedy = "Roll it back there too, or it will apply its own copy again."
-    return replace(finding, severity=Severity.WARN, remedy=remedy, waived=False)
+    return replace(finding, remedy=remedy)
 
 
 def crd_left_out(crd: Crd) -> Finding:

@@ -11,11 +11,10 @@ from kubectl_crdsafe.clients.backups.store import crds_saved_since, left_alone, 
 from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.core.cascade import Deletion
-from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.core.policy import Policy, Waiver
-from kubectl_crdsafe.core.rules import all_rules
+from kubectl_crdsafe.core.policy import Allowance, Policy
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
@@ -291,26 +290,17 @@ class RestorePlanner:
 
     def _crd_plan(self, source: Source, lives: dict[str, Crd], release: ReleaseTarget | None = None) -> Plan:
         # The backup holds what this cluster had, so an owner of the CRD is a reason to warn and no more.
-        waivers = [*self._policy.waivers, Waiver(FOREIGN_OWNER.id)]
-        # Whatever the objects make of the rules that a killed restore lifted, those must return.
-        lifted = {name for name, live in lives.items() if is_left_lifted(live, self._crds[name])}
-        waivers += (Waiver(rule.id, name) for name in lifted for rule in all_rules())
-        # The objects are stored as they were, so the saved CRD converts them no worse than it did.
-        back = {
-            name for name, live in lives.items() if live.stored_versions == [self._crds[name].storage_version]
-        }
-        waivers += (Waiver(CONVERSION_DISABLED.id, name) for name in back)
-        lenient = replace(self._invocation, policy=replace(self._policy, waivers=tuple(waivers)))
-        plan = plan_crds(lenient, source, release=release, migrate=self._options.migrate)
-        findings = (
-            replace(found, severity=Severity.WARN, waived=False)
-            if found.waived and found.crd in lifted
-            else found
-            for found in map(owner_may_revert, plan.findings)
-            if found.rule is not VERSION_KEPT
-            and not (found.rule is CONVERSION_DISABLED and found.crd in back)
-        )
-        return replace(plan, findings=self._policy.judge(findings))
+        allowances = [Allowance(FOREIGN_OWNER), Allowance(VERSION_KEPT, silent=True)]
+        for name, live in lives.items():
+            # Whatever the objects make of the rules that a killed restore lifted, those must return.
+            if is_left_lifted(live, self._crds[name]):
+                allowances.append(Allowance(None, name))
+            # The objects are stored as they were, so the saved CRD converts them no worse than it did.
+            if live.stored_versions == [self._crds[name].storage_version]:
+                allowances.append(Allowance(CONVERSION_DISABLED, name, silent=True))
+        invocation = replace(self._invocation, policy=self._policy.allowing(*allowances))
+        plan = plan_crds(invocation, source, release=release, migrate=self._options.migrate)
+        return replace(plan, findings=tuple(map(owner_may_revert, plan.findings)))
 
     def _lives(self) -> dict[str, Crd]:
         return self._cluster.crds(name for name in self._crds if not self._policy.excludes(name))

@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubectl_crdsafe.core.policy import Policy, parse_waiver
+from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.policy import Allowance, Policy, parse_waiver
 from kubectl_crdsafe.core.rules import all_rules
+from kubectl_crdsafe.crds.rules.provenance import CRD_TERMINATING, FOREIGN_OWNER
 from kubectl_crdsafe.errors import InputError
 
 RULES = st.sampled_from(
@@ -46,3 +48,25 @@ def test_anything_else_is_refused(text):
 def test_there_is_no_blanket_force(text):
     with pytest.raises(InputError):
         parse_waiver(text)
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [
+        (Policy().allowing(Allowance(FOREIGN_OWNER)), [(Severity.WARN, False)]),
+        (Policy().allowing(Allowance(None, "a.example.com")), [(Severity.WARN, False)]),
+        (Policy().allowing(Allowance(None, "b.example.com")), [(Severity.BLOCK, False)]),
+        (Policy(fail_on=Severity.WARN).allowing(Allowance(FOREIGN_OWNER)), [(Severity.BLOCK, False)]),
+        (Policy(fail_on=Severity.WARN).allowing(Allowance(FOREIGN_OWNER, silent=True)), []),
+    ],
+)
+def test_what_a_command_allows_itself_warns_or_goes_unsaid_and_is_never_waived(policy, expected):
+    judged = policy.judge([Finding(FOREIGN_OWNER, Severity.BLOCK, "a.example.com", "Flux manages it")])
+
+    assert [(found.severity, found.waived) for found in judged] == expected
+
+
+def test_no_allowance_covers_what_cannot_be_waived():
+    found = Finding(CRD_TERMINATING, Severity.BLOCK, "a.example.com", "it is being deleted")
+
+    assert Policy().allowing(Allowance(None, silent=True)).judge([found]) == (found,)
