@@ -4,7 +4,7 @@ Lists many kinds at once, by metadata only, and carries on past those that canno
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -12,8 +12,8 @@ from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.core.findings import Suggest
 from kubectl_crdsafe.errors import ApiError, ClusterError
-from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.markers import RELEASE_NAME, RELEASE_NAMESPACE
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
+from kubectl_crdsafe.kube.markers import AWAITING_OWNERS, RELEASE_NAME, RELEASE_NAMESPACE
 from kubectl_crdsafe.kube.objects import Json, Resource, annotations_of
 
 # "to an invalid group/version" is another matter: a `managedFields` entry names a version that is gone.
@@ -50,10 +50,16 @@ def missing_version_advice(crd: str, version: str, suggest: Suggest) -> str:
 
 
 class Scan:
-    """One look at the cluster. Each kind is listed at most once in each namespace."""
+    """One look at the cluster. Each kind is listed at most once in each namespace.
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    Objects that are to be written are read `as_stored`, since a write through another version erases the
+    values that its schema lacks. Of a list, only those are held that `wanted` picks.
+    """
+
+    def __init__(
+        self, cluster: Cluster, *, as_stored: bool = False, wanted: Callable[[LiveObject], object] = bool
+    ) -> None:
+        self.cluster, self._as_stored, self._wanted = cluster, as_stored, wanted
         self.discovery = discover(cluster)
         self.objects: dict[str, LiveObject] = {}
         # By kind and namespace.
@@ -69,15 +75,17 @@ class Scan:
         return self._versions.get(kind, [])
 
     def everything(self, namespace: str = "") -> None:
+        self.list(self.kinds(namespace), namespace)
+
+    def kinds(self, namespace: str = "") -> Sequence[str]:
         """Every kind that can be deleted, except Events, which are many and hold nothing up."""
-        kinds = [
+        return [
             kind
             for kind, (resource, *_) in self._versions.items()
             if {"list", "delete"} <= set(resource.verbs)
             and kind not in ("events", "events.events.k8s.io")
             and (resource.namespaced or not namespace)
         ]
-        self.list(kinds, namespace)
 
     def list(self, kinds: Iterable[str], namespace: str = "") -> None:
         def covered(kind: str) -> bool:
@@ -93,7 +101,10 @@ class Scan:
     def get(self, kind: str, name: str, namespace: str) -> LiveObject | None:
         versions = self.versions(kind)
         if not versions and any(resource.qualified_name == kind for resource in self.discovery.resources):
-            raise ClusterError(f"cannot read {kind}: their API server does not answer", "Mend it first.")
+            raise ClusterError(
+                f"cannot read {kind}: their API server does not answer",
+                "See which one with: kubectl get apiservices",
+            )
         for resource in versions:
             try:
                 manifest = self.cluster.get(resource, name, namespace)
@@ -113,10 +124,14 @@ class Scan:
 
     def _list(self, kind: str, namespace: str) -> tuple[LiveObject, ...]:
         """Without its conversion webhook, a kind still reads at the version that it is stored in."""
-        for resource in self.versions(kind):
+        versions = self.versions(kind)
+        may_differ = self._as_stored and len(versions) > 1 and not is_built_in(versions[0].group)
+        if crd := may_differ and self.cluster.crd(kind):
+            versions = sorted(versions, key=lambda resource: resource.version != crd.storage_version)
+        for resource in versions:
             try:
                 items = self.cluster.list(resource, namespace, metadata_only=True)
-                listed = tuple(LiveObject.of(resource, _slimmed(item)) for item in items)
+                listed = tuple(filter(self._wanted, (LiveObject.of(resource, _slimmed(i)) for i in items)))
             except ApiError as error:
                 # A 404 means that the kind itself has gone since discovery.
                 if error.status != 404:
@@ -133,7 +148,7 @@ def _slimmed(item: Json) -> Json:
     """Drop the bulky parts that no diagnosis reads, since a scan holds every object of a cluster."""
     metadata, annotations = item["metadata"], annotations_of(item)
     metadata["annotations"] = {
-        k: annotations[k] for k in (RELEASE_NAME, RELEASE_NAMESPACE) if k in annotations
+        k: annotations[k] for k in (RELEASE_NAME, RELEASE_NAMESPACE, AWAITING_OWNERS) if k in annotations
     }
     if not metadata.get("deletionTimestamp"):
         metadata.pop("managedFields", None)

@@ -1,9 +1,13 @@
 """Finds what an owner reference means today: the object that has that kind and name."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
-from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.concurrency import retry_on_conflict
 from kubectl_crdsafe.clients.discovery import Discovery, discover
+from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, dig, group_version_of
 
 
@@ -40,3 +44,33 @@ class OwnerLookup:
         kind = (group_version_of(reference)[0], reference["kind"])
         at_any_version = (r for r in self._discovery.resources if (r.group, r.kind) == kind)
         return self._discovery.resource_of(reference) or next(at_any_version, None)
+
+
+def patch_owners(
+    cluster: Cluster,
+    found: LiveObject,
+    change: Callable[[Json], Json],
+    objection: Callable[[Json, Json], str] | None = None,
+) -> str:
+    """Patches the metadata that `change` gives for the live object. Returns why it could not, if so.
+
+    A later object of the same name is left alone. `objection` is shown the object before and after a dry run.
+    """
+
+    def write() -> str:
+        live = cluster.get(found.resource, found.name.name, found.name.namespace)
+        if live is None or found.uid not in ("", live["metadata"]["uid"]):
+            return ""
+        metadata = {"resourceVersion": live["metadata"]["resourceVersion"], **change(live)}
+        send = partial(cluster.patch, found.resource, found.name, Patch.MERGE, {"metadata": metadata})
+        if objection and (refusal := objection(live, send(dry_run=True))):
+            return refusal
+        send()
+        return ""
+
+    try:
+        return retry_on_conflict(write, statuses=(404, 409))
+    except ApiError as error:
+        if error.is_outage:
+            raise
+        return error.message

@@ -7,22 +7,23 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import paced
 from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.cascade import OwnerGraph, is_made_again
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.core.owners import patch_owners
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import CrdStep, Permission
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops
-from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
+from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, group_version_of, owners_of
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, refusals, some_of
@@ -138,11 +139,9 @@ def unseen_dependents(assessments: Iterable[Assessment]) -> Iterator[Unchecked]:
 
 @perform.register
 def _repoint_all(step: RepointDependents, run: Run) -> None:
-    scan = Scan(run.cluster)
+    scan = Scan(run.cluster, as_stored=True, wanted=lambda o: _repointed(step, o.owners) != o.owners)
     scan.list(step.kinds)
-    for kind in step.kinds:
-        _address_as_stored(scan, kind)
-    due = [found for found in scan.objects.values() if _repointed(step, found.owners) != found.owners]
+    due = list(scan.objects.values())
     if late := [found for found in due if found not in step.dependents]:
         perform(SaveBackup(replace(step, dependents=tuple(late), below=()).scope), run)
     failures = {kind: error.problem for (kind, _), error in scan.failures.items()}
@@ -163,39 +162,18 @@ def _repoint_all(step: RepointDependents, run: Run) -> None:
     run.console.note(f"Warning: {problem}. Have them changed to {step.staying}:{refusals(failures)}")
 
 
-def _address_as_stored(scan: Scan, kind: str) -> None:
-    """A write through another version could drop what that schema lacks."""
-    if is_built_in(kind.partition(".")[2]) or len(scan.versions(kind)) < 2:
-        return
-    crd = scan.cluster.crd(kind)
-    if crd and crd.storage_version in crd.served_versions:
-        scan.readdress(kind, crd.storage_version)
-
-
 def _repoint(
     cluster: Cluster, step: RepointDependents, drops: dict[str, AdmissionDrops], found: LiveObject
 ) -> str:
     """Why it could not be done, if so."""
 
-    def write() -> str:
-        if not (live := cluster.get(found.resource, found.name.name, found.name.namespace)):
-            return ""
-        metadata = {
-            "resourceVersion": live["metadata"]["resourceVersion"],
-            "ownerReferences": _repointed(step, owners_of(live)),
-        }
-        send = partial(cluster.patch, found.resource, found.name, Patch.MERGE, {"metadata": metadata})
-        dropped = RoundTrip(None, found.resource.version).dropped(live, send(dry_run=True))
-        if not (refusal := drops[found.resource.qualified_name].refusal(live, dropped)):
-            send()
-        return refusal
+    def objection(live: Json, rehearsed: Json) -> str:
+        dropped = RoundTrip(None, found.resource.version).dropped(live, rehearsed)
+        return drops[found.resource.qualified_name].refusal(live, dropped)
 
-    try:
-        return retry_on_conflict(write, statuses=(404, 409))
-    except ApiError as error:
-        if error.is_outage:
-            raise
-        return error.message
+    return patch_owners(
+        cluster, found, lambda live: {"ownerReferences": _repointed(step, owners_of(live))}, objection
+    )
 
 
 def _repointed(step: RepointDependents, owners: list[Json]) -> list[Json]:

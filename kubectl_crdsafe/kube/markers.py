@@ -57,3 +57,5 @@ BYPASS_MARK = "crdsafe-unstick-bypass"
 BOTH_SHAPES = "crdsafe/both-shapes"
 # On an object while it has both: where the new shape was added, each with a digest of what was put there.
 ADDED = "crdsafe/added"
+# On a dependent while a restore creates its owners. The value is its references to them, as JSON.
+AWAITING_OWNERS = "crdsafe/awaiting-owners"

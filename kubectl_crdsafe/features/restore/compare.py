@@ -23,7 +23,6 @@ from kubectl_crdsafe.features.restore.built_ins import (
 from kubectl_crdsafe.features.restore.dependents import find_dependents
 from kubectl_crdsafe.features.restore.recovery import Recovery, checks_failed, overwritten
 from kubectl_crdsafe.features.restore.saved import (
-    AWAITING_OWNERS,
     RESTORING,
     BackupComparison,
     Dependent,
@@ -36,7 +35,7 @@ from kubectl_crdsafe.features.restore.saved import (
 )
 from kubectl_crdsafe.kube.backup import Backup, Holds, Why
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.markers import LAST_APPLIED
+from kubectl_crdsafe.kube.markers import AWAITING_OWNERS, LAST_APPLIED
 from kubectl_crdsafe.kube.objects import (
     CRDS,
     NAMESPACES,
@@ -245,7 +244,7 @@ def survey(
     cluster: Cluster,
     backup: Backup,
     comparisons: Sequence[KindComparison],
-    policy: Policy | None = None,
+    policy: Policy,
     crds: Sequence[tuple[Crd, Crd | None]] = (),
 ) -> BackupComparison:
     """`crds` are those that the restore brings back, each with the live one."""
@@ -258,7 +257,7 @@ def survey(
         for saved in comparison.objects(cluster, _will_be_served(comparison.kind, discovery))
     ]
     objects = _needing_namespaces(cluster, objects)
-    dependents, unchecked = find_dependents(cluster, discovery, objects, policy)
+    dependents, unchecked = find_dependents(cluster, objects, policy)
     refused = [
         found for comparison in comparisons for found in _refused(cluster, backup, comparison, objects)
     ]

@@ -6,39 +6,36 @@ would find the old uid gone and delete the dependent, so the reference waits in 
 """
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import concurrently, paced, retry_on_conflict
-from kubectl_crdsafe.clients.discovery import Discovery
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.concurrency import concurrently, paced
 from kubectl_crdsafe.core.findings import Unchecked
-from kubectl_crdsafe.core.listing import is_conversion_failure
-from kubectl_crdsafe.core.owners import OwnerLookup
+from kubectl_crdsafe.core.listing import Scan, is_conversion_failure
+from kubectl_crdsafe.core.owners import OwnerLookup, patch_owners
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.run import Run, perform, recover
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.restore.saved import (
-    AWAITING_OWNERS,
     Dependent,
     SavedObject,
     owner_key,
     with_owners,
 )
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
-from kubectl_crdsafe.kube.live_object import LiveObject, epoch, is_built_in
-from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, annotations_of, dig, owners_of
+from kubectl_crdsafe.kube.live_object import LiveObject, epoch
+from kubectl_crdsafe.kube.markers import AWAITING_OWNERS
+from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, owners_of
 from kubectl_crdsafe.words import counted, refusals, some_of
 
 # It reads discovery every 30 seconds.
 _COLLECTOR_LEARNS = 35
-_EVENTS = ("events", "events.events.k8s.io")
 _NOT_SEARCHED = "not searched for dependents, which the garbage collector may delete"
 # Takes one of a dependent's old references and its namespace, and gives the new reference if there is one.
 Resolve = Callable[[Json, str], Json | None]
@@ -102,29 +99,30 @@ class AwaitCollector(CrdStep):
 
 
 def find_dependents(
-    cluster: Cluster, discovery: Discovery, objects: Sequence[SavedObject], policy: Policy | None = None
+    cluster: Cluster, objects: Sequence[SavedObject], policy: Policy
 ) -> tuple[list[Dependent], list[Unchecked]]:
     owners = _RenewedOwners(objects)
     if not owners:
         return [], []
+    scan = Scan(cluster, as_stored=True, wanted=owners.dependent)
 
-    def search(versions: list[Resource]) -> list[Dependent] | Unchecked:
-        kind = versions[0].qualified_name
+    def search(kind: str) -> Unchecked | None:
         try:
-            return _search(cluster, versions, owners)
+            scan.list([kind])
+            failure = scan.failures.get((kind, ""))
         except ClusterError as error:
-            if _will_last(error) or (policy and policy.excludes(kind)):
-                return Unchecked(kind, f"{_NOT_SEARCHED}: {error.problem}")
+            failure = error
+        if failure and not (_will_last(failure) or policy.excludes(kind)):
             raise ClusterError(
-                f"cannot search {kind} for dependents, so nothing was changed: {error.problem}",
+                f"cannot search {kind} for dependents, so nothing was changed: {failure.problem}",
                 "Run the same command again once they can be listed. To go on, although the garbage "
                 f"collector may then delete some of them: --exclude {kind}",
-            ) from error
+            ) from failure
+        return Unchecked(kind, f"{_NOT_SEARCHED}: {failure.problem}") if failure else None
 
-    answers = concurrently(search, _searchable(discovery))
-    unchecked = [answer for answer in answers if isinstance(answer, Unchecked)]
-    unchecked += [Unchecked(api, f"{_NOT_SEARCHED}: its server is down") for api in discovery.stale]
-    return [found for answer in answers if isinstance(answer, list) for found in answer], unchecked
+    unchecked = list(filter(None, concurrently(search, scan.kinds())))
+    unchecked += [Unchecked(api, f"{_NOT_SEARCHED}: its server is down") for api in scan.discovery.stale]
+    return sorted(filter(None, map(owners.dependent, scan.objects.values())), key=str), unchecked
 
 
 class _RenewedOwners:
@@ -139,8 +137,8 @@ class _RenewedOwners:
     def __bool__(self) -> bool:
         return bool(self._live_uids)
 
-    def dependent(self, resource: Resource, item: Json) -> Dependent | None:
-        name, uid, references = ObjectName.of(item), dig(item, "metadata", "uid"), owners_of(item)
+    def dependent(self, found: LiveObject) -> Dependent | None:
+        name, uid, references = found.name, found.uid, found.owners
         dangling = [reference for reference in references if self._is_stale(reference, name)]
         # The garbage collector strips the reference from an orphan, and from what has other owners.
         stripped = [
@@ -148,52 +146,18 @@ class _RenewedOwners:
             for reference in self._saved_references.get(uid, ())
             if self._is_stale(reference, name) and len(with_owners(references, [reference])) > len(references)
         ]
-        awaited = _awaited(item)
-        if dig(item, "metadata", "deletionTimestamp") or not any(
+        awaited = _awaited({"metadata": found.metadata})
+        if found.deleting or not any(
             self._is_stale(reference, name) for reference in (*dangling, *stripped, *awaited)
         ):
             return None
         owners = {owner_key(reference): reference for reference in (*awaited, *stripped, *dangling)}
-        return Dependent(resource, name, uid, tuple(owners.values()), bool(dangling))
+        return Dependent(found.resource, name, uid, tuple(owners.values()), bool(dangling))
 
     def _is_stale(self, reference: Json, holder: ObjectName) -> bool:
         """By name, since the owner may have had another uid between the backup and now."""
         keys = ((namespace, *owner_key(reference)) for namespace in (holder.namespace, ""))
         return any(key in self._live_uids and self._live_uids[key] != reference["uid"] for key in keys)
-
-
-def _searchable(discovery: Discovery) -> list[list[Resource]]:
-    """The versions of each kind, the preferred one first."""
-    kinds = defaultdict(list)
-    for resource in discovery.resources:
-        if {"list", "patch"} <= set(resource.verbs) and resource.api_version not in discovery.stale:
-            kinds[resource.qualified_name].append(resource)
-    names = (resource.qualified_name for resource in discovery.preferred)
-    return [kinds[name] for name in names if name in kinds and name not in _EVENTS]
-
-
-def _search(cluster: Cluster, versions: list[Resource], owners: _RenewedOwners) -> list[Dependent]:
-    def at(resource: Resource) -> list[Dependent]:
-        listed = cluster.list(resource, metadata_only=True)
-        return [found for item in listed if (found := owners.dependent(resource, item))]
-
-    *earlier, last = _storage_first(cluster, versions)
-    for resource in earlier:
-        try:
-            return at(resource)
-        except ApiError as error:
-            # Without its conversion webhook, a kind still reads at the version that it is stored in.
-            if not is_conversion_failure(error):
-                raise
-    return at(last)
-
-
-def _storage_first(cluster: Cluster, versions: list[Resource]) -> list[Resource]:
-    """A write through another version erases the values that its schema lacks."""
-    if len(versions) == 1 or is_built_in(versions[0].group):
-        return versions
-    crd = cluster.crd(versions[0].qualified_name)
-    return sorted(versions, key=lambda resource: resource.version != crd.storage_version) if crd else versions
 
 
 def _will_last(error: ClusterError) -> bool:
@@ -235,7 +199,11 @@ def _relink_what_came_back(step: RelinkDependents, run: Run) -> None:
 
 
 def _link_all(step: DependentsStep, cluster: Cluster, resolve: Resolve) -> None:
-    answers = paced(partial(_link, cluster, resolve), step.dependents, OBJECTS_PER_SECOND)
+    def link(each: Dependent) -> str:
+        found = LiveObject.named(each.resource, each.name, each.uid)
+        return patch_owners(cluster, found, partial(_linking, each, resolve))
+
+    answers = paced(link, step.dependents, OBJECTS_PER_SECOND)
     if failures := {str(dependent): failure for dependent, failure in answers if failure}:
         raise ClusterError(
             f"cannot change the owners of {counted(len(failures), 'dependent')}:{refusals(failures)}",
@@ -243,30 +211,11 @@ def _link_all(step: DependentsStep, cluster: Cluster, resolve: Resolve) -> None:
         )
 
 
-def _link(cluster: Cluster, resolve: Resolve, dependent: Dependent) -> str | None:
-    """Why it could not be done, if so."""
-    resource, name = dependent.resource, dependent.name
-
-    def link() -> None:
-        live = cluster.get(resource, name.name, name.namespace)
-        if live and dependent.uid in ("", live["metadata"]["uid"]):
-            cluster.patch(resource, name, Patch.MERGE, _linking(dependent, live, resolve))
-
-    try:
-        retry_on_conflict(link, statuses=(404, 409))
-    except ApiError as error:
-        return error.message
-    return None
-
-
-def _linking(dependent: Dependent, live: Json, resolve: Resolve) -> Json:
+def _linking(dependent: Dependent, resolve: Resolve, live: Json) -> Json:
     resolved = [(old, resolve(old, dependent.name.namespace)) for old in dependent.owners]
     stale, awaited = {old["uid"] for old in dependent.owners}, [old for old, new in resolved if not new]
     others = [reference for reference in owners_of(live) if reference["uid"] not in stale]
     return {
-        "metadata": {
-            "resourceVersion": live["metadata"]["resourceVersion"],
-            "ownerReferences": with_owners(others, [new for _, new in resolved if new]) or None,
-            "annotations": {AWAITING_OWNERS: orjson.dumps(awaited).decode() if awaited else None},
-        }
+        "ownerReferences": with_owners(others, [new for _, new in resolved if new]) or None,
+        "annotations": {AWAITING_OWNERS: orjson.dumps(awaited).decode() if awaited else None},
     }

@@ -12,11 +12,9 @@ from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path, group_version_of
 
-# These annotations exist only while a restore runs. They tell the next one what is left to do.
+# It exists only while a restore runs, and tells the next one what is left to do.
 # On a restored object until its status, owners and field managers are back. The value is its saved uid.
 RESTORING = "crdsafe/restoring"
-# On a dependent while its owners are being created. The value is its references to them, as JSON.
-AWAITING_OWNERS = "crdsafe/awaiting-owners"
 _GARBAGE_COLLECTORS_FINALIZERS = ("orphan", "foregroundDeletion")
 
 
