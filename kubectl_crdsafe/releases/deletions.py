@@ -1,8 +1,9 @@
 """The live objects that a run of Helm deletes, and all that this could reach."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.core.backup import SaveBackup
@@ -25,8 +26,8 @@ from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.markers import AWAITING_DELETION, HELM_HOOK, is_kept
-from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.markers import AWAITING_DELETION, HELM_HOOK, RESOURCE_POLICY, is_kept
+from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, annotations_of, group_version_of
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import counted, some_of
@@ -58,6 +59,22 @@ ROLLBACK_HURTS = rule(
 )
 
 
+def uninstall_deletes(stored: Document) -> bool:
+    """Uninstall asks the stored manifest alone. Any resource policy spares, even a `List`'s."""
+    return RESOURCE_POLICY not in stored.helm_annotations
+
+
+def helm_deletes(stored: Document, live: Json, *, uninstalls: bool) -> bool:
+    """Whether an object goes once it leaves the release. An upgrade or a rollback asks the live object."""
+    return uninstall_deletes(stored) if uninstalls else not is_kept(live)
+
+
+def failure_deletes(written: Document, live: Json, *, uninstalls: bool, forced: bool = False) -> bool:
+    """Whether it goes if Helm writes it, fails, and goes back to no release or to a revision without it."""
+    replaces_mark = forced or RESOURCE_POLICY in annotations_of(written.manifest)
+    return helm_deletes(written, written.manifest if replaces_mark else live, uninstalls=uninstalls)
+
+
 def helm_deletions(
     cluster: Cluster,
     release: ReleaseTarget,
@@ -84,16 +101,23 @@ def helm_deletions(
     dropped, taken_back = (dropped_manifests(*change, namespace, cluster_scoped) for change in changes)
 
     def deleted(
-        manifests: list[Json], regardless: list[Json], *, spared_by_mark: bool
+        leaving: list[Document], regardless: list[Json], goes: Callable[[Document, Json], bool]
     ) -> tuple[LiveObject, ...]:
-        found = live_objects(scan, manifests, namespace)
-        unmarked = (each for each in found if not (spared_by_mark and is_kept({"metadata": each.metadata})))
-        return tuple(dict.fromkeys((*unmarked, *live_objects(scan, regardless, namespace))))
+        stored = {_identity(d.manifest, namespace, cluster_scoped): d for d in leaving}
+        going = []
+        for found in live_objects(scan, (d.manifest for d in leaving), namespace):
+            live = {
+                "apiVersion": found.resource.api_version,
+                "kind": found.resource.kind,
+                "metadata": found.metadata,
+            }
+            if goes(stored[_identity(live, namespace, cluster_scoped)], live):
+                going.append(found)
+        return tuple(dict.fromkeys((*going, *live_objects(scan, regardless, namespace))))
 
-    certain = deleted(dropped, regardless, spared_by_mark=True)
-    # A failed install is uninstalled, and --force wipes a mark before the rollback could see it.
-    mark_holds = release.chart is not None and not release.options.force
-    possible = deleted([m for m in taken_back if not is_kept(m)], on_failure, spared_by_mark=mark_holds)
+    certain = deleted(dropped, regardless, partial(helm_deletes, uninstalls=False))
+    undoing = partial(failure_deletes, uninstalls=release.chart is None, forced=release.options.force)
+    possible = deleted(taken_back, on_failure, undoing)
     graph = owner_graph(scan, (*certain, *possible))
     records = records_in(graph, release.stored_as)
     return Deletion(certain, graph, expendable=records), Deletion(possible, graph, expendable=records)
@@ -118,21 +142,24 @@ def dropped_manifests(
     after: Sequence[Document],
     namespace: str,
     cluster_scoped: Collection[tuple[str, str]] = (),
-) -> list[Json]:
+) -> list[Document]:
     """Those of `before`, CRDs and hooks aside, that `after` lacks."""
 
-    def identity(manifest: Json) -> object:
-        kind, name = (
-            (group_version_of(manifest)[0], str(manifest.get("kind"))),
-            ObjectName.of(manifest, namespace),
-        )
-        return kind, name.name if kind in cluster_scoped else name
-
-    def by_identity(documents: Sequence[Document]) -> dict[object, Json]:
-        return {identity(d.manifest): d.manifest for d in documents if HELM_HOOK not in d.helm_annotations}
+    def by_identity(documents: Sequence[Document]) -> dict[object, Document]:
+        return {
+            _identity(d.manifest, namespace, cluster_scoped): d
+            for d in documents
+            if HELM_HOOK not in d.helm_annotations
+        }
 
     staying = by_identity(after)
-    return [m for key, m in by_identity(before).items() if key not in staying and not is_crd(m)]
+    return [d for key, d in by_identity(before).items() if key not in staying and not is_crd(d.manifest)]
+
+
+def _identity(manifest: Json, namespace: str, cluster_scoped: Collection[tuple[str, str]]) -> object:
+    kind = group_version_of(manifest)[0], str(manifest.get("kind"))
+    name = ObjectName.of(manifest, namespace)
+    return kind, name.name if kind in cluster_scoped else name
 
 
 @dataclass(frozen=True)

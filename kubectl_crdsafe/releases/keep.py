@@ -6,15 +6,13 @@ Gathers what the release guard decides by, and adds what Helm's other deletions 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
-from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.cascade import Deletion, cascade_findings, cascade_gaps, naming_objects
 from kubectl_crdsafe.core.findings import Finding, Rule, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry
-from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import Permission, Step, denied
@@ -27,6 +25,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names, is_crd
 from kubectl_crdsafe.kube.markers import (
     DEFAULT_KEEP,
     HELM_HOOK,
+    KEEP,
     RESOURCE_POLICY,
     is_kept,
     is_kept_on_purpose,
@@ -39,6 +38,7 @@ from kubectl_crdsafe.releases.deletions import (
     HELM_DELETES_CRD,
     ROLLBACK_HURTS,
     DeleteCrds,
+    failure_deletes,
     helm_deletions,
 )
 from kubectl_crdsafe.releases.hooks import open_to_hook_jobs
@@ -87,18 +87,19 @@ def leaving_names(release: ReleaseTarget, source: Source) -> list[str]:
 def _unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
     """Why `--atomic` could delete this CRD, where the user's post-renderer leaves only the live mark."""
     desired, options = comparison.desired, release.options
-    chart_keeps = is_kept(desired.manifest) and RESOURCE_POLICY not in desired.carried
     undone = options.atomic and desired.name not in _templated(release.after_failure)
-    if release.can_post_render or chart_keeps or not (undone and desired.placement is Placement.TEMPLATE):
+    if release.can_post_render or not (undone and desired.placement is Placement.TEMPLATE):
+        return None
+    stated = {key: value for key, value in desired.annotations.items() if key not in desired.carried}
+    written, marked = Document({"metadata": {"annotations": stated}}, ""), {"metadata": {"annotations": KEEP}}
+    if not failure_deletes(written, marked, uninstalls=release.chart is None, forced=options.force):
         return None
     if release.chart is None:
         return (
             "if the install fails, --atomic uninstalls it, and that ignores a keep annotation on the live CRD"
         )
-    if options.force or refuses_keep(desired.manifest):
-        culprit = "--force" if options.force else f"the chart's own {RESOURCE_POLICY}"
-        return f"{culprit} wipes its keep annotation, so that the rollback of --atomic would delete it"
-    return None
+    culprit = "--force" if options.force else f"the chart's own {RESOURCE_POLICY}"
+    return f"{culprit} wipes its keep annotation, so that the rollback of --atomic would delete it"
 
 
 def list_hook_finding(crd: str) -> Finding:
@@ -107,91 +108,134 @@ def list_hook_finding(crd: str) -> Finding:
     return Finding(HELM_DELETES_CRD, Severity.BLOCK, crd, message, remedy, loses_all=True)
 
 
-@dataclass(frozen=True)
-class ReleaseGuard:
-    release: ReleaseTarget
-    comparisons: list[Comparison]
-    # The live CRDs that leave the release's manifest.
-    leaving: list[Crd]
-    # The CRDs that cannot be kept from Helm, and that have objects or may have.
-    exposed: set[str]
-    policy: Policy
-    # Whether an automatic rollback would trip over a kept CRD, as on Helm 3.
-    cannot_take_back: bool
-    looks_up_crds: bool
-    # By CRD, what the automatic rollback's older schema would do to today's objects.
-    rollback_harm: dict[str, Finding]
-    source: Source = field(default_factory=lambda: Source(()))
-    # The release's other live CRDs: those of another revision, and those with its ownership marks.
-    others: tuple[Crd, ...] = ()
-    # Live CRDs that are not the release's, and that one of its hooks may write.
-    bystanders: tuple[Crd, ...] = ()
-    # What further copies of a CRD, which Helm writes as well, would do to objects.
-    copy_harm: tuple[Finding, ...] = ()
-    # The CRDs that this account may neither mark nor delete.
-    out_of_reach: frozenset[str] = frozenset()
-    # The CRDs that go with an owner.
-    collected: frozenset[str] = frozenset()
+class CrdKeeper:
+    """`helm` is the steps that run Helm. Without them the plan is only shown."""
 
-    def part(self, helm: tuple[Step, ...]) -> HelmPart:
-        """`helm` is the steps that run Helm; without them the plan is only shown."""
-        runs = any(isinstance(step, RunHelm) for step in helm)
-        acts = runs or bool(self.leaving or self.released or self._writes)
+    def __init__(
+        self, invocation: Invocation, survey: Survey, release: ReleaseTarget, helm: tuple[Step, ...]
+    ) -> None:
+        cluster, source = invocation.cluster, survey.source
+        self._invocation, self._release, self._source, self._helm = invocation, release, source, helm
+        self._policy, self._runs = invocation.policy, any(step.deploys for step in helm)
+        self._assessments = survey.assessments
+        self._comparisons = [assessment.comparison for assessment in survey.assessments]
+        # The live CRDs that leave the release's manifest.
+        self._leaving = [
+            c for c in cluster.crds(leaving_names(release, source)).values() if not c.terminating
+        ]
+        known = {crd.name: crd for crd in (*(c.live for c in self._comparisons if c.live), *self._leaving)}
+        names = marked_names(cluster, release.name) | crd_names(release.after_failure)
+        names -= {crd.name for crd in self._leaving}
+        known |= {crd.name: crd for crd in readable_crds(cluster, names - known.keys())}
+        # Its other live CRDs: those of another revision, and those with its ownership marks.
+        self._others = tuple(crd for name, crd in known.items() if name in names)
+        self._written = [c for c in source.crds if c.placement in (Placement.TEMPLATE, Placement.HOOK)]
+        self._rewritten = source_of(release.after_failure, release.chart).crds
+
+    def part(self) -> HelmPart:
+        cluster, release, runs, helm = self._invocation.cluster, self._release, self._runs, self._helm
+        undone = [self._lives[name] for name in sorted(self._exposed - self._in_list_hooks)]
+        certain, possible = helm_deletions(
+            cluster,
+            release,
+            self._source,
+            self._released,
+            [crd for crd in undone if crd not in self._released],
+        )
+        # The CRDs that go with an owner, and those that Helm itself is to delete.
+        collected = {found.name.name for found in certain.going if found.is_crd}
+        left_to_helm = self._in_list_hooks if release.runs_helm else {crd.name for crd in self._released}
+        own = OwnObjects(cluster, release, self._source, self._assessments)
+        acts = runs or bool(self._leaving or self._released or self._writes)
         marks = [_keep(crd) for crd in self._unmarked] if acts else []
         # Without a run of Helm to follow, the user's own Helm is left to delete them.
         marks += [
-            _unkeep(crd) for crd in self.released if not self.release.runs_helm and is_kept(crd.manifest)
+            _unkeep(crd) for crd in self._released if not self._release.runs_helm and is_kept(crd.manifest)
         ]
-        if not (self._writes or (marks and self.looks_up_crds)):
+        if not (self._writes or (marks and self._source.looks_up_crds)):
             helm = tuple(step for step in helm if not isinstance(step, RecheckRender))
-        known = {comparison.name for comparison in self.comparisons}
-        dropped = {crd.name: crd for crd in (*self.leaving, *self.released) if crd.name not in known}
+        known = {comparison.name for comparison in self._comparisons}
+        dropped = {crd.name: crd for crd in (*self._leaving, *self._released) if crd.name not in known}
         return HelmPart(
-            tuple(_leaving_entry(crd, crd in self.released) for crd in dropped.values()),
-            tuple(self._findings()),
-            self._scope(runs),
-            tuple(step for step in marks if step.target in self._lives),
+            tuple(_leaving_entry(crd, crd in self._released) for crd in dropped.values()),
+            (
+                *(naming_objects(finding, certain) for finding in self._findings()),
+                *deletion_findings(certain, possible),
+                *own.findings(),
+            ),
+            Scope.of([self._scope(runs), Scope(deletions=(certain, possible)), own.scope]),
+            (
+                *(step for step in marks if step.target in self._lives),
+                *passing_the_guard(cluster, collected | left_to_helm),
+            ),
             (*(step for step in marks if step.target not in self._lives), *map(self._with_edits, helm)),
-            tuple(self._closing()) if runs else (),
+            tuple(self._closing(collected)) if runs else (),
+            tuple(cascade_gaps(certain)),
         )
 
-    @property
-    def may_be_deleted(self) -> list[Crd]:
-        """Those that a waiver lets go, and those that cannot be kept from Helm."""
-        return [*self.released, *(self._lives[name] for name in sorted(self.exposed))]
+    @cached_property
+    def _exposed(self) -> set[str]:
+        """The CRDs that cannot be kept from Helm, and that have objects or may have."""
+        at_risk = {c.name for c in self._comparisons if _unprotectable(c, self._release)}
+        at_risk |= {crd.name for crd in (*self._written, *self._rewritten) if crd.in_list}
+        lives = (self._lives[name] for name in at_risk & self._lives.keys())
+        return {crd.name for crd in lives if may_have_objects(self._invocation.cluster, crd)}
 
-    @property
-    def left_to_helm(self) -> set[str]:
-        """The CRDs that Helm itself is to delete."""
-        return self._in_list_hooks if self.release.runs_helm else {crd.name for crd in self.released}
+    @cached_property
+    def _copy_harm(self) -> list[Finding]:
+        """What further copies of a CRD, which Helm writes as well, would do to objects."""
+        copies = (crd for crd in self._written if crd.name in self._lives)
+        known = (*self._lives.values(), *(comparison.desired for comparison in self._comparisons))
+        return list(harm_of_copies(self._invocation, copies, known))
+
+    @cached_property
+    def _rollback_harm(self) -> dict[str, Finding]:
+        """By CRD, what the automatic rollback's older schema would do to today's objects."""
+        copies = (crd for crd in self._rewritten if crd.name in self._lives)
+        return {found.crd: found for found in harm_of_copies(self._invocation, copies, self._lives.values())}
+
+    @cached_property
+    def _bystanders(self) -> list[Crd]:
+        """Live CRDs that are not the release's, and that one of its hooks may write."""
+        names = open_to_hook_jobs(self._invocation, self._source) if self._runs else set()
+        return readable_crds(self._invocation.cluster, names - self._lives.keys())
+
+    @cached_property
+    def _out_of_reach(self) -> set[str]:
+        """An account that cannot delete a CRD needs no mark on it, and so no right to set one."""
+        unmarked = {name for name, crd in self._lives.items() if self._runs and not is_kept(crd.manifest)}
+        for verb in "patch", "delete":
+            asked = {Permission.to(verb, CRDS, name=name) for name in unmarked}
+            unmarked = {permission.name for permission in denied(self._invocation.cluster, asked)}
+        return unmarked
 
     @cached_property
     def _lives(self) -> dict[str, Crd]:
-        lives = (*self.others, *self.leaving, *(c.live for c in self.comparisons if c.live))
+        lives = (*self._others, *self._leaving, *(c.live for c in self._comparisons if c.live))
         return {crd.name: crd for crd in lives}
 
     @cached_property
     def _templates(self) -> dict[str, Crd]:
-        return {c.name: c.desired for c in self.comparisons if c.desired.placement is Placement.TEMPLATE}
+        return {c.name: c.desired for c in self._comparisons if c.desired.placement is Placement.TEMPLATE}
 
     @cached_property
     def _own(self) -> dict[str, Crd]:
         """Every CRD that Helm could delete, as it is now or as it will be created."""
-        names = {*self._templates, *(crd.name for crd in (*self.leaving, *self.others))}
-        created = {c.name: c.desired for c in self.comparisons if c.writes}
+        names = {*self._templates, *(crd.name for crd in (*self._leaving, *self._others))}
+        created = {c.name: c.desired for c in self._comparisons if c.writes}
         return {name: crd for name, crd in sorted((created | self._lives).items()) if name in names}
 
     @cached_property
-    def released(self) -> list[Crd]:
+    def _released(self) -> list[Crd]:
         """Those that a waiver lets go. One that left in an interrupted run is known by its marks."""
-        installed, shipped = installed_crds(self.release), {crd.name for crd in self.source.crds}
+        installed, shipped = installed_crds(self._release), {crd.name for crd in self._source.crds}
         left = (
-            crd for crd in self.others if crd.name not in shipped and not is_kept_on_purpose(crd.manifest)
+            crd for crd in self._others if crd.name not in shipped and not is_kept_on_purpose(crd.manifest)
         )
         return [
             crd
-            for crd in (*self.leaving, *(left if self.release.runs_helm else ()))
-            if self.policy.allows(HELM_DELETES_CRD, crd.name)
+            for crd in (*self._leaving, *(left if self._release.runs_helm else ()))
+            if self._policy.allows(HELM_DELETES_CRD, crd.name)
             and not is_kept_on_purpose(installed.get(crd.name, {}))
         ]
 
@@ -200,28 +244,30 @@ class ReleaseGuard:
         for name, crd in self._own.items():
             # Helm writes a template's own policy over the live one, or on Helm 4 fails on the conflict.
             stated = name in self._templates and refuses_keep(self._templates[name].manifest)
-            left_to_helm = crd in self.released and not self.release.runs_helm
-            if not (is_kept(crd.manifest) or stated or left_to_helm or name in self.out_of_reach):
+            left_to_helm = crd in self._released and not self._release.runs_helm
+            if not (is_kept(crd.manifest) or stated or left_to_helm or name in self._out_of_reach):
                 yield crd
 
     @property
     def _writes(self) -> bool:
-        return any(comparison.writes for comparison in self.comparisons)
+        return any(comparison.writes for comparison in self._comparisons)
 
     @property
     def _keeps_in_manifest(self) -> bool:
         """Helm can wipe or ignore a live mark where it writes a CRD and then, in the same run, drops it."""
-        entering = self._templates.keys() - _templated(self.release.after_failure).keys()
-        hooks = {crd.name for crd in self.source.crds if crd.placement is Placement.HOOK}
-        undone = self.release.options.atomic and bool(self._writes or entering)
-        return self.release.can_post_render and (undone or any(crd.name in hooks for crd in self.leaving))
+        entering = self._templates.keys() - _templated(self._release.after_failure).keys()
+        hooks = {crd.name for crd in self._source.crds if crd.placement is Placement.HOOK}
+        undone = self._release.options.atomic and bool(self._writes or entering)
+        return self._release.can_post_render and (undone or any(crd.name in hooks for crd in self._leaving))
 
     @cached_property
     def _contested_cas(self) -> dict[str, str]:
-        return contested_cas(self.comparisons, self.source.crds, self.release, installed_crds(self.release))
+        return contested_cas(
+            self._comparisons, self._source.crds, self._release, installed_crds(self._release)
+        )
 
     def _with_edits(self, step: Step) -> Step:
-        if not (isinstance(step, RunHelm) and self.release.can_post_render):
+        if not (isinstance(step, RunHelm) and self._release.can_post_render):
             return step
         if not (self._keeps_in_manifest or self._contested_cas):
             return step
@@ -230,49 +276,49 @@ class ReleaseGuard:
         )
 
     def _scope(self, runs: bool) -> Scope:
-        at_stake = {*self.exposed, *self.rollback_harm, *(finding.crd for finding in self.copy_harm)}
-        documents = (*self.source.objects, *self.release.after_failure)
+        at_stake = {*self._exposed, *self._rollback_harm, *(finding.crd for finding in self._copy_harm)}
+        documents = (*self._source.objects, *self._release.after_failure)
         hooks = [d.origin for d in documents if HELM_HOOK in d.helm_annotations]
-        hooks += (crd.origin for crd in self.source.crds if crd.placement is Placement.HOOK)
+        hooks += (crd.origin for crd in self._source.crds if crd.placement is Placement.HOOK)
         if hooks:
-            writable = [*self._lives.values(), *self.bystanders]
-        elif self._writes or self.leaving:
+            writable = [*self._lives.values(), *self._bystanders]
+        elif self._writes or self._leaving:
             writable = [crd for name, crd in self._lives.items() if name in self._own]
         else:
             writable = []
         return Scope(
-            written=tuple(crd.name for crd in writable if runs and not self.policy.excludes(crd.name)),
+            written=tuple(crd.name for crd in writable if runs and not self._policy.excludes(crd.name)),
             at_risk=tuple(name for name in self._lives if name in at_stake),
-            releases=(self.release.before,) if runs and self.release.before else (),
+            releases=(self._release.before,) if runs and self._release.before else (),
             hooks=tuple(hooks) if runs else (),
         )
 
-    def _closing(self) -> Iterator[Step]:
+    def _closing(self, collected: set[str]) -> Iterator[Step]:
         if self._keeps_in_manifest:
-            yield RevertRelease(self.release.stored_as)
-        created = {c.name: c.desired for c in self.comparisons if c.writes}
-        watched = created | {crd.name: crd for crd in self.bystanders} | self._lives
-        going = {*self.collected, *(crd.name for crd in self.released), *self._in_list_hooks}
+            yield RevertRelease(self._release.stored_as)
+        created = {c.name: c.desired for c in self._comparisons if c.writes}
+        watched = created | {crd.name: crd for crd in self._bystanders} | self._lives
+        going = {*collected, *(crd.name for crd in self._released), *self._in_list_hooks}
         if staying := tuple(crd for name, crd in watched.items() if name not in going):
             yield VerifyCrds(staying, tuple(created.values()))
-        if self.released:
-            yield DeleteCrds(tuple(self.released), frozenset(crd.name for crd in self.released))
+        if self._released:
+            yield DeleteCrds(tuple(self._released), frozenset(crd.name for crd in self._released))
 
     @property
     def _in_list_hooks(self) -> set[str]:
-        return {crd.name for crd in self.source.crds if crd.placement is Placement.HOOK and crd.in_list}
+        return {crd.name for crd in self._source.crds if crd.placement is Placement.HOOK and crd.in_list}
 
     def _findings(self) -> Iterator[Finding]:
-        for crd in self.released:
+        for crd in self._released:
             message = "it leaves the release, and will be deleted with all its objects"
             yield Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, loses_all=True)
-        for crd in self.leaving:
-            if crd not in self.released and not is_kept_on_purpose(crd.manifest):
+        for crd in self._leaving:
+            if crd not in self._released and not is_kept_on_purpose(crd.manifest):
                 yield self._kept_instead(crd.name)
-            if self.cannot_take_back:
+            if self._release.options.atomic and self._invocation.helm.version.rollback_refuses_kept_objects:
                 yield _rollback_warning(crd.name, "Helm 3 cannot take a kept CRD back")
-        undone = {c.name: why for c in self.comparisons if (why := _unprotectable(c, self.release))}
-        for name in sorted(self.exposed):
+        undone = {c.name: why for c in self._comparisons if (why := _unprotectable(c, self._release))}
+        for name in sorted(self._exposed):
             if name in undone:
                 message = f"it has objects, and {undone[name]}"
                 yield Finding(
@@ -285,16 +331,16 @@ class ReleaseGuard:
                 )
             else:
                 yield list_hook_finding(name)
-        for comparison in self.comparisons:
+        for comparison in self._comparisons:
             yield from self._objections(comparison)
-        yield from map(_rollback_hurts, self.rollback_harm.values())
-        yield from self.copy_harm
-        if self.release.runs_helm and not self.release.can_post_render:
+        yield from map(_rollback_hurts, self._rollback_harm.values())
+        yield from self._copy_harm
+        if self._release.runs_helm and not self._release.can_post_render:
             yield from ca_findings(self._contested_cas)
 
     def _kept_instead(self, name: str) -> Finding:
         message = "it leaves the release, and Helm would delete it with all its objects; it is kept instead"
-        if self.policy.fail_on is Severity.WARN:
+        if self._policy.fail_on is Severity.WARN:
             # The report will offer a waiver of this finding, which must not be the one that deletes.
             return Finding(CRD_KEPT, Severity.WARN, name, message)
         remedy = f"To let it go: --allow {HELM_DELETES_CRD.id}:{name}"
@@ -311,10 +357,10 @@ class ReleaseGuard:
                 HELM_WRITES_EXCLUDED, message, "Turn it off in the chart's values, or drop --exclude."
             )
         lone_hook = placement is Placement.HOOK and not comparison.desired.in_list
-        if lone_hook and comparison.live and self.release.hooks_must_be_new:
+        if lone_hook and comparison.live and self._release.hooks_must_be_new:
             remedy = "Turn that hook off, or use --no-hooks or Helm 4."
             yield block(HOOK_CRD_EXISTS, "it is a hook and exists already, so Helm 3 would fail", remedy)
-        if self.release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
+        if self._release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
             yield _rollback_warning(comparison.name, "the storage version changes")
 
 
@@ -347,30 +393,6 @@ def _rollback_warning(crd: str, why: str) -> Finding:
     return Finding(ROLLBACK_WOULD_FAIL, Severity.WARN, crd, message, "If it does, use helm crdsafe rollback.")
 
 
-def helm_part(
-    invocation: Invocation, survey: Survey, release: ReleaseTarget, helm: tuple[Step, ...]
-) -> HelmPart:
-    cluster, source = invocation.cluster, survey.source
-    guard = _guard(invocation, survey, release, runs=any(isinstance(step, RunHelm) for step in helm))
-    in_lists = {crd.name for crd in source.crds if crd.placement is Placement.HOOK and crd.in_list}
-    undone = [crd for crd in guard.may_be_deleted if crd not in guard.released and crd.name not in in_lists]
-    certain, possible = helm_deletions(cluster, release, source, guard.released, undone)
-    collected = frozenset(found.name.name for found in certain.going if found.is_crd)
-    part = replace(guard, collected=collected).part(helm)
-    own = OwnObjects(cluster, release, source, survey.assessments)
-    return replace(
-        part,
-        guards=(*part.guards, *passing_the_guard(cluster, collected | guard.left_to_helm)),
-        findings=(
-            *(naming_objects(finding, certain) for finding in part.findings),
-            *deletion_findings(certain, possible),
-            *own.findings(),
-        ),
-        scope=Scope.of([part.scope, Scope(deletions=(certain, possible)), own.scope]),
-        unchecked=tuple(cascade_gaps(certain)),
-    )
-
-
 def deletion_findings(certain: Deletion, possible: Deletion) -> Iterator[Finding]:
     yield from cascade_findings(
         certain,
@@ -400,46 +422,3 @@ def harm_of_copies(invocation: Invocation, copies: Iterable[Crd], known: Iterabl
             for found in harm_findings(assessment, survey.server_minor):
                 if found.blocks:
                     yield replace(found, message=f"in {copy.origin}, {found.message}")
-
-
-def _guard(invocation: Invocation, survey: Survey, release: ReleaseTarget, *, runs: bool) -> ReleaseGuard:
-    cluster, source = invocation.cluster, survey.source
-    comparisons = [assessment.comparison for assessment in survey.assessments]
-    leaving = [crd for crd in cluster.crds(leaving_names(release, source)).values() if not crd.terminating]
-    lives = {crd.name: crd for crd in (*(c.live for c in comparisons if c.live), *leaving)}
-    names = marked_names(cluster, release.name) | crd_names(release.after_failure)
-    names -= {crd.name for crd in leaving}
-    lives |= {crd.name: crd for crd in readable_crds(cluster, names - lives.keys())}
-    written = [crd for crd in source.crds if crd.placement in (Placement.TEMPLATE, Placement.HOOK)]
-    rewritten = source_of(release.after_failure, release.chart).crds
-    at_risk = {c.name for c in comparisons if _unprotectable(c, release)}
-    at_risk |= {crd.name for crd in (*written, *rewritten) if crd.in_list}
-    known = [*lives.values(), *(comparison.desired for comparison in comparisons)]
-    copy_harm = harm_of_copies(invocation, (crd for crd in written if crd.name in lives), known)
-    rollback_harm = harm_of_copies(
-        invocation, (crd for crd in rewritten if crd.name in lives), lives.values()
-    )
-    helm = invocation.helm
-    return ReleaseGuard(
-        release,
-        comparisons,
-        leaving,
-        {name for name in at_risk & lives.keys() if may_have_objects(cluster, lives[name])},
-        invocation.policy,
-        bool(leaving) and release.options.atomic and helm.version.rollback_refuses_kept_objects,
-        source.looks_up_crds,
-        {finding.crd: finding for finding in rollback_harm},
-        source,
-        tuple(crd for name, crd in lives.items() if name in names),
-        tuple(readable_crds(cluster, open_to_hook_jobs(invocation, source) - lives.keys())) if runs else (),
-        tuple(copy_harm),
-        _out_of_reach(cluster, lives.values()) if runs else frozenset(),
-    )
-
-
-def _out_of_reach(cluster: Cluster, crds: Iterable[Crd]) -> frozenset[str]:
-    """An account that cannot delete a CRD needs no mark on it, and so no right to set one."""
-    unmarked = {crd.name for crd in crds if not is_kept(crd.manifest)}
-    for verb in "patch", "delete":
-        unmarked = {p.name for p in denied(cluster, {Permission.to(verb, CRDS, name=n) for n in unmarked})}
-    return frozenset(unmarked)

@@ -20,7 +20,7 @@ from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, Json
-from kubectl_crdsafe.releases.keep import helm_part
+from kubectl_crdsafe.releases.keep import CrdKeeper
 from kubectl_crdsafe.releases.replaced import abandoned_findings, with_replacements
 from kubectl_crdsafe.releases.route import with_route
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
@@ -48,8 +48,9 @@ def plan_crds(
     survey = replace(
         survey, assessments=tuple(with_writers(cluster, a, source, release) for a in assessments)
     )
-    helm = helm_part(invocation, survey, release, helm_steps) if release and release.rendered else HelmPart()
+    helm = HelmPart()
     if release and release.rendered:
+        helm = CrdKeeper(invocation, survey, release, helm_steps).part()
         helm = replace(helm, findings=(*helm.findings, *abandoned_findings(invocation, survey, release)))
     before = release.chart.version if release and release.chart else ""
     after = source.chart.version if source.chart else ""

@@ -13,9 +13,10 @@ from kubectl_crdsafe.crds.live import crd_metadata, visible_crd_metadata
 from kubectl_crdsafe.crds.rules.state import Templated
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
-from kubectl_crdsafe.kube.markers import MANAGED_BY, RESOURCE_POLICY
+from kubectl_crdsafe.kube.markers import MANAGED_BY
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.kube.release import Release, Revision, owning_release
+from kubectl_crdsafe.releases.deletions import uninstall_deletes
 from kubectl_crdsafe.releases.render import chart_of, crds_folder_of, documents_of, hooks_of
 from kubectl_crdsafe.releases.source import ReleaseTarget
 
@@ -137,7 +138,7 @@ class Releases:
             for documents in (found.documents, found.last_documents)
         )
         for name in current | last:
-            kept = name not in last or RESOURCE_POLICY in last[name].helm_annotations
+            kept = name not in last or not uninstall_deletes(last[name])
             self.templated[name].append(Templated(record.name, kept, record.stored_in))
 
     def _everywhere(self, crds: Iterable[Crd]) -> list[list[Revision]]:

@@ -32,10 +32,10 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.folders import Once
 from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
-from kubectl_crdsafe.kube.markers import is_kept, sync_options
-from kubectl_crdsafe.kube.objects import Json, ObjectName, labels_of
+from kubectl_crdsafe.kube.markers import sync_options
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, labels_of
 from kubectl_crdsafe.kube.release import is_marked_for
-from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
+from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, failure_deletes, helm_deletes
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.words import counted
@@ -222,11 +222,15 @@ def _remediation_deletes(
 ) -> Finding | None:
     """For a templated CRD that has objects."""
     remediation, helm = rendered.action.remediation if rendered.action else "", rendered.deployment.helm
-    if is_kept(crd.manifest) or not remediation:
+    uninstalls = remediation == "uninstall"
+    if not (
+        remediation
+        and failure_deletes(Document(crd.manifest, crd.origin), live.manifest, uninstalls=uninstalls)
+    ):
         return None
-    if remediation == "uninstall":
+    if uninstalls:
         remedy = "Turn that off, or have the chart give the CRD `helm.sh/resource-policy: keep`."
-    elif crd.name in held or is_kept(live.manifest) or (helm and helm.is_staged):
+    elif crd.name in held or (helm and helm.is_staged):
         return None
     else:
         remedy = f"To keep it, first run: {protect}\n"
@@ -268,7 +272,7 @@ class Forecast:
         self._shipped = {name: winning_copy([c for c in copies if c.name == name]) for name in names}
         # The CRDs that it manages now, as its last manifest has them.
         self._held = {
-            ObjectName.of(d.manifest).name: d.manifest for d in rendered.installed or () if is_crd(d.manifest)
+            ObjectName.of(d.manifest).name: d for d in rendered.installed or () if is_crd(d.manifest)
         }
         self.leaving = {name for name in self._leaving() if not invocation.policy.excludes(name)}
         self.lives = deployed.named({*names, *self.leaving})
@@ -356,9 +360,10 @@ class Forecast:
         if not (teardown or (deployment.prunes and self.rendered.change.after)):
             return False
         if deployment.helm:
-            # An upgrade asks the live CRD, and an uninstall the stored manifest.
-            marked: Json = self._held[live.name] if teardown else live.manifest
-            return not (is_kept(marked) or (deployment.helm.is_staged and not teardown))
+            is_marked_first = deployment.helm.is_staged and not teardown
+            return not is_marked_first and helm_deletes(
+                self._held[live.name], live.manifest, uninstalls=teardown
+            )
         # Argo CD puts no mark of its own on a CRD, and prunes only what has one.
         if deployment.deployer is Deployer.ARGO and live.name not in self._deployed.tracked_by(deployment):
             return False

@@ -32,8 +32,9 @@ from kubectl_crdsafe.features.gitops.folders import Builder, Once, well_formed
 from kubectl_crdsafe.features.gitops.values import assign, integer_flags, merged, parse_values
 from kubectl_crdsafe.kube.crd import Placement, is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.markers import HELM_HOOK, is_kept
+from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
+from kubectl_crdsafe.releases.deletions import helm_deletes
 from kubectl_crdsafe.releases.render import chart_of, documents_of, render_release, render_template, source_of
 from kubectl_crdsafe.releases.source import ChartRequest, Source
 
@@ -79,7 +80,7 @@ def deleted_objects(rendered: Rendered) -> tuple[Document, ...]:
 
     def is_deleted(document: Document) -> bool:
         if deployment.helm:
-            return not is_kept(document.manifest)
+            return helm_deletes(document, document.manifest, uninstalls=teardown)
         return not is_spared(document.manifest, deployment.deployer, on_removal=teardown)
 
     installed = (d for d in rendered.installed or () if not is_crd(d.manifest))

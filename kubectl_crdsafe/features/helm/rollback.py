@@ -72,7 +72,7 @@ def rollback_plan(
     steps: tuple[Step, ...] = () if options.dry_run else (run,)
     templated = (crd for crd in source.crds if crd.placement is Placement.TEMPLATE)
     returning = [crd.manifest for crd in templated if crd.name not in installed_crds(target)]
-    others = dropped_manifests(documents, target.installed, release.namespace)
+    others = [d.manifest for d in dropped_manifests(documents, target.installed, release.namespace)]
     # Helm 4 takes the live object for the old one, and its client-side patch of a CRD is then refused.
     is_client_side = (
         not (earlier.server_side and last.server_side) or "--server-side=false" in command.arguments

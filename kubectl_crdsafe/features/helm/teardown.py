@@ -20,10 +20,10 @@ from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube import live_object
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.markers import RESOURCE_POLICY, is_kept
+from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release
-from kubectl_crdsafe.releases.deletions import hook_objects, records_in
+from kubectl_crdsafe.releases.deletions import hook_objects, records_in, uninstall_deletes
 from kubectl_crdsafe.releases.records import marked_names, shipped
 from kubectl_crdsafe.releases.render import documents_of, hooks_of
 from kubectl_crdsafe.releases.source import HelmOptions
@@ -161,8 +161,7 @@ def _is_custom(manifest: Json) -> bool:
 
 
 def _disposable(documents: Iterable[Document]) -> list[Json]:
-    """Uninstall leaves whatever has a resource policy, of any value, and all of a `List` that has one."""
-    return [d.manifest for d in documents if RESOURCE_POLICY not in d.helm_annotations]
+    return [d.manifest for d in documents if uninstall_deletes(d)]
 
 
 def _objects(cluster: Cluster, crd: Crd) -> Iterator[ObjectReference]:

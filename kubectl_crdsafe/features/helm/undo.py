@@ -247,10 +247,10 @@ class _Undo:
 
     @cached_property
     def _dropped(self) -> list[LiveObject]:
-        manifests = dropped_manifests(
+        dropped = dropped_manifests(
             release_documents(self._last), release_documents(self._target), self._name.namespace
         )
-        due = [manifest for manifest in manifests if not is_kept(manifest)]
+        due = [d.manifest for d in dropped if not is_kept(d.manifest)]
         return live_objects(Scan(self._cluster), due, self._name.namespace) if due else []
 
     @property

@@ -24,10 +24,10 @@ from kubectl_crdsafe.features.helm.teardown import Inventory, Population, TearDo
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.markers import AWAITING_DELETION, RESOURCE_POLICY, is_kept_on_purpose
+from kubectl_crdsafe.kube.markers import AWAITING_DELETION, is_kept_on_purpose
 from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, Resource, annotations_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release, record_name
-from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, DeleteCrds
+from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, DeleteCrds, uninstall_deletes
 from kubectl_crdsafe.releases.keep import harm_of_copies, list_hook_finding
 from kubectl_crdsafe.releases.render import documents_of, firing_hooks, source_of
 from kubectl_crdsafe.releases.source import HelmOptions
@@ -300,7 +300,7 @@ def uninstall_plan(
 def _looked_up(found: Inventory) -> list[Document]:
     """Uninstall passes over whatever has a resource policy."""
     documents = documents_of(found.release.manifest, f"release {found.release.name}")
-    return [*(d for d in documents if RESOURCE_POLICY not in d.helm_annotations), *found.hooks]
+    return [*filter(uninstall_deletes, documents), *found.hooks]
 
 
 def _say_what_is_left(invocation: Invocation, inventories: Sequence[Inventory]) -> None:
