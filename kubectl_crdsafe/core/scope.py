@@ -1,17 +1,19 @@
 """What a step may touch. The scope of a plan is that of its steps, and all of it is saved and counted."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 from kubectl_crdsafe.core.cascade import Deletion, is_made_again
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import Json
 
-# Gives a live object as a step means to leave it.
-Edit = Callable[[Json], Json]
+
+class Edit(Protocol):
+    def leaves(self, live: Json) -> Json:
+        """A live object as a step means to leave it."""
 
 
 @dataclass(frozen=True)
@@ -88,5 +90,5 @@ class Scope:
 
 def _edited(edits: Iterable[tuple[str, Edit]], kind: str, manifest: Json) -> Json:
     for name, edit in edits:
-        manifest = edit(manifest) if name == kind else manifest
+        manifest = edit.leaves(manifest) if name == kind else manifest
     return manifest

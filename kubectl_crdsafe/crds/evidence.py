@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding
+from kubectl_crdsafe.core.scope import Edit
 from kubectl_crdsafe.crds.accounting import Drop, DropKind, by_kind
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.replacements import Replacements
@@ -134,7 +135,7 @@ class EvidenceCollector:
         list_objects: Callable[..., Iterable[Json]],
         live: Crd,
         progress: Callable[[str], None],
-        pending_edits: Callable[[Json], Json] | None,
+        pending_edits: Edit | None,
         pending_deletions: Collection[str] = (),
     ) -> None:
         def listed_at(revision: int) -> None:
@@ -145,7 +146,7 @@ class EvidenceCollector:
                 if seen and seen % _REPORT_EVERY == 0:
                     progress(f"Checking {live.name}: {seen:,} objects")
                 if manifest["metadata"].get("uid") not in pending_deletions:
-                    yield pending_edits(manifest) if pending_edits else manifest
+                    yield pending_edits.leaves(manifest) if pending_edits else manifest
 
         evidence = self.evidence
         try:

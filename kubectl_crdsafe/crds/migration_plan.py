@@ -115,9 +115,7 @@ def _also_stored(crd: Crd, versions: Iterable[str]) -> Crd:
 
 def _earlier_steps(plan: Plan, step: MigrateObjects, redeployment: Redeployment) -> EarlierSteps:
     earlier = list(takewhile(lambda other: other is not step, plan.steps))
-    rewrites = (
-        s.of.as_rewritten for s in earlier if isinstance(s, RewriteObjects) and s.target == step.target
-    )
+    rewrites = (s.of for s in earlier if isinstance(s, RewriteObjects) and s.target == step.target)
     edit = next(rewrites, redeployment.edits.get(step.target))
     if not any(other.deploys for other in earlier):
         return EarlierSteps(edit)

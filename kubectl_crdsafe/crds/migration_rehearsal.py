@@ -15,6 +15,7 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import paced
 from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Suggest
 from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.scope import Edit
 from kubectl_crdsafe.core.steps import require_permissions
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.migrate import MigrateObjects, is_gone
@@ -129,7 +130,7 @@ class EarlierSteps:
     """What the plan does to the objects before it migrates them."""
 
     # Gives a live object as a restore leaves it.
-    edit: Callable[[Json], Json] | None = None
+    edit: Edit | None = None
     # Whether Helm has run by then. It may bring up a webhook, and it writes or deletes its own objects.
     helm_has_run: bool = False
     helms_objects: Collection[ObjectName] = ()
@@ -196,7 +197,7 @@ class Rehearser:
     def _judge(self, manifest: Json, answer: ApiError | list[Hit], *, server_decides: bool) -> None:
         name, engines = ObjectName.of(manifest), self._engines
         refusal, dropped = (answer, []) if isinstance(answer, ApiError) else (None, answer)
-        if self._earlier.edit and (edited := self._earlier.edit(manifest)) != manifest:
+        if self._earlier.edit and (edited := self._earlier.edit.leaves(manifest)) != manifest:
             manifest, engines, refusal, server_decides = edited, self._engines_for_edited, None, False
         elif not self._earlier.helm_has_run:
             for place, hit in {hit.schema_path: hit for hit in dropped}.items():

@@ -293,7 +293,7 @@ def _rewrite(
         if not _is_same(live, wanted):
             claimed = OldShapes.of(rewrite, run).claimed(live)
             old = without_additions(claimed)
-            patch, manager = to_values_of(wanted, live), _manager(old, rewrite.as_rewritten(live))
+            patch, manager = to_values_of(wanted, live), _manager(old, rewrite.leaves(live))
             send = partial(cluster.patch, resource, name, Patch.JSON, patch, manager=manager, strict=True)
             # The whole of the program's work, from the first write on, and nobody else's.
             if (found := rewrite.afresh(claimed)) and not found.fault:
@@ -318,7 +318,7 @@ def _rewrite(
 
 def _dropped(rewrite: PlannedRewrite, wanted: Json, rehearsed: Json) -> list[Hit]:
     """While there are both shapes, either may go. What is to stay for good may not."""
-    lasting, final = without_additions(wanted), rewrite.as_rewritten(wanted)
+    lasting, final = without_additions(wanted), rewrite.leaves(wanted)
     hits = RoundTrip(rewrite.crd, rewrite.resource.version).dropped(lasting, rehearsed)
     return [hit for hit in hits if value_at(final, hit.path) is not ABSENT]
 

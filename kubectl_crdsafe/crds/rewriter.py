@@ -194,7 +194,7 @@ class PlannedRewrite:
         found = self.result(without_additions(manifest))
         return None if found and found.by_default else found
 
-    def as_rewritten(self, manifest: Json) -> Json:
+    def leaves(self, manifest: Json) -> Json:
         found = self.afresh(manifest)
         return with_kept_additions(found.manifest, manifest) if found else unmarked(manifest)
 

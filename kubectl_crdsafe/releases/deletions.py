@@ -111,7 +111,7 @@ def helm_deletions(
                 "kind": found.resource.kind,
                 "metadata": found.metadata,
             }
-            if goes(stored[_identity(live, namespace, cluster_scoped)], live):
+            if goes(stored.get(_identity(live, namespace, cluster_scoped), Document(live, "")), live):
                 going.append(found)
         return tuple(dict.fromkeys((*going, *live_objects(scan, regardless, namespace))))
 

@@ -21,7 +21,7 @@ from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.guard import passing_the_guard
 from kubectl_crdsafe.crds.harm import harm_findings
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
-from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names, is_crd
+from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names
 from kubectl_crdsafe.kube.markers import (
     DEFAULT_KEEP,
     HELM_HOOK,
@@ -31,7 +31,7 @@ from kubectl_crdsafe.kube.markers import (
     is_kept_on_purpose,
     refuses_keep,
 )
-from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName
+from kubectl_crdsafe.kube.objects import CRDS, Document
 from kubectl_crdsafe.releases.conversion import ca_findings, contested_cas
 from kubectl_crdsafe.releases.deletions import (
     CRD_KEPT,
@@ -43,10 +43,17 @@ from kubectl_crdsafe.releases.deletions import (
 )
 from kubectl_crdsafe.releases.hooks import open_to_hook_jobs
 from kubectl_crdsafe.releases.own_objects import OwnObjects
+from kubectl_crdsafe.releases.recheck import RecheckRender
 from kubectl_crdsafe.releases.records import marked_names
 from kubectl_crdsafe.releases.render import source_of
-from kubectl_crdsafe.releases.source import ReleaseTarget, Source
-from kubectl_crdsafe.releases.steps import RecheckRender, RevertRelease, RunHelm
+from kubectl_crdsafe.releases.source import (
+    ReleaseTarget,
+    Source,
+    installed_crds,
+    leaving_names,
+    templated_crds,
+)
+from kubectl_crdsafe.releases.steps import RevertRelease, RunHelm
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, survey_cluster
 from kubectl_crdsafe.releases.verify import VerifyCrds
 from kubectl_crdsafe.schema.normalise import same_spec
@@ -75,23 +82,18 @@ ROLLBACK_WOULD_FAIL = rule(
 )
 
 
-def installed_crds(release: ReleaseTarget) -> dict[str, Json]:
-    return _templated(release.installed)
-
-
-def leaving_names(release: ReleaseTarget, source: Source) -> list[str]:
-    templated = {crd.name for crd in source.crds if crd.placement is Placement.TEMPLATE}
-    return sorted(installed_crds(release).keys() - templated)
-
-
 def _unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
     """Why `--atomic` could delete this CRD, where the user's post-renderer leaves only the live mark."""
     desired, options = comparison.desired, release.options
-    undone = options.atomic and desired.name not in _templated(release.after_failure)
+    undone = options.atomic and desired.name not in templated_crds(release.after_failure)
     if release.can_post_render or not (undone and desired.placement is Placement.TEMPLATE):
         return None
-    stated = {key: value for key, value in desired.annotations.items() if key not in desired.carried}
-    written, marked = Document({"metadata": {"annotations": stated}}, ""), {"metadata": {"annotations": KEEP}}
+    # A keep that is carried over from the live CRD is in no manifest.
+    is_carried = is_kept(desired.manifest) and RESOURCE_POLICY in desired.carried
+    written, marked = (
+        Document({} if is_carried else desired.manifest, ""),
+        {"metadata": {"annotations": KEEP}},
+    )
     if not failure_deletes(written, marked, uninstalls=release.chart is None, forced=options.force):
         return None
     if release.chart is None:
@@ -255,7 +257,7 @@ class CrdKeeper:
     @property
     def _keeps_in_manifest(self) -> bool:
         """Helm can wipe or ignore a live mark where it writes a CRD and then, in the same run, drops it."""
-        entering = self._templates.keys() - _templated(self._release.after_failure).keys()
+        entering = self._templates.keys() - templated_crds(self._release.after_failure).keys()
         hooks = {crd.name for crd in self._source.crds if crd.placement is Placement.HOOK}
         undone = self._release.options.atomic and bool(self._writes or entering)
         return self._release.can_post_render and (undone or any(crd.name in hooks for crd in self._leaving))
@@ -362,11 +364,6 @@ class CrdKeeper:
             yield block(HOOK_CRD_EXISTS, "it is a hook and exists already, so Helm 3 would fail", remedy)
         if self._release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
             yield _rollback_warning(comparison.name, "the storage version changes")
-
-
-def _templated(documents: tuple[Document, ...]) -> dict[str, Json]:
-    manifests = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
-    return {ObjectName.of(manifest).name: manifest for manifest in manifests if is_crd(manifest)}
 
 
 def _leaving_entry(crd: Crd, released: bool) -> CrdEntry:

@@ -5,9 +5,9 @@ the new one. That is so in a rollback after `crds/` has moved on, and in the rol
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import concurrently
@@ -102,6 +102,25 @@ class _Changed:
     undone: Json | None
 
 
+@dataclass(frozen=True)
+class _HelmsWrite:
+    objects: "OwnObjects"
+    # By uid.
+    changed: Mapping[str, _Changed]
+    # Whether Helm then fails, and takes its write back.
+    is_undone: bool = False
+
+    def leaves(self, live: Json) -> Json:
+        if (each := self.changed.get(live["metadata"]["uid"])) is None:
+            return live
+        if not self.is_undone:
+            return self.objects.as_left(each, live)
+        if each.undone is None:
+            return live
+        back = replace(each, before=each.after, after=each.undone)
+        return self.objects.as_left(back, self.objects.as_left(each, live))
+
+
 class OwnObjects:
     def __init__(
         self, cluster: Cluster, release: ReleaseTarget, source: Source, assessments: Sequence[Assessment]
@@ -136,26 +155,15 @@ class OwnObjects:
 
     @property
     def scope(self) -> Scope:
-        by_kind: defaultdict[str, dict[str, _Changed]] = defaultdict(dict)
-        for each in self._changed if self._release.runs_helm else ():
-            by_kind[each.found.resource.qualified_name][each.found.uid] = each
+        changed = {each.found.uid: each for each in self._changed if self._release.runs_helm}
+        kinds = dict.fromkeys(each.found.resource.qualified_name for each in changed.values())
         return Scope(
-            patched=tuple(each.found for changed in by_kind.values() for each in changed.values()),
-            edits=tuple((kind, partial(self._as_left, changed)) for kind, changed in by_kind.items()),
-            edits_undone=tuple(
-                (kind, partial(self._as_undone, changed)) for kind, changed in by_kind.items()
-            ),
+            patched=tuple(each.found for each in changed.values()),
+            edits=tuple((kind, _HelmsWrite(self, changed)) for kind in kinds),
+            edits_undone=tuple((kind, _HelmsWrite(self, changed, is_undone=True)) for kind in kinds),
         )
 
-    def _as_undone(self, changed: dict[str, _Changed], live: Json) -> Json:
-        if (each := changed.get(uid := live["metadata"]["uid"])) is None or each.undone is None:
-            return live
-        back = replace(each, before=each.after, after=each.undone)
-        return self._as_left({uid: back}, self._as_left(changed, live))
-
-    def _as_left(self, changed: dict[str, _Changed], live: Json) -> Json:
-        if (each := changed.get(live["metadata"]["uid"])) is None:
-            return live
+    def as_left(self, each: _Changed, live: Json) -> Json:
         crd = self._crds.get(each.found.resource.qualified_name)
         versions = {side["apiVersion"] for side in (live, each.before, each.after) if side}
         # A webhook may give the manifest another shape than the one that was saved.
@@ -192,11 +200,14 @@ class OwnObjects:
             return {}
         if (live := self._cluster.get(found.resource, found.name.name, found.name.namespace)) is None:
             return {}
-        left, harms = self._as_left({found.uid: each}, live), dict[ObjectPath, _Harm]()
+        left, harms = (
+            self.as_left(each, live) if live["metadata"]["uid"] == found.uid else live,
+            dict[ObjectPath, _Harm](),
+        )
         if overwrites:
             harms |= dict.fromkeys(overwritten(live, each.before, each.after, left), _OVERWRITTEN)
         if rewrite and rewrite.resource == found.resource:
-            paths = carried_in_vain(live, each.before, each.after, rewrite.as_rewritten(live))
+            paths = carried_in_vain(live, each.before, each.after, rewrite.leaves(live))
             harms |= dict.fromkeys(paths, _CARRIED_IN_VAIN)
         if options.force:
             harms |= dict.fromkeys(never_stated(live, each.before, left), _FORCED_OUT)

@@ -4,8 +4,9 @@ How an undo takes releases back. The Helm commands know that, and `restore` puts
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Protocol
 
 from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
@@ -114,6 +115,27 @@ def _if_applied(finding: Finding, tool: str) -> Finding:
     return replace(finding, message=message, remedy=remedy, rewrite="", go_on_with="", run_first="")
 
 
+class ReleaseRollback(Protocol):
+    def is_newcomer(self, saved: Json) -> bool:
+        """Whether the command's own run of Helm created the saved object."""
+
+    def rolled_back(self, saved: Json) -> Json:
+        """The saved object as Helm leaves it when it takes the release back."""
+
+
+@dataclass(frozen=True)
+class Rollbacks:
+    each: tuple[ReleaseRollback, ...] = ()
+
+    def is_newcomer(self, saved: Json) -> bool:
+        return any(rollback.is_newcomer(saved) for rollback in self.each)
+
+    def rolled_back(self, saved: Json) -> Json:
+        for rollback in self.each:
+            saved = rollback.rolled_back(saved)
+        return saved
+
+
 @dataclass(frozen=True)
 class ReleaseUndo:
     # What stands in its way, and what is to come, for the first plan to show.
@@ -125,17 +147,6 @@ class ReleaseUndo:
     leaving: tuple[LiveObject, ...] = ()
     # Each can be made only once the one before is done.
     plans: tuple[Callable[[], Plan], ...] = ()
-    # For each release, a test for the saved objects that the command's own run of Helm created.
-    newcomers: tuple[Callable[[Json], bool], ...] = ()
     # The group, kind and name of each hook that Helm will delete and create anew.
     hooks: frozenset[tuple[str, str, str]] = frozenset()
-    # For each release, what its rollback makes of an object.
-    rollbacks: tuple[Callable[[Json], Json], ...] = ()
-
-    def is_newcomer(self, saved: Json) -> bool:
-        return any(is_new(saved) for is_new in self.newcomers)
-
-    def rolled_back(self, saved: Json) -> Json:
-        for rollback in self.rollbacks:
-            saved = rollback(saved)
-        return saved
+    rollbacks: Rollbacks = field(default_factory=Rollbacks)

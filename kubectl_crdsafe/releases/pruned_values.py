@@ -146,9 +146,9 @@ class PutValuesBack(Step):
     @property
     def scope(self) -> Scope:
         patched = LiveObject.named(self.resource, self.name, self.uid)
-        return Scope(patched=(patched,), edits=((self.resource.qualified_name, self._with_values),))
+        return Scope(patched=(patched,), edits=((self.resource.qualified_name, self),))
 
-    def _with_values(self, live: Json) -> Json:
+    def leaves(self, live: Json) -> Json:
         for path in self.paths if live["metadata"]["uid"] == self.uid else ():
             if value_at(live, path) is ABSENT:
                 live = with_value(live, path, value_at(self.manifest, path))

@@ -24,9 +24,8 @@ from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.releases.chart import chart_words
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
-from kubectl_crdsafe.releases.keep import installed_crds
 from kubectl_crdsafe.releases.render import crds_folder_of
-from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds
 from kubectl_crdsafe.releases.survey import Survey
 from kubectl_crdsafe.words import counted, numbered
 

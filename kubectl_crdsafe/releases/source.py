@@ -2,15 +2,17 @@
 Where the incoming CRDs come from, and the Helm release that they are for.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubectl_crdsafe.core.findings import Finding
+from kubectl_crdsafe.core.scope import Edit
 from kubectl_crdsafe.crds.replacements import Redeployment
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.kube.backup import ReleaseBefore
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
+from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import Release
 
@@ -64,7 +66,7 @@ class Source:
     # A rollback or restore, where an older version is what was asked for.
     going_back: bool = False
     # By CRD, where later steps edit its objects: a live object as they leave it, which is what must fit.
-    pending_edits: Mapping[str, Callable[[Json], Json]] = field(default_factory=dict)
+    pending_edits: Mapping[str, Edit] = field(default_factory=dict)
     # The uids of the objects that later steps delete.
     pending_deletions: frozenset[str] = field(default=frozenset(), kw_only=True)
     # By CRD, the release that it is for, where the source is drawn from several.
@@ -145,3 +147,17 @@ def redeployment(source: Source, release: ReleaseTarget | None) -> Redeployment:
         source.pending_edits,
         release.called,
     )
+
+
+def installed_crds(release: ReleaseTarget) -> dict[str, Json]:
+    return templated_crds(release.installed)
+
+
+def leaving_names(release: ReleaseTarget, source: Source) -> list[str]:
+    templated = {crd.name for crd in source.crds if crd.placement is Placement.TEMPLATE}
+    return sorted(installed_crds(release).keys() - templated)
+
+
+def templated_crds(documents: tuple[Document, ...]) -> dict[str, Json]:
+    manifests = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
+    return {ObjectName.of(manifest).name: manifest for manifest in manifests if is_crd(manifest)}

@@ -2,7 +2,6 @@
 Runs Helm, and the steps that surround it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import orjson
@@ -26,8 +25,6 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
 from kubectl_crdsafe.kube.release import Release, record_name
-from kubectl_crdsafe.schema.normalise import same_spec
-from kubectl_crdsafe.words import some_of
 
 
 @dataclass(frozen=True)
@@ -130,25 +127,6 @@ class RecordVersions(Step):
         return f"record the final versions of {self.crd.name} in release {self.release}"
 
 
-@dataclass(frozen=True)
-class RecheckRender(Step):
-    """A template may show a CRD only once another is served, and Helm would then write it unchecked."""
-
-    action = "recheck-render"
-    minor = True
-    routine = True
-    release: str
-    planned: tuple[Crd, ...]
-    render: Callable[[], tuple[Crd, ...]]
-
-    @property
-    def target(self) -> str:
-        return self.release
-
-    def describe(self) -> str:
-        return "check that the chart still renders the same CRDs"
-
-
 @perform.register
 def _run_helm(step: RunHelm, run: Run) -> None:
     if not (code := run_helm(step, run)):
@@ -195,35 +173,6 @@ def _start(step: RunHelm, run: Run) -> int:
         # Later steps go on from what Helm wrote, which has the CA of its real render.
         run.crds |= {crd.name: live for crd in step.stand_ins if (live := run.cluster.crd(crd.name))}
     return code
-
-
-@perform.register
-def _recheck_render(step: RecheckRender, run: Run) -> None:
-    try:
-        rendered = step.render()
-    except HelmError as error:
-        # Its own advice says that nothing was changed.
-        raise HelmError(error.problem, exit_code=error.exit_code) from error
-
-    def is_unchecked(crd: Crd) -> bool:
-        if any(_is_same(crd, copy) for copy in step.planned if copy.name == crd.name):
-            return False
-        return run.cluster.crd(crd.name) is not None
-
-    if unchecked := [crd.name for crd in rendered if is_unchecked(crd)]:
-        raise ClusterError(
-            f"now that the other CRDs are in place, the chart would also change {some_of(unchecked)}",
-            "Run the same command again, to have that checked.",
-        )
-
-
-def _is_same(crd: Crd, other: Crd) -> bool:
-    """A CA may be generated anew for each render."""
-
-    def bare(side: Crd) -> Crd:
-        return side.with_ca_bundle(None) if side.conversion_webhook else side
-
-    return same_spec(bare(crd), bare(other))
 
 
 @perform.register

@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from typing import get_args, get_origin, get_type_hints
 
 from kubectl_crdsafe.core.rules import all_rules
 from kubectl_crdsafe.core.run import perform, recover
@@ -42,3 +45,19 @@ def kinds_of(step):
         if hasattr(kind, "action") and kind.__module__.startswith("kubectl_crdsafe"):
             yield kind
         yield from kinds_of(kind)
+
+
+def test_no_step_holds_a_function():
+    def functions_in(kind, path, seen):
+        if get_origin(kind) is Callable:
+            yield path
+        elif is_dataclass(kind) and kind not in seen:
+            for name, part in get_type_hints(kind).items():
+                yield from functions_in(part, f"{path}.{name}", {*seen, kind})
+        else:
+            for part in get_args(kind):
+                yield from functions_in(part, path, seen)
+
+    all_rules()
+
+    assert [path for step in kinds_of(Step) for path in functions_in(step, step.__name__, set())] == []

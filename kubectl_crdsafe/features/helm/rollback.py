@@ -16,11 +16,10 @@ from kubectl_crdsafe.kube.crd import Placement, instances
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for
 from kubectl_crdsafe.releases.deletions import dropped_manifests
-from kubectl_crdsafe.releases.keep import installed_crds
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import chart_of, documents_of, firing_hooks, source_of
-from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds
 from kubectl_crdsafe.releases.steps import EditRelease, RunHelm
 from kubectl_crdsafe.releases.wedged import wedge_findings
 

@@ -5,7 +5,7 @@ An upgrade or rollback is undone by a rollback, an install by an uninstall that 
 uninstall by a rollback to the saved record.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from functools import cached_property
@@ -48,7 +48,7 @@ from kubectl_crdsafe.kube.release import Release, is_marked_for, record_name
 from kubectl_crdsafe.kube.workloads import replaced_workloads
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
 from kubectl_crdsafe.releases.deletions import dropped_manifests
-from kubectl_crdsafe.releases.plan import ReleaseUndo
+from kubectl_crdsafe.releases.plan import ReleaseUndo, Rollbacks
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import firing_hooks
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget
@@ -180,9 +180,8 @@ def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = Fal
                 undo.rollout_plan,
             )
         ),
-        tuple(undo.newcomers() for undo in each),
         frozenset(key for undo in due for key in undo.hooks),
-        tuple(undo.held.rolled_back for undo in each),
+        Rollbacks(tuple(each)),
     )
 
 
@@ -206,6 +205,12 @@ class _Undo:
         self._options = HelmOptions(no_hooks=no_hooks or self._has_crd_as_hook)
         starts = [*lineage.own, *(() if self.is_back else (self._last,))]
         self.held = HeldObjects(self._cluster, self._name.namespace, self._target, starts)
+        self._began = self._first_creation()
+        # The objects of the command's own revisions that the one to go back to lacks.
+        self._added = {
+            key for later in (*lineage.own, self._last) for key in held_by(later, self._name.namespace)
+        }
+        self._added -= held_by(self._target, self._name.namespace).keys()
 
     @cached_property
     def _has_crd_as_hook(self) -> bool:
@@ -270,8 +275,7 @@ class _Undo:
         is_marked = self._last is not None and is_marked_for({"metadata": found.metadata}, self._last.name)
         return is_marked and found.metadata["creationTimestamp"] >= self._began
 
-    @cached_property
-    def _began(self) -> str:
+    def _first_creation(self) -> str:
         """When the command first created anything of the release, by the server's clock if that is known."""
         noted, own = self._before.began, self._lineage.own
         # One that was killed did not get to note it.
@@ -284,12 +288,11 @@ class _Undo:
         )
         return min(filter(None, (noted, *stored, *restored)), default="")
 
-    def newcomers(self) -> Callable[[Json], bool]:
-        """Tells the custom resources that the command's own revisions created."""
-        namespace, began = self._name.namespace, self._began
-        keys = {key for later in (*self._lineage.own, self._last) for key in held_by(later, namespace)}
-        keys -= held_by(self._target, namespace).keys()
-        return lambda saved: key_of(saved) in keys and "" < began <= saved["metadata"]["creationTimestamp"]
+    def is_newcomer(self, saved: Json) -> bool:
+        return key_of(saved) in self._added and "" < self._began <= saved["metadata"]["creationTimestamp"]
+
+    def rolled_back(self, saved: Json) -> Json:
+        return self.held.rolled_back(saved)
 
     def record_plan(self) -> Plan:
         """Helm can bring back an uninstalled release, as long as it has a record of it."""

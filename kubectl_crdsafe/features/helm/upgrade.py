@@ -10,7 +10,6 @@ from kubectl_crdsafe.clients.credentials import preload_client
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
 from kubectl_crdsafe.core.carry_out import reviewed
-from kubectl_crdsafe.core.cascade import cascade_findings
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
@@ -21,7 +20,6 @@ from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
 from kubectl_crdsafe.features.helm.commands import run_guarded
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_instance
-from kubectl_crdsafe.kube.markers import HELM_HOOK, refuses_keep
 from kubectl_crdsafe.kube.objects import (
     NAMESPACES,
     Document,
@@ -31,16 +29,15 @@ from kubectl_crdsafe.kube.objects import (
     in_namespace,
 )
 from kubectl_crdsafe.kube.release import Release, Revision
-from kubectl_crdsafe.releases.deletions import helm_deletions
-from kubectl_crdsafe.releases.keep import leaving_names
 from kubectl_crdsafe.releases.plan import plan_crds
+from kubectl_crdsafe.releases.recheck import RecheckRender, as_helm_treats_it
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import documents_of, firing_hooks, render_release
 from kubectl_crdsafe.releases.request import prepared, with_crds_from
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions, ReleaseTarget, Source
-from kubectl_crdsafe.releases.steps import RecheckRender, RunHelm
+from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
+from kubectl_crdsafe.releases.steps import RunHelm
 from kubectl_crdsafe.releases.wedged import naming_the_repair
-from kubectl_crdsafe.words import counted, some_of
+from kubectl_crdsafe.words import counted
 
 CRDS_ENTRY_REFUSED = rule(
     "crds-entry-refused",
@@ -166,7 +163,7 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
     installing = current is None
     event = "install" if installing else "upgrade"
     source = with_crds_from(
-        _as_helm_treats_it(source, options, event), command.crd_files, helm, invocation.cluster
+        as_helm_treats_it(source, options, event), command.crd_files, helm, invocation.cluster
     )
     release = replace(
         release_target(rendered.name, current, rendered),
@@ -179,14 +176,7 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
         after_failure=after_failure,
         before=release_before(stored_as, history, current),
     )
-
-    def render_again() -> tuple[Crd, ...]:
-        again, _ = render_release(helm, chart, command.head, invocation.cluster, skip_crds=True)
-        again = _as_helm_treats_it(again, options, event)
-        _require_no_new_deletion(invocation, release, source, again)
-        return _written_by_helm(again)
-
-    recheck = RecheckRender(str(rendered.name), _written_by_helm(source), render_again)
+    recheck = RecheckRender(str(rendered.name), release, source, chart, command.head, event)
     # Helm 4 would overwrite a newer CRD with the one in crds/, so the plan does that part of the install.
     added = ("--skip-crds",) if installing and (source.crds or source.extras) else ()
     arguments = command.spelled(chart.reference, rendered.name.name, added)
@@ -202,36 +192,6 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) ->
         steps = (CreateExtras(creatable, stored_as.namespace), *steps)
     plan = plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps)
     return plan.adding(invocation.policy, (_extras_finding(*each) for each in refused)), run
-
-
-def _written_by_helm(source: Source) -> tuple[Crd, ...]:
-    return tuple(crd for crd in source.crds if crd.placement in (Placement.TEMPLATE, Placement.HOOK))
-
-
-def _require_no_new_deletion(
-    invocation: Invocation, release: ReleaseTarget, planned: Source, now: Source
-) -> None:
-    """With other CRDs in place the chart may drop more than the plan saw, and none of that is saved."""
-    cluster = invocation.cluster
-    if [d.manifest for d in planned.objects] != [d.manifest for d in now.objects]:
-        seen = {found for deletion in helm_deletions(cluster, release, planned) for found in deletion.objects}
-        for deletion in helm_deletions(cluster, release, now):
-            unseen = replace(
-                deletion, objects=tuple(found for found in deletion.objects if found not in seen)
-            )
-            if any(cascade_findings(unseen)):
-                raise _render_changed(unseen.objects)
-    # A template that states its own resource policy cannot be marked while it stays in the release.
-    dropped = {crd.name for crd in _written_by_helm(planned) if refuses_keep(crd.manifest)}
-    if unmarked := dropped.intersection(leaving_names(release, now)):
-        raise _render_changed(sorted(unmarked))
-
-
-def _render_changed(dropped: Sequence[object]) -> ClusterError:
-    return ClusterError(
-        f"now that the CRDs are in place, the chart would also drop {some_of(dropped)}",
-        "Run the same command again, to have that checked.",
-    )
 
 
 def _revisions(
@@ -261,21 +221,3 @@ def _revisions(
             f"cannot re-use a name that is still in use: {name}", "Use `upgrade --install`, or another name."
         )
     return None, firing_hooks(rendered, options, "delete") if options.atomic else ()
-
-
-def _as_helm_treats_it(source: Source, options: HelmOptions, event: str) -> Source:
-    def placed(crd: Crd) -> Crd:
-        # Helm will not touch a hook that does not fire, just as it does not touch crds/.
-        return (
-            replace(crd, placement=Placement.CRDS_FOLDER)
-            if crd.placement is Placement.HOOK and not options.fires(crd.hook_events, event)
-            else crd
-        )
-
-    def applied(document: Document) -> bool:
-        events = document.helm_annotations.get(HELM_HOOK)
-        return not events or options.fires(events, event)
-
-    return replace(
-        source, crds=tuple(map(placed, source.crds)), objects=tuple(filter(applied, source.objects))
-    )

@@ -133,7 +133,7 @@ class KindComparison:
 
     def _is_wanted(self, saved: Json) -> bool:
         """Of second copies, only those at whose version the count found values missing."""
-        if self._options.leaves_out(saved):
+        if self._options.rollbacks.is_newcomer(saved):
             return False
         if self._is_second:
             return bool(self._recovery.changes(saved))

@@ -108,7 +108,11 @@ def _copy(step: CopyObjects, run: Run) -> None:
     def due() -> Iterator[_Original]:
         for kind, names in step.due:
             wanted = set(names)
-            yield from ((kind, o) for o in (kind.originals() if wanted else ()) if ObjectName.of(o) in wanted)
+            yield from (
+                (kind, o)
+                for o in (kind.originals(run.cluster) if wanted else ())
+                if ObjectName.of(o) in wanted
+            )
 
     _for_each(partial(_create, run), due(), step.rate, "copied", run)
     finish = partial(_finish, run, OwnerLookup(run.cluster), [kind for kind, _ in step.due])
@@ -118,7 +122,7 @@ def _copy(step: CopyObjects, run: Run) -> None:
 @perform.register
 def _delete_originals(step: DeleteOriginals, run: Run) -> None:
     uids = step.uids
-    due = ((k, o) for k in step.kinds for o in k.originals() if o["metadata"]["uid"] in uids)
+    due = ((k, o) for k in step.kinds for o in k.originals(run.cluster) if o["metadata"]["uid"] in uids)
     _for_each(partial(_delete, run, step), due, step.rate, "deleted", run)
 
 

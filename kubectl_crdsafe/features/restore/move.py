@@ -3,10 +3,9 @@ The end of `restore --into`: what the replaced CRD's objects owned comes back, u
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 
 from kubectl_crdsafe.clients.backups.store import (
     LATEST,
@@ -45,7 +44,6 @@ from kubectl_crdsafe.features.restore.twins import (
     MoveSurvey,
     TwinSurveyor,
     predecessor,
-    twin_reference,
 )
 from kubectl_crdsafe.kube.backup import Backup, Holds
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
@@ -78,8 +76,7 @@ def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Ou
         kinds = []
         for before, after in _pairs(invocation, old, new, shipped):
             version = _source_version(before, after)
-            originals = partial(invocation.cluster.list, before.resource(version))
-            kinds.append(_moved_kind(invocation, before, after, version, originals, options))
+            kinds.append(_moved_kind(invocation, before, after, version, options))
         absent = Source(tuple(kind.new for kind in kinds if "uid" not in kind.new.metadata))
         crds = plan_crds(invocation, absent)
         unconverted = (found for kind in kinds for found in conversion_losses(invocation, kind, options.rate))
@@ -96,15 +93,15 @@ def restore_into(invocation: Invocation, wanted: str, crd: str, options: MoveOpt
     backup, old = _saved_predecessor(invocation, wanted, new)
     verify(backup)
     files = [file for file in backup.object_files if file.resource.qualified_name == old.name]
-
-    def originals() -> Iterable[Json]:
-        return chain.from_iterable(manifests(backup, file) for file in files)
-
-    kind = _moved_kind(invocation, old, new, files[0].resource.version, originals, options)
+    kind = _moved_kind(invocation, old, new, files[0].resource.version, options)
     heading = invocation.heading(after=f"backup {backup.id} ({backup.command})")
     bare = Plan(heading).adding(invocation.policy, other_cluster(backup, identity_of(invocation.cluster)))
     plan = partial(
-        _with_copies, invocation, bare, [replace(kind, carries_status=True, replaces=True)], options
+        _with_copies,
+        invocation,
+        bare,
+        [replace(kind, backup=backup, carries_status=True, replaces=True)],
+        options,
     )
     *first, last = plan, *_dependents_plans(invocation, backup, kind, options.rate)
     return carry_out_parts(first, last, invocation)
@@ -167,14 +164,7 @@ def _readable(crd: Crd) -> str:
     return crd.readable_version
 
 
-def _moved_kind(
-    invocation: Invocation,
-    old: Crd,
-    new: Crd,
-    version: str,
-    originals: Callable[[], Iterable[Json]],
-    options: MoveOptions,
-) -> MovedKind:
+def _moved_kind(invocation: Invocation, old: Crd, new: Crd, version: str, options: MoveOptions) -> MovedKind:
     target = new.resource(version if version in new.served_versions else _readable(new))
     program = JqProgram(list(map(jq_text, options.programs)), old.name) if options.programs else None
     copier = Copier(old.schema(version), new, target, program, invocation.namespace, invocation.cluster.minor)
@@ -184,7 +174,6 @@ def _moved_kind(
         new,
         old.resource(version),
         target,
-        originals,
         copier,
         waived,
         carries_status=False,
@@ -244,14 +233,15 @@ def _dependents_plans(
 ) -> list[Callable[[], Plan]]:
     owned: defaultdict[str, list[LiveObject]] = defaultdict(list)
     crd_uids = {name: crd.metadata["uid"] for name, crd in saved_crds(backup).items()}
-    # By uid, the name of each one's copy.
-    originals: dict[str, str] = {}
+    # By uid, how a reference names each one's copy.
+    originals: dict[str, Json] = {}
+    new_kind = {"apiVersion": kind.target.api_version, "kind": kind.new.kind}
     for file in backup.files:
         name = file.resource.qualified_name
         for manifest in manifests(backup, file) if file.holds is not Holds.OLDER_VERSION else ():
             found = LiveObject.of(file.resource, manifest)
             if name == kind.old.name:
-                originals[found.uid] = ObjectName.of(kind.copy(manifest).manifest).name
+                originals[found.uid] = new_kind | {"name": ObjectName.of(kind.copy(manifest).manifest).name}
                 continue
             # A CRD that goes takes its objects.
             for uid in (*(owner["uid"] for owner in found.owners), crd_uids.get(name, "")):
@@ -263,12 +253,7 @@ def _dependents_plans(
         level = {child for found in level for child in owned[found.uid]} - reached
     if not reached:
         return []
-
-    def new_owner(reference: Json) -> Json:
-        name = originals.get(reference["uid"])
-        return twin_reference(reference, [kind]) | {"name": name} if name else reference
-
-    options = RestoreOptions(rate=rate, only=frozenset(found.uid for found in reached), new_owner=new_owner)
+    options = RestoreOptions(rate=rate, only=frozenset(found.uid for found in reached), copies=originals)
     planner = RestorePlanner(invocation, backup, options)
 
     def survivors() -> Plan:
@@ -279,7 +264,7 @@ def _dependents_plans(
         )
         stale = ((f, [r for r in owners_of(live) if r["uid"] in originals]) for f, live in lives if live)
         due = tuple(
-            Dependent(f.resource, f.name, f.uid, tuple(map(new_owner, refs)), True)
+            Dependent(f.resource, f.name, f.uid, tuple(map(options.new_owner, refs)), True)
             for f, refs in stale
             if refs
         )

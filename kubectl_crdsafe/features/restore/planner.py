@@ -4,7 +4,7 @@ The plans of a restore: the saved CRDs first, planned like any other change to t
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kubectl_crdsafe.clients.backups.store import crds_saved_since, left_alone, read_listing, saved_crds
@@ -241,7 +241,7 @@ class RestorePlanner:
         files = defaultdict(list)
         for kind in kinds:
             files[kind.kind.resource.qualified_name].append(kind)
-        views = {name: partial(_as_restored, of_kind) for name, of_kind in files.items()}
+        views = {name: _Restored(of_kind) for name, of_kind in files.items()}
         leaving = frozenset(found.uid for found in undo.leaving)
         coming = (
             _converted_as_now(crd, lives.get(name)) if undo.to_come else crd for name, crd in crds.items()
@@ -340,11 +340,11 @@ class RestorePlanner:
             file,
             saved or live,
             tuple(copies.values()),
-            self._journal.changes,
+            self._journal,
             self._options.overwrite,
             bool(saved),
             self._recreated,
-            self._options.rolled_back,
+            self._options.rollbacks,
         )
         return KindComparison(self._objects_from, kind, live, self._options)
 
@@ -355,8 +355,13 @@ def _converted_as_now(saved: Crd, live: Crd | None) -> Crd:
     return saved.with_spec(conversion=live.spec["conversion"]) if live and both_convert else saved
 
 
-def _as_restored(files: list[KindComparison], live: Json) -> Json:
+@dataclass(frozen=True)
+class _Restored:
     """A kind has several files if the tries of a command read it at different versions."""
-    for file in files:
-        live = file.as_restored(live)
-    return live
+
+    files: Sequence[KindComparison]
+
+    def leaves(self, live: Json) -> Json:
+        for file in self.files:
+            live = file.as_restored(live)
+        return live

@@ -180,7 +180,7 @@ class Recovery:
         return any(change.after is None for change in self.changes(saved)[-1:])
 
     def _undone(self, saved: Json, live: Json) -> Recovered:
-        changes, rolled_back = self.changes(saved), self._kind.rolled_back(saved)
+        changes, rolled_back = self.changes(saved), self._kind.rollbacks.rolled_back(saved)
         if not same_json(values_of(saved), values_of(rolled_back)):
             # Helm goes back to the old manifest, from which the object had departed.
             changes.append(ObjectChange(Why.PROMISED, saved, rolled_back))

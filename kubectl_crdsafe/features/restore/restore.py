@@ -40,7 +40,7 @@ def restore(
         undo = release_undo(invocation, last) if release_undo and not is_elsewhere else ReleaseUndo()
         # Server-side Helm cannot apply an object that anyone last wrote at a version which has gone.
         migrate = options.migrate or bool(undo.plans)
-        options = replace(options, leaves_out=undo.is_newcomer, rolled_back=undo.rolled_back, migrate=migrate)
+        options = replace(options, rollbacks=undo.rollbacks, migrate=migrate)
         planner = RestorePlanner(invocation, last, options, (*findings, *undo.findings), backup)
         if planner.bare.blockers:
             return carry_out(planner.bare, invocation)

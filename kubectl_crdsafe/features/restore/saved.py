@@ -1,16 +1,18 @@
 """What a restore finds for each saved object, and the steps that it takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.features.restore.built_ins import without_generated
 from kubectl_crdsafe.kube.backup import BackupFile, ObjectChange
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path, group_version_of
+from kubectl_crdsafe.releases.plan import Rollbacks
 
 # It exists only while a restore runs, and tells the next one what is left to do.
 # On a restored object until its status, owners and field managers are back. The value is its saved uid.
@@ -54,13 +56,14 @@ class RestoreOptions:
     is_provisional: bool = False
     # In that pass, the owners that Helm has yet to replace. Whatever was linked to one would go with it.
     passing_owners: frozenset[tuple[str, str, str]] = frozenset()
-    # Tells the saved objects that are the command's own work, and so do not come back.
-    leaves_out: Callable[[Json], bool] = lambda _: False
-    # Gives a saved object as Helm leaves it when it takes the release back.
-    rolled_back: Callable[[Json], Json] = dict
-    # If given, the uids of the only objects and CRDs to restore, and what takes the place of their owners.
+    rollbacks: Rollbacks = field(default_factory=Rollbacks)
+    # If given, the uids of the only objects and CRDs to restore.
     only: frozenset[str] | None = None
-    new_owner: Callable[[Json], Json] = dict
+    # By the uid of an owner that was copied to another CRD, how a reference names the copy.
+    copies: Mapping[str, Json] = field(default_factory=dict)
+
+    def new_owner(self, reference: Json) -> Json:
+        return reference | self.copies.get(reference["uid"], {})
 
     def is_passing(self, owner: Json) -> bool:
         return owner_key(owner) in self.passing_owners
@@ -114,20 +117,22 @@ class SavedKind:
     crd: Crd | None
     # What the CRD is known to have been since the backup: the schemas that may have pruned values.
     since: tuple[Crd, ...] = ()
-    # By uid, the lines of the backup's journal.
-    changes: Callable[[str], Sequence[ObjectChange]] = lambda _: ()
+    journal: Journal | None = None
     # Whether each object is wanted just as it was saved, without what others wrote while the command ran.
     as_found: bool = False
     has_saved_crd: bool = False
     # The uids, in the backup, of the objects that an earlier pass of this restore has created anew.
     recreated: frozenset[str] = frozenset()
-    rolled_back: Callable[[Json], Json] = dict
+    rollbacks: Rollbacks = field(default_factory=Rollbacks)
     # The version to create the objects at, if not the one that they were read at.
     version: str = ""
 
     @property
     def resource(self) -> Resource:
         return replace(self.file.resource, version=self.version) if self.version else self.file.resource
+
+    def changes(self, uid: str) -> Sequence[ObjectChange]:
+        return self.journal.changes(uid) if self.journal else ()
 
     @property
     def is_converted(self) -> bool:

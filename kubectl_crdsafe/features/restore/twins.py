@@ -3,11 +3,12 @@ Makes an object of one CRD into an object of another, and checks it against that
 Compares the objects that are to move with what the new CRD holds and takes.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
+from kubectl_crdsafe.clients.backups.store import manifests
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import OBJECTS_AT_ONCE, concurrently
 from kubectl_crdsafe.core.owners import OwnerLookup
@@ -15,6 +16,7 @@ from kubectl_crdsafe.crds.accounting import Account, Drop, DropKind, Program, by
 from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.kube.backup import Backup
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.managing_tools import applied_from
 from kubectl_crdsafe.kube.markers import LAST_APPLIED
@@ -65,14 +67,22 @@ class MovedKind:
     # The versions that objects are read at and written at.
     source: Resource
     target: Resource
-    # The originals, from the cluster or a backup.
-    originals: Callable[[], Iterable[Json]]
-    copy: Callable[[Json], Copy]
+    copy: "Copier"
     accepts_loss: bool
     # A status describes one object. It goes along only where the copy replaces an original that is gone.
     carries_status: bool
     # Whether the originals go, or have gone, so that a twin is all there will be.
     replaces: bool = False
+    # Where the originals are, if they are no longer in the cluster.
+    backup: Backup | None = None
+
+    def originals(self, cluster: Cluster) -> Iterator[Json]:
+        if self.backup is None:
+            yield from cluster.list(self.source)
+            return
+        for file in self.backup.object_files:
+            if file.resource.qualified_name == self.old.name:
+                yield from manifests(self.backup, file)
 
     def holds(self, twin: Json, copy: Copy) -> bool:
         """Admission may have added to the twin, spelled its values anew, and left out blank ones."""
@@ -201,7 +211,9 @@ class TwinSurveyor:
         self._taken: set[ObjectName] = set()
 
     def survey(self) -> MoveSurvey:
-        originals = (o for o in self._kind.originals() if not dig(o, "metadata", "deletionTimestamp"))
+        originals = (
+            o for o in self._kind.originals(self._cluster) if not dig(o, "metadata", "deletionTimestamp")
+        )
         while batch := [(original, self._kind.copy(original)) for original in islice(originals, _BATCH)]:
             answers = concurrently(self._ask, (copy for _, copy in batch), OBJECTS_AT_ONCE)
             for (original, copy), (twin, refusal) in zip(batch, answers, strict=True):
