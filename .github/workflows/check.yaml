@@ -4,6 +4,9 @@ on:
   pull_request:
   push:
     branches: [main]
+  # One long test takes the newest Kubernetes client, which changes without a commit here.
+  schedule:
+    - cron: "17 4 * * 1"
 
 permissions:
   contents: read

@@ -9,10 +9,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.kube.durations import parse_duration
 from kubectl_crdsafe.kube.objects import ObjectPath, SchemaPath
 from kubectl_crdsafe.kube.values import ABSENT, missing_values, same_json
+from kubectl_crdsafe.schema.go_values import parse_go_duration
 from kubectl_crdsafe.schema.node import Node, identity
 
 _MULTIPLES = {
@@ -88,9 +87,8 @@ def _meanings(node: Node, value: Any) -> set[object]:
     if node.schema.get("x-kubernetes-int-or-string") and (quantity := _QUANTITY.fullmatch(str(value))):
         meanings.add(("quantity", Decimal(quantity[1]) * _MULTIPLES[quantity[2]]))
     if isinstance(value, str):
-        if value == "0" or not value.isdigit():
-            with suppress(InputError):
-                meanings.add(("duration", round(parse_duration(value), 9)))
+        if (duration := parse_go_duration(value)) is not None:
+            meanings.add(("duration", duration))
         if node.schema.get("format") == "date-time":
             with suppress(ValueError):
                 meanings.add(datetime.fromisoformat(value).replace(microsecond=0))

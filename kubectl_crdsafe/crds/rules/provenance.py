@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import semver
+
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.kube.crd import Crd, CrdNames, Placement
@@ -71,8 +73,8 @@ def _precedence(version: str) -> tuple[object, ...] | None:
     if not (match := re.fullmatch(_VERSION, version)):
         return None
     numbers = [*map(int, match[1].split(".")), 0, 0][:4]
-    parts = match[2].split(".") if match[2] else []
-    return numbers, not parts, [(0, int(part), "") if part.isdigit() else (1, 0, part) for part in parts]
+    # Some projects count in four numbers, so the library orders only the pre-releases.
+    return numbers, semver.Version(0, prerelease=match[2])
 
 
 def newest(copies: Sequence[Crd]) -> Crd:

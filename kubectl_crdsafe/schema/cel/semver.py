@@ -1,26 +1,18 @@
 """Kubernetes' CEL library for semantic versions. A version is its text, less the build."""
 
-import re
-from typing import Any
+from semver import Version
 
 from kubectl_crdsafe.schema.cel.functions import cel_function, required
-
-_NUMBER = "(?:0|[1-9][0-9]*)"
-_LABEL = f"(?:{_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
-_SYNTAX = re.compile(
-    rf"({_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-{_LABEL}(?:\.{_LABEL})*)?)(?:\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?"
-)
 
 
 def _parse(text: str, normalize: bool) -> str | None:
     if normalize:
         parts = [_without_zeros(part) for part in text.removeprefix("v").split(".", 2)]
         text = ".".join([*parts, "0", "0"][:3])
-    if not (found := _SYNTAX.fullmatch(text)):
-        return None
-    core, _, release = found[1].partition("-")
-    numbers = [label for label in f"{core}.{release}".split(".") if label.isdigit()]
-    return found[1] if all(len(number) <= 20 and int(number) < 2**64 for number in numbers) else None
+    version = text.partition("+")[0]
+    numbers = [label for label in version.replace("-", ".", 1).split(".") if label.isdigit()]
+    fits = text.isascii() and all(len(number) <= 20 and int(number) < 2**64 for number in numbers)
+    return version if fits and Version.is_valid(text) else None
 
 
 def _without_zeros(part: str) -> str:
@@ -28,12 +20,6 @@ def _without_zeros(part: str) -> str:
         return part
     part = part.lstrip("0")
     return part if part[:1].isdigit() else f"0{part}"
-
-
-def _precedence(version: str) -> tuple[Any, ...]:
-    core, _, release = version.partition("-")
-    labels = [(0, int(label)) if label.isdigit() else (1, label) for label in release.split(".")]
-    return *map(int, core.split(".")), not release, labels
 
 
 @cel_function("isSemver(string)", "isSemver(string, bool)")
@@ -47,30 +33,30 @@ def _semver(text: str, normalize: bool = False) -> str:
 
 
 @cel_function("<string>.major()")
-def _major(version: str) -> Any:
-    return _precedence(version)[0]
+def _major(version: str) -> int:
+    return Version.parse(version).major
 
 
 @cel_function("<string>.minor()")
-def _minor(version: str) -> Any:
-    return _precedence(version)[1]
+def _minor(version: str) -> int:
+    return Version.parse(version).minor
 
 
 @cel_function("<string>.patch()")
-def _patch(version: str) -> Any:
-    return _precedence(version)[2]
+def _patch(version: str) -> int:
+    return Version.parse(version).patch
 
 
 @cel_function("<string>.isGreaterThan(string)")
 def _is_greater(left: str, right: str) -> bool:
-    return _precedence(left) > _precedence(right)
+    return _compare(left, right) > 0
 
 
 @cel_function("<string>.isLessThan(string)")
 def _is_less(left: str, right: str) -> bool:
-    return _precedence(left) < _precedence(right)
+    return _compare(left, right) < 0
 
 
 @cel_function("<string>.compareTo(string)")
 def _compare(left: str, right: str) -> int:
-    return _is_greater(left, right) - _is_less(left, right)
+    return Version.parse(left).compare(right)
