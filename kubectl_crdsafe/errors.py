@@ -1,5 +1,7 @@
 """Errors that reach the user as one message and an exit code, never as a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -56,6 +58,16 @@ class ApiError(ClusterError):
     def is_outage(self) -> bool:
         """Nothing to do with the object asked about, so the next one would fare no better."""
         return self.status in (401, 429, 503)
+
+
+@contextmanager
+def tolerating(*statuses: int) -> Iterator[None]:
+    """Goes on after the block if the server refuses with one of these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 class HelmError(CrdsafeError):

@@ -14,7 +14,7 @@ from kubectl_crdsafe.clients.concurrency import AT_ONCE, in_advance
 from kubectl_crdsafe.clients.kubeconfig import resolve
 from kubectl_crdsafe.clients.lists import FIRST_PAGE, LARGEST_REPLY, PAGE_SIZE, Fetch, Watch, WriteLog, pages
 from kubectl_crdsafe.clients.transport import JSON, Transport, in_background
-from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
 from kubectl_crdsafe.kube.admission_guard import DELETION_ALLOWED, is_guards_refusal
 from kubectl_crdsafe.kube.backup import ClusterIdentity
 from kubectl_crdsafe.kube.connection import Connection
@@ -88,12 +88,9 @@ class Cluster:
         return Crd(manifest) if manifest else None
 
     def get_if_allowed(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
-        try:
+        with tolerating(403):
             return self.get(resource, name, namespace)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None
+        return None
 
     def list(
         self,

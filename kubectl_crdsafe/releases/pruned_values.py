@@ -32,7 +32,7 @@ from kubectl_crdsafe.kube.objects import (
 from kubectl_crdsafe.kube.release import Release, Revision, owning_release
 from kubectl_crdsafe.kube.values import ABSENT, value_at, with_value
 from kubectl_crdsafe.releases.records import InstalledRelease
-from kubectl_crdsafe.releases.render import documents_of
+from kubectl_crdsafe.releases.render import manifests_of
 from kubectl_crdsafe.words import some_of
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
@@ -169,7 +169,7 @@ def pruned_values(
         done = [revision for revision in history if revision.status in ("deployed", "superseded")]
         records = (found for _, found in ReleaseStore(cluster).read_each(done) if isinstance(found, Release))
         in_order = sorted(records, key=lambda record: record.revision)
-        return [(record, documents_of(record.manifest, f"release {record.name}")) for record in in_order]
+        return [(record, manifests_of(record)) for record in in_order]
 
     def look(pair: tuple[InstalledRelease, Json]) -> PutValuesBack | None:
         installed, manifest = pair

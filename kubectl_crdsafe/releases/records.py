@@ -17,7 +17,7 @@ from kubectl_crdsafe.kube.markers import MANAGED_BY
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.kube.release import Release, Revision, owning_release
 from kubectl_crdsafe.releases.deletions import uninstall_deletes
-from kubectl_crdsafe.releases.render import chart_of, crds_folder_of, documents_of, hooks_of
+from kubectl_crdsafe.releases.render import chart_of, crds_folder_of, hooks_of, manifests_of
 from kubectl_crdsafe.releases.source import ReleaseTarget
 
 
@@ -42,7 +42,7 @@ def marked_names(cluster: Cluster, release: ObjectName) -> set[str]:
 def shipped(release: Release) -> tuple[Document, ...]:
     """Its manifest, its hooks and its chart's `crds/`."""
     return (
-        *documents_of(release.manifest, f"release {release.name}"),
+        *manifests_of(release),
         *hooks_of(release),
         *crds_folder_of(release),
     )
@@ -63,7 +63,7 @@ def release_target(name: ObjectName, current: Release | None, rendered: Release 
     return ReleaseTarget(
         current.name if current else name,
         chart_of(current) if current else None,
-        documents_of(current.manifest, f"release {name}") if current else (),
+        manifests_of(current) if current else (),
         rendered=rendered is not None,
         server_side=rendered is not None and rendered.server_side,
         stored_in=current.stored_in if current else "",
@@ -169,7 +169,7 @@ def _installed(
             return record.problem
         records.append(record)
     try:
-        manifests = [documents_of(record.manifest, f"release {record.name}") for record in records]
+        manifests = [manifests_of(record) for record in records]
     except CrdsafeError as error:
         return error.problem
     return InstalledRelease(tuple(history), records[0], manifests[0], manifests[-1])

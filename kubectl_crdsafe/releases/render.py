@@ -70,6 +70,10 @@ def file_documents(data: bytes | str, origin: str) -> list[Document]:
     ]
 
 
+def manifests_of(release: Release) -> tuple[Document, ...]:
+    return documents_of(release.manifest, f"release {release.name}")
+
+
 def hooks_of(release: Release) -> tuple[Document, ...]:
     return tuple(
         d for hook in release.hooks for d in documents_of(hook["manifest"], hook.get("path", "a hook"))

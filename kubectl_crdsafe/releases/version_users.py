@@ -13,7 +13,7 @@ from kubectl_crdsafe.errors import ClusterError, CrdsafeError
 from kubectl_crdsafe.kube.crd import instances
 from kubectl_crdsafe.kube.objects import ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release
-from kubectl_crdsafe.releases.render import documents_of
+from kubectl_crdsafe.releases.render import manifests_of
 from kubectl_crdsafe.releases.wedged import repair_command
 from kubectl_crdsafe.words import counted, some_of
 
@@ -48,7 +48,7 @@ def version_users(
         if not any(comparison.desired.group in record.manifest for comparison in retiring):
             return set()
         try:
-            documents = documents_of(record.manifest, f"release {record.stored_as}")
+            documents = manifests_of(record)
         except CrdsafeError as error:
             return error.problem
         found = ((c, d) for c in retiring for d in instances(documents, c.desired))

@@ -23,7 +23,7 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, ObjectName, Resource
 from kubectl_crdsafe.kube.release import Revision
-from kubectl_crdsafe.releases.render import documents_of
+from kubectl_crdsafe.releases.render import manifests_of
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def naming_the_repair(invocation: Invocation, release: ObjectName) -> Iterator[N
             error.problem += f"\nRevision {history[-1].number} of release {release} is {history[-1].status}."
             error.next_step = f"If no Helm is at work on it, one was killed. First run: {found.remedy}"
         elif "current release" in error.output and (current := store.current(release)):
-            documents = documents_of(current.manifest, f"release {release}")
+            documents = manifests_of(current)
             if findings := wedge_findings(invocation, release, documents):
                 error.problem = "\n".join(finding.message for finding in findings)
                 error.next_step = "\n".join(dict.fromkeys(finding.remedy.rstrip() for finding in findings))

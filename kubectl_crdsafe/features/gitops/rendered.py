@@ -35,7 +35,13 @@ from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
 from kubectl_crdsafe.releases.deletions import helm_deletes
-from kubectl_crdsafe.releases.render import chart_of, documents_of, render_release, render_template, source_of
+from kubectl_crdsafe.releases.render import (
+    chart_of,
+    manifests_of,
+    render_release,
+    render_template,
+    source_of,
+)
 from kubectl_crdsafe.releases.source import ChartRequest, Source
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
@@ -155,7 +161,7 @@ class Renderer:
         )
         if current is None:
             return Rendered(change, source)
-        installed = documents_of(current.manifest, f"release {helm.name}")
+        installed = manifests_of(current)
         return Rendered(
             change, source, installed, chart_of(current), (), change.teardown, current.server_side
         )

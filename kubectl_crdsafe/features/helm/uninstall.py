@@ -29,7 +29,7 @@ from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, Resource, a
 from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release, record_name
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, DeleteCrds, uninstall_deletes
 from kubectl_crdsafe.releases.keep import harm_of_copies, list_hook_finding
-from kubectl_crdsafe.releases.render import documents_of, firing_hooks, source_of
+from kubectl_crdsafe.releases.render import firing_hooks, manifests_of, source_of
 from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.steps import EditRelease, RevertRelease, RunHelm
 from kubectl_crdsafe.releases.verify import VerifyCrds
@@ -299,7 +299,7 @@ def uninstall_plan(
 
 def _looked_up(found: Inventory) -> list[Document]:
     """Uninstall passes over whatever has a resource policy."""
-    documents = documents_of(found.release.manifest, f"release {found.release.name}")
+    documents = manifests_of(found.release)
     return [*filter(uninstall_deletes, documents), *found.hooks]
 
 
