@@ -1,7 +1,8 @@
-"""The evidence on who might still remove a finalizer: rights, workloads and Leases.
-Reads who might still remove a finalizer: RBAC, the workloads that use it, and Leases.
-Whether two sets of names speak of the same software, as `fluxcd.io` and `flux-system` do.
-Judges whether a finalizer's controller is running, failing or absent. Any doubt makes it unknown.
+"""Whether the controller that should remove a finalizer is running, failing or absent.
+
+Kubernetes does not record whose a finalizer is. The evidence is who has the right to update the objects, the
+workloads that run with that right, the Leases that are held, and names that resemble each other. Any doubt
+makes the controller unknown.
 """
 
 import re
@@ -13,6 +14,7 @@ from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.core.grants import Grant, Reach, grants_in
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import (
     FOREGROUND,
@@ -27,9 +29,6 @@ from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName, Resource, dig, labels_of
 from kubectl_crdsafe.words import some_of
 
-_WORD = re.compile("[a-z][a-z0-9]{2,}")
-# Shorter words, such as `aws`, turn up by chance inside others.
-_SHORTEST_PART = 4
 # These write a finalizer that a manifest holds, and never remove one.
 _CLIENTS = ("helm", OWN_MANAGER, "before-first-apply")
 # So do Argo CD and Flux, but for the finalizers under these domains. Rancher has a helm-controller too.
@@ -45,48 +44,38 @@ _OWN_REMOVERS = {
     "service.kubernetes.io/load-balancer-cleanup": "it goes once the cloud's load balancer is deleted",
 }
 
+_RBAC = [
+    Resource("rbac.authorization.k8s.io", "v1", f"{kind.lower()}s", kind, not kind.startswith("Cluster"))
+    for kind in ("ClusterRole", "Role", "ClusterRoleBinding", "RoleBinding")
+]
+_PODS = Resource("", "v1", "pods", "Pod", True)
+_WORKLOADS = [
+    Resource("apps", "v1", "deployments", "Deployment", True),
+    Resource("apps", "v1", "statefulsets", "StatefulSet", True),
+    Resource("apps", "v1", "daemonsets", "DaemonSet", True),
+    Resource("batch", "v1", "cronjobs", "CronJob", True),
+    _PODS,
+]
+_LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", True)
+_SELECTORS = {
+    _PODS: "status.phase!=Succeeded,status.phase!=Failed",
+    _LEASES: "metadata.namespace!=kube-node-lease",
+    NAMESPACES: "status.phase=Terminating",
+}
+_APPLICATION_LABELS = ("app", "app.kubernetes.io/name", "app.kubernetes.io/part-of")
+# For a holder that is late to renew, and a node whose clock is behind.
+_LEASE_SLACK = 30
 
-class Reach(StrEnum):
-    SPECIFIC = "specific"
-    WILDCARD = "wildcard"
-
-
-@dataclass(frozen=True)
-class Grant:
-    """The rules that let one subject of one binding update something."""
-
-    # A service account. An empty name stands for all in the namespace, and an empty namespace for all.
-    account: ObjectName | None
-    # The user outside the cluster, where the subject is no service account.
-    user: str
-    # Where the rules hold; empty for everywhere.
-    namespace: str
-    rules: tuple[Json, ...]
-
-    def is_for(self, account: ObjectName) -> bool:
-        subject = self.account
-        return subject in (account, ObjectName(account.namespace, ""), ObjectName("", ""))
-
-    def reach(self, resource: Resource, name: str | None = None) -> Reach | None:
-        """How the rules cover a kind, or one object of it, wherever they hold."""
-        named = (r for r in self.rules if name is None or name in (r.get("resourceNames") or [name]))
-        found = {_reach(rule, resource) for rule in named}
-        return next((reach for reach in Reach if reach in found), None)
-
-    def names_group(self, group: str) -> bool:
-        return not is_built_in(group) and any(group in rule["apiGroups"] for rule in self.rules)
-
-
-def _reach(rule: Json, resource: Resource) -> Reach | None:
-    if not {resource.group, "*"} & set(rule["apiGroups"]):
-        return None
-    custom = not is_built_in(resource.group)
-    parts = ("", "/finalizers", "/status") if custom else ("", "/finalizers")
-    if any(resource.plural + part in rule["resources"] for part in parts):
-        return Reach.SPECIFIC
-    if any(f"*{part}" in rule["resources"] for part in parts):
-        return Reach.SPECIFIC if custom and resource.group in rule["apiGroups"] else Reach.WILDCARD
-    return None
+_WORD = re.compile("[a-z][a-z0-9]{2,}")
+# Shorter words, such as `aws`, turn up by chance inside others.
+_SHORTEST_PART = 4
+_MEANINGLESS = frozenset(
+    _WORD.findall(
+        """admin agent api apiserver app apps cleanup client com controller controllers core default dev
+        election finalizer finalizers http k8s kube kubernetes latest leader library lock main manager net
+        operator operators org protection resource resources server service sigs system"""
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -127,46 +116,6 @@ class Surroundings:
     unread: tuple[str, ...] = ()
 
 
-class Controller(StrEnum):
-    RUNNING = "running"
-    FAILING = "failing"
-    UNKNOWN = "unknown"
-    ABSENT = "absent"
-
-
-@dataclass(frozen=True)
-class Judgement:
-    controller: Controller
-    evidence: tuple[str, ...]
-    # The workload that is taken for the controller.
-    workload: Workload | None = None
-
-
-def _resource(group: str, kind: str, namespaced: bool = True) -> Resource:
-    return Resource(group, "v1", f"{kind.lower()}s", kind, namespaced)
-
-
-_RBAC = [
-    _resource("rbac.authorization.k8s.io", kind, not kind.startswith("Cluster"))
-    for kind in ("ClusterRole", "Role", "ClusterRoleBinding", "RoleBinding")
-]
-_PODS = _resource("", "Pod")
-_WORKLOADS = [
-    *(_resource("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
-    _resource("batch", "CronJob"),
-    _PODS,
-]
-_LEASES = _resource("coordination.k8s.io", "Lease")
-_SELECTORS = {
-    _PODS: "status.phase!=Succeeded,status.phase!=Failed",
-    _LEASES: "metadata.namespace!=kube-node-lease",
-    NAMESPACES: "status.phase=Terminating",
-}
-_APPLICATION_LABELS = ("app", "app.kubernetes.io/name", "app.kubernetes.io/part-of")
-# For a holder that is late to renew, and a node whose clock is behind.
-_LEASE_SLACK = 30
-
-
 def read_surroundings(cluster: Cluster, held: Collection[LiveObject], now: float) -> Surroundings:
     unread: dict[str, str] = {}
 
@@ -204,35 +153,6 @@ def read_surroundings(cluster: Cluster, held: Collection[LiveObject], now: float
         frozenset(item["metadata"]["name"] for item in namespaces),
         tuple(f"{kind} ({reason})" for kind, reason in sorted(unread.items())),
     )
-
-
-def grants_in(roles: list[Json], bindings: list[Json]) -> Iterator[Grant]:
-    rules = {ObjectName.of(role): tuple(filter(_lets_update, role.get("rules") or [])) for role in roles}
-    for binding in bindings:
-        namespace, role = binding["metadata"].get("namespace", ""), binding["roleRef"]
-        if granted := rules.get(ObjectName(namespace if role["kind"] == "Role" else "", role["name"])):
-            for subject in binding.get("subjects") or []:
-                account = _account(subject, namespace)
-                if account or subject["kind"] == "User":
-                    yield Grant(account, "" if account else subject["name"], namespace, granted)
-
-
-def _lets_update(rule: Json) -> bool:
-    updates = not {"update", "patch", "*"}.isdisjoint(rule["verbs"])
-    return updates and bool(rule.get("resources") and rule.get("apiGroups"))
-
-
-def _account(subject: Json, binding_namespace: str) -> ObjectName | None:
-    match subject["kind"], subject["name"].split(":"):
-        case "ServiceAccount", _:
-            return ObjectName(subject.get("namespace") or binding_namespace, subject["name"])
-        case "User", ["system", "serviceaccount", namespace, name]:
-            return ObjectName(namespace, name)
-        case "Group", ["system", "serviceaccounts", namespace]:
-            return ObjectName(namespace, "")
-        case "Group", ["system", "serviceaccounts" | "authenticated"]:
-            return ObjectName("", "")
-    return None
 
 
 def workload_of(kind: str, item: Json) -> Workload:
@@ -294,28 +214,19 @@ def _placed(cluster: Cluster, lease: Lease) -> Lease:
     return lease
 
 
-_MEANINGLESS = frozenset(
-    _WORD.findall(
-        """admin agent api apiserver app apps cleanup client com controller controllers core default dev
-        election finalizer finalizers http k8s kube kubernetes latest leader library lock main manager net
-        operator operators org protection resource resources server service sigs system"""
-    )
-)
+class Controller(StrEnum):
+    RUNNING = "running"
+    FAILING = "failing"
+    UNKNOWN = "unknown"
+    ABSENT = "absent"
 
 
-def _words_in(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(_WORD.findall(" ".join(names).lower())) - _MEANINGLESS
-
-
-def _resembles(words: frozenset[str], names: Iterable[str]) -> bool:
-    return any(_alike(word, other) for other in _words_in(names) for word in words)
-
-
-def _alike(one: str, other: str) -> bool:
-    short, long = sorted((one, other), key=len)
-    return short == long or (
-        len(short) >= _SHORTEST_PART and (long.startswith(short) or long.endswith(short))
-    )
+@dataclass(frozen=True)
+class Judgement:
+    controller: Controller
+    evidence: tuple[str, ...]
+    # The workload that is taken for the controller.
+    workload: Workload | None = None
 
 
 @dataclass(frozen=True)
@@ -344,19 +255,6 @@ def judge(finalizer: str, objects: Sequence[LiveObject], surroundings: Surroundi
         return Judgement(Controller.ABSENT, (origin, *case.absences()))
     evidence = dict.fromkeys((origin, *(sign.text for sign in signs)))
     return Judgement(signs[0].points_to, tuple(evidence), signs[0].workload)
-
-
-def _is_client(manager: str) -> bool:
-    return manager in _CLIENTS or manager.startswith("kubectl")
-
-
-def applies_manifests(manager: str) -> bool:
-    """Whether a field manager is a person's tool or a deployer, and so no controller of the objects."""
-    return _is_client(manager) or manager in _DEPLOYERS or manager.startswith((OWN_MANAGER, "Terraform"))
-
-
-def _entries(found: LiveObject) -> list[Json]:
-    return [entry for entry in found.metadata.get("managedFields") or [] if entry.get("manager")]
 
 
 @dataclass(frozen=True)
@@ -389,10 +287,6 @@ class _Case:
         kinds = {f"{found.resource.kind} {found.resource.group}" for found in self._custom}
         return _words_in((domain_of(self.finalizer), *self._managers, *kinds))
 
-    @cached_property
-    def _kinds(self) -> str:
-        return some_of(sorted({found.resource.plural for found in self.objects}), limit=4)
-
     @property
     def _namespace(self) -> str:
         return self.objects[0].name.namespace
@@ -417,13 +311,10 @@ class _Case:
             return None
         state = Controller.RUNNING if workload.ready else Controller.FAILING
         names = (str(workload.name), workload.account.name, *workload.marks)
-        alike = _resembles(self._words, names) or bool(
-            self._managers & {workload.name.name, *workload.programs}
-        )
+        alike = _resembles(self._words, names) or self._managers & {workload.name.name, *workload.programs}
         owns_domain = any(grant.names_group(domain_of(self.finalizer)) for grant in grants)
         if covered := self._covered(grants, Reach.SPECIFIC):
-            kinds = some_of(sorted({found.resource.plural for found in covered}), limit=4)
-            text = f"{workload} may update {kinds}"
+            text = f"{workload} may update {_kinds(covered)}"
             bound_here = self._covered([grant for grant in grants if grant.namespace], Reach.SPECIFIC)
             if alike or owns_domain or bound_here or not set(self._custom).isdisjoint(covered):
                 return _Sign(state, text, workload)
@@ -434,7 +325,7 @@ class _Case:
         cut_off = self._namespace in self.around.terminating_namespaces
         elsewhere = any(g.reach(o.resource) is Reach.SPECIFIC for g in grants for o in self._custom)
         if (cut_off and (elsewhere or owns_domain)) or (owns_domain and not self._custom):
-            text = f"{workload} looks like its controller, but may not update {self._kinds} here"
+            text = f"{workload} looks like its controller, but may not update {_kinds(self.objects)} here"
             return _Sign(Controller.UNKNOWN, text)
         return None
 
@@ -478,5 +369,39 @@ class _Case:
         )
         if named:
             yield f"service account {some_of(named)} may update them, but no workload runs as it"
-        yield f"no workload has a right to update {self._kinds}, nor a wildcard role and a related name"
+        kinds = _kinds(self.objects)
+        yield f"no workload has a right to update {kinds}, nor a wildcard role and a related name"
         yield "no live Lease points to a controller, and none has written since the deletion began"
+
+
+def applies_manifests(manager: str) -> bool:
+    """Whether a field manager is a person's tool or a deployer, and so no controller of the objects."""
+    return _is_client(manager) or manager in _DEPLOYERS or manager.startswith((OWN_MANAGER, "Terraform"))
+
+
+def _is_client(manager: str) -> bool:
+    return manager in _CLIENTS or manager.startswith("kubectl")
+
+
+def _entries(found: LiveObject) -> list[Json]:
+    return [entry for entry in found.metadata.get("managedFields") or [] if entry.get("manager")]
+
+
+def _kinds(objects: Iterable[LiveObject]) -> str:
+    return some_of(sorted({found.resource.plural for found in objects}), limit=4)
+
+
+def _words_in(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(_WORD.findall(" ".join(names).lower())) - _MEANINGLESS
+
+
+def _resembles(words: frozenset[str], names: Iterable[str]) -> bool:
+    """Whether they speak of the same software, as `fluxcd.io` and `flux-system` do."""
+    return any(_alike(word, other) for other in _words_in(names) for word in words)
+
+
+def _alike(one: str, other: str) -> bool:
+    short, long = sorted((one, other), key=len)
+    return short == long or (
+        len(short) >= _SHORTEST_PART and (long.startswith(short) or long.endswith(short))
+    )
