@@ -1,6 +1,7 @@
-"""What a backup could not hold.
-Finds out, before the first write, whether all that a plan could harm can be saved.
-Saves what later steps may touch, as etcd holds it now. A run has one backup, and adds to it.
+"""Saves what a plan's steps may touch, as etcd holds it, before the first of them runs.
+
+A read shows an object only as one version has it, so a kind is read at each version that may be stored. If
+something that the plan could harm cannot be saved, the plan blocks. A run has one backup, and adds to it.
 """
 
 import json
@@ -13,14 +14,7 @@ from functools import partial
 from itertools import chain, product
 from typing import cast
 
-from kubectl_crdsafe.clients.backups.merge import (
-    EDITING_VERBS,
-    LaterWins,
-    add_to,
-    between_tries,
-    is_edit,
-    merged,
-)
+from kubectl_crdsafe.clients.backups import merge
 from kubectl_crdsafe.clients.backups.store import as_found, backup_root, manifests, offsets, read_manifest
 from kubectl_crdsafe.clients.backups.writer import Content, Journal, amend, passing_backup, write_backup
 from kubectl_crdsafe.clients.cluster import Cluster, begun, identity_of
@@ -44,12 +38,16 @@ from kubectl_crdsafe.kube.values import overlaid, same_json, values_of, with_val
 from kubectl_crdsafe.schema.pruning import Stranded
 from kubectl_crdsafe.words import counted
 
+# Called where some objects cannot be read. Without one, the backup fails.
+_IfUnread = Callable[[ClusterError], None] | None
+
 
 @dataclass(frozen=True)
 class SaveBackup(Step):
     """No command makes this step. It follows from the others."""
 
     action = "backup"
+    target = "backup"
     routine = True
     may_edit = False
     of: Scope = field(default_factory=Scope, compare=False)
@@ -64,14 +62,6 @@ class SaveBackup(Step):
     def with_objects(self) -> set[str]:
         return self.crds if self.everything else self.of.needed
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.crds or self.of.singles)
-
-    @property
-    def target(self) -> str:
-        return "backup"
-
     def describe(self) -> str:
         whole = self.with_objects
         singles = sum(found.resource.qualified_name not in whole for found in self.of.singles)
@@ -83,11 +73,36 @@ class SaveBackup(Step):
         return "back up " + " and ".join(filter(None, parts))
 
 
+@perform.register
+def save(step: SaveBackup, run: Run) -> None:
+    scope = step.of
+    singles = [*scope.singles, *_going_with(scope.singles, run.cluster)]
+    flags = {
+        "--migrate": bool(scope.stored_anew),
+        # A step that touches an object which is being deleted is about to let it go.
+        "--revive": any(found.deleting for found in singles),
+        "--rollback": bool(scope.releases),
+    }
+    needs = Attempt(restore_flags=tuple(flag for flag, needed in flags.items() if needed))
+    run.attempt = run.attempt.followed_by(replace(needs, releases=scope.releases, hooks=bool(scope.hooks)))
+    if run.saved:
+        add(_contents(step, singles, run), run, lambda kind, was, now: _is_others_edit(was, now, run), scope)
+    else:
+        _begin(_contents(step, singles, run), run)
+        _note_promises(as_found(_saved(run).backup), scope, run)
+    saved = _saved(run)
+    saved.scope = Scope.of([saved.scope, scope])
+    for found in scope.records:
+        if record := run.cluster.get(found.resource, found.name.name, found.name.namespace):
+            saved.journal.add(ObjectChange(Why.RELEASE, record))
+    _announce(saved.backup, run)
+
+
 def after_a_backup(steps: Sequence[Step], policy: Policy, more: Scope | None = None) -> tuple[Step, ...]:
     """The steps, led by one that saves whatever they may touch."""
     others = tuple(step for step in steps if not isinstance(step, SaveBackup))
-    save = SaveBackup(Scope.of([more or Scope(), *(step.scope for step in others)]), policy.saves_everything)
-    return others if save.is_empty else (save, *others)
+    first = SaveBackup(Scope.of([more or Scope(), *(step.scope for step in others)]), policy.saves_everything)
+    return (first, *others) if first.crds or first.of.singles else others
 
 
 OBJECTS_NOT_SAVED = rule(
@@ -97,29 +112,6 @@ OBJECTS_NOT_SAVED = rule(
     """They cannot be listed, or etcd holds them at a version that is not served. Whatever the command erases
     from them could be neither counted nor restored. It only warns of objects that the plan finds safe.""",
 )
-
-
-def _unlisted_finding(crd: str, problem: str) -> Finding:
-    message = f"its objects could be harmed, and cannot be saved: {problem}"
-    remedy = f"Run the same command again once this works: kubectl get {crd} -A\n"
-    return Finding(OBJECTS_NOT_SAVED, Severity.BLOCK, crd, message, remedy)
-
-
-def _unserved_finding(crd: Crd, version: str, suggest: Suggest) -> Finding:
-    message = f"etcd may hold its objects as {version}, which is not served, so they cannot be saved whole"
-    found = Finding(OBJECTS_NOT_SAVED, Severity.BLOCK, crd.name, message, version=version)
-    return found.mended_by(
-        f"Serve {version}, then run the same command again", serve_command(crd, version, suggest)
-    )
-
-
-def serve_command(crd: Crd, version: str, suggest: Suggest) -> str:
-    place = f"/spec/versions/{list(crd.versions).index(version)}"
-    patch = [
-        {"op": "test", "path": f"{place}/name", "value": version},
-        {"op": "replace", "path": f"{place}/served", "value": True},
-    ]
-    return suggest("kubectl", "patch", "crd", crd.name, "--type=json", "-p", json.dumps(patch))
 
 
 def unsavable(cluster: Cluster, scope: Scope, suggest: Suggest, *, only_saves: bool = False) -> list[Finding]:
@@ -149,43 +141,52 @@ def _may_hide_values(crd: Crd, version: str, readable: str) -> bool:
     return crd.conversion_webhook is not None or crd.schema(version) != crd.schema(readable)
 
 
-@perform.register
-def save(step: SaveBackup, run: Run) -> None:
-    scope = step.of
-    singles = [*scope.singles, *_going_with(scope.singles, run.cluster)]
-    flags = {
-        "--migrate": bool(scope.stored_anew),
-        # A step that touches an object which is being deleted is about to let it go.
-        "--revive": any(found.deleting for found in singles),
-        "--rollback": bool(scope.releases),
-    }
-    needs = Attempt(restore_flags=tuple(flag for flag, needed in flags.items() if needed))
-    run.attempt = run.attempt.followed_by(replace(needs, releases=scope.releases, hooks=bool(scope.hooks)))
-    if run.saved:
-        add(_contents(step, singles, run), run, lambda kind, was, now: _is_others_edit(was, now, run), scope)
-    else:
-        _begin(_contents(step, singles, run), run)
-        _note_promises(as_found(_saved(run).backup), scope, run)
-    saved = _saved(run)
-    saved.scope = Scope.of([saved.scope, scope])
-    for found in scope.records:
-        if record := run.cluster.get(found.resource, found.name.name, found.name.namespace):
-            saved.journal.add(ObjectChange(Why.RELEASE, record))
-    _announce(saved.backup, run)
+def _unlisted_finding(crd: str, problem: str) -> Finding:
+    message = f"its objects could be harmed, and cannot be saved: {problem}"
+    remedy = f"Run the same command again once this works: kubectl get {crd} -A\n"
+    return Finding(OBJECTS_NOT_SAVED, Severity.BLOCK, crd, message, remedy)
 
 
-def add(contents: Iterable[Content], run: Run, later_wins: LaterWins, promising: Scope) -> None:
+def _unserved_finding(crd: Crd, version: str, suggest: Suggest) -> Finding:
+    message = f"etcd may hold its objects as {version}, which is not served, so they cannot be saved whole"
+    found = Finding(OBJECTS_NOT_SAVED, Severity.BLOCK, crd.name, message, version=version)
+    return found.mended_by(
+        f"Serve {version}, then run the same command again", serve_command(crd, version, suggest)
+    )
+
+
+def serve_command(crd: Crd, version: str, suggest: Suggest) -> str:
+    place = f"/spec/versions/{list(crd.versions).index(version)}"
+    patch = [
+        {"op": "test", "path": f"{place}/name", "value": version},
+        {"op": "replace", "path": f"{place}/served", "value": True},
+    ]
+    return suggest("kubectl", "patch", "crd", crd.name, "--type=json", "-p", json.dumps(patch))
+
+
+def _warn(crd: Crd, unlisted: set[str], run: Run, error: ClusterError) -> None:
+    is_news = crd.name not in unlisted and not run.policy.allows(OBJECTS_NOT_SAVED, crd.name)
+    unlisted.add(crd.name)
+    if is_news:
+        remedy = "The plan finds none of them at risk. --backup=needed leaves such objects out."
+        run.findings.append(Finding(OBJECTS_NOT_SAVED, Severity.WARN, crd.name, error.problem, remedy))
+        run.console.note(f"warning: {error.problem}. Going on, as the plan finds none of them at risk.")
+        if version := missing_version(error.problem):
+            run.console.note(missing_version_advice(crd.name, version, run.suggest))
+
+
+def add(contents: Iterable[Content], run: Run, later_wins: merge.LaterWins, promising: Scope) -> None:
     """Adds to the run's backup. The edits in `promising` are noted for the objects that come."""
     saved, earlier = _saved(run), run.earlier
     with saved.lock, passing_backup(saved.backup, contents) as later:
         if earlier:
-            own = add_to(as_found(saved.backup), later, later_wins, Attempt())
-            this_try, any_try = later_wins, between_tries(earlier, own)
+            own = merge.add_to(as_found(saved.backup), later, later_wins, Attempt())
+            this_try, any_try = later_wins, merge.between_tries(earlier, own)
 
             def later_wins(kind: str, was: Json, now: Json) -> bool:
                 return this_try(kind, was, now) and any_try(kind, was, now)
 
-        saved.backup = add_to(saved.backup, later, later_wins, whole_attempt(run))
+        saved.backup = merge.add_to(saved.backup, later, later_wins, whole_attempt(run))
         _note_promises(later, promising, run)
 
 
@@ -202,8 +203,8 @@ def _saved(run: Run) -> Saved:
 
 def _is_others_edit(was: Json, now: Json, run: Run) -> bool:
     """Under the same CRD and with no hook, only the steps that the journal knows of edit an object."""
-    unwritten = not (run.attempt.hooks or any(run.written.values()) or run.verb in EDITING_VERBS)
-    return unwritten and was["metadata"]["uid"] not in _saved(run).journal and is_edit(was, now)
+    unwritten = not (run.attempt.hooks or any(run.written.values()) or run.verb in merge.EDITING_VERBS)
+    return unwritten and was["metadata"]["uid"] not in _saved(run).journal and merge.is_edit(was, now)
 
 
 def whole_attempt(run: Run) -> Attempt:
@@ -215,12 +216,12 @@ def whole_attempt(run: Run) -> Attempt:
 
 def _begin(contents: Iterable[Content], run: Run) -> None:
     root, earlier, command = backup_root(run.backup_dir), run.earlier, f"{run.program} {run.verb}"
-    merge = partial(merged, earlier) if earlier else None
-    backup = write_backup(root, command, identity_of(run.cluster), contents, whole_attempt(run), merge)
+    merging = partial(merge.merged, earlier) if earlier else None
+    backup = write_backup(root, command, identity_of(run.cluster), contents, whole_attempt(run), merging)
     run.saved = Saved(backup, Journal(backup.folder))
     if earlier:
         run.saved.journal.take_over(Journal(earlier.folder))
-        if not (earlier.attempt.hooks or run.verb in EDITING_VERBS):
+        if not (earlier.attempt.hooks or run.verb in merge.EDITING_VERBS):
             _note_edits_between_tries(run.saved, Journal.of(earlier.folder))
         run.console.note("This backup also holds what an earlier try of this command saved.")
 
@@ -232,7 +233,7 @@ def _note_edits_between_tries(saved: Saved, earlier: Journal) -> None:
         places = offsets(own, later) if file.resource == later.resource else {}
         for was in manifests(backup, file) if places else ():
             place = places.get(ObjectName.of(was))
-            if place is not None and is_edit(was, now := read_manifest(own, later, place)):
+            if place is not None and merge.is_edit(was, now := read_manifest(own, later, place)):
                 last = last_seen(earlier.changes(was["metadata"]["uid"])) or was
                 if not same_json(whole := overlaid(values_of(last), values_of(now)), values_of(last)):
                     saved.journal.add_for_undo(ObjectChange(Why.LATE, with_values(now, whole)))
@@ -299,6 +300,35 @@ def _contents(step: SaveBackup, singles: Sequence[LiveObject], run: Run) -> Iter
             yield from _some_objects(resource, sorted(wanted), run.cluster)
 
 
+def _objects_of(crd: Crd, run: Run, if_not: _IfUnread) -> Iterator[Content]:
+    if crd.readable_version is None:
+        error = ClusterError(
+            f"cannot back up the objects of {crd.name}: it serves no version to read them at",
+            f"Set `served: true` on {crd.storage_version}, then run the same command again.",
+        )
+        if if_not is None:
+            raise error
+        if_not(error)
+        return
+    resource = crd.resource(crd.readable_version)
+    yield Content(Holds.ALL_OBJECTS, crd.name, resource, begun(_every_object(resource, run)), if_not)
+    yield from _at_other_versions(crd, resource.version, partial(_every_object, run=run), if_not)
+
+
+def _every_object(resource: Resource, run: Run) -> Iterator[Json]:
+    listed_at = partial(run.saved_at.setdefault, resource.qualified_name)
+    try:
+        for saved, manifest in enumerate(run.cluster.list(resource, as_of=listed_at)):
+            if saved and saved % PAGE_SIZE == 0:
+                run.console.progress(f"Backing up {resource.qualified_name}: {saved:,} saved")
+            yield manifest
+    except ApiError as error:
+        raise ClusterError(
+            f"cannot back up the objects of {resource.qualified_name}: {error.message}",
+            error.next_step or f"Try again once this works: kubectl get {resource.qualified_name} -A",
+        ) from error
+
+
 def _some_objects(resource: Resource, names: list[ObjectName], cluster: Cluster) -> Iterator[Content]:
     """Without a webhook, a read at one version drops what that schema lacks."""
     kind = resource.qualified_name
@@ -312,10 +342,7 @@ def _some_objects(resource: Resource, names: list[ObjectName], cluster: Cluster)
 
 
 def _at_other_versions(
-    crd: Crd,
-    version: str,
-    read: Callable[[Resource], Iterator[Json]],
-    if_not: Callable[[ClusterError], None] | None = None,
+    crd: Crd, version: str, read: Callable[[Resource], Iterator[Json]], if_not: _IfUnread = None
 ) -> Iterator[Content]:
     """No read shows which version an object is stored at, and any other is only a view of it."""
     if crd.conversion_webhook is None:
@@ -342,55 +369,6 @@ def _going_with(objects: Sequence[LiveObject], cluster: Cluster) -> Iterator[Liv
     holders = {(CRDS, found.resource.qualified_name) for found in objects}
     holders |= {(NAMESPACES, found.name.namespace) for found in objects if found.name.namespace}
     for resource, name in holders:
-        if (manifest := cluster.get_if_allowed(resource, name)) and LiveObject.of(
-            resource, manifest
-        ).deleting:
-            yield LiveObject.of(resource, manifest)
-
-
-def _objects_of(
-    crd: Crd, run: Run, if_not: Callable[[ClusterError], None] | None = None
-) -> Iterator[Content]:
-    try:
-        resource = _readable(crd)
-    except ClusterError as error:
-        if if_not is None:
-            raise
-        if_not(error)
-        return
-    yield Content(Holds.ALL_OBJECTS, crd.name, resource, begun(_every_object(resource, run)), if_not)
-    yield from _at_other_versions(crd, resource.version, partial(_every_object, run=run), if_not)
-
-
-def _warn(crd: Crd, unlisted: set[str], run: Run, error: ClusterError) -> None:
-    is_news = crd.name not in unlisted and not run.policy.allows(OBJECTS_NOT_SAVED, crd.name)
-    unlisted.add(crd.name)
-    if is_news:
-        remedy = "The plan finds none of them at risk. --backup=needed leaves such objects out."
-        run.findings.append(Finding(OBJECTS_NOT_SAVED, Severity.WARN, crd.name, error.problem, remedy))
-        run.console.note(f"warning: {error.problem}. Going on, as the plan finds none of them at risk.")
-        if version := missing_version(error.problem):
-            run.console.note(missing_version_advice(crd.name, version, run.suggest))
-
-
-def _readable(crd: Crd) -> Resource:
-    if crd.readable_version is None:
-        raise ClusterError(
-            f"cannot back up the objects of {crd.name}: it serves no version to read them at",
-            f"Set `served: true` on {crd.storage_version}, then run the same command again.",
-        )
-    return crd.resource(crd.readable_version)
-
-
-def _every_object(resource: Resource, run: Run) -> Iterator[Json]:
-    listed_at = partial(run.saved_at.setdefault, resource.qualified_name)
-    try:
-        for saved, manifest in enumerate(run.cluster.list(resource, as_of=listed_at)):
-            if saved and saved % PAGE_SIZE == 0:
-                run.console.progress(f"Backing up {resource.qualified_name}: {saved:,} saved")
-            yield manifest
-    except ApiError as error:
-        raise ClusterError(
-            f"cannot back up the objects of {resource.qualified_name}: {error.message}",
-            error.next_step or f"Try again once this works: kubectl get {resource.qualified_name} -A",
-        ) from error
+        manifest = cluster.get_if_allowed(resource, name)
+        if manifest and (holder := LiveObject.of(resource, manifest)).deleting:
+            yield holder

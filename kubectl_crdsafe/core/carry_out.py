@@ -1,6 +1,7 @@
-"""Holds a plan to the one that was approved.
-The second half of every command that writes: show the plan, confirm it, execute it, count what is left.
-The end of a command that writes: it is counted, and a success closes its backup to later tries.
+"""The second half of every command that writes: show the plan, confirm it, execute it, count what is left.
+
+Only the plan that was approved runs, whether by `--expect-plan` or at the prompt. A command that ends well
+closes its backup to later tries.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,13 +9,15 @@ from dataclasses import replace
 
 from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.core import tries
-from kubectl_crdsafe.core.backup import SaveBackup, after_a_backup, unsavable
+from kubectl_crdsafe.core.backup import SaveBackup, after_a_backup, save, unsavable
+from kubectl_crdsafe.core.count import counted_outcome
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import PLAN_DIFFERS_ID, Action, Heading, Outcome, Plan
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run
+from kubectl_crdsafe.core.runner import execute
 from kubectl_crdsafe.core.steps import require_permissions
 from kubectl_crdsafe.errors import CrdsafeError, HelmError
 
@@ -99,14 +102,27 @@ def _with_mending(done: Outcome | None, make: Planner, invocation: Invocation, r
     return _joined(done, mended) if done else mended
 
 
+def _joined(before: Outcome, after: Outcome) -> Outcome:
+    entries = {e.name: e for e in (*before.plan.crds, *after.plan.crds)}
+    entries |= {e.name: e for e in before.plan.crds if e.action is not Action.UNCHANGED}
+    plan = replace(
+        after.plan,
+        heading=before.plan.heading,
+        crds=tuple(entries.values()),
+        findings=(*after.plan.findings, *before.plan.findings),
+        steps=(*before.plan.steps, *after.plan.steps),
+        is_account=True,
+    )
+    return replace(
+        after, plan=plan, executed=before.executed or after.executed, done=before.done + after.done
+    )
+
+
 def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Planner | None) -> Outcome:
     plan = _savable(plan, invocation)
     invocation.console.show_plan(plan)
     if not plan.steps or invocation.dry_run:
         return Outcome(plan)
-    # Imported late: it loads every kind of step, and most runs write nothing.
-    from kubectl_crdsafe.core.runner import execute
-
     require_permissions(invocation.cluster, plan.steps)
     if not (invocation.yes or invocation.ask(f"Make these changes in {plan.heading.context}?")):
         raise CrdsafeError("declined, so nothing was changed")
@@ -122,9 +138,9 @@ def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Plann
 
 def _savable(plan: Plan, invocation: Invocation) -> Plan:
     plan = reviewed(plan, invocation.policy)
-    if not (plan.steps and isinstance(save := plan.steps[0], SaveBackup)):
+    if not (plan.steps and isinstance(first := plan.steps[0], SaveBackup)):
         return plan
-    gaps = unsavable(invocation.cluster, save.of, invocation.suggest, only_saves=len(plan.steps) == 1)
+    gaps = unsavable(invocation.cluster, first.of, invocation.suggest, only_saves=len(plan.steps) == 1)
     return replace(plan, findings=(*invocation.policy.judge(gaps), *plan.findings))
 
 
@@ -135,40 +151,14 @@ def _as_shown(plan: Plan) -> object:
 
 
 def _ended(outcome: Outcome, invocation: Invocation, run: Run) -> Outcome:
-    outcome = _conclude(outcome, invocation, run)
-    invocation.console.show_outcome(outcome)
-    return outcome
-
-
-def _joined(before: Outcome, after: Outcome) -> Outcome:
-    entries = {entry.name: entry for entry in after.plan.crds}
-    entries = {e.name: e for e in before.plan.crds} | entries
-    entries |= {e.name: e for e in before.plan.crds if e.action is not Action.UNCHANGED}
-    plan = replace(
-        after.plan,
-        heading=before.plan.heading,
-        crds=tuple(entries.values()),
-        findings=(*after.plan.findings, *before.plan.findings),
-        steps=(*before.plan.steps, *after.plan.steps),
-        is_account=True,
-    )
-    return replace(
-        after, plan=plan, executed=before.executed or after.executed, done=before.done + after.done
-    )
-
-
-def _conclude(outcome: Outcome, invocation: Invocation, run: Run) -> Outcome:
-    # The frame is imported late, since most runs write nothing.
     if outcome.executed:
-        from kubectl_crdsafe.core.count import counted_outcome
-
         outcome = counted_outcome(outcome, run)
-    if outcome.exit_code() or invocation.dry_run:
-        return outcome
-    if not outcome.executed:
-        take_up_earlier_try(outcome.plan, run)
-        outcome = replace(outcome, backups=tuple(run.backups))
-    tries.finish(outcome.backups)
+    if not (outcome.exit_code() or invocation.dry_run):
+        if not outcome.executed:
+            take_up_earlier_try(outcome.plan, run)
+            outcome = replace(outcome, backups=tuple(run.backups))
+        tries.finish(outcome.backups)
+    invocation.console.show_outcome(outcome)
     return outcome
 
 
@@ -176,6 +166,4 @@ def take_up_earlier_try(plan: Plan, run: Run) -> None:
     """For a plan with nothing to save. If an earlier try did its writes, this command has their undo."""
     tries.begin(tries.attempt_at(plan), run)
     if run.earlier and not run.saved:
-        from kubectl_crdsafe.core.backup import save
-
         save(SaveBackup(), run)

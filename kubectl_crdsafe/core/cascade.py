@@ -1,6 +1,8 @@
 """What else goes if an object is deleted: its dependents, a Namespace's contents, a CRD's objects.
-Reads as much of the cluster as a deletion could reach, and no more.
-Judges what a deletion takes with it.
+
+Kubernetes cannot be asked for an object's dependents, since only they hold the reference. So crdsafe reads
+the metadata of as much of the cluster as a deletion could reach, and no more, and reasons as the garbage
+collector does.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +23,7 @@ from kubectl_crdsafe.core.findings import (
 )
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.errors import ApiError, tolerating
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, group_version_of
@@ -40,6 +42,10 @@ _MADE_AGAIN_KINDS = (
 _IN_EVERY_NAMESPACE = (("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt"))
 # Past this, one list of each kind for the whole cluster is less work than one for each namespace.
 _FEW_NAMESPACES = 3
+_KEEP_THE_CAUSE = (
+    "To leave the cause in place, give it the annotation helm.sh/resource-policy: keep in the chart, "
+    "and upgrade to that first."
+)
 
 
 def is_made_again(found: LiveObject) -> bool:
@@ -113,23 +119,19 @@ class OwnerGraph:
 
     @cached_property
     def _dependents(self) -> defaultdict[str, list[LiveObject]]:
-        return _indexed((owner["uid"], found) for found in self.objects.values() for owner in found.owners)
+        by_owner = defaultdict(list)
+        for found in self.objects.values():
+            for owner in found.owners:
+                by_owner[owner["uid"]].append(found)
+        return by_owner
 
     @cached_property
     def _contents(self) -> defaultdict[str, list[LiveObject]]:
-        return _indexed(pair for found in self.objects.values() for pair in _holders(found))
-
-
-def _holders(found: LiveObject) -> Iterator[tuple[str, LiveObject]]:
-    yield f"namespace/{found.name.namespace}", found
-    yield f"crd/{found.resource.qualified_name}", found
-
-
-def _indexed(pairs: Iterable[tuple[str, LiveObject]]) -> defaultdict[str, list[LiveObject]]:
-    index = defaultdict(list)
-    for key, found in pairs:
-        index[key].append(found)
-    return index
+        by_holder = defaultdict(list)
+        for found in self.objects.values():
+            by_holder[f"namespace/{found.name.namespace}"].append(found)
+            by_holder[f"crd/{found.resource.qualified_name}"].append(found)
+        return by_holder
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,11 @@ class Deletion:
     orphaning: bool = False
     # The uids of objects whose loss needs no mention: a release's records, or what is going anyway.
     expendable: frozenset[str] = frozenset()
+
+    @cached_property
+    def crd_names(self) -> set[str]:
+        """Of the CRDs among the objects themselves."""
+        return {found.name.name for found in self.objects if found.is_crd}
 
     @cached_property
     def going(self) -> set[LiveObject]:
@@ -171,7 +178,6 @@ class Deletion:
 def live_objects(scan: Scan, manifests: Iterable[Json], namespace: str) -> list[LiveObject]:
     """Those of the manifests that exist. `namespace` is for any that names none."""
     kinds = _kinds(scan)
-
     wanted = [
         (resource, name if resource.namespaced else ObjectName("", name.name))
         for manifest in manifests
@@ -188,13 +194,10 @@ def live_objects(scan: Scan, manifests: Iterable[Json], namespace: str) -> list[
 
     def find(key: tuple[Resource, ObjectName]) -> LiveObject | None:
         resource, name = key
-        try:
+        # Helm runs as the same account, which has no hold on an object that it may not even read.
+        with tolerating(403):
             return known.get(key) or scan.get(resource.qualified_name, name.name, name.namespace)
-        except ApiError as error:
-            # Helm runs as the same account, which has no hold on an object that it may not even read.
-            if error.status != 403:
-                raise
-            return None
+        return None
 
     return list(dict.fromkeys(filter(None, concurrently(find, wanted))))
 
@@ -271,11 +274,6 @@ DEPENDENTS_DELETED = rule(
     back, but not the data on a volume. Pods and the like, which a controller makes again, are left out.""",
 )
 
-_KEEP_THE_CAUSE = (
-    "To leave the cause in place, give it the annotation helm.sh/resource-policy: keep in the chart, "
-    "and upgrade to that first."
-)
-
 
 def cascade_findings(deletion: Deletion, remedy: str = _KEEP_THE_CAUSE) -> Iterator[Finding]:
     """The objects of a CRD that is among the deleted objects are for the caller to judge."""
@@ -286,23 +284,23 @@ def cascade_findings(deletion: Deletion, remedy: str = _KEEP_THE_CAUSE) -> Itera
         yield _about(DELETION_CASCADES, kind, objects, message, remedy)
     for subject, message in _out_of_sight(deletion):
         yield Finding(DELETION_CASCADES, Severity.BLOCK, subject, message, remedy, loses_all=True)
-    judged = {found.name.name for found in deletion.objects if found.is_crd}
     others = (
         found
         for found in deletion.going - blocked
-        if found.resource.qualified_name not in judged or found in deletion.dependents
+        if found.resource.qualified_name not in deletion.crd_names or found in deletion.dependents
     )
-    for kind, objects in _by_kind(_worth_saving(others)).items():
-        message = f"Kubernetes will delete {counted(len(objects), 'object')} of this kind too"
-        yield _about(DEPENDENTS_DELETED, kind, objects, message)
+    yield from _going_too(others, "Kubernetes will delete")
 
 
 def foreseen_findings(deletion: Deletion) -> Iterator[Finding]:
     """For a deletion that is the user's to make. It names what would go along, and blocks nothing."""
-    crds = {found.name.name for found in deletion.objects if found.is_crd}
-    others = (found for found in deletion.going if found.resource.qualified_name not in crds)
-    for kind, objects in _by_kind(_worth_saving(others)).items():
-        message = f"the deletion will take {counted(len(objects), 'object')} of this kind too"
+    others = (found for found in deletion.going if found.resource.qualified_name not in deletion.crd_names)
+    yield from _going_too(others, "the deletion will take")
+
+
+def _going_too(going: Iterable[LiveObject], opening: str) -> Iterator[Finding]:
+    for kind, objects in _by_kind(found for found in going if not is_made_again(found)).items():
+        message = f"{opening} {counted(len(objects), 'object')} of this kind too"
         yield _about(DEPENDENTS_DELETED, kind, objects, message)
 
 
@@ -323,12 +321,11 @@ def cascade_gaps(deletion: Deletion) -> Iterator[Unchecked]:
 
 def _innocent(deletion: Deletion) -> dict[str, tuple[list[LiveObject], LiveObject]]:
     """By CRD, the custom resources that go only because what holds them does, with one such holder."""
-    judged = {found.name.name for found in deletion.objects if found.is_crd}
     victims: dict[str, dict[LiveObject, LiveObject]] = defaultdict(dict)
     for holder in _crds_and_namespaces(deletion):
         for found in deletion.graph.contents(holder):
             kind = found.resource.qualified_name
-            is_custom = not is_built_in(found.resource.group) and kind not in judged
+            is_custom = not is_built_in(found.resource.group) and kind not in deletion.crd_names
             if is_custom and found in deletion.going and (holder.is_crd or found not in deletion.dependents):
                 victims[kind].setdefault(found, holder)
     return {kind: (list(held), next(iter(held.values()))) for kind, held in sorted(victims.items())}
@@ -367,10 +364,6 @@ def _is_custom(kind: str) -> bool:
     return not is_built_in(kind.partition(".")[2])
 
 
-def _worth_saving(objects: Iterable[LiveObject]) -> list[LiveObject]:
-    return [found for found in objects if not is_made_again(found)]
-
-
 def _by_kind(objects: Iterable[LiveObject]) -> dict[str, list[LiveObject]]:
     kinds = defaultdict(list)
     for found in objects:
@@ -383,5 +376,4 @@ def _about(
 ) -> Finding:
     names = sorted(found.name for found in objects)[:MAX_LISTED_OBJECTS]
     listed = tuple(AffectedObject(name, effect=Effect.LOSES_DATA) for name in names)
-    finding = Finding(broken, broken.severity, kind, message, remedy)
-    return replace(finding, object_count=len(objects), objects=listed)
+    return Finding(broken, broken.severity, kind, message, remedy, object_count=len(objects), objects=listed)

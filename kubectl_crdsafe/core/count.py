@@ -1,4 +1,8 @@
-"""Reads the scope again once the steps have run, and compares it with the backup, an object at a time."""
+"""Reads the scope again once the steps have run, and compares it with the backup, an object at a time.
+
+It runs after a failure too. Other people go on working meanwhile, so their edits and deletions are tallied,
+and only what nothing explains is a loss.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
@@ -32,6 +36,9 @@ from kubectl_crdsafe.kube.objects import (
 )
 from kubectl_crdsafe.kube.values import ABSENT, contains, value_at, values_of, with_value
 from kubectl_crdsafe.words import counted
+
+# The CRD as it is now, if that can be read, and the objects, unless no version shows them.
+_Live = tuple[Crd | None, Iterator[Json] | None]
 
 
 def counted_outcome(outcome: Outcome, run: Run) -> Outcome:
@@ -108,13 +115,10 @@ class _Counter:
                     problems.append(CrdsafeError(error.problem))
         return problems
 
-    def _opened(
-        self, file: BackupFile
-    ) -> tuple[BackupFile, "Future[tuple[Crd | None, Iterator[Json] | None]]"]:
+    def _opened(self, file: BackupFile) -> tuple[BackupFile, Future[_Live]]:
         return file, in_background(lambda: self._live(file))
 
-    def _live(self, file: BackupFile) -> tuple[Crd | None, Iterator[Json] | None]:
-        """The CRD as it is now, if that can be read, and the objects, unless no version shows them."""
+    def _live(self, file: BackupFile) -> _Live:
         cluster, resource = self._run.cluster, file.resource
         found = None if is_built_in(resource.group) else cluster.get_if_allowed(CRDS, resource.qualified_name)
         crd = Crd(found) if found else None
@@ -169,7 +173,7 @@ class _Counter:
         is_unchanged = was is None or since.keys() <= {was.revision}
         later = [] if is_unchanged else list(since.values())
         erased = Announcements(self._run.erased_by_writes, kind)
-        return ValueCount(version, was or crd, later, announced, converts=converts, erased_by_writes=erased)
+        return ValueCount(version, was or crd, later, announced, erased, converts=converts)
 
     def _compare(
         self, kind: str, saved: Json, live: Json, values: ValueCount, asks_watch: bool = True
@@ -211,9 +215,7 @@ class _Counter:
     def _is_doomed(self, saved: Json, live: Json, announced: Announcements) -> bool:
         """Whether it is on its way out. The garbage collector may take half a minute to come for it."""
         uid = saved["metadata"]["uid"]
-        if live["metadata"]["uid"] != uid:
-            return True
-        if live["metadata"].get("deletionTimestamp"):
+        if live["metadata"]["uid"] != uid or live["metadata"].get("deletionTimestamp"):
             return True
         return uid in self._may_go and not announced.name_object(ObjectName.of(saved)) and uid in self._going
 

@@ -1,4 +1,8 @@
-"""The objects that are written after the backup, and before their CRD changes or goes. They are saved too."""
+"""Saves the objects that are written after the backup, and before their CRD changes or goes.
+
+A watch from the saved resourceVersion on brings them. The server ends it whenever the CRD changes, and only a
+list reaches back past that.
+"""
 
 import threading
 import time
@@ -42,7 +46,6 @@ class Latecomers:
         self._unsaved: CrdsafeError | OSError | None = None
 
     def begin(self, since: int, *, same_crd: bool = True) -> None:
-        """Only a list reaches back past a change to the CRD."""
         cluster = self._run.cluster
         if same_crd:
             self._watch = cluster.watch(self._resource, since, self.log)

@@ -1,5 +1,7 @@
-"""Why the server cannot list a custom kind. Only its own words tell.
-Lists many kinds at once, by metadata only, and carries on past those that cannot be read.
+"""Lists many kinds at once, by metadata only, and carries on past those that cannot be read.
+
+A custom kind stops listing if its conversion webhook is down, or if etcd holds an object at a version that
+the CRD lacks. Only the server's own words tell which.
 """
 
 import json

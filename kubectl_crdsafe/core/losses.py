@@ -1,6 +1,4 @@
-"""The count so far. It holds names and numbers, never objects.
-What the count finds, and which findings explain a loss.
-Explains each saved value that an object no longer has, or else calls it lost.
+"""Explains each saved value that an object no longer has, or else calls it lost.
 
 A value is explained if a finding that was shown names it, or if a step promised to drop it and what the step
 promised in its place is there. It is someone else's edit if the CRD has had a place for it all along and the
@@ -10,7 +8,7 @@ object has been written since. Anything else is a loss.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
@@ -53,6 +51,8 @@ class Losers:
 
 @dataclass
 class CountSheet:
+    """The count so far. It holds names and numbers, never objects."""
+
     objects: int = 0
     changed_by_others: int = 0
     # By kind and path. The path of a whole object is empty.
@@ -70,7 +70,8 @@ class CountSheet:
             loser = AffectedObject(name, _spelled(path), Effect.LOSES_DATA)
             if loser not in losers.objects:
                 losers.count += 1
-                losers.objects += [loser][: MAX_LISTED_OBJECTS - len(losers.objects)]
+                if len(losers.objects) < MAX_LISTED_OBJECTS:
+                    losers.objects.append(loser)
 
 
 def _spelled(path: SchemaPath | ObjectPath) -> str:
@@ -93,16 +94,8 @@ def loss_findings(sheet: CountSheet, undo: str) -> Iterator[Finding]:
         objects = counted(losers.count, "object")
         verb = "is" if losers.count == 1 else "are"
         message = f"{path} is gone from {objects}" if path else f"{objects} {verb} gone"
-        yield Finding(
-            VALUE_LOST,
-            Severity.BLOCK,
-            kind,
-            message,
-            f"To bring it back: {undo}\n",
-            path=path,
-            object_count=losers.count,
-            objects=tuple(losers.objects),
-        )
+        finding = Finding(VALUE_LOST, Severity.BLOCK, kind, message, f"To bring it back: {undo}\n", path=path)
+        yield replace(finding, object_count=losers.count, objects=tuple(losers.objects))
 
 
 class Announcements:
@@ -152,9 +145,9 @@ class ValueCount:
         saved: Crd | None,
         since: Sequence[Crd],
         announced: Announcements,
+        erased_by_writes: Announcements,
         *,
-        converts: bool = False,
-        erased_by_writes: Announcements | None = None,
+        converts: bool,
     ) -> None:
         """`since` are the other states that the CRD has had during the run, up to the present one."""
         self._announced, self._erased_by_writes = announced, erased_by_writes
@@ -182,10 +175,9 @@ class ValueCount:
                 continue
             if _touches(path, dropped):
                 there = value_at(now, path)
-                is_gone = (there is ABSENT or is_default(node_at(self._root, path), there)) and not is_blank(
-                    value
-                )
-                found.lost += [path] if is_gone and _touches(path, broken) else []
+                is_gone = there is ABSENT or self._is_default(path, there)
+                if is_gone and not is_blank(value) and _touches(path, broken):
+                    found.lost.append(path)
             elif path in pruned or (_is_unwritten(saved, live, path) and self._is_stated(saved, path)):
                 if not self._announced.name_value(name, path):
                     found.lost.append(path)
@@ -233,18 +225,17 @@ class ValueCount:
         }
 
     def _is_erased_by_writes(self, saved: Json, now: Json, path: ObjectPath) -> bool:
-        is_named = self._erased_by_writes is not None and self._erased_by_writes.name_place(path)
+        is_named = self._erased_by_writes.name_place(path)
         return is_named and self._is_unset(now, path) and self._is_stated(saved, path)
 
     def _is_unset(self, now: Json, path: ObjectPath) -> bool:
         """Pruning empties a value whose type has changed, and a read fills a default in."""
         there = value_at(now, path)
         parts = there if isinstance(there, list) else [there]
-        return (
-            there is ABSENT
-            or all(part == {} for part in parts)
-            or is_default(node_at(self._root, path), there)
-        )
+        return there is ABSENT or all(part == {} for part in parts) or self._is_default(path, there)
+
+    def _is_default(self, path: ObjectPath, value: Any) -> bool:
+        return is_default(node_at(self._root, path), value)
 
     def _taken_back(self, late: Json, changes: Sequence[ObjectChange]) -> Iterator[ObjectPath]:
         """What others put into a field that came and went during the run, as under `--atomic`."""
@@ -259,7 +250,7 @@ class ValueCount:
     def _is_stated(self, saved: Json, path: ObjectPath) -> bool:
         """Unlike part of a default, which reads fill in, and a blank value, which a converter leaves out."""
         tops = (path[:length] for length in range(1, len(path) + 1))
-        is_filled_in = any(is_default(node_at(self._root, top), value_at(saved, top)) for top in tops)
+        is_filled_in = any(self._is_default(top, value_at(saved, top)) for top in tops)
         return not (is_filled_in or is_blank(value_at(saved, path)))
 
 

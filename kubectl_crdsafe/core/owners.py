@@ -1,4 +1,8 @@
-"""Finds what an owner reference means today: the object that has that kind and name."""
+"""Finds what an owner reference means today, and patches an object's owners.
+
+A reference holds a uid, and an owner that is created anew has another. So the owner is taken to be the object
+that has that kind and name now.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, partial

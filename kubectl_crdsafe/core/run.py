@@ -1,8 +1,8 @@
-"""Whether a kind still lists after a write to its CRD, and whether that write is to blame if not.
+"""What the steps of one execution share, and the two verbs that each kind of step implements.
 
-No read shows which version an object is stored at, and `status.storedVersions` can be wrong. So only a list
-that decodes every object proves that a removed version, or a changed conversion, was not needed.
-What the steps of one execution share, and the two verbs that each kind of step implements.
+No read shows which version an object is stored at, and `status.storedVersions` can be wrong. Only a list that
+decodes every object proves that a removed version, or a changed conversion, was not needed. So a run holds
+such a write to a CRD as unconfirmed until the kind has been seen to list.
 """
 
 import threading
@@ -42,6 +42,7 @@ class CrdWrite:
     webhook_may_be_down: bool
 
     def is_to_blame_for(self, failure: ApiError) -> bool:
+        """Whether this write is why the kind no longer lists."""
         if self.previous is None or failure.status == 403:
             return False
         if is_conversion_failure(failure) and self.webhook_may_be_down:

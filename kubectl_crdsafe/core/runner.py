@@ -1,5 +1,7 @@
-"""Performs neighbouring steps at the same time, where their order does not matter.
-Carries out a plan's steps in order, and gives a true account of how far it got.
+"""Carries out a plan's steps in order, and gives a true account of how far it got.
+
+Neighbouring steps whose order does not matter run at the same time, so a failure or an interrupt can leave
+several unfinished.
 """
 
 import threading
@@ -32,6 +34,74 @@ class StepResult:
     begun: bool = False
     done: bool = False
     error: Stop | None = None
+
+
+def execute(plan: Plan, run: Run) -> Outcome:
+    results: list[StepResult] = []
+    stops: list[Stop] = []
+    try:
+        _begin(plan, run)
+        performing = _with_progress(plan.steps, run)
+        for batch in batches(plan.steps):
+            # An interrupt that was passed on to Helm raised nothing, and Helm may have finished regardless.
+            if interrupts.received():
+                raise KeyboardInterrupt
+            results += _perform_batch(batch, performing)
+            if stops := [result.error for result in results[-len(batch) :] if result.error]:
+                break
+    except (CrdsafeError, OSError, KeyboardInterrupt) as stopped:
+        stops = [stopped]
+    # Within a batch any order is the plan's, so the account can put what is done first.
+    results.sort(key=lambda result: (not result.done, result.done or not result.error))
+    plan = replace(plan, steps=(*(result.step for result in results), *plan.steps[len(results) :]))
+    done = sum(result.done for result in results)
+    unfinished = max(1, sum(not result.done for result in results if result.error))
+    error = _stop(stops, plan, done, unfinished, run) if stops else None
+    return Outcome(plan, True, done, tuple(run.backups), error, unfinished=unfinished)
+
+
+def execute_each(steps: Sequence[Step], run: Run) -> Iterator[tuple[Step, CrdsafeError | None]]:
+    """For steps that do not depend on each other: only a failed backup or a lost cluster stops the rest."""
+    performing = _with_progress(steps, run)
+    for batch in batches(steps):
+        results = _perform_batch(batch, performing, _is_fatal)
+        for result in results:
+            step, error = result.step, result.error
+            if result.done:
+                yield step, None
+            elif error and isinstance(step, SaveBackup):
+                raise error if isinstance(error, KeyboardInterrupt) else _as_failure(error)
+            elif isinstance(error, KeyboardInterrupt | UnreachableError) or _is_outage(error):
+                yield step, CrdsafeError("it was cut short, and may or may not have gone through")
+            elif error and not isinstance(error, NeedlessStepError):
+                yield step, _as_failure(error)
+        if fatal := next((r.error for r in results if r.error and _is_fatal(r.error)), None):
+            raise fatal if isinstance(fatal, KeyboardInterrupt) else _as_failure(fatal)
+
+
+def _begin(plan: Plan, run: Run) -> None:
+    run.shown += plan.findings
+    # An earlier plan of the same command left these, and this one has looked afresh.
+    run.crds.clear()
+    run.watched.clear()
+    run.stop_following()
+    saves = [isinstance(step, SaveBackup) for step in plan.steps]
+    if not all(saves):
+        tries.begin(tries.attempt_at(plan), run)
+    if (run.earlier or run.saved) and not any(saves):
+        # A retry with nothing left to save still has the earlier tries to undo.
+        perform(SaveBackup(plan.leads_to), run)
+
+
+def _with_progress(steps: Sequence[Step], run: Run) -> Callable[[Step], None]:
+    begun = count()
+
+    def show_and_perform(step: Step) -> None:
+        run.console.progress(Progress(step.describe(), next(begun), len(steps)))
+        run.edits_begun |= step.may_edit
+        perform(step, run)
+
+    return show_and_perform
 
 
 def batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
@@ -100,74 +170,6 @@ def _interrupted(results: list[StepResult], interrupt: KeyboardInterrupt) -> lis
     return seen
 
 
-def execute(plan: Plan, run: Run) -> Outcome:
-    results: list[StepResult] = []
-    stops: list[Stop] = []
-    try:
-        _begin(plan, run)
-        counting = _counting(plan.steps, run)
-        for batch in batches(plan.steps):
-            # An interrupt that was passed on to Helm raised nothing, and Helm may have finished regardless.
-            if interrupts.received():
-                raise KeyboardInterrupt
-            results += _perform_batch(batch, counting)
-            if stops := [result.error for result in results[-len(batch) :] if result.error]:
-                break
-    except (CrdsafeError, OSError, KeyboardInterrupt) as stopped:
-        stops = [stopped]
-    # Within a batch any order is the plan's, so the account can put what is done first.
-    results.sort(key=lambda result: (not result.done, result.done or not result.error))
-    plan = replace(plan, steps=(*(result.step for result in results), *plan.steps[len(results) :]))
-    done = sum(result.done for result in results)
-    unfinished = max(1, sum(not result.done for result in results if result.error))
-    error = _stop(stops, plan, done, unfinished, run) if stops else None
-    return Outcome(plan, True, done, tuple(run.backups), error, unfinished=unfinished)
-
-
-def execute_each(steps: Sequence[Step], run: Run) -> Iterator[tuple[Step, CrdsafeError | None]]:
-    """For steps that do not depend on each other: only a failed backup or a lost cluster stops the rest."""
-    counting = _counting(steps, run)
-    for batch in batches(steps):
-        results = _perform_batch(batch, counting, _is_fatal)
-        for result in results:
-            step, error = result.step, result.error
-            if result.done:
-                yield step, None
-            elif error and isinstance(step, SaveBackup):
-                raise error if isinstance(error, KeyboardInterrupt) else _as_failure(error)
-            elif isinstance(error, KeyboardInterrupt | UnreachableError) or _is_outage(error):
-                yield step, CrdsafeError("it was cut short, and may or may not have gone through")
-            elif error and not isinstance(error, NeedlessStepError):
-                yield step, _as_failure(error)
-        if fatal := next((r.error for r in results if r.error and _is_fatal(r.error)), None):
-            raise fatal if isinstance(fatal, KeyboardInterrupt) else _as_failure(fatal)
-
-
-def _begin(plan: Plan, run: Run) -> None:
-    run.shown += plan.findings
-    # An earlier plan of the same command left these, and this one has looked afresh.
-    run.crds.clear()
-    run.watched.clear()
-    run.stop_following()
-    saves = [isinstance(step, SaveBackup) for step in plan.steps]
-    if not all(saves):
-        tries.begin(tries.attempt_at(plan), run)
-    if (run.earlier or run.saved) and not any(saves):
-        # A retry with nothing left to save still has the earlier tries to undo.
-        perform(SaveBackup(plan.leads_to), run)
-
-
-def _counting(steps: Sequence[Step], run: Run) -> Callable[[Step], None]:
-    begun = count()
-
-    def show_and_perform(step: Step) -> None:
-        run.console.progress(Progress(step.describe(), next(begun), len(steps)))
-        run.edits_begun |= step.may_edit
-        perform(step, run)
-
-    return show_and_perform
-
-
 def _stop(stops: list[Stop], plan: Plan, done: int, unfinished: int, run: Run) -> CrdsafeError:
     failures = [_as_failure(stop) for stop in stops if not isinstance(stop, KeyboardInterrupt)]
     if len(failures) < len(stops):
@@ -179,18 +181,6 @@ def _stop(stops: list[Stop], plan: Plan, done: int, unfinished: int, run: Run) -
         run.console.note(f"{counted(len(others), 'other step')} failed too, such as: {others[0].problem}")
     _recover(plan.steps[done + unfinished :], run)
     return error
-
-
-def _is_fatal(error: Stop) -> bool:
-    return isinstance(error, KeyboardInterrupt | OSError | UnreachableError) or _is_outage(error)
-
-
-def _as_failure(error: CrdsafeError | OSError) -> CrdsafeError:
-    return error if isinstance(error, CrdsafeError) else CrdsafeError(f"cannot go on: {error}")
-
-
-def _is_outage(error: Stop | None) -> bool:
-    return isinstance(error, ApiError) and error.is_outage
 
 
 def _again(plan: Plan, run: Run) -> str:
@@ -206,3 +196,15 @@ def _recover(steps: tuple[Step, ...], run: Run) -> None:
             run.console.note(f"Could not {step.describe()}: {_as_failure(error).problem}")
         except KeyboardInterrupt:
             return
+
+
+def _is_fatal(error: Stop) -> bool:
+    return isinstance(error, KeyboardInterrupt | OSError | UnreachableError) or _is_outage(error)
+
+
+def _as_failure(error: CrdsafeError | OSError) -> CrdsafeError:
+    return error if isinstance(error, CrdsafeError) else CrdsafeError(f"cannot go on: {error}")
+
+
+def _is_outage(error: Stop | None) -> bool:
+    return isinstance(error, ApiError) and error.is_outage

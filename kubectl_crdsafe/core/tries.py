@@ -1,11 +1,7 @@
-"""What has become of a Helm release since a command found it.
+"""Tells a retry from new work, so that one undo covers all the tries of a command and nothing else.
 
-The backup says which revisions the command made. A later one is somebody else's work, unless it is a rollback
-to a known one, or deploys exactly what that does.
-Tells a retry from new work, so that one undo covers all the tries of a command and nothing else.
-
-A backup stays open until its command ends well. The next try continues it, and so holds its contents too.
-Notes in the backup which revisions a run of Helm makes, so that the undo can tell them from later ones.
+A backup stays open until its command ends well. The next try continues it, and so holds its contents too. It
+also notes which Helm revisions the command made, so that they can be told from later ones.
 """
 
 import hashlib
@@ -17,14 +13,7 @@ from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
 
-from kubectl_crdsafe.clients.backups.store import (
-    backup_root,
-    crd_manifests,
-    open_ids,
-    read_backups,
-    read_index,
-    verify,
-)
+from kubectl_crdsafe.clients.backups import store as backup_store
 from kubectl_crdsafe.clients.backups.writer import close
 from kubectl_crdsafe.clients.cluster import identity_of
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect
@@ -44,7 +33,142 @@ _SAME_VERB = {"install": "upgrade"}
 _ON_THE_WAY = ("backup", "unstick")
 
 
+def attempt_at(plan: Plan) -> Attempt:
+    """Flags are no part of it, since a retry often adds one."""
+    heading = plan.heading
+    if heading.release:
+        # A retry may bring a mended chart, or start from the one that the last try got installed.
+        subjects = [f"{heading.release} to {heading.after}"]
+        # One that stays on the old chart is a hotfix.
+        subjects += [f"{heading.release} from {heading.before}"] if heading.before != heading.after else []
+    else:
+        subjects = [_digest([heading.after, *sorted(entry.name for entry in plan.crds)])]
+    goals = {entry.name: "" for entry in plan.crds if entry.action is Action.UNCHANGED}
+    # The other versions may be there only for the moment, and differ from try to try.
+    applied = (step.applies for step in plan.steps if step.applies)
+    goals |= {crd.name: _digest(crd.versions[crd.storage_version]) for crd in applied}
+    return Attempt(tuple(subjects), tuple(goals.items()))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def begin(attempt: Attempt, run: Run) -> None:
+    """Finds the open backup that this run is to continue, if there is one."""
+    is_first, run.attempt = run.saved is None, run.attempt.followed_by(attempt)
+    if not is_first or run.earlier:
+        return
+    try:
+        root = backup_store.backup_root(run.backup_dir)
+    except InputError:
+        return
+    if not (attempt.subjects and (still_open := backup_store.open_ids(root))):
+        return
+    here = identity_of(run.cluster)
+    newest_first = [b for b in reversed(backup_store.read_backups(root).backups) if b.cluster.is_same(here)]
+    for position, earlier in enumerate(newest_first):
+        if _verb(earlier.verb) == _verb(run.verb) and set(earlier.attempt.subjects) & set(attempt.subjects):
+            if earlier.id not in still_open:
+                return
+            if reason := _why_unrelated(earlier, newest_first[:position], run):
+                run.console.note(
+                    f"An earlier {earlier.verb} did not finish. Undoing this run will not undo that one, "
+                    f"as {reason}. Its backup is {earlier.id}."
+                )
+                close(earlier)
+            else:
+                run.earlier = earlier
+            return
+
+
+def _verb(verb: str) -> str:
+    return _SAME_VERB.get(verb, verb)
+
+
+def _why_unrelated(earlier: Backup, since: list[Backup], run: Run) -> str:
+    if datetime.now(UTC) - earlier.created > RETRY_WINDOW:
+        return f"it is more than {RETRY_WINDOW.days} days old"
+    try:
+        backup_store.verify(earlier)
+    except InputError as error:
+        return error.problem
+    saved = backup_store.crd_manifests(earlier)
+    for other in since:
+        if other.verb not in _ON_THE_WAY and (shared := saved.keys() & other.written_crds):
+            return f"`{other.command}` has written {min(shared)} since"
+    store = ReleaseStore(run.cluster)
+    for release in earlier.attempt.releases:
+        since_then = Lineage(store, release)
+        if release.revision and not (release.uninstalls or since_then.target):
+            return f"release {release.name} no longer has revision {release.revision}"
+        if since_then.has_moved_on:
+            return f"release {release.name} has been deployed since"
+    meant, means = dict(earlier.attempt.goals), dict(run.attempt.goals)
+    for name in sorted(saved.keys() | meant.keys()):
+        was, live = (Crd(saved[name]), run.cluster.crd(name)) if name in saved else (None, None)
+        if was and live and was.metadata["uid"] != live.metadata["uid"] and name not in meant:
+            return f"{name} has been created anew since"
+        written = bool(was and live and was.revision != live.revision)
+        # A retry may mend what the last try did not get to write, or put right what a hook wrote unasked.
+        settled = name in meant and written == bool(meant[name])
+        if settled and means.get(name) and means[name] != meant[name]:
+            return f"the earlier try wanted another schema for {name}"
+    return ""
+
+
+def finish(backups: Iterable[SavedBackup]) -> None:
+    """The command has ended well."""
+    for saved in backups:
+        close(backup_store.read_index(Path(saved.path)))
+
+
+@contextmanager
+def noting_revisions(
+    release: ObjectName | None, recipe: str, history: Sequence[Revision], run: Run
+) -> Iterator[None]:
+    """`history` is the release's just before Helm starts, and `recipe` that of the revision to come."""
+    found = next((each for each in whole_attempt(run).releases if each.name == release), None)
+    if not (found and run.saved):
+        yield
+        return
+    coming = history[-1].number + 1 if history else 1
+    # At once, since a run that is killed notes nothing afterwards.
+    _note(replace(found, claims=(*found.claims, (coming, recipe))), run)
+    yield
+    with suppress(ClusterError):
+        _note(_as_left(found, coming, run), run)
+
+
+def _as_left(found: ReleaseBefore, coming: int, run: Run) -> ReleaseBefore:
+    store = ReleaseStore(run.cluster)
+    statuses = {revision.number: revision.status for revision in store.history(found.name)}
+    if coming not in statuses or (run.helm.has_failed and statuses[coming] == "deployed"):
+        return found
+    # The rollback of `--atomic` comes next.
+    back_to = store.read(found.name, coming + 1).rolled_back_to if coming + 1 in statuses else 0
+    is_copy = back_to and back_to in (found.revision, *found.copies)
+    return replace(
+        found,
+        own=(*found.own, coming),
+        copies=(*found.copies, coming + 1) if is_copy else found.copies,
+        installed=found.installed if found.revision else store.read(found.name, coming).installed,
+        began=found.began or store.stored_at(found.name, coming),
+    )
+
+
+def _note(release: ReleaseBefore, run: Run) -> None:
+    releases = {each.name: each for each in (*run.attempt.releases, release)}
+    note_attempt(replace(run.attempt, releases=tuple(releases.values())), run)
+
+
 class Lineage:
+    """What has become of a Helm release since a command found it.
+
+    A revision that the command did not make is somebody else's work, unless it is a rollback to a known one,
+    or deploys exactly what that does.
+    """
+
     def __init__(self, store: ReleaseStore, before: ReleaseBefore) -> None:
         self._before, self._starts = before, {before.revision, *before.copies}
         self.history = store.history(before.name)
@@ -122,133 +246,3 @@ class Lineage:
     def _is_same_installation(self, release: Release) -> bool:
         """A new installation uses the same numbers again."""
         return self._before.installed in ("", release.installed)
-
-
-def attempt_at(plan: Plan) -> Attempt:
-    """Flags are no part of it, since a retry often adds one."""
-    heading = plan.heading
-    if heading.release:
-        # A retry may bring a mended chart, or start from the one that the last try got installed.
-        subjects = [f"{heading.release} to {heading.after}"]
-        # One that stays on the old chart is a hotfix.
-        subjects += [f"{heading.release} from {heading.before}"] if heading.before != heading.after else []
-    else:
-        subjects = [_digest([heading.after, *sorted(entry.name for entry in plan.crds)])]
-    goals = {entry.name: "" for entry in plan.crds if entry.action is Action.UNCHANGED}
-    # The other versions may be there only for the moment, and differ from try to try.
-    applied = (step.applies for step in plan.steps if step.applies)
-    goals |= {crd.name: _digest(crd.versions[crd.storage_version]) for crd in applied}
-    return Attempt(tuple(subjects), tuple(goals.items()))
-
-
-def begin(attempt: Attempt, run: Run) -> None:
-    """Finds the open backup that this run is to continue, if there is one."""
-    is_first, run.attempt = run.saved is None, run.attempt.followed_by(attempt)
-    if not is_first or run.earlier:
-        return
-    try:
-        root = backup_root(run.backup_dir)
-    except InputError:
-        return
-    if not (attempt.subjects and (still_open := open_ids(root))):
-        return
-    here = identity_of(run.cluster)
-    newest_first = [b for b in reversed(read_backups(root).backups) if b.cluster.is_same(here)]
-    for position, earlier in enumerate(newest_first):
-        if _verb(earlier.verb) == _verb(run.verb) and set(earlier.attempt.subjects) & set(attempt.subjects):
-            if earlier.id not in still_open:
-                return
-            if reason := _why_unrelated(earlier, newest_first[:position], run):
-                run.console.note(
-                    f"An earlier {earlier.verb} did not finish. Undoing this run will not undo that one, "
-                    f"as {reason}. Its backup is {earlier.id}."
-                )
-                close(earlier)
-            else:
-                run.earlier = earlier
-            return
-
-
-def finish(backups: Iterable[SavedBackup]) -> None:
-    """The command has ended well."""
-    for saved in backups:
-        close(read_index(Path(saved.path)))
-
-
-def _why_unrelated(earlier: Backup, since: list[Backup], run: Run) -> str:
-    if datetime.now(UTC) - earlier.created > RETRY_WINDOW:
-        return f"it is more than {RETRY_WINDOW.days} days old"
-    try:
-        verify(earlier)
-    except InputError as error:
-        return error.problem
-    saved = crd_manifests(earlier)
-    for other in since:
-        if other.verb not in _ON_THE_WAY and (shared := saved.keys() & other.written_crds):
-            return f"`{other.command}` has written {min(shared)} since"
-    store = ReleaseStore(run.cluster)
-    for release in earlier.attempt.releases:
-        since_then = Lineage(store, release)
-        if release.revision and not (release.uninstalls or since_then.target):
-            return f"release {release.name} no longer has revision {release.revision}"
-        if since_then.has_moved_on:
-            return f"release {release.name} has been deployed since"
-    meant, means = dict(earlier.attempt.goals), dict(run.attempt.goals)
-    for name in sorted(saved.keys() | meant.keys()):
-        was, live = (Crd(saved[name]), run.cluster.crd(name)) if name in saved else (None, None)
-        if was and live and was.metadata["uid"] != live.metadata["uid"] and name not in meant:
-            return f"{name} has been created anew since"
-        written = bool(was and live and was.revision != live.revision)
-        # A retry may mend what the last try did not get to write, or put right what a hook wrote unasked.
-        settled = name in meant and written == bool(meant[name])
-        if settled and means.get(name) and means[name] != meant[name]:
-            return f"it was to leave {name} otherwise"
-    return ""
-
-
-def _verb(verb: str) -> str:
-    return _SAME_VERB.get(verb, verb)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@contextmanager
-def noting_revisions(
-    release: ObjectName | None, recipe: str, history: Sequence[Revision], run: Run
-) -> Iterator[None]:
-    """`history` is the release's just before Helm starts, and `recipe` that of the revision to come."""
-    found = next((each for each in whole_attempt(run).releases if each.name == release), None)
-    if not (found and run.saved):
-        yield
-        return
-    coming = history[-1].number + 1 if history else 1
-    # At once, since a run that is killed notes nothing afterwards.
-    _note(replace(found, claims=(*found.claims, (coming, recipe))), run)
-    yield
-    with suppress(ClusterError):
-        _note(_as_left(found, coming, run), run)
-
-
-def _as_left(found: ReleaseBefore, coming: int, run: Run) -> ReleaseBefore:
-    store = ReleaseStore(run.cluster)
-    statuses = {revision.number: revision.status for revision in store.history(found.name)}
-    if coming not in statuses or (run.helm.has_failed and statuses[coming] == "deployed"):
-        return found
-    # The rollback of `--atomic` comes next.
-    back_to = store.read(found.name, coming + 1).rolled_back_to if coming + 1 in statuses else 0
-    return replace(
-        found,
-        own=(*found.own, coming),
-        copies=(*found.copies, coming + 1)
-        if back_to and back_to in (found.revision, *found.copies)
-        else found.copies,
-        installed=found.installed if found.revision else store.read(found.name, coming).installed,
-        began=found.began or store.stored_at(found.name, coming),
-    )
-
-
-def _note(release: ReleaseBefore, run: Run) -> None:
-    releases = {each.name: each for each in (*run.attempt.releases, release)}
-    note_attempt(replace(run.attempt, releases=tuple(releases.values())), run)
