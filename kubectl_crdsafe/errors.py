@@ -14,7 +14,7 @@ class ExitCode(IntEnum):
 
 
 class CrdsafeError(Exception):
-    """Says what failed and what to do next. The executor adds what had already changed."""
+    """Says what failed and what to do next. The report adds what had already changed."""
 
     exit_code: int = ExitCode.ERROR
     # From the Python API, where a plan stopped partway: the `Outcome` that says how far it got.

@@ -1,5 +1,6 @@
-"""Messages that a terminal treats specially. Any other console can take them for plain text.
-How a workflow talks to the user.
+"""How a command talks to the user.
+
+A terminal treats `Progress` and `EarlyResult` specially. Any other console can take them for plain text.
 """
 
 from typing import Protocol, Self

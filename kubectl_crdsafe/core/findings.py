@@ -1,5 +1,7 @@
 """Rules, and what they find.
-Commands that a message offers.
+
+A finding keeps the harm apart from the ways past it, so that a report can give the same advice once and end
+with one command that goes on.
 """
 
 import shlex
@@ -128,4 +130,6 @@ class Unchecked:
 
 
 def in_current_context(program: str, *words: str) -> str:
-    return shlex.join((*(("kubectl", program) if program == "crdsafe" else (program,)), *words))
+    """The `Suggest` that names no cluster."""
+    host = ["kubectl"] if program == "crdsafe" else []
+    return shlex.join((*host, program, *words))

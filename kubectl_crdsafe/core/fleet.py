@@ -1,6 +1,6 @@
-"""One question put to several clusters.
-Runs a command that only reads against several clusters at once.
-Several clusters in one report: one verdict for each, the worst first, and each one's own report.
+"""Runs a command that only reads against several clusters at once, and makes one report of the answers.
+
+The report has a verdict for each cluster, the worst first, and each one's own report.
 """
 
 from collections import Counter
@@ -101,17 +101,6 @@ def outcome_report(outcome: Outcome) -> ClusterReport:
     )
 
 
-def _error_report(context: str, error: CrdsafeError) -> ClusterReport:
-    return ClusterReport(
-        "error",
-        "Not checked.",
-        lambda style: f"{style.paint(f'Context {context}', 'bold')}\n\n{error_text(error)}\n",
-        lambda: None,
-        lambda style: Page("Not checked.", [paragraph(error_line(error.problem, error.next_step))]),
-        error=error,
-    )
-
-
 class FleetReport:
     def __init__(self, answers: Answers[Answer], report: Callable[[Answer], ClusterReport]) -> None:
         self._clusters = {
@@ -163,3 +152,14 @@ class FleetReport:
             [r.page(style).render(share, f"#### {code(context)}: ") for context, r in detailed.items()]
         )
         return Page(self._tally, [verdicts, pages])
+
+
+def _error_report(context: str, error: CrdsafeError) -> ClusterReport:
+    return ClusterReport(
+        "error",
+        "Not checked.",
+        lambda style: f"{style.paint(f'Context {context}', 'bold')}\n\n{error_text(error)}\n",
+        lambda: None,
+        lambda style: Page("Not checked.", [paragraph(error_line(error))]),
+        error=error,
+    )

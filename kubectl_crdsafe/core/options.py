@@ -1,6 +1,7 @@
-"""The JSON Schema of a policy file. `make docs` publishes it as docs/policy.schema.json.
-Reads what `--policy` names.
-The options that the commands and the Python API share, and the requests that they stand for.
+"""Makes a `Policy` of the options that the commands and the Python API share.
+
+Flags add to the file that `--policy` names. `make docs` publishes that file's JSON Schema as
+docs/policy.schema.json.
 """
 
 import re
@@ -8,8 +9,6 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Literal, TypedDict
-
-import jsonschema_rs
 
 from kubectl_crdsafe.codec.yaml_load import load_documents, to_utf8
 from kubectl_crdsafe.core.findings import Severity
@@ -66,6 +65,31 @@ POLICY_SCHEMA = {
 }
 
 
+class PolicyOptions(TypedDict, total=False):
+    """Each key is a keyword of the Python API, and the name under which click hands over a flag."""
+
+    allow: Names
+    exclude: Names
+    fail_on: Literal["block", "warn"]
+    backup_scope: Literal["all", "needed"]
+    policy: str | Path | None
+    expect_plan: str | None
+    rewrite: Names
+
+
+def policy_of(options: PolicyOptions) -> Policy:
+    flags = Policy(
+        tuple(map(parse_waiver, listed(options.get("allow", ())))),
+        listed(options.get("exclude", ())),
+        Severity(_one_of("fail_on", options.get("fail_on", "block"), "block", "warn")),
+        _one_of("backup_scope", options.get("backup_scope", "all"), "all", "needed") == "all",
+        expected_plan=_digest(options.get("expect_plan")),
+        rewrites=tuple(map(_rewrite, listed(options.get("rewrite", ())))),
+    )
+    path = options.get("policy")
+    return flags.added_to(_read_policy(Path(path))) if path else flags
+
+
 def _read_policy(path: Path) -> Policy:
     document = _document(path)
     return Policy(
@@ -77,6 +101,9 @@ def _read_policy(path: Path) -> Policy:
 
 
 def _document(path: Path) -> Json:
+    # Imported late, since most commands are given no policy file.
+    import jsonschema_rs
+
     try:
         documents = load_documents(path.read_bytes(), str(path))
     except OSError as error:
@@ -104,34 +131,6 @@ def _waiver(entry: Json, origin: str) -> Waiver:
         raise InputError(f"{origin}: {error.problem}", error.next_step) from None
 
 
-class PolicyOptions(TypedDict, total=False):
-    """Each key is a keyword of the Python API, and the name under which click hands over a flag."""
-
-    allow: Names
-    exclude: Names
-    fail_on: Literal["block", "warn"]
-    backup_scope: Literal["all", "needed"]
-    policy: str | Path | None
-    expect_plan: str | None
-    rewrite: Names
-
-
-def policy_of(options: PolicyOptions) -> Policy:
-    flags = Policy(
-        tuple(map(parse_waiver, listed(options.get("allow", ())))),
-        listed(options.get("exclude", ())),
-        Severity(_one_of("fail_on", options.get("fail_on", "block"), "block", "warn")),
-        _one_of("backup_scope", options.get("backup_scope", "all"), "all", "needed") == "all",
-        expected_plan=_digest(options.get("expect_plan")),
-        rewrites=tuple(map(_rewrite, listed(options.get("rewrite", ())))),
-    )
-    if not (path := options.get("policy")):
-        return flags
-    # Imported late, with the schema validator that it needs.
-
-    return flags.added_to(_read_policy(Path(path)))
-
-
 def _digest(given: str | None) -> str | None:
     """An empty one is a pipeline's unset variable, and must not turn the check off."""
     if given is not None and not re.fullmatch(f"[0-9a-f]{{{DIGEST_LENGTH}}}", given):
@@ -156,15 +155,12 @@ def jq_text(given: str) -> str:
     """A program, or with `@` before it, the file that holds one."""
     if not given.startswith("@"):
         return given
+    file = given[1:]
     try:
-        return (
-            to_utf8(Path(given[1:]).expanduser().read_bytes(), given[1:])
-            .decode()
-            .replace("\r\n", "\n")
-            .strip()
-        )
+        content = Path(file).expanduser().read_bytes()
     except OSError as error:
-        raise InputError(f"cannot read {given[1:]}: {error.strerror}", "Check the path.") from None
+        raise InputError(f"cannot read {file}: {error.strerror}", "Check the path.") from None
+    return to_utf8(content, file).decode().replace("\r\n", "\n").strip()
 
 
 def listed(given: str | Path | Sequence[str | Path]) -> tuple[str, ...]:

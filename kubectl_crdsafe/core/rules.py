@@ -1,6 +1,7 @@
-"""Pure: each rule beside the function that applies it.
-Loads the modules that declare rules, so that nothing has to list them.
-Every rule by ID. A rule is declared beside the function that applies it.
+"""Every rule by ID.
+
+A rule is declared beside the function that applies it, and nothing lists them. So they are found by importing
+the package's modules.
 """
 
 import difflib
@@ -14,14 +15,6 @@ from kubectl_crdsafe.errors import InputError
 
 _PACKAGE = "kubectl_crdsafe"
 _RULES: dict[str, Rule] = {}
-
-
-def _importing() -> Iterator[str]:
-    """Yields each module's name once it is imported, lowest layer first, so that a search can stop early."""
-    for layer in "core", "crds", "releases", "features":
-        package = import_module(f"{_PACKAGE}.{layer}")
-        for module in walk_packages(package.__path__, f"{package.__name__}."):
-            yield import_module(module.name).__name__
 
 
 def rule(rule_id: str, severity: Severity, summary: str, explanation: str, *, waivable: bool = True) -> Rule:
@@ -43,3 +36,11 @@ def rule_named(rule_id: str) -> Rule:
         hint = f"Did you mean {close[0]}?" if close else "The `explain` command lists the rules."
         raise InputError(f"there is no rule named {rule_id!r}", hint)
     return _RULES[rule_id]
+
+
+def _importing() -> Iterator[str]:
+    """Yields each module's name once it is imported, lowest layer first, so that a search can stop early."""
+    for layer in "core", "crds", "releases", "features":
+        package = import_module(f"{_PACKAGE}.{layer}")
+        for module in walk_packages(package.__path__, f"{package.__name__}."):
+            yield import_module(module.name).__name__

@@ -1,5 +1,7 @@
-"""The steps that plans are made of. They are data: `execute` performs them and `report` shows them.
-Asks the server, before the first write, whether every step will be allowed.
+"""The steps that plans are made of, and the permissions that they need.
+
+A step is data: the runner performs it and the reports show it. A plan that cannot finish must not start, so
+the server is asked before the first write whether every step will be allowed.
 """
 
 from abc import ABC, abstractmethod
@@ -102,6 +104,13 @@ def require_permissions(cluster: Cluster, steps: Iterable[Step]) -> None:
         )
 
 
+def _describe(permission: Permission) -> str:
+    resource, slash, subresource = permission.resource.partition("/")
+    qualified = ".".join(filter(None, (resource, permission.group))) + slash + subresource
+    where = f" in namespace {permission.namespace}" if permission.namespace else ""
+    return f"{permission.verb} {qualified}{where}"
+
+
 def denied(cluster: Cluster, needed: set[Permission]) -> set[Permission]:
     if len(needed) > AT_ONCE:
         # One question for each verb settles them all for an administrator.
@@ -128,10 +137,3 @@ def _allowed(cluster: Cluster, permission: Permission) -> bool:
         body={"spec": {"resourceAttributes": attributes}},
     )
     return bool(dig(review, "status", "allowed"))
-
-
-def _describe(permission: Permission) -> str:
-    resource, slash, subresource = permission.resource.partition("/")
-    qualified = ".".join(filter(None, (resource, permission.group))) + slash + subresource
-    where = f" in namespace {permission.namespace}" if permission.namespace else ""
-    return f"{permission.verb} {qualified}{where}"

@@ -1,1 +1,1 @@
-"""Pure: text, JSON and Markdown."""
+"""Plans and outcomes as text, JSON and Markdown. Nothing here reads a cluster or prints."""

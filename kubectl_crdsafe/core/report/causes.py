@@ -1,5 +1,6 @@
-"""Folds findings so that a report states one cause once, however many versions and paths repeat it.
-Folds the causes of a plan across its CRDs, and puts them in the order in which a reader needs them.
+"""Folds findings so that a report states one cause once, however many versions, paths and CRDs repeat it.
+
+The causes come in the order in which a reader needs them.
 """
 
 from collections import Counter, defaultdict
@@ -58,9 +59,8 @@ def causes(findings: Iterable[Finding], *, verbose: bool) -> list[Cause]:
     groups = defaultdict(list)
     for finding in findings:
         if verbose or finding.severity is not Severity.INFO:
-            apart = (
-                verbose or not finding.path or (finding.object_count and finding.severity is Severity.BLOCK)
-            )
+            hurts = finding.object_count and finding.severity is Severity.BLOCK
+            apart = verbose or not finding.path or hurts
             detail = finding.message if apart else bool(finding.object_count)
             groups[finding.rule.id, finding.severity, finding.waived, detail].append(finding)
     found = [Cause(tuple(group)) for group in groups.values()]
@@ -102,9 +102,8 @@ class SharedCause:
             object_count=total,
             objects=tuple(found for finding in (first, *rest) for found in finding.objects),
         )
-        return Cause(
-            (joined, *(f for cause in self.alike for f in cause.findings if f.message != cause.first.message))
-        )
+        others = (f for cause in self.alike for f in cause.findings if f.message != cause.first.message)
+        return Cause((joined, *others))
 
     @property
     def urgency(self) -> tuple[int, bool, bool]:
@@ -119,16 +118,9 @@ def shared_causes(sections: Sequence[tuple[CrdEntry, list[Finding]]], *, verbose
         for cause in causes((f for f in findings if verbose or not is_minor(f)), verbose=verbose):
             key = cause if verbose else (cause.label, cause.title, _for_objects(cause.first, ""))
             groups[key].append((entry, cause))
-    shared = (
-        SharedCause(tuple(e for e, _ in group), tuple(c for _, c in group)) for group in groups.values()
-    )
+    shared = (SharedCause(tuple(e for e, _ in g), tuple(c for _, c in g)) for g in groups.values())
     # A plan puts first the block that must be settled before any other can be.
-    leading = [
-        found
-        for _, findings in sections[:1]
-        for found in findings[:1]
-        if found.blocks and not found.rule.waivable
-    ]
+    leading = [f for _, findings in sections[:1] for f in findings[:1] if f.blocks and not f.rule.waivable]
     return sorted(shared, key=lambda cause: (cause.alike[0].first not in leading, cause.urgency))
 
 
@@ -138,7 +130,7 @@ def is_minor(finding: Finding) -> bool:
 
 def _for_objects(finding: Finding, objects: str) -> str:
     """Its message with this in place of its count of objects, which is all that differs between CRDs."""
+    if not finding.object_count:
+        return finding.message
     count = f" {counted(finding.object_count, 'object')}"
-    return (
-        f" {finding.message}".replace(count, f" {objects}")[1:] if finding.object_count else finding.message
-    )
+    return f" {finding.message}".replace(count, f" {objects}")[1:]

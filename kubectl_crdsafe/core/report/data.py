@@ -1,6 +1,7 @@
-"""What became of each waiver, in words and as data.
-A plan and its outcome as JSON. Fields may be added, but never renamed or removed.
-A JSON report as the workflow commands by which GitHub Actions annotates a pull request.
+"""A plan and its outcome as JSON. Fields may be added, but never renamed or removed.
+
+The workflow commands by which GitHub Actions annotates a pull request are drawn from that JSON. The lines on
+what became of each waiver serve the text and the Markdown reports alike.
 """
 
 from collections.abc import Iterator
@@ -12,33 +13,6 @@ from kubectl_crdsafe.kube.objects import Json, ObjectName
 from kubectl_crdsafe.words import some_of
 
 API_VERSION = "crdsafe/v1"
-
-
-def waiver_lines(plan: Plan, *, verbose: bool) -> list[str]:
-    """A policy that several releases share has many unused waivers, so those take one line."""
-    lines, unused = [], []
-    for waiver, state in plan.waiver_states.items():
-        if state is WaiverState.EXPIRED:
-            lines.append(f"{waiver} expired after {waiver.expires}, and no longer counts")
-        elif state is WaiverState.UNUSED:
-            unused.append(waiver)
-        elif waiver.reason:
-            lines.append(f"{waiver} is used: {' '.join(waiver.reason.split())}")
-    return [*lines, f"Unused: {some_of(unused, limit=len(unused) if verbose else 3)}"] if unused else lines
-
-
-def _waivers_data(plan: Plan) -> list[Json]:
-    return [
-        {
-            "rule": waiver.rule_id,
-            "crd": waiver.crd or "",
-            "path": waiver.path or "",
-            "reason": waiver.reason,
-            "expires": waiver.expires and waiver.expires.isoformat(),
-            "state": state,
-        }
-        for waiver, state in plan.waiver_states.items()
-    ]
 
 
 def outcome_data(outcome: Outcome) -> Json:
@@ -114,11 +88,37 @@ def _object(found: AffectedObject) -> Json:
     return {**vars(found.name), **{key: value for key, value in optional.items() if value}}
 
 
+def _waivers_data(plan: Plan) -> list[Json]:
+    return [
+        {
+            "rule": waiver.rule_id,
+            "crd": waiver.crd or "",
+            "path": waiver.path or "",
+            "reason": waiver.reason,
+            "expires": waiver.expires and waiver.expires.isoformat(),
+            "state": state,
+        }
+        for waiver, state in plan.waiver_states.items()
+    ]
+
+
+def waiver_lines(plan: Plan, *, verbose: bool) -> list[str]:
+    """A policy that several releases share has many unused waivers, so those take one line."""
+    lines, unused = [], []
+    for waiver, state in plan.waiver_states.items():
+        if state is WaiverState.EXPIRED:
+            lines.append(f"{waiver} expired after {waiver.expires}, and no longer counts")
+        elif state is WaiverState.UNUSED:
+            unused.append(waiver)
+        elif waiver.reason:
+            lines.append(f"{waiver} is used: {' '.join(waiver.reason.split())}")
+    return [*lines, f"Unused: {some_of(unused, limit=len(unused) if verbose else 3)}"] if unused else lines
+
+
 def annotations(report: Json) -> str:
     """The worst first, since GitHub shows only the first few. Foreign text never starts a line."""
-    return "".join(
-        f"{line}\n" for line in (*dict.fromkeys(_commands(report, "")), f"crdsafe: {report['verdict']}")
-    )
+    lines = (*dict.fromkeys(_commands(report, "")), f"crdsafe: {report['verdict']}")
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _commands(report: Json, context: str) -> Iterator[str]:
@@ -128,14 +128,12 @@ def _commands(report: Json, context: str) -> Iterator[str]:
         yield from _commands(cluster["report"] or {}, cluster["context"])
     for finding in report.get("findings", ()):
         if finding["severity"] != "info":
-            level = (
-                "notice" if finding["waived"] else "error" if finding["severity"] == "block" else "warning"
-            )
+            unwaived = "error" if finding["severity"] == "block" else "warning"
+            level = "notice" if finding["waived"] else unwaived
             title = " ".join(filter(None, (context, finding["rule"], finding["crd"])))
             names = list(dict.fromkeys(ObjectName(o["namespace"], o["name"]) for o in finding["objects"]))
-            message = finding["message"] + (
-                f": {some_of(names, max(finding['objectCount'], len(names)))}" if names else ""
-            )
+            total = max(finding["objectCount"], len(names))
+            message = finding["message"] + (f": {some_of(names, total)}" if names else "")
             where = {key: str(finding[key]) for key in ("file", "line") if key in finding}
             yield _command(level, where | {"title": title}, message, *finding["remedy"].splitlines())
     for gap in report.get("unchecked", ()):

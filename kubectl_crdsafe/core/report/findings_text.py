@@ -1,6 +1,7 @@
-"""Blocks of text that stay within a screen.
-The middle of a plan's text: what needs a decision, what touches objects, and counts of the rest.
-The end of a blocked report: the one command that goes on.
+"""A plan's findings as text that stays within a screen.
+
+What needs a decision comes first, then what touches objects, then counts of the rest. A blocked report ends
+with the one command that goes on.
 """
 
 from collections import Counter, defaultdict
@@ -109,9 +110,8 @@ def _other_crds(entries: list[CrdEntry], style: Style) -> Iterator[str]:
     """One line for each thing that is done to them."""
     groups: defaultdict[object, list[CrdEntry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: list(_MARKS).index(entry.action)):
-        if entry.name and (
-            style.verbose or entry.note or entry.action not in (Action.UNCHANGED, Action.SKIP)
-        ):
+        is_written = entry.action not in (Action.UNCHANGED, Action.SKIP)
+        if entry.name and (style.verbose or entry.note or is_written):
             groups[entry.name if style.verbose else entry.action].append(entry)
     yield from (_title(group, style) for group in groups.values())
 
@@ -142,12 +142,9 @@ def _counts(sections: Sections, hidden: list[SharedCause], named: set[str], styl
         (len(minor) - cleared - added, "harmless change", ""),
     ]
     quiet = (e for e, _ in sections if e.action is Action.UNCHANGED and not (e.note or e.name in named))
+    descriptions = sum(entry.descriptions_changed for entry, _ in sections)
     rest = [
-        (
-            sum(entry.descriptions_changed for entry, _ in sections),
-            "description changed",
-            "descriptions changed",
-        ),
+        (descriptions, "description changed", "descriptions changed"),
         (0 if style.verbose else sum(1 for _ in quiet), "CRD unchanged", "CRDs unchanged"),
     ]
     folded = [] if style.verbose else [part for part in listed_by_verbose if part[0]]

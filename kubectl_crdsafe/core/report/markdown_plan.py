@@ -12,6 +12,7 @@ from kubectl_crdsafe.core.report.markdown import Block, Page, bullets, code, par
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import count_text, sections, step_text, verdict_text
 from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.words import counted, some_of
 
 _UNFOLDED_FINDINGS = 10
@@ -49,16 +50,15 @@ def heading_block(heading: Heading, digest: str = "") -> Block:
 
 
 def ending_block(outcome: Outcome) -> Block:
-    error = outcome.error
     return paragraph(
-        error_line(error.problem, error.next_step) if error else "",
+        error_line(outcome.error) if outcome.error else "",
         *(f"Backup {code(saved.id)}. To restore it: {code(saved.undo_command)}" for saved in outcome.backups),
         count_text(outcome),
     )
 
 
-def error_line(problem: str, next_step: str) -> str:
-    return f"**Error:** {prose(problem)}" + (next_step and f"<br>{prose(next_step)}")
+def error_line(error: CrdsafeError) -> str:
+    return f"**Error:** {prose(error.problem)}" + (error.next_step and f"<br>{prose(error.next_step)}")
 
 
 def finding_blocks(plan: Plan, style: Style) -> list[Block]:

@@ -1,6 +1,4 @@
-"""Colour, and making text from charts and clusters safe to print.
-The one layout of a table on a terminal.
-"""
+"""Colour and tables on a terminal, where text from charts and clusters must be made safe to print."""
 
 import re
 from collections.abc import Iterable, Sequence

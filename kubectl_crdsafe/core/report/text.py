@@ -59,12 +59,10 @@ def _unchecked(plan: Plan, style: Style) -> list[str]:
     places = defaultdict(list)
     for gap in dict.fromkeys(plan.unchecked):
         places[gap.reason].append(": ".join(filter(None, (gap.crd, gap.path))))
-    lines = [
-        ": ".join(
-            filter(None, (some_of([*dict.fromkeys(where)], limit=len(where) if style.verbose else 3), reason))
-        )
-        for reason, where in places.items()
-    ]
+    lines = []
+    for reason, where in places.items():
+        names = some_of(list(dict.fromkeys(where)), limit=len(where) if style.verbose else 3)
+        lines.append(": ".join(filter(None, (names, reason))))
     return _listing("Not checked:", lines, style, _SHORT_LISTING)
 
 
@@ -114,30 +112,24 @@ def verdict_text(outcome: Outcome, *, untouched: str = " Nothing was changed.") 
     if plan.verdict is Verdict.UNCHANGED:
         return "Nothing to change."
     actions = [entry.action for entry in plan.crds]
-    created, updated = actions.count(Action.CREATE), actions.count(Action.UPDATE)
+    counts = actions.count(Action.CREATE), actions.count(Action.UPDATE)
+    verbs = ("created", "updated") if outcome.executed else ("to create", "to update")
+    crds = ", ".join(f"{counted(n, 'CRD')} {verb}" for n, verb in zip(counts, verbs, strict=True) if n)
     if outcome.executed:
-        done = [
-            f"{counted(n, 'CRD')} {verb}" for n, verb in ((created, "created"), (updated, "updated")) if n
-        ]
-        return f"Done: {', '.join(done)}." if done else "Done."
-    due = [f"{counted(n, 'CRD')} to {verb}" for n, verb in ((created, "create"), (updated, "update")) if n]
-    return f"Safe: {', '.join(due) or counted(len(plan.steps), 'step')}.{untouched}"
+        return f"Done: {crds}." if crds else "Done."
+    return f"Safe: {crds or counted(len(plan.steps), 'step')}.{untouched}"
 
 
 def count_text(outcome: Outcome) -> str:
     if (count := outcome.count) is None:
         return ""
-    others = f"of which others changed {count.changed_by_others:,}"
-    parts = [
-        f"Counted {counted(count.objects, 'object')}",
-        *(
-            [f"{others if count.changed_by_others else 'and others changed none'} meanwhile"]
-            if count.objects
-            else []
-        ),
-    ]
+    text = f"Counted {counted(count.objects, 'object')}"
+    if count.objects and count.changed_by_others:
+        text += f", of which others changed {count.changed_by_others:,} meanwhile"
+    elif count.objects:
+        text += ", and others changed none meanwhile"
     unread = f" {count.not_counted:,} could not be counted." if count.not_counted else ""
-    return f"{', '.join(parts)}.{unread}"
+    return f"{text}.{unread}"
 
 
 def outcome_text(outcome: Outcome, style: Style, command_line: str = "") -> str:
