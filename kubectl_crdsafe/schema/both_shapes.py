@@ -8,12 +8,13 @@ from functools import reduce
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE, accepted_types
+from kubectl_crdsafe.schema.embedded import RESOURCE_FIELDS
+from kubectl_crdsafe.schema.keywords import LIST_TYPE
 from kubectl_crdsafe.schema.normalise import CEL_RULES, COMBINATORS, normalise_schema
 
 _ANYTHING: Json = {PRESERVE: True, "nullable": True}
 _MEMBERS = ("items", "additionalProperties")
-_ENVELOPE = ("apiVersion", "kind", "metadata")
-_LIST_TYPE, _LIST_KEYS = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
+_LIST_KEYS = "x-kubernetes-list-map-keys"
 
 
 def with_both_shapes(live: Crd, desired: Crd) -> Crd:
@@ -66,7 +67,7 @@ def _either(old: Json, new: Json) -> Json:
     node[CEL_RULES] = [rule for rule in shared if "oldSelf" not in rule["rule"]]
     unfit = {CEL_RULES, "not", *COMBINATORS} if _loses_a_type(old, node) else set()
     if not _can_identify_items(old, node):
-        unfit |= {_LIST_TYPE, _LIST_KEYS}
+        unfit |= {LIST_TYPE, _LIST_KEYS}
     return {key: value for key, value in node.items() if key not in unfit and (value or key in old)}
 
 
@@ -86,7 +87,7 @@ def _field(name: str, old: Json, new: Json) -> Json:
     before, after = _fields(old).get(name), _fields(new).get(name)
     if before is not None and after is not None:
         return _either(before, after)
-    if PRESERVE in (old if before is None else new) and name not in _ENVELOPE:
+    if PRESERVE in (old if before is None else new) and name not in RESOURCE_FIELDS:
         return _ANYTHING
     return _without_rules(before or {key: value for key, value in (after or {}).items() if key != "default"})
 
@@ -109,5 +110,5 @@ def _loses_a_type(old: Json, merged: Json) -> bool:
 def _can_identify_items(old: Json, merged: Json) -> bool:
     items = merged.get("items") or {}
     keys = [_fields(items).get(name) for name in old.get(_LIST_KEYS, ())]
-    agreed = all(merged.get(key) == old.get(key) for key in (_LIST_TYPE, _LIST_KEYS))
+    agreed = all(merged.get(key) == old.get(key) for key in (LIST_TYPE, _LIST_KEYS))
     return agreed and all(node is not _ANYTHING for node in (items, *keys))

@@ -1,5 +1,4 @@
-"""What an object that has become invalid can no longer do.
-Whether the server will store an object again, unchanged, at a CRD's storage version.
+"""Which writes the server refuses for an object that has become invalid, down to storing it again unchanged.
 
 From 1.30 the server overlooks a failure in a value that an update leaves as it was. But it reads the stored
 object with the defaults of the version that it was stored at, and the update with those of the storage
@@ -11,7 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, dig, format_path
+from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, format_path
+from kubectl_crdsafe.kube.values import is_below
 from kubectl_crdsafe.schema import embedded
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, is_transition
 from kubectl_crdsafe.schema.defaulting import Gain, apply_defaults
@@ -30,7 +30,7 @@ _IMMUTABLE = re.compile(r"self((?:\.\w+)*)==oldSelf\1|oldSelf((?:\.\w+)*)==self\
 
 def consequence(hit: Hit, new: Crd, server_minor: int | None) -> str:
     """A short phrase for an invalid hit. An unknown server is taken to be a current one."""
-    has_status = dig(new.versions[hit.version], "subresources", "status") is not None
+    has_status = new.has_status_subresource(hit.version)
     in_status = has_status and hit.path[:1] == ("status",)
     lineage = _lineage(hit, new)
 
@@ -47,10 +47,6 @@ def consequence(hit: Hit, new: Crd, server_minor: int | None) -> str:
     return failing if is_transition(hit.rule) or in_status else f"{failing}, and so will re-creating it"
 
 
-def _ratchets(server_minor: int | None) -> bool:
-    return server_minor is None or server_minor >= _RATCHETING_MINOR
-
-
 def is_enforced(hit: Hit, new: Crd, server_minor: int | None) -> bool:
     """The engine checks the formats of the newest Kubernetes, some of which older servers ignore."""
     if hit.keyword != "format" or server_minor is None or server_minor >= _RANGES_MINOR:
@@ -60,6 +56,10 @@ def is_enforced(hit: Hit, new: Crd, server_minor: int | None) -> bool:
         return False
     is_name = str(node.schema.get("format")).replace("-", "") in _NAME_FORMATS
     return not is_name or server_minor >= _NAME_FORMATS_MINOR
+
+
+def _ratchets(server_minor: int | None) -> bool:
+    return server_minor is None or server_minor >= _RATCHETING_MINOR
 
 
 def _lineage(hit: Hit, crd: Crd) -> list[Node]:
@@ -109,12 +109,9 @@ class Rewriting:
         failures = [*target.openapi.failures(new), *target.rules.failures(new, has_old=True)]
         standing = [found for found in failures if not self._is_overlooked(found, old, new)]
         standing += self._upset_transitions(gains)
-        outcomes = dict.fromkeys(map(target.failed, without_echoes(standing)))
-        return Prediction(
-            tuple(
-                o for o in outcomes if isinstance(o, Hit) and is_enforced(o, self._crd, self._server_minor)
-            ),
-            tuple(o for o in outcomes if isinstance(o, Undecided)),
+        outcomes = map(target.failed, without_echoes(standing))
+        return Prediction.of(
+            o for o in outcomes if isinstance(o, Undecided) or is_enforced(o, self._crd, self._server_minor)
         )
 
     def _as_stored(self, manifest: Json) -> Json:
@@ -160,7 +157,7 @@ class Rewriting:
 
 def _is_new(path: ObjectPath, gains: list[Gain]) -> bool:
     """Whether the value there comes from a default, and so has no old value to be compared with."""
-    return any(path[: len(gain.path)] == gain.path for gain in gains)
+    return any(is_below(path, gain.path) for gain in gains)
 
 
 def _paired_child(node: Node, old: Any, key: str | int) -> Node | None:

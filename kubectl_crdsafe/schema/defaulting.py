@@ -1,5 +1,7 @@
-"""Defaulting: what the API server fills in where an object says nothing.
-Values that differ and mean the same: a default and no value, or 5m and the 5m0s that Go writes back.
+"""What the API server fills in where an object says nothing, and which values mean the same.
+
+An object that is read back is seldom the one that was sent, and yet nothing need be lost: it has gained
+defaults, and a Go controller writes 5m back as 5m0s.
 """
 
 import re
@@ -18,6 +20,7 @@ _MULTIPLES = {
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
     **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
 }
+_QUANTITY = re.compile(rf"(\d+(?:\.\d+)?)({'|'.join(_MULTIPLES)})")
 
 
 class Gain(NamedTuple):
@@ -56,9 +59,6 @@ def _gain(node: Node, path: ObjectPath, gains: list[Gain]) -> Any:
     return _default(node, node.default, path, gains)
 
 
-_QUANTITY = re.compile(rf"(\d+(?:\.\d+)?)({'|'.join(_MULTIPLES)})")
-
-
 def node_at(root: Node | None, path: ObjectPath) -> Node:
     for key in path:
         root = root and root.child(key)
@@ -69,15 +69,15 @@ def is_default(node: Node, value: Any) -> bool:
     return node.default is not None and same_json(value, apply_defaults(node, node.default)[0])
 
 
-def means_the_same(node: Node, one: Any, other: Any) -> bool:
-    return bool(_meanings(node, one) & _meanings(node, other))
-
-
 def differences(root: Node | None, before: Any, after: Any) -> Iterator[tuple[ObjectPath, Any, Any]]:
     """As `missing_values`, without those that are only spelled another way."""
     for path, value, there in missing_values(before, after):
         if there is ABSENT or not means_the_same(node_at(root, path), value, there):
             yield path, value, there
+
+
+def means_the_same(node: Node, one: Any, other: Any) -> bool:
+    return bool(_meanings(node, one) & _meanings(node, other))
 
 
 def _meanings(node: Node, value: Any) -> set[object]:

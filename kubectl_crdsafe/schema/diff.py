@@ -1,5 +1,6 @@
-"""What differs between two schemas.
-Finds where two schemas differ. What a difference means is for the rules to say.
+"""Where two schemas differ, keyword by keyword. What a difference means is for the rules to say.
+
+Nodes are compared as the server stores them, so an empty keyword or the order of an enum is no difference.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from kubectl_crdsafe.schema.normalise import COMBINATORS, normalise_node, normal
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"
-INT_OR_STRING = "x-kubernetes-int-or-string"
+_INT_OR_STRING = "x-kubernetes-int-or-string"
 # No keyword of a schema: it stands for a type, format and bound that stop fitting together.
 UNFIT_BOUND = "unfit bound"
 ANY_TYPE = frozenset(("array", "boolean", "integer", "number", "object", "string"))
@@ -26,6 +27,7 @@ _IMPLICIT: Json = {
     "metadata": {"type": "object"},
 }
 _UNORDERED = ("required", "enum", "x-kubernetes-list-map-keys", "x-kubernetes-validations", *COMBINATORS)
+_WALKED = ("type", _INT_OR_STRING, "properties", "items", "additionalProperties")
 _INT_OR_STRING_SPELLED_OUT = [{"type": "integer"}, {"type": "string"}]
 
 
@@ -41,9 +43,6 @@ class Difference:
     preserved: bool = False
 
 
-_WALKED = ("type", INT_OR_STRING, "properties", "items", "additionalProperties")
-
-
 def diff_schemas(old: Json, new: Json) -> list[Difference]:
     return list(_diff_node(old, new, (), resource=True))
 
@@ -55,7 +54,7 @@ def canonical(value: Any) -> bytes:
 
 
 def accepted_types(node: Json) -> frozenset[str]:
-    if node.get(INT_OR_STRING):
+    if node.get(_INT_OR_STRING):
         return frozenset(("integer", "string"))
     if node.get("type") == "number":
         return frozenset(("integer", "number"))
@@ -91,7 +90,7 @@ def _diff_node(
 
 def _prepared(node: Json) -> Json:
     normal = normalise_node(node)
-    if INT_OR_STRING in normal and normal.get("anyOf") == _INT_OR_STRING_SPELLED_OUT:
+    if _INT_OR_STRING in normal and normal.get("anyOf") == _INT_OR_STRING_SPELLED_OUT:
         del normal["anyOf"]
     return normal
 

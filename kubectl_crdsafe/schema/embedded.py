@@ -1,5 +1,6 @@
-"""Kubernetes' rules for names and labels.
-Embedded resources, whose apiVersion, kind and metadata follow Kubernetes' rules, not the schema's.
+"""Embedded resources, whose apiVersion, kind and metadata follow Kubernetes' rules, not the schema's.
+
+Kubernetes' rules for names and labels are here too. String formats and CEL share them.
 """
 
 import re
@@ -8,15 +9,14 @@ from typing import Any
 
 from kubectl_crdsafe.kube.objects import Json, ObjectPath
 
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
 KEYWORD = "x-kubernetes-embedded-resource"
 RESOURCE_FIELDS = frozenset({"apiVersion", "kind", "metadata"})
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d?:\d\d:\d\d([.,]\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
-
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_LABEL)
 _DNS_SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
 
 
 def is_dns1123_label(text: str) -> bool:

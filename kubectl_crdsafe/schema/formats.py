@@ -1,6 +1,7 @@
-r"""Regular expressions as Go reads them. Python's `re` differs on `$`, `\d`, `\pL` and much else.
-The string formats that the API server checks. It ignores any other.
-The ranges of numeric types and formats, which Kubernetes checks from 1.36 on.
+r"""Patterns, string formats and numeric ranges, as the API server checks them.
+
+Patterns run on RE2, since Python's `re` differs from Go on `$`, `\d`, `\pL` and much else. The server ignores
+any string format that is not listed here, and checks the ranges of numeric types and formats from 1.36 on.
 """
 
 import re
@@ -22,6 +23,10 @@ _HOST = r"0-9\p{S}\p{L}"
 INT64 = -(2**63), 2**63 - 1
 # The largest double that Go still rounds to a finite 32-bit float.
 _FLOAT = float(2**128 - 2**103)
+_BY_FORMAT: dict[tuple[object, object], tuple[float, float]] = {
+    ("integer", "int32"): (-(2**31), 2**31 - 1),
+    ("number", "float"): (-_FLOAT, _FLOAT),
+}
 
 
 @lru_cache(maxsize=1024)
@@ -127,11 +132,6 @@ FORMATS: dict[str, Check] = {
     "uuid3": _uuid("3", "x"),
     "uuid4": _uuid("4", "[89ab]"),
     "uuid5": _uuid("5", "[89ab]"),
-}
-
-_BY_FORMAT: dict[tuple[object, object], tuple[float, float]] = {
-    ("integer", "int32"): (-(2**31), 2**31 - 1),
-    ("number", "float"): (-_FLOAT, _FLOAT),
 }
 
 

@@ -1,5 +1,6 @@
-"""Addresses and URLs as Go's standard library reads them. None means malformed.
-Durations and timestamps as Go and Kubernetes read them, in nanoseconds. None means malformed.
+"""Addresses, URLs, durations and timestamps as Go and Kubernetes read them.
+
+Python's own parsers accept other texts than the server does. Times are in nanoseconds. None means malformed.
 """
 
 import calendar
@@ -9,7 +10,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
 Address = IPv4Address | IPv6Address
-_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
+BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):")
 _USER = re.compile(r"[A-Za-z0-9._:~!$&'()*+,;=%@-]*")
 # In a host, only bytes outside ASCII and the percent sign itself may be escaped.
@@ -17,17 +18,30 @@ _HOST = re.compile(r"""([A-Za-z0-9._~!$&'()*+,;=:\[\]<>"-]|[^\x00-\x7f]|%25|%[89
 _ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~\x80-\U0010ffff-]"
 _QUOTED = r'"(?:[^"\\\x00-\x08\x0a-\x1f\x7f]|\\[^\x00-\x08\x0a-\x1f\x7f])'
 _COMMENTS = r"(?:[ \t]|\((?:[^()\\]|\\.|\([^()]*\))*\))*"
+_DOT_ATOM = rf"{_ATOM}+(?:\.{_ATOM}+)*"
+_ADDRESS = rf'[ \t]*(?:{_DOT_ATOM}|{_QUOTED}+")@[ \t]*(?:{_DOT_ATOM}|\[[0-9A-Fa-f:.]+\])'
+_PHRASE = rf'(?:[ \t]*+(?:(?:{_ATOM}|\.)++|{_QUOTED}*"))++{_COMMENTS}'
+_MAILBOX = rf"(?:{_ADDRESS}|(?:{_PHRASE}|[ \t]*)<{_ADDRESS}>){_COMMENTS}"
+
 SECOND = 10**9
+_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": SECOND, "m": 60 * SECOND}
+_UNITS["h"] = 3600 * SECOND
+# For each unit: its abbreviations, and the word that any longer spelling starts with.
+_SPELLED_UNITS = (
+    (("ns",), "nano", 1),
+    (("us", "µs"), "micro", 10**3),
+    (("ms",), "milli", 10**6),
+    (("s",), "sec", SECOND),
+    (("m",), "min", 60 * SECOND),
+    (("h", "hr"), "hour", 3600 * SECOND),
+    (("d",), "day", 86400 * SECOND),
+    (("w", "wk"), "week", 7 * 86400 * SECOND),
+)
 _TERM = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"
 # Python refuses to read a number of thousands of digits.
 _TOO_MANY_DIGITS = re.compile(r"[0-9]{1000}")
 _DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)", re.ASCII)
 _TIME = re.compile(r"(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?(?:Z|([+-])(\d\d):(\d\d))", re.ASCII)
-
-_DOT_ATOM = rf"{_ATOM}+(?:\.{_ATOM}+)*"
-_ADDRESS = rf'[ \t]*(?:{_DOT_ATOM}|{_QUOTED}+")@[ \t]*(?:{_DOT_ATOM}|\[[0-9A-Fa-f:.]+\])'
-_PHRASE = rf'(?:[ \t]*+(?:(?:{_ATOM}|\.)++|{_QUOTED}*"))++{_COMMENTS}'
-_MAILBOX = rf"(?:{_ADDRESS}|(?:{_PHRASE}|[ \t]*)<{_ADDRESS}>){_COMMENTS}"
 
 
 class Url(NamedTuple):
@@ -85,29 +99,14 @@ def parse_request_uri(text: str) -> Url | None:
         authority, slash, path = path[2:].partition("/")
         path = slash + path
         user, _, host = authority.rpartition("@")
-        if not _USER.fullmatch(user) or _BAD_ESCAPE.search(user) or not _is_host(host):
+        if not _USER.fullmatch(user) or BAD_ESCAPE.search(user) or not _is_host(host):
             return None
-    return None if _BAD_ESCAPE.search(path) else Url(scheme, host, path, query)
+    return None if BAD_ESCAPE.search(path) else Url(scheme, host, path, query)
 
 
 def _is_host(host: str) -> bool:
     shape = r"\[.*\](:[0-9]*)?" if host.startswith("[") else r"[^:]*|.*:[0-9]*"
     return bool(re.fullmatch(shape, host) and _HOST.fullmatch(host))
-
-
-_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": SECOND, "m": 60 * SECOND}
-_UNITS["h"] = 3600 * SECOND
-# For each unit: its abbreviations, and the word that any longer spelling starts with.
-_SPELLED_UNITS = (
-    (("ns",), "nano", 1),
-    (("us", "µs"), "micro", 10**3),
-    (("ms",), "milli", 10**6),
-    (("s",), "sec", SECOND),
-    (("m",), "min", 60 * SECOND),
-    (("h", "hr"), "hour", 3600 * SECOND),
-    (("d",), "day", 86400 * SECOND),
-    (("w", "wk"), "week", 7 * 86400 * SECOND),
-)
 
 
 def parse_go_duration(text: str) -> int | None:

@@ -1,7 +1,9 @@
-"""What a CRD does to one object.
-A check that an object does not pass.
+"""What a CRD does to one object: the values that it loses or gains, and the checks that it fails.
+
+A validator gives a `Failure`. Tied to a version, that becomes a `Hit`, or `Undecided` if it is in doubt.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -52,6 +54,14 @@ class Undecided:
 class Prediction:
     hits: tuple[Hit, ...] = ()
     undecided: tuple[Undecided, ...] = ()
+
+    @classmethod
+    def of(cls, outcomes: Iterable[Hit | Undecided]) -> "Prediction":
+        distinct = dict.fromkeys(outcomes)
+        return cls(
+            tuple(outcome for outcome in distinct if isinstance(outcome, Hit)),
+            tuple(outcome for outcome in distinct if isinstance(outcome, Undecided)),
+        )
 
 
 class Failure(NamedTuple):

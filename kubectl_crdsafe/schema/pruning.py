@@ -1,9 +1,7 @@
 """Pruning: what the API server drops from an object, because the schema has no place for it.
-The values of a stored object that a CRD has no place for.
-Values that only an older stored version can show.
 
 Without a webhook, an object keeps the shape that it was stored in. If the storage version has moved on to a
-schema without some field, the value is still there at the old version, until the object's next write.
+schema without some field, the value is stranded: it shows at the old version, until the object's next write.
 """
 
 from typing import Any, NamedTuple
@@ -92,13 +90,12 @@ def _prune_resource_field(node: Node, key: str, value: Any, path: ObjectPath, lo
 
 
 class Pruner:
+    """Finds the values of a stored object that a CRD has no place for."""
+
     def __init__(self, crd: Crd, version: str, *, alone: bool = False) -> None:
         """Without a webhook, the storage version prunes too, and so does the one that clients default to."""
-        onward = (
-            (crd.storage_version, crd.preferred_version)
-            if crd.conversion_webhook is None and not alone
-            else ()
-        )
+        only_this = alone or crd.conversion_webhook is not None
+        onward = () if only_this else (crd.storage_version, crd.preferred_version)
         names = () if crd.spec.get("preserveUnknownFields") else {version, *onward}
         self._schemas = [Node(crd.schema(name)) for name in names if name and name in crd.versions]
 
@@ -107,6 +104,8 @@ class Pruner:
 
 
 class Stranded:
+    """Finds the values that only an older stored version can show."""
+
     def __init__(self, crd: Crd) -> None:
         usual = crd.readable_version or crd.storage_version
         self._usual = Node(crd.schema(usual))

@@ -1,12 +1,13 @@
-"""The versions that objects newly pass through, with no webhook to convert them.
-The engine's two questions: what a CRD change does to a live object, and what a CRD does to a new one.
+"""The engine's two questions: what a CRD change does to a live object, and what a CRD does to a new one.
+
+With no webhook to convert it, a live object is pruned and defaulted by every version that it passes through,
+so a change of the storage version or the preferred one can hurt it although no schema has changed.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, dig, group_version_of
+from kubectl_crdsafe.kube.objects import Json, group_version_of
 from kubectl_crdsafe.schema import embedded
 from kubectl_crdsafe.schema.hits import Failure, Hit, Prediction, Undecided
 from kubectl_crdsafe.schema.pruning import Loss
@@ -14,26 +15,6 @@ from kubectl_crdsafe.schema.transition import Transition
 from kubectl_crdsafe.schema.version import Version, without_echoes
 
 _UNHARMED = Prediction()
-
-
-def crossings(old: Crd, new: Crd, read_at: str) -> dict[str, str]:
-    """Each such version of `new`, with the version of `old` to compare it to.
-
-    Any other new version may show less or ask more, since only a client that names it writes at it.
-    """
-    if new.conversion_webhook is not None:
-        return {}
-    if old.conversion_webhook is not None:
-        # Every version used to get objects in its own shape, and now gets them as they are stored.
-        return dict.fromkeys((*new.served_versions, new.storage_version), read_at)
-    found = {}
-    if new.preferred_version and new.preferred_version != old.preferred_version:
-        found[new.preferred_version] = old.preferred_version or read_at
-    if new.storage_version != old.storage_version:
-        found[new.storage_version] = read_at
-    if not set(old.served_versions) & set(new.served_versions):
-        found |= dict.fromkeys(new.served_versions, read_at)
-    return found
 
 
 class _Route(NamedTuple):
@@ -75,7 +56,7 @@ class Replay:
                 seen = step.after.decode(stored)
             if seen and step.served:
                 outcomes += step.rejections(manifest, seen.value)
-        return _prediction(outcomes) if outcomes else _UNHARMED
+        return Prediction.of(outcomes) if outcomes else _UNHARMED
 
     def unevaluable(self) -> tuple[Undecided, ...]:
         """The rules and patterns of the new CRD's served versions that cannot be compiled."""
@@ -86,9 +67,8 @@ class Replay:
         if new.conversion_webhook is not None:
             stores, pairs = [], [(read_at, read_at)] if read_at in new.versions else []
         else:
-            stores = [
-                name for name in {old.storage_version: 0, new.storage_version: 0} if name in new.versions
-            ]
+            storage = dict.fromkeys((old.storage_version, new.storage_version))
+            stores = [name for name in storage if name in new.versions]
             pairs = self._baselines(read_at)
         transitions = [
             Transition(self._before[baseline], self._after[name], served=name in new.served_versions)
@@ -109,6 +89,26 @@ class Replay:
         return [*((name, name) for name in staying), *crossed.items()]
 
 
+def crossings(old: Crd, new: Crd, read_at: str) -> dict[str, str]:
+    """The versions that objects newly pass through unconverted, each with the old one to compare it to.
+
+    Any other new version may show less or ask more, since only a client that names it writes at it.
+    """
+    if new.conversion_webhook is not None:
+        return {}
+    if old.conversion_webhook is not None:
+        # Every version used to get objects in its own shape, and now gets them as they are stored.
+        return dict.fromkeys((*new.served_versions, new.storage_version), read_at)
+    found = {}
+    if new.preferred_version and new.preferred_version != old.preferred_version:
+        found[new.preferred_version] = old.preferred_version or read_at
+    if new.storage_version != old.storage_version:
+        found[new.storage_version] = read_at
+    if not set(old.served_versions) & set(new.served_versions):
+        found |= dict.fromkeys(new.served_versions, read_at)
+    return found
+
+
 class Admission:
     """What creating an object under `crd` would do: the fields it would lose, and why it would be refused."""
 
@@ -119,7 +119,7 @@ class Admission:
     def predict(self, manifest: Json) -> Prediction:
         version = self._versions[group_version_of(manifest)[1]]
         _, losses, value, _ = version.decode(manifest)
-        if dig(self._crd.versions[version.name], "subresources", "status") is not None:
+        if self._crd.has_status_subresource(version.name):
             value = {key: member for key, member in value.items() if key != "status"}
             losses = [loss for loss in losses if loss.path[0] != "status"]
         losses = [*losses, *_unknown_metadata(manifest)]
@@ -129,7 +129,7 @@ class Admission:
         # In a manifest, a null is a way to leave a field out.
         lost = [loss for loss in losses if loss.keyword != "nullable" and not _is_malformed_metadata(loss)]
         hits = [version.lost(loss, expendable=loss.value is None) for loss in lost]
-        return _prediction([*hits, *map(version.failed, without_echoes(failures))])
+        return Prediction.of([*hits, *map(version.failed, without_echoes(failures))])
 
 
 def _unknown_metadata(manifest: Json) -> list[Loss]:
@@ -145,12 +145,4 @@ def _is_malformed_metadata(loss: Loss) -> bool:
     in_metadata = loss.path[-2:-1] == ("metadata",)
     return loss.keyword == embedded.KEYWORD and (
         not in_metadata or embedded.is_metadata_field(str(loss.path[-1]))
-    )
-
-
-def _prediction(outcomes: Iterable[Hit | Undecided]) -> Prediction:
-    distinct = dict.fromkeys(outcomes)
-    return Prediction(
-        tuple(outcome for outcome in distinct if isinstance(outcome, Hit)),
-        tuple(outcome for outcome in distinct if isinstance(outcome, Undecided)),
     )

@@ -35,8 +35,8 @@ _FILLER = re.compile(
 
 def successor(path: SchemaPath, old: Json, new: Json) -> SchemaPath | None:
     """The new field that the descriptions tie to the removed one, where they tie neither to a third."""
-    parents = _at(old, path[:-1]), _at(new, path[:-1])
-    if (gone := _at(old, path)) is None or parents[0] is None or parents[1] is None:
+    parents = Node(old).at(path[:-1]), Node(new).at(path[:-1])
+    if (gone := Node(old).at(path)) is None or parents[0] is None or parents[1] is None:
         return None
     before, after = list(_fields(parents[0])), list(_fields(parents[1]))
     heirs = [node for node in after if _are_linked(gone, node)]
@@ -52,16 +52,12 @@ def successor(path: SchemaPath, old: Json, new: Json) -> SchemaPath | None:
 
 def candidates(path: SchemaPath, old: Json, new: Json) -> list[SchemaPath]:
     """The new fields, beside the removed one or further down, that could hold its value. Nearest first."""
-    gone, parent = _at(old, path), _at(new, path[:-1])
+    gone, parent = Node(old).at(path), Node(new).at(path[:-1])
     if gone is None or parent is None:
         return []
-    known = {node.path for node in _fields(_at(old, path[:-1]))}
+    known = {node.path for node in _fields(Node(old).at(path[:-1]))}
     fitting = (node for node in _fields(parent) if node.path not in known and _holds(node, gone))
     return [node.path for node in sorted(fitting, key=lambda n: (not _are_linked(gone, n), len(n.path)))]
-
-
-def _at(schema: Json, path: SchemaPath) -> Node | None:
-    return Node(schema).at(path)
 
 
 def _fields(parent: Node | None) -> Iterator[Node]:
@@ -105,14 +101,11 @@ def _read_alike(one: Node, other: Node) -> bool:
 
 
 def _words(node: Node) -> str:
-    return " ".join(
-        re.sub("[`\"]|(?<!\\w)'|'(?!\\w)", "", node.schema.get("description") or "").lower().split()
-    )
+    unquoted = re.sub("[`\"]|(?<!\\w)'|'(?!\\w)", "", node.schema.get("description") or "")
+    return " ".join(unquoted.lower().split())
 
 
 def _qualifiers(node: Node) -> set[str]:
-    words = (
-        word.lower().removesuffix("s")
-        for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(node.path[-1]))
-    )
+    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(node.path[-1]))
+    words = (part.lower().removesuffix("s") for part in parts)
     return set(filter(_UNITS_AND_OPPOSITES.fullmatch, words))

@@ -1,14 +1,17 @@
-"""What one version of the new CRD does to an object that the old one did not do."""
+"""What one version of the new CRD does to an object that the old one did not do.
+
+A change is not blamed for what was wrong before, so whatever is found is looked for under the old schema too.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath
+from kubectl_crdsafe.kube.values import value_at
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, CompiledRule, Rules, is_transition
-from kubectl_crdsafe.schema.defaulting import apply_defaults
+from kubectl_crdsafe.schema.defaulting import is_default, node_at
 from kubectl_crdsafe.schema.hits import Failure, Hit, Undecided
-from kubectl_crdsafe.schema.node import Node, identity
+from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.pruning import Loss
 from kubectl_crdsafe.schema.version import Decoded, Version, without_echoes
 
@@ -79,7 +82,8 @@ class Transition:
     def _excuses(self, old: Failure, new: Failure, was: Json, value: Json) -> bool:
         is_new = (new.schema_path, new.rule) in self._changed_texts
         if old.doubt or new.doubt:
-            return old.rule == new.rule and not is_new and bool(_at(was, new.path) == _at(value, new.path))
+            is_same_check = old.rule == new.rule and not is_new
+            return is_same_check and value_at(was, new.path) == value_at(value, new.path)
         if old.rule == new.rule:
             return True
         # An object is not blamed for failing a rule's replacement, unless that would stop every write.
@@ -89,12 +93,7 @@ class Transition:
     def _is_expendable(self, loss: Loss) -> bool:
         if loss.value is None or loss.path[0] == "status":
             return True
-        node: Node | None = self.before.root
-        for key in loss.path:
-            node = node and node.child(key)
-        if node is None or node.default is None:
-            return False
-        return bool(identity(loss.value) == identity(apply_defaults(node, node.default)[0]))
+        return is_default(node_at(self.before.root, loss.path), loss.value)
 
     @cached_property
     def _changed_rules(self) -> Rules:
@@ -122,9 +121,3 @@ def _is_retyped(old: Node | None, new: Node) -> bool:
     if len(shared) < len(new.children) and (old.preserves_unknown or old.values or new.values):
         return True
     return any(_is_retyped(old.children[step], new.children[step]) for step in shared)
-
-
-def _at(value: Any, path: ObjectPath) -> Any:
-    for key in path:
-        value = value[key]
-    return value

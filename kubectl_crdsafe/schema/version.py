@@ -1,5 +1,6 @@
-"""A quick look that spares most stored objects the work of pruning and defaulting.
-One version of a CRD, and the steps that the API server takes an object through at that version.
+"""One version of a CRD, and the steps that the API server takes an object through at that version.
+
+Most stored objects are pruned and defaulted already, so a quick look comes first and spares them that work.
 """
 
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.kube.values import is_below
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, Rules
 from kubectl_crdsafe.schema.defaulting import Gain, apply_defaults
 from kubectl_crdsafe.schema.embedded import RESOURCE_FIELDS
@@ -16,30 +18,6 @@ from kubectl_crdsafe.schema.openapi import OpenApi, unreadable_checks
 from kubectl_crdsafe.schema.pruning import Loss, prune
 
 _SCALARS = frozenset((str, int, float, bool))
-
-
-def is_settled(node: Node, value: Any) -> bool:
-    """True only where neither would change `value`, which is no scalar. Any doubt is False."""
-    if type(value) is list:
-        items = node.items
-        return items is not None and all(type(item) in _SCALARS or is_settled(items, item) for item in value)
-    if type(value) is not dict:
-        return node.nullable
-    if (node.is_resource and node.path) or not node.defaulted_names <= value.keys():
-        return False
-    properties, values = node.properties, node.values
-    if properties and values:
-        return False
-    for key, member in value.items():
-        child = properties.get(key) or values
-        if node.is_resource and key in RESOURCE_FIELDS and child not in node.defaulted_children:
-            continue
-        if child is None:
-            if not node.preserves_unknown:
-                return False
-        elif type(member) not in _SCALARS and not is_settled(child, member):
-            return False
-    return True
 
 
 class Decoded(NamedTuple):
@@ -97,6 +75,30 @@ class Version:
         return Hit(Effect.INVALID, self.name, path, schema_path, keyword, rule, erred=erred)
 
 
+def is_settled(node: Node, value: Any) -> bool:
+    """True only where it is sure that pruning and defaulting would not change `value`, which is no scalar."""
+    if type(value) is list:
+        items = node.items
+        return items is not None and all(type(item) in _SCALARS or is_settled(items, item) for item in value)
+    if type(value) is not dict:
+        return node.nullable
+    if (node.is_resource and node.path) or not node.defaulted_names <= value.keys():
+        return False
+    properties, values = node.properties, node.values
+    if properties and values:
+        return False
+    for key, member in value.items():
+        child = properties.get(key) or values
+        if node.is_resource and key in RESOURCE_FIELDS and child not in node.defaulted_children:
+            continue
+        if child is None:
+            if not node.preserves_unknown:
+                return False
+        elif type(member) not in _SCALARS and not is_settled(child, member):
+            return False
+    return True
+
+
 def without_echoes(failures: list[Failure]) -> list[Failure]:
     """Drops the rules that break only because a value below them is missing or malformed."""
     causes = [failure.path for failure in failures if failure.keyword in ("type", "required", "format")]
@@ -105,5 +107,5 @@ def without_echoes(failures: list[Failure]) -> list[Failure]:
         for failure in failures
         if failure.keyword != KEYWORD
         or not (failure.erred or failure.doubt)
-        or not any(path[: len(failure.path)] == failure.path for path in causes)
+        or not any(is_below(path, failure.path) for path in causes)
     ]

@@ -1,8 +1,8 @@
 """The registry of Kubernetes' CEL functions, and the small libraries: conversions, sums and formats.
 
 The binding has no opaque types, so a URL, an address or a version is a canonical string. That is safe
-because the server type-checks every rule. A function reports a CEL error by raising ValueError.
-Bounds the values that one run of a rule may build. The runtime itself bounds only its loops.
+because the server type-checks every rule. A function reports a CEL error by raising ValueError. The runtime
+bounds only a rule's loops, so the bytes that one run may build are counted here.
 """
 
 import re
@@ -17,7 +17,7 @@ from kubectl_crdsafe.schema.formats import FORMATS
 DOUBT = "not supported: "
 T = TypeVar("T")
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
-MAX_BUILT_BYTES = 16 * 2**20
+_MAX_BUILT_BYTES = 16 * 2**20
 _spent = ContextVar("spent", default=0)
 
 
@@ -138,13 +138,13 @@ def _validate(name: str, text: str) -> list[list[str]]:
     return [] if _NAMED_FORMATS[name](text) else [[f"not a valid {name}"]]
 
 
-def renew() -> None:
+def reset_spending() -> None:
     _spent.set(0)
 
 
 @cel_function("_spend(int)")
 def spend(size: int) -> bool:
     _spent.set(_spent.get() + max(size, 0))
-    if _spent.get() > MAX_BUILT_BYTES:
-        doubt(f"building values past the limit of {MAX_BUILT_BYTES >> 20} MiB")
+    if _spent.get() > _MAX_BUILT_BYTES:
+        doubt(f"building values past the limit of {_MAX_BUILT_BYTES >> 20} MiB")
     return True

@@ -7,8 +7,6 @@ from urllib.parse import quote, unquote_plus, unquote_to_bytes
 from kubectl_crdsafe.schema import go_values
 from kubectl_crdsafe.schema.cel.functions import cel_function, required
 
-_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
-
 
 @cel_function("isURL(string)")
 def _is_url(text: str) -> bool:
@@ -18,7 +16,7 @@ def _is_url(text: str) -> bool:
 @cel_function("url(string)")
 def _url(text: str) -> str:
     required(go_values.parse_request_uri(text))
-    if _BAD_ESCAPE.search(text.partition("#")[2]):
+    if go_values.BAD_ESCAPE.search(text.partition("#")[2]):
         raise ValueError("malformed fragment")
     scheme = _parts(text).scheme
     return scheme + text[len(scheme) :]
@@ -66,7 +64,7 @@ def _escaped_path(url: str) -> str:
 def _query(url: str) -> dict[str, list[str]]:
     query: dict[str, list[str]] = {}
     for pair in _parts(url).query.split("&"):
-        if pair and ";" not in pair and not _BAD_ESCAPE.search(pair):
+        if pair and ";" not in pair and not go_values.BAD_ESCAPE.search(pair):
             key, _, value = pair.partition("=")
             query.setdefault(unquote_plus(key), []).append(unquote_plus(value))
     return query

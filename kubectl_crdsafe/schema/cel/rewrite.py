@@ -16,7 +16,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-MAX_NESTING = 100
+_MAX_NESTING = 100
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ARITHMETIC = {"+", "-", "*", "/", "%"}
 
@@ -105,8 +105,8 @@ def rewrite(rule: str, old_self: str, unordered: dict[str, bool]) -> str:
 
 def _refuse_unsupported(text: str, tokens: list[str]) -> None:
     depths = accumulate((token in _CLOSERS) - (token in _CLOSERS.values()) for token in tokens)
-    if max(depths, default=0) > MAX_NESTING:
-        raise ValueError(f"it nests deeper than the limit of {MAX_NESTING} levels")
+    if max(depths, default=0) > _MAX_NESTING:
+        raise ValueError(f"it nests deeper than the limit of {_MAX_NESTING} levels")
     calls = [name for name, after in pairwise(tokens) if after == "("]
     for name in ("transformMap", "transformMapEntry"):
         if name in calls:
@@ -149,7 +149,7 @@ class _Rewriter:
     def _extend(self, operand: str, token: str) -> str:
         if token not in _CLOSERS:
             # The space keeps two words apart, for the compiler to reject.
-            return operand + " " * (operand[-1:].isalnum() and token[0].isalnum()) + token
+            return f"{operand} {token}" if operand[-1:].isalnum() and token[0].isalnum() else operand + token
         inner = self.expressions(_CLOSERS[token])
         if token == "(" and operand:
             return self._call(operand, inner)

@@ -1,4 +1,7 @@
-"""Finds the `x-kubernetes-validations` rules that reach an object, and runs them."""
+"""Finds the `x-kubernetes-validations` rules that reach an object, and runs them.
+
+The CEL runtime is imported only once a rule has to be compiled, so a CRD without rules never loads it.
+"""
 
 import json
 import re
@@ -18,10 +21,6 @@ KEYWORD = "x-kubernetes-validations"
 
 def is_transition(rule: str) -> bool:
     return "oldSelf" in rule and "oldSelf" in tokenize(rule)
-
-
-def _is_unordered(node: Node) -> bool:
-    return node.schema.get(LIST_TYPE) in ("set", "map")
 
 
 class _Subject:
@@ -46,6 +45,10 @@ def _sort(node: Node | None, value: Any) -> Any:
         items = [_sort(node.items, item) for item in value]
         return sorted(items, key=partial(json.dumps, sort_keys=True)) if _is_unordered(node) else items
     return value
+
+
+def _is_unordered(node: Node) -> bool:
+    return node.schema.get(LIST_TYPE) in ("set", "map")
 
 
 class CompiledRule:
@@ -125,7 +128,7 @@ class CompiledRule:
         if "sum" not in self._words:
             return [0]
         durations = any(node.schema.get("format") == "duration" for node in self.node.walk())
-        return [0, 0.0, *[Duration(0)] * (durations or "duration" in self._words)]
+        return [0, 0.0, Duration(0)] if durations or "duration" in self._words else [0, 0.0]
 
 
 class Rules:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from cel_expr_python import cel
 
 # Importing a library registers its functions.
-from kubectl_crdsafe.schema.cel import functions, network, quantity, semver, strings  # noqa: F401
-from kubectl_crdsafe.schema.cel.functions import DOUBT, REGISTRY
+from kubectl_crdsafe.schema.cel import network, quantity, semver, strings  # noqa: F401
+from kubectl_crdsafe.schema.cel.functions import DOUBT, REGISTRY, reset_spending
 
 _EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
 _RUNTIME_LIMIT = re.compile(
@@ -72,7 +72,7 @@ def evaluate(program: Any, value: Any, zeros: list[Any]) -> RuleResult:
 
 
 def _run(program: Any, variables: dict[str, Any]) -> bool | str:
-    functions.renew()
+    reset_spending()
     result = program.eval(data=variables)
     if result.type() not in (cel.Type.BOOL, cel.Type.ERROR):
         return f"{DOUBT}a result that is not true or false"
