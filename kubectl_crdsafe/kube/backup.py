@@ -1,4 +1,8 @@
-"""A backup, as its index describes it."""
+"""A backup, as its index and its journal describe it.
+
+A command that is run again after an interruption continues its earlier tries. Its backup then holds what they
+saved too, so that one undo goes back to before the first.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +13,9 @@ from pathlib import Path
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
+
+# After this long, the same command is new work and no longer a retry.
+RETRY_WINDOW = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -39,10 +46,6 @@ class BackupFile:
     resource: Resource
     count: int
     sha256: str
-
-
-# After this long, the same command is new work and no longer a retry.
-RETRY_WINDOW = timedelta(days=7)
 
 
 @dataclass(frozen=True)

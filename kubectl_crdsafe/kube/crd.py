@@ -1,5 +1,7 @@
-"""A CustomResourceDefinition, live or from a source.
-The names that a CRD asks for, and those that the server has granted it.
+"""A CustomResourceDefinition, live or from a source, and the names that it goes by.
+
+It stays raw JSON, so that no field is lost on the way back to the server. The names in its spec are only a
+request: the server grants those that are free in the group, and lists them in the status.
 """
 
 import re
@@ -33,13 +35,6 @@ class Placement(StrEnum):
 
 def is_crd(manifest: Json) -> bool:
     return manifest.get("kind") == CRDS.kind and str(manifest.get("apiVersion")).startswith(f"{CRDS.group}/")
-
-
-def _priority(version: str) -> tuple[int, int, int, str]:
-    """Sorts as discovery does: stable, beta, alpha, each with the highest first, then any other by name."""
-    if not (match := re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)):
-        return 3, 0, 0, version
-    return (None, "beta", "alpha").index(match[2]), -int(match[1]), -int(match[3] or 0), version
 
 
 @dataclass(frozen=True)
@@ -174,6 +169,13 @@ class Crd:
         names, namespaced = self.spec["names"], self.spec["scope"] == "Namespaced"
         aliases = names.get("singular") or self.kind.lower(), tuple(names.get("shortNames") or ())
         return Resource(self.group, version, names["plural"], self.kind, namespaced, *aliases)
+
+
+def _priority(version: str) -> tuple[int, int, int, str]:
+    """Sorts as discovery does: stable, beta, alpha, each with the highest first, then any other by name."""
+    if not (match := re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)):
+        return 3, 0, 0, version
+    return (None, "beta", "alpha").index(match[2]), -int(match[1]), -int(match[3] or 0), version
 
 
 def is_instance(manifest: Json, crd: Crd) -> bool:

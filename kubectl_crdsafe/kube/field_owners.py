@@ -13,6 +13,7 @@ from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
 from kubectl_crdsafe.kube.values import ABSENT, contains, same_json, value_at, values_of
 
 HELM_MANAGERS = ("helm",)
+_Side = tuple[Any, ObjectPath]
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,6 @@ class OthersValue:
     # For each of the given manifests, what it has in that place or ABSENT, and as much of the way as it has.
     stated: tuple[Any, ...]
     places: tuple[ObjectPath, ...]
-
-
-_Side = tuple[Any, ObjectPath]
 
 
 def others_values(live: Json, *manifests: Json) -> Iterator[OthersValue]:

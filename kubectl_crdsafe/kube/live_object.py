@@ -1,5 +1,6 @@
-"""What a finalizer's name says about it.
-An object in the cluster, by its metadata.
+"""An object in the cluster, by its metadata: when it was written, and which finalizers hold it.
+
+A finalizer is only a name, so whether Kubernetes or an add-on has to remove it is told from its domain.
 """
 
 from collections.abc import Callable
@@ -12,29 +13,25 @@ from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Res
 FOREGROUND = "foregroundDeletion"
 CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
 NAMESPACE_CLEANUP = "kubernetes"
-_BUILT_IN_GROUPS = (
-    *(
-        "admissionregistration",
-        "apiextensions",
-        "apiregistration",
-        "certificates",
-        "coordination",
-        "discovery",
-    ),
-    *(
-        "events",
-        "flowcontrol.apiserver",
-        "networking",
-        "node",
-        "rbac.authorization",
-        "resource",
-        "scheduling",
-    ),
-    "storage",
-)
 # Forcing this leaves objects in etcd, which come back with the next CRD of that name. The same holds for
 # NAMESPACE_CLEANUP in a namespace's `spec`, but in `metadata` that name means nothing.
 NEVER_FORCED = (CRD_CLEANUP,)
+_BUILT_IN_GROUPS = (
+    "admissionregistration",
+    "apiextensions",
+    "apiregistration",
+    "certificates",
+    "coordination",
+    "discovery",
+    "events",
+    "flowcontrol.apiserver",
+    "networking",
+    "node",
+    "rbac.authorization",
+    "resource",
+    "scheduling",
+    "storage",
+)
 
 
 def domain_of(finalizer: str) -> str:
@@ -131,4 +128,4 @@ class LiveObject:
         return f"{'crd' if self.is_crd else self.resource.kind.lower()}/{self.name.name}"
 
     def __str__(self) -> str:
-        return self.type_and_name + (self.name.namespace and f" in {self.name.namespace}")
+        return f"{self.type_and_name} in {self.name.namespace}" if self.name.namespace else self.type_and_name

@@ -1,4 +1,7 @@
-"""The labels and annotations by which Helm, Argo CD and Flux own and spare objects."""
+"""The labels and annotations by which Helm, Argo CD and Flux own and spare objects, and crdsafe's own.
+
+crdsafe notes unfinished work on the objects themselves, so that any later run can finish or undo it.
+"""
 
 from collections.abc import Mapping
 
@@ -11,11 +14,6 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 HELM_HOOK = "helm.sh/hook"
 RESOURCE_POLICY = "helm.sh/resource-policy"
 KEEP = {RESOURCE_POLICY: "keep"}
-# Beside a keep that crdsafe set unasked. An uninstall honours any other keep, but not this one.
-KEPT_BY_DEFAULT = "crdsafe/kept-by-default"
-DEFAULT_KEEP = {**KEEP, KEPT_BY_DEFAULT: "true"}
-# On a CRD from the start of an uninstall until crdsafe deletes it, so that a second try can finish the job.
-AWAITING_DELETION = "crdsafe/awaiting-deletion"
 ARGO_SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
 ARGO_GUARDS = ("Prune=false", "Delete=false")
 ARGO_SYNC_WAVE = "argocd.argoproj.io/sync-wave"
@@ -23,6 +21,21 @@ FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
 
 # The field manager of what crdsafe adds. Owning a guard under this name keeps Helm's apply from dropping it.
 OWN_MANAGER = "crdsafe"
+# Beside a keep that crdsafe set unasked. An uninstall honours any other keep, but not this one.
+KEPT_BY_DEFAULT = "crdsafe/kept-by-default"
+DEFAULT_KEEP = {**KEEP, KEPT_BY_DEFAULT: "true"}
+# On a CRD from the start of an uninstall until crdsafe deletes it, so that a second try can finish the job.
+AWAITING_DELETION = "crdsafe/awaiting-deletion"
+# On a CRD while it lacks rules that would refuse the values that come back. The value is the backup's ID.
+RULES_LIFTED = "crdsafe/rules-lifted"
+# A bypass carries this name, as a webhook's match condition or a CRD's label, so that any run can undo it.
+BYPASS_MARK = "crdsafe-unstick-bypass"
+# On a CRD while it holds both shapes of a rewrite. The value names the workloads that Helm is replacing.
+BOTH_SHAPES = "crdsafe/both-shapes"
+# On an object while it has both: where the new shape was added, each with a digest of what was put there.
+ADDED = "crdsafe/added"
+# On a dependent while a restore creates its owners. The value is its references to them, as JSON.
+AWAITING_OWNERS = "crdsafe/awaiting-owners"
 
 
 def is_kept(manifest: Json) -> bool:
@@ -46,16 +59,3 @@ def with_sync_options(annotations: Mapping[str, str], *options: str) -> str:
     """Argo CD's option list with `options` set, each replacing any other value of the same option."""
     merged = {option.partition("=")[0]: option for option in (*sync_options(annotations), *options)}
     return ",".join(merged.values())
-
-
-# On a CRD while it lacks rules that would refuse the values that come back. The value is the backup's ID.
-RULES_LIFTED = "crdsafe/rules-lifted"
-# A bypass carries this name, as a webhook's match condition or a CRD's label, so that any run can undo it.
-BYPASS_MARK = "crdsafe-unstick-bypass"
-
-# On a CRD while it holds both shapes of a rewrite. The value names the workloads that Helm is replacing.
-BOTH_SHAPES = "crdsafe/both-shapes"
-# On an object while it has both: where the new shape was added, each with a digest of what was put there.
-ADDED = "crdsafe/added"
-# On a dependent while a restore creates its owners. The value is its references to them, as JSON.
-AWAITING_OWNERS = "crdsafe/awaiting-owners"

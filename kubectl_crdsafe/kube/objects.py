@@ -1,5 +1,7 @@
-"""Kubernetes objects as raw JSON, and the ways to name them.
-Paths into schemas and objects, spelled as reports show them: `.spec.ports[*].name`.
+"""Kubernetes objects as raw JSON, and the ways to name them and the places in them.
+
+A path into an object has list indexes, where a path into a schema has `Each`. Reports spell both in one way:
+`.spec.ports[0].name`, `.spec.ports[*].name`.
 """
 
 import json
@@ -10,6 +12,7 @@ from enum import Enum
 from typing import Any, Self
 
 Json = dict[str, Any]
+_PLAIN_KEY = re.compile(r"[A-Za-z_$][\w$-]*")
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -99,18 +102,18 @@ class Resource:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
-def in_namespace(manifest: Json, resource: Resource, default: str) -> Json:
-    """The manifest with the namespace that it is created in, which for a cluster-scoped kind is none."""
-    namespace = ObjectName.of(manifest, default).namespace if resource.namespaced else ""
-    return {**manifest, "metadata": {**(manifest.get("metadata") or {}), "namespace": namespace}}
-
-
 CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False)
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace", False)
 SECRETS = Resource("", "v1", "secrets", "Secret", True)
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", True)
 SERVICES = Resource("", "v1", "services", "Service", True)
 ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice", True)
+
+
+def in_namespace(manifest: Json, resource: Resource, default: str) -> Json:
+    """The manifest with the namespace that it is created in, which for a cluster-scoped kind is none."""
+    namespace = ObjectName.of(manifest, default).namespace if resource.namespaced else ""
+    return {**manifest, "metadata": {**(manifest.get("metadata") or {}), "namespace": namespace}}
 
 
 @dataclass(frozen=True)
@@ -139,8 +142,6 @@ class Each(Enum):
 
 SchemaPath = tuple[str | Each, ...]
 ObjectPath = tuple[str | int, ...]
-
-_PLAIN_KEY = re.compile(r"[A-Za-z_$][\w$-]*")
 
 
 def format_path(path: SchemaPath | ObjectPath) -> str:

@@ -1,5 +1,7 @@
-"""A Helm release, as Helm stores it.
-The ways in which versions of Helm differ, as far as they matter for CRDs.
+"""A Helm release as Helm stores it, and how versions of Helm differ where that matters for CRDs.
+
+Each revision is one record, in a Secret or ConfigMap. Helm knows a live object for a release's own only by
+one label and two annotations.
 """
 
 import hashlib

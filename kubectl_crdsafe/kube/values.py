@@ -1,4 +1,8 @@
-"""The values in an object, and how two states of one object differ."""
+"""The values in an object, how two states of one object differ, and how to take a change back.
+
+Null is a value, so `ABSENT` stands for none. List items can move between two states, and so are matched by
+name or content. Nothing here edits its arguments.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, dig, group_version_of
 
-KINDS = ("Deployment", "StatefulSet", "DaemonSet")
+_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 @dataclass(frozen=True, order=True)
@@ -39,7 +39,7 @@ def _specs(documents: Iterable[Document], namespace: str) -> dict[WorkloadName, 
     return {
         WorkloadName(manifest["kind"], ObjectName.of(manifest, namespace)): manifest.get("spec") or {}
         for manifest in manifests
-        if manifest.get("kind") in KINDS and group_version_of(manifest)[0] == "apps"
+        if manifest.get("kind") in _KINDS and group_version_of(manifest)[0] == "apps"
     }
 
 
