@@ -4,6 +4,7 @@ import base64
 import math
 import re
 import struct
+from decimal import Decimal
 
 Scalar = str | int | float | bool | None
 
@@ -85,8 +86,6 @@ def json_value(value: Scalar) -> Scalar:
 
 def _shortest_integer(value: float) -> int:
     """Go prints the fewest digits that identify a double, and pads them with zeros."""
-    from decimal import Decimal
-
     return int(Decimal(repr(value)))
 
 

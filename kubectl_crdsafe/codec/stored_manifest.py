@@ -1,4 +1,8 @@
-"""Reads and edits a release's manifest as Helm reads it: a document at a time."""
+"""Reads and edits a release's manifest as Helm reads it: a document at a time.
+
+Helm decides what to patch and to delete from the manifest that it has stored, so an edit here changes what
+it does next. A document that an edit does not concern stays as it is, to the byte.
+"""
 
 import base64
 import re
@@ -37,6 +41,7 @@ def sparing(manifest: str, names: Collection[str]) -> str:
 
     A mark on the CRD itself would have the next upgrade remove the live one, as the chart does not state it.
     """
+    due = set(names) - spared_crds(manifest)
 
     def wrapped(found: Json) -> Json:
         if not _crds_among([found], due):
@@ -51,8 +56,7 @@ def sparing(manifest: str, names: Collection[str]) -> str:
             text, [wrapped(_with_list_marks(item, top)) for top in tops for item in flattened(top)]
         )
 
-    due = set(names) - spared_crds(manifest)
-    return "".join(map(edited, _BEFORE_SEPARATOR.split(manifest)))
+    return _with_each_document(manifest, edited)
 
 
 def keeping_by_default(manifest: str) -> str:
@@ -91,7 +95,7 @@ def hiding(manifest: str, names: Collection[str]) -> str:
             return text
         return "".join(line if line.startswith("---") else _HIDDEN + line for line in _LINES.findall(text))
 
-    return "".join(map(hidden, _BEFORE_SEPARATOR.split(_out_of_lists(manifest, names))))
+    return _with_each_document(_out_of_lists(manifest, names), hidden)
 
 
 def without_hiding(manifest: str) -> str:
@@ -149,7 +153,7 @@ def with_stand_ins(manifest: str, pairs: Collection[tuple[Json, Json]]) -> str:
         new = _with_each_object(text, words, lambda found: next((n for o, n in pairs if o == found), found))
         return text if new == text else f"{new}{_STANDS_IN_FOR}{base64.b64encode(text.encode()).decode()}\n"
 
-    return "".join(map(edited, _BEFORE_SEPARATOR.split(manifest)))
+    return _with_each_document(manifest, edited)
 
 
 def without_stand_ins(manifest: str) -> str:
@@ -157,9 +161,15 @@ def without_stand_ins(manifest: str) -> str:
         found = re.search(rf"^{_STANDS_IN_FOR}(\S+)$", text, re.MULTILINE)
         return base64.b64decode(found[1]).decode() if found else text
 
-    return (
-        "".join(map(original, _BEFORE_SEPARATOR.split(manifest))) if _STANDS_IN_FOR in manifest else manifest
-    )
+    return _with_each_document(manifest, original) if _STANDS_IN_FOR in manifest else manifest
+
+
+def including(manifest: str, crds: list[Json]) -> str:
+    return f"{manifest.rstrip()}\n---\n{dump_documents(crds)}"
+
+
+def _with_each_document(manifest: str, edit: Callable[[str], str]) -> str:
+    return "".join(map(edit, _BEFORE_SEPARATOR.split(manifest)))
 
 
 def _with_each_object(
@@ -180,7 +190,7 @@ def _with_each_object(
         kept = list(filter(None, map(whole, tops)))
         return text if kept == tops else _in_place_of(text, kept)
 
-    return "".join(map(edited, _BEFORE_SEPARATOR.split(manifest)))
+    return _with_each_document(manifest, edited)
 
 
 def _in_place_of(text: str, documents: list[Json]) -> str:
@@ -189,7 +199,7 @@ def _in_place_of(text: str, documents: list[Json]) -> str:
 
 
 def _edited(manifest: str, names: Collection[str] | None, edit: Callable[[Json], None]) -> str:
-    """Edits the CRDs named, or with None all. Other documents stay as they are, to the byte."""
+    """Edits the CRDs named, or with None all."""
     pieces = []
     for text in _BEFORE_SEPARATOR.split(manifest):
         found = [_with_list_marks(item, top) for top in _with_crds(text) for item in flattened(top)]
@@ -213,7 +223,7 @@ def _out_of_lists(manifest: str, names: Collection[str]) -> str:
         in_list = any(list_items(top) is not None for top in _with_crds(text))
         return _edited(text, names, lambda _: None) if in_list else text
 
-    return "".join(map(apart, _BEFORE_SEPARATOR.split(manifest)))
+    return _with_each_document(manifest, apart)
 
 
 def _crds_among(documents: list[Json], names: Collection[str] | None) -> list[Json]:
@@ -227,10 +237,6 @@ def _annotate(manifest: Json, marks: Mapping[str, str | None]) -> None:
     annotations |= {key: value for key, value in marks.items() if value is not None}
     metadata = {key: value for key, value in (manifest.get("metadata") or {}).items() if key != "annotations"}
     manifest["metadata"] = metadata | ({"annotations": annotations} if annotations else {})
-
-
-def including(manifest: str, crds: list[Json]) -> str:
-    return f"{manifest.rstrip()}\n---\n{dump_documents(crds)}"
 
 
 def _with_crds(text: str) -> list[Json]:

@@ -1,5 +1,7 @@
-"""The quick way for text that is JSON: one value, or several in a row.
-Reads a stream of YAML or JSON documents as kubectl does.
+"""Reads a stream of YAML or JSON documents as kubectl does.
+
+A part that opens with a brace is tried as JSON first, which is far quicker and may be several values in a
+row. What is not JSON goes to the YAML parser.
 """
 
 import codecs
@@ -8,22 +10,14 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from json import JSONDecodeError
 from typing import Any
 
 import orjson
 from yaml import MarkedYAMLError
 from yaml.reader import ReaderError
 
+from kubectl_crdsafe.codec import yaml_tree
 from kubectl_crdsafe.codec.scalars import json_value
-from kubectl_crdsafe.codec.yaml_tree import (
-    MAX_BYTES,
-    MAX_DOCUMENTS,
-    LimitError,
-    TooDeepError,
-    TreeBuilder,
-    check_depth,
-)
 from kubectl_crdsafe.errors import InputError
 
 _VALUE_START = re.compile(r"\S")
@@ -38,6 +32,91 @@ _SLIPS = {
     rb"^```": "a Markdown code fence",
     rb"^(<{7}|>{7}) ": "a merge conflict marker",
 }
+
+
+class ParseError(InputError):
+    """Text that is neither YAML nor JSON. The fault is in `lines`, counted from 1."""
+
+    def __init__(self, origin: str, cause: str, lines: range, language: str = "YAML") -> None:
+        where = f"line {lines[-1]}" if len(lines) == 1 else f"lines {lines[0]}-{lines[-1]}"
+        super().__init__(f"{origin}, {where}: not valid {language}: {cause}", "Correct it and run again.")
+        self.lines = lines
+        self.language = language
+
+
+def load_documents(data: bytes | str, origin: str) -> list[Any]:
+    """The documents that are not empty, as JSON trees that share nothing. Errors name `origin`."""
+    text = to_utf8(data, origin)
+    builder = yaml_tree.TreeBuilder()
+    documents = []
+    try:
+        with _collector_paused():
+            for first_line, part in _split(text, origin):
+                documents += _load_part(part, builder, origin, first_line)
+    except yaml_tree.LimitError as error:
+        raise InputError(f"cannot read {origin}: {error}", "Check that it is the file you meant.") from None
+    except MemoryError:
+        raise InputError(f"cannot read {origin}: out of memory", "Split it into several files.") from None
+    return [document for document in documents if document is not None]
+
+
+def to_utf8(data: bytes | str, origin: str) -> bytes:
+    """The text as UTF-8, without a byte order mark."""
+    if isinstance(data, str):
+        data = data.encode(errors="surrogatepass")
+    if len(data) > yaml_tree.MAX_BYTES:
+        raise InputError(
+            f"cannot read {origin}: it is larger than the limit of {yaml_tree.MAX_BYTES >> 20} MiB",
+            "Split it into several files.",
+        )
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    try:
+        if data.isascii():
+            return data
+        return data.decode(encoding).removeprefix("\ufeff").encode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{origin}, line {line}: not {encoding.upper()} text", "Save it as UTF-8.") from None
+
+
+def _split(text: bytes, origin: str) -> Iterator[tuple[int, bytes]]:
+    """kubectl cuts at every line that starts with `---` before it parses, and ends the last line."""
+    text = b"".join([b"\n", text, b"" if text.endswith(b"\n") else b"\n"])
+    start, line = 1, 1
+    if text.count(b"\n---") > yaml_tree.MAX_DOCUMENTS:
+        raise yaml_tree.LimitError(f"it has more than the limit of {yaml_tree.MAX_DOCUMENTS:,} documents")
+    for separator in _SEPARATOR.finditer(text):
+        part = text[start : separator.start() + 1]
+        yield line, part
+        line += part.count(b"\n")
+        if separator[1].strip()[:1] not in (b"", b"#"):
+            raise ParseError(origin, "only a comment may follow --- on its line", range(line, line + 1))
+        start, line = separator.end() + 1, line + 1
+    yield line, text[start:]
+
+
+def _load_part(part: bytes, builder: yaml_tree.TreeBuilder, origin: str, first_line: int) -> list[Any]:
+    def fault(language: str, cause: str, first: int, last: int) -> ParseError:
+        # A fault at the very end is on the last line, not after it.
+        first, last = (first_line + min(line, part.count(b"\n") - 1) for line in (first, last))
+        return ParseError(origin, cause, range(first, last + 1), language)
+
+    json_fault = None
+    if _OPENS_WITH_BRACE.match(part):
+        builder.count_elements(sum(map(part.count, (b",", b"[", b"{"))))
+        try:
+            return _json_documents(part)
+        except json.JSONDecodeError as error:
+            # It may still be YAML in flow style.
+            if _OPENS_LIKE_JSON.match(part):
+                json_fault = fault("JSON", error.msg.removesuffix(" at"), error.lineno - 1, error.lineno - 1)
+    try:
+        return _yaml_documents(part, builder)
+    except (MarkedYAMLError, ReaderError) as error:
+        # Some builds of libyaml have a limit of their own, which their lookahead meets first.
+        if "maximum nesting depth" in str(error):
+            raise yaml_tree.TooDeepError from None
+        raise json_fault or fault("YAML", *_describe(error, part)) from None
 
 
 def _json_documents(text: bytes) -> list[Any]:
@@ -62,12 +141,12 @@ def _each_value(text: str) -> Iterator[Any]:
         except orjson.JSONDecodeError as error:
             raise json.JSONDecodeError(error.msg, text, start + error.pos) from None
         except RecursionError:
-            raise TooDeepError from None
+            raise yaml_tree.TooDeepError from None
 
 
 def _settle(collection: Any, depth: int) -> None:
     """Checks the nesting, and gives numbers the type that they have in the cluster."""
-    check_depth(depth)
+    yaml_tree.check_depth(depth)
     for key, value in collection.items() if type(collection) is dict else enumerate(collection):
         kind = type(value)
         if kind is dict or kind is list:
@@ -76,92 +155,7 @@ def _settle(collection: Any, depth: int) -> None:
             collection[key] = json_value(value)
 
 
-class ParseError(InputError):
-    """Text that is neither YAML nor JSON. The fault is in `lines`, counted from 1."""
-
-    def __init__(self, origin: str, cause: str, lines: range, language: str = "YAML") -> None:
-        where = f"line {lines[-1]}" if len(lines) == 1 else f"lines {lines[0]}-{lines[-1]}"
-        super().__init__(f"{origin}, {where}: not valid {language}: {cause}", "Correct it and run again.")
-        self.lines = lines
-        self.language = language
-
-
-def load_documents(data: bytes | str, origin: str) -> list[Any]:
-    """The documents that are not empty, as JSON trees that share nothing. Errors name `origin`."""
-    text = to_utf8(data, origin)
-    builder = TreeBuilder()
-    documents = []
-    try:
-        with _collector_paused():
-            for first_line, part in _split(text, origin):
-                documents += _load_part(part, builder, origin, first_line)
-    except LimitError as error:
-        raise InputError(f"cannot read {origin}: {error}", "Check that it is the file you meant.") from None
-    except MemoryError:
-        raise InputError(f"cannot read {origin}: out of memory", "Split it into several files.") from None
-    return [document for document in documents if document is not None]
-
-
-def to_utf8(data: bytes | str, origin: str) -> bytes:
-    """The text as UTF-8, without a byte order mark."""
-    if isinstance(data, str):
-        data = data.encode(errors="surrogatepass")
-    if len(data) > MAX_BYTES:
-        raise InputError(
-            f"cannot read {origin}: it is larger than the limit of {MAX_BYTES >> 20} MiB",
-            "Split it into several files.",
-        )
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    try:
-        if data.isascii():
-            return data
-        return data.decode(encoding).removeprefix("\ufeff").encode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{origin}, line {line}: not {encoding.upper()} text", "Save it as UTF-8.") from None
-
-
-def _split(text: bytes, origin: str) -> Iterator[tuple[int, bytes]]:
-    """kubectl cuts at every line that starts with `---` before it parses, and ends the last line."""
-    text = b"".join([b"\n", text, b"" if text.endswith(b"\n") else b"\n"])
-    start, line = 1, 1
-    if text.count(b"\n---") > MAX_DOCUMENTS:
-        raise LimitError(f"it has more than the limit of {MAX_DOCUMENTS:,} documents")
-    for separator in _SEPARATOR.finditer(text):
-        part = text[start : separator.start() + 1]
-        yield line, part
-        line += part.count(b"\n")
-        if separator[1].strip()[:1] not in (b"", b"#"):
-            raise ParseError(origin, "only a comment may follow --- on its line", range(line, line + 1))
-        start, line = separator.end() + 1, line + 1
-    yield line, text[start:]
-
-
-def _load_part(part: bytes, builder: TreeBuilder, origin: str, first_line: int) -> list[Any]:
-    def fault(language: str, cause: str, first: int, last: int) -> ParseError:
-        # A fault at the very end is on the last line, not after it.
-        first, last = (first_line + min(line, part.count(b"\n") - 1) for line in (first, last))
-        return ParseError(origin, cause, range(first, last + 1), language)
-
-    json_fault = None
-    if _OPENS_WITH_BRACE.match(part):
-        builder.count_elements(sum(map(part.count, (b",", b"[", b"{"))))
-        try:
-            return _json_documents(part)
-        except JSONDecodeError as error:
-            # It may still be YAML in flow style.
-            if _OPENS_LIKE_JSON.match(part):
-                json_fault = fault("JSON", error.msg.removesuffix(" at"), error.lineno - 1, error.lineno - 1)
-    try:
-        return _yaml_documents(part, builder)
-    except (MarkedYAMLError, ReaderError) as error:
-        # Some builds of libyaml have a limit of their own, which their lookahead meets first.
-        if "maximum nesting depth" in str(error):
-            raise TooDeepError from None
-        raise json_fault or fault("YAML", *_describe(error, part)) from None
-
-
-def _yaml_documents(part: bytes, builder: TreeBuilder) -> list[Any]:
+def _yaml_documents(part: bytes, builder: yaml_tree.TreeBuilder) -> list[Any]:
     """Go also takes `\\'` between double quotes. Only the parser knows which ones are in such a place."""
     while True:
         try:

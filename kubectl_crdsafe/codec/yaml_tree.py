@@ -1,5 +1,4 @@
-"""How much one input may ask of memory and of the stack.
-Builds JSON trees from the events of PyYAML's C parser.
+"""Builds JSON trees from the events of PyYAML's C parser, within limits on memory and on the stack.
 
 PyYAML's own loader recurses in C, so deep nesting crashes it, and it takes several times as long.
 """
@@ -21,24 +20,18 @@ from yaml.events import (
     SequenceStartEvent,
 )
 
-from kubectl_crdsafe.codec.scalars import (
-    STANDARD_TAG,
-    Scalar,
-    json_key,
-    json_value,
-    resolve_plain,
-    resolve_tagged,
-)
+from kubectl_crdsafe.codec import scalars
 
 MAX_BYTES = 128 * 2**20
 # Recursive code downstream has 1,000 frames, and orjson writes at most 255 levels.
 MAX_DEPTH = 128
-MAX_ALIASED_VALUES = 1_000_000
+_MAX_ALIASED_VALUES = 1_000_000
 MAX_DOCUMENTS = 100_000
 # Keys, values, and the starts and ends of collections.
-MAX_ELEMENTS = 5_000_000
+_MAX_ELEMENTS = 5_000_000
 # Where the next node goes, if not under a known key of the open mapping.
 _KEY, _ITEM, _MERGE = object(), object(), object()
+_MERGE_TAG = f"{scalars.STANDARD_TAG}merge"
 
 
 class LimitError(Exception):
@@ -53,15 +46,6 @@ class TooDeepError(LimitError):
 def check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise TooDeepError
-
-
-def _element_allowance() -> Iterator[bool]:
-    """True for each element that one input may have. An iterator, so that counting runs at the speed of C."""
-
-    def refuse() -> bool:
-        raise LimitError(f"it has more than the limit of {MAX_ELEMENTS:,} keys, values and brackets")
-
-    return chain(repeat(True, MAX_ELEMENTS), iter(refuse, False))
 
 
 class TreeBuilder:
@@ -125,7 +109,7 @@ class TreeBuilder:
             value = _resolve(event)
             if event.anchor:
                 self._anchors[event.anchor] = value
-            if slot is _KEY and value == "<<" and (event.implicit[0] or event.tag == f"{STANDARD_TAG}merge"):
+            if slot is _KEY and value == "<<" and (event.implicit[0] or event.tag == _MERGE_TAG):
                 return _MERGE
         elif event.anchor not in self._anchors:
             # Not by name, since it may be a password that starts with a star.
@@ -134,13 +118,13 @@ class TreeBuilder:
             raise ValueError(f"&{event.anchor} contains itself")
         else:
             value = self._copy(self._anchors[event.anchor], len(open_collections))
-        return value if slot is _KEY else json_value(value)
+        return value if slot is _KEY else scalars.json_value(value)
 
     def _copy(self, value: Any, depth: int) -> Any:
         self._aliased_values += 1
         self._aliased_characters += len(value) if type(value) is str else 0
-        if self._aliased_values > MAX_ALIASED_VALUES or self._aliased_characters > MAX_BYTES:
-            limits = f"{MAX_ALIASED_VALUES:,} values or {MAX_BYTES >> 20} MiB"
+        if self._aliased_values > _MAX_ALIASED_VALUES or self._aliased_characters > MAX_BYTES:
+            limits = f"{_MAX_ALIASED_VALUES:,} values or {MAX_BYTES >> 20} MiB"
             raise LimitError(f"its aliases expand past the limit of {limits}")
         if type(value) is dict:
             check_depth(depth)
@@ -151,21 +135,30 @@ class TreeBuilder:
         return value
 
 
-def _resolve(event: Any) -> Scalar:
+def _element_allowance() -> Iterator[bool]:
+    """True for each element that one input may have. An iterator, so that counting runs at the speed of C."""
+
+    def refuse() -> bool:
+        raise LimitError(f"it has more than the limit of {_MAX_ELEMENTS:,} keys, values and brackets")
+
+    return chain(repeat(True, _MAX_ELEMENTS), iter(refuse, False))
+
+
+def _resolve(event: Any) -> scalars.Scalar:
     if event.tag:
-        return resolve_tagged(event.value, event.tag)
-    return event.value if event.style else resolve_plain(event.value)
+        return scalars.resolve_tagged(event.value, event.tag)
+    return event.value if event.style else scalars.resolve_plain(event.value)
 
 
 # The caches also make repeated words share one string.
 @lru_cache(maxsize=4096)
 def _plain_key(text: str) -> object:
-    return _MERGE if text == "<<" else json_key(resolve_plain(text))
+    return _MERGE if text == "<<" else scalars.json_key(scalars.resolve_plain(text))
 
 
 @lru_cache(maxsize=4096)
-def _plain_value(text: str) -> Scalar:
-    return json_value(resolve_plain(text))
+def _plain_value(text: str) -> scalars.Scalar:
+    return scalars.json_value(scalars.resolve_plain(text))
 
 
 def _place(value: Any, collection: Any, slot: Any) -> Any:
@@ -174,7 +167,7 @@ def _place(value: Any, collection: Any, slot: Any) -> Any:
         collection.append(value)
         return _ITEM
     if slot is _KEY:
-        return _MERGE if value is _MERGE else json_key(value)
+        return _MERGE if value is _MERGE else scalars.json_key(value)
     # Unlike in the YAML specification, a merge overwrites the keys that come before it.
     for mapping in reversed(value) if type(value) is list else [value]:
         if type(mapping) is not dict:
