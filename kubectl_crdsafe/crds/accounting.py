@@ -1,5 +1,4 @@
 """The values that a `--rewrite` does not carry over, and whether its own words say that it means to.
-Follows each value of an object through a program, to find those that it drops.
 
 A value counts as carried if it turns up elsewhere in the result, or if the result depends on it: the program
 is run again with that value altered. So a change of unit, type or structure needs no explaining.

@@ -1,8 +1,7 @@
 """Writes to CRDs: guarded, and never on top of a change that the plan did not see.
-Closes the gap between the check of a CRD's objects and the write of that CRD.
 
-Whatever is written in between is saved and checked too. Until an object is written again, etcd still holds
-the values that a new schema hides, so putting the old CRD back brings them back.
+Objects that are written between their check and the write of the CRD are saved and checked too. Until one is
+written again, etcd still holds the values that a new schema hides, so the old CRD brings them back.
 """
 
 from collections.abc import Callable, Hashable, Iterable

@@ -1,5 +1,7 @@
-"""The CRD to apply: the source's, with what must survive from the live one.
-Compares one incoming CRD with the live one, and decides whether to write it.
+"""Compares one incoming CRD with the live one, and decides whether to write it.
+
+What is compared, and later applied, is the source's CRD with what must survive from the live one: marks that
+prevent its deletion or name its release, and a conversion webhook or CA that a controller has filled in.
 """
 
 import base64

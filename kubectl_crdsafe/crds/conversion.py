@@ -1,4 +1,7 @@
-"""Switches a CRD to a conversion webhook only if that then answers, or if the old one no longer does."""
+"""Switches a CRD to a conversion webhook only if that then answers, or if the old one no longer does.
+
+The server accepts a webhook without calling it, so the only test is to write the CRD and list its objects.
+"""
 
 from dataclasses import dataclass, replace
 

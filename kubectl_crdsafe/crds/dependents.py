@@ -1,6 +1,7 @@
 """Objects whose `ownerReferences` name a version that stops being served.
-Finds the objects that name an owner at a version which is going.
-Points `ownerReferences` at a version that stays served.
+
+The garbage collector looks an owner up at that version, and may delete a dependent whose owner it cannot
+find. So the references are first pointed at a version that stays.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator

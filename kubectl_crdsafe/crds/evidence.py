@@ -1,5 +1,7 @@
-"""What the objects said about a change. It holds counts and names, never the objects.
-Replays objects through an incoming CRD, a page at a time, and keeps only what they show.
+"""Replays objects and manifests through an incoming CRD, to learn which of them a change hurts.
+
+A kind can have more objects than fit in memory. They pass a page at a time, and the evidence holds only
+counts and names.
 """
 
 from collections import Counter, defaultdict

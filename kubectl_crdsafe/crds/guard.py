@@ -1,5 +1,6 @@
-"""Whether the guard is on.
-Lets the guard pass the CRDs that a plan leaves to Helm or the garbage collector to delete.
+"""Gets the CRDs that a plan leaves to Helm or the garbage collector to delete past the guard.
+
+The guard is an opt-in admission policy. It lets a CRD go only if an annotation on it holds its own uid.
 """
 
 from collections.abc import Collection, Iterator, Mapping

@@ -1,7 +1,7 @@
-"""Evidence decides: turns each change and what the objects said of it into findings.
-Traces what happens to an object back to the schema change that causes it.
-What one CRD in place of another does to some objects, where no plan has looked at them.
-Manifests that the incoming CRD would refuse or trim, where no change to the CRD is the cause.
+"""Turns each change, and what the objects said of it, into findings.
+
+A change that could hurt an object blocks, unless every object was checked and none is hurt. Each effect is
+traced to the change that causes it. What is wrong with a manifest whatever changes has rules of its own.
 """
 
 from collections import defaultdict

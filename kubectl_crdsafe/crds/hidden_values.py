@@ -1,5 +1,7 @@
-"""Finds the values that a migration would erase although no read at the storage version shows them.
-Any write to an object erases the values that only an older stored version shows, and so does a move.
+"""Values that etcd still holds, although no read at the storage version shows them.
+
+Only the older version that an object is stored at shows them. A migration erases them, as does any other
+write or a move, so they are looked for at that version first.
 """
 
 import json

@@ -1,6 +1,4 @@
-"""The live CRDs that a user names, one by one or through a release.
-Who holds names in an API group, where a new name could conflict with them.
-"""
+"""Reads the cluster's CRDs, also for an account that may see only some of them, or none."""
 
 import difflib
 from collections.abc import Collection, Iterable

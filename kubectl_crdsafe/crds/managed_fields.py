@@ -1,8 +1,7 @@
-"""Rewrites a CRD's `managedFields` so that one server-side apply makes it equal to its source.
+"""Edits to `managedFields`, which keep server-side apply working after crdsafe has written.
 
-A forced apply leaves behind what earlier managers set, and leaves them co-owning what did not change,
-so that the next plain Helm 4 upgrade would conflict with them.
-Edits to an object's `managedFields`, which keep server-side apply working after crdsafe has written.
+A forced apply leaves behind what earlier managers set, and leaves them co-owning what did not change, so that
+the next plain Helm 4 upgrade would conflict with them. So a CRD's entries are folded into one beforehand.
 """
 
 from collections.abc import Collection

@@ -1,6 +1,7 @@
-"""Manifests from what `-f` names: files, folders, pipes and standard input.
-Turns manifests into CRDs, refusing those that the rest of the code could not safely walk.
-Manifests in which there was less to check than their user may think.
+"""Reads what `-f` names (files, folders, pipes and standard input), and finds the CRDs in it.
+
+Other kinds are ignored, so a wrong input would pass for a safe one. Hence the many refusals and warnings:
+for charts, templates, joined documents, and CRDs that the rest of the code could not safely walk.
 """
 
 import os

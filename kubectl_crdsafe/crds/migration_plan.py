@@ -1,4 +1,7 @@
-"""`migrate`: leave each CRD's objects stored at its storage version alone."""
+"""Adds to a plan what would stop its migrations half way, and what they would erase.
+
+A migration cannot be undone. It is judged by the CRD and the objects as the steps before it will leave them.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile

@@ -1,9 +1,7 @@
-"""What rehearsing a migration's rewrites showed. It holds counts and names, never the objects.
-What `migrate` must know before it rewrites anything.
-Rehearses a migration's rewrites, since one that stops half way cannot be undone.
+"""Rehearses a migration's rewrites, since one that stops half way cannot be undone.
 
 Each object gets a dry run. Where the CRD is not yet as it will be, that shows only what admission does, and
-the schema engine predicts the rest.
+the schema engine predicts the rest. The result holds counts and names, never the objects.
 """
 
 import re

@@ -1,7 +1,7 @@
-"""JSON patches for objects, since a merge patch cannot write a null.
-Asks the server what a write would leave of an object.
+"""Patches for objects, and what the server would leave of an object that is written.
 
-Every write passes the mutating webhooks, even one that changes nothing, and they may take values out.
+They are JSON patches, since a merge patch cannot write a null. Every write passes the mutating webhooks, even
+one that changes nothing, and they may take values out.
 """
 
 import shlex

@@ -1,7 +1,7 @@
-"""The values that others have set in a chart's own custom resource, and that Helm takes away.
+"""What a Helm upgrade leaves of the custom resources that the chart itself states.
 
-`before` and `after` are the object's manifests in the two revisions.
-The objects of one CRD that a Helm upgrade rewrites or removes, and what they look like afterwards.
+A change does not hurt an object that the same upgrade mends or removes, but Helm may take away values that
+others have set in it. Throughout, `before` and `after` are the manifests of the two revisions.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

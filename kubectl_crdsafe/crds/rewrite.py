@@ -1,5 +1,4 @@
-"""What a `--rewrite` makes of objects, and the step that writes it.
-Writes what a `--rewrite` makes of each object that the coming CRD would hurt.
+"""Writes what a `--rewrite` makes of each object that the coming CRD would hurt.
 
 A controller that writes whole objects back erases the fields that it does not know. So the new shape is first
 added beside the old one, and the old one goes only once the new one has been seen to last.

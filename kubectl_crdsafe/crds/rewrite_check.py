@@ -1,6 +1,6 @@
-"""Sets up `--rewrite` for a survey, and asks the server beforehand whether it would take the writes.
-What a `--rewrite` does, and what keeps it from being carried out.
-Writes copies of the `--objects` files, with the manifests that a rewrite has mended.
+"""What a plan says of a `--rewrite`: what it mends, what it drops, and what keeps it from being carried out.
+
+The source of a mended object still has the old shape, so the `--objects` files get mended copies.
 """
 
 import json

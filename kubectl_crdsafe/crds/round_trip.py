@@ -1,8 +1,8 @@
-"""Where in a plan the conversion webhook is rehearsed: once storage has moved, and before any rewrite.
-Sends each object through the conversion webhook and back, before any is stored as the webhook gives it.
+"""Sends each object through the conversion webhook and back, before any is stored as the webhook gives it.
 
 A read at the version that an object is stored at does not call the webhook. A dry-run patch there goes to the
-storage version and back, and so shows what a real write would drop. That works only once storage has moved.
+storage version and back, and so shows what a real write would drop. That works only once storage has moved,
+so in a plan it comes right after the move, and before any rewrite.
 """
 
 import time

@@ -1,6 +1,4 @@
-"""Dry-runs a plan's CRD writes on the server.
-The server's own verdict.
-"""
+"""Dry-runs a plan's writes, since only the server knows what its CEL compiler and admission will refuse."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Waits until written CRDs are served, and puts back any whose kind then no longer lists."""
+"""Waits until written CRDs are served, and puts back any whose kind then no longer lists.
+
+The server accepts a CRD before it serves it, and without reading any object that is stored under it.
+"""
 
 import time
 from collections.abc import Sequence

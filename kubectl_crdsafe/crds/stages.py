@@ -1,4 +1,8 @@
-"""TO BE WRITTEN."""
+"""The states that a CRD passes through, where one write cannot safely take it to the final one.
+
+A new webhook is tried before storage moves. A version stays until its objects are migrated, their dependents
+are repointed, and the release has left it.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""Pure: each rule beside the function that applies it."""
+"""The rules about a CRD itself. They are pure, and look at no object: `harm` weighs them against those."""

@@ -1,5 +1,7 @@
-"""How one CRD differs from another.
-Routes each schema difference to the rule function for its keyword.
+"""How one CRD differs from another, and what each difference could do to objects.
+
+Each schema keyword has one classifier, which `fields` or `constraints` registers on import. A keyword that
+has none counts as a risk that cannot be predicted.
 """
 
 import json
