@@ -27,11 +27,28 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 MARKS = ("labels", "annotations")
+# Those of `to_entries`, and of every object.
+_COMMON_NAMES = {"key", "value", "apiVersion", "kind", "metadata", "name", "namespace", *MARKS}
 _ALPHABETS = (ascii_lowercase, ascii_uppercase, digits)
+_SHIFTED = str.maketrans("".join(_ALPHABETS), "".join(letters[1:] + letters[0] for letters in _ALPHABETS))
 # Checks that only dropping members can satisfy.
 _TOO_MANY = ("maxItems", "maxProperties", "x-kubernetes-list-type")
 # In a list this short, as many changes as items could be chance.
 _FEW = 8
+
+
+class Program(Protocol):
+    text: str
+
+    def __call__(self, manifest: Json) -> Json | str:
+        """The result, or why there is none, in words that follow `the program`."""
+
+
+class NullFault(str):
+    """The fault, where it is a null in place of a value."""
+
+    # The value that the null overwrites, if it does.
+    over: ObjectPath = ()
 
 
 class Intent(Enum):
@@ -48,6 +65,17 @@ class Drop:
     intent: Intent
     # A name in the program that neither schema has, which is the likely cause.
     unknown_name: str = ""
+
+
+# What one finding is about: the field, the intent, and the unknown name.
+DropKind = tuple[SchemaPath, Intent, str]
+
+
+def by_kind(drops: Iterable[Drop]) -> dict[DropKind, list[Hit]]:
+    kinds = defaultdict(list)
+    for drop in drops:
+        kinds[drop.hit.schema_path, drop.intent, drop.unknown_name].append(drop.hit)
+    return kinds
 
 
 @dataclass(frozen=True)
@@ -85,36 +113,6 @@ def wording_of(program: str) -> Wording:
 def field_name(path: ObjectPath | SchemaPath) -> str:
     """For an item of a list, that of the list."""
     return next((step for step in reversed(path) if isinstance(step, str)), "")
-
-
-# What one finding is about: the field, the intent, and the unknown name.
-DropKind = tuple[SchemaPath, Intent, str]
-
-
-def by_kind(drops: Iterable[Drop]) -> dict[DropKind, list[Hit]]:
-    kinds = defaultdict(list)
-    for drop in drops:
-        kinds[drop.hit.schema_path, drop.intent, drop.unknown_name].append(drop.hit)
-    return kinds
-
-
-class NullFault(str):
-    """The fault, where it is a null in place of a value."""
-
-    # The value that the null overwrites, if it does.
-    over: ObjectPath = ()
-
-
-class Program(Protocol):
-    text: str
-
-    def __call__(self, manifest: Json) -> Json | str:
-        """The result, or why there is none, in words that follow `the program`."""
-
-
-_SHIFTED = str.maketrans("".join(_ALPHABETS), "".join(letters[1:] + letters[0] for letters in _ALPHABETS))
-# Those of `to_entries`, and of every object.
-_COMMON_NAMES = {"key", "value", "apiVersion", "kind", "metadata", "name", "namespace", *MARKS}
 
 
 class Account:

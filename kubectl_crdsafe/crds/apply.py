@@ -76,23 +76,15 @@ class ApplyCrd(CrdStep):
         return Scope(name, name if self.may_hurt else (), stored_anew=name if anew else ())
 
 
-@dataclass(frozen=True)
-class AnnotateCrd(CrdStep):
-    """Set annotations on a live CRD, or with None remove them."""
-
-    action = "annotate-crd"
-    may_edit = False
-    annotations: dict[str, str | None]
-    purpose: str
-    # It puts back what Helm may have removed, and so is due even if Helm fails.
-    restores: bool = False
-
-    @property
-    def batch(self) -> Hashable:
-        return self.action
-
-    def describe(self) -> str:
-        return f"{self.purpose} {self.crd.name}"
+@perform.register
+def _apply(step: ApplyCrd, run: Run) -> None:
+    previous = run.crds.get(step.target, step.live)
+    if may_break_lists(previous, step.crd):
+        listed = previous is not None and list_failure(run.cluster, previous) is None
+        run.unconfirmed[step.target] = CrdWrite(
+            step.crd, step.manager, previous, listed, step.webhook_may_be_down
+        )
+    write_crd(step, run)
 
 
 def applying(source: Crd, live: Crd) -> ApplyCrd:
@@ -107,17 +99,6 @@ def manager_for(comparison: Comparison) -> str:
     from_chart = comparison.desired.placement not in (Placement.FILE, Placement.CLUSTER)
     helms = "helm" in live.managers_of("versions") if live else owning_release(comparison.desired.manifest)
     return "helm" if from_chart or helms else "kubectl"
-
-
-@perform.register
-def _apply(step: ApplyCrd, run: Run) -> None:
-    previous = run.crds.get(step.target, step.live)
-    if may_break_lists(previous, step.crd):
-        listed = previous is not None and list_failure(run.cluster, previous) is None
-        run.unconfirmed[step.target] = CrdWrite(
-            step.crd, step.manager, previous, listed, step.webhook_may_be_down
-        )
-    write_crd(step, run)
 
 
 def write_crd(step: ApplyCrd, run: Run) -> None:
@@ -151,19 +132,6 @@ def _write_as_planned(step: ApplyCrd, run: Run) -> None:
         lambda: _write(run.cluster, step, current), statuses=(404, 409), before_retry=read_again
     )
     run.written[name].append(run.crds[name])
-
-
-def put_back(step: ApplyCrd, previous: Crd, live: Crd, run: Run) -> str:
-    """Undo `step`, which made `live` of `previous`. Returns how the CRD now differs from `previous`."""
-    # The server does not let go of a version that has been the storage version, however briefly.
-    kept = [name for name in live.stored_versions if name not in previous.versions]
-    unserved = [{**live.versions[name], "served": False, "storage": False} for name in kept]
-    spec = {**previous.spec, "versions": [*previous.spec["versions"], *unserved]}
-    metadata = {**step.crd.metadata, "labels": previous.labels, "annotations": previous.annotations}
-    manifest = {**step.crd.manifest, "metadata": metadata, "spec": spec}
-    run.crds[step.target] = live
-    _write_as_planned(replace(step, crd=replace(step.crd, manifest=manifest)), run)
-    return f", except that it still has {', '.join(kept)}, not served" if kept else ""
 
 
 def _is_between(current: Crd, expected: Crd | None, desired: Crd) -> bool:
@@ -211,21 +179,17 @@ def _preconditions(current: Crd | None) -> Json:
     return {key: current.metadata[key] for key in ("uid", "resourceVersion")}
 
 
-@perform.register
-def _annotate(step: AnnotateCrd, run: Run) -> None:
-    live = run.crds.get(step.crd.name, step.crd)
-    patch = {"metadata": {"uid": live.metadata["uid"], "annotations": step.annotations}}
-    annotated = Crd(run.cluster.patch(CRDS, ObjectName("", live.name), Patch.MERGE, patch))
-    # Only the annotations are ours: a spec edited meanwhile must still read as a stale plan.
-    if annotated.metadata["generation"] == live.metadata["generation"]:
-        run.crds[live.name] = annotated
-
-
-@recover.register
-def _annotate_regardless(step: AnnotateCrd, run: Run) -> None:
-    if step.restores and run.helm.has_run:
-        _annotate(step, run)
-        run.console.note(f"Done all the same: {step.describe()}")
+def put_back(step: ApplyCrd, previous: Crd, live: Crd, run: Run) -> str:
+    """Undo `step`, which made `live` of `previous`. Returns how the CRD now differs from `previous`."""
+    # The server does not let go of a version that has been the storage version, however briefly.
+    kept = [name for name in live.stored_versions if name not in previous.versions]
+    unserved = [{**live.versions[name], "served": False, "storage": False} for name in kept]
+    spec = {**previous.spec, "versions": [*previous.spec["versions"], *unserved]}
+    metadata = {**step.crd.metadata, "labels": previous.labels, "annotations": previous.annotations}
+    manifest = {**step.crd.manifest, "metadata": metadata, "spec": spec}
+    run.crds[step.target] = live
+    _write_as_planned(replace(step, crd=replace(step.crd, manifest=manifest)), run)
+    return f", except that it still has {', '.join(kept)}, not served" if kept else ""
 
 
 def _write_watched(step: ApplyCrd, run: Run, write: Callable[[], None], undo: Callable[[], str]) -> None:
@@ -294,3 +258,39 @@ def _stop(crd: str, hurt: list[Finding], state: str) -> ClusterError:
         f"the new {crd} would hurt what was written after the check: {some_of(names, limit=10)}. {state}",
         "Run the same command again, to see the ways on.",
     )
+
+
+@dataclass(frozen=True)
+class AnnotateCrd(CrdStep):
+    """Set annotations on a live CRD, or with None remove them."""
+
+    action = "annotate-crd"
+    may_edit = False
+    annotations: dict[str, str | None]
+    purpose: str
+    # It puts back what Helm may have removed, and so is due even if Helm fails.
+    restores: bool = False
+
+    @property
+    def batch(self) -> Hashable:
+        return self.action
+
+    def describe(self) -> str:
+        return f"{self.purpose} {self.crd.name}"
+
+
+@perform.register
+def _annotate(step: AnnotateCrd, run: Run) -> None:
+    live = run.crds.get(step.crd.name, step.crd)
+    patch = {"metadata": {"uid": live.metadata["uid"], "annotations": step.annotations}}
+    annotated = Crd(run.cluster.patch(CRDS, ObjectName("", live.name), Patch.MERGE, patch))
+    # Only the annotations are ours: a spec edited meanwhile must still read as a stale plan.
+    if annotated.metadata["generation"] == live.metadata["generation"]:
+        run.crds[live.name] = annotated
+
+
+@recover.register
+def _annotate_regardless(step: AnnotateCrd, run: Run) -> None:
+    if step.restores and run.helm.has_run:
+        _annotate(step, run)
+        run.console.note(f"Done all the same: {step.describe()}")

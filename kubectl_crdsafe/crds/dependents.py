@@ -30,36 +30,6 @@ from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, refusals, some_of
 
 
-def _names_owner_at(reference: Json, crd: Crd, versions: Collection[str]) -> bool:
-    group, version = group_version_of(reference)
-    return (group, reference["kind"]) == (crd.group, crd.kind) and version in versions
-
-
-@dataclass(frozen=True)
-class RepointDependents(CrdStep):
-    """Runs while the old versions and the new one are all served, so that no owner is ever out of reach."""
-
-    action = "repoint-dependents"
-    retiring: tuple[str, ...]
-    staying: str
-    # Those that the plan found. Their kinds are listed afresh, since controllers go on making dependents.
-    dependents: tuple[LiveObject, ...]
-    # What would go with them, should the garbage collector take one.
-    below: tuple[LiveObject, ...] = ()
-
-    @property
-    def kinds(self) -> list[str]:
-        return sorted({found.resource.qualified_name for found in self.dependents})
-
-    @property
-    def scope(self) -> Scope:
-        saved = (found for found in (*self.dependents, *self.below) if not is_made_again(found))
-        return Scope(patched=tuple(saved))
-
-    def describe(self) -> str:
-        return f"point ownerReferences to a {self.crd.kind} at {self.staying}"
-
-
 def with_dependents(
     cluster: Cluster,
     assessments: tuple[Assessment, ...],
@@ -138,6 +108,31 @@ def unseen_dependents(assessments: Iterable[Assessment]) -> Iterator[Unchecked]:
         )
 
 
+@dataclass(frozen=True)
+class RepointDependents(CrdStep):
+    """Runs while the old versions and the new one are all served, so that no owner is ever out of reach."""
+
+    action = "repoint-dependents"
+    retiring: tuple[str, ...]
+    staying: str
+    # Those that the plan found. Their kinds are listed afresh, since controllers go on making dependents.
+    dependents: tuple[LiveObject, ...]
+    # What would go with them, should the garbage collector take one.
+    below: tuple[LiveObject, ...] = ()
+
+    @property
+    def kinds(self) -> list[str]:
+        return sorted({found.resource.qualified_name for found in self.dependents})
+
+    @property
+    def scope(self) -> Scope:
+        saved = (found for found in (*self.dependents, *self.below) if not is_made_again(found))
+        return Scope(patched=tuple(saved))
+
+    def describe(self) -> str:
+        return f"point ownerReferences to a {self.crd.kind} at {self.staying}"
+
+
 @perform.register
 def _repoint_all(step: RepointDependents, run: Run) -> None:
     scan = Scan(run.cluster, as_stored=True, wanted=lambda o: _repointed(step, o.owners) != o.owners)
@@ -180,3 +175,8 @@ def _repoint(
 def _repointed(step: RepointDependents, owners: list[Json]) -> list[Json]:
     staying = {"apiVersion": f"{step.crd.group}/{step.staying}"}
     return [owner | staying if _names_owner_at(owner, step.crd, step.retiring) else owner for owner in owners]
+
+
+def _names_owner_at(reference: Json, crd: Crd, versions: Collection[str]) -> bool:
+    group, version = group_version_of(reference)
+    return (group, reference["kind"]) == (crd.group, crd.kind) and version in versions

@@ -63,6 +63,10 @@ class Tally:
             self.objects += listed[:room] or [AffectedObject(name, origin=origin)]
 
 
+def with_objects(finding: Finding, tally: Tally) -> Finding:
+    return replace(finding, object_count=tally.count, objects=tuple(tally.objects))
+
+
 @dataclass
 class Evidence:
     object_count: int = 0
@@ -110,10 +114,6 @@ class ManifestCheck:
     standing: tuple[Hit, ...] = ()
     # A rendered object that the release already holds just so: Helm need not write it.
     settled: bool = False
-
-
-def with_objects(finding: Finding, tally: Tally) -> Finding:
-    return replace(finding, object_count=tally.count, objects=tuple(tally.objects))
 
 
 class EvidenceCollector:

@@ -41,13 +41,11 @@ _FAR_REACHING = (
     "nullable",
     "default",
 )
-
-OBJECT_HURT = rule(
-    "object-hurt",
-    Severity.BLOCK,
-    "An object is hurt, and no single change explains it",
-    "Changes can combine, as when the storage version prunes a field that another version requires.",
-)
+_OUTCOMES = {
+    Harm.EXPENDABLE: "would lose only status, a null or the old default",
+    Harm.DEFAULTED: "would gain a value",
+    Harm.REPLACED: "would be hurt, but {by} replaces {them}",
+}
 CHECK_UNEVALUATED = rule(
     "check-unevaluated",
     Severity.BLOCK,
@@ -61,11 +59,6 @@ CONVERSION_UNCHECKED = rule(
     """The webhook is new or the storage version moves. What it drops cannot be predicted, and objects that
     cannot be read are in no backup.""",
 )
-_OUTCOMES = {
-    Harm.EXPENDABLE: "would lose only status, a null or the old default",
-    Harm.DEFAULTED: "would gain a value",
-    Harm.REPLACED: "would be hurt, but {by} replaces {them}",
-}
 
 
 def harm_findings(assessment: Assessment, server_minor: int | None) -> Iterator[Finding]:
@@ -212,6 +205,14 @@ def _closeness(change: Change, hit: Hit) -> tuple[int, int] | None:
     return None
 
 
+OBJECT_HURT = rule(
+    "object-hurt",
+    Severity.BLOCK,
+    "An object is hurt, and no single change explains it",
+    "Changes can combine, as when the storage version prunes a field that another version requires.",
+)
+
+
 def _unexplained(hit: Hit) -> Change:
     path = format_path(hit.schema_path)
     message = f"{hit.version} now treats {path} differently (`{hit.keyword}`)"
@@ -245,20 +246,6 @@ MANIFEST_INVALID = rule(
     "The server would refuse a manifest",
     """It comes from `--objects` or from the chart's render. It only warns where an upgrade is not at fault:
     a file that the CRD being replaced refuses too, or an object that the release already holds unchanged.""",
-)
-FORCE_ERASES = rule(
-    "force-erases-values",
-    Severity.BLOCK,
-    "Under `--force`, Helm replaces a custom resource that holds values which the chart never stated",
-    """People or controllers have set them, and a merge would keep them. Helm 4 calls the flag
-    `--force-replace`. Under the waiver they are saved, and the undo brings them back.""",
-)
-HELM_OVERWRITES_EDIT = rule(
-    "helm-overwrites-edit",
-    Severity.BLOCK,
-    "Helm changes a value that someone else has set in one of the chart's own custom resources",
-    """The chart has the last word on what it states, so this only warns, unless a `--rewrite` was to carry
-    that value. The object is saved, and the undo brings the edit back.""",
 )
 UNKNOWN_FIELD = rule(
     "unknown-field",
@@ -303,3 +290,20 @@ def _key(
         named, what = UNKNOWN_FIELD, f"the CRD does not know {path}"
     excused = upgraded if check.from_files else check.settled or (named is UNKNOWN_FIELD and not server_side)
     return named, Severity.WARN if excused else Severity.BLOCK, hit.version, path, what
+
+
+# `releases/` words these two.
+FORCE_ERASES = rule(
+    "force-erases-values",
+    Severity.BLOCK,
+    "Under `--force`, Helm replaces a custom resource that holds values which the chart never stated",
+    """People or controllers have set them, and a merge would keep them. Helm 4 calls the flag
+    `--force-replace`. Under the waiver they are saved, and the undo brings them back.""",
+)
+HELM_OVERWRITES_EDIT = rule(
+    "helm-overwrites-edit",
+    Severity.BLOCK,
+    "Helm changes a value that someone else has set in one of the chart's own custom resources",
+    """The chart has the last word on what it states, so this only warns, unless a `--rewrite` was to carry
+    that value. The object is saved, and the undo brings the edit back.""",
+)

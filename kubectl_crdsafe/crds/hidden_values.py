@@ -31,6 +31,18 @@ from kubectl_crdsafe.schema.pruning import Stranded
 from kubectl_crdsafe.schema.replay import Replay
 from kubectl_crdsafe.words import counted, some_of
 
+# The keywords whose change can make the server prune.
+_PRUNING = ("properties", "type", "items", "additionalProperties", PRESERVE, EMBEDDED)
+
+
+def with_hidden_values(
+    invocation: Invocation, plan: Plan, live: Crd, then: Crd, doing: str, names: Collection[ObjectName] | None
+) -> Plan:
+    """`then` is the CRD at the time of the write, and `names` the objects, unless it may be any."""
+    losses = stranded_losses(invocation.cluster, live, then)
+    findings = stranded_findings(then, (loss for loss in losses if names is None or loss[0] in names), doing)
+    return plan.adding(invocation.policy, findings)
+
 
 def stranded_losses(
     cluster: Cluster, live: Crd, migrated: Crd, replacements: Replacements | None = None
@@ -51,10 +63,6 @@ def stranded_losses(
                             ObjectName.of(manifest),
                             replace(hit, expendable=True) if hit in dropped else hit,
                         )
-
-
-# The keywords whose change can make the server prune.
-_PRUNING = ("properties", "type", "items", "additionalProperties", PRESERVE, EMBEDDED)
 
 
 def stranded_findings(
@@ -126,12 +134,3 @@ def out_of_sight_findings(live: Crd, gaps: Sequence[Unchecked], suggest: Suggest
             )
             found = Finding(MIGRATION_UNCHECKED, Severity.BLOCK, live.name, message, version=version)
             yield found.mended_by(f"Serve {version}, then run the same command again", serve)
-
-
-def with_hidden_values(
-    invocation: Invocation, plan: Plan, live: Crd, then: Crd, doing: str, names: Collection[ObjectName] | None
-) -> Plan:
-    """`then` is the CRD at the time of the write, and `names` the objects, unless it may be any."""
-    losses = stranded_losses(invocation.cluster, live, then)
-    findings = stranded_findings(then, (loss for loss in losses if names is None or loss[0] in names), doing)
-    return plan.adding(invocation.policy, findings)

@@ -43,6 +43,12 @@ _TOP_LEVEL_LINE = re.compile(rb"""\n((?P<separator>---)|kind: +["']?(?P<kind>\w+
 _SCHEMA_KEY = re.compile(rb"""openAPIV3Schema["']?\s*:""")
 PASS_THE_CHART = "Pass the chart itself, without -f, so that Helm renders it."
 _HELM_ACTION = re.compile(r'\{\{[^{}]*?(\.(Values|Release|Chart|Capabilities)\b|\b(include|template) \\")')
+_RELEASE_KINDS = {
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+    ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
+}
 
 
 def read_manifests(paths: Sequence[str]) -> list[Document]:
@@ -245,6 +251,15 @@ def as_crd(document: Document, placement: Placement) -> Crd:
     return Crd(_with_null_labels_empty(manifest), placement, document.origin)
 
 
+def _with_null_labels_empty(manifest: Json) -> Json:
+    """The server stores a null label or annotation as an empty string."""
+    metadata = dict(manifest["metadata"])
+    for section in ("labels", "annotations"):
+        if metadata.get(section):
+            metadata[section] = {key: value or "" for key, value in metadata[section].items()}
+    return manifest | {"metadata": metadata}
+
+
 def crds_in_files(documents: Sequence[Document]) -> list[Crd]:
     """The CRDs among `documents`, each once."""
     crds: dict[str, Crd] = {}
@@ -260,15 +275,6 @@ def crds_in_files(documents: Sequence[Document]) -> list[Crd]:
                 "Pass only the one that you want.",
             )
     return list(crds.values())
-
-
-def _with_null_labels_empty(manifest: Json) -> Json:
-    """The server stores a null label or annotation as an empty string."""
-    metadata = dict(manifest["metadata"])
-    for section in ("labels", "annotations"):
-        if metadata.get(section):
-            metadata[section] = {key: value or "" for key, value in metadata[section].items()}
-    return manifest | {"metadata": metadata}
 
 
 def _meant_as_crd(manifest: Json) -> bool:
@@ -305,12 +311,6 @@ RELEASE_NOT_RENDERED = rule(
     "The manifests hold a Flux or Argo CD release, which `-f` does not render",
     "The CRDs of its chart were not checked. `diff --gitops` renders each release as its deployer would.",
 )
-_RELEASE_KINDS = {
-    ("helm.toolkit.fluxcd.io", "HelmRelease"),
-    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
-    ("argoproj.io", "Application"),
-    ("argoproj.io", "ApplicationSet"),
-}
 
 
 def input_findings(documents: Sequence[Document]) -> Iterator[Finding]:

@@ -66,47 +66,6 @@ class MigrateObjects(CrdStep):
         return Scope(at_risk=(self.target,))
 
 
-@dataclass(frozen=True)
-class MendManagedFields(CrdStep):
-    """Mend the entries that writers added during a migration, now that they can add no more."""
-
-    action = "mend-managed-fields"
-
-    def describe(self) -> str:
-        return f"mend the managedFields of any {self.crd.kind} that was written meanwhile"
-
-    @property
-    def permissions(self) -> tuple[Permission, ...]:
-        objects = self.crd.resource(self.crd.storage_version)
-        return tuple(Permission.to(verb, objects) for verb in ("list", "patch"))
-
-    @property
-    def scope(self) -> Scope:
-        return Scope(at_risk=(self.target,))
-
-
-@dataclass(frozen=True)
-class WidenStoredVersions(CrdStep):
-    """List every version in `storedVersions`, so that none can be removed until a migration has finished."""
-
-    action = "widen-stored-versions"
-
-    def describe(self) -> str:
-        return f"list every version of {self.crd.name} in storedVersions"
-
-    @property
-    def permissions(self) -> tuple[Permission, ...]:
-        return (_to_patch_status(self.crd),)
-
-    @property
-    def scope(self) -> Scope:
-        return Scope(at_any_version=(self.target,))
-
-
-def _to_patch_status(crd: Crd) -> Permission:
-    return Permission("patch", CRDS.group, f"{CRDS.plural}/status", name=crd.name)
-
-
 @perform.register
 def _migrate(step: MigrateObjects, run: Run) -> None:
     expected = run.crds.get(step.crd.name, step.crd)
@@ -127,9 +86,23 @@ def _migrate(step: MigrateObjects, run: Run) -> None:
     count_while_served(crd.name, step.retiring, run)
 
 
-@perform.register
-def _widen(step: WidenStoredVersions, run: Run) -> None:
-    _set_stored_versions(run.cluster, _as_planned(run.cluster, step.crd), list(step.crd.versions))
+@dataclass(frozen=True)
+class MendManagedFields(CrdStep):
+    """Mend the entries that writers added during a migration, now that they can add no more."""
+
+    action = "mend-managed-fields"
+
+    def describe(self) -> str:
+        return f"mend the managedFields of any {self.crd.kind} that was written meanwhile"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        objects = self.crd.resource(self.crd.storage_version)
+        return tuple(Permission.to(verb, objects) for verb in ("list", "patch"))
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(at_risk=(self.target,))
 
 
 @perform.register
@@ -158,6 +131,33 @@ def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
         # The CRD is final by now, so the same command would find nothing to do.
         error.next_step = f"Mend the cause, then run: {run.suggest('crdsafe', 'migrate', crd.name)}"
         raise
+
+
+@dataclass(frozen=True)
+class WidenStoredVersions(CrdStep):
+    """List every version in `storedVersions`, so that none can be removed until a migration has finished."""
+
+    action = "widen-stored-versions"
+
+    def describe(self) -> str:
+        return f"list every version of {self.crd.name} in storedVersions"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (_to_patch_status(self.crd),)
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(at_any_version=(self.target,))
+
+
+@perform.register
+def _widen(step: WidenStoredVersions, run: Run) -> None:
+    _set_stored_versions(run.cluster, _as_planned(run.cluster, step.crd), list(step.crd.versions))
+
+
+def _to_patch_status(crd: Crd) -> Permission:
+    return Permission("patch", CRDS.group, f"{CRDS.plural}/status", name=crd.name)
 
 
 def _api_versions(crd: Crd, but: Collection[str] = ()) -> set[str]:

@@ -29,6 +29,24 @@ from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted
 
 _INVALID_FIELD = re.compile(r"([\w.\[\]-]+): (?:Invalid|Required|Unsupported|Duplicate) value")
+CANNOT_MIGRATE = rule(
+    "cannot-migrate",
+    Severity.BLOCK,
+    "A CRD's objects cannot be rewritten at its storage version",
+    """Migration reads each object and writes it back at the storage version. That version must be served,
+    since a write through another one would drop whatever that other schema lacks. A CRD that is being
+    deleted is not migrated either: its objects are about to go.""",
+    waivable=False,
+)
+
+
+def migration_obstacles(crd: Crd) -> Iterator[Finding]:
+    if crd.terminating:
+        remedy = "`unstick` shows what holds it."
+        yield Finding(CANNOT_MIGRATE, Severity.BLOCK, crd.name, "the CRD is being deleted", remedy)
+    elif (storage := crd.storage_version) not in crd.served_versions:
+        message = f"the storage version {storage} is not served"
+        yield Finding(CANNOT_MIGRATE, Severity.BLOCK, crd.name, message, "Serve it first.", storage)
 
 
 @dataclass
@@ -46,15 +64,6 @@ class Rehearsal:
     gaps: set[str] = field(default_factory=set)
 
 
-CANNOT_MIGRATE = rule(
-    "cannot-migrate",
-    Severity.BLOCK,
-    "A CRD's objects cannot be rewritten at its storage version",
-    """Migration reads each object and writes it back at the storage version. That version must be served,
-    since a write through another one would drop whatever that other schema lacks. A CRD that is being
-    deleted is not migrated either: its objects are about to go.""",
-    waivable=False,
-)
 REWRITE_REFUSED = rule(
     "rewrite-refused",
     Severity.BLOCK,
@@ -72,15 +81,6 @@ MIGRATION_UNCHECKED = rule(
     checked nor saved until it is served again, and the migration erases them. It also blocks where an
     object cannot be tried through the conversion webhook, or is invalid before that has converted it.""",
 )
-
-
-def migration_obstacles(crd: Crd) -> Iterator[Finding]:
-    if crd.terminating:
-        remedy = "`unstick` shows what holds it."
-        yield Finding(CANNOT_MIGRATE, Severity.BLOCK, crd.name, "the CRD is being deleted", remedy)
-    elif (storage := crd.storage_version) not in crd.served_versions:
-        message = f"the storage version {storage} is not served"
-        yield Finding(CANNOT_MIGRATE, Severity.BLOCK, crd.name, message, "Serve it first.", storage)
 
 
 def rehearsal_findings(live: Crd, migrated: Crd, rehearsal: Rehearsal, suggest: Suggest) -> Iterator[Finding]:

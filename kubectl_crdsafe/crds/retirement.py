@@ -19,15 +19,6 @@ STORED_VERSION_REMOVED = rule(
     this cannot be undone.""",
     waivable=False,
 )
-STORED_VERSION_MISSING = rule(
-    "stored-version-missing",
-    Severity.BLOCK,
-    "etcd holds objects at a version that the CRD lacks",
-    """`status.storedVersions` was trimmed by hand, or the objects outlived a forced deletion of their CRD.
-    Lists fail, and with them garbage collection and the deletion of namespaces, until the version is put
-    back. It blocks `migrate` and `unstick`, and elsewhere warns.""",
-    waivable=False,
-)
 MIGRATION_PLANNED = rule(
     "migration-planned",
     Severity.WARN,
@@ -39,13 +30,6 @@ NO_VERSION_SERVED = rule(
     Severity.BLOCK,
     "The CRD has objects and would serve no version",
     "Nothing could read, back up or delete them, and their namespaces could not finish terminating.",
-)
-MANAGER_USES_VERSION = rule(
-    "manager-uses-version",
-    Severity.WARN,
-    "Objects were last written at a version that stops being served",
-    """The writers named in `managedFields` may still use it. Once the version is removed, those entries
-    also make server-side apply fail; `--migrate` mends them.""",
 )
 
 
@@ -70,6 +54,15 @@ def retirement_findings(assessment: Assessment, *, migrate: bool) -> Iterator[Fi
         yield from dependent_findings(assessment, version)
 
 
+MANAGER_USES_VERSION = rule(
+    "manager-uses-version",
+    Severity.WARN,
+    "Objects were last written at a version that stops being served",
+    """The writers named in `managedFields` may still use it. Once the version is removed, those entries
+    also make server-side apply fail; `--migrate` mends them.""",
+)
+
+
 def _managers(assessment: Assessment, version: str, migrate: bool) -> Iterator[Finding]:
     name = assessment.comparison.name
     written = assessment.evidence.managers if assessment.evidence else {}
@@ -80,6 +73,17 @@ def _managers(assessment: Assessment, version: str, migrate: bool) -> Iterator[F
         yield Finding(
             MANAGER_USES_VERSION, Severity.WARN, name, message, remedy, version, needs_apply=not migrate
         )
+
+
+STORED_VERSION_MISSING = rule(
+    "stored-version-missing",
+    Severity.BLOCK,
+    "etcd holds objects at a version that the CRD lacks",
+    """`status.storedVersions` was trimmed by hand, or the objects outlived a forced deletion of their CRD.
+    Lists fail, and with them garbage collection and the deletion of namespaces, until the version is put
+    back. It blocks `migrate` and `unstick`, and elsewhere warns.""",
+    waivable=False,
+)
 
 
 def missing_version_findings(

@@ -44,6 +44,30 @@ _PASSES = 5
 _PAUSE = 1
 BOTH_STAY = "The objects keep their old shape, and the CRD holds both."
 
+# Gives an object as a pass is to leave it, or why that cannot be done.
+Shape = Callable[[PlannedRewrite, Json], Json | str]
+
+
+@dataclass(frozen=True)
+class MarkRewrite(AnnotateCrd):
+    minor = True
+
+
+@dataclass(frozen=True)
+class AddNewShape(CrdStep):
+    """Before Helm runs, so that the new controller finds its values, and the old one keeps its own."""
+
+    action = "add-new-shape"
+    of: PlannedRewrite
+
+    def describe(self) -> str:
+        return f"add the new shape to the objects of {self.crd.name}, and keep the old"
+
+
+@perform.register
+def _add(step: AddNewShape, run: Run) -> None:
+    _pass(step.of, run, _with_both)
+
 
 @dataclass(frozen=True)
 class RewriteObjects(CrdStep):
@@ -70,128 +94,6 @@ class RewriteObjects(CrdStep):
     @property
     def permissions(self) -> tuple[Permission, ...]:
         return tuple(Permission.to(verb, self.of.resource) for verb in ("get", "list", "patch"))
-
-
-@dataclass(frozen=True)
-class MarkRewrite(AnnotateCrd):
-    minor = True
-
-
-@dataclass(frozen=True)
-class AddNewShape(CrdStep):
-    """Before Helm runs, so that the new controller finds its values, and the old one keeps its own."""
-
-    action = "add-new-shape"
-    of: PlannedRewrite
-
-    def describe(self) -> str:
-        return f"add the new shape to the objects of {self.crd.name}, and keep the old"
-
-
-@dataclass(frozen=True)
-class CarryLastValues(CrdStep):
-    """The new controller may have erased an old shape that was written just before the final CRD."""
-
-    action = "carry-last-values"
-    minor = True
-    of: PlannedRewrite
-
-    def describe(self) -> str:
-        return f"carry over what was written to the objects of {self.crd.name} meanwhile"
-
-
-REWRITE_FAILED = rule(
-    "rewrite-failed",
-    Severity.BLOCK,
-    "The program of a `--rewrite` gives a result that cannot be used",
-    """It must give one object that fits the new CRD, with the same identity and status. Of the metadata it
-    may change only labels and annotations. To drop a value it must use `del`, not null. A null in a new place
-    beside a value that is not carried over means that it read the wrong field.""",
-    waivable=False,
-)
-REWRITE_DROPS_VALUE = rule(
-    "rewrite-drops-value",
-    Severity.BLOCK,
-    "The program of a `--rewrite` removes or overwrites a value, and does not carry it over",
-    """It only warns where a program on the command line plainly deletes or sets that field, and where the
-    value is the old default, or is refused and gets a replacement. A program in a policy file outlives the
-    change that it was written for, so it needs the waiver to drop any other value.""",
-)
-
-
-def value_dropped(crd: str, kind: DropKind, tally: Tally, *, standing: bool = False) -> Finding:
-    place, intent, unknown_name = kind
-    path, severity, remedy = format_path(place), Severity.BLOCK, ""
-    message = f"the rewrite drops the value of {path} from {counted(tally.count, 'object')}"
-    if unknown_name:
-        remedy = (
-            f"The program names the field {unknown_name}, which neither schema has. Correct its spelling."
-        )
-    elif intent is Intent.DOUBTFUL:
-        remedy = "Correct the program so that it carries the value over for those objects too."
-    elif intent is Intent.STATED and standing:
-        remedy = "The program is in the policy file. Remove it there if it was for an earlier upgrade."
-    else:
-        severity = Severity.WARN
-    return with_objects(Finding(REWRITE_DROPS_VALUE, severity, crd, message, remedy, path=path), tally)
-
-
-def rewrite_failed(crd: str, fault: str, tally: Tally) -> Finding:
-    message = f"for {counted(tally.count, 'object')}, the program {fault}"
-    remedy = "Correct the program."
-    if isinstance(fault, NullFault):
-        remedy = (
-            "Check the spelling of the field that it reads, and copy that only where it is set: "
-            "if .old != null then .new = .old | del(.old) end"
-        )
-    return with_objects(Finding(REWRITE_FAILED, Severity.BLOCK, crd, message, remedy), tally)
-
-
-@perform.register
-def _add(step: AddNewShape, run: Run) -> None:
-    _pass(step.of, run, _with_both)
-
-
-@recover.register
-def _leave_notes(step: RewriteObjects, run: Run) -> None:
-    """Until the next try nothing watches, so what was written or erased while Helm ran gets both shapes."""
-    if step.target not in run.followers:
-        return
-    shapes = OldShapes.of(step.of, run)
-    shapes.catch_up()
-    crd, rewrite = run.cluster.crd(step.target), replace(step.of, helms={})
-    if interrupts.received() or not (crd and rewrite.resource.version in crd.served_versions):
-        return
-    if same_spec(crd, run.crds.get(step.target, crd)):
-        if exposed := shapes.save_exposed():
-            run.console.note(
-                f"warning: {some_of(exposed, limit=10)} got a value in the new shape, which the old "
-                "controller may erase. The backup has it."
-            )
-        _pass(rewrite, run, lambda _, live: _with_both(rewrite, shapes.with_old_shape(live)))
-    elif shapes.erased:
-        # The rollback of `--atomic` has taken a templated CRD back too, so only the old shape has a place.
-        erased = run.cluster.get_each(rewrite.resource, list(shapes.erased.values()))
-        _pass(rewrite, run, lambda _, live: without_additions(shapes.with_old_shape(live)), erased)
-    _name_revived(shapes, run)
-
-
-@perform.register
-def _carry_last(step: CarryLastValues, run: Run) -> None:
-    shapes, live = OldShapes.of(step.of, run), run.crds.get(step.target)
-    shapes.catch_up()
-    if shapes.erased and live and step.of.resource.version in live.served_versions:
-        objects = run.cluster.get_each(step.of.resource, list(shapes.erased.values()))
-        _pass(step.of, run, partial(_finished, run), objects)
-    _name_revived(shapes, run)
-
-
-def _name_revived(shapes: OldShapes, run: Run) -> None:
-    if shapes.revived:
-        run.console.note(
-            f"warning: {some_of(sorted(shapes.revived), limit=10)} lost the old shape meanwhile, and "
-            "kept its value all the same. If someone removed it on purpose, remove it again."
-        )
 
 
 @perform.register
@@ -224,6 +126,60 @@ def _until_it_lasts(step: RewriteObjects, run: Run) -> None:
         time.sleep(_PAUSE)
 
 
+@recover.register
+def _leave_notes(step: RewriteObjects, run: Run) -> None:
+    """Until the next try nothing watches, so what was written or erased while Helm ran gets both shapes."""
+    if step.target not in run.followers:
+        return
+    shapes = OldShapes.of(step.of, run)
+    shapes.catch_up()
+    crd, rewrite = run.cluster.crd(step.target), replace(step.of, helms={})
+    if interrupts.received() or not (crd and rewrite.resource.version in crd.served_versions):
+        return
+    if same_spec(crd, run.crds.get(step.target, crd)):
+        if exposed := shapes.save_exposed():
+            run.console.note(
+                f"warning: {some_of(exposed, limit=10)} got a value in the new shape, which the old "
+                "controller may erase. The backup has it."
+            )
+        _pass(rewrite, run, lambda _, live: _with_both(rewrite, shapes.with_old_shape(live)))
+    elif shapes.erased:
+        # The rollback of `--atomic` has taken a templated CRD back too, so only the old shape has a place.
+        erased = run.cluster.get_each(rewrite.resource, list(shapes.erased.values()))
+        _pass(rewrite, run, lambda _, live: without_additions(shapes.with_old_shape(live)), erased)
+    _name_revived(shapes, run)
+
+
+@dataclass(frozen=True)
+class CarryLastValues(CrdStep):
+    """The new controller may have erased an old shape that was written just before the final CRD."""
+
+    action = "carry-last-values"
+    minor = True
+    of: PlannedRewrite
+
+    def describe(self) -> str:
+        return f"carry over what was written to the objects of {self.crd.name} meanwhile"
+
+
+@perform.register
+def _carry_last(step: CarryLastValues, run: Run) -> None:
+    shapes, live = OldShapes.of(step.of, run), run.crds.get(step.target)
+    shapes.catch_up()
+    if shapes.erased and live and step.of.resource.version in live.served_versions:
+        objects = run.cluster.get_each(step.of.resource, list(shapes.erased.values()))
+        _pass(step.of, run, partial(_finished, run), objects)
+    _name_revived(shapes, run)
+
+
+def _name_revived(shapes: OldShapes, run: Run) -> None:
+    if shapes.revived:
+        run.console.note(
+            f"warning: {some_of(sorted(shapes.revived), limit=10)} lost the old shape meanwhile, and "
+            "kept its value all the same. If someone removed it on purpose, remove it again."
+        )
+
+
 def _with_both(rewrite: PlannedRewrite, live: Json) -> Json | str:
     for path, value in rewrite.helms.get(ObjectName.of(live), {}).items():
         live = with_value(live, path, value) if value_at(live, path) is ABSENT else live
@@ -241,9 +197,6 @@ def _finished(run: Run, rewrite: PlannedRewrite, live: Json) -> Json | str:
         if drop.intent is not Intent.HARMLESS and (path := format_path(drop.hit.schema_path)) not in shown:
             return f"the program would drop its value of {path}, which the plan did not say"
     return with_kept_additions(found.manifest, live) if found else unmarked(live)
-
-
-Shape = Callable[[PlannedRewrite, Json], Json | str]
 
 
 def _pass(
@@ -347,3 +300,52 @@ def _replaced(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[
 def _is_on_loan(manifest: Json) -> bool:
     entries = manifest["metadata"].get("managedFields") or ()
     return any(entry.get("manager", "").startswith(ON_BEHALF_OF) for entry in entries)
+
+
+REWRITE_FAILED = rule(
+    "rewrite-failed",
+    Severity.BLOCK,
+    "The program of a `--rewrite` gives a result that cannot be used",
+    """It must give one object that fits the new CRD, with the same identity and status. Of the metadata it
+    may change only labels and annotations. To drop a value it must use `del`, not null. A null in a new place
+    beside a value that is not carried over means that it read the wrong field.""",
+    waivable=False,
+)
+
+
+def rewrite_failed(crd: str, fault: str, tally: Tally) -> Finding:
+    message = f"for {counted(tally.count, 'object')}, the program {fault}"
+    remedy = "Correct the program."
+    if isinstance(fault, NullFault):
+        remedy = (
+            "Check the spelling of the field that it reads, and copy that only where it is set: "
+            "if .old != null then .new = .old | del(.old) end"
+        )
+    return with_objects(Finding(REWRITE_FAILED, Severity.BLOCK, crd, message, remedy), tally)
+
+
+REWRITE_DROPS_VALUE = rule(
+    "rewrite-drops-value",
+    Severity.BLOCK,
+    "The program of a `--rewrite` removes or overwrites a value, and does not carry it over",
+    """It only warns where a program on the command line plainly deletes or sets that field, and where the
+    value is the old default, or is refused and gets a replacement. A program in a policy file outlives the
+    change that it was written for, so it needs the waiver to drop any other value.""",
+)
+
+
+def value_dropped(crd: str, kind: DropKind, tally: Tally, *, standing: bool = False) -> Finding:
+    place, intent, unknown_name = kind
+    path, severity, remedy = format_path(place), Severity.BLOCK, ""
+    message = f"the rewrite drops the value of {path} from {counted(tally.count, 'object')}"
+    if unknown_name:
+        remedy = (
+            f"The program names the field {unknown_name}, which neither schema has. Correct its spelling."
+        )
+    elif intent is Intent.DOUBTFUL:
+        remedy = "Correct the program so that it carries the value over for those objects too."
+    elif intent is Intent.STATED and standing:
+        remedy = "The program is in the policy file. Remove it there if it was for an earlier upgrade."
+    else:
+        severity = Severity.WARN
+    return with_objects(Finding(REWRITE_DROPS_VALUE, severity, crd, message, remedy, path=path), tally)

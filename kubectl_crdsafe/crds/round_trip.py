@@ -62,111 +62,6 @@ class RoundTrips:
             self.lost[hit.version, place].add(name, hit)
 
 
-@dataclass(frozen=True)
-class RehearseConversion(CrdStep):
-    """Stop if the webhook drops values on the way to the storage version of `crd`, which is live by now."""
-
-    action = "rehearse-conversion"
-    may_edit = False
-    # The versions that etcd may hold objects at. One that is not served is served for the while.
-    versions: tuple[str, ...]
-    policy: Policy
-    # Whether a migration follows, so that what cannot be tried must stop it too.
-    migrates: bool
-    # The storage version to go back to, where this plan has switched it.
-    stored_before: str = ""
-
-    def describe(self) -> str:
-        trial = f"check that the conversion webhook of {self.crd.name} loses no value"
-        return trial + (self.stored_before and f", and go back to storing {self.stored_before} if it does")
-
-    @property
-    def scope(self) -> Scope:
-        return Scope((self.target,), (self.target,))
-
-    @property
-    def permissions(self) -> tuple[Permission, ...]:
-        writes = self.stored_before or set(self.versions) - set(self.crd.served_versions)
-        return super().permissions if writes else ()
-
-
-CONVERSION_LOSES_VALUES = rule(
-    "conversion-loses-values",
-    Severity.BLOCK,
-    "The conversion webhook drops or changes values on the way to the storage version and back",
-    """Any write stores an object as the webhook gives it, so a migration would erase those values for good.
-    This shows only once storage has moved. A command that moves it checks at once, and on a loss moves it
-    back and exits 1. A lost status only warns. Zero values, nulls and defaults that are left out do not
-    count.""",
-)
-
-
-def round_trip_findings(crd: Crd, trips: RoundTrips, *, migrates: bool) -> Iterator[Finding]:
-    doing = "migrating" if migrates else "the next write"
-    for (version, place), tally in trips.lost.items():
-        path, is_status = format_path(place), all(hit.expendable for hit in tally.samples.values())
-        message = (
-            f"the conversion webhook does not bring {path} back from {crd.storage_version} to {version}, "
-            f"so {doing} erases it from {counted(tally.count, 'object')}"
-        )
-        remedy = "Deploy a webhook that keeps the value, or move the value. Then run the same command again."
-        severity = Severity.WARN if is_status else Severity.BLOCK
-        found = Finding(CONVERSION_LOSES_VALUES, severity, crd.name, message, remedy, version, path)
-        yield with_objects(found, tally)
-
-    def unchecked(version: str, objects: str, why: str) -> Finding:
-        message = f"what the conversion webhook drops from {objects} at {version} could not be checked: {why}"
-        remedy = (
-            f"Make `kubectl patch --dry-run=server` work on them at {version}, then run the command again."
-        )
-        severity = Severity.BLOCK if migrates else Severity.WARN
-        return Finding(MIGRATION_UNCHECKED, severity, crd.name, message, remedy, version)
-
-    for version, tally in trips.untried.items():
-        yield with_objects(unchecked(version, counted(tally.count, "object"), "a dry run failed"), tally)
-    for version, why in trips.gaps.items():
-        yield unchecked(version, "the objects", why)
-
-
-def converted_from(live: Crd, coming: Crd) -> tuple[str, ...]:
-    """The stored versions whose objects a write under `coming` takes through a webhook."""
-    others = (name for name in live.stored_versions if name != coming.storage_version)
-    return tuple(name for name in others if name in coming.versions and coming.conversion_webhook is not None)
-
-
-def with_storage_rehearsals(plan: Plan, assessments: Iterable[Assessment], policy: Policy) -> Plan:
-    steps = list(plan.steps)
-    for assessment in assessments:
-        live, desired = assessment.comparison.live, assessment.comparison.desired
-        if not (live and assessment.comparison.moves_storage and assessment.relies_on_webhook):
-            continue
-        if (at := _switch_among(steps, desired)) is None:
-            continue
-        switch = steps[at]
-        crd = switch.crd if isinstance(switch, ApplyCrd) else desired
-        migrates = any(isinstance(step, MigrateObjects) and step.target == crd.name for step in steps)
-        rehearsal = RehearseConversion(crd, converted_from(live, crd), policy, migrates, live.storage_version)
-        steps.insert(at + 1, rehearsal)
-    return replace(plan, steps=tuple(steps))
-
-
-def _switch_among(steps: Sequence[Step], desired: Crd) -> int | None:
-    """The position of the step that moves storage. Where no write of crdsafe's does, Helm's does."""
-    writes = (
-        at
-        for at, step in enumerate(steps)
-        if isinstance(step, ApplyCrd)
-        and (step.target, step.crd.storage_version) == (desired.name, desired.storage_version)
-    )
-    return next(writes, next((at for at, step in enumerate(steps) if step.deploys), None))
-
-
-def with_rehearsal_before(plan: Plan, migration: MigrateObjects, live: Crd, policy: Policy) -> Plan:
-    rehearsal = RehearseConversion(migration.crd, converted_from(live, migration.crd), policy, migrates=True)
-    at = plan.steps.index(migration)
-    return replace(plan, steps=(*plan.steps[:at], rehearsal, *plan.steps[at:]))
-
-
 def round_trips(
     cluster: Cluster,
     crd: Crd,
@@ -207,45 +102,70 @@ def _losses(cluster: Cluster, resource: Resource, trip: RoundTrip, sent: Json) -
         return [] if is_gone(error, resource, ObjectName.of(sent)) else None
 
 
-def _erased_meanwhile(crd: Crd, version: str, run: Run) -> Iterator[tuple[ObjectName, list[Hit]]]:
-    """A write since the switch may have erased the very value that would show the loss, so that is tried."""
-    resource, trip, pruner = crd.resource(version), RoundTrip(crd, version), Pruner(crd, version)
-
-    def losses(saved: Json) -> list[Hit]:
-        name = ObjectName.of(saved)
-        if (live := run.cluster.get(resource, name.name, name.namespace)) is None:
-            return []
-        gone = {hit.path for hit in trip.dropped(saved, live)} - pruner.paths(saved)
-        if not gone:
-            return []
-        whole = reduce(lambda found, path: with_value(found, path, value_at(saved, path)), gone, live)
-        returned = run.cluster.patch(resource, name, Patch.JSON, to_values_of(whole, live), dry_run=True)
-        return [hit for hit in trip.dropped(whole, returned) if hit.path in gone]
-
-    for saved in _saved_and_written_since(resource, run):
-        try:
-            yield ObjectName.of(saved), retry_on_conflict(partial(losses, saved))
-        except ApiError as error:
-            # A value that the server refuses back did not fit the object as someone has edited it.
-            if error.is_outage:
-                raise
+CONVERSION_LOSES_VALUES = rule(
+    "conversion-loses-values",
+    Severity.BLOCK,
+    "The conversion webhook drops or changes values on the way to the storage version and back",
+    """Any write stores an object as the webhook gives it, so a migration would erase those values for good.
+    This shows only once storage has moved. A command that moves it checks at once, and on a loss moves it
+    back and exits 1. A lost status only warns. Zero values, nulls and defaults that are left out do not
+    count.""",
+)
 
 
-def _saved_and_written_since(resource: Resource, run: Run) -> Iterator[Json]:
-    """Each as the run last saw it, or meant to leave it."""
-    if not (run.saved and (saved_at := run.saved_at.get(resource.qualified_name))):
-        return
-    listed = run.cluster.list(resource, metadata_only=True)
-    written = {found["metadata"]["uid"] for found in listed if written_at(found) > saved_at}
-    backup = as_found(run.saved.backup)
-    files = (file for file in backup.files if written and file.resource == resource)
-    for saved in (manifest for file in files for manifest in manifests(backup, file)):
-        if (uid := saved["metadata"]["uid"]) in written:
-            changes = [
-                c for c in run.saved.journal.changes(uid) if c.before["apiVersion"] == saved["apiVersion"]
-            ]
-            promised = (each.after for each in reversed(standing_promises(changes)) if each.after)
-            yield next(promised, last_seen(changes) or saved)
+def round_trip_findings(crd: Crd, trips: RoundTrips, *, migrates: bool) -> Iterator[Finding]:
+    doing = "migrating" if migrates else "the next write"
+    for (version, place), tally in trips.lost.items():
+        path, is_status = format_path(place), all(hit.expendable for hit in tally.samples.values())
+        message = (
+            f"the conversion webhook does not bring {path} back from {crd.storage_version} to {version}, "
+            f"so {doing} erases it from {counted(tally.count, 'object')}"
+        )
+        remedy = "Deploy a webhook that keeps the value, or move the value. Then run the same command again."
+        severity = Severity.WARN if is_status else Severity.BLOCK
+        found = Finding(CONVERSION_LOSES_VALUES, severity, crd.name, message, remedy, version, path)
+        yield with_objects(found, tally)
+
+    def unchecked(version: str, objects: str, why: str) -> Finding:
+        message = f"what the conversion webhook drops from {objects} at {version} could not be checked: {why}"
+        remedy = (
+            f"Make `kubectl patch --dry-run=server` work on them at {version}, then run the command again."
+        )
+        severity = Severity.BLOCK if migrates else Severity.WARN
+        return Finding(MIGRATION_UNCHECKED, severity, crd.name, message, remedy, version)
+
+    for version, tally in trips.untried.items():
+        yield with_objects(unchecked(version, counted(tally.count, "object"), "a dry run failed"), tally)
+    for version, why in trips.gaps.items():
+        yield unchecked(version, "the objects", why)
+
+
+@dataclass(frozen=True)
+class RehearseConversion(CrdStep):
+    """Stop if the webhook drops values on the way to the storage version of `crd`, which is live by now."""
+
+    action = "rehearse-conversion"
+    may_edit = False
+    # The versions that etcd may hold objects at. One that is not served is served for the while.
+    versions: tuple[str, ...]
+    policy: Policy
+    # Whether a migration follows, so that what cannot be tried must stop it too.
+    migrates: bool
+    # The storage version to go back to, where this plan has switched it.
+    stored_before: str = ""
+
+    def describe(self) -> str:
+        trial = f"check that the conversion webhook of {self.crd.name} loses no value"
+        return trial + (self.stored_before and f", and go back to storing {self.stored_before} if it does")
+
+    @property
+    def scope(self) -> Scope:
+        return Scope((self.target,), (self.target,))
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        writes = self.stored_before or set(self.versions) - set(self.crd.served_versions)
+        return super().permissions if writes else ()
 
 
 @perform.register
@@ -310,6 +230,47 @@ def _findings(step: RehearseConversion, run: Run) -> tuple[Finding, ...]:
         return judged(found)
 
 
+def _erased_meanwhile(crd: Crd, version: str, run: Run) -> Iterator[tuple[ObjectName, list[Hit]]]:
+    """A write since the switch may have erased the very value that would show the loss, so that is tried."""
+    resource, trip, pruner = crd.resource(version), RoundTrip(crd, version), Pruner(crd, version)
+
+    def losses(saved: Json) -> list[Hit]:
+        name = ObjectName.of(saved)
+        if (live := run.cluster.get(resource, name.name, name.namespace)) is None:
+            return []
+        gone = {hit.path for hit in trip.dropped(saved, live)} - pruner.paths(saved)
+        if not gone:
+            return []
+        whole = reduce(lambda found, path: with_value(found, path, value_at(saved, path)), gone, live)
+        returned = run.cluster.patch(resource, name, Patch.JSON, to_values_of(whole, live), dry_run=True)
+        return [hit for hit in trip.dropped(whole, returned) if hit.path in gone]
+
+    for saved in _saved_and_written_since(resource, run):
+        try:
+            yield ObjectName.of(saved), retry_on_conflict(partial(losses, saved))
+        except ApiError as error:
+            # A value that the server refuses back did not fit the object as someone has edited it.
+            if error.is_outage:
+                raise
+
+
+def _saved_and_written_since(resource: Resource, run: Run) -> Iterator[Json]:
+    """Each as the run last saw it, or meant to leave it."""
+    if not (run.saved and (saved_at := run.saved_at.get(resource.qualified_name))):
+        return
+    listed = run.cluster.list(resource, metadata_only=True)
+    written = {found["metadata"]["uid"] for found in listed if written_at(found) > saved_at}
+    backup = as_found(run.saved.backup)
+    files = (file for file in backup.files if written and file.resource == resource)
+    for saved in (manifest for file in files for manifest in manifests(backup, file)):
+        if (uid := saved["metadata"]["uid"]) in written:
+            changes = [
+                c for c in run.saved.journal.changes(uid) if c.before["apiVersion"] == saved["apiVersion"]
+            ]
+            promised = (each.after for each in reversed(standing_promises(changes)) if each.after)
+            yield next(promised, last_seen(changes) or saved)
+
+
 @contextmanager
 def _serving(step: RehearseConversion, run: Run) -> Iterator[Crd]:
     expected, live = run.crds.get(step.target, step.crd), _live(step, run)
@@ -351,3 +312,42 @@ def _set_versions(live: Crd, versions: list[Json], run: Run) -> None:
 def _account(finding: Finding) -> str:
     names = some_of([found.name for found in finding.objects], finding.object_count, limit=10)
     return f"{finding.crd}: {finding.message}" + (names and f": {names}")
+
+
+def converted_from(live: Crd, coming: Crd) -> tuple[str, ...]:
+    """The stored versions whose objects a write under `coming` takes through a webhook."""
+    others = (name for name in live.stored_versions if name != coming.storage_version)
+    return tuple(name for name in others if name in coming.versions and coming.conversion_webhook is not None)
+
+
+def with_storage_rehearsals(plan: Plan, assessments: Iterable[Assessment], policy: Policy) -> Plan:
+    steps = list(plan.steps)
+    for assessment in assessments:
+        live, desired = assessment.comparison.live, assessment.comparison.desired
+        if not (live and assessment.comparison.moves_storage and assessment.relies_on_webhook):
+            continue
+        if (at := _switch_among(steps, desired)) is None:
+            continue
+        switch = steps[at]
+        crd = switch.crd if isinstance(switch, ApplyCrd) else desired
+        migrates = any(isinstance(step, MigrateObjects) and step.target == crd.name for step in steps)
+        rehearsal = RehearseConversion(crd, converted_from(live, crd), policy, migrates, live.storage_version)
+        steps.insert(at + 1, rehearsal)
+    return replace(plan, steps=tuple(steps))
+
+
+def _switch_among(steps: Sequence[Step], desired: Crd) -> int | None:
+    """The position of the step that moves storage. Where no write of crdsafe's does, Helm's does."""
+    writes = (
+        at
+        for at, step in enumerate(steps)
+        if isinstance(step, ApplyCrd)
+        and (step.target, step.crd.storage_version) == (desired.name, desired.storage_version)
+    )
+    return next(writes, next((at for at, step in enumerate(steps) if step.deploys), None))
+
+
+def with_rehearsal_before(plan: Plan, migration: MigrateObjects, live: Crd, policy: Policy) -> Plan:
+    rehearsal = RehearseConversion(migration.crd, converted_from(live, migration.crd), policy, migrates=True)
+    at = plan.steps.index(migration)
+    return replace(plan, steps=(*plan.steps[:at], rehearsal, *plan.steps[at:]))

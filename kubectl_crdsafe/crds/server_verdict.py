@@ -22,6 +22,46 @@ from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.objects import CRDS, ObjectName, Resource
 from kubectl_crdsafe.words import counted
 
+_LONGEST = 1200
+
+
+def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
+    """Dry-run the whole set, so that it is never left half applied."""
+    plan = _with_missing_versions(invocation, plan)
+    applies = [step for step in plan.steps if isinstance(step, ApplyCrd)]
+    if not applies:
+        return plan
+    # First, so that a refusal below is never merely a missing permission.
+    asked = [*applies, *(step for step in plan.steps if isinstance(step, RewriteObjects))]
+    require_permissions(invocation.cluster, asked if invocation.dry_run else plan.steps)
+    invocation.console.progress("Asking the server for its verdict")
+    refused = [
+        _server_refuses(name, words) for name, words in refusals(invocation.cluster, plan.steps).items()
+    ]
+    refused += _denied_rewrites(invocation.cluster, plan.steps)
+    return replace(plan, findings=(*refused, *plan.findings))
+
+
+def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:
+    """Says how to mend the kinds that do not list for want of a version, unless this plan brings it back."""
+    settled = {(f.crd, f.version) for f in plan.findings if f.rule is STORED_VERSION_MISSING}
+    settled |= {
+        (s.target, version) for s in plan.steps if isinstance(s, ApplyCrd) for version in s.crd.versions
+    }
+    found = missing_version_findings(plan.unchecked, invocation.suggest)
+    return replace(plan, findings=(*plan.findings, *(f for f in found if (f.crd, f.version) not in settled)))
+
+
+SERVER_REFUSES = rule(
+    "server-refuses",
+    Severity.BLOCK,
+    "The server refused a dry run of the CRD",
+    """Typical causes are a CEL rule that this Kubernetes version cannot compile or finds too costly, a
+    default that does not fit its schema, and an admission policy. Nothing is applied, so the set is never
+    left half done.""",
+    waivable=False,
+)
+
 
 def refusals(cluster: Cluster, steps: Iterable[Step]) -> dict[str, str]:
     """The server's words for each CRD that it would refuse."""
@@ -57,18 +97,6 @@ def _refusal(cluster: Cluster, step: ApplyCrd) -> str | None:
     return None
 
 
-SERVER_REFUSES = rule(
-    "server-refuses",
-    Severity.BLOCK,
-    "The server refused a dry run of the CRD",
-    """Typical causes are a CEL rule that this Kubernetes version cannot compile or finds too costly, a
-    default that does not fit its schema, and an admission policy. Nothing is applied, so the set is never
-    left half done.""",
-    waivable=False,
-)
-_LONGEST = 1200
-
-
 def _server_refuses(crd: str, words: str) -> Finding:
     message = words if len(words) <= _LONGEST else f"{words[: _LONGEST // 2]} ... {words[-_LONGEST // 2 :]}"
     return Finding(
@@ -102,30 +130,3 @@ def _denial(cluster: Cluster, resource: Resource, name: ObjectName) -> str:
         if error.status not in (404, 409) and not is_by_schema(error) and "dry run" not in error.message:
             return error.message.rpartition(" is forbidden: ")[2]
     return ""
-
-
-def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
-    """Dry-run the whole set, so that it is never left half applied."""
-    plan = _with_missing_versions(invocation, plan)
-    applies = [step for step in plan.steps if isinstance(step, ApplyCrd)]
-    if not applies:
-        return plan
-    # First, so that a refusal below is never merely a missing permission.
-    asked = [*applies, *(step for step in plan.steps if isinstance(step, RewriteObjects))]
-    require_permissions(invocation.cluster, asked if invocation.dry_run else plan.steps)
-    invocation.console.progress("Asking the server for its verdict")
-    refused = [
-        _server_refuses(name, words) for name, words in refusals(invocation.cluster, plan.steps).items()
-    ]
-    refused += _denied_rewrites(invocation.cluster, plan.steps)
-    return replace(plan, findings=(*refused, *plan.findings))
-
-
-def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:
-    """Says how to mend the kinds that do not list for want of a version, unless this plan brings it back."""
-    settled = {(f.crd, f.version) for f in plan.findings if f.rule is STORED_VERSION_MISSING}
-    settled |= {
-        (s.target, version) for s in plan.steps if isinstance(s, ApplyCrd) for version in s.crd.versions
-    }
-    found = missing_version_findings(plan.unchecked, invocation.suggest)
-    return replace(plan, findings=(*plan.findings, *(f for f in found if (f.crd, f.version) not in settled)))

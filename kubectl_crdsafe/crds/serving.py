@@ -48,18 +48,6 @@ class AwaitCrds(Step):
         return f"wait for {counted(len(self.names), 'CRD')} to be served"
 
 
-@dataclass(frozen=True)
-class ConfirmListing(CrdStep):
-    """After Helm has made the CRD equal to `crd`, put the previous one back if the kind no longer lists."""
-
-    action = "confirm-listing"
-    routine = True
-    manager: str
-
-    def describe(self) -> str:
-        return f"check that {self.crd.name} still lists"
-
-
 @perform.register
 def _await(step: AwaitCrds, run: Run) -> None:
     try:
@@ -79,6 +67,18 @@ def _confirm_regardless(step: AwaitCrds, run: Run) -> None:
             _confirm_listing(written, run)
         except ClusterError as error:
             run.console.note(f"Also, {error.problem}\n{error.next_step}")
+
+
+@dataclass(frozen=True)
+class ConfirmListing(CrdStep):
+    """After Helm has made the CRD equal to `crd`, put the previous one back if the kind no longer lists."""
+
+    action = "confirm-listing"
+    routine = True
+    manager: str
+
+    def describe(self) -> str:
+        return f"check that {self.crd.name} still lists"
 
 
 @perform.register

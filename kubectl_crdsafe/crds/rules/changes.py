@@ -31,6 +31,9 @@ class Risk(Enum):
     OPAQUE = auto()
 
 
+_RISKS = {Severity.BLOCK: Risk.NARROWS, Severity.WARN: Risk.NOTABLE, Severity.INFO: Risk.HARMLESS}
+
+
 @dataclass(frozen=True)
 class Change:
     """A difference that a rule has classified."""
@@ -62,19 +65,11 @@ class Change:
 Classifier = Callable[[Difference], Iterator[Change]]
 
 _CLASSIFIERS: dict[str, Classifier] = {}
-_RISKS = {Severity.BLOCK: Risk.NARROWS, Severity.WARN: Risk.NOTABLE, Severity.INFO: Risk.HARMLESS}
-
 RELAXED = rule(
     "constraint-relaxed",
     Severity.INFO,
     "The schema accepts more than before",
     "A bound, enum, pattern, type, requirement or CEL rule was widened or removed.",
-)
-UNKNOWN_CHANGE = rule(
-    "unknown-change",
-    Severity.BLOCK,
-    "Something changed that no rule knows",
-    "crdsafe cannot predict what it does, so it blocks if the CRD has objects and warns if it has none.",
 )
 
 
@@ -95,6 +90,14 @@ def classify(difference: Difference, version: str) -> list[Change]:
 @classifies("description", "title", "example", "externalDocs")
 def _wording(_: Difference) -> Iterator[Change]:
     yield from ()
+
+
+UNKNOWN_CHANGE = rule(
+    "unknown-change",
+    Severity.BLOCK,
+    "Something changed that no rule knows",
+    "crdsafe cannot predict what it does, so it blocks if the CRD has objects and warns if it has none.",
+)
 
 
 def _unknown(difference: Difference) -> Iterator[Change]:

@@ -12,6 +12,10 @@ from kubectl_crdsafe.schema.diff import EMBEDDED, UNFIT_BOUND, Difference, canon
 from kubectl_crdsafe.schema.normalise import CEL_RULES, COMBINATORS, normalise_schema
 from kubectl_crdsafe.words import some_of
 
+_LOWER_COUNTS = ("minLength", "minItems", "minProperties")
+_LIST_TYPE = "x-kubernetes-list-type"
+_QUOTED_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//.*\n)|\s+""")
+
 REQUIRED_ADDED = rule(
     "required-added",
     Severity.BLOCK,
@@ -58,7 +62,6 @@ BOUND_TIGHTENED = rule(
     "A limit on a number, length or count is new or stricter",
     "That covers minimums and maximums of every kind, their exclusive forms, and `multipleOf`.",
 )
-_LOWER_COUNTS = ("minLength", "minItems", "minProperties")
 
 
 @classifies("minimum", "maximum", *_LOWER_COUNTS, "maxLength", "maxItems", "maxProperties", "multipleOf")
@@ -89,6 +92,13 @@ PATTERN_CHANGED = rule(
     "A pattern is new or different",
     "Any other pattern may match less, so the objects decide.",
 )
+
+
+@classifies("pattern")
+def pattern_changes(difference: Difference) -> Iterator[Change]:
+    yield change(PATTERN_CHANGED if difference.new else RELAXED, difference, _setting(difference))
+
+
 FORMAT_CHANGED = rule(
     "format-changed",
     Severity.BLOCK,
@@ -97,17 +107,6 @@ FORMAT_CHANGED = rule(
     From Kubernetes 1.36 on it checks the range of `int32` and `float`, and refuses every value of a field
     whose own bound does not fit its type.""",
 )
-EMBEDDING_CHANGED = rule(
-    "embedded-resource-changed",
-    Severity.BLOCK,
-    "A field starts or stops being an embedded resource",
-    "An embedded resource must have `apiVersion` and `kind`, and keeps them and its `metadata` unasked.",
-)
-
-
-@classifies("pattern")
-def pattern_changes(difference: Difference) -> Iterator[Change]:
-    yield change(PATTERN_CHANGED if difference.new else RELAXED, difference, _setting(difference))
 
 
 @classifies("format")
@@ -123,6 +122,14 @@ def format_changes(difference: Difference) -> Iterator[Change]:
 def bound_stops_fitting(difference: Difference) -> Iterator[Change]:
     what = f"has a `{difference.new}` that its type cannot hold, so from Kubernetes 1.36 on no value passes"
     yield change(FORMAT_CHANGED, replace(difference, keyword="format"), what)
+
+
+EMBEDDING_CHANGED = rule(
+    "embedded-resource-changed",
+    Severity.BLOCK,
+    "A field starts or stops being an embedded resource",
+    "An embedded resource must have `apiVersion` and `kind`, and keeps them and its `metadata` unasked.",
+)
 
 
 @classifies(EMBEDDED)
@@ -164,7 +171,6 @@ MERGING_CHANGED = rule(
     "Server-side apply merges a list or map differently",
     "Stored objects are unaffected, but field managers may now share or own it whole.",
 )
-_LIST_TYPE = "x-kubernetes-list-type"
 
 
 @classifies(_LIST_TYPE, "x-kubernetes-list-map-keys", "x-kubernetes-map-type")
@@ -183,7 +189,6 @@ CEL_RULE_ADDED = rule(
     """Each object is evaluated against it. A rule that uses `oldSelf` is judged as an update that changes
     nothing.""",
 )
-_QUOTED_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//.*\n)|\s+""")
 
 
 @classifies(CEL_RULES)

@@ -11,40 +11,13 @@ from kubectl_crdsafe.kube.values import same_json
 from kubectl_crdsafe.schema.normalise import normalise_spec
 from kubectl_crdsafe.words import some_of
 
-IMMUTABLE_CHANGED = rule(
-    "immutable-field-changed",
-    Severity.BLOCK,
-    "The scope, kind or group differs",
-    "The server refuses to change these. Replace the CRD, and bring its objects over with `restore --into`.",
-    waivable=False,
+_KNOWN_IN_SPEC = ("group", "scope", "names", "versions", "conversion")
+_KNOWN_IN_NAMES = ("kind", "plural", "singular", "listKind", "shortNames", "categories")
+_KNOWN_IN_VERSION = (
+    *("name", "served", "storage", "deprecated", "deprecationWarning"),
+    *("subresources", "additionalPrinterColumns", "selectableFields"),
 )
-NAMES_CHANGED = rule(
-    "names-changed",
-    Severity.WARN,
-    "A short name, category, singular or list kind is gone",
-    "Scripts and clients that use the old name will fail. A name that is only added is information.",
-)
-VERSION_ADDED = rule(
-    "version-added", Severity.INFO, "A version is new, or is now served", "Clients may start to use it."
-)
-VERSION_REMOVED = rule(
-    "version-removed",
-    Severity.WARN,
-    "A version is removed",
-    "Clients and manifests that use it will fail. Its objects stay readable at the other versions.",
-)
-VERSION_UNSERVED = rule(
-    "version-unserved",
-    Severity.WARN,
-    "A version is no longer served",
-    "To clients, that is the same as removing it.",
-)
-VERSION_DEPRECATED = rule(
-    "version-deprecated",
-    Severity.INFO,
-    "A version's deprecation changed",
-    "Clients of a deprecated version get a warning with each request.",
-)
+
 STORAGE_CHANGED = rule(
     "storage-version-changed",
     Severity.WARN,
@@ -57,32 +30,6 @@ CONVERSION_CHANGED = rule(
     Severity.WARN,
     "The conversion between versions differs",
     "What a webhook does to an object cannot be predicted, so it is listed as unchecked.",
-)
-SUBRESOURCE_CHANGED = rule(
-    "subresource-changed",
-    Severity.WARN,
-    "The `status` or `scale` subresource changed",
-    """Switching `status` on or off changes how a controller must write it. Autoscalers need `scale`;
-    adding that is information only.""",
-)
-COLUMNS_CHANGED = rule(
-    "printer-columns-changed", Severity.INFO, "The columns of `kubectl get` differ", "Objects are unaffected."
-)
-SELECTORS_CHANGED = rule(
-    "selectable-fields-changed",
-    Severity.WARN,
-    "A selectable field is gone",
-    "Lists and watches that select on it will fail. One that is only added is information.",
-)
-METADATA_CHANGED = rule(
-    "metadata-changed", Severity.INFO, "The CRD's labels or annotations differ", "Objects are unaffected."
-)
-
-_KNOWN_IN_SPEC = ("group", "scope", "names", "versions", "conversion")
-_KNOWN_IN_NAMES = ("kind", "plural", "singular", "listKind", "shortNames", "categories")
-_KNOWN_IN_VERSION = (
-    *("name", "served", "storage", "deprecated", "deprecationWarning"),
-    *("subresources", "additionalPrinterColumns", "selectableFields"),
 )
 
 
@@ -101,17 +48,19 @@ def definition_changes(live: Crd, desired: Crd) -> Iterator[Change]:
     yield from _unknown_changes("spec", old, new, _KNOWN_IN_SPEC)
 
 
-def metadata_changes(live: Crd, desired: Crd) -> Iterator[Change]:
-    """Only what the source sets counts: labels that others added are theirs."""
-    for noun, old, new in (
-        ("label", live.labels, desired.labels),
-        ("annotation", live.annotations, desired.annotations),
-    ):
-        for key, value in new.items():
-            if old.get(key) != value:
-                yield crd_change(
-                    METADATA_CHANGED, "", f"the {noun} {key} changes {from_to(old.get(key), value)}"
-                )
+IMMUTABLE_CHANGED = rule(
+    "immutable-field-changed",
+    Severity.BLOCK,
+    "The scope, kind or group differs",
+    "The server refuses to change these. Replace the CRD, and bring its objects over with `restore --into`.",
+    waivable=False,
+)
+NAMES_CHANGED = rule(
+    "names-changed",
+    Severity.WARN,
+    "A short name, category, singular or list kind is gone",
+    "Scripts and clients that use the old name will fail. A name that is only added is information.",
+)
 
 
 def _name_changes(old: Json, new: Json) -> Iterator[Change]:
@@ -135,6 +84,29 @@ def _name_changes(old: Json, new: Json) -> Iterator[Change]:
     yield from _unknown_changes("spec.names", old["names"], new["names"], _KNOWN_IN_NAMES)
 
 
+VERSION_ADDED = rule(
+    "version-added", Severity.INFO, "A version is new, or is now served", "Clients may start to use it."
+)
+VERSION_REMOVED = rule(
+    "version-removed",
+    Severity.WARN,
+    "A version is removed",
+    "Clients and manifests that use it will fail. Its objects stay readable at the other versions.",
+)
+VERSION_UNSERVED = rule(
+    "version-unserved",
+    Severity.WARN,
+    "A version is no longer served",
+    "To clients, that is the same as removing it.",
+)
+VERSION_DEPRECATED = rule(
+    "version-deprecated",
+    Severity.INFO,
+    "A version's deprecation changed",
+    "Clients of a deprecated version get a warning with each request.",
+)
+
+
 def _version_changes(name: str, old: Json | None, new: Json | None) -> Iterator[Change]:
     if old is None:
         yield crd_change(VERSION_ADDED, "", f"{name} is new", name)
@@ -151,6 +123,24 @@ def _version_changes(name: str, old: Json | None, new: Json | None) -> Iterator[
             yield crd_change(VERSION_DEPRECATED, "", f"{name} is {state}", name)
         yield from _endpoint_changes(name, old, new)
         yield from _unknown_changes(f"spec.versions[{name}]", old, new, _KNOWN_IN_VERSION, name)
+
+
+SUBRESOURCE_CHANGED = rule(
+    "subresource-changed",
+    Severity.WARN,
+    "The `status` or `scale` subresource changed",
+    """Switching `status` on or off changes how a controller must write it. Autoscalers need `scale`;
+    adding that is information only.""",
+)
+COLUMNS_CHANGED = rule(
+    "printer-columns-changed", Severity.INFO, "The columns of `kubectl get` differ", "Objects are unaffected."
+)
+SELECTORS_CHANGED = rule(
+    "selectable-fields-changed",
+    Severity.WARN,
+    "A selectable field is gone",
+    "Lists and watches that select on it will fail. One that is only added is information.",
+)
 
 
 def _endpoint_changes(name: str, old: Json, new: Json) -> Iterator[Change]:
@@ -183,3 +173,21 @@ def _unknown_changes(
         if not same_json(old.get(key), new.get(key)):
             message = f"the CRD's {where}.{key} changes {from_to(old.get(key), new.get(key))}"
             yield crd_change(UNKNOWN_CHANGE, f".{where}.{key}", message, version, Risk.OPAQUE)
+
+
+METADATA_CHANGED = rule(
+    "metadata-changed", Severity.INFO, "The CRD's labels or annotations differ", "Objects are unaffected."
+)
+
+
+def metadata_changes(live: Crd, desired: Crd) -> Iterator[Change]:
+    """Only what the source sets counts: labels that others added are theirs."""
+    for noun, old, new in (
+        ("label", live.labels, desired.labels),
+        ("annotation", live.annotations, desired.annotations),
+    ):
+        for key, value in new.items():
+            if old.get(key) != value:
+                yield crd_change(
+                    METADATA_CHANGED, "", f"the {noun} {key} changes {from_to(old.get(key), value)}"
+                )

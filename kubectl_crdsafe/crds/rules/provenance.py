@@ -14,6 +14,10 @@ from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import ObjectName, Resource
 from kubectl_crdsafe.kube.release import owning_release
 
+_PROJECT_MARKERS = ("gateway.networking.k8s.io/bundle-version", "operator.prometheus.io/version")
+_VERSION = r"v?(\d+(?:\.\d+){1,3})(?:-([0-9A-Za-z.-]+))?(?:[+_].*)?"
+_PRECEDENCE = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
+
 
 @dataclass(frozen=True)
 class ChartVersion:
@@ -30,8 +34,6 @@ DOWNGRADE = rule(
     the same chart. It counts only where the spec differs. A chart's `crds/` entry is skipped with a
     warning.""",
 )
-_PROJECT_MARKERS = ("gateway.networking.k8s.io/bundle-version", "operator.prometheus.io/version")
-_VERSION = r"v?(\d+(?:\.\d+){1,3})(?:-([0-9A-Za-z.-]+))?(?:[+_].*)?"
 
 
 def downgrade(
@@ -97,6 +99,16 @@ def channel_switch(live: Crd, desired: Crd) -> Finding | None:
     return None
 
 
+@dataclass(frozen=True)
+class KnownReleases:
+    """The release that the source is for, and the other releases that exist or could not be ruled out."""
+
+    own: ObjectName | None = None
+    others: frozenset[ObjectName] = frozenset()
+    # The CRDs whose marks name one of the others, which no longer holds them.
+    disowned: frozenset[str] = frozenset()
+
+
 FOREIGN_OWNER = rule(
     "foreign-owner",
     Severity.BLOCK,
@@ -106,16 +118,6 @@ FOREIGN_OWNER = rule(
     chart's `crds/` entry is skipped with a warning, though `kubectl crdsafe diff` checks it if Argo CD or
     Flux may apply it. `restore` only warns.""",
 )
-
-
-@dataclass(frozen=True)
-class KnownReleases:
-    """The release that the source is for, and the other releases that exist or could not be ruled out."""
-
-    own: ObjectName | None = None
-    others: frozenset[ObjectName] = frozenset()
-    # The CRDs whose marks name one of the others, which no longer holds them.
-    disowned: frozenset[str] = frozenset()
 
 
 def foreign_owner(live: Crd, source: Crd, owners: KnownReleases) -> Finding | None:
@@ -155,6 +157,11 @@ def terminating(live: Crd) -> Finding | None:
     )
 
 
+def winning_copy(copies: Sequence[Crd]) -> Crd:
+    preferred = (copy for placement in _PRECEDENCE for copy in copies[::-1] if copy.placement is placement)
+    return next(preferred, None) or newest(copies)
+
+
 DUPLICATE_CRD = rule(
     "duplicate-crd",
     Severity.WARN,
@@ -163,12 +170,6 @@ DUPLICATE_CRD = rule(
     applies both. Among `crds/` copies the newest by version marker wins, then the first in Helm's order,
     which puts a chart before its subcharts.""",
 )
-_PRECEDENCE = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
-
-
-def winning_copy(copies: Sequence[Crd]) -> Crd:
-    preferred = (copy for placement in _PRECEDENCE for copy in copies[::-1] if copy.placement is placement)
-    return next(preferred, None) or newest(copies)
 
 
 def duplicate(winner: Crd, differing: Sequence[Crd]) -> Finding | None:

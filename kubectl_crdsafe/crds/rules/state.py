@@ -15,16 +15,12 @@ DEAD_WEBHOOK = rule(
     stored in. Any change to the webhook or the CRD is undone when the run ends. A
     waiver names the webhook configuration or the CRD.""",
 )
-
-
 BYPASS_LEFT = rule(
     "bypass-left",
     Severity.WARN,
     "A run of unstick was killed before it could undo a bypass",
     "The next run of unstick, on any target, undoes it.",
 )
-
-
 RULE_LIFTED = rule(
     "rule-lifted",
     Severity.WARN,
@@ -33,6 +29,20 @@ RULE_LIFTED = rule(
     not be created again. The restore takes such checks out of the CRD, writes, and puts them back; meanwhile
     they stop nobody else either. If it is killed in between, the CRD keeps a mark that `status` reports, and
     the same restore finishes the job.""",
+)
+STALE_CRD = rule(
+    "stale-crd",
+    Severity.WARN,
+    "A chart has a newer CRD than the cluster, or one that the cluster lacks",
+    """Plain `helm upgrade` never touches `crds/`, and by default nor do Flux and Terraform, so the server
+    prunes the fields that the new controller reads. A newer or foreign live copy is not stale.
+    `apply --release NAME` brings the CRDs up to date.""",
+)
+TERMINATING = rule(
+    "terminating",
+    Severity.WARN,
+    "A CRD is being deleted",
+    "No object of it can be created, and it cannot be reinstalled until it has gone. `unstick` says why.",
 )
 
 
@@ -61,14 +71,6 @@ UNINSTALL_DELETES = rule(
 )
 
 
-TERMINATING = rule(
-    "terminating",
-    Severity.WARN,
-    "A CRD is being deleted",
-    "No object of it can be created, and it cannot be reinstalled until it has gone. `unstick` says why.",
-)
-
-
 def uninstall_harm(place: Templated) -> str:
     return f"a plain helm uninstall of {place.release} deletes it, with its objects"
 
@@ -80,13 +82,3 @@ def safe_uninstall(place: Templated, suggest: Suggest) -> str:
 
 def protect_command(place: Templated, suggest: Suggest) -> str:
     return suggest("crdsafe", "protect", "--release", place.stored_as.name, "-n", place.stored_as.namespace)
-
-
-STALE_CRD = rule(
-    "stale-crd",
-    Severity.WARN,
-    "A chart has a newer CRD than the cluster, or one that the cluster lacks",
-    """Plain `helm upgrade` never touches `crds/`, and by default nor do Flux and Terraform, so the server
-    prunes the fields that the new controller reads. A newer or foreign live copy is not stale.
-    `apply --release NAME` brings the CRDs up to date.""",
-)
