@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath, format_path, group_version_of, place_of
 from kubectl_crdsafe.kube.values import ABSENT, value_at
+from kubectl_crdsafe.schema.defaulting import node_at
 from kubectl_crdsafe.schema.hits import Effect, Hit
 from kubectl_crdsafe.schema.node import Node, identity
 
@@ -99,14 +100,16 @@ def wording_of(program: str) -> Wording:
         names = deleted if any(brackets) else used
         if name := token["name"] or token["quoted"]:
             names.add(name)
-            brackets += [False] * token[0].startswith(("has(", "getpath("))
+            if token[0].startswith(("has(", "getpath(")):
+                brackets.append(False)
         elif token["text"] is not None:
             names.update(re.findall(r"\\\([^)]*\.(\w+)", token["text"]))
         elif token[0] == ")":
             del brackets[-1:]
-        elif not token[0].startswith("#"):
-            brackets += [token[0] != "("] * token[0].endswith("(")
-            assigns |= token[0] in ("=", "{")
+        elif token[0] in ("=", "{"):
+            assigns = True
+        elif token[0].endswith("(") and not token[0].startswith("#"):
+            brackets.append(token[0] != "(")
     return Wording(frozenset(deleted), frozenset(used), assigns)
 
 
@@ -148,8 +151,8 @@ class Account:
         return ""
 
     def drop_at(self, path: ObjectPath, hurts: Collection[Hit]) -> Drop:
-        wording, name, node = wording_of(self._program.text), field_name(path), _node_at(self._old, path)
-        is_default = node is not None and identity(node.default) == identity(value_at(self._manifest, path))
+        wording, name, node = wording_of(self._program.text), field_name(path), node_at(self._old, path)
+        is_default = identity(node.default) == identity(value_at(self._manifest, path))
         hit = Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, place_of(path), "rewrite")
         refusals = [found for found in hurts if found.effect is Effect.INVALID]
         thinned = any(
@@ -220,7 +223,7 @@ class Account:
 
     def _probe(self, manifest: Json, paths: Sequence[ObjectPath]) -> Iterator[list[ObjectPath] | None]:
         """For each way to alter these values, what the result then lacks, or None if there is no result."""
-        others = {path: _other_values(self._before[path], _node_at(self._old, path)) for path in paths}
+        others = {path: _other_values(self._before[path], node_at(self._old, path)) for path in paths}
         for turn in range(max(map(len, others.values()), default=0)):
             changes = {path: values[turn % len(values)] for path, values in others.items()}
             if isinstance(result := self._program(edited(manifest, changes)), str):
@@ -317,14 +320,7 @@ def _mark(path: ObjectPath, value: Any) -> object:
     return value if is_telling else (field_name(path), identity(value))
 
 
-def _node_at(root: Node, path: ObjectPath) -> Node | None:
-    node: Node | None = root
-    for step in path:
-        node = node and node.child(step)
-    return node
-
-
-def _other_values(value: Any, node: Node | None) -> list[Any]:
+def _other_values(value: Any, node: Node) -> list[Any]:
     if isinstance(value, bool):
         others: list[Any] = [not value]
     elif isinstance(value, int | float):
@@ -333,5 +329,5 @@ def _other_values(value: Any, node: Node | None) -> list[Any]:
         others = [value.translate(_SHIFTED), ""] if value else ["1"]
     else:
         others = []
-    choices = (node.schema.get("enum") if node else None) or ()
+    choices = node.schema.get("enum") or ()
     return [*(other for other in (*choices, *others) if other != value), ABSENT]

@@ -4,7 +4,7 @@ Objects that are written between their check and the write of the CRD are saved 
 written again, etcd still holds the values that a new schema hides, so the old CRD brings them back.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -27,6 +27,8 @@ from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, dig
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.words import some_of
+
+_SEE_WAYS_ON = "Run the same command again, to see the ways on."
 
 
 @dataclass(frozen=True)
@@ -102,17 +104,13 @@ def manager_for(comparison: Comparison) -> str:
 
 
 def write_crd(step: ApplyCrd, run: Run) -> None:
-    name, previous = step.target, run.crds.get(step.target, step.live)
+    previous = run.crds.get(step.target, step.live)
     # The first write brings the new schemas, and those that follow only move or drop versions.
-    if not (step.checked_up_to and previous) or name in run.watched:
-        return _write_as_planned(step, run)
-    run.watched.add(name)
-
-    def undo() -> str:
-        run.unconfirmed.pop(name, None)
-        return put_back(step, previous, run.crds[name], run)
-
-    return _write_watched(step, run, lambda: _write_as_planned(step, run), undo)
+    if step.checked_up_to and previous and step.target not in run.watched:
+        run.watched.add(step.target)
+        _write_watched(step, previous, run)
+    else:
+        _write_as_planned(step, run)
 
 
 def _write_as_planned(step: ApplyCrd, run: Run) -> None:
@@ -192,10 +190,10 @@ def put_back(step: ApplyCrd, previous: Crd, live: Crd, run: Run) -> str:
     return f", except that it still has {', '.join(kept)}, not served" if kept else ""
 
 
-def _write_watched(step: ApplyCrd, run: Run, write: Callable[[], None], undo: Callable[[], str]) -> None:
-    """`undo` puts the previous CRD back, and says how it then differs."""
+def _write_watched(step: ApplyCrd, previous: Crd, run: Run) -> None:
+    """Also checks the objects written since the plan, and puts `previous` back if the write hurts one."""
     assert step.live
-    name, previous = step.target, run.crds.get(step.target, step.live)
+    name = step.target
     with closing(Latecomers(run, previous)) as late:
         late.begin(step.checked_up_to, same_crd=previous.revision == step.live.revision)
         for batch in late.so_far():
@@ -205,7 +203,7 @@ def _write_watched(step: ApplyCrd, run: Run, write: Callable[[], None], undo: Ca
         is_watching, refusal = late.is_watching, late.failure
         if not is_watching and not (isinstance(refusal, ApiError) and refusal.status == 403):
             raise ClusterError(f"cannot watch {name}: {refusal or 'the watch ended at once'}")
-        write()
+        _write_as_planned(step, run)
         if not is_watching:
             run.console.note(
                 f"warning: this account may not watch {name}, so an object that was written in the last "
@@ -217,8 +215,12 @@ def _write_watched(step: ApplyCrd, run: Run, write: Callable[[], None], undo: Ca
         written, failure = run.crds[name], late.await_end()
         rest = list(chain.from_iterable(late.up_to(written)))
         hurt = _check(list({found["metadata"]["uid"]: found for found in rest}.values()), step, previous, run)
-        # First, since any write to a hurt object would erase its value for good.
-        back = f"The previous CRD is back{undo()}." if hurt or failure else ""
+        back = ""
+        if hurt or failure:
+            # First, since any write to a hurt object would erase its value for good.
+            run.unconfirmed.pop(name, None)
+            difference = put_back(step, previous, run.crds[name], run)
+            back = f"The previous CRD is back{difference}."
         late.save(rest, written)
     if hurt:
         raise _stop(name, hurt, back)
@@ -239,8 +241,7 @@ def _check(objects: list[Json], step: ApplyCrd, previous: Crd, run: Run) -> list
     old = step.live if previous.readable_version in step.live.versions else previous
     found = harm_to(due, old, step.crd, run.cluster.minor)
     findings = run.policy.judge(finding for finding in found if not _is_known(finding, run.shown))
-    again = "Run the same command again, to see the ways on."
-    run.findings += (replace(f, remedy=again) for f in findings if f.severity is Severity.BLOCK)
+    run.findings += (replace(f, remedy=_SEE_WAYS_ON) for f in findings if f.severity is Severity.BLOCK)
     run.shown += (finding for finding in findings if not finding.blocks)
     return [finding for finding in findings if finding.blocks]
 
@@ -256,7 +257,7 @@ def _stop(crd: str, hurt: list[Finding], state: str) -> ClusterError:
     names = sorted({found.name for finding in hurt for found in finding.objects})
     return ClusterError(
         f"the new {crd} would hurt what was written after the check: {some_of(names, limit=10)}. {state}",
-        "Run the same command again, to see the ways on.",
+        _SEE_WAYS_ON,
     )
 
 

@@ -43,7 +43,7 @@ class Assessment:
     unlisted_dependents: tuple[str, ...] = ()
     # What would go with those, and the kinds among them that this account may not patch.
     below_dependents: tuple[LiveObject, ...] = ()
-    fixed_dependents: tuple[str, ...] = ()
+    unpatchable_kinds: tuple[str, ...] = ()
     # Under `--rewrite`: who writes the objects back, and so would erase the new shape.
     writers: Writers = field(default_factory=Writers)
 

@@ -17,7 +17,6 @@ from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, definition_chan
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, Placement
-from kubectl_crdsafe.kube.markers import MANAGED_BY
 from kubectl_crdsafe.kube.objects import CRDS, ObjectName
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.schema.diff import diff_schemas
@@ -148,7 +147,7 @@ def _against_live(source: Crd, desired: Crd, live: Crd, given: CompareOptions) -
 def _needs_adoption(live: Crd, release: ObjectName | None) -> bool:
     """Helm's labels are not enough: while kubectl still owns the versions, Helm 4 conflicts with it."""
     shared = any(manager.startswith("kubectl") for manager in live.managers_of("versions"))
-    labelled = owning_release(live.manifest) == release and live.labels.get(MANAGED_BY) == "Helm"
+    labelled = owning_release(live.manifest) == release and live.labels.get(markers.MANAGED_BY) == "Helm"
     return release is not None and (shared or not labelled)
 
 

@@ -107,11 +107,9 @@ def _is_down(crd: Crd, run: Run) -> bool:
 
 def _with_rendered_ca(step: SwitchConversion, run: Run) -> SwitchConversion:
     bundle = dig(run.held_conversions.get(step.target), "webhook", "clientConfig", "caBundle")
-    return (
-        replace(step, crd=replace(step.crd.with_ca_bundle(bundle), carried=()))
-        if is_certificate(bundle)
-        else step
-    )
+    if not is_certificate(bundle):
+        return step
+    return replace(step, crd=replace(step.crd.with_ca_bundle(bundle), carried=()))
 
 
 def _is_trial(live: Crd, trial: Crd) -> bool:

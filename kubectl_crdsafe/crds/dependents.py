@@ -51,15 +51,13 @@ def with_dependents(
             if any(_names_owner_at(reference, crd, retiring) for reference in found.owners)
         ]
         needed = {Permission.to("patch", f.resource, f.name.namespace): f.resource for f in dependents}
-        refused = (
-            {needed[permission].qualified_name for permission in may_not(set(needed))} if may_not else set()
-        )
+        refused = may_not(set(needed)) if may_not else set()
         return replace(
             assessment,
             dependents=tuple(dependents),
             unlisted_dependents=unlisted,
             below_dependents=tuple(graph.going_with(dependents)),
-            fixed_dependents=tuple(sorted(refused)),
+            unpatchable_kinds=tuple(sorted({needed[permission].qualified_name for permission in refused})),
         )
 
     return tuple(completed(each) if _could_have_some(each) else each for each in assessments)
@@ -91,7 +89,7 @@ def dependent_findings(assessment: Assessment, version: str) -> Iterator[Finding
     if names:
         message = f"{version} is in the ownerReferences of {counted(len(names), 'object')}: {some_of(names)}"
         found = Finding(OWNER_USES_VERSION, Severity.WARN, crd.name, message, version=version)
-        if kinds := assessment.fixed_dependents:
+        if kinds := assessment.unpatchable_kinds:
             remedy = (
                 f"Kubernetes may delete them, and this account may not repoint them. Get permission to patch "
                 f"{some_of(kinds)}, or have the references changed to {crd.preferred_version}."
@@ -121,10 +119,6 @@ class RepointDependents(CrdStep):
     below: tuple[LiveObject, ...] = ()
 
     @property
-    def kinds(self) -> list[str]:
-        return sorted({found.resource.qualified_name for found in self.dependents})
-
-    @property
     def scope(self) -> Scope:
         saved = (found for found in (*self.dependents, *self.below) if not is_made_again(found))
         return Scope(patched=tuple(saved))
@@ -136,7 +130,7 @@ class RepointDependents(CrdStep):
 @perform.register
 def _repoint_all(step: RepointDependents, run: Run) -> None:
     scan = Scan(run.cluster, as_stored=True, wanted=lambda o: _repointed(step, o.owners) != o.owners)
-    scan.list(step.kinds)
+    scan.list(sorted({found.resource.qualified_name for found in step.dependents}))
     due = list(scan.objects.values())
     if late := [found for found in due if found not in step.dependents]:
         perform(SaveBackup(replace(step, dependents=tuple(late), below=()).scope), run)

@@ -178,7 +178,7 @@ class EvidenceCollector:
                 if position and ObjectName.of(manifest) in rewritten:
                     self._replay_rewritten_view(replay, manifest)
                 elif position == 0 or converted:
-                    self._replay(replay, manifest)
+                    self._weigh(replay, manifest, replay.predict(manifest))
                 else:
                     self._replay_stranded(replay, live, manifest, stranded.paths(manifest))
             self.evidence.listed = True
@@ -202,14 +202,12 @@ class EvidenceCollector:
 
     def _out_of_sight(self, live: Crd) -> tuple[str, str]:
         """Why the lists did not show all that the change acts on, and the way on."""
-        desired = self._comparison.desired
+        desired, stored = self._comparison.desired, set(live.stored_versions)
         if desired.conversion_webhook is not None:
-            in_use = {*desired.served_versions, *live.stored_versions}
+            in_use = {*desired.served_versions, *stored}
             if hidden := (self._narrowed_versions & in_use) - set(live.served_versions):
                 return f"only the webhook knows the objects at {min(hidden)}, which is not served", ""
-        elif live.conversion_webhook is not None and (
-            hidden := set(live.stored_versions) - {live.readable_version}
-        ):
+        elif live.conversion_webhook is not None and (hidden := stored - {live.readable_version}):
             return (
                 f"objects may be stored as {min(hidden)}, and will no longer be converted from it",
                 f"Run `migrate {live.name}` first, while the webhook still converts them.",
@@ -256,9 +254,6 @@ class EvidenceCollector:
     def _record_drops(self, name: ObjectName, drops: Iterable[Drop], origin: str = "") -> None:
         for kind, hits in by_kind(drops).items():
             self.evidence.dropped[kind].add_all(name, hits, origin)
-
-    def _replay(self, replay: Replay, manifest: Json) -> None:
-        self._weigh(replay, manifest, replay.predict(manifest))
 
     def _weigh(self, replay: Replay, manifest: Json, prediction: Prediction) -> None:
         if prediction.hits or prediction.undecided:
@@ -324,7 +319,8 @@ class EvidenceCollector:
         before, after = Admission(old) if old and old is not new else None, Admission(new)
         checks = []
         for document in documents:
-            manifest, version = document.manifest, group_version_of(document.manifest)[1]
+            manifest, origin = document.manifest, document.origin
+            version = group_version_of(manifest)[1]
             name, served = self._replacements.name_of(manifest, from_files), version in new.served_versions
             prediction = self._enforced(after.predict(manifest), new) if served else Prediction()
             standing = prediction.hits
@@ -337,12 +333,10 @@ class EvidenceCollector:
                 )
             caused = tuple(hit for hit in prediction.hits if hit not in standing)
             undecided = prediction.undecided if comparison.writes else ()
-            self._record(name, Prediction(caused, undecided), origin=document.origin)
+            self._record(name, Prediction(caused, undecided), origin=origin)
             self.evidence.unevaluable += tuple(set(prediction.undecided) - set(self.evidence.unevaluable))
             settled = not from_files and self._replacements.holds(manifest)
-            checks.append(
-                ManifestCheck(name, document.origin, version, from_files, served, standing, settled)
-            )
+            checks.append(ManifestCheck(name, origin, version, from_files, served, standing, settled))
         return checks
 
 

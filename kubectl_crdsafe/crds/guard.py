@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.live import readable_crds
-from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.errors import tolerating
 from kubectl_crdsafe.kube.admission_guard import (
     BINDINGS,
     DELETION_ALLOWED,
@@ -25,12 +25,9 @@ from kubectl_crdsafe.kube.markers import BOTH_SHAPES
 
 def read_guard(cluster: Cluster) -> AdmissionGuard:
     """It is off on a server that has no such policies."""
-    try:
+    with tolerating(403):
         return guard_of(cluster.get(POLICIES, GUARD_NAME), cluster.get(BINDINGS, GUARD_NAME))
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return AdmissionGuard(GuardMode.UNKNOWN)
+    return AdmissionGuard(GuardMode.UNKNOWN)
 
 
 def passing_the_guard(cluster: Cluster, names: Collection[str]) -> tuple[AnnotateCrd, ...]:

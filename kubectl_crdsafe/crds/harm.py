@@ -11,6 +11,7 @@ from dataclasses import replace
 from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Unchecked
 from kubectl_crdsafe.core.plan import Action
 from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.crds.accounting import overlaps
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.evidence import (
@@ -23,29 +24,21 @@ from kubectl_crdsafe.crds.evidence import (
 )
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rules.changes import Change, Risk, shown
+from kubectl_crdsafe.crds.rules.fields import PRUNING_KEYWORDS
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, SchemaPath, format_path
 from kubectl_crdsafe.schema.consequences import consequence
-from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE
 from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
 from kubectl_crdsafe.words import counted
 
 # Changes whose effects show up under another keyword, or further down.
-_FAR_REACHING = (
-    "properties",
-    "type",
-    "items",
-    "additionalProperties",
-    PRESERVE,
-    EMBEDDED,
-    "nullable",
-    "default",
-)
+_FAR_REACHING = (*PRUNING_KEYWORDS, "nullable", "default")
 _OUTCOMES = {
     Harm.EXPENDABLE: "would lose only status, a null or the old default",
     Harm.DEFAULTED: "would gain a value",
     Harm.REPLACED: "would be hurt, but {by} replaces {them}",
 }
+
 CHECK_UNEVALUATED = rule(
     "check-unevaluated",
     Severity.BLOCK,
@@ -77,20 +70,7 @@ def harm_findings(assessment: Assessment, server_minor: int | None) -> Iterator[
         worded = change.with_version_named() if change.path in uneven else change
         yield _hit(worded, harm, tally, comparison.desired, server_minor, evidence.replaced_by)
     for change in unhit:
-        found = _unhit(
-            change, comparison.name, evidence, uneven=bool(change.keyword) and change.path in uneven
-        )
-        at = change.schema_path
-        # Objects that fit only because a rewrite drops their values are affected all the same.
-        if (
-            found.cleared
-            and at
-            and any(path[: len(at)] == at[: len(path)] for path, _, _ in evidence.dropped)
-        ):
-            found = replace(
-                found, message=f"{change.message}, and the rewrite drops values there", cleared=False
-            )
-        yield found
+        yield _unhit(change, comparison.name, evidence, uneven=bool(change.keyword) and change.path in uneven)
     if assessment.relies_on_webhook and server_minor is not None and not evidence.listed:
         message = "a webhook will convert its objects, which could not be read, so none would be saved"
         yield Finding(CONVERSION_UNCHECKED, Severity.BLOCK, comparison.name, message, evidence.gap_remedy)
@@ -137,7 +117,7 @@ def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int |
 
 
 def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Finding:
-    change = change.with_version_named() if uneven else change
+    subject = (change.with_version_named() if uneven else change).message
     severity, suffix, remedy = Severity.WARN, "", ""
     if change.risk is Risk.HARMLESS or (change.risk is Risk.DEFAULTS and not evidence.gap):
         severity = Severity.INFO
@@ -149,10 +129,13 @@ def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Fin
     elif change.risk is Risk.OPAQUE and evidence.object_count:
         suffix = f"; its effect on {counted(evidence.object_count, 'object')} cannot be predicted"
         severity, remedy = Severity.BLOCK, "Try the new CRD on a test cluster."
+    elif change.schema_path and any(overlaps(path, change.schema_path) for path, _, _ in evidence.dropped):
+        # Objects that fit only because a rewrite drops their values are affected all the same.
+        subject, suffix = change.message, ", and the rewrite drops values there"
     else:
-        message = f"{change.message}; no object is affected" + (" at that version" if uneven else "")
+        message = f"{subject}; no object is affected" + (" at that version" if uneven else "")
         return Finding(change.rule, severity, crd, message, "", change.version, change.path, cleared=True)
-    return Finding(change.rule, severity, crd, change.message + suffix, remedy, change.version, change.path)
+    return Finding(change.rule, severity, crd, subject + suffix, remedy, change.version, change.path)
 
 
 def unchecked(assessment: Assessment) -> Iterator[Unchecked]:
@@ -170,6 +153,8 @@ def _unevaluated(check: Undecided) -> str:
 
 
 class Blame:
+    """Traces what happens to an object back to the schema change that causes it."""
+
     def __init__(self, changes: Iterable[Change]) -> None:
         self._suspects: defaultdict[str, list[Change]] = defaultdict(list)
         for change in changes:
@@ -189,11 +174,8 @@ def _closeness(change: Change, hit: Hit) -> tuple[int, int] | None:
     at, depth = change.schema_path, len(change.schema_path)
     if at == hit.schema_path and change.keyword == hit.keyword and change.cel == hit.rule:
         return 3, depth
-    if (
-        change.keyword == "x-kubernetes-list-type"
-        and hit.keyword == "required"
-        and hit.schema_path[:-2] == at
-    ):
+    lacks_key = hit.keyword == "required" and hit.schema_path[:-2] == at
+    if change.keyword == "x-kubernetes-list-type" and lacks_key:
         return 1, depth
     if change.keyword not in _FAR_REACHING:
         return None
@@ -216,16 +198,8 @@ OBJECT_HURT = rule(
 def _unexplained(hit: Hit) -> Change:
     path = format_path(hit.schema_path)
     message = f"{hit.version} now treats {path} differently (`{hit.keyword}`)"
-    return Change(
-        OBJECT_HURT,
-        Risk.NARROWS,
-        message,
-        hit.version,
-        path,
-        hit.schema_path,
-        hit.keyword,
-        names_version=True,
-    )
+    change = Change(OBJECT_HURT, Risk.NARROWS, message, hit.version, path, hit.schema_path, hit.keyword)
+    return replace(change, names_version=True)
 
 
 def harm_to(objects: Iterable[Json] | None, old: Crd, new: Crd, server_minor: int) -> list[Finding]:

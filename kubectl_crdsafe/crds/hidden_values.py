@@ -10,29 +10,21 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.core.findings import (
-    MAX_LISTED_OBJECTS,
-    AffectedObject,
-    Finding,
-    Severity,
-    Suggest,
-    Unchecked,
-)
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
+from kubectl_crdsafe.crds.accounting import overlaps
+from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.migration_rehearsal import MIGRATION_UNCHECKED
 from kubectl_crdsafe.crds.replacements import Replacements
-from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
+from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED, PRUNING_KEYWORDS
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
-from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE, Difference, diff_schemas
+from kubectl_crdsafe.schema.diff import PRESERVE, Difference, diff_schemas
 from kubectl_crdsafe.schema.hits import Effect, Hit
 from kubectl_crdsafe.schema.pruning import Stranded
 from kubectl_crdsafe.schema.replay import Replay
 from kubectl_crdsafe.words import counted, some_of
-
-# The keywords whose change can make the server prune.
-_PRUNING = ("properties", "type", "items", "additionalProperties", PRESERVE, EMBEDDED)
 
 
 def with_hidden_values(
@@ -54,15 +46,12 @@ def stranded_losses(
         replay = Replay(live.with_spec(versions=as_stored), migrated)
         for manifest in cluster.list(live.resource(version)):
             if paths := stranded.paths(manifest):
-                hits = replay.predict(manifest).hits
+                name, hits = ObjectName.of(manifest), replay.predict(manifest).hits
                 dropped = replacements.mended(manifest, hits, replay) if replacements else []
                 for hit in hits:
                     lost = hit.effect is Effect.LOSES_DATA and hit.version == migrated.storage_version
                     if lost and hit.path in paths:
-                        yield (
-                            ObjectName.of(manifest),
-                            replace(hit, expendable=True) if hit in dropped else hit,
-                        )
+                        yield name, replace(hit, expendable=True) if hit in dropped else hit
 
 
 def stranded_findings(
@@ -72,19 +61,13 @@ def stranded_findings(
     for name, hit in losses:
         by_field[format_path(hit.schema_path), hit.expendable].setdefault(name, hit)
     for (path, expendable), hits in by_field.items():
-        holders = counted(len(hits), "object")
-        listed = list(hits.items())[:MAX_LISTED_OBJECTS]
-        yield Finding(
-            FIELD_REMOVED,
-            Severity.WARN if expendable else Severity.BLOCK,
-            crd.name,
-            f"{path} is not in {crd.storage_version}, so {doing} erases it from {holders}",
-            "" if expendable else "Move the value first: the older version still shows it.",
-            crd.storage_version,
-            path,
-            len(hits),
-            tuple(AffectedObject(name, format_path(hit.path), hit.effect) for name, hit in listed),
-        )
+        tally, storage = Tally(), crd.storage_version
+        for name, hit in hits.items():
+            tally.add(name, hit)
+        severity = Severity.WARN if expendable else Severity.BLOCK
+        message = f"{path} is not in {storage}, so {doing} erases it from {counted(tally.count, 'object')}"
+        remedy = "" if expendable else "Move the value first: the older version still shows it."
+        yield with_objects(Finding(FIELD_REMOVED, severity, crd.name, message, remedy, storage, path), tally)
 
 
 def out_of_sight(live: Crd, migrated: Crd) -> Iterator[Unchecked]:
@@ -100,7 +83,7 @@ def out_of_sight(live: Crd, migrated: Crd) -> Iterator[Unchecked]:
         stored = live.schema(version)
         hidden = _pruned(stored, live.schema(live.readable_version)) if live.readable_version else [()]
         for path in _pruned(stored, migrated.schema(migrated.storage_version)):
-            if any(path[: len(other)] == other[: len(path)] for other in hidden):
+            if any(overlaps(path, other) for other in hidden):
                 yield Unchecked(live.name, reason, version, format_path(path))
 
 
@@ -116,7 +99,7 @@ def _may_prune(found: Difference) -> bool:
         return (
             found.preserved and found.new.get("type") in ("object", "array") and not found.new.get(PRESERVE)
         )
-    return found.keyword in _PRUNING and found.old not in (None, False) and not found.preserved
+    return found.keyword in PRUNING_KEYWORDS and found.old not in (None, False) and not found.preserved
 
 
 def out_of_sight_findings(live: Crd, gaps: Sequence[Unchecked], suggest: Suggest) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import discover
-from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.errors import ClusterError, InputError, tolerating
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, Json, Resource
 
@@ -15,9 +15,8 @@ def named_crds(cluster: Cluster, names: Iterable[str]) -> list[Crd]:
     found = cluster.crds(wanted)
     if (name := next((name for name in wanted if name not in found), None)) is not None:
         known = list(crd_metadata(cluster))
-        close = [n for n in known if name and n.startswith(name.lower())] or difflib.get_close_matches(
-            name, known
-        )
+        completions = [other for other in known if name and other.startswith(name.lower())]
+        close = completions or difflib.get_close_matches(name, known)
         hint = f"Did you mean {close[0]}?" if close else "List them with: kubectl get crd"
         raise InputError(f"there is no CRD named {name!r} in {cluster.target.name}", hint)
     return list(found.values())
@@ -29,12 +28,9 @@ def crd_metadata(cluster: Cluster, labels: str = "") -> dict[str, Json]:
 
 def visible_crd_metadata(cluster: Cluster, labels: str = "") -> dict[str, Json]:
     """Empty for an account that has only Helm's rights in one namespace."""
-    try:
+    with tolerating(403):
         return crd_metadata(cluster, labels)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return {}
+    return {}
 
 
 def readable_crds(cluster: Cluster, names: Iterable[str]) -> list[Crd]:
@@ -52,12 +48,10 @@ def may_have_objects(cluster: Cluster, crd: Crd) -> bool:
 
 
 def name_holders(cluster: Cluster, groups: Collection[str]) -> tuple[Resource | Crd, ...]:
+    """Who holds names in these API groups, where a new name could conflict with them."""
     if not groups:
         return ()
-    try:
+    with tolerating(403):
         return tuple(cluster.crds(n for n in crd_metadata(cluster) if n.partition(".")[2] in groups).values())
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        # Anyone may read this, but it shows neither list kinds nor CRDs that serve no version.
-        return discover(cluster).resources
+    # Anyone may read this, but it shows neither list kinds nor CRDs that serve no version.
+    return discover(cluster).resources

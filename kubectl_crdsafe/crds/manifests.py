@@ -32,6 +32,7 @@ from kubectl_crdsafe.kube.objects import (
     group_version_of,
     list_items,
 )
+from kubectl_crdsafe.schema.diff import canonical
 from kubectl_crdsafe.words import counted, some_of
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -41,7 +42,7 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _GZIP_MAGIC = b"\x1f\x8b"
 _TOP_LEVEL_LINE = re.compile(rb"""\n((?P<separator>---)|kind: +["']?(?P<kind>\w+)|(?P<body>spec|items):)""")
 _SCHEMA_KEY = re.compile(rb"""openAPIV3Schema["']?\s*:""")
-PASS_THE_CHART = "Pass the chart itself, without -f, so that Helm renders it."
+_PASS_THE_CHART = "Pass the chart itself, without -f, so that Helm renders it."
 _HELM_ACTION = re.compile(r'\{\{[^{}]*?(\.(Values|Release|Chart|Capabilities)\b|\b(include|template) \\")')
 _RELEASE_KINDS = {
     ("helm.toolkit.fluxcd.io", "HelmRelease"),
@@ -147,7 +148,7 @@ def _manifest_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
     except OSError as error:
         raise _unreadable(str(folder), error) from None
     if (folder / "Chart.yaml", False) in entries:
-        raise InputError(f"{folder} is a Helm chart, not a folder of manifests", PASS_THE_CHART)
+        raise InputError(f"{folder} is a Helm chart, not a folder of manifests", _PASS_THE_CHART)
     for path, is_folder in entries:
         if is_folder and path.resolve() not in visited:
             yield from _manifest_files(path, visited)
@@ -210,7 +211,7 @@ def _refuse_template(text: bytes, origin: str, faulty_lines: range) -> None:
         if b"{{" in lines[number - 1]:
             raise InputError(
                 f"{origin}, line {number}: not valid YAML: it looks like an unrendered Helm template",
-                PASS_THE_CHART,
+                _PASS_THE_CHART,
             )
 
 
@@ -269,7 +270,8 @@ def crds_in_files(documents: Sequence[Document]) -> list[Crd]:
         _refuse_quoted_template(document)
         crd = as_crd(document, Placement.FILE)
         first = crds.setdefault(crd.name, crd)
-        if first is not crd and _canonical(first.manifest) != _canonical(crd.manifest):
+        # Unlike `==`, this tells `true` from `1`.
+        if first is not crd and canonical(first.manifest) != canonical(crd.manifest):
             raise InputError(
                 f"two different CRDs are named {crd.name}: in {first.origin} and in {crd.origin}",
                 "Pass only the one that you want.",
@@ -291,12 +293,7 @@ def _refuse_quoted_template(document: Document) -> None:
     if isinstance(annotations, dict):
         parts += [value for key, value in annotations.items() if key != LAST_APPLIED]
     if _HELM_ACTION.search(orjson.dumps(parts).decode()):
-        raise InputError(f"{document.origin}: an unrendered Helm template", PASS_THE_CHART)
-
-
-def _canonical(value: Any) -> bytes:
-    """Unlike `==`, this tells `true` from `1`."""
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+        raise InputError(f"{document.origin}: an unrendered Helm template", _PASS_THE_CHART)
 
 
 NO_CRDS = rule(

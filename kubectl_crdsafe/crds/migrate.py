@@ -19,7 +19,7 @@ from kubectl_crdsafe.core.steps import CrdStep, Permission
 from kubectl_crdsafe.crds.managed_fields import relabelled
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops, rewritten_as_it_is
 from kubectl_crdsafe.crds.serving import await_served
-from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, dig
@@ -42,6 +42,7 @@ class MigrateObjects(CrdStep):
     """
 
     action = "migrate"
+    irreversible = True
     # The versions that a later step removes or stops serving: no `managedFields` entry may still name one.
     retiring: tuple[str, ...] = ()
     rate: float = OBJECTS_PER_SECOND
@@ -50,16 +51,10 @@ class MigrateObjects(CrdStep):
         return f"rewrite every {self.crd.kind} as {self.crd.storage_version}, then trim storedVersions"
 
     @property
-    def irreversible(self) -> bool:
-        return True
-
-    @property
     def permissions(self) -> tuple[Permission, ...]:
         objects = self.crd.resource(self.crd.storage_version)
-        return (
-            *(Permission.to(verb, objects) for verb in ("get", "list", "patch")),
-            _to_patch_status(self.crd),
-        )
+        on_objects = (Permission.to(verb, objects) for verb in ("get", "list", "patch"))
+        return (*on_objects, _to_patch_status(self.crd))
 
     @property
     def scope(self) -> Scope:
@@ -118,9 +113,8 @@ def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
         return (item for item in listed if _mending(item, resource, staying))
 
     try:
-        _require_rewritable(
-            crd, run.cluster.get_each(resource, map(ObjectName.of, due())), OBJECTS_PER_SECOND, run
-        )
+        objects = run.cluster.get_each(resource, map(ObjectName.of, due()))
+        _require_rewritable(crd, objects, OBJECTS_PER_SECOND, run)
         answers = paced(partial(_rewrite, run.cluster, resource, staying), due(), OBJECTS_PER_SECOND)
         if failures := {str(ObjectName.of(i)): a.message for i, a in answers if isinstance(a, ApiError)}:
             raise ClusterError(
@@ -129,7 +123,8 @@ def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
             )
     except ClusterError as error:
         # The CRD is final by now, so the same command would find nothing to do.
-        error.next_step = f"Mend the cause, then run: {run.suggest('crdsafe', 'migrate', crd.name)}"
+        migrate = run.suggest("crdsafe", "migrate", crd.name)
+        error.next_step = f"Fix what keeps the objects from being read or written, then run: {migrate}"
         raise
 
 
@@ -169,7 +164,7 @@ def _as_planned(cluster: Cluster, expected: Crd) -> Crd:
     live = cluster.crd(expected.name)
     if live is None or live.terminating or expected.metadata.get("uid") not in (None, live.metadata["uid"]):
         raise _changed(expected)
-    if not same_spec(_without_conversion(live), _without_conversion(expected)):
+    if not same_spec(live.with_spec(conversion=None), expected.with_spec(conversion=None)):
         raise _changed(expected)
     if live.storage_version not in live.served_versions:
         raise ClusterError(
@@ -178,12 +173,6 @@ def _as_planned(cluster: Cluster, expected: Crd) -> Crd:
             f"Set `served: true` on {live.storage_version}, then run the same command again.",
         )
     return live
-
-
-def _without_conversion(crd: Crd) -> Crd:
-    return Crd(
-        {**crd.manifest, "spec": {key: value for key, value in crd.spec.items() if key != "conversion"}}
-    )
 
 
 def _changed(crd: Crd) -> ClusterError:
@@ -201,12 +190,9 @@ def _switch_pending(cluster: Cluster, crd: Crd) -> str | None:
     """Writes go on being stored at the old version for a moment. Discovery tells when that is over."""
     stored_as, seen_at = f"{crd.group}/{crd.storage_version}", f"{crd.group}/{crd.readable_version}"
     wanted = base64.b64encode(hashlib.sha256(f"{stored_as}/{crd.kind}".encode()).digest()[:8]).decode()
-    try:
+    listed = []
+    with tolerating(404):
         listed = cluster.request("GET", f"/apis/{seen_at}", doing=f"discover {seen_at}")["resources"]
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        listed = []
     switched = any(resource.get("storageVersionHash") == wanted for resource in listed)
     return None if switched else f"the server to store {crd.name} as {crd.storage_version}"
 
@@ -253,11 +239,8 @@ def _require_rewritable(crd: Crd, objects: Iterable[Json], rate: float, run: Run
         except ApiError as error:
             if error.is_outage:
                 raise
-            return (
-                ""
-                if error.status == 409 or is_gone(error, resource, ObjectName.of(listed))
-                else error.message
-            )
+            is_outdated = error.status == 409 or is_gone(error, resource, ObjectName.of(listed))
+            return "" if is_outdated else error.message
 
     if failures := {str(ObjectName.of(item)): why for item, why in paced(refusal, objects, rate) if why}:
         raise ClusterError(
@@ -285,7 +268,7 @@ def _rewrite_all(step: MigrateObjects, crd: Crd, run: Run, skip: set[str]) -> se
         raise ClusterError(
             f"{counted(len(failures), 'object')} of {crd.name} could not be rewritten, "
             f"so storedVersions was not trimmed:{refusals(failures)}",
-            "Mend or delete them, then run the same command again.",
+            "Correct or delete them, then run the same command again.",
         )
     return written
 

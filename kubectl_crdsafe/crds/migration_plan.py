@@ -3,19 +3,14 @@
 A migration cannot be undone. It is judged by the CRD and the objects as the steps before it will leave them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.crds.hidden_values import (
-    out_of_sight,
-    out_of_sight_findings,
-    stranded_findings,
-    stranded_losses,
-)
+from kubectl_crdsafe.crds import hidden_values, round_trip
 from kubectl_crdsafe.crds.live import may_have_objects
 from kubectl_crdsafe.crds.migrate import MigrateObjects, WidenStoredVersions
 from kubectl_crdsafe.crds.migration_rehearsal import (
@@ -28,13 +23,6 @@ from kubectl_crdsafe.crds.migration_rehearsal import (
 from kubectl_crdsafe.crds.replacements import Redeployment, Replacements
 from kubectl_crdsafe.crds.retirement import missing_version_findings
 from kubectl_crdsafe.crds.rewrite import RewriteObjects
-from kubectl_crdsafe.crds.round_trip import (
-    RoundTrips,
-    converted_from,
-    round_trip_findings,
-    round_trips,
-    with_rehearsal_before,
-)
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.objects import ObjectName
 
@@ -54,10 +42,11 @@ def with_migration_checks(
         findings += rehearsal_findings(live, step.crd, rehearsal, invocation.suggest)
         gaps += (Unchecked(live.name, reason) for reason in sorted(rehearsal.gaps))
         # Where the plan moves storage, a step of it rehearses the conversion.
-        if converted_from(live, step.crd) and live.storage_version == step.crd.storage_version:
+        if round_trip.converted_from(live, step.crd) and live.storage_version == step.crd.storage_version:
             losses, is_settled = _conversion_losses(invocation, step, live, earlier)
             findings += losses
-            plan = plan if is_settled else with_rehearsal_before(plan, step, live, invocation.policy)
+            if not is_settled:
+                plan = round_trip.with_rehearsal_before(plan, step, live, invocation.policy)
     if unlisted := list(missing_version_findings(gaps, invocation.suggest, Severity.BLOCK)):
         return _with(invocation, plan, [*findings, *unlisted], gaps)
     return _with(invocation, with_stranded_values(invocation, plan, redeployment), findings, gaps)
@@ -69,13 +58,13 @@ def _conversion_losses(
     """What today's webhook loses, and whether that is all there is to know before the migration."""
     if earlier.edit or not validates_alike(live, step.crd):
         return [], False
-    versions = converted_from(live, step.crd)
+    versions = round_trip.converted_from(live, step.crd)
     served = [name for name in versions if name in live.served_versions]
-    trips = round_trips(invocation.cluster, live, served, step.rate, invocation.console.progress)
+    trips = round_trip.round_trips(invocation.cluster, live, served, step.rate, invocation.console.progress)
     is_settled = not (trips.gaps or earlier.helm_has_run) and len(served) == len(versions)
     # What could not be tried now is tried again when the plan runs.
-    known = trips if is_settled else RoundTrips(trips.lost)
-    return list(round_trip_findings(live, known, migrates=True)), is_settled
+    known = trips if is_settled else round_trip.RoundTrips(trips.lost)
+    return list(round_trip.round_trip_findings(live, known, migrates=True)), is_settled
 
 
 def with_stranded_values(
@@ -87,19 +76,19 @@ def with_stranded_values(
     gaps: list[Unchecked] = []
     for step, live in _migrations(cluster, plan):
         # The status may have been trimmed by hand, and a version that is served can simply be read.
-        readable = _also_stored(live, [name for name in step.retiring if name in live.served_versions])
+        readable = live.with_stored_versions(name for name in step.retiring if name in live.served_versions)
         by_helm = Replacements(step.crd, redeployment)
-        findings += stranded_findings(step.crd, stranded_losses(cluster, readable, step.crd, by_helm))
-        if (hidden := list(out_of_sight(live, step.crd))) and may_have_objects(cluster, live):
-            findings += out_of_sight_findings(live, hidden, invocation.suggest)
+        losses = hidden_values.stranded_losses(cluster, readable, step.crd, by_helm)
+        findings += hidden_values.stranded_findings(step.crd, losses)
+        if (hidden := list(hidden_values.out_of_sight(live, step.crd))) and may_have_objects(cluster, live):
+            findings += hidden_values.out_of_sight_findings(live, hidden, invocation.suggest)
             gaps += hidden
     return _with(invocation, plan, findings, gaps)
 
 
 def _with(invocation: Invocation, plan: Plan, findings: list[Finding], gaps: list[Unchecked]) -> Plan:
-    return plan.adding(
-        invocation.policy, findings, (g for g in dict.fromkeys(gaps) if g not in plan.unchecked)
-    )
+    new_gaps = (gap for gap in dict.fromkeys(gaps) if gap not in plan.unchecked)
+    return plan.adding(invocation.policy, findings, new_gaps)
 
 
 def _migrations(cluster: Cluster, plan: Plan) -> Iterator[tuple[MigrateObjects, Crd]]:
@@ -108,12 +97,7 @@ def _migrations(cluster: Cluster, plan: Plan) -> Iterator[tuple[MigrateObjects, 
     widened = {step.target for step in steps if isinstance(step, WidenStoredVersions)}
     for step in steps:
         if isinstance(step, MigrateObjects) and (live := cluster.crd(step.target)):
-            yield step, _also_stored(live, live.versions) if live.name in widened else live
-
-
-def _also_stored(crd: Crd, versions: Iterable[str]) -> Crd:
-    stored = list(dict.fromkeys((*crd.stored_versions, *versions)))
-    return Crd({**crd.manifest, "status": {**crd.manifest["status"], "storedVersions": stored}})
+            yield step, live.with_stored_versions(live.versions) if live.name in widened else live
 
 
 def _earlier_steps(plan: Plan, step: MigrateObjects, redeployment: Redeployment) -> EarlierSteps:

@@ -95,9 +95,8 @@ def rehearsal_findings(live: Crd, migrated: Crd, rehearsal: Rehearsal, suggest: 
     for (schema_path, keyword), tally in rehearsal.invalid.items():
         path, first = format_path(schema_path), tally.objects[0].name
         fault = f"{path} is required" if keyword == "required" else f"{path} fails `{keyword}`"
-        edit = suggest(
-            "kubectl", "edit", live.name, first.name, *(("-n", first.namespace) if first.namespace else ())
-        )
+        namespace = ("-n", first.namespace) if first.namespace else ()
+        edit = suggest("kubectl", "edit", live.name, first.name, *namespace)
         remedy = (
             f"Correct or delete each object first, starting with: {edit}\n"
             f"If the present CRD has no place for the correction, migrate with a copy of {version} that "

@@ -8,7 +8,6 @@ import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.core.backup import promise
@@ -39,11 +38,8 @@ def setting(parent: str, key: str, wanted: Json, live: Json) -> list[Json]:
 
 def unless_changed(live: Json) -> Json:
     """The operation that makes a patch conflict with any write since `live` was read."""
-    return {
-        "op": "replace",
-        "path": "/metadata/resourceVersion",
-        "value": live["metadata"]["resourceVersion"],
-    }
+    read_at = live["metadata"]["resourceVersion"]
+    return {"op": "replace", "path": "/metadata/resourceVersion", "value": read_at}
 
 
 def to_values_of(wanted: Json, live: Json) -> list[Json]:
@@ -69,9 +65,8 @@ def admission_findings(crd: str, dropped: Mapping[SchemaPath, Tally]) -> Iterato
         path = format_path(place)
         message = f"an admission webhook drops {path} from {counted(tally.count, 'object')} at any write"
         remedy = "Have the webhook keep the value, or move the value. Then run the same command again."
-        yield with_objects(
-            Finding(ADMISSION_DROPS_VALUES, Severity.BLOCK, crd, message, remedy, path=path), tally
-        )
+        found = Finding(ADMISSION_DROPS_VALUES, Severity.BLOCK, crd, message, remedy, path=path)
+        yield with_objects(found, tally)
 
 
 def rewritten_as_it_is(
@@ -108,11 +103,10 @@ class AdmissionDrops:
         with self._lock:
             for place, hit in {hit.schema_path: hit for hit in hits}.items():
                 self._accepted[place].add(ObjectName.of(live), hit)
-        promise(
-            live,
-            reduce(lambda left, hit: with_value(left, hit.path, ABSENT), reversed(hits), live),
-            self._run,
-        )
+        remainder = live
+        for hit in reversed(hits):
+            remainder = with_value(remainder, hit.path, ABSENT)
+        promise(live, remainder, self._run)
         return ""
 
     def report(self) -> None:

@@ -107,15 +107,12 @@ class OldShapes:
         self._late.save(self._note_removals())
 
     def note_writes_up_to(self, live: Json) -> None:
-        if written_at(live) > self._noted_up_to:
-            deadline = time.monotonic() + _WATCH_LAG
-            while (
-                self._late.is_watching
-                and self._late.log.reached < written_at(live)
-                and time.monotonic() < deadline
-            ):
-                time.sleep(0.02)
-            self._note_removals()
+        if written_at(live) <= self._noted_up_to:
+            return
+        late, deadline = self._late, time.monotonic() + _WATCH_LAG
+        while late.is_watching and late.log.reached < written_at(live) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self._note_removals()
 
     def _note_removals(self) -> list[Json]:
         """Returns the states before them that the backup lacks."""
@@ -127,7 +124,8 @@ class OldShapes:
                 is_own = now["metadata"]["resourceVersion"] in self._own_writes
                 left = self._left_of(was, now)
                 if not (is_own or written_at(now) <= written_at(was) or contains(now, content(left))):
-                    unsaved += [was] if self._is_unsaved(was) else []
+                    if self._is_unsaved(was):
+                        unsaved.append(was)
                     self._note_removal(left, now)
         return unsaved
 
@@ -150,12 +148,10 @@ class OldShapes:
 
     def save_exposed(self) -> list[ObjectName]:
         """The objects in which someone else has written the new shape since the backup."""
-        rewrite, run = self._rewrite, self._run
         exposed = [
             live
-            for live in run.cluster.list(rewrite.resource)
-            if written_at(live) > run.saved_at.get(rewrite.crd.name, 0)
-            and ObjectName.of(live) not in rewrite.helms
+            for live in self._run.cluster.list(self._rewrite.resource)
+            if self._is_newer_than_backup(live) and ObjectName.of(live) not in self._rewrite.helms
             if live["metadata"]["resourceVersion"] not in self._own_writes
             if has_edited_additions(live) or self._old.paths(without_additions(live))
         ]
@@ -163,8 +159,10 @@ class OldShapes:
         return list(map(ObjectName.of, exposed))
 
     def _is_unsaved(self, manifest: Json) -> bool:
-        saved_at = self._run.saved_at.get(self._rewrite.crd.name, 0)
-        return written_at(manifest) > saved_at and manifest["metadata"]["uid"] not in self._journal
+        return self._is_newer_than_backup(manifest) and manifest["metadata"]["uid"] not in self._journal
+
+    def _is_newer_than_backup(self, manifest: Json) -> bool:
+        return written_at(manifest) > self._run.saved_at.get(self._rewrite.crd.name, 0)
 
     def _note_removal(self, was: Json, now: Json) -> None:
         if self._rewrite.stated(now):
@@ -174,8 +172,9 @@ class OldShapes:
         is_carried = ADDED in annotations_of(now) and not has_erased_additions(now)
         if found and not found.fault and (is_by_controller or is_carried):
             promise(old, found.manifest, self._run)
-            self.erased[uid] = ObjectName.of(now)
-            self.revived |= set() if is_by_controller else {ObjectName.of(now)} - self._rewrite.helms.keys()
+            name = self.erased[uid] = ObjectName.of(now)
+            if not is_by_controller and name not in self._rewrite.helms:
+                self.revived.add(name)
         elif not is_by_controller and self._withdraws(was, now, found):
             self._journal.add(ObjectChange(Why.WITHDRAWN, now))
             self.erased.pop(uid, None)
@@ -199,7 +198,8 @@ class OldShapes:
         changes = self._changes(uid)
         for held in (each.before for each in reversed(standing_promises(changes))):
             if (found := self._rewrite.stated(held)) and not found.fault:
-                self.revived |= set() if uid in self.erased else {ObjectName.of(live)}
+                if uid not in self.erased:
+                    self.revived.add(ObjectName.of(live))
                 return with_both(held, found.manifest, live, onto=old)
         if any(change.why is Why.WITHDRAWN for change in changes):
             return unmarked(live)
@@ -219,10 +219,7 @@ class OldShapes:
 
     def claimed(self, live: Json) -> Json:
         """What someone has written in the new shape, beside the old one, has the last word."""
-        if (
-            written_at(live) <= self._run.saved_at.get(self._rewrite.crd.name, 0)
-            or ObjectName.of(live) in self._rewrite.helms
-        ):
+        if not self._is_newer_than_backup(live) or ObjectName.of(live) in self._rewrite.helms:
             return live
         theirs = [
             p for p in self._old.paths(without_additions(live)) if p[0] != "status" and isinstance(p[-1], str)
@@ -242,9 +239,8 @@ class OldShapes:
 
 def _with_dropped(live: Json, promised: ObjectChange) -> Json:
     """For when part of a finished object's old shape is written again, since the program needs all of it."""
-    for path, value, there in missing_values(
-        content(promised.before), content(promised.after or promised.before)
-    ):
+    before, after = content(promised.before), content(promised.after or promised.before)
+    for path, value, there in missing_values(before, after):
         now = value_at(live, path)
         if there is ABSENT and (now is ABSENT or isinstance(now, dict)):
             live = with_value(live, path, overlaid(value, now))

@@ -45,6 +45,8 @@ class Redeployment:
 
 
 class Replacements:
+    """The objects of one CRD that a redeployment rewrites or removes."""
+
     def __init__(self, crd: Crd, redeployment: Redeployment | None = None) -> None:
         self._namespaced = crd.resource("").namespaced
         self._how = redeployment or Redeployment()
@@ -107,26 +109,23 @@ def _stops_server_side_apply(hit: Hit) -> bool:
 
 
 def never_stated(live: Json, before: Json, left: Json) -> Iterator[ObjectPath]:
-    """Those that are gone from `left`, whoever or whatever put them there."""
+    """The values that are gone from `left`, whoever or whatever put them there."""
     for path, value, there in missing_values(values_of(live), values_of(left)):
-        if (
-            there is ABSENT
-            and value_at(before, path) is ABSENT
-            and not is_blank(value)
-            and path[-1] != LAST_APPLIED
-        ):
+        is_stated = value_at(before, path) is not ABSENT
+        if there is ABSENT and not is_stated and not is_blank(value) and path[-1] != LAST_APPLIED:
             yield path
 
 
 def overwritten(live: Json, before: Json, after: Json, left: Json) -> Iterator[ObjectPath]:
+    """The values that others have set, and that `left` lacks or has otherwise."""
     for path, value, there in missing_values(values_of(live), values_of(left)):
-        is_kept = _is_within(value, there) or (there is ABSENT and _is_taken_up(value, before, after))
-        if _is_edited(live, before, path) and not is_kept and path[-1] != LAST_APPLIED:
+        survives = _is_within(value, there) or (there is ABSENT and _is_taken_up(value, before, after))
+        if _is_edited(live, before, path) and not survives and path[-1] != LAST_APPLIED:
             yield path
 
 
 def carried_in_vain(live: Json, before: Json, after: Json, rewritten: Json) -> Iterator[ObjectPath]:
-    """Those that a rewrite moves, if the chart then states another value where it has put one."""
+    """The values that a rewrite moves, if the chart then states another value where it has put one."""
     new = missing_values(content(rewritten), content(live))
     if any(not same_json(value, value_at(after, path, value)) for path, value, _ in new):
         for theirs in others_values(live, rewritten):

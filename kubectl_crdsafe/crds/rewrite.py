@@ -42,7 +42,7 @@ from kubectl_crdsafe.words import counted, refusals, some_of
 _PASSES = 5
 # For a controller to react to a write, and for another API server to learn the wider schema.
 _PAUSE = 1
-BOTH_STAY = "The objects keep their old shape, and the CRD holds both."
+_BOTH_STAY = "The objects keep their old shape, and the CRD holds both."
 
 # Gives an object as a pass is to leave it, or why that cannot be done.
 Shape = Callable[[PlannedRewrite, Json], Json | str]
@@ -102,11 +102,12 @@ def _rewrite_all(step: RewriteObjects, run: Run) -> None:
     for _ in range(_PASSES):
         if not (left := _pass(step.of, run, partial(_finished, run))):
             return
-        time.sleep(_PAUSE if any(left.values()) else 0)
+        if any(left.values()):
+            time.sleep(_PAUSE)
     reasons = {str(name): why or "something keeps writing its old shape" for name, why in left.items()}
     raise ClusterError(
         f"{counted(len(left), 'object')} of {step.target} could not be rewritten:{refusals(reasons)}",
-        "The CRD holds both shapes for now. Mend the cause, then run the same command again.",
+        "The CRD holds both shapes for now. Fix what each line names, then run the same command again.",
     )
 
 
@@ -119,7 +120,7 @@ def _until_it_lasts(step: RewriteObjects, run: Run) -> None:
             return
         if added and time.monotonic() >= deadline:
             raise ClusterError(
-                f"something keeps erasing the new shape of {some_of(erased)} of {step.target}. {BOTH_STAY}",
+                f"something keeps erasing the new shape of {some_of(erased)} of {step.target}. {_BOTH_STAY}",
                 "Replace or stop the controller that updates them, then run the same command again.",
             )
         added |= written

@@ -45,13 +45,8 @@ def planned_rewrite(
         return None
     names = tuple(found.name for found in evidence.rewritten.objects)
     both = with_both_shapes(comparison.live, comparison.desired)
-    return PlannedRewrite(
-        both,
-        rewriter,
-        evidence.rewritten.count,
-        names,
-        helms=replacements.new_shapes(comparison.live),
-    )
+    helms = replacements.new_shapes(comparison.live)
+    return PlannedRewrite(both, rewriter, evidence.rewritten.count, names, helms)
 
 
 REWRITE_PLANNED = rule(

@@ -44,11 +44,10 @@ def with_offers(
     alone = len({change.path for change, _ in hurting.values()}) == 1 and not assessment.programs
     for finding in findings:
         found = hurting.get((finding.rule, finding.version, finding.path))
-        yield (
-            _offering(finding, *found, live, desired, alone, charts_own)
-            if live and found and finding.blocks
-            else finding
-        )
+        if live and found and finding.blocks:
+            yield _offering(finding, *found, live, desired, alone, charts_own)
+        else:
+            yield finding
 
 
 def _is_converted_view(live: Crd | None, version: str) -> bool:

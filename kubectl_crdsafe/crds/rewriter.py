@@ -244,16 +244,11 @@ def _new_nulls(old: Any, new: Any, path: ObjectPath = ()) -> Iterator[ObjectPath
     """jq reads a missing field as null, so copying one makes a null that stands for nothing."""
     if isinstance(old, dict) and isinstance(new, dict):
         yield from ((*path, key) for key, value in new.items() if value is None and key not in old)
-    for key, was, now in _shared(old, new):
-        yield from _new_nulls(was, now, (*path, key))
-
-
-def _shared(old: Any, new: Any) -> list[tuple[str | int, Any, Any]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [(key, value, new[key]) for key, value in old.items() if key in new]
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(zip(range(len(old)), old, new, strict=True))
-    return []
+        for key, value in old.items():
+            yield from _new_nulls(value, new.get(key), (*path, key))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, (was, now) in enumerate(zip(old, new, strict=True)):
+            yield from _new_nulls(was, now, (*path, index))
 
 
 def _key(hit: Hit) -> tuple[object, ...]:

@@ -28,7 +28,7 @@ from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.migrate import MigrateObjects, await_storage, is_gone
 from kubectl_crdsafe.crds.migration_rehearsal import MIGRATION_UNCHECKED
 from kubectl_crdsafe.crds.object_writes import rewritten_as_it_is, to_values_of
-from kubectl_crdsafe.crds.serving import await_served
+from kubectl_crdsafe.crds.serving import await_served, deleted_meanwhile
 from kubectl_crdsafe.errors import ApiError, ClusterError, CrdsafeError
 from kubectl_crdsafe.kube.backup import last_seen, standing_promises
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
@@ -178,12 +178,13 @@ def _rehearse(step: RehearseConversion, run: Run) -> None:
     run.findings += findings
     for finding in findings:
         if not finding.blocks:
-            run.console.note(f"{'Waived' if finding.waived else 'Warning'}: {_account(finding)}")
+            run.console.note(f"{'Waived' if finding.waived else 'Warning'}: {_in_words(finding)}")
     if blockers := [finding for finding in findings if finding.blocks]:
-        run.erased_by_writes += blockers if step.stored_before else ()
+        if step.stored_before:
+            run.erased_by_writes += blockers
         _store_as_before(step, run)
         raise ClusterError(
-            "\n".join(map(_account, blockers)), "\n".join(dict.fromkeys(found.advice for found in blockers))
+            "\n".join(map(_in_words, blockers)), "\n".join(dict.fromkeys(found.advice for found in blockers))
         )
 
 
@@ -220,7 +221,7 @@ def _findings(step: RehearseConversion, run: Run) -> tuple[Finding, ...]:
         return deadline is not None and time.monotonic() > deadline
 
     await_served([step.target], run)
-    with _serving(step, run) as live:
+    with _temporarily_served(step, run) as live:
         await_storage(live, run)
         versions = [name for name in step.versions if name in live.versions]
         found = round_trips(run.cluster, live, versions, OBJECTS_PER_SECOND, run.console.progress, is_enough)
@@ -272,7 +273,7 @@ def _saved_and_written_since(resource: Resource, run: Run) -> Iterator[Json]:
 
 
 @contextmanager
-def _serving(step: RehearseConversion, run: Run) -> Iterator[Crd]:
+def _temporarily_served(step: RehearseConversion, run: Run) -> Iterator[Crd]:
     expected, live = run.crds.get(step.target, step.crd), _live(step, run)
     hidden = live.versions.keys() & set(step.versions) - set(live.served_versions)
     if not hidden:
@@ -298,9 +299,7 @@ def _serving(step: RehearseConversion, run: Run) -> Iterator[Crd]:
 
 def _live(step: RehearseConversion, run: Run) -> Crd:
     if (live := run.cluster.crd(step.target)) is None:
-        raise ClusterError(
-            f"{step.target} was deleted by someone else", "Find out who, then run the command again."
-        )
+        raise deleted_meanwhile(step.target)
     return live
 
 
@@ -309,7 +308,7 @@ def _set_versions(live: Crd, versions: list[Json], run: Run) -> None:
     write_crd(applying(live.with_spec(versions=versions), live), run)
 
 
-def _account(finding: Finding) -> str:
+def _in_words(finding: Finding) -> str:
     names = some_of([found.name for found in finding.objects], finding.object_count, limit=10)
     return f"{finding.crd}: {finding.message}" + (names and f": {names}")
 

@@ -22,7 +22,7 @@ from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.objects import CRDS, ObjectName, Resource
 from kubectl_crdsafe.words import counted
 
-_LONGEST = 1200
+_LONGEST_MESSAGE = 1200
 
 
 def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
@@ -35,9 +35,7 @@ def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
     asked = [*applies, *(step for step in plan.steps if isinstance(step, RewriteObjects))]
     require_permissions(invocation.cluster, asked if invocation.dry_run else plan.steps)
     invocation.console.progress("Asking the server for its verdict")
-    refused = [
-        _server_refuses(name, words) for name, words in refusals(invocation.cluster, plan.steps).items()
-    ]
+    refused = list(_refused_crds(invocation.cluster, plan.steps))
     refused += _denied_rewrites(invocation.cluster, plan.steps)
     return replace(plan, findings=(*refused, *plan.findings))
 
@@ -63,8 +61,7 @@ SERVER_REFUSES = rule(
 )
 
 
-def refusals(cluster: Cluster, steps: Iterable[Step]) -> dict[str, str]:
-    """The server's words for each CRD that it would refuse."""
+def _refused_crds(cluster: Cluster, steps: Iterable[Step]) -> Iterator[Finding]:
     applies, migrated = [], set()
     for step in steps:
         if isinstance(step, MigrateObjects):
@@ -73,7 +70,12 @@ def refusals(cluster: Cluster, steps: Iterable[Step]) -> dict[str, str]:
             # What follows a migration is refused until that has run, and is a subset of what precedes it.
             applies.append(step)
     answers = concurrently(lambda step: _refusal(cluster, step), applies)
-    return {step.target: words for step, words in zip(applies, answers, strict=True) if words}
+    refused = {step.target: words for step, words in zip(applies, answers, strict=True) if words}
+    for crd, words in refused.items():
+        half = _LONGEST_MESSAGE // 2
+        message = words if len(words) <= _LONGEST_MESSAGE else f"{words[:half]} ... {words[-half:]}"
+        remedy = "Correct the CRD, or leave it out with --exclude."
+        yield Finding(SERVER_REFUSES, Severity.BLOCK, crd, message, remedy)
 
 
 def _refusal(cluster: Cluster, step: ApplyCrd) -> str | None:
@@ -97,13 +99,6 @@ def _refusal(cluster: Cluster, step: ApplyCrd) -> str | None:
     return None
 
 
-def _server_refuses(crd: str, words: str) -> Finding:
-    message = words if len(words) <= _LONGEST else f"{words[: _LONGEST // 2]} ... {words[-_LONGEST // 2 :]}"
-    return Finding(
-        SERVER_REFUSES, Severity.BLOCK, crd, message, "Correct the CRD, or leave it out with --exclude."
-    )
-
-
 def _denied_rewrites(cluster: Cluster, steps: Sequence[Step]) -> Iterator[Finding]:
     """The present schema has no place for the results, so only admission can be asked."""
     for step in steps:
@@ -116,9 +111,8 @@ def _denied_rewrites(cluster: Cluster, steps: Sequence[Step]) -> Iterator[Findin
             for words, tally in denied.items():
                 message = f"the server would refuse to rewrite {counted(tally.count, 'object')}: {words}"
                 remedy = "Lift what refuses them, then run the same command again."
-                yield with_objects(
-                    Finding(REWRITE_REFUSED, Severity.BLOCK, step.target, message, remedy), tally
-                )
+                found = Finding(REWRITE_REFUSED, Severity.BLOCK, step.target, message, remedy)
+                yield with_objects(found, tally)
 
 
 def _denial(cluster: Cluster, resource: Resource, name: ObjectName) -> str:

@@ -10,12 +10,7 @@ from dataclasses import dataclass
 from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.webhooks import is_dismantled
-from kubectl_crdsafe.core.listing import (
-    is_conversion_failure,
-    missing_version,
-    missing_version_advice,
-    missing_version_harm,
-)
+from kubectl_crdsafe.core import listing
 from kubectl_crdsafe.core.run import CrdWrite, Run, list_failure, perform, recover
 from kubectl_crdsafe.core.steps import CrdStep, Step
 from kubectl_crdsafe.crds.apply import ApplyCrd, put_back
@@ -111,9 +106,7 @@ def await_served(names: Sequence[str], run: Run) -> None:
         reasons, lives = {}, run.cluster.crds(waiting)
         for name in waiting:
             if (crd := lives.get(name)) is None:
-                raise ClusterError(
-                    f"{name} was deleted by someone else", "Find out who, then run the command again."
-                )
+                raise deleted_meanwhile(name)
             if reason := _why_not_served(crd, served.get(name, set())):
                 if time.monotonic() >= settled_at:
                     _refuse_unaccepted_names(crd, run)
@@ -123,6 +116,10 @@ def await_served(names: Sequence[str], run: Run) -> None:
 
     run.wait(pending, _SERVED_TIMEOUT, "Look at its conditions with: kubectl describe crd NAME")
     time.sleep(_SCHEMA_SWAP)
+
+
+def deleted_meanwhile(name: str) -> ClusterError:
+    return ClusterError(f"{name} was deleted by someone else", "Find out who, then run the command again.")
 
 
 def _why_not_served(crd: Crd, served: set[str]) -> str | None:
@@ -175,25 +172,25 @@ def _confirm_listing(names: Sequence[str], run: Run) -> None:
     due = [name for name in names if name in run.unconfirmed]
     failures = concurrently(look, due)
     writes = {name: run.unconfirmed.pop(name) for name in due}
-    errors = [_mend(writes[live.name], live, failure, run) for live, failure in filter(None, failures)]
+    errors = [_undo_if_to_blame(writes[live.name], live, why, run) for live, why in filter(None, failures)]
     if found := [error for error in errors if error]:
         problems, next_steps = zip(*((error.problem, error.next_step) for error in found), strict=True)
         raise ClusterError("\n".join(problems), "\n".join(dict.fromkeys(next_steps)))
 
 
-def _mend(write: CrdWrite, live: Crd, failure: ApiError, run: Run) -> ClusterError | None:
+def _undo_if_to_blame(write: CrdWrite, live: Crd, failure: ApiError, run: Run) -> ClusterError | None:
     """Undo the write if it broke the lists. Returns the account of that, if the run must stop."""
-    name, version = live.name, missing_version(failure.message)
-    advice = missing_version_advice(name, version, run.suggest) if version else ""
+    name, version = live.name, listing.missing_version(failure.message)
+    advice = listing.missing_version_advice(name, version, run.suggest) if version else ""
     if not (write.previous and write.is_to_blame_for(failure)):
         if version:
-            return ClusterError(f"{name} is written, but {missing_version_harm(version)}", advice)
+            return ClusterError(f"{name} is written, but {listing.missing_version_harm(version)}", advice)
         if write.previous:
             run.console.note(f"Not verified: {failure.problem}")
         return None
-    cause = (
-        f"etcd holds objects at {version}, which status.storedVersions omits" if version else failure.message
-    )
+    cause = failure.message
+    if version:
+        cause = f"etcd holds objects at {version}, which status.storedVersions omits"
     problem = f"{name} no longer listed after the change: {cause}"
     previous, note = write.previous, ""
     try:
@@ -210,12 +207,12 @@ def _mend(write: CrdWrite, live: Crd, failure: ApiError, run: Run) -> ClusterErr
 
 
 def _way_on(name: str, failure: ApiError, run: Run) -> str:
-    if missing_version(failure.message):
+    if listing.missing_version(failure.message):
         migrate = run.suggest("crdsafe", "migrate", name, "--always")
         return f"Rewrite the objects, and then run the same command again: {migrate}"
-    if is_conversion_failure(failure):
+    if listing.is_conversion_failure(failure):
         return (
             "Make the webhook work with the new settings first. To accept that lists fail until it does, "
             f"add: --allow conversion-webhook-missing:{name}"
         )
-    return "Mend the cause, then run the same command again."
+    return "Fix what makes the list fail, then run the same command again."

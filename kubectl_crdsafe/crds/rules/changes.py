@@ -114,7 +114,9 @@ def change(named: Rule, difference: Difference, what: str, risk: Risk | None = N
     )
 
 
-def crd_change(named: Rule, path: str, message: str, version: str = "", risk: Risk | None = None) -> Change:
+def crd_change(
+    named: Rule, message: str, version: str = "", risk: Risk | None = None, path: str = ""
+) -> Change:
     """A change outside the schemas."""
     return Change(named, risk or _RISKS[named.severity], message, version, path)
 

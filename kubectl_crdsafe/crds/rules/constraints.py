@@ -13,6 +13,7 @@ from kubectl_crdsafe.schema.normalise import CEL_RULES, COMBINATORS, normalise_s
 from kubectl_crdsafe.words import some_of
 
 _LOWER_COUNTS = ("minLength", "minItems", "minProperties")
+_WIDER_FORMATS = (("int32", "int64"), ("float", "double"))
 _LIST_TYPE = "x-kubernetes-list-type"
 _QUOTED_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//.*\n)|\s+""")
 
@@ -25,7 +26,7 @@ REQUIRED_ADDED = rule(
 
 
 @classifies("required")
-def required_changes(difference: Difference) -> Iterator[Change]:
+def _required_changes(difference: Difference) -> Iterator[Change]:
     old, new = set(difference.old or ()), set(difference.new or ())
     for name in sorted(old ^ new):
         field = replace(difference, path=(*difference.path, name))
@@ -44,7 +45,7 @@ ENUM_NARROWED = rule(
 
 
 @classifies("enum")
-def enum_changes(difference: Difference) -> Iterator[Change]:
+def _enum_changes(difference: Difference) -> Iterator[Change]:
     old, new = ({canonical(v): shown(v) for v in side or ()} for side in (difference.old, difference.new))
     if not new:
         yield change(RELAXED, difference, "is no longer limited to a list of values")
@@ -65,7 +66,7 @@ BOUND_TIGHTENED = rule(
 
 
 @classifies("minimum", "maximum", *_LOWER_COUNTS, "maxLength", "maxItems", "maxProperties", "multipleOf")
-def bound_changes(difference: Difference) -> Iterator[Change]:
+def _bound_changes(difference: Difference) -> Iterator[Change]:
     keyword, new = difference.keyword, difference.new
     old = difference.old or 0 if keyword in _LOWER_COUNTS else difference.old
     if old is None or new is None:
@@ -78,7 +79,7 @@ def bound_changes(difference: Difference) -> Iterator[Change]:
 
 
 @classifies("exclusiveMinimum", "exclusiveMaximum")
-def exclusiveness_changes(difference: Difference) -> Iterator[Change]:
+def _exclusiveness_changes(difference: Difference) -> Iterator[Change]:
     bound = replace(difference, keyword=difference.keyword.removeprefix("exclusive").lower())
     if difference.new:
         yield change(BOUND_TIGHTENED, bound, f"no longer takes its {bound.keyword} itself")
@@ -95,7 +96,7 @@ PATTERN_CHANGED = rule(
 
 
 @classifies("pattern")
-def pattern_changes(difference: Difference) -> Iterator[Change]:
+def _pattern_changes(difference: Difference) -> Iterator[Change]:
     yield change(PATTERN_CHANGED if difference.new else RELAXED, difference, _setting(difference))
 
 
@@ -110,16 +111,13 @@ FORMAT_CHANGED = rule(
 
 
 @classifies("format")
-def format_changes(difference: Difference) -> Iterator[Change]:
-    wider = not difference.new or (difference.old, difference.new) in (
-        ("int32", "int64"),
-        ("float", "double"),
-    )
+def _format_changes(difference: Difference) -> Iterator[Change]:
+    wider = not difference.new or (difference.old, difference.new) in _WIDER_FORMATS
     yield change(RELAXED if wider else FORMAT_CHANGED, difference, _setting(difference))
 
 
 @classifies(UNFIT_BOUND)
-def bound_stops_fitting(difference: Difference) -> Iterator[Change]:
+def _bound_stops_fitting(difference: Difference) -> Iterator[Change]:
     what = f"has a `{difference.new}` that its type cannot hold, so from Kubernetes 1.36 on no value passes"
     yield change(FORMAT_CHANGED, replace(difference, keyword="format"), what)
 
@@ -133,7 +131,7 @@ EMBEDDING_CHANGED = rule(
 
 
 @classifies(EMBEDDED)
-def embedding_changes(difference: Difference) -> Iterator[Change]:
+def _embedding_changes(difference: Difference) -> Iterator[Change]:
     what = f"is {'now' if difference.new else 'no longer'} an embedded resource"
     yield change(EMBEDDING_CHANGED, difference, what)
 
@@ -147,7 +145,7 @@ COMBINATOR_CHANGED = rule(
 
 
 @classifies(*COMBINATORS, "not")
-def combinator_changes(difference: Difference) -> Iterator[Change]:
+def _combinator_changes(difference: Difference) -> Iterator[Change]:
     keyword, wider = difference.keyword, difference.new is None
     if keyword in ("allOf", "anyOf") and difference.old and difference.new:
         old, new = (
@@ -174,7 +172,7 @@ MERGING_CHANGED = rule(
 
 
 @classifies(_LIST_TYPE, "x-kubernetes-list-map-keys", "x-kubernetes-map-type")
-def topology_changes(difference: Difference) -> Iterator[Change]:
+def _topology_changes(difference: Difference) -> Iterator[Change]:
     keyed = difference.keyword.endswith("keys") and difference.old and difference.new
     if keyed or difference.new in ("set", "map"):
         yield change(LIST_TYPE_CHANGED, replace(difference, keyword=_LIST_TYPE), _setting(difference))
@@ -192,7 +190,7 @@ CEL_RULE_ADDED = rule(
 
 
 @classifies(CEL_RULES)
-def cel_changes(difference: Difference) -> Iterator[Change]:
+def _cel_changes(difference: Difference) -> Iterator[Change]:
     old, new = ({_meaning(r): r["rule"] for r in side or ()} for side in (difference.old, difference.new))
     changed = [text for meaning, text in (old | new).items() if (meaning in old) != (meaning in new)]
     for meaning, text in new.items():

@@ -40,11 +40,11 @@ def definition_changes(live: Crd, desired: Crd) -> Iterator[Change]:
         yield from _version_changes(name, old["versions"].get(name), new["versions"].get(name))
     if live.storage_version != desired.storage_version:
         message = f"storage moves from {live.storage_version} to {desired.storage_version}"
-        yield crd_change(STORAGE_CHANGED, "", message, desired.storage_version)
+        yield crd_change(STORAGE_CHANGED, message, desired.storage_version)
     if old["conversion"] != new["conversion"]:
         was, now = _converter(old["conversion"]), _converter(new["conversion"])
         message = f"conversion moves from {was} to {now}" if was != now else f"the settings of {now} change"
-        yield crd_change(CONVERSION_CHANGED, "", message)
+        yield crd_change(CONVERSION_CHANGED, message)
     yield from _unknown_changes("spec", old, new, _KNOWN_IN_SPEC)
 
 
@@ -67,20 +67,18 @@ def _name_changes(old: Json, new: Json) -> Iterator[Change]:
     for keys in ("scope",), ("group",), ("names", "kind"), ("names", "plural"):
         if (was := dig(old, *keys)) != (now := dig(new, *keys)):
             yield crd_change(
-                IMMUTABLE_CHANGED, "", f"the {keys[-1]} changes {from_to(was, now)}", risk=Risk.NOTABLE
+                IMMUTABLE_CHANGED, f"the {keys[-1]} changes {from_to(was, now)}", risk=Risk.NOTABLE
             )
     same_kind = old["names"]["kind"] == new["names"]["kind"]
     for key in "singular", "listKind":
         if same_kind and (was := old["names"][key]) != (now := new["names"][key]):
-            yield crd_change(NAMES_CHANGED, "", f"the {key} changes {from_to(was, now)}")
+            yield crd_change(NAMES_CHANGED, f"the {key} changes {from_to(was, now)}")
     for key in "shortNames", "categories":
         was, now = set(old["names"].get(key, ())), set(new["names"].get(key, ()))
         if was - now:
-            yield crd_change(NAMES_CHANGED, "", f"{key} loses {some_of(sorted(was - now))}")
+            yield crd_change(NAMES_CHANGED, f"{key} loses {some_of(sorted(was - now))}")
         if now - was:
-            yield crd_change(
-                NAMES_CHANGED, "", f"{key} gains {some_of(sorted(now - was))}", risk=Risk.HARMLESS
-            )
+            yield crd_change(NAMES_CHANGED, f"{key} gains {some_of(sorted(now - was))}", risk=Risk.HARMLESS)
     yield from _unknown_changes("spec.names", old["names"], new["names"], _KNOWN_IN_NAMES)
 
 
@@ -109,18 +107,18 @@ VERSION_DEPRECATED = rule(
 
 def _version_changes(name: str, old: Json | None, new: Json | None) -> Iterator[Change]:
     if old is None:
-        yield crd_change(VERSION_ADDED, "", f"{name} is new", name)
+        yield crd_change(VERSION_ADDED, f"{name} is new", name)
     elif new is None:
         yield crd_change(
-            VERSION_REMOVED, "", f"{name} is removed", name, None if old["served"] else Risk.HARMLESS
+            VERSION_REMOVED, f"{name} is removed", name, None if old["served"] else Risk.HARMLESS
         )
     else:
         if old["served"] != new["served"]:
             named, state = (VERSION_ADDED, "now") if new["served"] else (VERSION_UNSERVED, "no longer")
-            yield crd_change(named, "", f"{name} is {state} served", name)
+            yield crd_change(named, f"{name} is {state} served", name)
         if any(old.get(key) != new.get(key) for key in ("deprecated", "deprecationWarning")):
             state = "deprecated" if new.get("deprecated") else "not deprecated"
-            yield crd_change(VERSION_DEPRECATED, "", f"{name} is {state}", name)
+            yield crd_change(VERSION_DEPRECATED, f"{name} is {state}", name)
         yield from _endpoint_changes(name, old, new)
         yield from _unknown_changes(f"spec.versions[{name}]", old, new, _KNOWN_IN_VERSION, name)
 
@@ -149,13 +147,13 @@ def _endpoint_changes(name: str, old: Json, new: Json) -> Iterator[Change]:
         if before.get(key) != after.get(key):
             verb = "gains" if key not in before else "changes" if key in after else "loses"
             risk = Risk.HARMLESS if (key, verb) == ("scale", "gains") else None
-            yield crd_change(SUBRESOURCE_CHANGED, "", f"{name} {verb} the {key} subresource", name, risk)
+            yield crd_change(SUBRESOURCE_CHANGED, f"{name} {verb} the {key} subresource", name, risk)
     if old.get("additionalPrinterColumns") != new.get("additionalPrinterColumns"):
-        yield crd_change(COLUMNS_CHANGED, "", f"the printer columns of {name} change", name)
+        yield crd_change(COLUMNS_CHANGED, f"the printer columns of {name} change", name)
     was, now = ({field.get("jsonPath") for field in side.get("selectableFields", ())} for side in (old, new))
     for path in sorted(was ^ now, key=str):
         state, risk = ("now", Risk.HARMLESS) if path in now else ("no longer", None)
-        yield crd_change(SELECTORS_CHANGED, str(path), f"{path} is {state} selectable", name, risk)
+        yield crd_change(SELECTORS_CHANGED, f"{path} is {state} selectable", name, risk, path=str(path))
 
 
 def _converter(conversion: Json) -> str:
@@ -172,7 +170,7 @@ def _unknown_changes(
     for key in sorted((old.keys() | new.keys()).difference(known)):
         if not same_json(old.get(key), new.get(key)):
             message = f"the CRD's {where}.{key} changes {from_to(old.get(key), new.get(key))}"
-            yield crd_change(UNKNOWN_CHANGE, f".{where}.{key}", message, version, Risk.OPAQUE)
+            yield crd_change(UNKNOWN_CHANGE, message, version, Risk.OPAQUE, path=f".{where}.{key}")
 
 
 METADATA_CHANGED = rule(
@@ -188,6 +186,4 @@ def metadata_changes(live: Crd, desired: Crd) -> Iterator[Change]:
     ):
         for key, value in new.items():
             if old.get(key) != value:
-                yield crd_change(
-                    METADATA_CHANGED, "", f"the {noun} {key} changes {from_to(old.get(key), value)}"
-                )
+                yield crd_change(METADATA_CHANGED, f"the {noun} {key} changes {from_to(old.get(key), value)}")

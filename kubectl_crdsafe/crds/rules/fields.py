@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from kubectl_crdsafe.core.findings import Severity
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, Risk, change, classifies, shown
-from kubectl_crdsafe.schema.diff import ANY_TYPE, PRESERVE, Difference
+from kubectl_crdsafe.schema.diff import ANY_TYPE, EMBEDDED, PRESERVE, Difference
+
+# The keywords whose change can make the server prune.
+PRUNING_KEYWORDS = ("properties", "type", "items", "additionalProperties", PRESERVE, EMBEDDED)
 
 FIELD_ADDED = rule(
     "field-added",
@@ -29,7 +32,7 @@ FIELD_CONSTRAINED = rule(
 
 
 @classifies("properties")
-def field_comes_or_goes(difference: Difference) -> Iterator[Change]:
+def _field_changes(difference: Difference) -> Iterator[Change]:
     if difference.new is None and difference.preserved:
         yield change(RELAXED, difference, "has no schema of its own now, but is still stored")
     elif difference.new is None:
@@ -39,7 +42,7 @@ def field_comes_or_goes(difference: Difference) -> Iterator[Change]:
     else:
         yield change(FIELD_ADDED, difference, "is new")
     if difference.new and difference.new.get("default") is not None:
-        yield from default_changes(Difference(difference.path, "default", None, difference.new["default"]))
+        yield from _default_changes(Difference(difference.path, "default", None, difference.new["default"]))
 
 
 PRUNING_ENABLED = rule(
@@ -52,7 +55,7 @@ PRUNING_ENABLED = rule(
 
 
 @classifies(PRESERVE)
-def preserving_changes(difference: Difference) -> Iterator[Change]:
+def _preserving_changes(difference: Difference) -> Iterator[Change]:
     if difference.new:
         yield change(RELAXED, difference, "now keeps unknown fields")
     else:
@@ -60,7 +63,7 @@ def preserving_changes(difference: Difference) -> Iterator[Change]:
 
 
 @classifies("items", "additionalProperties")
-def members_change(difference: Difference) -> Iterator[Change]:
+def _member_changes(difference: Difference) -> Iterator[Change]:
     old, new = difference.old, difference.new
     if new is None and (difference.preserved or old is False):
         yield change(RELAXED, difference, "no longer checks its members")
@@ -80,11 +83,10 @@ TYPE_CHANGED = rule(
 
 
 @classifies("type")
-def type_changes(difference: Difference) -> Iterator[Change]:
+def _type_changes(difference: Difference) -> Iterator[Change]:
     named = RELAXED if difference.old <= difference.new else TYPE_CHANGED
-    yield change(
-        named, difference, f"was {_type_name(difference.old)} and is now {_type_name(difference.new)}"
-    )
+    what = f"was {_type_name(difference.old)} and is now {_type_name(difference.new)}"
+    yield change(named, difference, what)
 
 
 def _type_name(types: frozenset[str]) -> str:
@@ -100,7 +102,7 @@ NULLABLE_REMOVED = rule(
 
 
 @classifies("nullable")
-def nullable_changes(difference: Difference) -> Iterator[Change]:
+def _nullable_changes(difference: Difference) -> Iterator[Change]:
     if difference.new:
         yield change(RELAXED, difference, "now takes null")
     else:
@@ -118,13 +120,12 @@ DEFAULT_CHANGED = rule(
 
 
 @classifies("default")
-def default_changes(difference: Difference) -> Iterator[Change]:
+def _default_changes(difference: Difference) -> Iterator[Change]:
     old, new = difference.old, difference.new
     if old is None:
         yield change(DEFAULT_CHANGED, difference, f"now defaults to {shown(new)}", Risk.DEFAULTS)
     elif new is None:
         yield change(DEFAULT_CHANGED, difference, f"no longer defaults to {shown(old)}")
     else:
-        yield change(
-            DEFAULT_CHANGED, difference, f"now defaults to {shown(new, [old])}, not {shown(old, [new])}"
-        )
+        what = f"now defaults to {shown(new, [old])}, not {shown(old, [new])}"
+        yield change(DEFAULT_CHANGED, difference, what)

@@ -16,7 +16,7 @@ from kubectl_crdsafe.kube.release import owning_release
 
 _PROJECT_MARKERS = ("gateway.networking.k8s.io/bundle-version", "operator.prometheus.io/version")
 _VERSION = r"v?(\d+(?:\.\d+){1,3})(?:-([0-9A-Za-z.-]+))?(?:[+_].*)?"
-_PRECEDENCE = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
+_WINNING_ORDER = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
 
 
 @dataclass(frozen=True)
@@ -125,12 +125,10 @@ def foreign_owner(live: Crd, source: Crd, owners: KnownReleases) -> Finding | No
     if release and release == owners.own:
         return None
     if release and release in owners.others and live.name not in owners.disowned:
-        ours = (
-            ""
-            if owners.own
-            else f" If this source is for that release, add: --release {release.name} -n {release.namespace}."
-        )
-        message, remedy = f"Helm release {release} owns it", f"Upgrade it through that release.{ours}"
+        message, remedy = f"Helm release {release} owns it", "Upgrade it through that release."
+        if not owners.own:
+            flags = f"--release {release.name} -n {release.namespace}"
+            remedy += f" If this source is for that release, add: {flags}."
         return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, message, remedy, owner=release)
     if tool := managing_tool(live, source):
         return Finding(FOREIGN_OWNER, Severity.BLOCK, live.name, f"{tool} manages it", "Change it there.")
@@ -152,13 +150,12 @@ def terminating(live: Crd) -> Finding | None:
     remedy = (
         f"See what holds it with `unstick crd/{live.name} --dry-run`, and run this again once it is gone."
     )
-    return Finding(
-        CRD_TERMINATING, Severity.BLOCK, live.name, "it is being deleted, with all its objects", remedy
-    )
+    message = "it is being deleted, with all its objects"
+    return Finding(CRD_TERMINATING, Severity.BLOCK, live.name, message, remedy)
 
 
 def winning_copy(copies: Sequence[Crd]) -> Crd:
-    preferred = (copy for placement in _PRECEDENCE for copy in copies[::-1] if copy.placement is placement)
+    preferred = (copy for placement in _WINNING_ORDER for copy in copies[::-1] if copy.placement is placement)
     return next(preferred, None) or newest(copies)
 
 
@@ -194,43 +191,28 @@ class NameHolders:
 
     def __init__(self, served: Sequence[Resource | Crd], incoming: Sequence[Crd]) -> None:
         self._by_name: defaultdict[tuple[str, str], list[Resource | Crd]] = defaultdict(list)
-        for holder in *names_staying(served, incoming), *incoming:
+        # A CRD that is replaced gives up the names that its new copy lacks.
+        replaced = {crd.name for crd in incoming}
+        staying = [holder for holder in served if _name_of(holder) not in replaced]
+        for holder in *staying, *incoming:
             for name in CrdNames.held_by(holder).all:
                 self._by_name[holder.group, name].append(holder)
 
     def conflict(self, desired: Crd, live: Crd | None) -> Finding | None:
-        wanted = sorted(CrdNames.requested_by(desired).all)
-        return name_conflict(
-            desired, [h for name in wanted for h in self._by_name[desired.group, name]], live
-        )
-
-
-def names_staying(holders: Sequence[Resource | Crd], incoming: Sequence[Crd]) -> list[Resource | Crd]:
-    """A CRD that is replaced gives up the names that its new copy lacks."""
-    replaced = {crd.name for crd in incoming}
-    return [holder for holder in holders if _name_of(holder) not in replaced]
+        ours = CrdNames.requested_by(desired)
+        for holder in (found for name in sorted(ours.all) for found in self._by_name[desired.group, name]):
+            if _name_of(holder) != desired.name and (taken := ours.shared_with(CrdNames.held_by(holder))):
+                message = f"{_name_of(holder)} already has the name {min(taken)}"
+                unwaivable = replace(NAME_CONFLICT, waivable=False)
+                return Finding(unwaivable, Severity.BLOCK, desired.name, message, "Rename one of the two.")
+        if not (live and (repeated := ours.repeating(CrdNames.accepted_for(live)))):
+            return None
+        # Names that the live CRD already asks for in vain do no new harm.
+        severity = Severity.WARN if ours == CrdNames.requested_by(live) else Severity.BLOCK
+        message = f"it asks for {min(repeated)} a second time, so the server would not accept its new names"
+        remedy = f"Remove the short name {min(repeated)}."
+        return Finding(NAME_CONFLICT, severity, desired.name, message, remedy)
 
 
 def _name_of(holder: Resource | Crd) -> str:
     return holder.name if isinstance(holder, Crd) else holder.qualified_name
-
-
-def name_conflict(desired: Crd, others: Sequence[Resource | Crd], live: Crd | None = None) -> Finding | None:
-    ours = CrdNames.requested_by(desired)
-    for other in others:
-        name = _name_of(other)
-        if other.group != desired.group or name == desired.name:
-            continue
-        theirs = CrdNames.held_by(other)
-        if taken := ours.shared_with(theirs):
-            message, unwaivable = (
-                f"{name} already has the name {min(taken)}",
-                replace(NAME_CONFLICT, waivable=False),
-            )
-            return Finding(unwaivable, Severity.BLOCK, desired.name, message, "Rename one of the two.")
-    if not (live and (repeated := ours.repeating(CrdNames.accepted_for(live)))):
-        return None
-    # Names that the live CRD already asks for in vain do no new harm.
-    severity = Severity.WARN if ours == CrdNames.requested_by(live) else Severity.BLOCK
-    message = f"it asks for {min(repeated)} a second time, so the server would not accept its new names"
-    return Finding(NAME_CONFLICT, severity, desired.name, message, f"Remove the short name {min(repeated)}.")
