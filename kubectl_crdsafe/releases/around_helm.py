@@ -71,16 +71,14 @@ def stages(
 
     in_release, rewrite = _used_by_release(live, release), assessment.rewrite
     if rewrite is None:
-        kept = (
-            _open_to_helm(live, final.crd, in_release) if release and _applies_server_side(release) else live
-        )
+        server_side = release and _applies_server_side(release)
+        kept = _open_to_helm(live, final.crd, in_release) if server_side else live
         return _placed(Way(assessment, final, kept, in_release, migrate), release, trusts_webhook, migrate)
     if release and keeps_both_shapes(assessment, release):
         return _rewrite_around_helm(assessment, rewrite, final, release, policy, migrate)
     # Once objects are rewritten, a version that is kept for a while must go on holding their new shape.
-    onward = _placed(
-        Way(assessment, final, rewrite.crd, in_release, migrate), release, trusts_webhook, migrate
-    )
+    way = Way(assessment, final, rewrite.crd, in_release, migrate)
+    onward = _placed(way, release, trusts_webhook, migrate)
     opening = Stage(onward.first).steps if onward.first else ()
     rewriting = (
         _mark(live, ""),
@@ -111,7 +109,7 @@ def _rewrite_around_helm(
     accepted = policy.allows(CONTROLLER_OVERWRITES, final.target)
     wait = [AwaitRollouts(writers, timeout, "" if accepted else if_late)] if writers.replaced else []
     trial = None if policy.allows(WEBHOOK_MISSING, final.target) else timeout
-    way = _steps(Way(assessment, final, both, set(), migrate).stages(trial, finish=True))
+    states = _steps(Way(assessment, final, both, set(), migrate).stages(trial, finish=True))
     templated = final.crd.placement is Placement.TEMPLATE
     carried = ("conversion",) if comparison.changes_converter else ()
     return Stages(
@@ -120,7 +118,7 @@ def _rewrite_around_helm(
         (
             *wait,
             RewriteObjects(rewrite.crd, rewrite, patience=min(timeout, _LONGEST_ERASING)),
-            *way,
+            *states,
             CarryLastValues(both, rewrite),
             *([RecordVersions(release.stored_as, final.crd)] if templated else []),
             _mark(live, None),
@@ -140,59 +138,68 @@ def _mark(live: Crd, replaced: str | None) -> MarkRewrite:
     return MarkRewrite(live, {BOTH_SHAPES: replaced}, purpose)
 
 
-def _placed(route: "Way", release: ReleaseTarget | None, trusts_webhook: bool, migrate: bool) -> Stages:
-    assessment, desired = route.assessment, route.final.crd
+def _placed(way: Way, release: ReleaseTarget | None, trusts_webhook: bool, migrate: bool) -> Stages:
+    assessment, desired = way.assessment, way.final.crd
     if not (release and release.runs_helm):
-        return _without_helm(route, trusts_webhook)
+        return _without_helm(way, trusts_webhook)
     # A webhook that is taken on trust may be out of this machine's reach, so no trial can wait for it.
-    if needs_stand_in(assessment, release, migrate=migrate) and (route.migrates or not trusts_webhook):
-        return _behind_stand_in(route, release)
+    if needs_stand_in(assessment, release, migrate=migrate) and (way.migrates or not trusts_webhook):
+        return _behind_stand_in(way, release)
     if desired.placement in (Placement.TEMPLATE, Placement.HOOK):
-        return _finished_by_helm(route, release, trusts_webhook)
-    return _around_helm(route, release)
+        return _finished_by_helm(way, release, trusts_webhook)
+    return _around_helm(way, release)
 
 
-def _without_helm(route: "Way", trusts_webhook: bool) -> Stages:
+VERSION_KEPT = rule(
+    "version-kept",
+    Severity.WARN,
+    "A version stays served until Helm has upgraded the release",
+    """The release's stored manifest uses it, and Helm cannot upgrade from a manifest that the server no
+    longer understands. Run the same command again after Helm to finish.""",
+)
+
+
+def _without_helm(way: Way, trusts_webhook: bool) -> Stages:
     """Everything happens now, except that a version stays while a release depends on it."""
     message = "{} stays served, as the release's stored manifest uses it"
     remedy = "Run this again after Helm has upgraded the release."
     kept = tuple(
-        Finding(VERSION_KEPT, Severity.WARN, route.final.target, message.format(version), remedy, version)
-        for version in sorted(route.pinned)
+        Finding(VERSION_KEPT, Severity.WARN, way.final.target, message.format(version), remedy, version)
+        for version in sorted(way.pinned)
     )
-    way = route.stages(None if trusts_webhook else _PROBE_TIMEOUT, finish=not route.pinned)
-    return replace(_all_before_helm(*way), findings=kept)
+    states = way.stages(None if trusts_webhook else _PROBE_TIMEOUT, finish=not way.pinned)
+    return replace(_all_before_helm(*states), findings=kept)
 
 
-def _behind_stand_in(route: "Way", release: ReleaseTarget) -> Stages:
+def _behind_stand_in(way: Way, release: ReleaseTarget) -> Stages:
     """Helm applies the template with what needs no new controller, and the rest follows that controller."""
-    way = route.stages(release.options.timeout, finish=True)
-    steps, first = (*_steps(way), RecordVersions(release.stored_as, route.final.crd)), route.held_back()
-    if can_hold_converter_back(route.assessment):
+    states = way.stages(release.options.timeout, finish=True)
+    steps, first = (*_steps(states), RecordVersions(release.stored_as, way.final.crd)), way.held_back()
+    if can_hold_converter_back(way.assessment):
         return Stages(first, after_helm=steps, stand_in=replace(first.crd, carried=("conversion",)))
-    return Stages(first, after_helm=steps, stand_in=route.with_old_storage())
+    return Stages(first, after_helm=steps, stand_in=way.with_old_storage())
 
 
-def _finished_by_helm(route: "Way", release: ReleaseTarget, trusts_webhook: bool) -> Stages:
+def _finished_by_helm(way: Way, release: ReleaseTarget, trusts_webhook: bool) -> Stages:
     """Helm applies the final CRD itself, so whatever must precede that happens before Helm."""
-    assessment = route.assessment
-    needs_trial = route.migrates or (assessment.comparison.changes_converter and not trusts_webhook)
+    assessment = way.assessment
+    needs_trial = way.migrates or (assessment.comparison.changes_converter and not trusts_webhook)
     if assessment.relies_on_webhook and not needs_trial:
-        first = route.held_back()
-        return Stages(first, (route.repointing(first.crd),) if assessment.dependents else ())
+        first = way.held_back()
+        return Stages(first, (way.repointing(first.crd),) if assessment.dependents else ())
     patience = min(_PROBE_TIMEOUT, release.options.timeout or _PROBE_TIMEOUT)
-    early = _all_before_helm(*route.stages(patience, finish=not route.pinned, if_dead=_TOO_EARLY))
-    if not route.pinned:
+    early = _all_before_helm(*way.stages(patience, finish=not way.pinned, if_dead=_TOO_EARLY))
+    if not way.pinned:
         return early
-    confirm = ConfirmListing(route.final.crd, route.final.manager)
-    return replace(early, after_helm=(confirm, *route.last_stage.work))
+    confirm = ConfirmListing(way.final.crd, way.final.manager)
+    return replace(early, after_helm=(confirm, *way.last_stage.work))
 
 
-def _around_helm(route: "Way", release: ReleaseTarget) -> Stages:
+def _around_helm(way: Way, release: ReleaseTarget) -> Stages:
     """Helm leaves the CRD alone. It needs the new schemas first, and all else can wait until it is done."""
-    opening, *later = route.stages(release.options.timeout, finish=True)
-    if route.assessment.relies_on_webhook:
-        return Stages(route.held_back(), after_helm=_steps([opening, *later]))
+    opening, *later = way.stages(release.options.timeout, finish=True)
+    if way.assessment.relies_on_webhook:
+        return Stages(way.held_back(), after_helm=_steps([opening, *later]))
     return Stages(opening.apply, after_helm=(*opening.work, *_steps(later)))
 
 
@@ -202,8 +209,8 @@ def _all_before_helm(opening: Stage, *later: Stage) -> Stages:
     return Stages(opening.apply, before_helm=(*opening.work, *_steps(later)))
 
 
-def _steps(way: Iterable[Stage]) -> tuple[Step, ...]:
-    return tuple(step for stage in way for step in stage.steps)
+def _steps(states: Iterable[Stage]) -> tuple[Step, ...]:
+    return tuple(step for stage in states for step in stage.steps)
 
 
 def _used_by_release(live: Crd, release: ReleaseTarget | None) -> set[str]:
@@ -221,12 +228,3 @@ def _open_to_helm(live: Crd, desired: Crd, in_release: set[str]) -> Crd:
         return live
     both = with_both_shapes(live, desired).versions
     return live.with_spec(versions=[both[name] if name in going else v for name, v in live.versions.items()])
-
-
-VERSION_KEPT = rule(
-    "version-kept",
-    Severity.WARN,
-    "A version stays served until Helm has upgraded the release",
-    """The release's stored manifest uses it, and Helm cannot upgrade from a manifest that the server no
-    longer understands. Run the same command again after Helm to finish.""",
-)

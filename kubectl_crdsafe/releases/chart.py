@@ -25,7 +25,36 @@ from kubectl_crdsafe.releases.source import ChartRequest, Source
 
 _STRUCTURE = ("Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore")
 _CRD_LOOKUP = re.compile(rb"""\blookup\s+(["`]apiextensions|[$.(])""")
+_File = tuple[PurePosixPath, bytes]
 _Wanted = Callable[[tuple[str, ...]], bool]
+
+
+def prepared(helm: Helm, request: ChartRequest) -> ChartRequest:
+    """The chart and its values as local files, which give the same result each time Helm reads them."""
+    scratch = helm.scratch
+    flags = tuple(buffered_flag(flag, scratch) for flag in request.render_flags)
+    return pinned(helm, replace(request, render_flags=flags))
+
+
+def buffered_flag(flag: str, scratch: Path) -> str:
+    """A `--flag=value` word, with stdin and pipes replaced by files."""
+    name, _, value = flag.partition("=")
+    if name == "--values":
+        return f"{name}=" + ",".join(_as_file(path, scratch) for path in value.split(","))
+    if name == "--set-file":
+        pairs = (pair.rpartition("=") for pair in value.split(","))
+        return f"{name}=" + ",".join(key + equals + _as_file(path, scratch) for key, equals, path in pairs)
+    return flag
+
+
+def _as_file(name: str, scratch: Path) -> str:
+    stdin = name.strip() in ("-", "/dev/stdin")
+    if not (stdin or Path(name).is_fifo() or (name.startswith("/dev/fd/") and Path(name).exists())):
+        return name
+    copy = scratch / f"piped-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    if not copy.exists():
+        copy.write_bytes(sys.stdin.buffer.read() if stdin else Path(name).read_bytes())
+    return copy.as_posix()
 
 
 def pinned(helm: Helm, request: ChartRequest) -> ChartRequest:
@@ -61,17 +90,15 @@ def chart_words(source: Source, version: str = "") -> list[str]:
 
 
 def chart_version(path: Path) -> ChartVersion:
-    text = next(
-        (data for name, data in _files(path, _decides_crds) if name == PurePosixPath("Chart.yaml")), b""
-    )
+    files = _files(path, _decides_crds)
+    text = next((data for name, data in files if name == PurePosixPath("Chart.yaml")), b"")
     metadata = next(iter(load_documents(text, f"{path}/Chart.yaml")), None)
     return ChartVersion(str(dig(metadata, "name") or path.name), str(dig(metadata, "version") or ""))
 
 
 def has_subchart_crds(path: Path) -> bool:
-    return any(
-        name.parts[0] == "charts" and "crds" in name.parts[2:-1] for name, _ in _files(path, _decides_crds)
-    )
+    names = (name.parts for name, _ in _files(path, _decides_crds))
+    return any(parts[0] == "charts" and "crds" in parts[2:-1] for parts in names)
 
 
 def may_look_up_crds(path: Path) -> bool:
@@ -90,7 +117,7 @@ def _decides_crds(parts: tuple[str, ...]) -> bool:
     return parts[0] in _STRUCTURE if len(parts) == 1 else parts[0] == "crds"
 
 
-def _files(path: Path, wanted: _Wanted) -> Iterator[tuple[PurePosixPath, bytes]]:
+def _files(path: Path, wanted: _Wanted) -> Iterator[_File]:
     """`wanted` is given a file's path within its own chart or subchart."""
     reader = _ChartReader(wanted)
     try:
@@ -114,7 +141,7 @@ class _ChartReader:
     def __init__(self, wanted: _Wanted) -> None:
         self._wanted, self._room = wanted, MAX_BYTES
 
-    def folder(self, folder: Path, prefix: PurePosixPath) -> Iterator[tuple[PurePosixPath, bytes]]:
+    def folder(self, folder: Path, prefix: PurePosixPath) -> Iterator[_File]:
         for child in sorted(folder.iterdir()):
             name = prefix / child.name
             if child.is_dir() and ("charts" in name.parts[-2:] or _is_wanted(name / "any", self._wanted)):
@@ -122,9 +149,7 @@ class _ChartReader:
             elif child.is_file() and _is_wanted(name, self._wanted):
                 yield from self._file(name, child.read_bytes())
 
-    def archive(
-        self, data: bytes, prefix: PurePosixPath, title: str
-    ) -> Iterator[tuple[PurePosixPath, bytes]]:
+    def archive(self, data: bytes, prefix: PurePosixPath, title: str) -> Iterator[_File]:
         check_depth(len(prefix.parts))
         with gzip.open(io.BytesIO(data)) as packed:
             unpacked = packed.read(self._room + 1)
@@ -137,7 +162,7 @@ class _ChartReader:
                 if is_file and _is_wanted(name, self._wanted) and (content := archive.extractfile(member)):
                     yield from self._file(prefix / name, content.read())
 
-    def _file(self, name: PurePosixPath, data: bytes) -> Iterator[tuple[PurePosixPath, bytes]]:
+    def _file(self, name: PurePosixPath, data: bytes) -> Iterator[_File]:
         if name.suffix == ".tgz" and name.parent.name == "charts":
             yield from self.archive(data, name.with_suffix(""), str(name))
         else:
@@ -154,28 +179,3 @@ def _is_wanted(name: PurePosixPath, wanted: _Wanted) -> bool:
     while len(parts) > 2 and parts[0] == "charts":
         parts = parts[2:]
     return wanted(parts) or (parts[0] == "charts" and name.suffix == ".tgz")
-
-
-def buffered(request: ChartRequest, scratch: Path) -> ChartRequest:
-    """`request`, with stdin and pipes among its `--flag=value` words replaced by files."""
-    return replace(request, render_flags=tuple(buffered_flag(flag, scratch) for flag in request.render_flags))
-
-
-def buffered_flag(flag: str, scratch: Path) -> str:
-    name, _, value = flag.partition("=")
-    if name == "--values":
-        return f"{name}=" + ",".join(_as_file(path, scratch) for path in value.split(","))
-    if name == "--set-file":
-        pairs = (pair.rpartition("=") for pair in value.split(","))
-        return f"{name}=" + ",".join(key + equals + _as_file(path, scratch) for key, equals, path in pairs)
-    return flag
-
-
-def _as_file(name: str, scratch: Path) -> str:
-    stdin = name.strip() in ("-", "/dev/stdin")
-    if not (stdin or Path(name).is_fifo() or (name.startswith("/dev/fd/") and Path(name).exists())):
-        return name
-    copy = scratch / f"piped-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-    if not copy.exists():
-        copy.write_bytes(sys.stdin.buffer.read() if stdin else Path(name).read_bytes())
-    return copy.as_posix()

@@ -9,9 +9,37 @@ from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison, has_injected_ca
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
-from kubectl_crdsafe.releases.source import ReleaseTarget, Source
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds
+
+IN_TWO_STEPS = (
+    "Upgrade in two steps: first with this CRD turned off in the chart's values, which crdsafe then keeps as "
+    "it is, and once the new controller runs, with the CRD on again."
+)
+
+
+def needs_stand_in(assessment: Assessment, release: ReleaseTarget, *, migrate: bool) -> bool:
+    """Whether Helm must apply a templated CRD with its old storage version, for the rest to follow."""
+    comparison = assessment.comparison
+    templated = comparison.desired.placement is Placement.TEMPLATE
+    migrates = migrate and comparison.dropped_stored
+    # Storage moves only once the webhook is known to lose nothing, and Helm may bring a new one.
+    can_wait = can_hold_converter_back(assessment) or not comparison.changes_converter
+    converts = assessment.relies_on_webhook and (migrates or can_wait)
+    return bool(converts and templated and release.can_post_render)
+
+
+def can_hold_converter_back(assessment: Assessment) -> bool:
+    """New versions wait with a new webhook, so the chart's own objects must not need one."""
+    return assessment.comparison.changes_converter and not _needed_early(assessment)
+
+
+def _needed_early(assessment: Assessment) -> set[str]:
+    live = assessment.comparison.live
+    used = {check.version for check in assessment.manifests if not check.from_files}
+    return used - set(live.served_versions if live else ())
+
 
 CONVERSION_DISABLED = rule(
     "conversion-disabled",
@@ -28,32 +56,6 @@ WEBHOOK_MISSING = rule(
     through the Helm plugin instead holds the switch back until Helm has deployed the webhook. For a
     templated CRD that takes Helm's one post-renderer, so it cannot be done beside yours.""",
 )
-IN_TWO_STEPS = (
-    "Upgrade in two steps: first with this CRD turned off in the chart's values, which crdsafe then keeps as "
-    "it is, and once the new controller runs, with the CRD on again."
-)
-
-
-def needs_stand_in(assessment: Assessment, release: ReleaseTarget | None, *, migrate: bool) -> bool:
-    """Whether Helm must apply a templated CRD with its old storage version, for the rest to follow."""
-    comparison = assessment.comparison
-    templated = comparison.desired.placement is Placement.TEMPLATE
-    migrates = migrate and comparison.dropped_stored
-    # Storage moves only once the webhook is known to lose nothing, and Helm may bring a new one.
-    can_wait = can_hold_converter_back(assessment) or not comparison.changes_converter
-    converts = assessment.relies_on_webhook and (migrates or can_wait)
-    return bool(converts and templated and release and release.can_post_render)
-
-
-def can_hold_converter_back(assessment: Assessment) -> bool:
-    """New versions wait with a new webhook, so the chart's own objects must not need one."""
-    return assessment.comparison.changes_converter and not _needed_early(assessment)
-
-
-def _needed_early(assessment: Assessment) -> set[str]:
-    live = assessment.comparison.live
-    used = {check.version for check in assessment.manifests if not check.from_files}
-    return used - set(live.served_versions if live else ())
 
 
 def conversion_findings(
@@ -78,12 +80,8 @@ def conversion_findings(
 def _why_not_now(
     assessment: Assessment, source: Source, release: ReleaseTarget | None, migrate: bool
 ) -> tuple[str, str] | None:
-    absence, live, desired = (
-        assessment.webhook_absence,
-        assessment.comparison.live,
-        assessment.comparison.desired,
-    )
-    if not (absence and live):
+    absence, desired = assessment.webhook_absence, assessment.comparison.desired
+    if not absence:
         return None
     if not (release and release.runs_helm):
         return absence, "Deploy the webhook first, or let `helm crdsafe upgrade` put the two in order."
@@ -96,34 +94,20 @@ def _why_not_now(
         wanted = ObjectName(service.get("namespace", ""), service.get("name", ""))
         services = (d.manifest for d in source.objects if d.manifest.get("kind") == "Service")
         if wanted not in (ObjectName.of(manifest, release.name.namespace) for manifest in services):
-            return (
-                f"{absence}, and the chart does not create it",
-                "Install the chart in the namespace that the CRD names.",
-            )
+            remedy = "Install the chart in the namespace that the CRD names."
+            return f"{absence}, and the chart does not create it", remedy
     if early:
         remedy = "Upgrade in two steps: first without those objects, then with them."
         return f"{absence}, and the chart's own objects need {min(early)} before it can be up", remedy
     return None
 
 
-CA_OVERWRITTEN = rule(
-    "ca-overwritten",
-    Severity.BLOCK,
-    "Helm would replace the CA that a controller wrote into the CRD",
-    """Conversion would then fail, or Helm 4 would stop on a conflict. An upgrade gives Helm the live CA
-    instead. That takes Helm's one post-renderer, so it cannot be done beside yours, or in a rollback.""",
-)
-
-
 def contested_cas(
-    comparisons: Iterable[Comparison],
-    copies: Iterable[Crd],
-    release: ReleaseTarget,
-    installed: dict[str, Json],
+    comparisons: Iterable[Comparison], source: Source, release: ReleaseTarget
 ) -> dict[str, str]:
     """By templated CRD, the CA that a controller wrote and that Helm would write over."""
-    templates = {crd.name: crd for crd in copies if crd.placement is Placement.TEMPLATE}
-    contested = {}
+    templates = {crd.name: crd for crd in source.crds if crd.placement is Placement.TEMPLATE}
+    installed, contested = installed_crds(release), {}
     for comparison in comparisons:
         live, template = comparison.live, templates.get(comparison.name)
         if live and template and template.conversion_webhook is not None and has_injected_ca(live):
@@ -137,12 +121,21 @@ def contested_cas(
     return contested
 
 
+def _ca_of(crd: Json | None) -> str | None:
+    bundle: str | None = dig(crd, "spec", "conversion", "webhook", "clientConfig", "caBundle")
+    return bundle
+
+
+CA_OVERWRITTEN = rule(
+    "ca-overwritten",
+    Severity.BLOCK,
+    "Helm would replace the CA that a controller wrote into the CRD",
+    """Conversion would then fail, or Helm 4 would stop on a conflict. An upgrade gives Helm the live CA
+    instead. That takes Helm's one post-renderer, so it cannot be done beside yours, or in a rollback.""",
+)
+
+
 def ca_findings(contested: Iterable[str]) -> Iterator[Finding]:
     message = "a controller wrote its caBundle, and Helm would put the chart's in its place"
     remedy = "Give the chart the live CA as a value, or have it leave caBundle out and do without --force."
     return (Finding(CA_OVERWRITTEN, Severity.BLOCK, name, message, remedy) for name in contested)
-
-
-def _ca_of(crd: Json | None) -> str | None:
-    bundle: str | None = dig(crd, "spec", "conversion", "webhook", "clientConfig", "caBundle")
-    return bundle

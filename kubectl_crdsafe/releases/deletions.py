@@ -1,6 +1,6 @@
 """The live objects that a run of Helm deletes, and all that this could reach."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +10,7 @@ from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.cascade import (
     Deletion,
     OwnerGraph,
+    cascade_findings,
     deletion_of,
     foreseen_findings,
     live_objects,
@@ -34,6 +35,7 @@ from kubectl_crdsafe.words import counted, some_of
 
 # An empty CRD goes at once. One whose objects have finalizers is left to finish by itself, as Helm leaves it.
 _DELETION_WAIT = 5
+WITHOUT_ATOMIC = "Run it once without --atomic."
 
 HELM_DELETES_CRD = rule(
     "helm-deletes-crd",
@@ -42,13 +44,6 @@ HELM_DELETES_CRD = rule(
     """crdsafe keeps every CRD of a release through each run of Helm. When one leaves the release, it warns
     and goes on. It blocks an uninstall of a CRD that has other people's objects, and the few runs in which
     it cannot keep a CRD that has objects. Waiving it for a named CRD lets that CRD go, after a backup.""",
-)
-CRD_KEPT = rule(
-    "crd-kept",
-    Severity.WARN,
-    "A CRD that Helm would have deleted stays",
-    """It leaves the release, and crdsafe keeps it. Under `--fail-on warn` this takes the place of the warning
-    of `helm-deletes-crd`, so that accepting it deletes nothing.""",
 )
 ROLLBACK_HURTS = rule(
     "rollback-hurts-objects",
@@ -106,11 +101,8 @@ def helm_deletions(
         stored = {_identity(d.manifest, namespace, cluster_scoped): d for d in leaving}
         going = []
         for found in live_objects(scan, (d.manifest for d in leaving), namespace):
-            live = {
-                "apiVersion": found.resource.api_version,
-                "kind": found.resource.kind,
-                "metadata": found.metadata,
-            }
+            resource = found.resource
+            live = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": found.metadata}
             if goes(stored.get(_identity(live, namespace, cluster_scoped), Document(live, "")), live):
                 going.append(found)
         return tuple(dict.fromkeys((*going, *live_objects(scan, regardless, namespace))))
@@ -121,6 +113,16 @@ def helm_deletions(
     graph = owner_graph(scan, (*certain, *possible))
     records = records_in(graph, release.stored_as)
     return Deletion(certain, graph, expendable=records), Deletion(possible, graph, expendable=records)
+
+
+def deletion_findings(certain: Deletion, possible: Deletion) -> Iterator[Finding]:
+    yield from cascade_findings(
+        certain,
+        "To leave the cause in place, keep it in the chart as an ordinary template, or if it is not a hook, "
+        "annotate it with helm.sh/resource-policy=keep.",
+    )
+    for finding in cascade_findings(possible, WITHOUT_ATOMIC):
+        yield replace(finding, message=f"if Helm fails and --atomic undoes its work, {finding.message}")
 
 
 def hook_objects(documents: Iterable[Document]) -> list[Json]:
@@ -145,15 +147,12 @@ def dropped_manifests(
 ) -> list[Document]:
     """Those of `before`, CRDs and hooks aside, that `after` lacks."""
 
-    def by_identity(documents: Sequence[Document]) -> dict[object, Document]:
-        return {
-            _identity(d.manifest, namespace, cluster_scoped): d
-            for d in documents
-            if HELM_HOOK not in d.helm_annotations
-        }
+    def templates(documents: Sequence[Document]) -> dict[object, Document]:
+        due = (d for d in documents if HELM_HOOK not in d.helm_annotations)
+        return {_identity(d.manifest, namespace, cluster_scoped): d for d in due}
 
-    staying = by_identity(after)
-    return [d for key, d in by_identity(before).items() if key not in staying and not is_crd(d.manifest)]
+    staying = templates(after)
+    return [d for key, d in templates(before).items() if key not in staying and not is_crd(d.manifest)]
 
 
 def _identity(manifest: Json, namespace: str, cluster_scoped: Collection[tuple[str, str]]) -> object:
@@ -167,7 +166,7 @@ class DeleteCrds(Step):
     """Delete the CRDs that Helm was kept from deleting, if by then they are empty or waived."""
 
     action = "delete-crds"
-
+    irreversible = True
     crds: tuple[Crd, ...]
     waived: frozenset[str] = frozenset()
     # The uids of the objects that go with the release, and so do not keep their CRD.
@@ -178,14 +177,9 @@ class DeleteCrds(Step):
         return ",".join(crd.name for crd in self.crds)
 
     def describe(self) -> str:
-        unwaived = any(crd.name not in self.waived for crd in self.crds)
-        return f"delete {counted(len(self.crds), 'CRD')}" + (
-            ", unless new objects have come" if unwaived else ""
-        )
-
-    @property
-    def irreversible(self) -> bool:
-        return True
+        what = f"delete {counted(len(self.crds), 'CRD')}"
+        all_waived = all(crd.name in self.waived for crd in self.crds)
+        return what if all_waived else f"{what}, unless new objects have come"
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
@@ -246,13 +240,10 @@ def _save_newcomers(crd: Crd, step: DeleteCrds, run: Run) -> None:
 def _objects_that_stay(crd: Crd, step: DeleteCrds, run: Run) -> list[ObjectName]:
     if crd.readable_version is None:
         raise ClusterError(f"{crd.name} serves no version, so it cannot be told whether it has objects")
-    listed = (
-        item["metadata"] for item in run.cluster.list(crd.resource(crd.readable_version), metadata_only=True)
-    )
     return [
-        ObjectName.of({"metadata": metadata})
-        for metadata in listed
-        if metadata["uid"] not in step.going and not metadata.get("deletionTimestamp")
+        ObjectName.of(item)
+        for item in run.cluster.list(crd.resource(crd.readable_version), metadata_only=True)
+        if item["metadata"]["uid"] not in step.going and not item["metadata"].get("deletionTimestamp")
     ]
 
 

@@ -2,15 +2,57 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.live import visible_crd_metadata
-from kubectl_crdsafe.kube.crd import Placement
+from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.markers import HELM_HOOK
-from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, group_version_of
-from kubectl_crdsafe.releases.source import Source
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, annotations_of, dig, group_version_of
+from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
+from kubectl_crdsafe.releases.source import HelmOptions, Source
+
+_MENTIONS_CRDS = re.compile(r"(?<![a-z])crds?(?![a-z])|customresourcedefinition", re.IGNORECASE)
+_WRITES = re.compile(r"apply|create|replace|install|upgrade", re.IGNORECASE)
+
+
+def as_helm_treats_it(source: Source, options: HelmOptions, event: str) -> Source:
+    def placed(crd: Crd) -> Crd:
+        # Helm will not touch a hook that does not fire, just as it does not touch crds/.
+        is_idle = crd.placement is Placement.HOOK and not options.fires(crd.hook_events, event)
+        return replace(crd, placement=Placement.CRDS_FOLDER) if is_idle else crd
+
+    def applied(document: Document) -> bool:
+        events = document.helm_annotations.get(HELM_HOOK)
+        return not events or options.fires(events, event)
+
+    return replace(
+        source, crds=tuple(map(placed, source.crds)), objects=tuple(filter(applied, source.objects))
+    )
+
+
+HOOK_CRD_EXISTS = rule(
+    "hook-crd-exists",
+    Severity.BLOCK,
+    "A CRD that is a hook exists already",
+    """Helm 3 can only create a hook, and never deletes a CRD to make room, so it would fail. Helm 4 updates
+    it.""",
+)
+
+
+def existing_hook_finding(crd: str) -> Finding:
+    message = "it is a hook and exists already, so Helm 3 would fail"
+    remedy = "Turn that hook off, or use --no-hooks or Helm 4."
+    return Finding(HOOK_CRD_EXISTS, Severity.BLOCK, crd, message, remedy)
+
+
+def list_hook_finding(crd: str) -> Finding:
+    message = "it has objects, and Helm deletes a hook that is a List before it creates it again"
+    remedy = "Turn that hook off, or add --no-hooks."
+    return Finding(HELM_DELETES_CRD, Severity.BLOCK, crd, message, remedy, loses_all=True)
+
 
 CRDS_FROM_JOB = rule(
     "crds-from-job",
@@ -19,8 +61,6 @@ CRDS_FROM_JOB = rule(
     """They are not checked, and the Job applies them whatever crdsafe finds. Supply them with `--crds PATH`,
     and they are checked and applied first like those in `crds/`.""",
 )
-_MENTIONS_CRDS = re.compile(r"(?<![a-z])crds?(?![a-z])|customresourcedefinition", re.IGNORECASE)
-_WRITES = re.compile(r"apply|create|replace|install|upgrade", re.IGNORECASE)
 
 
 def hook_job_findings(source: Source) -> Iterator[Finding]:
@@ -29,13 +69,8 @@ def hook_job_findings(source: Source) -> Iterator[Finding]:
     for document in source.objects:
         if _installs_crds(document.manifest):
             message = f"hook Job {ObjectName.of(document.manifest).name} seems to install CRDs unseen"
-            yield Finding(
-                CRDS_FROM_JOB,
-                Severity.WARN,
-                "",
-                message,
-                "Supply them with --crds PATH to have them checked.",
-            )
+            remedy = "Supply them with --crds PATH to have them checked."
+            yield Finding(CRDS_FROM_JOB, Severity.WARN, "", message, remedy)
 
 
 def _installs_crds(manifest: Json) -> bool:
@@ -44,10 +79,8 @@ def _installs_crds(manifest: Json) -> bool:
         return False
     pod = dig(manifest, "spec", "template", "spec") or {}
     containers = [*(pod.get("initContainers") or ()), *(pod.get("containers") or ())]
-    words = [
-        ObjectName.of(manifest).name,
-        *(dig(c, key) for c in containers for key in ("name", "command", "args")),
-    ]
+    words = [ObjectName.of(manifest).name]
+    words += (dig(container, key) for container in containers for key in ("name", "command", "args"))
     return bool(_MENTIONS_CRDS.search(str(words)) and _WRITES.search(str(words)))
 
 

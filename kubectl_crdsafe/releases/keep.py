@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from kubectl_crdsafe.core.cascade import Deletion, cascade_findings, cascade_gaps, naming_objects
-from kubectl_crdsafe.core.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.cascade import cascade_gaps, naming_objects
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry
+from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import Permission, Step, denied
@@ -34,14 +35,15 @@ from kubectl_crdsafe.kube.markers import (
 from kubectl_crdsafe.kube.objects import CRDS, Document
 from kubectl_crdsafe.releases.conversion import ca_findings, contested_cas
 from kubectl_crdsafe.releases.deletions import (
-    CRD_KEPT,
     HELM_DELETES_CRD,
     ROLLBACK_HURTS,
+    WITHOUT_ATOMIC,
     DeleteCrds,
+    deletion_findings,
     failure_deletes,
     helm_deletions,
 )
-from kubectl_crdsafe.releases.hooks import open_to_hook_jobs
+from kubectl_crdsafe.releases.hooks import existing_hook_finding, list_hook_finding, open_to_hook_jobs
 from kubectl_crdsafe.releases.own_objects import OwnObjects
 from kubectl_crdsafe.releases.recheck import RecheckRender
 from kubectl_crdsafe.releases.records import marked_names
@@ -57,57 +59,6 @@ from kubectl_crdsafe.releases.steps import RevertRelease, RunHelm
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, survey_cluster
 from kubectl_crdsafe.releases.verify import VerifyCrds
 from kubectl_crdsafe.schema.normalise import same_spec
-
-HELM_WRITES_EXCLUDED = rule(
-    "exclude-impossible",
-    Severity.BLOCK,
-    "An excluded CRD is a template, so Helm would write it anyway",
-    "Only the chart's values can take a template out of a release. crdsafe then keeps the CRD.",
-    waivable=False,
-)
-HOOK_CRD_EXISTS = rule(
-    "hook-crd-exists",
-    Severity.BLOCK,
-    "A CRD that is a hook exists already",
-    """Helm 3 can only create a hook, and never deletes a CRD to make room, so it would fail. Helm 4 updates
-    it.""",
-)
-ROLLBACK_WOULD_FAIL = rule(
-    "rollback-would-fail",
-    Severity.WARN,
-    "If the upgrade fails, its automatic rollback will fail too",
-    """The server refuses an old CRD that lacks the new storage version, and Helm 3 refuses to take back a
-    CRD that left the release and still exists. No object is lost, and `helm crdsafe rollback` handles
-    both.""",
-)
-
-
-def _unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
-    """Why `--atomic` could delete this CRD, where the user's post-renderer leaves only the live mark."""
-    desired, options = comparison.desired, release.options
-    undone = options.atomic and desired.name not in templated_crds(release.after_failure)
-    if release.can_post_render or not (undone and desired.placement is Placement.TEMPLATE):
-        return None
-    # A keep that is carried over from the live CRD is in no manifest.
-    is_carried = is_kept(desired.manifest) and RESOURCE_POLICY in desired.carried
-    written, marked = (
-        Document({} if is_carried else desired.manifest, ""),
-        {"metadata": {"annotations": KEEP}},
-    )
-    if not failure_deletes(written, marked, uninstalls=release.chart is None, forced=options.force):
-        return None
-    if release.chart is None:
-        return (
-            "if the install fails, --atomic uninstalls it, and that ignores a keep annotation on the live CRD"
-        )
-    culprit = "--force" if options.force else f"the chart's own {RESOURCE_POLICY}"
-    return f"{culprit} wipes its keep annotation, so that the rollback of --atomic would delete it"
-
-
-def list_hook_finding(crd: str) -> Finding:
-    message = "it has objects, and Helm deletes a hook that is a List before it creates it again"
-    remedy = "Turn that hook off, or add --no-hooks."
-    return Finding(HELM_DELETES_CRD, Severity.BLOCK, crd, message, remedy, loses_all=True)
 
 
 class CrdKeeper:
@@ -131,29 +82,21 @@ class CrdKeeper:
         known |= {crd.name: crd for crd in readable_crds(cluster, names - known.keys())}
         # Its other live CRDs: those of another revision, and those with its ownership marks.
         self._others = tuple(crd for name, crd in known.items() if name in names)
-        self._written = [c for c in source.crds if c.placement in (Placement.TEMPLATE, Placement.HOOK)]
         self._rewritten = source_of(release.after_failure, release.chart).crds
 
     def part(self) -> HelmPart:
         cluster, release, runs, helm = self._invocation.cluster, self._release, self._runs, self._helm
-        undone = [self._lives[name] for name in sorted(self._exposed - self._in_list_hooks)]
-        certain, possible = helm_deletions(
-            cluster,
-            release,
-            self._source,
-            self._released,
-            [crd for crd in undone if crd not in self._released],
-        )
+        exposed = [self._lives[name] for name in sorted(self._exposed - self._in_list_hooks)]
+        undone = [crd for crd in exposed if crd not in self._released]
+        certain, possible = helm_deletions(cluster, release, self._source, self._released, undone)
         # The CRDs that go with an owner, and those that Helm itself is to delete.
         collected = {found.name.name for found in certain.going if found.is_crd}
         left_to_helm = self._in_list_hooks if release.runs_helm else {crd.name for crd in self._released}
         own = OwnObjects(cluster, release, self._source, self._assessments)
         acts = runs or bool(self._leaving or self._released or self._writes)
-        marks = [_keep(crd) for crd in self._unmarked] if acts else []
+        marks = [keep_mark(crd) for crd in self._unmarked] if acts else []
         # Without a run of Helm to follow, the user's own Helm is left to delete them.
-        marks += [
-            _unkeep(crd) for crd in self._released if not self._release.runs_helm and is_kept(crd.manifest)
-        ]
+        marks += [_unkeep(crd) for crd in self._released if not release.runs_helm and is_kept(crd.manifest)]
         if not (self._writes or (marks and self._source.looks_up_crds)):
             helm = tuple(step for step in helm if not isinstance(step, RecheckRender))
         known = {comparison.name for comparison in self._comparisons}
@@ -165,7 +108,7 @@ class CrdKeeper:
                 *deletion_findings(certain, possible),
                 *own.findings(),
             ),
-            Scope.of([self._scope(runs), Scope(deletions=(certain, possible)), own.scope]),
+            Scope.of([self._scope(), Scope(deletions=(certain, possible)), own.scope]),
             (
                 *(step for step in marks if step.target in self._lives),
                 *passing_the_guard(cluster, collected | left_to_helm),
@@ -176,17 +119,21 @@ class CrdKeeper:
         )
 
     @cached_property
+    def _unprotectable(self) -> dict[str, str]:
+        return {c.name: why for c in self._comparisons if (why := _why_unprotectable(c, self._release))}
+
+    @cached_property
     def _exposed(self) -> set[str]:
         """The CRDs that cannot be kept from Helm, and that have objects or may have."""
-        at_risk = {c.name for c in self._comparisons if _unprotectable(c, self._release)}
-        at_risk |= {crd.name for crd in (*self._written, *self._rewritten) if crd.in_list}
+        copies = (*self._source.written_by_helm, *self._rewritten)
+        at_risk = set(self._unprotectable) | {crd.name for crd in copies if crd.in_list}
         lives = (self._lives[name] for name in at_risk & self._lives.keys())
         return {crd.name for crd in lives if may_have_objects(self._invocation.cluster, crd)}
 
     @cached_property
     def _copy_harm(self) -> list[Finding]:
         """What further copies of a CRD, which Helm writes as well, would do to objects."""
-        copies = (crd for crd in self._written if crd.name in self._lives)
+        copies = (crd for crd in self._source.written_by_helm if crd.name in self._lives)
         known = (*self._lives.values(), *(comparison.desired for comparison in self._comparisons))
         return list(harm_of_copies(self._invocation, copies, known))
 
@@ -224,8 +171,7 @@ class CrdKeeper:
     def _own(self) -> dict[str, Crd]:
         """Every CRD that Helm could delete, as it is now or as it will be created."""
         names = {*self._templates, *(crd.name for crd in (*self._leaving, *self._others))}
-        created = {c.name: c.desired for c in self._comparisons if c.writes}
-        return {name: crd for name, crd in sorted((created | self._lives).items()) if name in names}
+        return {name: crd for name, crd in sorted((self._writes | self._lives).items()) if name in names}
 
     @cached_property
     def _released(self) -> list[Crd]:
@@ -250,9 +196,10 @@ class CrdKeeper:
             if not (is_kept(crd.manifest) or stated or left_to_helm or name in self._out_of_reach):
                 yield crd
 
-    @property
-    def _writes(self) -> bool:
-        return any(comparison.writes for comparison in self._comparisons)
+    @cached_property
+    def _writes(self) -> dict[str, Crd]:
+        """The CRDs that the plan creates or updates, as they will be."""
+        return {c.name: c.desired for c in self._comparisons if c.writes}
 
     @property
     def _keeps_in_manifest(self) -> bool:
@@ -264,9 +211,7 @@ class CrdKeeper:
 
     @cached_property
     def _contested_cas(self) -> dict[str, str]:
-        return contested_cas(
-            self._comparisons, self._source.crds, self._release, installed_crds(self._release)
-        )
+        return contested_cas(self._comparisons, self._source, self._release)
 
     def _with_edits(self, step: Step) -> Step:
         if not (isinstance(step, RunHelm) and self._release.can_post_render):
@@ -277,7 +222,8 @@ class CrdKeeper:
             step, keeps_crds=self._keeps_in_manifest, ca_bundles=tuple(self._contested_cas.items())
         )
 
-    def _scope(self, runs: bool) -> Scope:
+    def _scope(self) -> Scope:
+        runs = self._runs
         at_stake = {*self._exposed, *self._rollback_harm, *(finding.crd for finding in self._copy_harm)}
         documents = (*self._source.objects, *self._release.after_failure)
         hooks = [d.origin for d in documents if HELM_HOOK in d.helm_annotations]
@@ -298,11 +244,10 @@ class CrdKeeper:
     def _closing(self, collected: set[str]) -> Iterator[Step]:
         if self._keeps_in_manifest:
             yield RevertRelease(self._release.stored_as)
-        created = {c.name: c.desired for c in self._comparisons if c.writes}
-        watched = created | {crd.name: crd for crd in self._bystanders} | self._lives
+        watched = self._writes | {crd.name: crd for crd in self._bystanders} | self._lives
         going = {*collected, *(crd.name for crd in self._released), *self._in_list_hooks}
         if staying := tuple(crd for name, crd in watched.items() if name not in going):
-            yield VerifyCrds(staying, tuple(created.values()))
+            yield VerifyCrds(staying, tuple(self._writes.values()))
         if self._released:
             yield DeleteCrds(tuple(self._released), frozenset(crd.name for crd in self._released))
 
@@ -316,21 +261,13 @@ class CrdKeeper:
             yield Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, loses_all=True)
         for crd in self._leaving:
             if crd not in self._released and not is_kept_on_purpose(crd.manifest):
-                yield self._kept_instead(crd.name)
+                yield _kept_instead(crd.name, self._policy)
             if self._release.options.atomic and self._invocation.helm.version.rollback_refuses_kept_objects:
                 yield _rollback_warning(crd.name, "Helm 3 cannot take a kept CRD back")
-        undone = {c.name: why for c in self._comparisons if (why := _unprotectable(c, self._release))}
         for name in sorted(self._exposed):
-            if name in undone:
-                message = f"it has objects, and {undone[name]}"
-                yield Finding(
-                    HELM_DELETES_CRD,
-                    Severity.BLOCK,
-                    name,
-                    message,
-                    "Run it once without --atomic.",
-                    loses_all=True,
-                )
+            if name in self._unprotectable:
+                message = f"it has objects, and {self._unprotectable[name]}"
+                yield Finding(HELM_DELETES_CRD, Severity.BLOCK, name, message, WITHOUT_ATOMIC, loses_all=True)
             else:
                 yield list_hook_finding(name)
         for comparison in self._comparisons:
@@ -340,64 +277,35 @@ class CrdKeeper:
         if self._release.runs_helm and not self._release.can_post_render:
             yield from ca_findings(self._contested_cas)
 
-    def _kept_instead(self, name: str) -> Finding:
-        message = "it leaves the release, and Helm would delete it with all its objects; it is kept instead"
-        if self._policy.fail_on is Severity.WARN:
-            # The report will offer a waiver of this finding, which must not be the one that deletes.
-            return Finding(CRD_KEPT, Severity.WARN, name, message)
-        remedy = f"To let it go: --allow {HELM_DELETES_CRD.id}:{name}"
-        return Finding(HELM_DELETES_CRD, Severity.WARN, name, message, remedy)
-
     def _objections(self, comparison: Comparison) -> Iterator[Finding]:
-        def block(rule: Rule, message: str, remedy: str) -> Finding:
-            return Finding(rule, Severity.BLOCK, comparison.name, message, remedy)
-
         placement = comparison.desired.placement
         if comparison.withheld and placement in (Placement.TEMPLATE, Placement.HOOK):
-            message = "it is excluded, but the chart templates it, so Helm would write it"
-            yield block(
-                HELM_WRITES_EXCLUDED, message, "Turn it off in the chart's values, or drop --exclude."
-            )
+            yield _excluded_in_vain(comparison.name)
         lone_hook = placement is Placement.HOOK and not comparison.desired.in_list
         if lone_hook and comparison.live and self._release.hooks_must_be_new:
-            remedy = "Turn that hook off, or use --no-hooks or Helm 4."
-            yield block(HOOK_CRD_EXISTS, "it is a hook and exists already, so Helm 3 would fail", remedy)
+            yield existing_hook_finding(comparison.name)
         if self._release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
             yield _rollback_warning(comparison.name, "the storage version changes")
 
 
-def _leaving_entry(crd: Crd, released: bool) -> CrdEntry:
-    if released:
-        return CrdEntry(crd.name, Action.DELETE, note="leaves the release, and is deleted")
-    return CrdEntry(crd.name, Action.SKIP, note="leaves the release, and is kept")
-
-
-def _keep(crd: Crd) -> AnnotateCrd:
-    return AnnotateCrd(crd, dict(DEFAULT_KEEP), "tell Helm to keep")
-
-
-def _unkeep(crd: Crd) -> AnnotateCrd:
-    return AnnotateCrd(crd, dict.fromkeys(DEFAULT_KEEP), "let Helm delete")
-
-
-def _rollback_hurts(harm: Finding) -> Finding:
-    message = f"if the upgrade fails, --atomic puts an earlier revision's CRD back: {harm.message}"
-    return replace(harm, rule=ROLLBACK_HURTS, message=message, remedy="Run it once without --atomic.")
-
-
-def _rollback_warning(crd: str, why: str) -> Finding:
-    message = f"{why}, so an automatic rollback would fail"
-    return Finding(ROLLBACK_WOULD_FAIL, Severity.WARN, crd, message, "If it does, use helm crdsafe rollback.")
-
-
-def deletion_findings(certain: Deletion, possible: Deletion) -> Iterator[Finding]:
-    yield from cascade_findings(
-        certain,
-        "To leave the cause in place, keep it in the chart as an ordinary template, or if it is not a hook, "
-        "annotate it with helm.sh/resource-policy=keep.",
-    )
-    for finding in cascade_findings(possible, "Run it once without --atomic."):
-        yield replace(finding, message=f"if Helm fails and --atomic undoes its work, {finding.message}")
+def _why_unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | None:
+    """Why `--atomic` could delete this CRD, where the user's post-renderer leaves only the live mark."""
+    desired, options = comparison.desired, release.options
+    undone = options.atomic and desired.name not in templated_crds(release.after_failure)
+    if release.can_post_render or not (undone and desired.placement is Placement.TEMPLATE):
+        return None
+    # A keep that is carried over from the live CRD is in no manifest.
+    is_carried = is_kept(desired.manifest) and RESOURCE_POLICY in desired.carried
+    written = Document({} if is_carried else desired.manifest, "")
+    marked = {"metadata": {"annotations": KEEP}}
+    if not failure_deletes(written, marked, uninstalls=release.chart is None, forced=options.force):
+        return None
+    if release.chart is None:
+        return (
+            "if the install fails, --atomic uninstalls it, and that ignores a keep annotation on the live CRD"
+        )
+    culprit = "--force" if options.force else f"the chart's own {RESOURCE_POLICY}"
+    return f"{culprit} wipes its keep annotation, so that the rollback of --atomic would delete it"
 
 
 def harm_of_copies(invocation: Invocation, copies: Iterable[Crd], known: Iterable[Crd]) -> Iterator[Finding]:
@@ -411,11 +319,77 @@ def harm_of_copies(invocation: Invocation, copies: Iterable[Crd], known: Iterabl
         checked.append(copy)
         # The copy is written whoever owns the CRD, and whether or not it is excluded.
         source = Source((replace(copy, placement=Placement.FILE),), going_back=True)
-        survey = survey_cluster(
-            replace(invocation, policy=replace(invocation.policy, exclude=(), rewrites=())), source, None
-        )
+        policy = replace(invocation.policy, exclude=(), rewrites=())
+        survey = survey_cluster(replace(invocation, policy=policy), source, None)
         # The server refuses a CRD that lacks a stored version, and then nothing is hurt.
         for assessment in (a for a in survey.assessments if not a.comparison.dropped_stored):
             for found in harm_findings(assessment, survey.server_minor):
                 if found.blocks:
                     yield replace(found, message=f"in {copy.origin}, {found.message}")
+
+
+def _leaving_entry(crd: Crd, released: bool) -> CrdEntry:
+    if released:
+        return CrdEntry(crd.name, Action.DELETE, note="leaves the release, and is deleted")
+    return CrdEntry(crd.name, Action.SKIP, note="leaves the release, and is kept")
+
+
+def keep_mark(crd: Crd) -> AnnotateCrd:
+    return AnnotateCrd(crd, dict(DEFAULT_KEEP), "tell Helm to keep")
+
+
+def _unkeep(crd: Crd) -> AnnotateCrd:
+    return AnnotateCrd(crd, dict.fromkeys(DEFAULT_KEEP), "let Helm delete")
+
+
+CRD_KEPT = rule(
+    "crd-kept",
+    Severity.WARN,
+    "A CRD that Helm would have deleted stays",
+    """It leaves the release, and crdsafe keeps it. Under `--fail-on warn` this takes the place of the warning
+    of `helm-deletes-crd`, so that accepting it deletes nothing.""",
+)
+
+
+def _kept_instead(crd: str, policy: Policy) -> Finding:
+    message = "it leaves the release, and Helm would delete it with all its objects; it is kept instead"
+    if policy.fail_on is Severity.WARN:
+        # The report will offer a waiver of this finding, which must not be the one that deletes.
+        return Finding(CRD_KEPT, Severity.WARN, crd, message)
+    remedy = f"To let it go: --allow {HELM_DELETES_CRD.id}:{crd}"
+    return Finding(HELM_DELETES_CRD, Severity.WARN, crd, message, remedy)
+
+
+HELM_WRITES_EXCLUDED = rule(
+    "exclude-impossible",
+    Severity.BLOCK,
+    "An excluded CRD is a template, so Helm would write it anyway",
+    "Only the chart's values can take a template out of a release. crdsafe then keeps the CRD.",
+    waivable=False,
+)
+
+
+def _excluded_in_vain(crd: str) -> Finding:
+    message = "it is excluded, but the chart templates it, so Helm would write it"
+    remedy = "Turn it off in the chart's values, or drop --exclude."
+    return Finding(HELM_WRITES_EXCLUDED, Severity.BLOCK, crd, message, remedy)
+
+
+def _rollback_hurts(harm: Finding) -> Finding:
+    message = f"if the upgrade fails, --atomic puts an earlier revision's CRD back: {harm.message}"
+    return replace(harm, rule=ROLLBACK_HURTS, message=message, remedy=WITHOUT_ATOMIC)
+
+
+ROLLBACK_WOULD_FAIL = rule(
+    "rollback-would-fail",
+    Severity.WARN,
+    "If the upgrade fails, its automatic rollback will fail too",
+    """The server refuses an old CRD that lacks the new storage version, and Helm 3 refuses to take back a
+    CRD that left the release and still exists. No object is lost, and `helm crdsafe rollback` handles
+    both.""",
+)
+
+
+def _rollback_warning(crd: str, why: str) -> Finding:
+    message = f"{why}, so an automatic rollback would fail"
+    return Finding(ROLLBACK_WOULD_FAIL, Severity.WARN, crd, message, "If it does, use helm crdsafe rollback.")

@@ -43,7 +43,7 @@ from kubectl_crdsafe.kube.values import (
     value_at,
     with_value,
 )
-from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS
+from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS, WITHOUT_ATOMIC
 from kubectl_crdsafe.releases.pruned_values import as_stored_by
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.writers import keeps_both_shapes
@@ -71,9 +71,7 @@ _NO_PLACE_BACK = _Harm(
     "To take the CRD back too, run the `restore ID --rollback` that the upgrade printed.",
 )
 _NO_PLACE_IF_ATOMIC = _Harm(
-    ROLLBACK_HURTS,
-    f"if the upgrade fails, --atomic sends the old manifests: {_UNKNOWN}",
-    "Run it once without --atomic.",
+    ROLLBACK_HURTS, f"if the upgrade fails, --atomic sends the old manifests: {_UNKNOWN}", WITHOUT_ATOMIC
 )
 _FORCED_OUT = _Harm(
     FORCE_ERASES,
@@ -200,10 +198,8 @@ class OwnObjects:
             return {}
         if (live := self._cluster.get(found.resource, found.name.name, found.name.namespace)) is None:
             return {}
-        left, harms = (
-            self.as_left(each, live) if live["metadata"]["uid"] == found.uid else live,
-            dict[ObjectPath, _Harm](),
-        )
+        left = self.as_left(each, live) if live["metadata"]["uid"] == found.uid else live
+        harms: dict[ObjectPath, _Harm] = {}
         if overwrites:
             harms |= dict.fromkeys(overwritten(live, each.before, each.after, left), _OVERWRITTEN)
         if rewrite and rewrite.resource == found.resource:
@@ -239,9 +235,8 @@ class OwnObjects:
                 tallies[harm, name, format_path(place)].add(each.found.name, hit)
         for (harm, name, path), tally in tallies.items():
             message = harm.message.format(path=path, objects=counted(tally.count, "object"))
-            yield with_objects(
-                Finding(harm.rule, harm.severity, name, message, harm.remedy, path=path), tally
-            )
+            finding = Finding(harm.rule, harm.severity, name, message, harm.remedy, path=path)
+            yield with_objects(finding, tally)
 
 
 def _moved_nowhere(crd: Crd, before: Json, after: Json) -> list[Hit]:
@@ -249,15 +244,12 @@ def _moved_nowhere(crd: Crd, before: Json, after: Json) -> list[Hit]:
     version = group_version_of(after)[1]
     if not before or version not in crd.versions:
         return []
-    was, now = content(as_stored_by(crd, before) if _is_known(before, crd) else before), content(after)
+    is_known = group_version_of(before)[1] in crd.versions
+    was, now = content(as_stored_by(crd, before) if is_known else before), content(after)
     if not any(there is ABSENT and not is_blank(value) for _, value, there in missing_values(was, now)):
         return []
     lost = (hit for hit in Admission(crd).predict(after).hits if hit.effect is Effect.LOSES_DATA)
     return [hit for hit in lost if not hit.expendable and value_at(before, hit.path) is ABSENT]
-
-
-def _is_known(manifest: Json, crd: Crd) -> bool:
-    return group_version_of(manifest)[1] in crd.versions
 
 
 def by_identity(

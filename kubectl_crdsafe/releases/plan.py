@@ -78,7 +78,10 @@ def with_ways_on(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:
 
 
 def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> Plan:
-    """Only for `diff`, which is their gate. A command that writes skips the entry, and hurts nothing."""
+    """Judges the `crds/` entries that crdsafe leaves alone, and that Argo CD or Flux may well apply.
+
+    Only for `diff`, which is their gate. A command that writes skips the entry, and hurts nothing.
+    """
     foreign = {finding.crd for finding in plan.findings if finding.rule is FOREIGN_OWNER}
     skipped = foreign & {entry.name for entry in plan.crds if entry.action is Action.SKIP}
     owners = {name: managing_tool(live) for name, live in invocation.cluster.crds(sorted(skipped)).items()}

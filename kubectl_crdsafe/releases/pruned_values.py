@@ -33,16 +33,132 @@ from kubectl_crdsafe.kube.release import Release, Revision, owning_release
 from kubectl_crdsafe.kube.values import ABSENT, value_at, with_value
 from kubectl_crdsafe.releases.records import InstalledRelease
 from kubectl_crdsafe.releases.render import manifests_of
+from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.pruning import prune
 from kubectl_crdsafe.words import some_of
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 
-def as_stored_by(crd: Crd, manifest: Json) -> Json:
-    # Imported late: most runs of `status` need no part of the engine.
-    from kubectl_crdsafe.schema.node import Node
-    from kubectl_crdsafe.schema.pruning import prune
+@dataclass(frozen=True)
+class PutValuesBack(Step):
+    """Give one of a release's objects the values of its manifest that a stale CRD pruned."""
 
+    action = "put-values-back"
+    release: Release = field(compare=False, repr=False)
+    resource: Resource
+    name: ObjectName
+    uid: str
+    paths: tuple[ObjectPath, ...]
+    manifest: Json = field(compare=False, repr=False)
+
+    @property
+    def target(self) -> str:
+        return f"{self.resource.qualified_name}/{self.name}"
+
+    def describe(self) -> str:
+        return f"put {some_of([*map(format_path, self.paths)])} back into {self.resource.kind} {self.name}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("patch", self.resource, self.name.namespace, self.name.name),)
+
+    @property
+    def scope(self) -> Scope:
+        patched = LiveObject.named(self.resource, self.name, self.uid)
+        return Scope(patched=(patched,), edits=((self.resource.qualified_name, self),))
+
+    def leaves(self, live: Json) -> Json:
+        for path in self.paths if live["metadata"]["uid"] == self.uid else ():
+            if value_at(live, path) is ABSENT:
+                live = with_value(live, path, value_at(self.manifest, path))
+        return live
+
+
+@perform.register
+def _put_back(step: PutValuesBack, run: Run) -> None:
+    def write() -> None:
+        live = run.cluster.get(step.resource, step.name.name, step.name.namespace)
+        if live is None or live["metadata"]["uid"] != step.uid:
+            return
+        if due := {path: value for path, value in absent_values(step.manifest, live) if path in step.paths}:
+            due["metadata", "resourceVersion"] = live["metadata"]["resourceVersion"]
+            patch = [{"op": "add", "path": _pointer(path), "value": value} for path, value in due.items()]
+            # Strict, so that a server with the old schema refuses the values and does not drop them.
+            run.cluster.patch(step.resource, step.name, Patch.JSON, patch, manager="helm", strict=True)
+
+    retry_on_conflict(write)
+
+
+def _pointer(path: ObjectPath) -> str:
+    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
+
+
+def pruned_values(
+    cluster: Cluster, releases: Iterable[InstalledRelease], lives: Iterable[Crd], mended: Mapping[str, Crd]
+) -> tuple[list[PutValuesBack], list[Unchecked]]:
+    """`mended` has the copies that are to replace stale CRDs. What those lack too is the chart's fault."""
+    changing = {
+        (c.group, c.kind): c for c in lives if c.name in mended or c.metadata.get("generation", 1) > 1
+    }
+    gaps: list[Unchecked] = []
+
+    @cache
+    def revisions(history: tuple[Revision, ...]) -> list[tuple[Release, tuple[Document, ...]]]:
+        done = [revision for revision in history if revision.status in ("deployed", "superseded")]
+        records = (found for _, found in ReleaseStore(cluster).read_each(done) if isinstance(found, Release))
+        in_order = sorted(records, key=lambda record: record.revision)
+        return [(record, manifests_of(record)) for record in in_order]
+
+    def look(pair: tuple[InstalledRelease, Json]) -> PutValuesBack | None:
+        installed, manifest = pair
+        release = installed.record
+        group, version = group_version_of(manifest)
+        crd = changing[group, manifest["kind"]]
+        final = mended.get(crd.name, crd)
+        if version not in crd.served_versions or version not in final.served_versions:
+            return None
+        name = ObjectName.of(manifest, release.name.namespace)
+        try:
+            live = cluster.get(_fullest(crd, version), name.name, name.namespace) if name.name else None
+        except ApiError as error:
+            gaps.append(Unchecked(crd.name, "forbidden" if error.status == 403 else error.problem))
+            return None
+        if not live or live["metadata"].get("deletionTimestamp"):
+            return None
+        if owning_release(live) not in (None, release.name):
+            return None
+        wanted, resource = as_stored_by(final, manifest), _fullest(final, version)
+        paths = _pruned_paths(
+            wanted, live, crd, lambda: _applied(revisions(installed.history), crd, name, live)
+        )
+        if not paths:
+            return None
+        return PutValuesBack(release, resource, ObjectName.of(live), live["metadata"]["uid"], paths, wanted)
+
+    manifests = ((each, document.manifest) for each in releases for document in each.documents)
+    due = [pair for pair in manifests if (group_version_of(pair[1])[0], str(pair[1].get("kind"))) in changing]
+    return list(filter(None, concurrently(look, due))), gaps
+
+
+def _applied(
+    revisions: Iterable[tuple[Release, tuple[Document, ...]]], crd: Crd, name: ObjectName, live: Json
+) -> list[Json]:
+    manifests: list[Json] = []
+    for record, documents in revisions:
+        found = [d.manifest for d in instances(documents, crd)]
+        own = [manifest for manifest in found if ObjectName.of(manifest, record.name.namespace) == name]
+        is_edit = own and record.deployed_at >= epoch(live["metadata"]["creationTimestamp"])
+        manifests = [*manifests, own[-1]] if is_edit else own[-1:]
+    return manifests
+
+
+def _fullest(crd: Crd, version: str) -> Resource:
+    """Without a webhook, a write through another version than the storage one erases what that lacks."""
+    return crd.resource(version if crd.conversion_webhook is not None else crd.readable_version or version)
+
+
+def as_stored_by(crd: Crd, manifest: Json) -> Json:
     if crd.spec.get("preserveUnknownFields"):
         return manifest
     onward = [crd.storage_version] if crd.conversion_webhook is None else []
@@ -118,125 +234,3 @@ def _is_same_item(item: Any, other: Any) -> bool:
         for key in item.keys() & other.keys()
         if not isinstance(item[key], dict | list)
     )
-
-
-@dataclass(frozen=True)
-class PutValuesBack(Step):
-    """Give one of a release's objects the values of its manifest that a stale CRD pruned."""
-
-    action = "put-values-back"
-    release: Release = field(compare=False, repr=False)
-    resource: Resource
-    name: ObjectName
-    uid: str
-    paths: tuple[ObjectPath, ...]
-    manifest: Json = field(compare=False, repr=False)
-
-    @property
-    def target(self) -> str:
-        return f"{self.resource.qualified_name}/{self.name}"
-
-    def describe(self) -> str:
-        return f"put {some_of([*map(format_path, self.paths)])} back into {self.resource.kind} {self.name}"
-
-    @property
-    def permissions(self) -> tuple[Permission, ...]:
-        return (Permission.to("patch", self.resource, self.name.namespace, self.name.name),)
-
-    @property
-    def scope(self) -> Scope:
-        patched = LiveObject.named(self.resource, self.name, self.uid)
-        return Scope(patched=(patched,), edits=((self.resource.qualified_name, self),))
-
-    def leaves(self, live: Json) -> Json:
-        for path in self.paths if live["metadata"]["uid"] == self.uid else ():
-            if value_at(live, path) is ABSENT:
-                live = with_value(live, path, value_at(self.manifest, path))
-        return live
-
-
-def pruned_values(
-    cluster: Cluster, releases: Iterable[InstalledRelease], lives: Iterable[Crd], mended: Mapping[str, Crd]
-) -> tuple[list[PutValuesBack], list[Unchecked]]:
-    """`mended` has the copies that are to replace stale CRDs. What those lack too is the chart's fault."""
-    changing = {
-        (c.group, c.kind): c for c in lives if c.name in mended or c.metadata.get("generation", 1) > 1
-    }
-    gaps: list[Unchecked] = []
-
-    @cache
-    def revisions(history: tuple[Revision, ...]) -> list[tuple[Release, tuple[Document, ...]]]:
-        done = [revision for revision in history if revision.status in ("deployed", "superseded")]
-        records = (found for _, found in ReleaseStore(cluster).read_each(done) if isinstance(found, Release))
-        in_order = sorted(records, key=lambda record: record.revision)
-        return [(record, manifests_of(record)) for record in in_order]
-
-    def look(pair: tuple[InstalledRelease, Json]) -> PutValuesBack | None:
-        installed, manifest = pair
-        release = installed.record
-        group, version = group_version_of(manifest)
-        crd = changing[group, manifest["kind"]]
-        final = mended.get(crd.name, crd)
-        if version not in crd.served_versions or version not in final.served_versions:
-            return None
-        name = ObjectName.of(manifest, release.name.namespace)
-        try:
-            live = cluster.get(_fullest(crd, version), name.name, name.namespace) if name.name else None
-        except ApiError as error:
-            gaps.append(Unchecked(crd.name, "forbidden" if error.status == 403 else error.problem))
-            return None
-        if (
-            not live
-            or live["metadata"].get("deletionTimestamp")
-            or owning_release(live) not in (None, release.name)
-        ):
-            return None
-        wanted, resource = as_stored_by(final, manifest), _fullest(final, version)
-        paths = _pruned_paths(
-            wanted, live, crd, lambda: _applied(revisions(installed.history), crd, name, live)
-        )
-        return (
-            PutValuesBack(release, resource, ObjectName.of(live), live["metadata"]["uid"], paths, wanted)
-            if paths
-            else None
-        )
-
-    manifests = ((each, document.manifest) for each in releases for document in each.documents)
-    due = [pair for pair in manifests if (group_version_of(pair[1])[0], str(pair[1].get("kind"))) in changing]
-    return list(filter(None, concurrently(look, due))), gaps
-
-
-def _applied(
-    revisions: Iterable[tuple[Release, tuple[Document, ...]]], crd: Crd, name: ObjectName, live: Json
-) -> list[Json]:
-    manifests: list[Json] = []
-    for record, documents in revisions:
-        found = [d.manifest for d in instances(documents, crd)]
-        own = [manifest for manifest in found if ObjectName.of(manifest, record.name.namespace) == name]
-        is_edit = own and record.deployed_at >= epoch(live["metadata"]["creationTimestamp"])
-        manifests = [*manifests, own[-1]] if is_edit else own[-1:]
-    return manifests
-
-
-def _fullest(crd: Crd, version: str) -> Resource:
-    """Without a webhook, a write through another version than the storage one erases what that lacks."""
-    return crd.resource(version if crd.conversion_webhook is not None else crd.readable_version or version)
-
-
-@perform.register
-def _put_back(step: PutValuesBack, run: Run) -> None:
-    def write() -> None:
-        live = run.cluster.get(step.resource, step.name.name, step.name.namespace)
-        if live is None or live["metadata"]["uid"] != step.uid:
-            return
-        if due := {path: value for path, value in absent_values(step.manifest, live) if path in step.paths}:
-            due["metadata", "resourceVersion"] = live["metadata"]["resourceVersion"]
-            patch = [{"op": "add", "path": _pointer(path), "value": value} for path, value in due.items()]
-            # Strict, so that a server with the old schema refuses the values and does not drop them.
-            run.cluster.patch(step.resource, step.name, Patch.JSON, patch, manager="helm", strict=True)
-
-    retry_on_conflict(write)
-
-
-def _pointer(path: ObjectPath) -> str:
-    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)

@@ -12,14 +12,16 @@ from kubectl_crdsafe.core.cascade import cascade_findings
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ClusterError, HelmError
-from kubectl_crdsafe.kube.crd import Crd, Placement
-from kubectl_crdsafe.kube.markers import HELM_HOOK, refuses_keep
-from kubectl_crdsafe.kube.objects import Document
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.markers import refuses_keep
 from kubectl_crdsafe.releases.deletions import helm_deletions
+from kubectl_crdsafe.releases.hooks import as_helm_treats_it
 from kubectl_crdsafe.releases.render import render_release
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions, ReleaseTarget, Source, leaving_names
+from kubectl_crdsafe.releases.source import ChartRequest, ReleaseTarget, Source, leaving_names
 from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.words import some_of
+
+_CHECK_AGAIN = "Run the same command again, to have that checked."
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,16 @@ def _recheck_render(step: RecheckRender, run: Run) -> None:
         raise HelmError(error.problem, exit_code=error.exit_code) from error
     source = as_helm_treats_it(source, step.release.options, step.event)
     _require_no_new_deletion(run.cluster, step.release, step.planned, source)
-    planned = _written_by_helm(step.planned)
+    planned = step.planned.written_by_helm
 
     def is_unchecked(crd: Crd) -> bool:
         if any(_is_same(crd, copy) for copy in planned if copy.name == crd.name):
             return False
         return run.cluster.crd(crd.name) is not None
 
-    if unchecked := [crd.name for crd in _written_by_helm(source) if is_unchecked(crd)]:
-        raise ClusterError(
-            f"now that the other CRDs are in place, the chart would also change {some_of(unchecked)}",
-            "Run the same command again, to have that checked.",
-        )
+    if unchecked := [crd.name for crd in source.written_by_helm if is_unchecked(crd)]:
+        problem = f"now that the other CRDs are in place, the chart would also change {some_of(unchecked)}"
+        raise ClusterError(problem, _CHECK_AGAIN)
 
 
 def _is_same(crd: Crd, other: Crd) -> bool:
@@ -76,46 +76,20 @@ def _is_same(crd: Crd, other: Crd) -> bool:
     return same_spec(bare(crd), bare(other))
 
 
-def _written_by_helm(source: Source) -> tuple[Crd, ...]:
-    return tuple(crd for crd in source.crds if crd.placement in (Placement.TEMPLATE, Placement.HOOK))
-
-
 def _require_no_new_deletion(cluster: Cluster, release: ReleaseTarget, planned: Source, now: Source) -> None:
     """With other CRDs in place the chart may drop more than the plan saw, and none of that is saved."""
     if [d.manifest for d in planned.objects] != [d.manifest for d in now.objects]:
         seen = {found for deletion in helm_deletions(cluster, release, planned) for found in deletion.objects}
         for deletion in helm_deletions(cluster, release, now):
-            unseen = replace(
-                deletion, objects=tuple(found for found in deletion.objects if found not in seen)
-            )
-            if any(cascade_findings(unseen)):
-                raise _render_changed(unseen.objects)
+            unseen = tuple(found for found in deletion.objects if found not in seen)
+            if any(cascade_findings(replace(deletion, objects=unseen))):
+                raise _also_drops(unseen)
     # A template that states its own resource policy cannot be marked while it stays in the release.
-    dropped = {crd.name for crd in _written_by_helm(planned) if refuses_keep(crd.manifest)}
+    dropped = {crd.name for crd in planned.written_by_helm if refuses_keep(crd.manifest)}
     if unmarked := dropped.intersection(leaving_names(release, now)):
-        raise _render_changed(sorted(unmarked))
+        raise _also_drops(sorted(unmarked))
 
 
-def _render_changed(dropped: Sequence[object]) -> ClusterError:
-    return ClusterError(
-        f"now that the CRDs are in place, the chart would also drop {some_of(dropped)}",
-        "Run the same command again, to have that checked.",
-    )
-
-
-def as_helm_treats_it(source: Source, options: HelmOptions, event: str) -> Source:
-    def placed(crd: Crd) -> Crd:
-        # Helm will not touch a hook that does not fire, just as it does not touch crds/.
-        return (
-            replace(crd, placement=Placement.CRDS_FOLDER)
-            if crd.placement is Placement.HOOK and not options.fires(crd.hook_events, event)
-            else crd
-        )
-
-    def applied(document: Document) -> bool:
-        events = document.helm_annotations.get(HELM_HOOK)
-        return not events or options.fires(events, event)
-
-    return replace(
-        source, crds=tuple(map(placed, source.crds)), objects=tuple(filter(applied, source.objects))
-    )
+def _also_drops(dropped: Sequence[object]) -> ClusterError:
+    problem = f"now that the CRDs are in place, the chart would also drop {some_of(dropped)}"
+    return ClusterError(problem, _CHECK_AGAIN)

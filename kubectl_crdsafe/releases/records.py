@@ -41,21 +41,7 @@ def marked_names(cluster: Cluster, release: ObjectName) -> set[str]:
 
 def shipped(release: Release) -> tuple[Document, ...]:
     """Its manifest, its hooks and its chart's `crds/`."""
-    return (
-        *manifests_of(release),
-        *hooks_of(release),
-        *crds_folder_of(release),
-    )
-
-
-@dataclass(frozen=True)
-class InstalledRelease:
-    history: tuple[Revision, ...]
-    # The revision that an upgrade starts from, with its manifest.
-    record: Release
-    documents: tuple[Document, ...]
-    # The manifest of the last revision, which an uninstall goes by.
-    last_documents: tuple[Document, ...]
+    return (*manifests_of(release), *hooks_of(release), *crds_folder_of(release))
 
 
 def release_target(name: ObjectName, current: Release | None, rendered: Release | None) -> ReleaseTarget:
@@ -103,8 +89,18 @@ def disowned(cluster: Cluster, crds: Iterable[Crd], releases: Collection[ObjectN
     )
 
 
+@dataclass(frozen=True)
+class InstalledRelease:
+    history: tuple[Revision, ...]
+    # The revision that an upgrade starts from, with its manifest.
+    record: Release
+    documents: tuple[Document, ...]
+    # The manifest of the last revision, which an uninstall goes by.
+    last_documents: tuple[Document, ...]
+
+
 class Releases:
-    """Helm deletes by its own records, whatever a CRD's labels say, so every release's record is read."""
+    """The installed releases, and which of them template which CRDs. Every release's record is read."""
 
     def __init__(self, cluster: Cluster, crds: Iterable[Crd], only: ObjectName | None = None) -> None:
         """`crds` say where to look, for an account that may not look everywhere. `only` must exist."""

@@ -150,10 +150,8 @@ def render_release(
                 raise HelmError(
                     "this Helm is too old to plan a release", "Use Helm 3.17 or newer."
                 ) from error
-            if (
-                not any(phrase in error.output for phrase in _UNKNOWN_KIND)
-                or "current release" in error.output
-            ):
+            lacks_kind = any(phrase in error.output for phrase in _UNKNOWN_KIND)
+            if not lacks_kind or "current release" in error.output:
                 raise
             release, documents = _dry_run_captured(helm, arguments, request.post_renderer_flags)
         in_folders = [] if skip_crds else crds_folders(helm, Path(request.reference), release, cluster)
@@ -211,10 +209,8 @@ def crds_folders(helm: Helm, chart: Path, release: Release, cluster: Cluster) ->
     copy_without_templates(chart, folder / "chart")
     flags = ["--kube-version", cluster.git_version]
     # Under --reuse-values the release's defaults are the old chart's, and they can disable a subchart.
-    for name, values in (
-        ("defaults", dig(release.record, "chart", "values")),
-        ("config", release.record.get("config")),
-    ):
+    given = {"defaults": dig(release.record, "chart", "values"), "config": release.record.get("config")}
+    for name, values in given.items():
         (folder / name).write_bytes(orjson.dumps(values or {}))
         flags += ["--values", str(folder / name)]
     output = helm.output(

@@ -3,12 +3,12 @@ Finds the CRDs that an upgrade abandons or cannot keep, and the objects that mus
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from difflib import SequenceMatcher
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.core.policy import Policy
@@ -45,64 +45,6 @@ def left_behind(baseline: Source, source: Source, policy: Policy) -> Iterator[Fi
             yield Finding(CRD_DROPPED, Severity.WARN, name, "the new source no longer has it")
 
 
-OBJECTS_STRANDED = rule(
-    "objects-stranded",
-    Severity.BLOCK,
-    "The chart moves a kind to another API group, and objects exist only in the old one",
-    """The new controller would not see them. `move` copies them. It only warns where crdsafe does not run
-    Helm.""",
-)
-
-
-def _dropped_finding(old: Crd, objects: Tally | None) -> Finding:
-    message = f"the new chart no longer has it, so nothing may look after {_objects(objects)}"
-    return with_objects(Finding(CRD_DROPPED, Severity.WARN, old.name, message), objects or Tally())
-
-
-def _stranded_finding(old: Crd, new: Crd, objects: Tally | None, move: str, *, runs_helm: bool) -> Finding:
-    message = f"the new chart has {new.kind} in {new.group} only, which would strand {_objects(objects)}"
-    advice = "first, then run the same command again" if runs_helm else "before Helm upgrades the release"
-    severity = Severity.BLOCK if runs_helm else Severity.WARN
-    finding = Finding(OBJECTS_STRANDED, severity, old.name, message).mended_by(f"Copy them {advice}", move)
-    return with_objects(finding, objects or Tally())
-
-
-def _with_replacement(
-    finding: Finding,
-    old: str,
-    objects: Tally | None,
-    suggest: Suggest,
-    backup_flags: Sequence[str],
-    *,
-    guarded: bool,
-) -> Finding:
-    """For a CRD that cannot exist beside `old`, the one that it replaces."""
-    delete = suggest("kubectl", "delete", "crd", old)
-    replacing = [
-        *([suggest("crdsafe", "guard", "allow", old)] if guarded else []),
-        delete,
-        "Run the same command again.",
-    ]
-    if objects and not objects.count:
-        remedy = f"Replace the CRD.\n{numbered(replacing)}"
-        return replace(finding, message=f"{finding.message}; {old} has no objects", remedy=remedy)
-    steps = [
-        suggest("crdsafe", "backup", old, "--dependents", *backup_flags),
-        *replacing,
-        suggest("crdsafe", "restore", "latest", "--into", finding.crd, *backup_flags),
-    ]
-    remedy = (
-        "Replace the CRD and bring the objects over. Deleting them runs their finalizers and removes what "
-        f"they own, so stop their controller first.\n{numbered(steps)}"
-    )
-    message = f"{finding.message}, so {_objects(objects)} must be created anew"
-    return with_objects(replace(finding, message=message, remedy=remedy), objects or Tally())
-
-
-def _objects(objects: Tally | None) -> str:
-    return counted(objects.count, "object") if objects else "its objects (which were not counted)"
-
-
 def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseTarget) -> Iterator[Finding]:
     cluster, source = invocation.cluster, survey.source
     # In these cases the source does not show `crds/`.
@@ -120,7 +62,8 @@ def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseT
         if new:
             stranded.append((old, new, objects))
         elif old.name not in installed_crds(release):
-            yield _dropped_finding(old, objects)
+            message = f"the new chart no longer has it, so nothing may look after {_objects(objects)}"
+            yield with_objects(Finding(CRD_DROPPED, Severity.WARN, old.name, message), objects or Tally())
     absent = any("uid" not in new.metadata for _, new, _ in stranded)
     chart = ("--chart", *chart_words(source)) if absent else ()
     for old, new, objects in stranded:
@@ -128,6 +71,27 @@ def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseT
         ends = (old.group, new.group) if several else (old.name, new.name)
         move = invocation.command("move", *ends, *chart)
         yield _stranded_finding(old, new, objects, move, runs_helm=release.runs_helm)
+
+
+OBJECTS_STRANDED = rule(
+    "objects-stranded",
+    Severity.BLOCK,
+    "The chart moves a kind to another API group, and objects exist only in the old one",
+    """The new controller would not see them. `move` copies them. It only warns where crdsafe does not run
+    Helm.""",
+)
+
+
+def _stranded_finding(old: Crd, new: Crd, objects: Tally | None, move: str, *, runs_helm: bool) -> Finding:
+    message = f"the new chart has {new.kind} in {new.group} only, which would strand {_objects(objects)}"
+    advice = "first, then run the same command again" if runs_helm else "before Helm upgrades the release"
+    severity = Severity.BLOCK if runs_helm else Severity.WARN
+    finding = Finding(OBJECTS_STRANDED, severity, old.name, message).mended_by(f"Copy them {advice}", move)
+    return with_objects(finding, objects or Tally())
+
+
+def _objects(objects: Tally | None) -> str:
+    return counted(objects.count, "object") if objects else "its objects (which were not counted)"
 
 
 def _dropped(release: ReleaseTarget, source: Source) -> set[str]:
@@ -183,7 +147,6 @@ def _names(cluster: Cluster, crd: Crd) -> list[ObjectName] | None:
 def with_replacements(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:
     """Says how to replace each CRD whose scope, kind or plural changes."""
     comparisons = {a.comparison.name: a.comparison for a in survey.assessments}
-    flags = ("--backup-dir", str(invocation.backup_dir)) if invocation.backup_dir else ()
 
     def replaced(finding: Finding) -> Crd | None:
         if finding.rule.id not in (IMMUTABLE_CHANGED.id, NAME_CONFLICT.id):
@@ -196,11 +159,31 @@ def with_replacements(invocation: Invocation, plan: Plan, survey: Survey) -> Pla
         return next(iter(readable_crds(invocation.cluster, names)), None) if names and not live else None
 
     def completed(finding: Finding) -> Finding:
-        if (old := replaced(finding)) is None:
-            return finding
-        cluster = invocation.cluster if survey.server_minor else None
-        objects = _tally_of(cluster, old) if cluster else None
-        guarded = cluster is not None and read_guard(cluster).refuses(old.manifest)
-        return _with_replacement(finding, old.name, objects, invocation.suggest, flags, guarded=guarded)
+        old = replaced(finding)
+        return _with_replacement(invocation, survey, finding, old) if old else finding
 
     return replace(plan, findings=tuple(map(completed, plan.findings)))
+
+
+def _with_replacement(invocation: Invocation, survey: Survey, finding: Finding, old: Crd) -> Finding:
+    """For a CRD that cannot exist beside `old`, the one that it replaces."""
+    cluster, suggest = invocation.cluster if survey.server_minor else None, invocation.suggest
+    objects = _tally_of(cluster, old) if cluster else None
+    replacing = [suggest("kubectl", "delete", "crd", old.name), "Run the same command again."]
+    if cluster and read_guard(cluster).refuses(old.manifest):
+        replacing.insert(0, suggest("crdsafe", "guard", "allow", old.name))
+    if objects and not objects.count:
+        remedy = f"Replace the CRD.\n{numbered(replacing)}"
+        return replace(finding, message=f"{finding.message}; {old.name} has no objects", remedy=remedy)
+    flags = ("--backup-dir", str(invocation.backup_dir)) if invocation.backup_dir else ()
+    steps = [
+        suggest("crdsafe", "backup", old.name, "--dependents", *flags),
+        *replacing,
+        suggest("crdsafe", "restore", "latest", "--into", finding.crd, *flags),
+    ]
+    remedy = (
+        "Replace the CRD and bring the objects over. Deleting them runs their finalizers and removes what "
+        f"they own, so stop their controller first.\n{numbered(steps)}"
+    )
+    message = f"{finding.message}, so {_objects(objects)} must be created anew"
+    return with_objects(replace(finding, message=message, remedy=remedy), objects or Tally())

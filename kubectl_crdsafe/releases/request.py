@@ -13,7 +13,7 @@ from kubectl_crdsafe.crds.manifests import crds_in_files, input_findings, read_m
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import ObjectName
-from kubectl_crdsafe.releases.chart import buffered, pinned
+from kubectl_crdsafe.releases.chart import prepared
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import render_release, render_template
 from kubectl_crdsafe.releases.source import ChartRequest, ReleaseTarget, Source, is_chart
@@ -51,9 +51,7 @@ def load_source(invocation: Invocation, request: SourceRequest) -> tuple[Source,
         else:
             source = render_template(helm, chart, cluster)
     source = _with_manifests(source, request, invocation.cluster)
-    if name is None:
-        return source, None
-    return source, release_target(name, current, rendered)
+    return source, release_target(name, current, rendered) if name else None
 
 
 def load_offline(*requests: SourceRequest) -> list[Source]:
@@ -77,7 +75,7 @@ def read_once(request: SourceRequest) -> SourceRequest:
 def _with_manifests(source: Source, request: SourceRequest, cluster: Cluster | None = None) -> Source:
     source = replace(source, crds=(*source.crds, *request.crds), findings=request.findings)
     if not request.chart:
-        return with_files(source, request.files)
+        return _with_files(source, request.files)
     with closing(Helm(None)) as helm:
         return with_crds_from(source, request.files, helm, cluster)
 
@@ -87,9 +85,8 @@ def with_crds_from(source: Source, places: tuple[str, ...], helm: Helm, cluster:
     charts = [place for place in places if is_chart(place) and ("/" in place or Path(place).exists())]
     for place in charts:
         # Helm reads the version in an OCI reference itself.
-        reference, _, version = (
-            (place, "", "") if "://" in place or Path(place).exists() else place.partition(":")
-        )
+        is_whole = "://" in place or Path(place).exists()
+        reference, _, version = (place, "", "") if is_whole else place.partition(":")
         chart = prepared(helm, ChartRequest.located(reference, version, None, False, ()))
         if not (crds := render_template(helm, chart, cluster).crds):
             raise InputError(
@@ -97,15 +94,10 @@ def with_crds_from(source: Source, places: tuple[str, ...], helm: Helm, cluster:
                 f"Give --crds what this prints with your values: kubectl crdsafe export {place}",
             )
         source = replace(source, crds=(*source.crds, *(replace(c, placement=Placement.FILE) for c in crds)))
-    return with_files(source, tuple(place for place in places if place not in charts))
+    return _with_files(source, tuple(place for place in places if place not in charts))
 
 
-def prepared(helm: Helm, chart: ChartRequest) -> ChartRequest:
-    """The chart and its values as local files, which give the same result each time Helm reads them."""
-    return pinned(helm, buffered(chart, helm.scratch))
-
-
-def with_files(source: Source, files: tuple[str, ...]) -> Source:
+def _with_files(source: Source, files: tuple[str, ...]) -> Source:
     if not files:
         return source
     documents = read_manifests(files)

@@ -31,6 +31,9 @@ from kubectl_crdsafe.words import counted, numbered, some_of
 Number = tuple[int, ...]
 # How Helm says that a repository or a registry has no version in a range.
 _NONE_IN_RANGE = ("no chart version found", "not found in", "could not locate a version")
+# What must be settled before anything else can be, and what can only follow. Other blocks come between.
+_FIRST = ("crd-terminating", "foreign-owner", "downgrade", "immutable-field-changed", "version-gap")
+_LAST = ("objects-stranded", "stored-version-removed")
 
 
 @dataclass(frozen=True)
@@ -105,26 +108,23 @@ def _between(low: Number, high: Number) -> Number:
     return (*low[:at], (low[at] + high[at] + 1) // 2, 0, 0)[:3]
 
 
-VERSION_GAP = rule(
-    "version-gap",
-    Severity.BLOCK,
-    "Old and new share no served version, or the objects need a converter that the new CRD lacks",
-    """It explains the CRD's other blocks, and goes when they do. For a chart from a repository or registry it
-    names the published versions to stop at.""",
-    waivable=False,
-)
-# What must be settled before anything else can be, and what can only follow. Other blocks come between.
-_FIRST = ("crd-terminating", "foreign-owner", "downgrade", "immutable-field-changed", VERSION_GAP.id)
-_LAST = ("objects-stranded", "stored-version-removed")
+def with_route(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:
+    blocked = {finding.crd for finding in plan.blockers}
+    found = (_gap_of(a, survey.users) for a in survey.assessments)
+    gaps = sorted(filter(None, found), key=lambda gap: gap.live.name not in blocked)
+    if survey.source.going_back or not (gaps and gaps[0].live.name in blocked):
+        return replace(plan, findings=_in_order_of_action(plan.findings))
+    finding = _gap_finding(gaps, plan.blockers, *_route(invocation, plan, survey, gaps))
+    return replace(plan, findings=_in_order_of_action((finding, *plan.findings)))
 
 
 def _in_order_of_action(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     order = [*_FIRST, "", *_LAST]
 
     def place(finding: Finding) -> int:
-        return (
-            order.index(finding.rule.id if finding.rule.id in order else "") if finding.blocks else len(order)
-        )
+        if not finding.blocks:
+            return len(order)
+        return order.index(finding.rule.id if finding.rule.id in order else "")
 
     return tuple(sorted(findings, key=place))
 
@@ -137,11 +137,18 @@ def _gap_of(assessment: Assessment, users: VersionUsers) -> Gap | None:
     hurt = any(harm is Harm.HURT and c.version != live.storage_version for c, harm in evidence.tallies)
     using = {version: names for (crd, version), names in users.releases.items() if crd == live.name}
     gap = Gap(live, desired, hurt and desired.conversion_webhook is None, using)
-    return (
-        gap
-        if (evidence.may_have_objects or using) and (gap.needs_converter or not gap.shares_a_version)
-        else None
-    )
+    is_in_use = evidence.may_have_objects or using
+    return gap if is_in_use and (gap.needs_converter or not gap.shares_a_version) else None
+
+
+VERSION_GAP = rule(
+    "version-gap",
+    Severity.BLOCK,
+    "Old and new share no served version, or the objects need a converter that the new CRD lacks",
+    """It explains the CRD's other blocks, and goes when they do. For a chart from a repository or registry it
+    names the published versions to stop at.""",
+    waivable=False,
+)
 
 
 def _gap_finding(
@@ -151,58 +158,27 @@ def _gap_finding(
     gap = max(gaps, key=lambda gap: gap.needs_converter)
     live, desired = gap.live, gap.desired
     old, new = live.storage_version, desired.preferred_version
-    served = (
-        f"it serves {some_of(live.served_versions)} now and {some_of(desired.served_versions)} afterwards"
-    )
-    lacking = "neither CRD has a" if live.conversion_webhook is None else "the new CRD has no"
-    parts = [
-        "" if gap.shares_a_version else f"old and new share no served version: {served}",
-        f"its {old} objects do not fit {new}, and {lacking} webhook to convert them" * gap.needs_converter,
-        f"the same goes for {counted(len(gaps) - 1, 'more CRD')}" * (len(gaps) > 1),
-    ]
-    message = "; ".join(filter(None, parts))
+    parts = []
+    if not gap.shares_a_version:
+        now, afterwards = some_of(live.served_versions), some_of(desired.served_versions)
+        parts.append(f"old and new share no served version: it serves {now} now and {afterwards} afterwards")
+    if gap.needs_converter:
+        lacking = "neither CRD has a" if live.conversion_webhook is None else "the new CRD has no"
+        parts.append(f"its {old} objects do not fit {new}, and {lacking} webhook to convert them")
+    if len(gaps) > 1:
+        parts.append(f"the same goes for {counted(len(gaps) - 1, 'more CRD')}")
+    message = "; ".join(parts)
     flags = "--rewrite and --migrate" if gap.needs_converter else "--migrate"
     straight = f"settle the other blocks, with {flags}."
     if route:
         remedy = f"Take this route:\n{numbered(route)}Or go straight there, and {straight}"
         return Finding(VERSION_GAP, Severity.BLOCK, live.name, message, remedy, old)
-    converts = f", convert between them with a webhook and store {new}" * gap.needs_converter
+    converts = f", convert between them with a webhook and store {new}" if gap.needs_converter else ""
     message += f". A stop on the way must serve both {old} and {new}{converts}{searched}"
     # It goes with the other blocks, so their flags are all that it takes.
     flag = "--migrate" if all(found.go_on_with for found in others) else ""
     remedy = f"Upgrade to such a stop, or {straight}"
     return Finding(VERSION_GAP, Severity.BLOCK, live.name, message, remedy, old, go_on_with=flag)
-
-
-def _route_lines(
-    gaps: Sequence[Gap], stops: Sequence[Stop], target: str, upgrade: Callable[[str], str], suggest: Suggest
-) -> Iterator[str]:
-    """`upgrade` gives the command for one version of the chart."""
-    stored = {gap.live.name: gap.live.storage_version for gap in gaps}
-    for stop in stops:
-        yield upgrade(stop.chart_version)
-        if moved := [name for name in stored if stop.crds[name].storage_version != stored[name]]:
-            yield suggest("crdsafe", "migrate", *moved)
-        stored = {name: stop.crds[name].storage_version for name in stored}
-        moves: dict[str, set[str]] = {}
-        for gap in gaps:
-            crd = stop.crds[gap.live.name]
-            releases = moves.setdefault(f"{crd.group}/{crd.preferred_version}", set())
-            releases.update(str(name) for names in gap.users.values() for name in names)
-        for version, releases in moves.items():
-            named = f"upgrade {some_of(sorted(releases), limit=10)}" if releases else ""
-            yield f"Change your manifests to {version}" + (named and f", and with them {named}") + "."
-    yield upgrade(target)
-
-
-def with_route(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:
-    blocked = {finding.crd for finding in plan.blockers}
-    found = (_gap_of(a, survey.users) for a in survey.assessments)
-    gaps = sorted(filter(None, found), key=lambda gap: gap.live.name not in blocked)
-    if survey.source.going_back or not (gaps and gaps[0].live.name in blocked):
-        return replace(plan, findings=_in_order_of_action(plan.findings))
-    finding = _gap_finding(gaps, plan.blockers, *_route(invocation, plan, survey, gaps))
-    return replace(plan, findings=_in_order_of_action((finding, *plan.findings)))
 
 
 def _route(invocation: Invocation, plan: Plan, survey: Survey, gaps: list[Gap]) -> tuple[list[str], str]:
@@ -224,6 +200,27 @@ def _route(invocation: Invocation, plan: Plan, survey: Survey, gaps: list[Gap]) 
     return lines, ""
 
 
+def _route_lines(
+    gaps: Sequence[Gap], stops: Sequence[Stop], target: str, upgrade: Callable[[str], str], suggest: Suggest
+) -> Iterator[str]:
+    """`upgrade` gives the command for one version of the chart."""
+    stored = {gap.live.name: gap.live.storage_version for gap in gaps}
+    for stop in stops:
+        yield upgrade(stop.chart_version)
+        if moved := [name for name in stored if stop.crds[name].storage_version != stored[name]]:
+            yield suggest("crdsafe", "migrate", *moved)
+        stored = {name: stop.crds[name].storage_version for name in stored}
+        moves: dict[str, set[str]] = {}
+        for gap in gaps:
+            crd = stop.crds[gap.live.name]
+            releases = moves.setdefault(f"{crd.group}/{crd.preferred_version}", set())
+            releases.update(str(name) for names in gap.users.values() for name in names)
+        for version, releases in moves.items():
+            named = f", and with them upgrade {some_of(sorted(releases), limit=10)}" if releases else ""
+            yield f"Change your manifests to {version}{named}."
+    yield upgrade(target)
+
+
 def _newest(
     invocation: Invocation, helm: Helm, survey: Survey, published: ChartRequest, low: Number, high: Number
 ) -> Stop | None:
@@ -241,12 +238,8 @@ def _newest(
         raise HelmError(f"asked for a version {bounds}, Helm fetched {version}")
     try:
         if release := survey.release:
-            command = (
-                "upgrade",
-                "--install",
-                release.name.name,
-                f"--namespace={release.stored_as.namespace}",
-            )
+            namespace = release.stored_as.namespace
+            command = ("upgrade", "--install", release.name.name, f"--namespace={namespace}")
             source = render_release(invocation.helm, chart, command, invocation.cluster)[0]
         else:
             source = render_template(helm, chart, invocation.cluster if survey.server_minor else None)

@@ -76,6 +76,10 @@ class Source:
     # About the input itself.
     findings: tuple[Finding, ...] = field(default=(), kw_only=True)
 
+    @property
+    def written_by_helm(self) -> list[Crd]:
+        return [crd for crd in self.crds if crd.placement in (Placement.TEMPLATE, Placement.HOOK)]
+
 
 @dataclass(frozen=True)
 class HelmOptions:

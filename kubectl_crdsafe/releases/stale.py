@@ -86,7 +86,7 @@ def standing_of(
         return Standing.FOREIGN
     written_since = last_spec_write(live.metadata) > release.deployed_at
     came_with = next((chart for chart, old in earlier() if _stems_from(live, old, desired, changes)), None)
-    installed = ChartVersion(release.chart_name, release.chart_version)
+    installed = chart_of(release)
     if downgrade(live, desired, (came_with, installed)):
         return Standing.NEWER
     if downgrade(desired, live, (installed, came_with)) or came_with:
@@ -95,11 +95,9 @@ def standing_of(
         return Standing.CURRENT if written_since else Standing.REWORDED
     standing = _by_content(changes, desired, written_since)
     # Helm has written a template itself, so any other difference is someone's edit.
-    return (
-        Standing.CURRENT
-        if standing is Standing.UNDECIDED and copy.placement is Placement.TEMPLATE
-        else standing
-    )
+    if standing is Standing.UNDECIDED and copy.placement is Placement.TEMPLATE:
+        return Standing.CURRENT
+    return standing
 
 
 def _stems_from(live: Crd, old: Crd, desired: Crd, changes: list[Change]) -> bool:
@@ -134,77 +132,6 @@ def _release_order(version: str) -> tuple[int, str, int]:
     """Sorts as versions come out: v1alpha1, v1beta1, v1, v2alpha1."""
     found = re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)
     return (int(found[1]), found[2] or "stable", int(found[3] or 0)) if found else (0, "", 0)
-
-
-def _whole_crds_folders(
-    helm: Helm, cluster: Cluster, releases: Sequence[Release], given: Sequence[str]
-) -> dict[ObjectName, list[Document] | str]:
-    """For each release that has subcharts or whose chart is given: all of `crds/`, or why that is unknown."""
-    references = {release.stored_as: found for release in releases if (found := given_chart(release, given))}
-    if unused := [reference for reference in given if reference not in references.values()]:
-        raise InputError(
-            f"--chart {unused[0]} is not the installed chart of any release that was read",
-            "Give the same name and version as `helm list` shows.",
-        )
-    sought = [
-        release for release in releases if release.has_subcharts and release.stored_as not in references
-    ]
-    listed = _search(helm, {release.chart_name for release in sought}) if sought else []
-    references |= {release.stored_as: found for release in sought if (found := _listed_for(release, listed))}
-    due = [release for release in releases if release.stored_as in references]
-
-    def pull(wanted: tuple[str, str]) -> Path | str:
-        try:
-            return Path(pinned(helm, ChartRequest.located(*wanted, None, False, ())).reference)
-        except HelmError as error:
-            return f"the CRDs of its subcharts: {error.problem}"
-
-    def read(release: Release) -> list[Document] | str:
-        chart = charts[references[release.stored_as], release.chart_version]
-        try:
-            return chart if isinstance(chart, str) else crds_folders(helm, chart, release, cluster)
-        except (HelmError, InputError) as error:
-            return f"the CRDs of its subcharts: {error.problem}"
-
-    wanted = list({(references[release.stored_as], release.chart_version) for release in due})
-    charts = dict(zip(wanted, concurrently(pull, wanted), strict=True))
-    folders = zip((release.stored_as for release in due), concurrently(read, due), strict=True)
-    return {**dict.fromkeys((release.stored_as for release in sought), _NOT_FOUND), **dict(folders)}
-
-
-def given_chart(release: Release, given: Iterable[str]) -> str | None:
-    def fits(reference: str) -> bool:
-        if Path(reference).exists():
-            return chart_version(Path(reference)) == chart_of(release)
-        return not reference.startswith((".", "/")) and reference.endswith(f"/{release.chart_name}")
-
-    return next(filter(fits, given), None)
-
-
-def _search(helm: Helm, names: Iterable[str]) -> list[Json]:
-    """One search for all, since Helm reads every repository's index for each."""
-    pattern = f"/({'|'.join(map(re.escape, sorted(names)))})"
-    arguments = ["search", "repo", "--regexp", pattern, "--versions", "--devel", "--output=json"]
-    try:
-        return list(orjson.loads(helm.output(arguments, "search your Helm repositories")))
-    except (HelmError, ValueError):
-        # There is no repository, or no Helm.
-        return []
-
-
-def _listed_for(release: Release, listed: Iterable[Json]) -> str | None:
-    """Unrelated charts share names, and now and then a version too."""
-    described = [dig(release.record, "chart", "metadata", key) or "" for key in ("appVersion", "description")]
-    wanted = [release.chart_name, release.chart_version, *described]
-    for entry in listed:
-        if [
-            entry["name"].partition("/")[2],
-            entry["version"],
-            entry["app_version"],
-            entry["description"],
-        ] == wanted:
-            return str(entry["name"])
-    return None
 
 
 class ShippedCrds:
@@ -273,21 +200,18 @@ class ShippedCrds:
         owner = owning_release(live.manifest)
         others = possibly_existing(self._cluster, [owner] if owner and owner != record.name else [])
         owners = KnownReleases(record.name, others, disowned(self._cluster, [live], others))
-        return ShippedCrd(
-            record, copy, standing_of(copy, live, record, owners, partial(history.copies_of, live.name))
-        )
+        standing = standing_of(copy, live, record, owners, partial(history.copies_of, live.name))
+        return ShippedCrd(record, copy, standing)
 
 
 def _with_flux_labels(copy: Crd, release: InstalledRelease) -> Crd:
     """Flux labels a release's CRDs like its other objects, and by default never updates them."""
     labels = labels_of(release.documents[0].manifest) if release.documents else {}
-    if not (
-        origin := {key: value for key, value in labels.items() if key.startswith("helm.toolkit.fluxcd.io/")}
-    ):
+    origin = {key: value for key, value in labels.items() if key.startswith("helm.toolkit.fluxcd.io/")}
+    if not origin:
         return copy
-    return replace(
-        copy, manifest=copy.manifest | {"metadata": copy.metadata | {"labels": copy.labels | origin}}
-    )
+    metadata = copy.metadata | {"labels": copy.labels | origin}
+    return replace(copy, manifest=copy.manifest | {"metadata": metadata})
 
 
 def _is_plainly_same(copy: Crd, live: Crd) -> bool:
@@ -295,11 +219,8 @@ def _is_plainly_same(copy: Crd, live: Crd) -> bool:
     spec = copy.manifest.get("spec")
     if not (isinstance(spec, dict) and isinstance(spec.get("names"), dict)):
         return False
-    return live.spec == {
-        "conversion": {"strategy": "None"},
-        **spec,
-        "names": live.spec["names"] | spec["names"],
-    }
+    names = live.spec["names"] | spec["names"]
+    return live.spec == {"conversion": {"strategy": "None"}, **spec, "names": names}
 
 
 class _History:
@@ -318,14 +239,77 @@ class _History:
         seen = [current.record.get("chart")]
         for revision in reversed(self._release.history):
             with suppress(ClusterError, InputError, ValueError):
-                record = (
-                    current
-                    if revision.number == current.revision
-                    else self._store.read(revision.release, revision.number)
-                )
+                is_current = revision.number == current.revision
+                record = current if is_current else self._store.read(revision.release, revision.number)
                 if record.record.get("chart") not in seen:
                     seen.append(record.record.get("chart"))
-                    copies += (
-                        (chart_of(record), crd) for crd in source_of(crds_folder_of(record), None).crds
-                    )
+                    crds = source_of(crds_folder_of(record), None).crds
+                    copies += ((chart_of(record), crd) for crd in crds)
         return copies
+
+
+def _whole_crds_folders(
+    helm: Helm, cluster: Cluster, releases: Sequence[Release], given: Sequence[str]
+) -> dict[ObjectName, list[Document] | str]:
+    """For each release that has subcharts or whose chart is given: all of `crds/`, or why that is unknown."""
+    references = {release.stored_as: found for release in releases if (found := given_chart(release, given))}
+    if unused := [reference for reference in given if reference not in references.values()]:
+        raise InputError(
+            f"--chart {unused[0]} is not the installed chart of any release that was read",
+            "Give the same name and version as `helm list` shows.",
+        )
+    sought = [
+        release for release in releases if release.has_subcharts and release.stored_as not in references
+    ]
+    listed = _search(helm, {release.chart_name for release in sought}) if sought else []
+    references |= {release.stored_as: found for release in sought if (found := _listed_for(release, listed))}
+    due = [release for release in releases if release.stored_as in references]
+
+    def pull(wanted: tuple[str, str]) -> Path | str:
+        try:
+            return Path(pinned(helm, ChartRequest.located(*wanted, None, False, ())).reference)
+        except HelmError as error:
+            return f"the CRDs of its subcharts: {error.problem}"
+
+    def read(release: Release) -> list[Document] | str:
+        chart = charts[references[release.stored_as], release.chart_version]
+        try:
+            return chart if isinstance(chart, str) else crds_folders(helm, chart, release, cluster)
+        except (HelmError, InputError) as error:
+            return f"the CRDs of its subcharts: {error.problem}"
+
+    wanted = list({(references[release.stored_as], release.chart_version) for release in due})
+    charts = dict(zip(wanted, concurrently(pull, wanted), strict=True))
+    folders = zip((release.stored_as for release in due), concurrently(read, due), strict=True)
+    return {**dict.fromkeys((release.stored_as for release in sought), _NOT_FOUND), **dict(folders)}
+
+
+def given_chart(release: Release, given: Iterable[str]) -> str | None:
+    def fits(reference: str) -> bool:
+        if Path(reference).exists():
+            return chart_version(Path(reference)) == chart_of(release)
+        return not reference.startswith((".", "/")) and reference.endswith(f"/{release.chart_name}")
+
+    return next(filter(fits, given), None)
+
+
+def _search(helm: Helm, names: Iterable[str]) -> list[Json]:
+    """One search for all, since Helm reads every repository's index for each."""
+    pattern = f"/({'|'.join(map(re.escape, sorted(names)))})"
+    arguments = ["search", "repo", "--regexp", pattern, "--versions", "--devel", "--output=json"]
+    try:
+        return list(orjson.loads(helm.output(arguments, "search your Helm repositories")))
+    except (HelmError, ValueError):
+        # There is no repository, or no Helm.
+        return []
+
+
+def _listed_for(release: Release, listed: Iterable[Json]) -> str | None:
+    """Unrelated charts share names, and now and then a version too."""
+    described = [dig(release.record, "chart", "metadata", key) or "" for key in ("appVersion", "description")]
+    wanted = [release.chart_name, release.chart_version, *described]
+    for entry in listed:
+        name = entry["name"].partition("/")[2]
+        if [name, entry["version"], entry["app_version"], entry["description"]] == wanted:
+            return str(entry["name"])
+    return None

@@ -63,72 +63,8 @@ class RunHelm(Step):
         return self.arguments[0] == "uninstall"
 
 
-@dataclass(frozen=True)
-class RevertRelease(Step):
-    """Undo the edits to the last stored manifest that were only for one run of Helm, if it is still there."""
-
-    action = "edit-release"
-    routine = True
-
-    release: ObjectName
-
-    @property
-    def target(self) -> str:
-        return str(self.release)
-
-    def describe(self) -> str:
-        return f"leave the stored manifest of release {self.release} as the chart rendered it"
-
-
-@dataclass(frozen=True)
-class EditRelease(Step):
-    """Change the manifest in a stored revision, which is what Helm decides deletions by."""
-
-    action = "edit-release"
-    release: Release
-    manifest: str
-    purpose: str
-    holder: Resource
-    # With None, the hooks stay as they are.
-    hooks: list[Json] | None = field(default=None, hash=False)
-    # For an edit that only serves the coming run of Helm, or without which Helm would delete another's CRD.
-    never_undone: bool = field(default=False, kw_only=True)
-
-    @property
-    def scope(self) -> Scope:
-        record = LiveObject.named(self.holder, record_name(self.release.stored_as, self.release.revision))
-        return Scope(replaced=() if self.never_undone else (record,))
-
-    @property
-    def target(self) -> str:
-        return str(self.release.name)
-
-    def describe(self) -> str:
-        return f"{self.purpose} in the stored manifest of release {self.release.name}"
-
-    @property
-    def permissions(self) -> tuple[Permission, ...]:
-        return (Permission.to("patch", self.holder, self.release.stored_as.namespace),)
-
-
-@dataclass(frozen=True)
-class RecordVersions(Step):
-    """Once a stand-in has served its purpose, make the new revision say what the chart said."""
-
-    action = "edit-release"
-    release: ObjectName
-    crd: Crd
-
-    @property
-    def target(self) -> str:
-        return str(self.release)
-
-    def describe(self) -> str:
-        return f"record the final versions of {self.crd.name} in release {self.release}"
-
-
 @perform.register
-def _run_helm(step: RunHelm, run: Run) -> None:
+def _run_helm_or_fail(step: RunHelm, run: Run) -> None:
     if not (code := run_helm(step, run)):
         return
     command = f"helm {step.arguments[0]}"
@@ -175,15 +111,90 @@ def _start(step: RunHelm, run: Run) -> int:
     return code
 
 
+@dataclass(frozen=True)
+class EditRelease(Step):
+    """Change the manifest in a stored revision, which is what Helm decides deletions by."""
+
+    action = "edit-release"
+    release: Release
+    manifest: str
+    purpose: str
+    holder: Resource
+    # With None, the hooks stay as they are.
+    hooks: list[Json] | None = field(default=None, hash=False)
+    # For an edit that only serves the coming run of Helm, or without which Helm would delete another's CRD.
+    never_undone: bool = field(default=False, kw_only=True)
+
+    @property
+    def scope(self) -> Scope:
+        record = LiveObject.named(self.holder, record_name(self.release.stored_as, self.release.revision))
+        return Scope(replaced=() if self.never_undone else (record,))
+
+    @property
+    def target(self) -> str:
+        return str(self.release.name)
+
+    def describe(self) -> str:
+        return f"{self.purpose} in the stored manifest of release {self.release.name}"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("patch", self.holder, self.release.stored_as.namespace),)
+
+
+@perform.register
+def _edit_release(step: EditRelease, run: Run) -> None:
+    ReleaseStore(run.cluster).replace_manifest(step.release, step.manifest, step.hooks)
+
+
+@dataclass(frozen=True)
+class ReleaseStep(Step):
+    """A step on a release's records, which it looks up only when its turn comes."""
+
+    release: ObjectName
+
+    @property
+    def target(self) -> str:
+        return str(self.release)
+
+
+@dataclass(frozen=True)
+class RevertRelease(ReleaseStep):
+    """Undo the edits to the last stored manifest that were only for one run of Helm, if it is still there."""
+
+    action = "edit-release"
+    routine = True
+
+    def describe(self) -> str:
+        return f"leave the stored manifest of release {self.release} as the chart rendered it"
+
+
+@perform.register(RevertRelease)
+@recover.register(RevertRelease)
+def _revert_release(step: RevertRelease, run: Run) -> None:
+    store = ReleaseStore(run.cluster)
+    if history := store.history(step.release):
+        last = store.read(step.release, history[-1].number)
+        if (manifest := without_default_keep(without_hiding(last.manifest))) != last.manifest:
+            store.replace_manifest(last, manifest)
+
+
+@dataclass(frozen=True)
+class RecordVersions(ReleaseStep):
+    """Once a stand-in has served its purpose, make the new revision say what the chart said."""
+
+    action = "edit-release"
+    crd: Crd
+
+    def describe(self) -> str:
+        return f"record the final versions of {self.crd.name} in release {self.release}"
+
+
 @perform.register
 def _record_versions(step: RecordVersions, run: Run) -> None:
     store = ReleaseStore(run.cluster)
     if release := store.current(step.release):
-        name = step.crd.name
-        manifest = with_versions(release.manifest, {name: step.crd.spec["versions"]})
-        if name in run.held_conversions:
-            manifest, _ = swapping_conversions(manifest, {name: run.held_conversions[name]})
-        store.replace_manifest(release, manifest)
+        store.replace_manifest(release, _stating(release.manifest, step.crd, run))
 
 
 @recover.register
@@ -195,22 +206,12 @@ def _record_new_webhook(step: RecordVersions, run: Run) -> None:
         store = ReleaseStore(run.cluster)
         for revision in store.history(step.release)[-1:]:
             last = store.read(step.release, revision.number)
-            manifest = with_versions(last.manifest, {name: live.spec["versions"]})
-            store.replace_manifest(
-                last, swapping_conversions(manifest, {name: run.held_conversions[name]})[0]
-            )
+            store.replace_manifest(last, _stating(last.manifest, live, run))
 
 
-@perform.register
-def _edit_release(step: EditRelease, run: Run) -> None:
-    ReleaseStore(run.cluster).replace_manifest(step.release, step.manifest, step.hooks)
-
-
-@perform.register(RevertRelease)
-@recover.register(RevertRelease)
-def _revert_release(step: RevertRelease, run: Run) -> None:
-    store = ReleaseStore(run.cluster)
-    if history := store.history(step.release):
-        last = store.read(step.release, history[-1].number)
-        if (manifest := without_default_keep(without_hiding(last.manifest))) != last.manifest:
-            store.replace_manifest(last, manifest)
+def _stating(manifest: str, crd: Crd, run: Run) -> str:
+    """The manifest with this CRD's versions, and with the conversion that Helm was kept from applying."""
+    manifest = with_versions(manifest, {crd.name: crd.spec["versions"]})
+    if crd.name in run.held_conversions:
+        manifest, _ = swapping_conversions(manifest, {crd.name: run.held_conversions[crd.name]})
+    return manifest

@@ -61,98 +61,6 @@ class Survey:
     served: tuple[Resource | Crd, ...] = ()
 
 
-@dataclass(frozen=True)
-class HelmPart:
-    """What a Helm command adds to the plan."""
-
-    entries: tuple[CrdEntry, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    scope: Scope = field(default_factory=Scope)
-    # Run before any CRD is applied, after all are, and last.
-    guards: tuple[Step, ...] = ()
-    helm: tuple[Step, ...] = ()
-    closing: tuple[Step, ...] = ()
-    unchecked: tuple[Unchecked, ...] = ()
-
-
-def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *, migrate: bool) -> Plan:
-    """Without a cluster, a plan has no steps."""
-    writing = [assessment for assessment in survey.assessments if assessment.comparison.writes]
-    routes = [stages(a, manager_for(a.comparison), survey.release, policy, migrate) for a in writing]
-    firsts = [route.first for route in routes if route.first]
-    stand_ins = tuple(route.stand_in for route in routes if route.stand_in)
-    steps = (
-        *helm.guards,
-        *firsts,
-        *([AwaitCrds(tuple(step.target for step in firsts))] if firsts else []),
-        *(step for route in routes for step in route.before_helm),
-        *(
-            replace(step, stand_ins=stand_ins) if stand_ins and isinstance(step, RunHelm) else step
-            for step in helm.helm
-        ),
-        *(step for route in routes for step in route.after_helm),
-        *helm.closing,
-    )
-    names = NameHolders(survey.served, [assessment.comparison.desired for assessment in writing])
-    findings = policy.judge(
-        (
-            *(
-                finding
-                for a in survey.assessments
-                for finding in _findings(a, survey, names, policy, migrate)
-            ),
-            *(finding for route in routes for finding in route.findings),
-            *hook_job_findings(survey.source),
-            *survey.source.findings,
-            *helm.findings,
-        )
-    )
-    gaps = [gap for assessment in survey.assessments for gap in unchecked(assessment)]
-    gaps += [Unchecked("", reason) for reason in survey.users.unreadable]
-    gaps += unseen_dependents(survey.assessments)
-    gaps += (Unchecked(a.comparison.name, gap) for a in writing for gap in a.writers.gaps)
-    entries = (*(_entry(a, policy, migrate) for a in survey.assessments), *helm.entries)
-    mended = tuple(document for assessment in survey.assessments for document in assessment.mended)
-    plan = Plan(heading, entries, findings, (*gaps, *helm.unchecked), mended=mended)
-    return plan if survey.server_minor is None else replace(plan, steps=steps, leads_to=helm.scope)
-
-
-def _entry(assessment: Assessment, policy: Policy, migrate: bool) -> CrdEntry:
-    comparison, evidence = assessment.comparison, assessment.evidence
-    counted = evidence and not evidence.gap and (comparison.needs_evidence or evidence.object_count)
-    checked = evidence.object_count if evidence and counted else None
-    descriptions = comparison.descriptions_changed if comparison.writes else 0
-    rewrites = [rewrite.jq for rewrite in policy.rewrites if rewrite.crd == comparison.name]
-    digest = digest_of(spec_digest(comparison.live), spec_digest(comparison.desired), rewrites, migrate)
-    return CrdEntry(comparison.name, comparison.action, checked, descriptions, comparison.note, digest)
-
-
-def _findings(
-    assessment: Assessment, survey: Survey, names: NameHolders, policy: Policy, migrate: bool
-) -> Iterator[Finding]:
-    comparison, release = assessment.comparison, survey.release
-    yield from comparison.findings
-    if comparison.writes:
-        yield from filter(None, [names.conflict(comparison.desired, comparison.live)])
-    yield from retirement_findings(assessment, migrate=migrate)
-    yield from user_findings(comparison, survey.users)
-    yield from conversion_findings(assessment, survey.source, release, migrate=migrate)
-    harm = harm_findings(assessment, survey.server_minor)
-    # `restore` takes no rewrite.
-    yield from (
-        harm
-        if survey.source.going_back and not (release and release.rendered)
-        else with_offers(harm, assessment, instances(survey.source.objects, assessment.comparison.desired))
-    )
-    yield from rollback_findings(assessment, release)
-    yield from rewrite_findings(
-        assessment, f"Helm release {release.name}" if release and release.rendered else ""
-    )
-    yield from drop_findings(assessment, policy)
-    yield from writer_findings(assessment, release)
-    yield from manifest_findings(assessment, server_side=bool(release and release.server_side))
-
-
 def require_rewritten_crds(policy: Policy, source: Source) -> None:
     """A policy file may serve many charts, but a flag that matches nothing is a slip."""
     names = [crd.name for crd in source.crds]
@@ -163,11 +71,6 @@ def require_rewritten_crds(policy: Policy, source: Source) -> None:
                 f"--rewrite names {rewrite.crd}, and the source has no such CRD",
                 f"Did you mean {close[0]}?" if close else "Give the CRD's full name before the first =.",
             )
-
-
-def programs_for(policy: Policy, source: Source, crd: Crd) -> tuple[str, ...]:
-    due = (rewrite for rewrite in policy.rewrites if rewrite.one_off or not source.going_back)
-    return tuple(dict.fromkeys(rewrite.jq for rewrite in due if rewrite.crd == crd.name))
 
 
 def survey_cluster(
@@ -206,8 +109,7 @@ def survey_cluster(
 
     assessments = tuple(concurrently(assess, comparisons))
     served = name_holders(cluster, {c.desired.group for c in comparisons if _takes_new_names(c)})
-    users = version_users(cluster, comparisons, release.stored_as if release else None)
-    users = replace(users, suggest=invocation.suggest)
+    users = version_users(invocation, comparisons, release.stored_as if release else None)
     return Survey(source, release, assessments, minor, users, served)
 
 
@@ -299,12 +201,95 @@ def assess_crd(
     return assessment
 
 
+def programs_for(policy: Policy, source: Source, crd: Crd) -> tuple[str, ...]:
+    due = (rewrite for rewrite in policy.rewrites if rewrite.one_off or not source.going_back)
+    return tuple(dict.fromkeys(rewrite.jq for rewrite in due if rewrite.crd == crd.name))
+
+
 def _webhook_absence(cluster: Cluster | None, crd: Crd) -> str | None:
+    if cluster is None:
+        return "there is no cluster to look for it in"
     try:
-        return (
-            why_absent(cluster, crd.conversion_webhook or {})
-            if cluster
-            else "there is no cluster to look for it in"
-        )
+        return why_absent(cluster, crd.conversion_webhook or {})
     except ClusterError as error:
         return error.problem
+
+
+@dataclass(frozen=True)
+class HelmPart:
+    """What a Helm command adds to the plan."""
+
+    entries: tuple[CrdEntry, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    scope: Scope = field(default_factory=Scope)
+    # Run before any CRD is applied, after all are, and last.
+    opening: tuple[Step, ...] = ()
+    helm: tuple[Step, ...] = ()
+    closing: tuple[Step, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+
+
+def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *, migrate: bool) -> Plan:
+    """Without a cluster, a plan has no steps."""
+    writing = [assessment for assessment in survey.assessments if assessment.comparison.writes]
+    staged = [stages(a, manager_for(a.comparison), survey.release, policy, migrate) for a in writing]
+    firsts = [each.first for each in staged if each.first]
+    stand_ins = tuple(each.stand_in for each in staged if each.stand_in)
+    steps = (
+        *helm.opening,
+        *firsts,
+        *([AwaitCrds(tuple(step.target for step in firsts))] if firsts else []),
+        *(step for each in staged for step in each.before_helm),
+        *(
+            replace(step, stand_ins=stand_ins) if stand_ins and isinstance(step, RunHelm) else step
+            for step in helm.helm
+        ),
+        *(step for each in staged for step in each.after_helm),
+        *helm.closing,
+    )
+    names = NameHolders(survey.served, [assessment.comparison.desired for assessment in writing])
+    findings = [found for a in survey.assessments for found in _findings(a, survey, names, policy, migrate)]
+    findings += (found for each in staged for found in each.findings)
+    findings += (*hook_job_findings(survey.source), *survey.source.findings, *helm.findings)
+    gaps = [gap for assessment in survey.assessments for gap in unchecked(assessment)]
+    gaps += [Unchecked("", reason) for reason in survey.users.unreadable]
+    gaps += unseen_dependents(survey.assessments)
+    gaps += (Unchecked(a.comparison.name, gap) for a in writing for gap in a.writers.gaps)
+    entries = (*(_entry(a, policy, migrate) for a in survey.assessments), *helm.entries)
+    mended = tuple(document for assessment in survey.assessments for document in assessment.mended)
+    plan = Plan(heading, entries, policy.judge(findings), (*gaps, *helm.unchecked), mended=mended)
+    return plan if survey.server_minor is None else replace(plan, steps=steps, leads_to=helm.scope)
+
+
+def _entry(assessment: Assessment, policy: Policy, migrate: bool) -> CrdEntry:
+    comparison, evidence = assessment.comparison, assessment.evidence
+    counted = evidence and not evidence.gap and (comparison.needs_evidence or evidence.object_count)
+    checked = evidence.object_count if evidence and counted else None
+    descriptions = comparison.descriptions_changed if comparison.writes else 0
+    rewrites = [rewrite.jq for rewrite in policy.rewrites if rewrite.crd == comparison.name]
+    digest = digest_of(spec_digest(comparison.live), spec_digest(comparison.desired), rewrites, migrate)
+    return CrdEntry(comparison.name, comparison.action, checked, descriptions, comparison.note, digest)
+
+
+def _findings(
+    assessment: Assessment, survey: Survey, names: NameHolders, policy: Policy, migrate: bool
+) -> Iterator[Finding]:
+    comparison, release = assessment.comparison, survey.release
+    yield from comparison.findings
+    if comparison.writes:
+        yield from filter(None, [names.conflict(comparison.desired, comparison.live)])
+    yield from retirement_findings(assessment, migrate=migrate)
+    yield from user_findings(comparison, survey.users)
+    yield from conversion_findings(assessment, survey.source, release, migrate=migrate)
+    harm = harm_findings(assessment, survey.server_minor)
+    # `restore` takes no rewrite.
+    if survey.source.going_back and not (release and release.rendered):
+        yield from harm
+    else:
+        yield from with_offers(harm, assessment, instances(survey.source.objects, comparison.desired))
+    yield from rollback_findings(assessment, release)
+    rendered = f"Helm release {release.name}" if release and release.rendered else ""
+    yield from rewrite_findings(assessment, rendered)
+    yield from drop_findings(assessment, policy)
+    yield from writer_findings(assessment, release)
+    yield from manifest_findings(assessment, server_side=bool(release and release.server_side))

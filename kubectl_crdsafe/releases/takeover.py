@@ -24,31 +24,10 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import DEFAULT_KEEP, RELEASE_NAME, RELEASE_NAMESPACE, is_kept
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.release import owning_release
+from kubectl_crdsafe.releases.keep import keep_mark
 from kubectl_crdsafe.releases.records import Releases
 from kubectl_crdsafe.releases.steps import EditRelease
 from kubectl_crdsafe.words import some_of
-
-TAKEOVER_UNPROTECTED = rule(
-    "takeover-unprotected",
-    Severity.BLOCK,
-    "A CRD is taken from a release whose record cannot be marked to keep it",
-    """Helm uninstalls whatever a release's stored manifest lists, whoever owns it by then. So before another
-    release adopts the CRD, crdsafe marks it to be kept there. That needs the right to read and patch the old
-    release's records, and no unfinished run of Helm on it.""",
-)
-
-
-def _takeover_unprotected(crd: str, release: ObjectName, why: str, suggest: Suggest) -> Finding:
-    message = (
-        f"uninstalling release {release} could still delete it with all its objects, "
-        f"and its record cannot be marked to prevent that: {why}"
-    )
-    protect = suggest("crdsafe", "protect", "--release", release.name, "-n", release.namespace)
-    remedy = (
-        "Run this with an account that may read and patch that release's records, once no run of Helm on it "
-        f"is unfinished. Or have its owner run this, and then accept the finding: {protect}\n"
-    )
-    return Finding(TAKEOVER_UNPROTECTED, Severity.BLOCK, crd, message, remedy)
 
 
 def with_takeovers(invocation: Invocation, plan: Plan, assessments: Iterable[Assessment]) -> Plan:
@@ -69,22 +48,10 @@ def with_takeovers(invocation: Invocation, plan: Plan, assessments: Iterable[Ass
         s.target for s in plan.steps if isinstance(s, AnnotateCrd) and s.annotations.keys() & DEFAULT_KEEP
     }
     unmarked = (live for live, _ in taken if not (is_kept(live.manifest) or live.name in marked))
-    edits += (AnnotateCrd(live, dict(DEFAULT_KEEP), "tell Helm to keep") for live in unmarked)
+    edits += map(keep_mark, unmarked)
     plan = plan.adding(invocation.policy, findings)
     at = next((at for at, step in enumerate(plan.steps) if isinstance(step, ApplyCrd)), None)
     return plan if at is None else replace(plan, steps=(*plan.steps[:at], *edits, *plan.steps[at:]))
-
-
-def given_back(cluster: Cluster, saved: Mapping[str, Crd], lives: Mapping[str, Crd]) -> Iterator[AnnotateCrd]:
-    """For a restore. A CRD returns to the release that had it, once only that one templates it."""
-    owners = {name: owning_release(saved[name].manifest) for name in lives}
-    taken = [c for c in lives.values() if owners[c.name] and owning_release(c.manifest) != owners[c.name]]
-    templated = Releases(cluster, (*taken, *saved.values())).templated if taken else {}
-    for live in taken:
-        holders, owner = {place.release for place in templated[live.name]}, owners[live.name]
-        if owner and owner in holders and owning_release(live.manifest) not in holders:
-            marks: dict[str, str | None] = {RELEASE_NAME: owner.name, RELEASE_NAMESPACE: owner.namespace}
-            yield AnnotateCrd(live, marks, f"give release {owner} back its CRD")
 
 
 def _taken_over(
@@ -133,3 +100,38 @@ def _record_edits(invocation: Invocation, release: ObjectName, names: Collection
             f"this account may not patch {record_resource().plural} in {history[-1].release.namespace}"
         )
     return edits
+
+
+TAKEOVER_UNPROTECTED = rule(
+    "takeover-unprotected",
+    Severity.BLOCK,
+    "A CRD is taken from a release whose record cannot be marked to keep it",
+    """Helm uninstalls whatever a release's stored manifest lists, whoever owns it by then. So before another
+    release adopts the CRD, crdsafe marks it to be kept there. That needs the right to read and patch the old
+    release's records, and no unfinished run of Helm on it.""",
+)
+
+
+def _takeover_unprotected(crd: str, release: ObjectName, why: str, suggest: Suggest) -> Finding:
+    message = (
+        f"uninstalling release {release} could still delete it with all its objects, "
+        f"and its record cannot be marked to prevent that: {why}"
+    )
+    protect = suggest("crdsafe", "protect", "--release", release.name, "-n", release.namespace)
+    remedy = (
+        "Run this with an account that may read and patch that release's records, once no run of Helm on it "
+        f"is unfinished. Or have its owner run this, and then accept the finding: {protect}\n"
+    )
+    return Finding(TAKEOVER_UNPROTECTED, Severity.BLOCK, crd, message, remedy)
+
+
+def given_back(cluster: Cluster, saved: Mapping[str, Crd], lives: Mapping[str, Crd]) -> Iterator[AnnotateCrd]:
+    """For a restore. A CRD returns to the release that had it, once only that one templates it."""
+    owners = {name: owning_release(saved[name].manifest) for name in lives}
+    taken = [c for c in lives.values() if owners[c.name] and owning_release(c.manifest) != owners[c.name]]
+    templated = Releases(cluster, (*taken, *saved.values())).templated if taken else {}
+    for live in taken:
+        holders, owner = {place.release for place in templated[live.name]}, owners[live.name]
+        if owner and owner in holders and owning_release(live.manifest) not in holders:
+            marks: dict[str, str | None] = {RELEASE_NAME: owner.name, RELEASE_NAMESPACE: owner.namespace}
+            yield AnnotateCrd(live, marks, f"give release {owner} back its CRD")

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect
 from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, in_current_context
+from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError
@@ -31,12 +31,12 @@ class VersionUsers:
 
 
 def version_users(
-    cluster: Cluster, comparisons: Sequence[Comparison], own: ObjectName | None
+    invocation: Invocation, comparisons: Sequence[Comparison], own: ObjectName | None
 ) -> VersionUsers:
     retiring = [comparison for comparison in comparisons if comparison.retiring]
     if not retiring:
         return VersionUsers()
-    store = ReleaseStore(cluster)
+    store = ReleaseStore(invocation.cluster)
     try:
         histories = store.histories()
     except ClusterError as error:
@@ -65,7 +65,7 @@ def version_users(
         else:
             for key in used:
                 releases[key].append(revision.release)
-    return VersionUsers(dict(releases), tuple(unreadable))
+    return VersionUsers(dict(releases), tuple(unreadable), invocation.suggest)
 
 
 RELEASE_USES_VERSION = rule(
@@ -98,11 +98,8 @@ def _with_repairs(
 
     desired, live = comparison.desired, comparison.live
     if live and set(live.served_versions) & set(desired.served_versions):
-        advice = (
-            "Upgrade those releases to a version that stays first, or point their stored manifests at one"
-        )
-        return found.mended_by(
-            advice, repairs(*(f"--away-from={desired.group}/{v}" for v in comparison.retiring))
-        )
+        way = "Upgrade those releases to a version that stays first, or point their stored manifests at one"
+        flags = (f"--away-from={desired.group}/{version}" for version in comparison.retiring)
+        return found.mended_by(way, repairs(*flags))
     advice = "No version that stays is served yet. If you accept this, mend them afterwards"
     return replace(found, remedy=f"{advice}: {repairs()}\n")

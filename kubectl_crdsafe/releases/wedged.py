@@ -99,6 +99,11 @@ class ServedKinds:
         return list(visible_crd_metadata(self._cluster))
 
 
+def repair_command(release: ObjectName, suggest: Suggest, *flags: str) -> str:
+    """`release` has the namespace of the records."""
+    return suggest("crdsafe", "repair", release.name, "-n", release.namespace, *flags)
+
+
 RELEASE_WEDGED = rule(
     "release-wedged",
     Severity.BLOCK,
@@ -107,19 +112,6 @@ RELEASE_WEDGED = rule(
     the release. `repair` points the manifest at a served version, and drops kinds that are gone.""",
     waivable=False,
 )
-RELEASE_UNFINISHED = rule(
-    "release-unfinished",
-    Severity.BLOCK,
-    "A release's last revision is pending or uninstalling",
-    """Helm refuses to upgrade it. Unless a Helm is still at work on it, `repair --mark-failed` ends the
-    revision as Helm ends one that fails.""",
-    waivable=False,
-)
-
-
-def repair_command(release: ObjectName, suggest: Suggest, *flags: str) -> str:
-    """`release` has the namespace of the records."""
-    return suggest("crdsafe", "repair", release.name, "-n", release.namespace, *flags)
 
 
 def wedged(unserved: UnservedKind, release: ObjectName, suggest: Suggest, *flags: str) -> Finding:
@@ -147,6 +139,16 @@ def wedged(unserved: UnservedKind, release: ObjectName, suggest: Suggest, *flags
     )
 
 
+RELEASE_UNFINISHED = rule(
+    "release-unfinished",
+    Severity.BLOCK,
+    "A release's last revision is pending or uninstalling",
+    """Helm refuses to upgrade it. Unless a Helm is still at work on it, `repair --mark-failed` ends the
+    revision as Helm ends one that fails.""",
+    waivable=False,
+)
+
+
 def unfinished(revision: Revision, suggest: Suggest) -> Finding:
     """The remedy is a bare command."""
     message = (
@@ -163,7 +165,8 @@ def wedge_findings(
     """`documents` are the stored ones that Helm is about to look up."""
     unserved = ServedKinds(invocation.cluster).unserved(documents)
     found = (wedged(kind, release, invocation.suggest, *repair_flags) for kind in unserved)
-    return [each.mended_by("Mend it, then run the same command again", each.remedy) for each in found]
+    advice = "Make that manifest readable, then run the same command again"
+    return [each.mended_by(advice, each.remedy) for each in found]
 
 
 @contextmanager
@@ -174,9 +177,9 @@ def naming_the_repair(invocation: Invocation, release: ObjectName) -> Iterator[N
     except HelmError as error:
         store = ReleaseStore(invocation.cluster)
         if "another operation (" in error.output and (history := store.history(release)):
-            found = unfinished(history[-1], invocation.suggest)
+            repair = repair_command(history[-1].release, invocation.suggest, "--mark-failed")
             error.problem += f"\nRevision {history[-1].number} of release {release} is {history[-1].status}."
-            error.next_step = f"If no Helm is at work on it, one was killed. First run: {found.remedy}"
+            error.next_step = f"If no Helm is at work on it, one was killed. First run: {repair}"
         elif "current release" in error.output and (current := store.current(release)):
             documents = manifests_of(current)
             if findings := wedge_findings(invocation, release, documents):

@@ -20,80 +20,20 @@ from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.assessment import Assessment, Writers
-from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
+from kubectl_crdsafe.errors import ClusterError, UnreachableError, tolerating
 from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import ADDED, BOTH_SHAPES
 from kubectl_crdsafe.kube.objects import Json, Resource, dig
 from kubectl_crdsafe.kube.workloads import WorkloadName, has_reported, is_rolled_out, replaced_workloads
 from kubectl_crdsafe.releases.conversion import can_hold_converter_back
-from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS
+from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS, WITHOUT_ATOMIC
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.words import some_of
 
 _SAMPLE = 500
 _MARKS = ("f:annotations", "f:labels", "f:finalizers")
 _PODS = Resource("", "v1", "pods", "Pod", True)
-
-
-@dataclass(frozen=True)
-class AwaitRollouts(Step):
-    action = "await-rollouts"
-    may_edit = False
-    writers: Writers = field(hash=False)
-    timeout: float
-    # How things stand if it gives up, and what to do then. With none, the plan goes on regardless.
-    if_late: str
-
-    @property
-    def target(self) -> str:
-        return ",".join(str(name.name) for name in self.writers.replaced)
-
-    def describe(self) -> str:
-        return f"wait until the old pods of {some_of(sorted(self.writers.replaced))} have gone"
-
-
-CONTROLLER_OVERWRITES = rule(
-    "controller-overwrites",
-    Severity.BLOCK,
-    "A controller updates the objects that a rewrite changes, and no run of Helm replaces it first",
-    """A controller that writes whole objects back erases every field that it does not know. With the old
-    field gone too, the value would be lost. Under the waiver the new shape must still last for a moment
-    before the old one goes, and a rollout that outlasts `--timeout` is not waited for.""",
-)
-
-
-def keeps_both_shapes(assessment: Assessment, release: ReleaseTarget | None) -> bool:
-    """Whether the CRD can hold both shapes while Helm runs. For a template that takes the post-renderer."""
-    comparison, placement = assessment.comparison, assessment.comparison.desired.placement
-    if not (release and release.runs_helm) or placement is Placement.HOOK:
-        return False
-    needs_new_converter = comparison.changes_converter and not can_hold_converter_back(assessment)
-    return not needs_new_converter and (release.can_post_render or placement is not Placement.TEMPLATE)
-
-
-def writer_findings(assessment: Assessment, release: ReleaseTarget | None) -> Iterator[Finding]:
-    writers = assessment.writers
-    if writers.staying:
-        names, cause = writers.staying, "and no run of Helm replaces it"
-        remedy = "Stop it first, or rewrite them in the `helm crdsafe upgrade` that replaces it."
-    elif writers.replaced and writers.running and not keeps_both_shapes(assessment, release):
-        names = tuple(map(str, writers.replaced))
-        cause = "and Helm applies the final CRD before it replaces that"
-        remedy = "Scale it to zero first."
-    else:
-        return
-    message = f"{some_of(names)} updates its objects and may erase their new shape, {cause}"
-    yield Finding(CONTROLLER_OVERWRITES, Severity.BLOCK, assessment.comparison.name, message, remedy)
-
-
-def rollback_findings(assessment: Assessment, release: ReleaseTarget | None) -> Iterator[Finding]:
-    name, rewrites = assessment.comparison.name, assessment.evidence and assessment.evidence.rewritten.count
-    if not (rewrites and release and release.options.atomic) or keeps_both_shapes(assessment, release):
-        return
-    if name in crd_names(release.after_failure):
-        message = "if the upgrade fails, --atomic puts the old CRD back, which rewritten objects do not fit"
-        yield Finding(ROLLBACK_HURTS, Severity.BLOCK, name, message, "Run it once without --atomic.")
 
 
 def with_writers(
@@ -156,33 +96,73 @@ def _replaced(live: Crd, source: Source, release: ReleaseTarget | None) -> dict[
     return replaced_workloads(release.installed, source.objects, release.default_namespace, earlier)
 
 
-def has_old_pods(cluster: Cluster, name: WorkloadName, labels: Mapping[str, str], is_at_work: bool) -> bool:
-    live = cluster.get(name.resource, name.name.name, name.name.namespace)
-    if live and (is_at_work or has_reported(live)) and not is_rolled_out(live):
-        return True
-    selector = ",".join(f"{key}={value}" for key, value in labels.items())
-    try:
-        pods = (
-            list(cluster.list(_PODS, name.name.namespace, labels=selector, metadata_only=True))
-            if labels
-            else []
-        )
-    except ApiError as error:
-        if error.status != 403:
-            raise
+def keeps_both_shapes(assessment: Assessment, release: ReleaseTarget | None) -> bool:
+    """Whether the CRD can hold both shapes while Helm runs. For a template that takes the post-renderer."""
+    comparison, placement = assessment.comparison, assessment.comparison.desired.placement
+    if not (release and release.runs_helm) or placement is Placement.HOOK:
         return False
-    # A status does not count the pods that are shutting down, and those still write.
-    return any(live is None or pod["metadata"].get("deletionTimestamp") for pod in pods)
+    needs_new_converter = comparison.changes_converter and not can_hold_converter_back(assessment)
+    return not needs_new_converter and (release.can_post_render or placement is not Placement.TEMPLATE)
+
+
+CONTROLLER_OVERWRITES = rule(
+    "controller-overwrites",
+    Severity.BLOCK,
+    "A controller updates the objects that a rewrite changes, and no run of Helm replaces it first",
+    """A controller that writes whole objects back erases every field that it does not know. With the old
+    field gone too, the value would be lost. Under the waiver the new shape must still last for a moment
+    before the old one goes, and a rollout that outlasts `--timeout` is not waited for.""",
+)
+
+
+def writer_findings(assessment: Assessment, release: ReleaseTarget | None) -> Iterator[Finding]:
+    writers = assessment.writers
+    if writers.staying:
+        names, cause = writers.staying, "and no run of Helm replaces it"
+        remedy = "Stop it first, or rewrite them in the `helm crdsafe upgrade` that replaces it."
+    elif writers.replaced and writers.running and not keeps_both_shapes(assessment, release):
+        names = tuple(map(str, writers.replaced))
+        cause = "and Helm applies the final CRD before it replaces that"
+        remedy = "Scale it to zero first."
+    else:
+        return
+    message = f"{some_of(names)} updates its objects and may erase their new shape, {cause}"
+    yield Finding(CONTROLLER_OVERWRITES, Severity.BLOCK, assessment.comparison.name, message, remedy)
+
+
+def rollback_findings(assessment: Assessment, release: ReleaseTarget | None) -> Iterator[Finding]:
+    name, rewrites = assessment.comparison.name, assessment.evidence and assessment.evidence.rewritten.count
+    if not (rewrites and release and release.options.atomic) or keeps_both_shapes(assessment, release):
+        return
+    if name in crd_names(release.after_failure):
+        message = "if the upgrade fails, --atomic puts the old CRD back, which rewritten objects do not fit"
+        yield Finding(ROLLBACK_HURTS, Severity.BLOCK, name, message, WITHOUT_ATOMIC)
+
+
+@dataclass(frozen=True)
+class AwaitRollouts(Step):
+    action = "await-rollouts"
+    may_edit = False
+    writers: Writers = field(hash=False)
+    timeout: float
+    # How things stand if it gives up, and what to do then. With none, the plan goes on regardless.
+    if_late: str
+
+    @property
+    def target(self) -> str:
+        return ",".join(str(name.name) for name in self.writers.replaced)
+
+    def describe(self) -> str:
+        return f"wait until the old pods of {some_of(sorted(self.writers.replaced))} have gone"
 
 
 @perform.register
 def _await_rollouts(step: AwaitRollouts, run: Run) -> None:
     def pending() -> str | None:
-        workloads = step.writers.replaced.items()
-        due = (
-            name for name, labels in workloads if has_old_pods(run.cluster, name, labels, step.writers.seen)
-        )
-        return next((f"the old pods of {name} to go" for name in due), None)
+        for name, labels in step.writers.replaced.items():
+            if has_old_pods(run.cluster, name, labels, step.writers.seen):
+                return f"the old pods of {name} to go"
+        return None
 
     try:
         run.wait(pending, step.timeout, step.if_late)
@@ -190,3 +170,16 @@ def _await_rollouts(step: AwaitRollouts, run: Run) -> None:
         if step.if_late or isinstance(error, UnreachableError):
             raise
         run.console.note(f"warning: {error.problem}. Going on, as that was accepted.")
+
+
+def has_old_pods(cluster: Cluster, name: WorkloadName, labels: Mapping[str, str], is_at_work: bool) -> bool:
+    live = cluster.get(name.resource, name.name.name, name.name.namespace)
+    if live and (is_at_work or has_reported(live)) and not is_rolled_out(live):
+        return True
+    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    pods: list[Json] = []
+    if labels:
+        with tolerating(403):
+            pods = list(cluster.list(_PODS, name.name.namespace, labels=selector, metadata_only=True))
+    # A status does not count the pods that are shutting down, and those still write.
+    return any(live is None or pod["metadata"].get("deletionTimestamp") for pod in pods)

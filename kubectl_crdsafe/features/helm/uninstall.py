@@ -28,7 +28,8 @@ from kubectl_crdsafe.kube.markers import AWAITING_DELETION, is_kept_on_purpose
 from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, Resource, annotations_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release, record_name
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, DeleteCrds, uninstall_deletes
-from kubectl_crdsafe.releases.keep import harm_of_copies, list_hook_finding
+from kubectl_crdsafe.releases.hooks import list_hook_finding
+from kubectl_crdsafe.releases.keep import harm_of_copies
 from kubectl_crdsafe.releases.render import firing_hooks, manifests_of, source_of
 from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.steps import EditRelease, RevertRelease, RunHelm

@@ -29,11 +29,13 @@ from kubectl_crdsafe.kube.objects import (
     in_namespace,
 )
 from kubectl_crdsafe.kube.release import Release, Revision
+from kubectl_crdsafe.releases.chart import prepared
+from kubectl_crdsafe.releases.hooks import as_helm_treats_it
 from kubectl_crdsafe.releases.plan import plan_crds
-from kubectl_crdsafe.releases.recheck import RecheckRender, as_helm_treats_it
+from kubectl_crdsafe.releases.recheck import RecheckRender
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import documents_of, firing_hooks, render_release
-from kubectl_crdsafe.releases.request import prepared, with_crds_from
+from kubectl_crdsafe.releases.request import with_crds_from
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 from kubectl_crdsafe.releases.steps import RunHelm
 from kubectl_crdsafe.releases.wedged import naming_the_repair
