@@ -4,6 +4,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kubectl_crdsafe.core.carry_out import carry_out, reviewed
@@ -40,25 +41,27 @@ def diff(invocation: Invocation, request: DiffRequest) -> Plan:
         raise InputError(
             "--output-dir is for the manifests that a rewrite mends", "Add --objects and --rewrite."
         )
-    plan = _plan(invocation, request, manifests)
+    if request.baseline:
+        plan = _against_baseline(invocation, request, request.baseline, manifests)
+    else:
+        plan = _against_cluster(invocation, request, manifests or ())
     if request.output_dir and manifests:
         written = write_mended(manifests, plan.mended, request.objects, request.output_dir)
         invocation.console.note(f"Wrote {counted(len(written), 'mended file')} to {request.output_dir}.")
     return plan
 
 
-def _plan(invocation: Invocation, request: DiffRequest, manifests: tuple[Document, ...] | None) -> Plan:
-    if request.baseline:
-        source, baseline = load_offline(request.source, request.baseline)
-        require_rewritten_crds(invocation.policy, source)
-        survey = survey_offline(invocation, source, baseline, manifests)
-        before, after = (side.chart.version if side.chart else "" for side in (baseline, source))
-        dropped = HelmPart(findings=tuple(left_behind(baseline, source, invocation.policy)))
-        plan = crd_plan(
-            Heading(before=before, after=after), survey, invocation.policy, dropped, migrate=request.migrate
-        )
-        return reviewed(with_ways_on(invocation, plan, survey) if plan.blockers else plan, invocation.policy)
-    return _against_cluster(invocation, request, manifests or ())
+def _against_baseline(
+    invocation: Invocation, request: DiffRequest, other: SourceRequest, manifests: tuple[Document, ...] | None
+) -> Plan:
+    source, baseline = load_offline(request.source, other)
+    policy = invocation.policy
+    require_rewritten_crds(policy, source)
+    survey = survey_offline(invocation, source, baseline, manifests)
+    before, after = (side.chart.version if side.chart else "" for side in (baseline, source))
+    dropped = HelmPart(findings=tuple(left_behind(baseline, source, policy)))
+    plan = crd_plan(Heading(before=before, after=after), survey, policy, dropped, migrate=request.migrate)
+    return reviewed(with_ways_on(invocation, plan, survey) if plan.blockers else plan, policy)
 
 
 def for_any_cluster(request: DiffRequest) -> Callable[[Invocation], Outcome]:
@@ -80,16 +83,12 @@ def _against_cluster(invocation: Invocation, request: DiffRequest, manifests: tu
 
 def apply(invocation: Invocation, request: SourceRequest, *, migrate: bool) -> Outcome:
     if request.installed:
-
-        def catch_up() -> Plan:
-            return with_server_verdict(invocation, catch_up_plan(invocation, request, migrate=migrate))
-
-        return carry_out(catch_up(), invocation, plan_again=catch_up)
-    source, release = load_source(invocation, request)
+        draft = partial(catch_up_plan, invocation, request, migrate=migrate)
+    else:
+        source, release = load_source(invocation, request)
+        draft = partial(plan_crds, invocation, source, release=release, migrate=migrate)
 
     def plan() -> Plan:
-        return with_server_verdict(
-            invocation, plan_crds(invocation, source, release=release, migrate=migrate)
-        )
+        return with_server_verdict(invocation, draft())
 
     return carry_out(plan(), invocation, plan_again=plan)

@@ -25,7 +25,7 @@ class ReleaseCommand:
     options: HelmOptions
 
 
-def run_guarded(invocation: Invocation, plan: Plan, helm: RunHelm) -> int:
+def run_with_helm(invocation: Invocation, plan: Plan, helm: RunHelm) -> int:
     steps = after_a_backup(plan.steps, invocation.policy, plan.leads_to)
     involved = plan.crds or plan.findings or any(step is not helm for step in steps)
     if not (involved or invocation.policy.expected_plan):

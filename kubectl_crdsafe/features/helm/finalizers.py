@@ -5,51 +5,33 @@ An uninstall that takes a controller away from objects that still need it.
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.controllers import Surroundings, Workload, judge, read_surroundings
-from kubectl_crdsafe.core.findings import (
-    MAX_LISTED_OBJECTS,
-    AffectedObject,
-    Finding,
-    Severity,
-    Suggest,
-    Unchecked,
-)
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
+from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.helm.teardown import Inventory
 from kubectl_crdsafe.kube.crd import crd_names
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
-from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.records import shipped
 from kubectl_crdsafe.words import counted, some_of
 
 
-@dataclass(frozen=True)
-class LosingController:
-    """The objects of one kind that one finalizer holds."""
-
-    finalizer: str
-    objects: tuple[LiveObject, ...]
-    # None where the only sign is that the release ships their CRD.
-    workload: Workload | None
-    # The releases that hold some of them, each with the namespace of its records.
-    releases: tuple[ObjectName, ...]
-
-
-def losing_controllers(
-    cluster: Cluster, inventory: Inventory, going: Collection[str]
-) -> tuple[list[LosingController], list[Unchecked]]:
+def controller_findings(
+    invocation: Invocation, inventory: Inventory, going: Collection[str]
+) -> tuple[list[Finding], list[Unchecked]]:
     """`going` is the uids of the objects that go with this release or before it."""
-    documents = shipped(inventory.release)
+    cluster, documents = invocation.cluster, shipped(inventory.release)
     own_kinds, groups = crd_names(documents), _groups_in_roles(documents)
     if not (own_kinds or groups):
         return [], []
@@ -72,9 +54,7 @@ def losing_controllers(
         if (workload or kind in own_kinds) and not judge(finalizer, objects, after).workload:
             by_kind[kind, finalizer, workload] += objects
     return [
-        LosingController(
-            finalizer, tuple(objects), workload, _releases(cluster, objects, inventory.release.name)
-        )
+        _controller_removed(invocation, inventory.release.name, finalizer, objects, workload)
         for (_, finalizer, workload), objects in by_kind.items()
     ], gaps
 
@@ -97,32 +77,6 @@ def _without(around: Surroundings, deleted: Collection[LiveObject]) -> Surroundi
     return replace(around, workloads=tuple(filter(stays, around.workloads)), leases=())
 
 
-def _releases(cluster: Cluster, objects: Sequence[LiveObject], own: ObjectName) -> tuple[ObjectName, ...]:
-    def existing() -> Iterator[ObjectName]:
-        marks = {owning_release({"metadata": found.metadata}) for found in objects}
-        for name in sorted(mark for mark in marks if mark and mark != own):
-            try:
-                if found := ReleaseStore(cluster).find(name):
-                    yield found.stored_as
-            except ClusterError:
-                yield name
-
-    return tuple(existing())
-
-
-def still_terminating(cluster: Cluster, deleted: Iterable[LiveObject]) -> list[LiveObject]:
-    """Those that are still there, among the CRDs and the objects that need a controller to let them go."""
-
-    def look(found: LiveObject) -> LiveObject | None:
-        with suppress(ClusterError):
-            if manifest := cluster.get(found.resource, found.name.name, found.name.namespace):
-                return LiveObject.of(found.resource, manifest)
-        return None
-
-    slow = sorted({found for found in deleted if found.add_on_finalizers or found.is_crd}, key=str)
-    return [found for found in concurrently(look, slow) if found and found.deleting]
-
-
 CONTROLLER_REMOVED = rule(
     "controller-removed",
     Severity.BLOCK,
@@ -133,14 +87,20 @@ CONTROLLER_REMOVED = rule(
 )
 
 
-def controller_removed(losing: LosingController, release: ObjectName, suggest: Suggest) -> Finding:
-    objects, workload = losing.objects, losing.workload
+def _controller_removed(
+    invocation: Invocation,
+    release: ObjectName,
+    finalizer: str,
+    objects: Sequence[LiveObject],
+    workload: Workload | None,
+) -> Finding:
+    """`objects` are of one kind. Without a `workload`, the only sign is that the release ships their CRD."""
     cause = (
         f"its controller, {workload.kind} {workload.name}, goes with release {release}"
         if workload
         else f"release {release} ships their CRD, and no controller was found outside it"
     )
-    message = f"{counted(len(objects), 'object')} would keep the finalizer {losing.finalizer}: {cause}"
+    message = f"{counted(len(objects), 'object')} would keep the finalizer {finalizer}: {cause}"
     found = Finding(
         CONTROLLER_REMOVED,
         Severity.WARN,
@@ -150,9 +110,51 @@ def controller_removed(losing: LosingController, release: ObjectName, suggest: S
         object_count=len(objects),
         objects=tuple(AffectedObject(found.name) for found in objects[:MAX_LISTED_OBJECTS]),
     )
-    if not losing.releases:
+    if not (releases := _releases(invocation.cluster, objects, release)):
         return found
-    message += f". Helm could then not finish uninstalling {some_of(losing.releases)}"
-    commands = (suggest("helm", "crdsafe", "uninstall", r.name, "-n", r.namespace) for r in losing.releases)
+    message += f". Helm could then not finish uninstalling {some_of(releases)}"
+    commands = (
+        invocation.suggest("helm", "crdsafe", "uninstall", r.name, "-n", r.namespace) for r in releases
+    )
     advice = "If those releases are to go too, uninstall them first, then run the same command again"
     return replace(found, severity=Severity.BLOCK, message=message).mended_by(advice, " && ".join(commands))
+
+
+def _releases(cluster: Cluster, objects: Sequence[LiveObject], own: ObjectName) -> list[ObjectName]:
+    """The other releases that hold some of them, each with the namespace of its records."""
+    marks = {owning_release({"metadata": found.metadata}) for found in objects}
+    existing = []
+    for name in sorted(mark for mark in marks if mark and mark != own):
+        try:
+            if found := ReleaseStore(cluster).find(name):
+                existing.append(found.stored_as)
+        except ClusterError:
+            existing.append(name)
+    return existing
+
+
+def say_what_is_left(invocation: Invocation, inventories: Sequence[Inventory]) -> None:
+    deleted = [found for each in inventories for found in (*each.deletion.objects, *each.deletion.going)]
+    deleted += (LiveObject.of(CRDS, p.crd.manifest) for each in inventories for p in each.populations)
+    if not (left := _still_terminating(invocation.cluster, deleted)):
+        return
+    held = [f"{found} (held by {', '.join(found.finalizers) or 'its objects'})" for found in left]
+    owner, *others = {owning_release({"metadata": found.metadata}) for found in left}
+    scope = ("--release", owner.name, "-n", owner.namespace) if owner and not others else ("-A", "--dry-run")
+    invocation.console.note(
+        f"warning: {counted(len(left), 'object')} still terminating: {some_of(held)}. "
+        f"If that lasts, run: {invocation.command('unstick', *scope)}"
+    )
+
+
+def _still_terminating(cluster: Cluster, deleted: Iterable[LiveObject]) -> list[LiveObject]:
+    """Those that are still there, among the CRDs and the objects that need a controller to let them go."""
+
+    def look(found: LiveObject) -> LiveObject | None:
+        with suppress(ClusterError):
+            if manifest := cluster.get(found.resource, found.name.name, found.name.namespace):
+                return LiveObject.of(found.resource, manifest)
+        return None
+
+    slow = sorted({found for found in deleted if found.add_on_finalizers or found.is_crd}, key=str)
+    return [found for found in concurrently(look, slow) if found and found.deleting]

@@ -207,8 +207,8 @@ def key_of(manifest: Json) -> _Key:
 
 
 @dataclass(frozen=True)
-class Rollback:
-    needs_forcing: bool
+class RollbackNeeds:
+    forcing: bool
     # The built-in objects in which others have set values. They are saved, whatever is predicted of them.
     shared: tuple[LiveObject, ...]
     # Old manifests, each with the one that Helm is to apply in its place.
@@ -232,7 +232,7 @@ class HeldObjects:
             manifest = as_helm_leaves_it(manifest, start.get(key, back), back, server_side=self._server_side)
         return manifest
 
-    def rollback(self, began: str) -> Rollback:
+    def needs(self, began: str) -> RollbackNeeds:
         edits = [(found, live, self._edits(live, began)) for found, live in self._lives()]
         built_ins = [each for each in edits if is_built_in(each[0].resource.group)]
         # The next pass over the backup returns the kept values of a custom resource.
@@ -241,7 +241,7 @@ class HeldObjects:
             for found, live, each in edits
             if key_of(live) in self._back
         )
-        return Rollback(
+        return RollbackNeeds(
             self._server_side and any(in_the_way),
             tuple(found for found, _, each in built_ins if each.has_company),
             tuple(

@@ -29,68 +29,6 @@ from kubectl_crdsafe.words import counted, some_of
 
 
 @dataclass(frozen=True)
-class MarkFailed(Step):
-    """End a revision that Helm left unfinished, unless its status has changed since."""
-
-    action = "mark-failed"
-    revision: Revision
-    holder: Resource
-
-    @property
-    def target(self) -> str:
-        return str(self.revision.release)
-
-    def describe(self) -> str:
-        return f"mark revision {self.revision.number} of release {self.target} as failed"
-
-    @property
-    def permissions(self) -> tuple[Permission, ...]:
-        return (Permission.to("patch", self.holder, self.revision.release.namespace),)
-
-    @property
-    def scope(self) -> Scope:
-        record = record_name(self.revision.release, self.revision.number)
-        return Scope(replaced=(LiveObject.named(self.holder, record),))
-
-
-@perform.register
-def _mark_failed(step: MarkFailed, run: Run) -> None:
-    description = f"left {step.revision.status}, and marked as failed by crdsafe repair"
-    ReleaseStore(run.cluster).mark_failed(step.revision, description)
-
-
-def _mending(record: Release, unserved: Sequence[UnservedKind], holder: Resource) -> EditRelease:
-    moves = {
-        (kind.api_version, kind.kind): kind.served_as.api_version if kind.served_as else None
-        for kind in unserved
-    }
-    hooks = [hook | {"manifest": with_api_versions(hook["manifest"], moves)} for hook in record.hooks]
-    count = sum(len(kind.objects) for kind in unserved)
-    return EditRelease(
-        record,
-        with_api_versions(record.manifest, moves),
-        f"mend {counted(count, 'object')} of revision {record.revision}",
-        holder,
-        [hook for hook in hooks if hook["manifest"]] if hooks != record.hooks else None,
-    )
-
-
-def _mending_finding(unserved: UnservedKind) -> Finding:
-    what = f"{unserved.kind} {some_of(unserved.objects)}"
-    if served := unserved.served_as:
-        message = f"{what} will be recorded as {served.api_version}, in place of {unserved.api_version}"
-        remedy = (
-            f"Only the apiVersion changes. The next upgrade needs a chart that renders {served.api_version}."
-        )
-    else:
-        message, remedy = (
-            f"{what} will be dropped from the record, as the cluster no longer has that kind",
-            "",
-        )
-    return Finding(RELEASE_WEDGED, Severity.WARN, unserved.crd.name if unserved.crd else "", message, remedy)
-
-
-@dataclass(frozen=True)
 class RepairRequest:
     release: str
     mark_failed: bool = False
@@ -127,7 +65,7 @@ def _plan(invocation: Invocation, request: RepairRequest) -> Plan:
                 found = wedged(kind, name, suggest)
                 findings.append(replace(found, remedy=f"Serve one again with: {found.remedy}"))
         if unserved:
-            steps.append(_mending(record, unserved, record_resource()))
+            steps.append(_mending(record, unserved))
         stale_crds |= {
             crd.name: crd for crd in _named_in_managed_fields(invocation.cluster, record, unserved)
         }
@@ -140,6 +78,35 @@ def _plan(invocation: Invocation, request: RepairRequest) -> Plan:
     # The objects come first: once the record is mended, a second try would not know to look at them.
     due = (*map(MendManagedFields, stale_crds.values()), *steps)
     return replace(plan, steps=due) if steps else plan
+
+
+def _mending(record: Release, unserved: Sequence[UnservedKind]) -> EditRelease:
+    moves = {
+        (kind.api_version, kind.kind): kind.served_as.api_version if kind.served_as else None
+        for kind in unserved
+    }
+    hooks = [hook | {"manifest": with_api_versions(hook["manifest"], moves)} for hook in record.hooks]
+    count = sum(len(kind.objects) for kind in unserved)
+    return EditRelease(
+        record,
+        with_api_versions(record.manifest, moves),
+        f"mend {counted(count, 'object')} of revision {record.revision}",
+        record_resource(),
+        [hook for hook in hooks if hook["manifest"]] if hooks != record.hooks else None,
+    )
+
+
+def _mending_finding(unserved: UnservedKind) -> Finding:
+    what = f"{unserved.kind} {some_of(unserved.objects)}"
+    if served := unserved.served_as:
+        message = f"{what} will be recorded as {served.api_version}, in place of {unserved.api_version}"
+        remedy = (
+            f"Only the apiVersion changes. The next upgrade needs a chart that renders {served.api_version}."
+        )
+    else:
+        message = f"{what} will be dropped from the record, as the cluster no longer has that kind"
+        remedy = ""
+    return Finding(RELEASE_WEDGED, Severity.WARN, unserved.crd.name if unserved.crd else "", message, remedy)
 
 
 def _named_in_managed_fields(
@@ -155,3 +122,34 @@ def _named_in_managed_fields(
             entries = (entry for found in objects for entry in dig(found, "metadata", "managedFields") or ())
             if any(entry["apiVersion"] == kind.api_version for entry in entries):
                 yield crd
+
+
+@dataclass(frozen=True)
+class MarkFailed(Step):
+    """End a revision that Helm left unfinished, unless its status has changed since."""
+
+    action = "mark-failed"
+    revision: Revision
+    holder: Resource
+
+    @property
+    def target(self) -> str:
+        return str(self.revision.release)
+
+    def describe(self) -> str:
+        return f"mark revision {self.revision.number} of release {self.target} as failed"
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return (Permission.to("patch", self.holder, self.revision.release.namespace),)
+
+    @property
+    def scope(self) -> Scope:
+        record = record_name(self.revision.release, self.revision.number)
+        return Scope(replaced=(LiveObject.named(self.holder, record),))
+
+
+@perform.register
+def _mark_failed(step: MarkFailed, run: Run) -> None:
+    description = f"left {step.revision.status}, and marked as failed by crdsafe repair"
+    ReleaseStore(run.cluster).mark_failed(step.revision, description)

@@ -11,7 +11,7 @@ from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_guarded
+from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_with_helm
 from kubectl_crdsafe.kube.crd import Placement, instances
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for
@@ -29,8 +29,8 @@ def rollback(
 ) -> int:
     """Revision 0 is the one before the last, as for Helm."""
     release = ObjectName(invocation.namespace, name)
-    plan, run = rollback_plan(invocation, release, revision, command, migrate=migrate)
-    return run_guarded(invocation, plan, run)
+    plan, helm = rollback_plan(invocation, release, revision, command, migrate=migrate)
+    return run_with_helm(invocation, plan, helm)
 
 
 def rollback_plan(
@@ -58,9 +58,9 @@ def rollback_plan(
     source = source_of((*documents, *hooks), chart_of(earlier))
     # Even a failed rollback adds a revision, after which "the one before the last" is another.
     again = f"run the command again with the revision named: rollback {name} {wanted}"
-    run = RunHelm(command.arguments, str(release), again, revises=release, recipe=earlier.recipe)
+    helm = RunHelm(command.arguments, str(release), again, revises=release, recipe=earlier.recipe)
     if findings := _wedges(invocation, last, earlier, hooks, source):
-        return Plan(invocation.heading(str(release)), findings=findings), run
+        return Plan(invocation.heading(str(release)), findings=findings), helm
     target = replace(
         release_target(release, last, earlier),
         runs_helm=True,
@@ -68,7 +68,7 @@ def rollback_plan(
         options=options,
         before=release_before(release, history, last),
     )
-    steps: tuple[Step, ...] = () if options.dry_run else (run,)
+    steps: tuple[Step, ...] = () if options.dry_run else (helm,)
     templated = (crd for crd in source.crds if crd.placement is Placement.TEMPLATE)
     returning = [crd.manifest for crd in templated if crd.name not in installed_crds(target)]
     others = [d.manifest for d in dropped_manifests(documents, target.installed, release.namespace)]
@@ -80,20 +80,15 @@ def rollback_plan(
         invocation.helm.version.rollback_refuses_kept_objects or is_client_side
     )
     if refuses and (returning := [*returning, *_kept(invocation, others, last)]):
-        edit = EditRelease(
-            last,
-            including(last.manifest, returning),
-            "list the returning objects",
-            record_resource(),
-            never_undone=True,
-        )
+        manifest = including(last.manifest, returning)
+        edit = EditRelease(last, manifest, "list the returning objects", record_resource(), never_undone=True)
         steps = (edit, *steps)
     if steps and earlier.server_side:
         steps = _at_returning_versions(steps, last, target, source)
     plan = plan_crds(
         invocation, replace(source, going_back=True), release=target, migrate=migrate, helm_steps=steps
     )
-    return plan, run
+    return plan, helm
 
 
 def _at_returning_versions(

@@ -5,7 +5,7 @@ The deletions that crdsafe makes itself: a release's custom resources before Hel
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import concurrently, retry_on_conflict
@@ -17,27 +17,108 @@ from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.crds.live import readable_crds
 from kubectl_crdsafe.errors import ApiError, ClusterError
-from kubectl_crdsafe.kube import live_object
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
-from kubectl_crdsafe.kube.live_object import is_built_in
+from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release
 from kubectl_crdsafe.releases.deletions import hook_objects, records_in, uninstall_deletes
 from kubectl_crdsafe.releases.records import marked_names, shipped
-from kubectl_crdsafe.releases.render import documents_of, hooks_of
+from kubectl_crdsafe.releases.render import documents_of, firing_hooks, hooks_of
 from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.words import counted
 
 
 @dataclass(frozen=True)
-class ObjectReference:
-    resource: Resource
-    name: ObjectName
-    uid: str
+class Population:
+    """The objects of one of a release's CRDs that an uninstall does not delete by itself."""
 
-    def __str__(self) -> str:
-        return f"{self.resource.kind} {self.name}"
+    crd: Crd
+    outside: tuple[LiveObject, ...]
+    from_hooks: tuple[LiveObject, ...]
+    # Why they could not be listed.
+    gap: str
+
+
+@dataclass(frozen=True)
+class Inventory:
+    release: Release
+    # The custom resources that Helm would delete, and what would go with them.
+    own: tuple[LiveObject, ...]
+    dependents: tuple[LiveObject, ...]
+    populations: tuple[Population, ...]
+    # Every object that Helm would delete, CRDs aside.
+    deletion: Deletion
+    # The release's other CRDs, which stay unless a hook deletes or changes them.
+    other_crds: tuple[Crd, ...]
+    # The hooks that fire.
+    hooks: tuple[Document, ...]
+
+
+def inventory(
+    cluster: Cluster, release: Release, options: HelmOptions, gone: Collection[str], *, checks_ownership: bool
+) -> Inventory:
+    """`gone` is the uids of objects that go first, with an earlier release."""
+    hooks = firing_hooks(release, options, "delete")
+    documents = documents_of(without_hiding(release.manifest), f"release {release.name}")
+    crds = [crd for crd in cluster.crds(sorted(crd_names(documents))).values() if not crd.terminating]
+    scan, namespace = Scan(cluster), release.stored_as.namespace
+    listed = live_objects(scan, (m for m in _disposable(documents) if not is_crd(m)), namespace)
+    marked = {found for found in listed if is_marked_for({"metadata": found.metadata}, release.name)}
+    deleted = [found for found in listed if found in marked or not checks_ownership]
+    deleted += live_objects(scan, hook_objects(hooks), namespace)
+    made_by_hooks = live_objects(scan, filter(_is_custom, _disposable(hooks_of(release))), namespace)
+    graph = owner_graph(scan, [*deleted, *(LiveObject.of(CRDS, crd.manifest) for crd in crds)])
+    expendable = records_in(graph, release.stored_as) | set(gone)
+    deletion = Deletion(tuple(deleted), graph, options.cascade == "orphan", expendable)
+    # Helm deletes these, though another release has taken them over, or they ask from inside a List to stay.
+    claimed = {f for f in listed if owning_release({"metadata": f.metadata}) not in (None, release.name)}
+    in_lists = (d.manifest for d in documents if d.list_annotations is not None and is_kept(d.manifest))
+    claimed.update(live_objects(scan, in_lists, namespace))
+    # What lacks the release's marks is left to Helm, which may well spare it.
+    own = [f for f in listed if f in marked and f not in claimed and not is_built_in(f.resource.group)]
+    kinds = {crd.name for crd in crds}
+    dependents = replace(deletion, objects=tuple(own)).dependents
+    going = {*gone, *(found.uid for found in {*deleted, *deletion.dependents} - claimed)}
+    populations = concurrently(lambda crd: _population(cluster, crd, going, made_by_hooks), crds)
+    others = crd_names(shipped(release)) | marked_names(cluster, release.name) if hooks else set()
+    return Inventory(
+        release,
+        tuple(own),
+        tuple(found for found in dependents if found.resource.qualified_name in kinds),
+        tuple(populations),
+        deletion,
+        tuple(readable_crds(cluster, others - kinds)),
+        hooks,
+    )
+
+
+def _population(
+    cluster: Cluster, crd: Crd, going: Collection[str], made_by_hooks: Collection[LiveObject]
+) -> Population:
+    try:
+        staying = [found for found in _objects(cluster, crd) if found.uid not in going]
+    except ClusterError as error:
+        return Population(crd, (), (), error.problem)
+    hook_uids = {found.uid for found in made_by_hooks}
+    outside = tuple(found for found in staying if found.uid not in hook_uids)
+    return Population(crd, outside, tuple(found for found in staying if found.uid in hook_uids), "")
+
+
+def _is_custom(manifest: Json) -> bool:
+    return not is_built_in(group_version_of(manifest)[0])
+
+
+def _disposable(documents: Iterable[Document]) -> list[Json]:
+    return [d.manifest for d in documents if uninstall_deletes(d)]
+
+
+def _objects(cluster: Cluster, crd: Crd) -> Iterator[LiveObject]:
+    if crd.readable_version is None:
+        raise ClusterError(f"{crd.name} serves no version, so its objects cannot be read")
+    resource = crd.resource(crd.readable_version)
+    for item in cluster.list(resource, metadata_only=True):
+        yield LiveObject.named(resource, ObjectName.of(item), item["metadata"]["uid"])
 
 
 @dataclass(frozen=True)
@@ -45,11 +126,9 @@ class TearDown(Step):
     """Delete custom resources while their controller still runs, and wait until they are gone."""
 
     action = "tear-down"
-    objects: tuple[ObjectReference, ...]
+    objects: tuple[LiveObject, ...]
     # Objects that go with those, through their owner references.
-    dependents: tuple[ObjectReference, ...]
-    # The CRDs that this leaves without objects.
-    emptied: tuple[Crd, ...]
+    dependents: tuple[LiveObject, ...]
     options: HelmOptions
     if_stuck: str
 
@@ -71,112 +150,11 @@ class TearDown(Step):
         )
 
 
-@dataclass(frozen=True)
-class Population:
-    """The objects of one of a release's CRDs that an uninstall does not delete by itself."""
-
-    crd: Crd
-    outside: tuple[ObjectReference, ...]
-    from_hooks: tuple[ObjectReference, ...]
-    # Why they could not be listed.
-    gap: str
-
-
-@dataclass(frozen=True)
-class Inventory:
-    release: Release
-    # The custom resources that Helm would delete, and what would go with them.
-    own: tuple[ObjectReference, ...]
-    dependents: tuple[ObjectReference, ...]
-    populations: tuple[Population, ...]
-    # Every object that Helm would delete, CRDs aside.
-    deletion: Deletion = field(default_factory=Deletion)
-    # The release's other CRDs, which stay unless a hook deletes or changes them.
-    other_crds: tuple[Crd, ...] = ()
-    # The hooks that fire.
-    hooks: tuple[Document, ...] = ()
-
-
-def inventory(
-    cluster: Cluster,
-    release: Release,
-    *,
-    cascades: bool,
-    gone: Collection[str] = (),
-    hooks: tuple[Document, ...] = (),
-    checks_ownership: bool = False,
-) -> Inventory:
-    """`gone` is the uids of objects that go first, with an earlier release. `hooks` are those that fire."""
-    documents = documents_of(without_hiding(release.manifest), f"release {release.name}")
-    crds = [crd for crd in cluster.crds(sorted(crd_names(documents))).values() if not crd.terminating]
-    scan, namespace = Scan(cluster), release.stored_as.namespace
-    listed = live_objects(scan, (m for m in _disposable(documents) if not is_crd(m)), namespace)
-    marked = {found for found in listed if is_marked_for({"metadata": found.metadata}, release.name)}
-    deleted = [found for found in listed if found in marked or not checks_ownership]
-    deleted += live_objects(scan, hook_objects(hooks), namespace)
-    made_by_hooks = live_objects(scan, filter(_is_custom, _disposable(hooks_of(release))), namespace)
-    graph = owner_graph(scan, [*deleted, *(live_object.LiveObject.of(CRDS, crd.manifest) for crd in crds)])
-    expendable = records_in(graph, release.stored_as) | set(gone)
-    deletion = Deletion(tuple(deleted), graph, not cascades, expendable)
-    # Helm deletes these, though another release has taken them over, or they ask from inside a List to stay.
-    claimed = {f for f in listed if owning_release({"metadata": f.metadata}) not in (None, release.name)}
-    in_lists = (d.manifest for d in documents if d.list_annotations is not None and is_kept(d.manifest))
-    claimed.update(live_objects(scan, in_lists, namespace))
-    # What lacks the release's marks is left to Helm, which may well spare it.
-    own = [f for f in listed if f in marked and f not in claimed and not is_built_in(f.resource.group)]
-    kinds = {crd.name for crd in crds}
-    dependents = replace(deletion, objects=tuple(own)).dependents
-    going = {*gone, *(found.uid for found in {*deleted, *deletion.dependents} - claimed)}
-    populations = concurrently(lambda crd: _population(cluster, crd, going, made_by_hooks), crds)
-    others = crd_names(shipped(release)) | marked_names(cluster, release.name) if hooks else set()
-    return Inventory(
-        release,
-        tuple(map(_reference, own)),
-        tuple(_reference(found) for found in dependents if found.resource.qualified_name in kinds),
-        tuple(populations),
-        deletion,
-        tuple(readable_crds(cluster, others - kinds)),
-        hooks,
-    )
-
-
-def _population(
-    cluster: Cluster, crd: Crd, going: Collection[str], made_by_hooks: Collection[live_object.LiveObject]
-) -> Population:
-    try:
-        staying = [found for found in _objects(cluster, crd) if found.uid not in going]
-    except ClusterError as error:
-        return Population(crd, (), (), error.problem)
-    hook_uids = {found.uid for found in made_by_hooks}
-    outside = tuple(found for found in staying if found.uid not in hook_uids)
-    return Population(crd, outside, tuple(found for found in staying if found.uid in hook_uids), "")
-
-
-def _reference(found: live_object.LiveObject) -> ObjectReference:
-    return ObjectReference(found.resource, found.name, found.uid)
-
-
-def _is_custom(manifest: Json) -> bool:
-    return not is_built_in(group_version_of(manifest)[0])
-
-
-def _disposable(documents: Iterable[Document]) -> list[Json]:
-    return [d.manifest for d in documents if uninstall_deletes(d)]
-
-
-def _objects(cluster: Cluster, crd: Crd) -> Iterator[ObjectReference]:
-    if crd.readable_version is None:
-        raise ClusterError(f"{crd.name} serves no version, so its objects cannot be read")
-    resource = crd.resource(crd.readable_version)
-    for item in cluster.list(resource, metadata_only=True):
-        yield ObjectReference(resource, ObjectName.of(item), item["metadata"]["uid"])
-
-
 @perform.register
 def _tear_down(step: TearDown, run: Run) -> None:
     cluster = run.cluster
     propagation = step.options.cascade.capitalize()
-    remaining: defaultdict[Resource, dict[ObjectName, ObjectReference]] = defaultdict(dict)
+    remaining: defaultdict[Resource, dict[ObjectName, LiveObject]] = defaultdict(dict)
     for found in (*step.objects, *step.dependents):
         remaining[found.resource][found.name] = found
     asked, seen = {found.uid for found in step.objects}, []
@@ -197,7 +175,7 @@ def _tear_down(step: TearDown, run: Run) -> None:
             }
             remaining[resource] = {found.name: found for found in held}
             for found, holder in held.items():
-                return f"{found} to go; it is held by {holder}"
+                return f"{resource.kind} {found.name} to go; it is held by {holder}"
         return None
 
     run.wait(pending, step.options.timeout, step.if_stuck)

@@ -5,7 +5,7 @@ An upgrade or rollback is undone by a rollback, an install by an uninstall that 
 uninstall by a rollback to the saved record.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from functools import cached_property
@@ -32,7 +32,7 @@ from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.helm.commands import ReleaseCommand
 from kubectl_crdsafe.features.helm.held_objects import (
     HeldObjects,
-    Rollback,
+    RollbackNeeds,
     held_by,
     key_of,
     release_documents,
@@ -52,57 +52,19 @@ from kubectl_crdsafe.releases.plan import ReleaseUndo, Rollbacks
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import firing_hooks
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget
-from kubectl_crdsafe.releases.steps import EditRelease, RunHelm
+from kubectl_crdsafe.releases.steps import EditRelease, ReleaseStep, RunHelm
 from kubectl_crdsafe.releases.writers import AwaitRollouts, has_old_pods
 from kubectl_crdsafe.words import some_of
 
-UNDO_EXCEEDS = rule(
-    "undo-exceeds-command",
-    Severity.BLOCK,
-    "`restore --rollback` would take back more than the command did",
-    """The release has been deployed again or uninstalled since, or Helm would overwrite edits to its
-    objects, or delete objects that the command only adopted or never got to create.""",
-)
-
-
-def _moved_on(release: ObjectName) -> Finding:
-    message = f"release {release} has been deployed again since, or uninstalled, and that would be undone too"
-    remedy = "Undo the later commands first, or leave out --rollback."
-    return Finding(UNDO_EXCEEDS, Severity.BLOCK, "", message, remedy)
-
-
-def _overwrites_edits(release: ObjectName, edited: Sequence[LiveObject]) -> Finding:
-    names = some_of(sorted(edited, key=str))
-    message = f"Helm would overwrite later edits to what release {release} holds: {names}"
-    return Finding(
-        UNDO_EXCEEDS,
-        Severity.BLOCK,
-        "",
-        message,
-        "Leave out --rollback, or accept it: the objects are saved first.",
-    )
-
-
-def _deletes_adopted(release: ObjectName, adopted: Sequence[LiveObject]) -> Finding:
-    names = some_of(sorted(adopted, key=str))
-    message = f"Helm would delete what release {release} only adopted, or never created: {names}"
-    remedy = "Leave out --rollback, and take the release back in a way that keeps them."
-    return Finding(UNDO_EXCEEDS, Severity.BLOCK, "", message, remedy)
-
 
 @dataclass(frozen=True)
-class ReturnRecord(Step):
+class ReturnRecord(ReleaseStep):
     """Create the saved record of a release again, as that of one which was uninstalled with its history."""
 
     action = "return-record"
-    release: ObjectName
     revision: int
     holder: Resource
     saved: Json = field(repr=False, hash=False)
-
-    @property
-    def target(self) -> str:
-        return str(self.release)
 
     def describe(self) -> str:
         return f"bring back the record of release {self.release}"
@@ -112,20 +74,20 @@ class ReturnRecord(Step):
         return (Permission.to("create", self.holder, self.release.namespace),)
 
 
+@perform.register
+def _return_record(step: ReturnRecord, run: Run) -> None:
+    ReleaseStore(run.cluster).create_uninstalled(step.saved, step.release, step.revision)
+
+
 @dataclass(frozen=True)
-class ReturnManifests(Step):
+class ReturnManifests(ReleaseStep):
     """Take the stand-ins out of the revision that an undo went back to, and out of Helm's copies of that."""
 
     action = "edit-release"
     minor = True
-    release: ObjectName
     revision: int
     # The copies come after this one.
     last: int
-
-    @property
-    def target(self) -> str:
-        return str(self.release)
 
     def describe(self) -> str:
         return f"put the chart's own manifests back into the records of release {self.release}"
@@ -142,11 +104,6 @@ def _return_manifests(step: ReturnManifests, run: Run) -> None:
         stored = store.read(step.release, number)
         if (manifest := without_stand_ins(stored.manifest)) != stored.manifest:
             store.replace_manifest(stored, manifest)
-
-
-@perform.register
-def _return_record(step: ReturnRecord, run: Run) -> None:
-    ReleaseStore(run.cluster).create_uninstalled(step.saved, step.release, step.revision)
 
 
 def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = False) -> ReleaseUndo:
@@ -169,17 +126,7 @@ def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = Fal
         tuple(Unchecked("", f"{undo.outline}, which is planned after this") for undo in due),
         due[0].current if len(due) == 1 else None,
         tuple(found for undo in due for found in undo.leaving),
-        tuple(
-            plan
-            for undo in each
-            for plan in (
-                undo.record_plan,
-                undo.tidying_plan,
-                undo.resuming_plan,
-                undo.helm_plan,
-                undo.rollout_plan,
-            )
-        ),
+        tuple(plan for undo in each for plan in undo.plans),
         frozenset(key for undo in due for key in undo.hooks),
         Rollbacks(tuple(each)),
     )
@@ -195,16 +142,13 @@ class _Undo:
         no_hooks: bool,
     ) -> None:
         self._invocation, self._backup, self._before, self._record = invocation, backup, before, record
-        self._name, self._cluster, self._store = (
-            before.name,
-            invocation.cluster,
-            ReleaseStore(invocation.cluster),
-        )
+        self._name, self._cluster = before.name, invocation.cluster
+        self._store = ReleaseStore(self._cluster)
         self._lineage = lineage = Lineage(self._store, before)
         self.is_back, self._last, self._target = lineage.is_back, lineage.standing, self._read_target()
         self._options = HelmOptions(no_hooks=no_hooks or self._has_crd_as_hook)
         starts = [*lineage.own, *(() if self.is_back else (self._last,))]
-        self.held = HeldObjects(self._cluster, self._name.namespace, self._target, starts)
+        self._held = HeldObjects(self._cluster, self._name.namespace, self._target, starts)
         self._began = self._first_creation()
         # The objects of the command's own revisions that the one to go back to lacks.
         self._added = {
@@ -265,7 +209,7 @@ class _Undo:
     def findings(self) -> Iterator[Finding]:
         if self._lineage.has_moved_on:
             yield _moved_on(self._name)
-        if edited := list(self.held.losing_edits(self._backup, self._began)):
+        if edited := list(self._held.losing_edits(self._backup, self._began)):
             yield _overwrites_edits(self._name, edited)
         if adopted := [found for found in self._dropped if not self._is_made_by_helm(found)]:
             yield _deletes_adopted(self._name, adopted)
@@ -281,38 +225,42 @@ class _Undo:
         # One that was killed did not get to note it.
         stored = [self._store.stored_at(self._name, first.revision) for first in own[:1]]
         # An undo creates objects before Helm runs.
-        restored = (
-            [f"{self._backup.created.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"]
-            if self._backup.taken_by_restore
-            else []
-        )
-        return min(filter(None, (noted, *stored, *restored)), default="")
+        created = f"{self._backup.created.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        restored = created if self._backup.taken_by_restore else ""
+        return min(filter(None, (noted, *stored, restored)), default="")
 
     def is_newcomer(self, saved: Json) -> bool:
         return key_of(saved) in self._added and "" < self._began <= saved["metadata"]["creationTimestamp"]
 
     def rolled_back(self, saved: Json) -> Json:
-        return self.held.rolled_back(saved)
+        return self._held.rolled_back(saved)
 
-    def record_plan(self) -> Plan:
+    @property
+    def plans(self) -> tuple[Callable[[], Plan], ...]:
+        return self._record_plan, self._tidying_plan, self._resuming_plan, self._helm_plan, self._rollout_plan
+
+    def _plan_of(self, *steps: Step) -> Plan:
+        return Plan(self._invocation.heading(str(self._name)), steps=steps)
+
+    def _record_plan(self) -> Plan:
         """Helm can bring back an uninstalled release, as long as it has a record of it."""
-        due = self._record is not None and not self._store.history(self._name)
-        steps = (ReturnRecord(self._name, self._before.revision, record_resource(), self._record or {}),)
-        return Plan(self._invocation.heading(str(self._name)), steps=steps if due else ())
+        if self._record is None or self._store.history(self._name):
+            return self._plan_of()
+        return self._plan_of(ReturnRecord(self._name, self._before.revision, record_resource(), self._record))
 
     @property
     def _returning_manifests(self) -> ReturnManifests:
         return ReturnManifests(self._name, self._target.revision if self._target else 0, self._before.last)
 
-    def tidying_plan(self) -> Plan:
+    def _tidying_plan(self) -> Plan:
         """After an undo that was killed while Helm ran."""
         step = self._returning_manifests
         numbers = filter(step.holds, (revision.number for revision in self._lineage.history))
         texts = (self._store.read(self._name, number).manifest for number in numbers)
         is_due = any(without_stand_ins(text) != text for text in texts)
-        return Plan(self._invocation.heading(str(self._name)), steps=(step,) if is_due else ())
+        return self._plan_of(step) if is_due else self._plan_of()
 
-    def resuming_plan(self) -> Plan:
+    def _resuming_plan(self) -> Plan:
         """A failed rollback has the old manifest already, so Helm would find nothing left to take away."""
         now = Lineage(self._store, self._before)
         last, standing = now.last, now.standing
@@ -320,9 +268,9 @@ class _Undo:
             return Plan(Heading())
         purpose = "list what the failed rollback left"
         edit = EditRelease(last, standing.manifest, purpose, record_resource(), never_undone=True)
-        return Plan(self._invocation.heading(str(self._name)), steps=(edit,))
+        return self._plan_of(edit)
 
-    def helm_plan(self) -> Plan:
+    def _helm_plan(self) -> Plan:
         invocation, name, before = self._for_going_back(), self._name, self._before
         if self.is_back:
             return Plan(Heading())
@@ -331,8 +279,8 @@ class _Undo:
         words += ["--keep-history"] if before.last and not revision else []
         words += ["--no-hooks"] if self._options.no_hooks else []
         # The next pass returns what was saved, and the loss of any later edit has been accepted by now.
-        rollback = self.held.rollback(self._began)
-        options = replace(self._options, force_conflicts=rollback.needs_forcing)
+        needs = self._held.needs(self._began)
+        options = replace(self._options, force_conflicts=needs.forcing)
         words += ["--force-conflicts"] if options.force_conflicts else []
         arguments = (verb, name.name, *words, f"--namespace={name.namespace}")
         command = ReleaseCommand(arguments, (*arguments, "--help"), options)
@@ -340,27 +288,25 @@ class _Undo:
             plan, _ = rollback_plan(invocation, name, revision, command, migrate=True)
         else:
             plan, _, _ = uninstall_plan(invocation, [name], command, keep_crds=True)
-        return with_server_verdict(invocation, self._as_part_of_undo(plan, rollback))
+        return with_server_verdict(invocation, self._as_part_of_undo(plan, needs))
 
-    def _as_part_of_undo(self, plan: Plan, rollback: Rollback) -> Plan:
+    def _as_part_of_undo(self, plan: Plan, needs: RollbackNeeds) -> Plan:
         def around(step: Step) -> tuple[Step, ...]:
             if not isinstance(step, RunHelm):
                 return (step,)
             step = replace(step, quiet=True, again="run the same command again.")
-            if not (self._target and rollback.stand_ins):
+            if not (self._target and needs.stand_ins):
                 return (step,)
             target = self._store.read(self._name, self._target.revision)
-            edited, purpose = (
-                with_stand_ins(target.manifest, rollback.stand_ins),
-                "spare what others have set",
-            )
+            edited = with_stand_ins(target.manifest, needs.stand_ins)
+            purpose = "spare what others have set"
             edit = EditRelease(target, edited, purpose, record_resource(), never_undone=True)
             return edit, step, self._returning_manifests
 
         return replace(
             plan,
             steps=tuple(each for step in plan.steps for each in around(step)),
-            leads_to=Scope.of([plan.leads_to, Scope(replaced=rollback.shared)]),
+            leads_to=Scope.of([plan.leads_to, Scope(replaced=needs.shared)]),
         )
 
     def _for_going_back(self) -> Invocation:
@@ -374,7 +320,7 @@ class _Undo:
         policy = replace(policy, waivers=waivers).allowing(Allowance(HELM_OVERWRITES_EDIT, silent=True))
         return replace(self._invocation, policy=policy)
 
-    def rollout_plan(self) -> Plan:
+    def _rollout_plan(self) -> Plan:
         """Until the newer controller has gone, it may erase the values that come back."""
         newer = self._lineage.own[-1] if self._lineage.own and self._target else self._last
         replaced = replaced_workloads(
@@ -384,5 +330,34 @@ class _Undo:
             name: pods for name, pods in replaced.items() if has_old_pods(self._cluster, name, pods, False)
         }
         if_late = "Run the same command again once the rollout has finished, to check the objects once more."
-        steps = (AwaitRollouts(Writers(due), self._options.timeout, if_late),)
-        return Plan(self._invocation.heading(str(self._name)), steps=steps if due else ())
+        wait = AwaitRollouts(Writers(due), self._options.timeout, if_late)
+        return self._plan_of(wait) if due else self._plan_of()
+
+
+UNDO_EXCEEDS = rule(
+    "undo-exceeds-command",
+    Severity.BLOCK,
+    "`restore --rollback` would take back more than the command did",
+    """The release has been deployed again or uninstalled since, or Helm would overwrite edits to its
+    objects, or delete objects that the command only adopted or never got to create.""",
+)
+
+
+def _moved_on(release: ObjectName) -> Finding:
+    message = f"release {release} has been deployed again since, or uninstalled, and that would be undone too"
+    remedy = "Undo the later commands first, or leave out --rollback."
+    return Finding(UNDO_EXCEEDS, Severity.BLOCK, "", message, remedy)
+
+
+def _overwrites_edits(release: ObjectName, edited: Sequence[LiveObject]) -> Finding:
+    names = some_of(sorted(edited, key=str))
+    message = f"Helm would overwrite later edits to what release {release} holds: {names}"
+    remedy = "Leave out --rollback, or accept it: the objects are saved first."
+    return Finding(UNDO_EXCEEDS, Severity.BLOCK, "", message, remedy)
+
+
+def _deletes_adopted(release: ObjectName, adopted: Sequence[LiveObject]) -> Finding:
+    names = some_of(sorted(adopted, key=str))
+    message = f"Helm would delete what release {release} only adopted, or never created: {names}"
+    remedy = "Leave out --rollback, and take the release back in a way that keeps them."
+    return Finding(UNDO_EXCEEDS, Severity.BLOCK, "", message, remedy)

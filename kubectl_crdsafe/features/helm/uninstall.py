@@ -18,25 +18,88 @@ from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.guard import passing_the_guard
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds, visible_crd_metadata
-from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_guarded
-from kubectl_crdsafe.features.helm.finalizers import controller_removed, losing_controllers, still_terminating
+from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_with_helm
+from kubectl_crdsafe.features.helm.finalizers import controller_findings, say_what_is_left
 from kubectl_crdsafe.features.helm.teardown import Inventory, Population, TearDown, inventory
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import AWAITING_DELETION, is_kept_on_purpose
-from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, Resource, annotations_of
+from kubectl_crdsafe.kube.objects import CRDS, ObjectName, Resource, annotations_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, owning_release, record_name
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, DeleteCrds, uninstall_deletes
 from kubectl_crdsafe.releases.hooks import list_hook_finding
 from kubectl_crdsafe.releases.keep import harm_of_copies
-from kubectl_crdsafe.releases.render import firing_hooks, manifests_of, source_of
+from kubectl_crdsafe.releases.render import manifests_of, source_of
 from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.steps import EditRelease, RevertRelease, RunHelm
 from kubectl_crdsafe.releases.verify import VerifyCrds
 from kubectl_crdsafe.releases.wedged import wedge_findings
 from kubectl_crdsafe.schema.hits import Effect
-from kubectl_crdsafe.words import counted, some_of
+from kubectl_crdsafe.words import counted
+
+
+def uninstall(
+    invocation: Invocation, names: Sequence[str], command: ReleaseCommand, *, keep_crds: bool
+) -> int:
+    releases = [ObjectName(invocation.namespace, name) for name in dict.fromkeys(names)]
+    plan, helm, inventories = uninstall_plan(invocation, releases, command, keep_crds=keep_crds)
+    code = run_with_helm(invocation, plan, helm)
+    if invocation.helm.has_run and not invocation.dry_run:
+        say_what_is_left(invocation, inventories)
+    return code
+
+
+def uninstall_plan(
+    invocation: Invocation, releases: Sequence[ObjectName], command: ReleaseCommand, *, keep_crds: bool
+) -> tuple[Plan, RunHelm, list[Inventory]]:
+    options = command.options
+    invocation.helm.output(command.rehearsal, "uninstall")
+    cluster, store = invocation.cluster, ReleaseStore(invocation.cluster)
+    checks_ownership = invocation.helm.version.uninstall_checks_ownership
+    planner = UninstallPlanner(options, invocation.policy, keep_crds, record_resource(), checks_ownership)
+    unfinished = 0
+    added: list[tuple[Inventory, frozenset[str]]] = []
+    for release in releases:
+        history = store.history(release)
+        if history and history[-1].status != "uninstalled":
+            last = store.read(release, history[-1].number)
+            found = inventory(cluster, last, options, planner.torn_down, checks_ownership=checks_ownership)
+            unstick = invocation.command("unstick", "--release", last.name.name, "-n", last.name.namespace)
+            if_stuck = f"Helm has not been run. See what holds the objects with: {unstick}"
+            planner.add(found, if_stuck, list(_hook_harm(invocation, found)))
+            # Uninstall passes over whatever has a resource policy.
+            looked_up = (*filter(uninstall_deletes, manifests_of(last)), *found.hooks)
+            planner.note(wedge_findings(invocation, release, looked_up))
+            added.append((found, planner.going))
+        elif crds := _awaiting_deletion(invocation, release):
+            planner.add_unfinished(release, crds, deletion_of(cluster, crds))
+            unfinished += 1
+        # For any other, Helm deletes nothing, and its own message is the right one.
+    for found, going in added:
+        planner.note(*controller_findings(invocation, found, going | planner.torn_down))
+    label = ", ".join(map(str, releases))
+    helm = RunHelm(command.arguments, label)
+    released = passing_the_guard(cluster, planner.collected)
+    plan = planner.plan(invocation.heading(label), None if unfinished == len(releases) else helm, released)
+    return plan, helm, [found for found, _ in added]
+
+
+def _hook_harm(invocation: Invocation, found: Inventory) -> Iterator[Finding]:
+    """What the delete hooks that are CRDs would do to those on the cluster."""
+    lives = {crd.name: crd for crd in (*found.other_crds, *(p.crd for p in found.populations))}
+    copies = [crd for crd in source_of(found.hooks, None).crds if crd.name in lives]
+    for crd in copies:
+        if crd.in_list and may_have_objects(invocation.cluster, lives[crd.name]):
+            yield list_hook_finding(crd.name)
+    yield from harm_of_copies(invocation, (crd for crd in copies if not crd.in_list), lives.values())
+
+
+def _awaiting_deletion(invocation: Invocation, release: ObjectName) -> list[Crd]:
+    listed = visible_crd_metadata(invocation.cluster).items()
+    names = (name for name, item in listed if annotations_of(item).get(AWAITING_DELETION) == str(release))
+    return readable_crds(invocation.cluster, names)
+
 
 TEARDOWN_BY_HELM = rule(
     "teardown-left-to-helm",
@@ -55,7 +118,7 @@ class UninstallPlanner:
     # Where Helm stores releases.
     holder: Resource
     # Whether this Helm leaves what lacks the release's ownership marks.
-    checks_ownership: bool = field(default=False, kw_only=True)
+    checks_ownership: bool
     _entries: list[CrdEntry] = field(default_factory=list)
     _findings: list[Finding] = field(default_factory=list)
     _unchecked: list[Unchecked] = field(default_factory=list)
@@ -72,7 +135,7 @@ class UninstallPlanner:
     # The CRDs that go with an owner.
     collected: set[str] = field(default_factory=set, init=False)
 
-    def add(self, inventory: Inventory, if_stuck: str, hook_harm: Sequence[Finding] = ()) -> None:
+    def add(self, inventory: Inventory, if_stuck: str, hook_harm: Sequence[Finding]) -> None:
         release = inventory.release
         manifest = without_hiding(release.manifest)
         spared = spared_crds(manifest)
@@ -98,7 +161,7 @@ class UninstallPlanner:
         due = [crd for crd in crds if not self._told_to_keep(crd.name)]
         self._entries += (CrdEntry(crd.name, Action.DELETE, note="left by an earlier try") for crd in due)
         self._doomed += (Population(crd, (), (), "") for crd in due)
-        self._steps += (_awaiting(crd, None) for crd in crds if crd not in due)
+        self._steps += (_deletion_mark(crd, None) for crd in crds if crd not in due)
         self._after_helm.append(RevertRelease(release))
         names = {crd.name for crd in due}
         deletion = replace(deletion, objects=tuple(o for o in deletion.objects if o.name.name in names))
@@ -122,7 +185,7 @@ class UninstallPlanner:
         steps = (step for step in self._steps if isinstance(step, TearDown))
         return {found.uid for step in steps for found in (*step.objects, *step.dependents)}
 
-    def plan(self, heading: Heading, helm: RunHelm | None, first: Sequence[Step] = ()) -> Plan:
+    def plan(self, heading: Heading, helm: RunHelm | None, first: Sequence[Step]) -> Plan:
         findings = self.policy.judge(dict.fromkeys(self._findings))
         doomed = tuple(population.crd for population in self._doomed)
         waived = frozenset(crd.name for crd in doomed if self.policy.allows(HELM_DELETES_CRD, crd.name))
@@ -135,14 +198,8 @@ class UninstallPlanner:
             VerifyCrds(watched) if watched else None,
             DeleteCrds(doomed, waived, frozenset(self._going)) if doomed else None,
         )
-        return Plan(
-            heading,
-            tuple(self._entries),
-            findings,
-            tuple(dict.fromkeys(self._unchecked)),
-            tuple(filter(None, steps)),
-            leads_to=self._scope(),
-        )
+        entries, gaps = tuple(self._entries), tuple(dict.fromkeys(self._unchecked))
+        return Plan(heading, entries, findings, gaps, tuple(filter(None, steps)), leads_to=self._scope())
 
     def _scope(self) -> Scope:
         open_to_hooks = [crd.name for crd in self._open_to_hooks]
@@ -159,9 +216,8 @@ class UninstallPlanner:
 
     def _keeps(self, population: Population, release: Release) -> bool:
         crd = population.crd
-        if self._told_to_keep(crd.name) or (
-            self.checks_ownership and not is_marked_for(crd.manifest, release.name)
-        ):
+        helm_spares = self.checks_ownership and not is_marked_for(crd.manifest, release.name)
+        if self._told_to_keep(crd.name) or helm_spares:
             return True
         if self.policy.allows(HELM_DELETES_CRD, crd.name):
             return False
@@ -173,8 +229,8 @@ class UninstallPlanner:
         """Uninstall goes by the stored manifest alone. A CRD that is to go is hidden from it until then."""
         hidden = [population.crd.name for population in doomed]
         manifest = keeping(without_hiding(release.manifest), [crd.name for crd in kept])
-        self._steps += (_awaiting(crd, None) for crd in kept if AWAITING_DELETION in crd.annotations)
-        self._steps += (_awaiting(population.crd, release.stored_as) for population in doomed)
+        self._steps += (_deletion_mark(crd, None) for crd in kept if AWAITING_DELETION in crd.annotations)
+        self._steps += (_deletion_mark(population.crd, release.stored_as) for population in doomed)
         if (manifest := hiding(manifest, hidden)) != release.manifest:
             purpose = f"keep {counted(len(kept) + len(hidden), 'CRD')} from Helm"
             self._steps.append(EditRelease(release, manifest, purpose, self.holder, never_undone=True))
@@ -191,10 +247,10 @@ class UninstallPlanner:
         before = ReleaseBefore(
             release.stored_as, release.revision, release.revision, release.installed, uninstalls=True
         )
-        from_hooks = (LiveObject.named(o.resource, o.name, o.uid) for p in doomed for o in p.from_hooks)
+        from_hooks = tuple(found for population in doomed for found in population.from_hooks)
         self._scopes.append(
             Scope(
-                deletions=(deletion, Deletion(tuple(from_hooks))),
+                deletions=(deletion, Deletion(from_hooks)),
                 releases=(before,),
                 records=(LiveObject.named(self.holder, record_name(release.stored_as, release.revision)),),
                 hooks=tuple(hook.origin for hook in inventory.hooks),
@@ -225,110 +281,16 @@ class UninstallPlanner:
     def _tear_down(self, inventory: Inventory, doomed: Sequence[Population], if_stuck: str) -> None:
         # What a doomed CRD still holds is lost either way, and its finalizers need the controller too.
         objects = (*inventory.own, *(found for p in doomed for found in (*p.from_hooks, *p.outside)))
+        if not objects:
+            return
         hooks = (hook for hook in inventory.release.hooks if "pre-delete" in (hook.get("events") or ()))
         if not self.options.no_hooks and any(hooks):
-            if objects:
-                message = (
-                    f"release {inventory.release.name} has pre-delete hooks, so the order is left to Helm"
-                )
-                self._findings.append(Finding(TEARDOWN_BY_HELM, Severity.WARN, "", message))
-        elif objects:
-            emptied = tuple(population.crd for population in doomed)
-            self._steps.append(TearDown(objects, inventory.dependents, emptied, self.options, if_stuck))
+            message = f"release {inventory.release.name} has pre-delete hooks, so the order is left to Helm"
+            self._findings.append(Finding(TEARDOWN_BY_HELM, Severity.WARN, "", message))
+        else:
+            self._steps.append(TearDown(objects, inventory.dependents, self.options, if_stuck))
 
 
-def _awaiting(crd: Crd, release: ObjectName | None) -> AnnotateCrd:
+def _deletion_mark(crd: Crd, release: ObjectName | None) -> AnnotateCrd:
     purpose = "mark for deletion" if release else "call off the deletion of"
     return AnnotateCrd(crd, {AWAITING_DELETION: str(release) if release else None}, purpose)
-
-
-def uninstall(
-    invocation: Invocation, names: Sequence[str], command: ReleaseCommand, *, keep_crds: bool
-) -> int:
-    releases = [ObjectName(invocation.namespace, name) for name in dict.fromkeys(names)]
-    plan, run, inventories = uninstall_plan(invocation, releases, command, keep_crds=keep_crds)
-    code = run_guarded(invocation, plan, run)
-    if invocation.helm.has_run and not invocation.dry_run:
-        _say_what_is_left(invocation, inventories)
-    return code
-
-
-def uninstall_plan(
-    invocation: Invocation, releases: Sequence[ObjectName], command: ReleaseCommand, *, keep_crds: bool
-) -> tuple[Plan, RunHelm, list[Inventory]]:
-    options = command.options
-    invocation.helm.output(command.rehearsal, "uninstall")
-    cluster, store = invocation.cluster, ReleaseStore(invocation.cluster)
-    checks_ownership = invocation.helm.version.uninstall_checks_ownership
-    planner = UninstallPlanner(
-        options, invocation.policy, keep_crds, record_resource(), checks_ownership=checks_ownership
-    )
-    unfinished = 0
-    added: list[tuple[Inventory, frozenset[str]]] = []
-    for release in releases:
-        history = store.history(release)
-        if history and history[-1].status != "uninstalled":
-            last = store.read(release, history[-1].number)
-            found = inventory(
-                cluster,
-                last,
-                cascades=options.cascade != "orphan",
-                gone=planner.torn_down,
-                hooks=firing_hooks(last, options, "delete"),
-                checks_ownership=checks_ownership,
-            )
-            unstick = invocation.command("unstick", "--release", last.name.name, "-n", last.name.namespace)
-            if_stuck = f"Helm has not been run. See what holds the objects with: {unstick}"
-            planner.add(found, if_stuck, list(_hook_harm(invocation, found)))
-            planner.note(wedge_findings(invocation, release, _looked_up(found)))
-            added.append((found, planner.going))
-        elif crds := _awaiting_deletion(invocation, release):
-            planner.add_unfinished(release, crds, deletion_of(cluster, crds))
-            unfinished += 1
-        # For any other, Helm deletes nothing, and its own message is the right one.
-    for found, going in added:
-        losing, gaps = losing_controllers(cluster, found, going | planner.torn_down)
-        planner.note(
-            (controller_removed(each, found.release.name, invocation.suggest) for each in losing), gaps
-        )
-    label = ", ".join(map(str, releases))
-    run = RunHelm(command.arguments, label)
-    released = passing_the_guard(cluster, planner.collected)
-    plan = planner.plan(invocation.heading(label), None if unfinished == len(releases) else run, released)
-    return plan, run, [found for found, _ in added]
-
-
-def _looked_up(found: Inventory) -> list[Document]:
-    """Uninstall passes over whatever has a resource policy."""
-    documents = manifests_of(found.release)
-    return [*filter(uninstall_deletes, documents), *found.hooks]
-
-
-def _say_what_is_left(invocation: Invocation, inventories: Sequence[Inventory]) -> None:
-    deleted = [found for each in inventories for found in (*each.deletion.objects, *each.deletion.going)]
-    deleted += (LiveObject.of(CRDS, p.crd.manifest) for each in inventories for p in each.populations)
-    if not (left := still_terminating(invocation.cluster, deleted)):
-        return
-    held = [f"{found} (held by {', '.join(found.finalizers) or 'its objects'})" for found in left]
-    owner, *others = {owning_release({"metadata": found.metadata}) for found in left}
-    scope = ("--release", owner.name, "-n", owner.namespace) if owner and not others else ("-A", "--dry-run")
-    invocation.console.note(
-        f"warning: {counted(len(left), 'object')} still terminating: {some_of(held)}. "
-        f"If that lasts, run: {invocation.command('unstick', *scope)}"
-    )
-
-
-def _hook_harm(invocation: Invocation, found: Inventory) -> Iterator[Finding]:
-    """What the delete hooks that are CRDs would do to those on the cluster."""
-    lives = {crd.name: crd for crd in (*found.other_crds, *(p.crd for p in found.populations))}
-    copies = [crd for crd in source_of(found.hooks, None).crds if crd.name in lives]
-    for crd in copies:
-        if crd.in_list and may_have_objects(invocation.cluster, lives[crd.name]):
-            yield list_hook_finding(crd.name)
-    yield from harm_of_copies(invocation, (crd for crd in copies if not crd.in_list), lives.values())
-
-
-def _awaiting_deletion(invocation: Invocation, release: ObjectName) -> list[Crd]:
-    listed = visible_crd_metadata(invocation.cluster).items()
-    names = (name for name, item in listed if annotations_of(item).get(AWAITING_DELETION) == str(release))
-    return readable_crds(invocation.cluster, names)

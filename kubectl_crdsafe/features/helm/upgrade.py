@@ -18,7 +18,7 @@ from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
-from kubectl_crdsafe.features.helm.commands import run_guarded
+from kubectl_crdsafe.features.helm.commands import run_with_helm
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_instance
 from kubectl_crdsafe.kube.objects import (
     NAMESPACES,
@@ -41,25 +41,6 @@ from kubectl_crdsafe.releases.steps import RunHelm
 from kubectl_crdsafe.releases.wedged import naming_the_repair
 from kubectl_crdsafe.words import counted
 
-CRDS_ENTRY_REFUSED = rule(
-    "crds-entry-refused",
-    Severity.BLOCK,
-    "A file in the chart's `crds/` is no CRD, and the cluster would refuse it",
-    """An install creates everything in `crds/`, so it would stop half way. With a waiver the entry is left
-    out. A kustomization is always left out, with a warning.""",
-)
-
-
-def _extras_finding(entry: Document, reason: str) -> Finding:
-    if group_version_of(entry.manifest)[0] == "kustomize.config.k8s.io":
-        return Finding(
-            CRDS_ENTRY_REFUSED, Severity.WARN, "", f"{entry.origin} is for Kustomize, and is left out"
-        )
-    remedy = "Take the file out of crds/, or name it in .helmignore."
-    return Finding(
-        CRDS_ENTRY_REFUSED, Severity.BLOCK, "", f"{entry.origin} cannot be created: {reason}", remedy
-    )
-
 
 @dataclass(frozen=True)
 class UpgradeCommand:
@@ -73,6 +54,89 @@ class UpgradeCommand:
     spelled: Callable[[str, str, tuple[str, ...]], tuple[str, ...]]
     crd_files: tuple[str, ...] = ()
     migrate: bool = False
+
+
+def upgrade(invocation: Invocation, command: UpgradeCommand) -> int:
+    plan, helm = _plan(invocation, command, writes=not command.options.dry_run)
+    return run_with_helm(invocation, plan, helm)
+
+
+def diff(invocation: Invocation, command: UpgradeCommand, *, ask_server: bool) -> Plan:
+    plan, _ = _plan(invocation, command, writes=False)
+    return reviewed(with_server_verdict(invocation, plan) if ask_server else plan, invocation.policy)
+
+
+def _plan(invocation: Invocation, command: UpgradeCommand, *, writes: bool) -> tuple[Plan, RunHelm]:
+    helm, options = invocation.helm, command.options
+    invocation.console.progress("Rendering the chart")
+    preload_client()
+    chart = prepared(helm, command.chart)
+    with naming_the_repair(invocation, ObjectName(invocation.namespace, command.head[-1])):
+        source, rendered = render_release(
+            helm, chart, command.head, invocation.cluster, skip_crds=options.skip_crds
+        )
+    stored_as = ObjectName(invocation.namespace, rendered.name.name)
+    history = ReleaseStore(invocation.cluster).history(stored_as)
+    current, after_failure = _revisions(invocation, command, stored_as, history, rendered)
+    installing = current is None
+    event = "install" if installing else "upgrade"
+    source = as_helm_treats_it(source, options, event)
+    source = with_crds_from(source, command.crd_files, helm, invocation.cluster)
+    release = replace(
+        release_target(rendered.name, current, rendered),
+        runs_helm=True,
+        can_post_render=not chart.post_renderer_flags,
+        hooks_must_be_new=(
+            any(crd.placement is Placement.HOOK for crd in source.crds) and helm.version.hooks_must_be_new
+        ),
+        options=options,
+        after_failure=after_failure,
+        before=release_before(stored_as, history, current),
+    )
+    recheck = RecheckRender(str(rendered.name), release, source, chart, command.head, event)
+    # Helm 4 would overwrite a newer CRD with the one in crds/, so the plan does that part of the install.
+    added = ("--skip-crds",) if installing and (source.crds or source.extras) else ()
+    arguments = command.spelled(chart.reference, rendered.name.name, added)
+    rollback = invocation.command("rollback", rendered.name.name, "-n", stored_as.namespace)
+    how = "as `upgrade --install`." if installing else f"or go back with: {rollback}"
+    again = f"run the command again, {how}"
+    run = RunHelm(arguments, str(rendered.name), again, stored_as, rendered.recipe, atomic=options.atomic)
+    steps: tuple[Step, ...] = (recheck, run) if writes else ()
+    extras = source.extras if installing else ()
+    refused = _refused_extras(invocation.cluster, extras, source.crds, stored_as.namespace)
+    if creatable := tuple(d.manifest for d in extras if all(d is not other for other, _ in refused)):
+        steps = (CreateExtras(creatable, stored_as.namespace), *steps)
+    plan = plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps)
+    return plan.adding(invocation.policy, (_extras_finding(*each) for each in refused)), run
+
+
+def _revisions(
+    invocation: Invocation,
+    command: UpgradeCommand,
+    name: ObjectName,
+    history: list[Revision],
+    rendered: Release,
+) -> tuple[Release | None, tuple[Document, ...]]:
+    """The revision that Helm starts from, and what `--atomic` applies after a failure."""
+    store, options = ReleaseStore(invocation.cluster), command.options
+    if command.head[0] == "upgrade" and (revision := in_effect(history)):
+        current = store.read(name, revision.number)
+        if not options.atomic:
+            return current, ()
+        # With no revision to go back to, Helm leaves everything as it failed.
+        target = last_successful(history)
+        if target is None:
+            return current, documents_of(rendered.manifest, "the chart")
+        earlier = current if target == revision else store.read(name, target.number)
+        manifests = documents_of(earlier.manifest, f"revision {target.number}")
+        return current, (*manifests, *firing_hooks(earlier, options, "rollback"))
+    # Helm's dry run does not check the name, and its real run would refuse it after the CRDs had changed.
+    replaceable = options.replace and history and history[-1].status in ("uninstalled", "failed")
+    if command.head[0] == "install" and history and not replaceable:
+        raise InputError(
+            f"cannot re-use a name that is still in use: {name}", "Use `upgrade --install`, or another name."
+        )
+    return None, firing_hooks(rendered, options, "delete") if options.atomic else ()
 
 
 @dataclass(frozen=True)
@@ -140,86 +204,19 @@ def _refused_extras(
     return [(document, reason) for document in extras if (reason := refusal(document.manifest))]
 
 
-def upgrade(invocation: Invocation, command: UpgradeCommand) -> int:
-    plan, helm = _plan(invocation, command, run_helm=not command.options.dry_run)
-    return run_guarded(invocation, plan, helm)
+CRDS_ENTRY_REFUSED = rule(
+    "crds-entry-refused",
+    Severity.BLOCK,
+    "A file in the chart's `crds/` is no CRD, and the cluster would refuse it",
+    """An install creates everything in `crds/`, so it would stop half way. With a waiver the entry is left
+    out. A kustomization is always left out, with a warning.""",
+)
 
 
-def diff(invocation: Invocation, command: UpgradeCommand, *, ask_server: bool) -> Plan:
-    plan, _ = _plan(invocation, command, run_helm=False)
-    return reviewed(with_server_verdict(invocation, plan) if ask_server else plan, invocation.policy)
-
-
-def _plan(invocation: Invocation, command: UpgradeCommand, *, run_helm: bool) -> tuple[Plan, RunHelm]:
-    helm, options = invocation.helm, command.options
-    invocation.console.progress("Rendering the chart")
-    preload_client()
-    chart = prepared(helm, command.chart)
-    with naming_the_repair(invocation, ObjectName(invocation.namespace, command.head[-1])):
-        source, rendered = render_release(
-            helm, chart, command.head, invocation.cluster, skip_crds=options.skip_crds
-        )
-    stored_as = ObjectName(invocation.namespace, rendered.name.name)
-    history = ReleaseStore(invocation.cluster).history(stored_as)
-    current, after_failure = _revisions(invocation, command, stored_as, history, rendered)
-    installing = current is None
-    event = "install" if installing else "upgrade"
-    source = with_crds_from(
-        as_helm_treats_it(source, options, event), command.crd_files, helm, invocation.cluster
-    )
-    release = replace(
-        release_target(rendered.name, current, rendered),
-        runs_helm=True,
-        can_post_render=not chart.post_renderer_flags,
-        hooks_must_be_new=(
-            any(crd.placement is Placement.HOOK for crd in source.crds) and helm.version.hooks_must_be_new
-        ),
-        options=options,
-        after_failure=after_failure,
-        before=release_before(stored_as, history, current),
-    )
-    recheck = RecheckRender(str(rendered.name), release, source, chart, command.head, event)
-    # Helm 4 would overwrite a newer CRD with the one in crds/, so the plan does that part of the install.
-    added = ("--skip-crds",) if installing and (source.crds or source.extras) else ()
-    arguments = command.spelled(chart.reference, rendered.name.name, added)
-    rollback = invocation.command("rollback", rendered.name.name, "-n", stored_as.namespace)
-    again = "run the command again, " + (
-        "as `upgrade --install`." if installing else f"or go back with: {rollback}"
-    )
-    run = RunHelm(arguments, str(rendered.name), again, stored_as, rendered.recipe, atomic=options.atomic)
-    steps: tuple[Step, ...] = (recheck, run) if run_helm else ()
-    extras = source.extras if installing else ()
-    refused = _refused_extras(invocation.cluster, extras, source.crds, stored_as.namespace)
-    if creatable := tuple(d.manifest for d in extras if all(d is not other for other, _ in refused)):
-        steps = (CreateExtras(creatable, stored_as.namespace), *steps)
-    plan = plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps)
-    return plan.adding(invocation.policy, (_extras_finding(*each) for each in refused)), run
-
-
-def _revisions(
-    invocation: Invocation,
-    command: UpgradeCommand,
-    name: ObjectName,
-    history: list[Revision],
-    rendered: Release,
-) -> tuple[Release | None, tuple[Document, ...]]:
-    """The revision that Helm starts from, and what `--atomic` applies after a failure."""
-    store, options = ReleaseStore(invocation.cluster), command.options
-    if command.head[0] == "upgrade" and (revision := in_effect(history)):
-        current = store.read(name, revision.number)
-        if not options.atomic:
-            return current, ()
-        # With no revision to go back to, Helm leaves everything as it failed.
-        target = last_successful(history)
-        if target is None:
-            return current, documents_of(rendered.manifest, "the chart")
-        earlier = current if target == revision else store.read(name, target.number)
-        manifests = documents_of(earlier.manifest, f"revision {target.number}")
-        return current, (*manifests, *firing_hooks(earlier, options, "rollback"))
-    # Helm's dry run does not check the name, and its real run would refuse it after the CRDs had changed.
-    replaceable = options.replace and history and history[-1].status in ("uninstalled", "failed")
-    if command.head[0] == "install" and history and not replaceable:
-        raise InputError(
-            f"cannot re-use a name that is still in use: {name}", "Use `upgrade --install`, or another name."
-        )
-    return None, firing_hooks(rendered, options, "delete") if options.atomic else ()
+def _extras_finding(entry: Document, reason: str) -> Finding:
+    if group_version_of(entry.manifest)[0] == "kustomize.config.k8s.io":
+        message = f"{entry.origin} is for Kustomize, and is left out"
+        return Finding(CRDS_ENTRY_REFUSED, Severity.WARN, "", message)
+    message = f"{entry.origin} cannot be created: {reason}"
+    remedy = "Take the file out of crds/, or name it in .helmignore."
+    return Finding(CRDS_ENTRY_REFUSED, Severity.BLOCK, "", message, remedy)
