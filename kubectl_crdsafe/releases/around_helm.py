@@ -1,10 +1,9 @@
-"""The states that one CRD passes through on its way to the desired one.
+"""On which side of Helm each state of a CRD falls, on its way to the desired one.
 
-Most go straight there. A CRD takes a detour when it must keep a version for a while (until the objects are
-migrated, or until Helm has moved its own), or must not depend on a webhook before that has answered.
-
-`_Route` says which states there are, in order, and `stages` says on which side of Helm each falls. A new
-state is one more `_Stage` in `_Route.stages`.
+Most CRDs go straight there. One takes a detour when it must keep a version for a while (until the objects are
+migrated, or Helm has moved its own), or must not depend on a webhook before that has answered.
+`crds.stages.Way` says which states there are. Helm writes a templated CRD itself, so there they come before
+Helm, or Helm gets a stand-in.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""`apply` and `diff` with no chart: bring the CRDs up to the charts that are installed."""
+"""`apply` and `diff` with no chart: bring the CRDs up to the charts that are installed.
+
+Helm never upgrades what is in `crds/`, so those CRDs fall behind their release and prune its newer values.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

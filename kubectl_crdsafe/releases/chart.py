@@ -1,5 +1,7 @@
-"""Finds a chart on disk, and reads the few files that decide what is in its `crds/`.
-Piped values can be read only once, and Helm is run several times.
+"""Finds a chart, and reads the few files that decide what is in its `crds/`.
+
+Helm is run several times and must get the same input each time, so a remote chart is pulled once, and piped
+values are kept in files.
 """
 
 import gzip

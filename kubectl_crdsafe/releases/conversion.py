@@ -1,5 +1,7 @@
 """Conversion webhooks: objects must not lose their converter, or come to depend on one that is not there.
-What Helm must apply differently from the chart, which takes its one post-renderer.
+
+Helm applies a templated CRD before the controller that converts for it, and may write over that controller's
+CA. To make it apply anything other than the chart takes Helm's one post-renderer.
 """
 
 from collections.abc import Iterable, Iterator

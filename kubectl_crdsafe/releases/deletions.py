@@ -1,4 +1,8 @@
-"""The live objects that a run of Helm deletes, and all that this could reach."""
+"""What a run of Helm deletes and all that this could reach, and the deletion of CRDs once Helm is done.
+
+An uninstall looks for the resource policy in the stored manifest, while an upgrade or a rollback looks at the
+live object. If a run with `--atomic` fails, one of those follows it.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress

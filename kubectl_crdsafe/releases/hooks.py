@@ -1,4 +1,7 @@
-"""CRDs that a chart installs from a Job, where its render does not show them."""
+"""Hooks that are CRDs, and hook Jobs that install CRDs which the render does not show.
+
+A hook is no part of the release's manifest, and Helm touches it only when its event fires.
+"""
 
 import re
 from collections.abc import Iterator

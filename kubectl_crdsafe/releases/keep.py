@@ -1,8 +1,7 @@
-"""The ways in which Helm deletes or rewrites a CRD behind the user's back.
-Keeps Helm from deleting a CRD in an upgrade, install or rollback.
+"""Keeps Helm from deleting or rewriting a CRD behind the user's back, in an upgrade, install or rollback.
 
-Every CRD of the release is marked to be kept, whatever the plan expects Helm to do with it.
-Gathers what the release guard decides by, and adds what Helm's other deletions take with them.
+Every CRD of the release is marked to be kept, whatever the plan expects Helm to do with it. Where a mark
+cannot hold, or a hook or `--atomic` writes another copy, the harm is judged beforehand.
 """
 
 from collections.abc import Iterable, Iterator

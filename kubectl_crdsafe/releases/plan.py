@@ -1,6 +1,7 @@
-"""The CRD stage that `diff`, `apply`, `restore` and the Helm commands share: gather, then plan.
-Judges the `crds/` entries that crdsafe would leave alone, and that Argo CD or Flux may well apply.
-How an undo takes releases back. The Helm commands know that, and `restore` puts it among its own plans.
+"""The CRD plan that `diff`, `apply`, `restore` and the Helm commands share: gather, then plan.
+
+The description of a release's undo is here too, since features cannot import each other: the Helm commands
+make it, and `restore` puts it among its own plans.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,7 @@
-"""The values of a release's manifest that a stale CRD has pruned from the live object.
-Looks for pruned values in the objects of installed releases, where a stale CRD could have pruned any.
-Puts pruned values back into a release's own object, and changes no value that it has.
+"""Finds the values of a release's manifest that a stale CRD pruned from live objects, and puts them back.
+
+Pruning leaves no trace, so a missing value counts only if the CRD does not know it, or if the CRD has changed
+since Helm wrote and nobody else can have removed it. No value that an object has is changed.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,5 +1,6 @@
-"""What Helm's release records say about CRDs: who exists, and who uses which version.
-The installed releases, and which of them template which CRDs, by Helm's own records.
+"""What Helm's records say: which releases exist, and which CRDs each of them ships.
+
+Helm deletes by its records, whatever a CRD's ownership marks say, and the marks can outlive their release.
 """
 
 from collections import defaultdict

@@ -1,5 +1,7 @@
-"""Turns what Helm rendered into a `Source`.
-Renders a chart with the user's Helm: as a template, or exactly as a release would get it.
+"""Renders a chart with the user's Helm, as a template or exactly as a release would get it, into a `Source`.
+
+Helm's dry run fails on a kind that the cluster does not serve yet. The render is then caught on its way
+through a post-renderer.
 """
 
 import base64

@@ -1,5 +1,7 @@
-"""CRDs whose objects must go to another one: of another group, or of another scope, kind or plural.
-Finds the CRDs that an upgrade abandons or cannot keep, and the objects that must then go elsewhere.
+"""CRDs that an upgrade abandons or cannot keep, and the objects that must then go to another one.
+
+A CRD's group, scope, kind and plural cannot change. A chart that changes one brings a new CRD, and the
+objects do not follow by themselves.
 """
 
 import re

@@ -1,7 +1,7 @@
-"""An upgrade that jumps over API versions, and the chart versions to stop at on the way.
-Finds by bisection the published versions of a chart that lead from the live CRDs to the incoming ones.
-An upgrade that jumps too far: says so first, with the stops that bridge the gap.
-Adds to a blocked plan the route by way of published charts, where one upgrade jumps too far.
+"""An upgrade that jumps over API versions, and the published chart versions to stop at on the way.
+
+Objects get from one API version to the next only through a CRD that serves both. The stops are found by
+bisection, which pulls and renders charts, so it is done only for a plan that is blocked.
 """
 
 import re

@@ -1,6 +1,4 @@
-"""A chart, and how the user wants it rendered.
-Where the incoming CRDs come from, and the Helm release that they are for.
-"""
+"""Where the incoming CRDs come from, and the Helm release that they are for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

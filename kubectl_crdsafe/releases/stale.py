@@ -1,7 +1,7 @@
-"""A release as it is installed, and how the cluster stands beside what it ships.
-Whether a live CRD is behind the copy that an installed release ships. Most CRDs carry no version.
-Finds the chart that a release was installed from, since its record holds no subchart's `crds/`.
-The CRDs that installed releases ship, each beside the live one.
+"""The CRDs that installed releases ship, and whether each live one is behind its release's copy.
+
+Most CRDs carry no version, so the release's history and the two schemas have to tell. A record holds no
+subchart's `crds/`, so for those the chart that the release was installed from is looked for.
 """
 
 import re

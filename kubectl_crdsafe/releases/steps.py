@@ -1,5 +1,7 @@
-"""The steps around a run of Helm.
-Runs Helm, and the steps that surround it.
+"""The step that runs Helm, and those that edit a release's records around it.
+
+Helm decides what to patch and delete by the stored manifest. So crdsafe edits that to steer a run, and
+afterwards makes it say again what the chart rendered.
 """
 
 from dataclasses import dataclass, field

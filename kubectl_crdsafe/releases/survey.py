@@ -1,5 +1,6 @@
-"""Assembles the findings and the ordered steps for a set of CRDs.
-Compares a source with the cluster or a baseline, and gathers the evidence that the changes call for.
+"""Compares a source with the cluster or a baseline, gathers evidence, and makes a plan of the result.
+
+Only the survey reads. The findings and the ordered steps are drawn from it alone, with or without a cluster.
 """
 
 from collections import defaultdict

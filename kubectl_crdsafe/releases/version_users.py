@@ -1,4 +1,7 @@
-"""TO BE WRITTEN."""
+"""Other Helm releases that use a version which a CRD stops serving.
+
+Helm looks up every object of a stored manifest at the version that it names, and fails if that is not served.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

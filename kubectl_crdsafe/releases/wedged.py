@@ -1,7 +1,7 @@
-"""A kind that a release's stored manifest names at a version that the cluster does not serve.
-Finds what Helm could not look up in a stored manifest, by asking the cluster what it serves.
-Why Helm can no longer work on a release. `repair`, `status` and the Helm commands report these.
-Names what would make Helm fail on a stored release, with the command that mends it.
+"""Releases that Helm can no longer work on, each with the command that mends it.
+
+Either the stored manifest names a version or kind that the cluster does not serve, or the last revision was
+left unfinished. `repair`, `status` and the Helm commands all report these.
 """
 
 from collections import defaultdict

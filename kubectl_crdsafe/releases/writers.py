@@ -1,11 +1,7 @@
-"""The controllers that write a kind's objects back, and the step that waits until they are replaced.
-A rewrite beside a controller that would erase its result.
-Finds the controllers that update the objects which a rewrite changes, and whether Helm replaces them.
+"""Controllers that would erase the result of a rewrite, and the wait until Helm has replaced them.
 
 A workload is one if its roles name the kind with the verb `update`. One outside the cluster, or with a
 wildcard role, shows only in `managedFields`, as a program that marks objects which it did not create.
-Whether a rollout has left pods of an earlier template.
-Waits until no pod of an earlier template is left.
 """
 
 import time

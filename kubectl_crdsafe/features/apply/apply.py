@@ -1,6 +1,4 @@
-"""`diff`: the plan, with no write.
-`apply`.
-"""
+"""`diff` and `apply`. Both make the same plan, and only `apply` carries it out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

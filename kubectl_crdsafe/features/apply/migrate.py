@@ -1,4 +1,8 @@
-"""TO BE WRITTEN."""
+"""`migrate`: stores every object at its CRD's storage version, so that older versions can be removed.
+
+An object stays at the version that it was last written at, and `status.storedVersions` can be wrong, so
+objects are listed even where the CRD looks finished.
+"""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,1 +1,1 @@
-"""`helm crdsafe upgrade`, `install`, `rollback` and `uninstall`."""
+"""`helm crdsafe upgrade`, `install`, `rollback` and `uninstall`, their undo, and `repair`."""

@@ -1,6 +1,4 @@
-"""A Helm command line, as far as it matters for CRDs, and the steps that only an upgrade has.
-What the Helm commands share: running a plan that has Helm as one of its steps.
-"""
+"""What the Helm commands share: carrying out a plan that has Helm as one of its steps."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,6 @@
-"""Other people's objects whose finalizers need a release's controller.
-Finds the finalizers that an uninstall leaves without a controller, and what it leaves terminating.
-An uninstall that takes a controller away from objects that still need it.
+"""The finalizers that an uninstall leaves without a controller, and what it leaves terminating.
+
+Other people's objects may need the release's controller to let them go. Without it, their deletion hangs.
 """
 
 import time

@@ -1,12 +1,9 @@
-"""What the rollback of an undo does to the values that others have set in one of the release's objects.
+"""What the rollback of an undo does to the values that others have set in a release's objects.
 
 Helm writes every value that the old manifest states, and not just those that the command changed. Even for a
-moment that can stop pods or give up a load balancer, so Helm gets a manifest that spares the rest.
-The objects that a release holds, and what the rollback of an undo does to them.
-
-That rollback writes the old manifests, which people may have departed from before the command or since.
-In a custom resource, the restore returns what they had set before, since that was saved. In a built-in
-object, what the command did not change stays. Anything else that they have set would be lost.
+moment that can stop pods or give up a load balancer, so for a built-in object Helm gets a manifest that
+spares the rest. In a custom resource, the restore returns what others had set before the command, since that
+was saved. Anything else that they have set would be lost.
 """
 
 import base64

@@ -1,5 +1,7 @@
-"""How a stored revision is edited so that Helm can look up all its objects again.
-`repair`: mend the records of a release that Helm can no longer upgrade, roll back or uninstall.
+"""`repair`: mends the records of a release that Helm can no longer upgrade, roll back or uninstall.
+
+Helm must be able to look up every stored object, so each gets a served apiVersion, or is dropped if its kind
+is gone.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,7 @@
-"""`helm crdsafe rollback`."""
+"""`helm crdsafe rollback`, planned like an upgrade whose render is the earlier revision's stored manifest.
+
+Helm trips over objects that were kept and versions that go, so the last record may be edited before it runs.
+"""
 
 from dataclasses import replace
 

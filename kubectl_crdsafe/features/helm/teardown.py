@@ -1,6 +1,6 @@
-"""What an uninstall finds, and the step that deletes custom resources first.
-What an uninstall would take with it: the release's CRDs, its custom resources, and everyone else's.
-The deletions that crdsafe makes itself: a release's custom resources before Helm, and CRDs after it.
+"""What an uninstall would take with it, and the step that deletes custom resources before Helm runs.
+
+Helm removes a controller and its custom resources together, which leaves nobody to clear their finalizers.
 """
 
 from collections import defaultdict

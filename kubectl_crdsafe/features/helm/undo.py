@@ -1,8 +1,7 @@
-"""An undo that would take back more than its own command.
-`restore --rollback`: takes a release back to what a command found, through the guarded Helm commands.
+"""`restore --rollback`: takes a release back to what a command found, through crdsafe's own Helm commands.
 
 An upgrade or rollback is undone by a rollback, an install by an uninstall that keeps the CRDs, and an
-uninstall by a rollback to the saved record.
+uninstall by a rollback to the saved record. An undo that would take back more than its command blocks.
 """
 
 from collections.abc import Callable, Iterator, Sequence

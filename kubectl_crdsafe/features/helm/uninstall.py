@@ -1,5 +1,7 @@
-"""Plans an uninstall: what is saved, what goes while its controller runs, and which CRDs go after Helm.
-`helm crdsafe uninstall`.
+"""`helm crdsafe uninstall`: what is saved, what goes while its controller runs, and what goes after Helm.
+
+Each templated CRD is kept or hidden in the stored manifest, and crdsafe deletes the hidden ones itself,
+last. They are marked first, so that a second try can finish although the release is gone.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,5 +1,6 @@
-"""Asks the server about what a chart's `crds/` holds besides CRDs, before an install writes any of it.
-`helm crdsafe upgrade`, `install` and `diff`.
+"""`helm crdsafe upgrade`, `install` and `diff`, planned from Helm's own dry run.
+
+On an install the plan applies `crds/` in Helm's place, and so must also create whatever else is in there.
 """
 
 from collections.abc import Callable, Sequence
