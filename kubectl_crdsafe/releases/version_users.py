@@ -101,8 +101,8 @@ def _with_repairs(
 
     desired, live = comparison.desired, comparison.live
     if live and set(live.served_versions) & set(desired.served_versions):
-        way = "Upgrade those releases to a version that stays first, or point their stored manifests at one"
+        how = "Upgrade those releases to a version that stays first, or point their stored manifests at one"
         flags = (f"--away-from={desired.group}/{version}" for version in comparison.retiring)
-        return found.mended_by(way, repairs(*flags))
+        return found.mended_by(how, repairs(*flags))
     advice = "No version that stays is served yet. If you accept this, mend them afterwards"
     return replace(found, remedy=f"{advice}: {repairs()}\n")

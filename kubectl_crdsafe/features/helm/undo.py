@@ -224,8 +224,8 @@ class _Undo:
         # One that was killed did not get to note it.
         stored = [self._store.stored_at(self._name, first.revision) for first in own[:1]]
         # An undo creates objects before Helm runs.
-        created = f"{self._backup.created.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        restored = created if self._backup.taken_by_restore else ""
+        created = self._backup.created
+        restored = f"{created.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if self._backup.taken_by_restore else ""
         return min(filter(None, (noted, *stored, restored)), default="")
 
     def is_newcomer(self, saved: Json) -> bool:
