@@ -1,1 +1,1 @@
-"""The only code that talks to a cluster or starts Helm."""
+"""The only code that reaches a cluster or starts a program. It also keeps the backups on disk."""

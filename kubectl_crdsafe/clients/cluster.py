@@ -1,5 +1,7 @@
-"""The Kubernetes API in raw JSON. The client's typed models would drop fields that they do not know.
-What tells one cluster from another.
+"""One cluster's API, in raw JSON.
+
+The Kubernetes client's typed models would drop the fields that they do not know. A context's name and a
+server's address can both change, so a cluster is told from another by the uid of its kube-system namespace.
 """
 
 import re
@@ -43,13 +45,10 @@ class Cluster:
         self._version: Json = {}
         self._uid: str | None = None
 
-    def read_version(self) -> Json:
-        return self.request("GET", "/version", doing="read the cluster's version")
-
     @property
     def git_version(self) -> str:
         # No cached_property: before Python 3.12 it has one lock, by which a silent cluster holds up the rest.
-        self._version = self._version or self.read_version()
+        self._version = self._version or self.request("GET", "/version", doing="read the cluster's version")
         return str(self._version.get("gitVersion", ""))
 
     @property
@@ -65,27 +64,15 @@ class Cluster:
     def uid(self) -> str:
         """That of the kube-system namespace, or empty for an account that may not read it."""
         if self._uid is None:
-            try:
-                self._uid = dig(self.get(NAMESPACES, "kube-system"), "metadata", "uid") or ""
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                self._uid = ""
+            self._uid = dig(self.get_if_allowed(NAMESPACES, "kube-system"), "metadata", "uid") or ""
         return self._uid
 
     def get(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         """None only where the server says that there is no such object."""
-        try:
+        with tolerating(404):
             doing = _doing("read", resource, name, namespace)
             return self.request("GET", path_of(resource, namespace, name), doing=doing)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
-
-    def crd(self, name: str) -> Crd | None:
-        manifest = self.get(CRDS, name)
-        return Crd(manifest) if manifest else None
+        return None
 
     def get_if_allowed(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         with tolerating(403):
@@ -108,10 +95,10 @@ class Cluster:
 
         `as_of` is told the resourceVersion up to which the list shows every write.
         """
-        fetch = self.pager(
+        fetch = self._pager(
             resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, retry=retry
         )
-        for page in pages(fetch, page_size=page_size, opening=PAGE_SIZE if metadata_only else FIRST_PAGE):
+        for page in pages(fetch, page_size, opening=PAGE_SIZE if metadata_only else FIRST_PAGE):
             if as_of:
                 as_of(written_at(page))
                 as_of = None
@@ -146,8 +133,12 @@ class Cluster:
 
     def _size(self, resource: Resource, namespace: str) -> int:
         """How many objects a list has at least."""
-        page = self.pager(resource, namespace, metadata_only=True)({"limit": 1})
+        page = self._pager(resource, namespace, metadata_only=True)({"limit": 1})
         return int(dig(page, "metadata", "remainingItemCount") or 0)
+
+    def crd(self, name: str) -> Crd | None:
+        manifest = self.get(CRDS, name)
+        return Crd(manifest) if manifest else None
 
     def crds(self, names: Iterable[str], *, if_allowed: bool = False) -> dict[str, Crd]:
         """Those that exist, in the order given. With `if_allowed`, only those that this account may read."""
@@ -155,7 +146,15 @@ class Cluster:
         found = {crd.name: crd for crd in map(Crd, self.get_each(CRDS, wanted, if_allowed=if_allowed))}
         return {each.name: found[each.name] for each in wanted if each.name in found}
 
-    def pager(
+    def count(self, resource: Resource) -> tuple[int, Json | None]:
+        """How many objects a kind has, and the metadata of the first. It usually takes one short request."""
+        page = self._pager(resource, metadata_only=True)({"limit": 1})
+        items, remaining = page.get("items") or [], dig(page, "metadata", "remainingItemCount")
+        if remaining is None and dig(page, "metadata", "continue"):
+            remaining = sum(1 for _ in self.list(resource, metadata_only=True)) - len(items)
+        return len(items) + (remaining or 0), next(iter(items), None)
+
+    def _pager(
         self,
         resource: Resource,
         namespace: str = "",
@@ -174,14 +173,6 @@ class Cluster:
             retry=retry,
             most_bytes=None if paging.get("limit") in (None, 1) else LARGEST_REPLY,
         )
-
-    def count(self, resource: Resource) -> tuple[int, Json | None]:
-        """How many objects a kind has, and the metadata of the first. It usually takes one short request."""
-        page = self.pager(resource, metadata_only=True)({"limit": 1})
-        items, remaining = page.get("items") or [], dig(page, "metadata", "remainingItemCount")
-        if remaining is None and dig(page, "metadata", "continue"):
-            remaining = sum(1 for _ in self.list(resource, metadata_only=True)) - len(items)
-        return len(items) + (remaining or 0), next(iter(items), None)
 
     def create(
         self, resource: Resource, manifest: Json, *, dry_run: bool = False, strict: bool = False
@@ -252,16 +243,15 @@ class Cluster:
             self._delete(CRDS, name, {"uid": uid}, "Background")
 
     def _delete(self, resource: Resource, name: ObjectName, preconditions: Json, propagation: str) -> None:
-        try:
+        # A conflict over the uid alone means that the object is gone, and another has its name.
+        gone = (404,) if "resourceVersion" in preconditions else (404, 409)
+        with tolerating(*gone):
             self.request(
                 "DELETE",
                 path_of(resource, name.namespace, name.name),
                 doing=_doing("delete", resource, name.name, name.namespace),
                 body={"preconditions": preconditions, "propagationPolicy": propagation},
             )
-        except ApiError as error:
-            if error.status not in (404, 409) or (error.status == 409 and "resourceVersion" in preconditions):
-                raise
 
 
 def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:

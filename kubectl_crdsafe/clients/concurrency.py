@@ -1,5 +1,7 @@
-"""Many writes at once, but no more in a second than a busy API server should be asked for.
-Repeats a guarded write that lost a race with another writer.
+"""Many requests at once, without asking too much of a busy API server.
+
+Writes to many objects are held to a rate. A guarded write can lose a race with another writer, and is then
+repeated from a fresh read.
 """
 
 import threading
@@ -18,11 +20,11 @@ from kubectl_crdsafe.errors import ApiError
 AT_ONCE = 32
 # Fewer where each holds several copies of an object, which may be large.
 OBJECTS_AT_ONCE = 8
+_BATCH = 100
+_ATTEMPTS = 20
+
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-_BATCH = 100
-Result = TypeVar("Result")
-_ATTEMPTS = 20
 
 
 def concurrently(
@@ -68,11 +70,11 @@ def paced(
 
 
 def retry_on_conflict(
-    write: Callable[[], Result],
+    write: Callable[[], Answer],
     *,
     statuses: Collection[int] = (409,),
     before_retry: Callable[[ApiError], object] = lambda _: None,
-) -> Result:
+) -> Answer:
     """`write` or `before_retry` must read afresh. Either may raise to stop; the last conflict is raised."""
     for _ in range(_ATTEMPTS - 1):
         try:

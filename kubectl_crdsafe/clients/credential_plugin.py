@@ -1,7 +1,7 @@
-"""Which credential plugins kubectl's preferences file lets run. The Kubernetes client does not read it.
-Runs a kubeconfig's `exec` plugin.
+"""Runs a kubeconfig's `exec` plugin, if kubectl's preferences file (kuberc) allows it.
 
-The Kubernetes client's own runner waits for it for ever, and goes on anonymously if it fails.
+The Kubernetes client's own runner does not read that file, waits for the plugin for ever, and goes on
+anonymously if it fails.
 """
 
 import base64
@@ -29,35 +29,6 @@ _CLUSTER_INFO = (
     "proxy-url",
     "disable-compression",
 )
-
-
-def check_allowed(command: str) -> None:
-    named = os.environ.get("KUBERC", "")
-    path = Path(named) if named else Path.home() / ".kube" / "kuberc"
-    turned_off = named == "off" or os.environ.get("KUBECTL_KUBERC", "").lower() == "false"
-    if turned_off or not (named or path.exists()):
-        return
-    try:
-        documents = list(yaml.load_all(path.read_bytes(), Loader=yaml.CSafeLoader))
-    except (OSError, yaml.YAMLError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not valid YAML"
-        raise InputError(f"cannot read {path}: {cause}", "Correct it, or set KUBERC=off.") from error
-    preferences = next((document for document in documents if dig(document, "kind") == "Preference"), None)
-    policy, allowlist = (dig(preferences, f"credentialPlugin{key}") for key in ("Policy", "Allowlist"))
-    if policy in (None, "", "AllowAll") and allowlist is None:
-        return
-    if policy == "Allowlist" and isinstance(allowlist, list):
-        allowed = (dig(entry, "command") or dig(entry, "name") for entry in allowlist)
-        if _program(command) in (_program(str(name)) for name in allowed if name):
-            return
-    raise InputError(
-        f"{path} does not allow the credential plugin {command}",
-        "If you trust it, set credentialPluginPolicy to Allowlist and add it to credentialPluginAllowlist.",
-    )
-
-
-def _program(command: str) -> str:
-    return os.path.normpath(shutil.which(command) or command)
 
 
 def plugin_credentials(target: Target) -> Json:
@@ -104,6 +75,35 @@ def _output(target: Target) -> bytes:
     if done.returncode:
         raise ValueError(f"{command} exited with {done.returncode}")
     return done.stdout
+
+
+def check_allowed(command: str) -> None:
+    named = os.environ.get("KUBERC", "")
+    path = Path(named) if named else Path.home() / ".kube" / "kuberc"
+    turned_off = named == "off" or os.environ.get("KUBECTL_KUBERC", "").lower() == "false"
+    if turned_off or not (named or path.exists()):
+        return
+    try:
+        documents = list(yaml.load_all(path.read_bytes(), Loader=yaml.CSafeLoader))
+    except (OSError, yaml.YAMLError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not valid YAML"
+        raise InputError(f"cannot read {path}: {cause}", "Correct it, or set KUBERC=off.") from error
+    preferences = next((document for document in documents if dig(document, "kind") == "Preference"), None)
+    policy, allowlist = (dig(preferences, f"credentialPlugin{key}") for key in ("Policy", "Allowlist"))
+    if policy in (None, "", "AllowAll") and allowlist is None:
+        return
+    if policy == "Allowlist" and isinstance(allowlist, list):
+        allowed = (dig(entry, "command") or dig(entry, "name") for entry in allowlist)
+        if _program(command) in (_program(str(name)) for name in allowed if name):
+            return
+    raise InputError(
+        f"{path} does not allow the credential plugin {command}",
+        "If you trust it, set credentialPluginPolicy to Allowlist and add it to credentialPluginAllowlist.",
+    )
+
+
+def _program(command: str) -> str:
+    return os.path.normpath(shutil.which(command) or command)
 
 
 def _exec_info(target: Target, interactive: bool) -> str:

@@ -1,4 +1,8 @@
-"""Has the Kubernetes client build an authenticated connection to a resolved target."""
+"""An authenticated connection to a resolved target.
+
+The Kubernetes client builds the pool. Its TLS checks, logins and headers differ from those of Go's client,
+so they are set here: a kubeconfig that works with kubectl must work with crdsafe.
+"""
 
 import base64
 import os
@@ -22,7 +26,7 @@ from kubectl_crdsafe.clients.proxies import proxy_for
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Json, dig
 
-POOL_SIZE = 32
+_POOL_SIZE = 32
 # Debian, Fedora and RHEL, SUSE, and macOS.
 SYSTEM_CA_FILES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -95,7 +99,7 @@ def _configuration(target: Target, user: Json) -> Any:
         api_key={"BearerToken": authorization} if authorization else None,
         verify_ssl=not target.cluster.get("insecure-skip-tls-verify"),
         tls_server_name=target.cluster.get("tls-server-name") if target.uses_tls else None,
-        connection_pool_maxsize=POOL_SIZE,
+        connection_pool_maxsize=_POOL_SIZE,
         proxy=proxy,
         no_proxy="",
         proxy_headers={"Proxy-Authorization": login} if login else None,

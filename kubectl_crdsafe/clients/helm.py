@@ -1,6 +1,8 @@
-"""Describes a caller's own `ApiClient` as a kubeconfig, which is all that Helm can take.
-The user's own Helm, aimed at the same cluster as crdsafe.
-Lends Helm one of crdsafe's own modules as its post-renderer.
+"""The user's own Helm, aimed at the same cluster and identity as crdsafe.
+
+Helm would read the user's kubeconfig afresh at each run, and cannot take a caller's `ApiClient` at all. So
+it is given a private kubeconfig that describes the target which crdsafe has resolved. To see or change a
+render, crdsafe lends Helm one of its own modules as the post-renderer.
 """
 
 import atexit
@@ -42,70 +44,6 @@ _EXTRA = "impersonate-extra-"
 _PLANNING_TIMEOUT = 600
 _SECRET_FLAG = re.compile(r"--(set(-\w+)?|kube-token|username|password|post-renderer-args|description)")
 _PLUGIN = "crdsafe-post-renderer"
-
-
-def _as_plain_target(target: Target) -> Target:
-    """With the client's credentials as they are at this moment."""
-    configuration = target.client.configuration
-    user: Json = {}
-    for name, value in open_channel(target).current_headers().items():
-        if name.lower().startswith(_EXTRA):
-            user.setdefault("as-user-extra", {})[unquote(name.lower().removeprefix(_EXTRA))] = [value]
-        else:
-            user |= _user_fields(name, value)
-    if not target.uses_tls and user.keys() & {"token", "username"}:
-        raise _impossible("sends credentials over http://, which Helm never does")
-    if configuration.cert_file:
-        user["client-certificate"] = _absolute(configuration.cert_file)
-        user["client-key"] = _absolute(configuration.key_file or configuration.cert_file)
-    cluster = {**target.cluster, **_trust(configuration)}
-    if configuration.tls_server_name:
-        cluster["tls-server-name"] = configuration.tls_server_name
-    # Set only if the client goes through its proxy for this server.
-    pool = target.client.rest_client.pool_manager
-    if getattr(pool, "proxy", None) or getattr(pool, "proxy_url", None):
-        if configuration.proxy_headers:
-            raise _impossible("has proxy_headers, which Helm cannot send")
-        cluster["proxy-url"] = configuration.proxy
-    return Target(target.name, cluster, user, target.namespace)
-
-
-def _user_fields(header: str, value: str) -> Json:
-    name = header.lower()
-    scheme, _, secret = value.partition(" ")
-    if name == "authorization" and scheme.lower() == "bearer":
-        return {"token": secret}
-    if name == "authorization" and scheme.lower() == "basic":
-        username, _, password = base64.b64decode(secret).decode(errors="replace").partition(":")
-        return {"username": username, "password": password}
-    if name in _IMPERSONATION:
-        return {_IMPERSONATION[name]: value}
-    if name == "impersonate-group":
-        return {"as-groups": [value]}
-    if name in _HARMLESS_HEADERS:
-        return {}
-    raise _impossible(f"sends the header {header} in a form that Helm cannot")
-
-
-def _trust(configuration: Any) -> Json:
-    if not configuration.verify_ssl:
-        return {"insecure-skip-tls-verify": True}
-    inline = configuration.ca_cert_data or ""
-    pem = (ssl.DER_cert_to_PEM_cert(inline) if isinstance(inline, bytes) else inline).encode()
-    if configuration.ssl_ca_cert:
-        pem += b"\n" + Path(configuration.ssl_ca_cert).read_bytes()
-    return {"certificate-authority-data": base64.b64encode(pem).decode()} if pem else {}
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).absolute())
-
-
-def _impossible(reason: str) -> InputError:
-    return InputError(
-        f"cannot give Helm the same cluster and identity: the client {reason}",
-        "Name a kubeconfig and a context in place of the client, or pass manifests in place of a chart.",
-    )
 
 
 class Helm:
@@ -197,7 +135,7 @@ class Helm:
         return command, _environment(pinned)
 
     def _pinned(self) -> Connection:
-        """Helm would read the user's kubeconfig afresh, and that may name another cluster by now."""
+        """The user's own kubeconfig may name another cluster by now."""
         if self._connection is None:
             return Connection(kubeconfig=os.devnull)
         self._cluster = self._cluster or Cluster(self._connection)
@@ -211,13 +149,10 @@ class Helm:
         if "auth-provider" in target.user and not beyond_helm:
             # Helm saves a renewed token to the file that it read, and the old one may then be spent.
             return replace(given, context=given.context or target.name, namespace=target.namespace)
-        file = self._write_kubeconfig(target if target.client is None else _as_plain_target(target))
-        return Connection(kubeconfig=file, context=target.name, namespace=target.namespace)
-
-    def _write_kubeconfig(self, target: Target) -> str:
+        plain = target if target.client is None else _as_plain_target(target)
         with tempfile.NamedTemporaryFile(dir=self.scratch, prefix="kubeconfig-", delete=False) as file:
-            file.write(orjson.dumps(target.as_kubeconfig(), option=orjson.OPT_NON_STR_KEYS))
-        return file.name
+            file.write(orjson.dumps(plain.as_kubeconfig(), option=orjson.OPT_NON_STR_KEYS))
+        return Connection(kubeconfig=file.name, context=target.name, namespace=target.namespace)
 
 
 def _environment(given: Connection) -> dict[str, str]:
@@ -249,6 +184,70 @@ def _fit_to_show(command: Sequence[str]) -> str:
         else:
             shown.append(shlex.quote(without_password(word).partition("?")[0] if "://" in word else word))
     return " ".join(shown)
+
+
+def _as_plain_target(target: Target) -> Target:
+    """A caller's `ApiClient` in a kubeconfig's terms, with its credentials as they are at this moment."""
+    configuration = target.client.configuration
+    user: Json = {}
+    for name, value in open_channel(target).current_headers().items():
+        if name.lower().startswith(_EXTRA):
+            user.setdefault("as-user-extra", {})[unquote(name.lower().removeprefix(_EXTRA))] = [value]
+        else:
+            user |= _user_fields(name, value)
+    if not target.uses_tls and user.keys() & {"token", "username"}:
+        raise _impossible("sends credentials over http://, which Helm never does")
+    if configuration.cert_file:
+        user["client-certificate"] = _absolute(configuration.cert_file)
+        user["client-key"] = _absolute(configuration.key_file or configuration.cert_file)
+    cluster = {**target.cluster, **_trust(configuration)}
+    if configuration.tls_server_name:
+        cluster["tls-server-name"] = configuration.tls_server_name
+    # Set only if the client goes through its proxy for this server.
+    pool = target.client.rest_client.pool_manager
+    if getattr(pool, "proxy", None) or getattr(pool, "proxy_url", None):
+        if configuration.proxy_headers:
+            raise _impossible("has proxy_headers, which Helm cannot send")
+        cluster["proxy-url"] = configuration.proxy
+    return Target(target.name, cluster, user, target.namespace)
+
+
+def _user_fields(header: str, value: str) -> Json:
+    name = header.lower()
+    scheme, _, secret = value.partition(" ")
+    if name == "authorization" and scheme.lower() == "bearer":
+        return {"token": secret}
+    if name == "authorization" and scheme.lower() == "basic":
+        username, _, password = base64.b64decode(secret).decode(errors="replace").partition(":")
+        return {"username": username, "password": password}
+    if name in _IMPERSONATION:
+        return {_IMPERSONATION[name]: value}
+    if name == "impersonate-group":
+        return {"as-groups": [value]}
+    if name in _HARMLESS_HEADERS:
+        return {}
+    raise _impossible(f"sends the header {header} in a form that Helm cannot")
+
+
+def _trust(configuration: Any) -> Json:
+    if not configuration.verify_ssl:
+        return {"insecure-skip-tls-verify": True}
+    inline = configuration.ca_cert_data or ""
+    pem = (ssl.DER_cert_to_PEM_cert(inline) if isinstance(inline, bytes) else inline).encode()
+    if configuration.ssl_ca_cert:
+        pem += b"\n" + Path(configuration.ssl_ca_cert).read_bytes()
+    return {"certificate-authority-data": base64.b64encode(pem).decode()} if pem else {}
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).absolute())
+
+
+def _impossible(reason: str) -> InputError:
+    return InputError(
+        f"cannot give Helm the same cluster and identity: the client {reason}",
+        "Name a kubeconfig and a context in place of the client, or pass manifests in place of a chart.",
+    )
 
 
 def post_renderer(helm: Helm, module: str, argument: Path) -> tuple[list[str], dict[str, str]]:

@@ -15,13 +15,13 @@ from kubectl_crdsafe.clients.withholding import WITHHELD, without_values
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Json
 
-SECONDS_PER_OBJECT = 5
+_SECONDS_PER_OBJECT = 5
 # jq quotes values in several ways, and cuts long ones short.
 _QUOTATION = re.compile(r"""[("'{\[].*[)"'}\]]""", re.DOTALL)
 
 
 class JqProgram:
-    def __init__(self, programs: Sequence[str], subject: str, seconds: float = SECONDS_PER_OBJECT) -> None:
+    def __init__(self, programs: Sequence[str], subject: str, seconds: float = _SECONDS_PER_OBJECT) -> None:
         """The programs run one after the other. `subject` is what they are for, to name in errors."""
         self._subject, self._seconds, self._lock = subject, seconds, threading.Lock()
         self.text = "\n".join(programs)

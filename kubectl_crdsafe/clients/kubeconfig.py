@@ -43,10 +43,8 @@ class Target:
     def uses_plugin(self) -> bool:
         """As in client-go, any other credential outranks a credential plugin."""
         given = {key.removesuffix("-data") for key in self.user}
-        outranked = given & {"token", "tokenFile", "username"} or given >= {
-            "client-certificate",
-            "client-key",
-        }
+        has_certificate = given >= {"client-certificate", "client-key"}
+        outranked = has_certificate or given & {"token", "tokenFile", "username"}
         return self.uses_tls and "exec" in given and not outranked
 
     def as_kubeconfig(self) -> Json:

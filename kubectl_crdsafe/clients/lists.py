@@ -1,5 +1,7 @@
-"""Follows a list from page to page, past expired continue tokens, and gives each object once.
-One watch, read in the background, and the log that it writes to.
+"""Reads a kind: its objects as a list in pages, and the writes that follow as a watch.
+
+A continue token can expire partway, and the list must still give each object once. A watch is read in the
+background, into a log that its owner takes the writes from.
 """
 
 import tempfile
@@ -25,20 +27,19 @@ LARGEST_REPLY = 8_000_000
 _PAGE_BYTES = 2_000_000
 _LARGEST_PAGE = 4000
 _MAX_EXPIRIES = 5
-# Answers one list request, given its paging parameters.
-Fetch = Callable[[Mapping[str, object]], Json]
 # A proxy may hold a whole reply back, and has passed the request on all the same.
 _LONGEST_OPENING = 1.0
 # What the server has in store for a new watch, or its refusal, follows the headers at once.
 _BACKLOG = 0.05
 
+# Answers one list request, given its paging parameters.
+Fetch = Callable[[Mapping[str, object]], Json]
 
-def pages(
-    fetch: Fetch, first: Json | None = None, page_size: int | None = None, opening: int = PAGE_SIZE
-) -> Iterator[Json]:
-    """`first` is a page already fetched. A fixed `page_size` is for callers that may stop early."""
+
+def pages(fetch: Fetch, page_size: int | None, opening: int) -> Iterator[Json]:
+    """A fixed `page_size` is for callers that may stop early. Without one, the first page has `opening`."""
     fetch, limit = partial(_fitting, fetch), page_size or opening
-    upcoming: Callable[[], Json] = (lambda: first) if first else partial(fetch, {"limit": limit})
+    upcoming: Callable[[], Json] = partial(fetch, {"limit": limit})
     token, last_key, in_key_order, restarted, expiries = "", "", True, False, 0
     while True:
         try:

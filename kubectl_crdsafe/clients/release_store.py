@@ -14,7 +14,7 @@ import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.concurrency import retry_on_conflict
-from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.errors import ApiError, ClusterError, InputError, tolerating
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.objects import CONFIG_MAPS, SECRETS, Json, ObjectName, Resource, dig, labels_of
 from kubectl_crdsafe.kube.release import Release, Revision, record_name
@@ -60,6 +60,14 @@ def last_successful(history: list[Revision]) -> Revision | None:
     return next((found for found in reversed(history) if found.status in ("deployed", "superseded")), None)
 
 
+def release_before(name: ObjectName, history: list[Revision], start: Release | None) -> ReleaseBefore:
+    """`start` is the revision that Helm goes on from."""
+    last = history[-1].number if history else 0
+    if not (start and in_effect(history)):
+        return ReleaseBefore(name, 0, last)
+    return ReleaseBefore(name, start.revision, last, start.installed)
+
+
 class ReleaseStore:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -92,13 +100,10 @@ class ReleaseStore:
         """The current revision, whether `release` has the namespace of its records or of its objects."""
         if found := self.current(release):
             return found
-        try:
-            histories = self.histories(name=release.name).values()
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None
-        namesakes = (self.read(r.release, r.number) for r in map(in_effect, histories) if r)
+        histories = {}
+        with tolerating(403):
+            histories = self.histories(name=release.name)
+        namesakes = (self.read(r.release, r.number) for r in map(in_effect, histories.values()) if r)
         return next((found for found in namesakes if found.name == release), None)
 
     def stored_as(self, release: ObjectName) -> ObjectName:
@@ -121,10 +126,9 @@ class ReleaseStore:
         """In any order, and in few requests. A record that cannot be read does not stop the others."""
         due = {record_name(revision.release, revision.number): revision for revision in revisions}
         statuses = ",".join(sorted({revision.status for revision in revisions}))
+        labels = f"owner=helm,status in ({statuses})"
         with suppress(ApiError):
-            for holder in self._cluster.get_each(
-                record_resource(), due, f"owner=helm,status in ({statuses})"
-            ):
+            for holder in self._cluster.get_each(record_resource(), due, labels):
                 revision = due.pop(ObjectName.of(holder))
                 yield revision, _or_error(partial(unpacked, holder, revision.release, revision.number))
         for revision in due.values():
@@ -154,10 +158,8 @@ class ReleaseStore:
         """`holder` is the Secret or ConfigMap as it was saved."""
         record = unpacked(holder, release, revision).record
         record |= {"info": record["info"] | {"status": "uninstalled"}}
-        metadata = {
-            **vars(record_name(release, revision)),
-            "labels": labels_of(holder) | {"status": "uninstalled"},
-        }
+        labels = labels_of(holder) | {"status": "uninstalled"}
+        metadata = {**vars(record_name(release, revision)), "labels": labels}
         try:
             self._cluster.create(record_resource(), holder | {"metadata": metadata, "data": _packed(record)})
         except ApiError as error:
@@ -209,11 +211,3 @@ def _or_error(read: Callable[[], Release]) -> Release | ClusterError:
         return read()
     except (ApiError, DamagedRecordError) as error:
         return error
-
-
-def release_before(name: ObjectName, history: list[Revision], start: Release | None) -> ReleaseBefore:
-    """`start` is the revision that Helm goes on from."""
-    last = history[-1].number if history else 0
-    if not (start and in_effect(history)):
-        return ReleaseBefore(name, 0, last)
-    return ReleaseBefore(name, start.revision, last, start.installed)

@@ -25,7 +25,7 @@ from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
 from kubectl_crdsafe.kube.objects import CRDS, Json, dig
 
 JSON = "application/json"
-DEFAULT_TIMEOUT = 60.0
+_DEFAULT_TIMEOUT = 60.0
 _CONNECT_TIMEOUT = 10.0
 _PAUSES = (0.1, 0.3, 0.8, 2.0)
 _THROTTLED_PAUSES = (1.0,) * 10
@@ -90,7 +90,7 @@ class _Request:
 class Transport:
     def __init__(self, target: Target, timeout: float = 0) -> None:
         self._target = target
-        self._seconds = timeout or DEFAULT_TIMEOUT
+        self._seconds = timeout or _DEFAULT_TIMEOUT
         self._timeout = urllib3.Timeout(connect=min(self._seconds, _CONNECT_TIMEOUT), read=self._seconds)
         self._compress = not (target.cluster.get("disable-compression") or is_loopback(target.server))
         self._channel: Channel | None = None
@@ -189,9 +189,8 @@ class Transport:
         body = None if request.body is None else orjson.dumps(request.body)
         started = perf_counter()
         # A socket's time limit is for one read, so it ends neither a reply that trickles nor a name lookup.
-        response = in_background(lambda: self._exchange(channel, request, headers, body)).result(
-            self._seconds
-        )
+        exchange = in_background(lambda: self._exchange(channel, request, headers, body))
+        response = exchange.result(self._seconds)
         log.debug("%s: %d in %.0f ms", request, response.status, (perf_counter() - started) * 1000)
         self._pass_on_warnings(request, response)
         return response

@@ -1,5 +1,6 @@
-"""Why a webhook cannot answer.
-Whether anything stands behind a webhook's `clientConfig`.
+"""Whether anything stands behind a webhook's `clientConfig`, and if not, why it cannot answer.
+
+A Service is judged by its ports and endpoints. A URL is dialled from here, not from the API server.
 """
 
 import socket
@@ -36,11 +37,8 @@ def is_dismantled(cluster: Cluster, client_config: Json) -> bool:
 
 
 def _why_service_is_down(cluster: Cluster, reference: Json) -> str | None:
-    namespace, name, port = (
-        reference.get("namespace", ""),
-        reference.get("name", ""),
-        reference.get("port") or 443,
-    )
+    namespace, name = reference.get("namespace", ""), reference.get("name", "")
+    port = reference.get("port") or 443
     service = cluster.get(SERVICES, name, namespace) if name else None
     if service is None:
         return MissingService(f"Service {namespace}/{name} does not exist")

@@ -12,7 +12,7 @@ from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.backup import Attempt, Backup, BackupFile, ClusterIdentity, Holds, ReleaseBefore
 from kubectl_crdsafe.kube.objects import ObjectName, Resource, dig
 
-FORMAT = 1
+_FORMAT = 1
 INDEX = "index.json"
 INDEX_CHECKSUM = "index.json.sha256"
 # An empty file, until the command that took the backup has ended well.
@@ -44,7 +44,7 @@ def file_path(holds: Holds, number: int, name: str) -> str:
 
 def encode_index(backup: Backup) -> bytes:
     index = {
-        "format": FORMAT,
+        "format": _FORMAT,
         "writtenBy": f"crdsafe {__version__}",
         "created": backup.created.isoformat(),
         "command": backup.command,
@@ -73,11 +73,16 @@ def encode_index(backup: Backup) -> bytes:
     return orjson.dumps(index, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
+def _encode_release(found: ReleaseBefore) -> dict[str, object]:
+    claims = [{"revision": number, "recipe": recipe} for number, recipe in found.claims]
+    return vars(found) | vars(found.name) | {"claims": claims}
+
+
 def decode_index(folder: Path, data: bytes) -> Backup:
     """Keys that it does not know are ignored, so that a later release may add some."""
     try:
         index = orjson.loads(data)
-        if (written := _field(index, "format", int)) != FORMAT:
+        if (written := _field(index, "format", int)) != _FORMAT:
             raise InputError(
                 f"backup {folder.name} has format {written}, which this release cannot read",
                 "Use a newer release of crdsafe.",
@@ -109,11 +114,6 @@ def _decode_attempt(index: Any) -> Attempt:
         tuple(releases),
         bool(index.get("hooks")),
     )
-
-
-def _encode_release(found: ReleaseBefore) -> dict[str, object]:
-    claims = [{"revision": number, "recipe": recipe} for number, recipe in found.claims]
-    return vars(found) | vars(found.name) | {"claims": claims}
 
 
 def _decode_release(entry: Any) -> ReleaseBefore:

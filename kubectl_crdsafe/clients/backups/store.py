@@ -1,5 +1,7 @@
-"""Finds backups, checks them against their checksums, and reads their manifests.
-Chooses a backup, and reads the CRDs in it and in those taken since.
+"""Reads the backups on disk: finds them, chooses one, checks it against its checksums, and reads it.
+
+A file holds one manifest to a line, so objects can be streamed or found by offset and need not be held. The
+backups taken since a given one also tell which schemas its CRDs have had.
 """
 
 import hashlib
@@ -47,7 +49,20 @@ def backup_root(chosen: Path | None) -> Path:
         ) from error
 
 
-def backup_folders(root: Path) -> list[Path]:
+def read_listing(root: Path) -> BackupListing:
+    backups, unreadable = [], {}
+    for folder in _backup_folders(root):
+        try:
+            backups.append(read_index(folder))
+        except InputError as error:
+            unreadable[folder.name] = error
+    return BackupListing(root, tuple(sorted(backups, key=lambda backup: backup.created)), unreadable)
+
+
+read_backups = read_listing
+
+
+def _backup_folders(root: Path) -> list[Path]:
     """Oldest first, to the second. A folder that was renamed still counts if it has an index."""
     try:
         visible = [folder for folder in root.iterdir() if not folder.name.startswith(".")]
@@ -71,14 +86,29 @@ def read_index(folder: Path) -> Backup:
     return backup
 
 
-def read_backups(root: Path) -> BackupListing:
-    backups, unreadable = [], {}
-    for folder in backup_folders(root):
-        try:
-            backups.append(read_index(folder))
-        except InputError as error:
-            unreadable[folder.name] = error
-    return BackupListing(root, tuple(sorted(backups, key=lambda backup: backup.created)), unreadable)
+def choose(listing: BackupListing, wanted: str, cluster: ClusterIdentity) -> Backup:
+    if wanted == LATEST:
+        return _latest(listing, cluster)
+    if wanted in listing.unreadable:
+        raise listing.unreadable[wanted]
+    for backup in listing.backups:
+        if backup.id == wanted:
+            return backup
+    raise InputError(f"there is no backup {wanted} in {listing.root}", _LISTING)
+
+
+def _latest(listing: BackupListing, cluster: ClusterIdentity) -> Backup:
+    """A restore's own backups do not count, so that an interrupted `restore latest` can be run again."""
+    ours = [b for b in listing.backups if b.cluster.is_same(cluster) and not b.taken_by_restore]
+    # One that cannot be read may be the one that is meant, so an older one must not stand in for it.
+    newest = f"{ours[-1].created:%Y%m%d-%H%M%S}" if ours else ""
+    if doubtful := [name for name in listing.unreadable if name >= newest]:
+        raise listing.unreadable[max(doubtful)]
+    if not ours:
+        raise InputError(
+            f"there is no backup of this cluster ({cluster.context}) in {listing.root}", _LISTING
+        )
+    return ours[-1]
 
 
 def open_ids(root: Path) -> set[str]:
@@ -133,6 +163,10 @@ def crd_manifests(backup: Backup) -> dict[str, Json]:
     return {manifest["metadata"]["name"]: manifest for manifest in found}
 
 
+def saved_crds(backup: Backup) -> dict[str, Crd]:
+    return {name: Crd(found, origin=f"backup {backup.id}") for name, found in crd_manifests(backup).items()}
+
+
 def read_manifest(backup: Backup, file: BackupFile, offset: int = 0) -> Json:
     with _reading(backup.folder, file.path) as stream:
         stream.seek(offset)
@@ -160,39 +194,6 @@ def _reading(folder: Path, path: str) -> Iterator[BufferedReader]:
         ) from error
     except OSError as error:
         raise DamagedBackupError(folder, f"{path}: {error.strerror}") from error
-
-
-def read_listing(root: Path) -> BackupListing:
-    return read_backups(root)
-
-
-def choose(listing: BackupListing, wanted: str, cluster: ClusterIdentity) -> Backup:
-    if wanted == LATEST:
-        return _latest(listing, cluster)
-    if wanted in listing.unreadable:
-        raise listing.unreadable[wanted]
-    for backup in listing.backups:
-        if backup.id == wanted:
-            return backup
-    raise InputError(f"there is no backup {wanted} in {listing.root}", _LISTING)
-
-
-def _latest(listing: BackupListing, cluster: ClusterIdentity) -> Backup:
-    """A restore's own backups do not count, so that an interrupted `restore latest` can be run again."""
-    ours = [b for b in listing.backups if b.cluster.is_same(cluster) and not b.taken_by_restore]
-    # One that cannot be read may be the one that is meant, so an older one must not stand in for it.
-    newest = f"{ours[-1].created:%Y%m%d-%H%M%S}" if ours else ""
-    if doubtful := [name for name in listing.unreadable if name >= newest]:
-        raise listing.unreadable[max(doubtful)]
-    if not ours:
-        raise InputError(
-            f"there is no backup of this cluster ({cluster.context}) in {listing.root}", _LISTING
-        )
-    return ours[-1]
-
-
-def saved_crds(backup: Backup) -> dict[str, Crd]:
-    return {name: Crd(found, origin=f"backup {backup.id}") for name, found in crd_manifests(backup).items()}
 
 
 def left_alone(backup: Backup, listing: BackupListing) -> set[str]:

@@ -1,12 +1,11 @@
 """Writes a backup, an object at a time, into a hidden folder that gets its name only once it is whole.
-A backup's journal: what the command changes in each object, written down before it does.
 
-The count holds the command to it, and the undo takes back just that. It grows while the command runs, so it
-has no checksum, and a last line that a kill cut short is ignored.
+Its journal says what the command changes in each object, written down before it does. The count holds the
+command to that, and the undo takes back just that. The journal grows while the command runs, so it has no
+checksum, and a last line that a kill cut short is ignored.
 """
 
 import hashlib
-import itertools
 import json
 import os
 import secrets
@@ -96,10 +95,8 @@ def amend(
 ) -> Backup:
     """Adds files, and then drops those that they replace. At any moment the backup is whole."""
     folder = backup.folder
-    numbers = itertools.count(
-        1 + max((int(Path(f.path).name.partition("-")[0]) for f in backup.files), default=0)
-    )
-    written = [_write_content(folder, next(numbers), content) for content in contents]
+    last = max((int(Path(f.path).name.partition("-")[0]) for f in backup.files), default=0)
+    written = [_write_content(folder, number, content) for number, content in enumerate(contents, last + 1)]
     files = (*(file for file in backup.files if file not in superseded), *filter(None, written))
     index = encode_index(replace(backup, files=files, attempt=attempt))
     before, after = (folder / INDEX_CHECKSUM).read_bytes(), _checksum_line(index)
@@ -110,10 +107,6 @@ def amend(
     for file in superseded:
         (folder / file.path).unlink()
     return decode_index(folder, index)
-
-
-def _checksum_line(index: bytes) -> bytes:
-    return f"{hashlib.sha256(index).hexdigest()}  {INDEX}\n".encode()
 
 
 def close(backup: Backup) -> None:
@@ -142,6 +135,10 @@ def _fill(empty: Backup, contents: Iterable[Content]) -> Backup:
     _write_file(empty.folder / INDEX_CHECKSUM, [_checksum_line(index)])
     # As it will be read, so that its resources compare equal to those of any other backup.
     return decode_index(empty.folder, index)
+
+
+def _checksum_line(index: bytes) -> bytes:
+    return f"{hashlib.sha256(index).hexdigest()}  {INDEX}\n".encode()
 
 
 @contextmanager
@@ -187,10 +184,8 @@ def _write_content(draft: Path, number: int, content: Content) -> BackupFile | N
     if not (whole or count):
         (draft / path).unlink()
         return None
-    partial = content.holds is Holds.ALL_OBJECTS and not whole
-    return BackupFile(
-        path, Holds.SOME_OBJECTS if partial else content.holds, content.resource, count, checksum
-    )
+    holds = Holds.SOME_OBJECTS if content.holds is Holds.ALL_OBJECTS and not whole else content.holds
+    return BackupFile(path, holds, content.resource, count, checksum)
 
 
 def _as_line(manifest: Json) -> bytes:
@@ -204,7 +199,7 @@ def _as_line(manifest: Json) -> bytes:
 def _write_file(path: Path, lines: Iterable[bytes]) -> tuple[int, str]:
     """How many lines were written, and their checksum."""
     count, digest = 0, hashlib.sha256()
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path, "xb", opener=_owner_only) as file:
         for line in lines:
             count += 1
             digest.update(line)
@@ -212,6 +207,10 @@ def _write_file(path: Path, lines: Iterable[bytes]) -> tuple[int, str]:
         file.flush()
         os.fsync(file.fileno())
     return count, digest.hexdigest()
+
+
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -262,10 +261,7 @@ class Journal:
         self._append(_as_line(vars(change)))
 
     def _append(self, line: bytes) -> int:
-        with (
-            self._lock,
-            open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
-        ):
+        with self._lock, open(self._path, "ab", opener=_owner_only) as file:
             offset = file.tell()
             file.write(line)
         return offset
