@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from kubectl_crdsafe.errors import InputError
 
@@ -30,6 +31,8 @@ PULL = _flags(
     """ca-file cert-file devel insecure-skip-tls-verify key-file keyring pass-credentials password
     plain-http repo username verify version"""
 )
+REPOSITORIES = _flags("registry-config repository-cache repository-config")
+POST_RENDERER = _flags("post-renderer post-renderer-args")
 _VALUED = OWN_VALUED | _flags(
     """burst-limit ca-file cascade cert-file color colour content-cache description history-max key-file
     keyring kube-apiserver kube-as-group kube-as-user kube-ca-file kube-context kube-tls-server-name
@@ -118,16 +121,15 @@ def is_valued(word: str) -> bool:
 
 def parse(words: Sequence[str], helm_help: Callable[[], str]) -> Arguments:
     """`helm_help` gives the verb's help text. It is asked only whether a flag unknown here takes a value."""
-    listed: list[set[str]] = []
+
+    @cache
+    def valued_in_help() -> set[str]:
+        return {name for short, long in _VALUED_IN_HELP.findall(helm_help()) for name in (f"-{short}", long)}
 
     def takes_value(name: str) -> bool:
         if name in _VALUED or name in _SWITCHES:
             return name in _VALUED
-        if not listed:
-            listed.append(
-                {n for short, long in _VALUED_IN_HELP.findall(helm_help()) for n in (f"-{short}", long)}
-            )
-        return name in listed[0]
+        return name in valued_in_help()
 
     tokens, rest = [], iter(words)
     for word in rest:

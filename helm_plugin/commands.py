@@ -13,6 +13,12 @@ from kubectl_crdsafe.cli.invocation import repeatable
 if TYPE_CHECKING:
     from kubectl_crdsafe.core.invocation import Invocation
 
+_verbose = click.option("--verbose", is_flag=True, help="List every finding and step.")
+_guarded = options.together(
+    options.policy, options.expect_plan, options.backup_dir, options.backup_scope, _verbose
+)
+_for_a_chart = options.together(_guarded, sources.migrate, options.rewrite, sources.crds)
+
 
 class HelmCommand(Command):
     """Its options are declared for the help text and for completion. Helm's rules do the parsing."""
@@ -41,22 +47,26 @@ def _helm_help(verb: str) -> str:
     return Helm(None).output([verb, "--help"], "read Helm's flags").decode()
 
 
-def _command_line() -> str:
-    return repeatable("helm crdsafe", sys.argv[1:])
-
-
-def _invocation(verb: str, arguments: Arguments) -> "Invocation":
-    from helm_plugin.translate import invocation_of
-    from kubectl_crdsafe.cli.terminal import Terminal
-
-    terminal = Terminal(verbose=arguments.on("--verbose"), results=sys.stderr, command_line=_command_line())
-    return invocation_of(verb, arguments, terminal)
-
-
-_verbose = click.option("--verbose", is_flag=True, help="List every finding and step.")
-_guarded = options.together(
-    options.policy, options.expect_plan, options.backup_dir, options.backup_scope, _verbose
+@click.command(
+    cls=HelmCommand,
+    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
+    epilog="upgrade --install shop ./chart -n shop -f values.yaml --wait",
 )
+@_for_a_chart
+def upgrade(arguments: Arguments) -> int:
+    """Check and apply the chart's CRDs, then run helm upgrade."""
+    return _upgrade("upgrade", arguments)
+
+
+@click.command(
+    cls=HelmCommand,
+    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
+    epilog="install shop ./chart -n shop --create-namespace",
+)
+@_for_a_chart
+def install(arguments: Arguments) -> int:
+    """Check and apply the chart's CRDs, then run helm install."""
+    return _upgrade("install", arguments)
 
 
 def _upgrade(verb: str, arguments: Arguments) -> int:
@@ -69,41 +79,10 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
 
 @click.command(
     cls=HelmCommand,
-    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
-    epilog="upgrade --install shop ./chart -n shop -f values.yaml --wait",
-)
-@_guarded
-@sources.migrate
-@options.rewrite
-@sources.crds
-def upgrade(arguments: Arguments) -> int:
-    """Check and apply the chart's CRDs, then run helm upgrade."""
-    return _upgrade("upgrade", arguments)
-
-
-@click.command(
-    cls=HelmCommand,
-    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
-    epilog="install shop ./chart -n shop --create-namespace",
-)
-@_guarded
-@sources.migrate
-@options.rewrite
-@sources.crds
-def install(arguments: Arguments) -> int:
-    """Check and apply the chart's CRDs, then run helm install."""
-    return _upgrade("install", arguments)
-
-
-@click.command(
-    cls=HelmCommand,
     options_metavar="RELEASE CHART [UPGRADE'S FLAGS] [OPTIONS]",
     epilog="diff shop ./chart -n shop -f values.yaml",
 )
-@_guarded
-@sources.migrate
-@options.rewrite
-@sources.crds
+@_for_a_chart
 @options.detailed_exitcode
 @click.option("-o", "--output", type=click.Choice(options.FORMATS), help="The report's format.")
 def diff(arguments: Arguments) -> int:
@@ -144,13 +123,8 @@ def rollback(arguments: Arguments) -> int:
     if not revision.isdecimal():
         raise click.UsageError("Give the release's name, and a revision number if not the previous one.")
     invocation = _invocation("rollback", arguments)
-    return helm_rollback.rollback(
-        invocation,
-        name,
-        int(revision),
-        release_command("rollback", arguments, invocation),
-        migrate=arguments.on("--migrate"),
-    )
+    command = release_command("rollback", arguments, invocation)
+    return helm_rollback.rollback(invocation, name, int(revision), command, migrate=arguments.on("--migrate"))
 
 
 @click.command(
@@ -168,9 +142,17 @@ def uninstall(arguments: Arguments) -> int:
     if not arguments.positionals:
         raise click.UsageError("Give the release's name.")
     invocation = _invocation("uninstall", arguments)
-    return helm_uninstall.uninstall(
-        invocation,
-        arguments.positionals,
-        release_command("uninstall", arguments, invocation),
-        keep_crds=arguments.on("--keep-crds"),
-    )
+    command, keep_crds = release_command("uninstall", arguments, invocation), arguments.on("--keep-crds")
+    return helm_uninstall.uninstall(invocation, arguments.positionals, command, keep_crds=keep_crds)
+
+
+def _invocation(verb: str, arguments: Arguments) -> "Invocation":
+    from helm_plugin.translate import invocation_of
+    from kubectl_crdsafe.cli.terminal import Terminal
+
+    terminal = Terminal(verbose=arguments.on("--verbose"), results=sys.stderr, command_line=_command_line())
+    return invocation_of(verb, arguments, terminal)
+
+
+def _command_line() -> str:
+    return repeatable("helm crdsafe", sys.argv[1:])

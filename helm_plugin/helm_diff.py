@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import click
 
-from helm_plugin.arguments import OWN, PULL, Arguments, parse
+from helm_plugin.arguments import OWN, POST_RENDERER, PULL, REPOSITORIES, Arguments, parse
 from helm_plugin.host import CONNECTION_FLAGS
 from helm_plugin.translate import invocation_of, upgrade_command
 from kubectl_crdsafe.cli.terminal import Terminal
@@ -17,17 +17,11 @@ from kubectl_crdsafe.releases.chart import buffered_flag
 
 # The flags that mean the same to helm-diff and to an upgrade. Its `--no-hooks` only hides them from the diff.
 _FOR_THE_PLAN = {
-    *(*OWN, *PULL, *CONNECTION_FLAGS, "--kube-as-group", "--kube-insecure-skip-tls-verify"),
+    *(*OWN, *PULL, *REPOSITORIES, *POST_RENDERER),
+    *(*CONNECTION_FLAGS, "--kube-as-group", "--kube-insecure-skip-tls-verify"),
     *("--values", "--set", "--set-file", "--set-json", "--set-literal", "--set-string"),
-    *(
-        "--reset-values",
-        "--reuse-values",
-        "--reset-then-reuse-values",
-        "--post-renderer",
-        "--post-renderer-args",
-    ),
+    *("--reset-values", "--reuse-values", "--reset-then-reuse-values"),
     *("--disable-openapi-validation", "--skip-schema-validation", "--enable-dns", "--take-ownership"),
-    *("--registry-config", "--repository-cache", "--repository-config"),
 }
 
 
@@ -56,8 +50,7 @@ def diff_upgrade(arguments: Arguments) -> int:
     if outcome.plan.crds or outcome.plan.findings:
         terminal.show_plan(outcome.plan)
         terminal.show_outcome(outcome)
-    words = arguments.spelled(
-        rewrite=lambda flag: buffered_flag(flag, helm.scratch), added=["--detailed-exitcode"] * detailed
-    )
+    added = ["--detailed-exitcode"] if detailed else []
+    words = arguments.spelled(rewrite=lambda flag: buffered_flag(flag, helm.scratch), added=added)
     theirs, ours = helm.run(["diff", "upgrade", *words]), outcome.exit_code(detailed=detailed)
     return ours if ours == ExitCode.BLOCKED else theirs or ours

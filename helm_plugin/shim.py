@@ -10,7 +10,7 @@ import sys
 from kubectl_crdsafe.clients.helm_program import become_helm, find_helm
 from kubectl_crdsafe.errors import CrdsafeError, HelmError
 
-GUARDED = ("upgrade", "install", "rollback", "uninstall", "un", "del", "delete")
+_GUARDED = ("upgrade", "install", "rollback", "uninstall", "un", "del", "delete")
 # Before the verb, Helm gives the next word to any flag but these. Its help hides the logging ones.
 _SWITCHES = {
     *("--debug", "--kube-insecure-skip-tls-verify"),
@@ -21,13 +21,39 @@ _DEPTH = "CRDSAFE_HELM_DEPTH"
 _DEEPEST = 4
 
 
+def main() -> None:
+    guarded, diffed = guarded_arguments(sys.argv[1:]), _diff_arguments(sys.argv[1:])
+    try:
+        helm = find_helm()
+        _count_depth(helm)
+        if guarded is None and diffed is None:
+            become_helm(helm, sys.argv[1:])
+    except CrdsafeError as error:
+        from kubectl_crdsafe.core.report.text import error_text
+
+        sys.stderr.write(error_text(error))
+        sys.exit(error.exit_code)
+
+    if guarded is None:
+        from helm_plugin.helm_diff import diff_upgrade
+        from helm_plugin.host import HELM
+        from kubectl_crdsafe.cli.entry import run_plugin
+
+        run_plugin(diff_upgrade, HELM, diffed or [])
+
+    from helm_plugin import main as plugin
+
+    sys.argv[1:] = guarded
+    plugin.main()
+
+
 def guarded_arguments(arguments: list[str]) -> list[str] | None:
     """The same command for `helm crdsafe`, with its verb first, or None if it needs no guard."""
     verb, rest = _split_verb(arguments)
-    return [verb, *rest] if verb in GUARDED else None
+    return [verb, *rest] if verb in _GUARDED else None
 
 
-def diff_arguments(arguments: list[str]) -> list[str] | None:
+def _diff_arguments(arguments: list[str]) -> list[str] | None:
     """The arguments of the helm-diff plugin's `diff upgrade`, or None for any other command."""
     plugin, rest = _split_verb(arguments)
     verb, rest = _split_verb(rest)
@@ -58,29 +84,3 @@ def _count_depth(helm: str) -> None:
     if depth > _DEEPEST:
         raise HelmError(f"{helm} keeps calling crdsafe-helm back", "Set HELM_BIN to the real Helm.")
     os.environ[_DEPTH] = str(depth)
-
-
-def main() -> None:
-    guarded, diffed = guarded_arguments(sys.argv[1:]), diff_arguments(sys.argv[1:])
-    try:
-        helm = find_helm()
-        _count_depth(helm)
-        if guarded is None and diffed is None:
-            become_helm(helm, sys.argv[1:])
-    except CrdsafeError as error:
-        from kubectl_crdsafe.core.report.text import error_text
-
-        sys.stderr.write(error_text(error))
-        sys.exit(error.exit_code)
-
-    if guarded is None:
-        from helm_plugin.helm_diff import diff_upgrade
-        from helm_plugin.host import HELM
-        from kubectl_crdsafe.cli.entry import run_plugin
-
-        run_plugin(diff_upgrade, HELM, diffed or [])
-
-    from helm_plugin import main as plugin
-
-    sys.argv[1:] = guarded
-    plugin.main()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from helm_plugin.arguments import OWN, PULL, Arguments
+from helm_plugin.arguments import OWN, POST_RENDERER, PULL, REPOSITORIES, Arguments
 from helm_plugin.host import CONNECTION_FLAGS, HELM, helm_connection
 from kubectl_crdsafe.cli.options import backup_scope, expect_plan, policy, policy_from, rewrite
 from kubectl_crdsafe.cli.terminal import Terminal
@@ -16,10 +16,8 @@ from kubectl_crdsafe.kube.durations import parse_duration
 from kubectl_crdsafe.releases.chart import buffered_flag
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 
-_POST_RENDERER = ("--post-renderer", "--post-renderer-args")
-_REPOSITORIES = ("--registry-config", "--repository-cache", "--repository-config")
 # The planning run sets its own dry run and output, and needs the Secrets in the render.
-_NOT_FOR_PLANNING = {*OWN, *PULL, *_POST_RENDERER, "--dry-run", "--output", "--hide-secret", "--debug", "--v"}
+_NOT_FOR_PLANNING = {*OWN, *PULL, *POST_RENDERER, "--dry-run", "--output", "--hide-secret", "--debug", "--v"}
 
 
 def invocation_of(verb: str, arguments: Arguments, terminal: Terminal) -> Invocation:
@@ -80,11 +78,6 @@ def options_of(arguments: Arguments) -> HelmOptions:
     )
 
 
-def _namespace_flag(invocation: Invocation) -> str:
-    """Helm misreads the `n` in `-ojson` as `-n`. The user's own `-n` mended that, but Helm strips it."""
-    return f"--namespace={invocation.namespace}"
-
-
 def release_command(verb: str, arguments: Arguments, invocation: Invocation) -> ReleaseCommand:
     real, rehearsal = (
         (verb, *arguments.spelled(added=[_namespace_flag(invocation), *more])) for more in ((), ("--help",))
@@ -114,11 +107,16 @@ def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *im
     flags = arguments.flags
     chart = ChartRequest(
         reference,
-        tuple(str(flag) for flag in flags if flag.name in {*PULL, *_REPOSITORIES}),
+        tuple(str(flag) for flag in flags if flag.name in {*PULL, *REPOSITORIES}),
         (*implied, *(str(flag) for flag in flags if flag.name not in _NOT_FOR_PLANNING)),
-        tuple(str(flag) for flag in flags if flag.name in _POST_RENDERER),
+        tuple(str(flag) for flag in flags if flag.name in POST_RENDERER),
     )
     crd_files = tuple(arguments.values("--crds"))
     return UpgradeCommand(
         (verb, *name), chart, options_of(arguments), spelled, crd_files, arguments.on("--migrate")
     )
+
+
+def _namespace_flag(invocation: Invocation) -> str:
+    """Helm misreads the `n` in `-ojson` as `-n`. The user's own `-n` mended that, but Helm strips it."""
+    return f"--namespace={invocation.namespace}"

@@ -1,16 +1,19 @@
-"""The typed parameters that a command can ask for, each made from several flags.
-The frame of a command: its host's connection flags, its help layout, and its `Invocation`.
+"""The frame of a command: how its words are read, what its function is given, and how its help looks.
+
+A function names only the parameters that it needs: its own options, or things such as the `Invocation` that
+are made from several flags. The connection flags are the host's, so one command serves kubectl and Helm.
 """
 
 import inspect
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubectl_crdsafe.cli import fleet, options, sources
+from kubectl_crdsafe.cli import options, sources
+from kubectl_crdsafe.cli.fleet import Fleet, fleet_from
 from kubectl_crdsafe.cli.host import host_of
 from kubectl_crdsafe.cli.invocation import invocation_from
 
@@ -61,18 +64,12 @@ class Parameters:
         return sources.baseline_request(self._values)
 
     @property
-    def ask_fleet(self) -> fleet.AskFleet | None:
-        """None where the command is aimed at one cluster."""
-        return partial(fleet.run, self._values) if fleet.is_wanted(self._values) else None
+    def fleet(self) -> Fleet | None:
+        return fleet_from(self._values)
 
     @cached_property
     def _invocation_and_terminal(self) -> tuple["Invocation", "Terminal"]:
-        return invocation_from({**self._values, "contexts": ()} if self.ask_fleet else self._values)
-
-
-def _is_manifest(word: str) -> bool:
-    path = Path(word)
-    return word.endswith((".yaml", ".yml", ".json")) or (path.is_dir() and not (path / "Chart.yaml").exists())
+        return invocation_from({**self._values, "contexts": ()} if self.fleet else self._values)
 
 
 class Command(click.Command):
@@ -85,12 +82,7 @@ class Command(click.Command):
             name, _, value = argument.partition("=")
             if name in switches and value in _SWITCH_VALUES:
                 spelled += [name] if _SWITCH_VALUES[value] else []
-            elif (
-                spelled[-2:-1]
-                and spelled[-2] in _TAKE_SEVERAL
-                and not argument.startswith("-")
-                and _is_manifest(argument)
-            ):
+            elif len(spelled) > 1 and spelled[-2] in _TAKE_SEVERAL and _is_manifest(argument):
                 spelled += [spelled[-2], argument]
             else:
                 spelled.append(argument)
@@ -98,27 +90,12 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         """The callback gets the parameters that it names, and no others."""
-
         assert self.callback
         given, wanted = Parameters(ctx.params), inspect.signature(self.callback).parameters
         return ctx.invoke(self.callback, **{name: given.named(name) for name in wanted})
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         _write_examples(self.epilog or "", ctx, formatter)
-
-
-class Group(click.Group):
-    """Its examples are the first of each of its commands."""
-
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        firsts = ((command.epilog or "").partition("\n")[0] for command in self.commands.values())
-        _write_examples("\n".join(firsts), ctx, formatter)
-
-
-def _write_examples(lines: str, context: click.Context, formatter: click.HelpFormatter) -> None:
-    with formatter.section("Examples"):
-        for example in lines.splitlines():
-            formatter.write(f"  {host_of(context).program} {example}\n")
 
 
 class ClusterCommand(Command):
@@ -132,3 +109,24 @@ class ClusterCommand(Command):
         for title, parameters in ("Options", own), ("Connection", connection):
             with formatter.section(title):
                 formatter.write_dl([row for p in parameters if (row := p.get_help_record(ctx))])
+
+
+class Group(click.Group):
+    """Its examples are the first of each of its commands."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        firsts = ((command.epilog or "").partition("\n")[0] for command in self.commands.values())
+        _write_examples("\n".join(firsts), ctx, formatter)
+
+
+def _is_manifest(word: str) -> bool:
+    if word.startswith("-"):
+        return False
+    path = Path(word)
+    return word.endswith((".yaml", ".yml", ".json")) or (path.is_dir() and not (path / "Chart.yaml").exists())
+
+
+def _write_examples(lines: str, context: click.Context, formatter: click.HelpFormatter) -> None:
+    with formatter.section("Examples"):
+        for example in lines.splitlines():
+            formatter.write(f"  {host_of(context).program} {example}\n")

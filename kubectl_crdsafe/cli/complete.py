@@ -1,5 +1,7 @@
-"""The names that completion offers: rules, CRDs, contexts, releases and backups.
-`kubectl_complete-crdsafe`: kubectl passes the words typed so far, and reads choices and a directive.
+"""Shell completion, with the names of rules, CRDs, contexts, releases and backups.
+
+kubectl runs `kubectl_complete-crdsafe` with the words typed so far. It reads the choices, one to a line,
+and then a directive that says whether to offer files.
 """
 
 import sys
@@ -22,8 +24,26 @@ if TYPE_CHECKING:
 
 # A person is waiting at the prompt.
 _TIMEOUT = 2.0
-Names = Callable[[click.Context, str], Iterable[str]]
 _OFFER_FILES, _OFFER_NO_FILES = ":0", ":4"
+
+Names = Callable[[click.Context, str], Iterable[str]]
+
+
+def main() -> None:
+    import_sparingly()
+    print(*completions(sys.argv[1:]), sep="\n")
+
+
+def completions(words: list[str], group: click.Group = commands, host: Host = KUBECTL) -> list[str]:
+    *typed, unfinished = words or [""]
+    _offer_names(group, host.connection_options)
+    completer = ShellComplete(group, {"obj": host}, host.program, complete_var="")
+    choices = [
+        f"{choice.value}\t{choice.help.splitlines()[0]}" if choice.help else choice.value
+        for choice in completer.get_completions(typed, unfinished)
+        if choice.type == "plain"
+    ]
+    return [*choices, _OFFER_NO_FILES if choices else _OFFER_FILES]
 
 
 def _offer_names(command: click.Command, shared: Iterable[click.Parameter] = ()) -> None:
@@ -74,17 +94,15 @@ def _releases(context: click.Context, _unfinished: str) -> Iterable[str]:
 
 
 def _backups(context: click.Context, _unfinished: str) -> Iterable[str]:
-    from kubectl_crdsafe.clients.backups.store import backup_root, read_backups
+    from kubectl_crdsafe.clients.backups.store import backup_root, read_listing
 
-    backups = read_backups(backup_root(context.params.get("backup_dir"))).backups
+    backups = read_listing(backup_root(context.params.get("backup_dir"))).backups
     return ["latest", *(backup.id for backup in reversed(backups))]
 
 
 def _connection(context: click.Context) -> "Connection":
     host = host_of(context)
-    values = {
-        option.name: context.params.get(option.name) for option in host.connection_options if option.name
-    }
+    values = {o.name: context.params.get(o.name) for o in host.connection_options if o.name}
     if contexts := values.get("contexts"):
         values["contexts"] = contexts[:1]
     return replace(host.connect(values), request_timeout=_TIMEOUT)
@@ -104,20 +122,3 @@ _BY_PARAMETER: dict[str, Names] = {
     "backup": _backups,
     **dict.fromkeys(("crds", "exclude", "old_crd", "new_crd", "into"), _crds),
 }
-
-
-def completions(words: list[str], group: click.Group = commands, host: Host = KUBECTL) -> list[str]:
-    *typed, unfinished = words or [""]
-    _offer_names(group, host.connection_options)
-    completer = ShellComplete(group, {"obj": host}, host.program, complete_var="")
-    choices = [
-        f"{choice.value}\t{choice.help.splitlines()[0]}" if choice.help else choice.value
-        for choice in completer.get_completions(typed, unfinished)
-        if choice.type == "plain"
-    ]
-    return [*choices, _OFFER_NO_FILES if choices else _OFFER_FILES]
-
-
-def main() -> None:
-    import_sparingly()
-    print(*completions(sys.argv[1:]), sep="\n")

@@ -1,4 +1,4 @@
-"""The user's own command line, to offer again with more flags."""
+"""The user's own command line: as the `Invocation` that a feature needs, and as text to offer again."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubectl_crdsafe.cli.host import host_of
+from kubectl_crdsafe.cli.options import policy_from
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
@@ -25,26 +26,9 @@ _HELM_FLAGS = {"HELM_NAMESPACE": "-n", "HELM_KUBECONTEXT": "--kube-context", "KU
 _HELM_SPELLING = re.compile("-n|--namespace|--kube")
 
 
-def repeatable(program: str, arguments: Sequence[str]) -> str:
-    """Empty if pasting it would do something else, or if printing it could give a secret away."""
-    added: list[str] = []
-    if program.startswith("helm"):
-        others = (value for name, value in os.environ.items() if re.match("HELM_KUBE(?!CONTEXT)", name))
-        if any(value not in ("", "false") for value in others):
-            return ""
-        for variable, flag in _HELM_FLAGS.items():
-            # A list of kubeconfigs cannot have come from the flag.
-            if (value := os.environ.get(variable)) and os.pathsep not in value:
-                added += flag, value
-    # Helm leaves some spellings of its flags in the arguments, and the last one counts.
-    words = [*added, *arguments] if any(map(_HELM_SPELLING.match, arguments)) else [*arguments, *added]
-    return "" if any(map(_NOT_TO_REPEAT.match, words)) else f"{program} {shlex.join(words)}"
-
-
 def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"]:
     """Build what a workflow needs from the values of the shared options."""
     # Imported late, like every workflow, so that `--help` and completion stay quick.
-    from kubectl_crdsafe.cli.options import policy_from
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
@@ -66,3 +50,19 @@ def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"
         yes=values.get("yes", False),
     )
     return invocation, terminal
+
+
+def repeatable(program: str, arguments: Sequence[str]) -> str:
+    """Empty if pasting it would do something else, or if printing it could give a secret away."""
+    added: list[str] = []
+    if program.startswith("helm"):
+        others = (value for name, value in os.environ.items() if re.match("HELM_KUBE(?!CONTEXT)", name))
+        if any(value not in ("", "false") for value in others):
+            return ""
+        for variable, flag in _HELM_FLAGS.items():
+            # A list of kubeconfigs cannot have come from the flag.
+            if (value := os.environ.get(variable)) and os.pathsep not in value:
+                added += flag, value
+    # Helm leaves some spellings of its flags in the arguments, and the last one counts.
+    words = [*added, *arguments] if any(map(_HELM_SPELLING.match, arguments)) else [*arguments, *added]
+    return "" if any(map(_NOT_TO_REPEAT.match, words)) else f"{program} {shlex.join(words)}"

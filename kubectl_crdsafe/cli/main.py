@@ -7,31 +7,18 @@ import click
 from kubectl_crdsafe import __version__
 from kubectl_crdsafe.cli.commands.backups import backup, move, restore
 from kubectl_crdsafe.cli.commands.crds import apply, diff, export, migrate, repair
-from kubectl_crdsafe.cli.commands.protect import guard, protect, protect_or_filter
+from kubectl_crdsafe.cli.commands.protect import guard, protect_or_filter
 from kubectl_crdsafe.cli.commands.reports import explain, status, version
 from kubectl_crdsafe.cli.commands.unstick import unstick
 from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
 from kubectl_crdsafe.cli.host import KUBECTL
 
 # The commands that are the same under both hosts.
-SHARED_COMMANDS: list[click.Command] = [
-    backup,
-    explain,
-    guard,
-    migrate,
-    move,
-    repair,
-    restore,
-    protect,
-    status,
-    unstick,
-    version,
-]
+SHARED_COMMANDS = (backup, explain, guard, migrate, move, repair, restore, status, unstick, version)
 
 
-# The last takes the place of the shared `protect`.
 @click.group(
-    commands=[diff, apply, export, *SHARED_COMMANDS, protect_or_filter], context_settings=HELP_SETTINGS
+    commands=[diff, apply, export, protect_or_filter, *SHARED_COMMANDS], context_settings=HELP_SETTINGS
 )
 @click.version_option(__version__, message="crdsafe %(version)s")
 def commands() -> None:

@@ -92,6 +92,7 @@ rate = click.option(
     metavar="N",
     help=f"Write at most N objects a second (default {OBJECTS_PER_SECOND}).",
 )
+all_contexts = click.option("--all-contexts", is_flag=True, help="Every context of the kubeconfig, at once.")
 detailed_exitcode = click.option(
     "--detailed-exitcode", is_flag=True, help="Exit 2 when there are changes and nothing blocks."
 )

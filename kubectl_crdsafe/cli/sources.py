@@ -21,18 +21,9 @@ _VALUE_FLAGS = {
     "--set-literal": "The same, taken literally.",
 }
 _FOR_ONE_SOURCE = {
-    *(
-        "chart",
-        "filename",
-        "version",
-        "repo",
-        "plain_http",
-        "crds",
-        "release",
-        "all_releases",
-        "from_version",
-    ),
-    *("dry_run", "migrate", "rewrite", "output_dir", *(flag[2:].replace("-", "_") for flag in _VALUE_FLAGS)),
+    *("chart", "filename", "version", "repo", "plain_http", "crds", "release", "all_releases"),
+    *("from_version", "dry_run", "migrate", "rewrite", "output_dir"),
+    *(flag[2:].replace("-", "_") for flag in _VALUE_FLAGS),
 }
 
 crds = click.option(
@@ -84,11 +75,8 @@ def source_request(values: Mapping[str, Any]) -> "SourceRequest":
     from kubectl_crdsafe.releases.request import SourceRequest
 
     words, files = values.get("chart", ()), values.get("filename", ())
-    release, everything, charts = (
-        values.get("release", ""),
-        values.get("all_releases"),
-        values.get("installed_charts", ()),
-    )
+    release, everything = values.get("release", ""), values.get("all_releases")
+    charts = values.get("installed_charts", ())
     if everything or charts or (release and not (words or files)) or "chart" not in values:
         others = ("chart", "filename", "crds", "version", "repo", "baseline")
         if bool(release) == bool(everything) or any(map(values.get, others)) or _render_flags(values):
@@ -98,14 +86,11 @@ def source_request(values: Mapping[str, Any]) -> "SourceRequest":
         return SourceRequest(release=release, installed=True, installed_charts=charts)
     if len(words) + bool(files) != 1:
         raise click.UsageError("Give one chart, or manifests with -f. A values file goes after --values.")
-    if (
-        files
-        and not values.get("baseline")
-        and (_render_flags(values) or values["version"] or values["repo"])
-    ):
+    for_a_chart = _render_flags(values) or values["version"] or values["repo"]
+    if files and for_a_chart and not values.get("baseline"):
         raise click.UsageError("--values, --set, --version and --repo are for a chart, not for -f.")
     chart = chart_request(words[0], values["version"], values) if words else None
-    return SourceRequest(chart, (*files, *values["crds"]), values.get("release", ""))
+    return SourceRequest(chart, (*files, *values["crds"]), release)
 
 
 def releases_request(values: Mapping[str, Any]) -> "ReleasesRequest | None":

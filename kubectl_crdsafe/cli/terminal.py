@@ -12,6 +12,7 @@ from typing import TextIO
 
 import click
 
+from kubectl_crdsafe.cli.host import ERASE_LINE, can_draw
 from kubectl_crdsafe.core.console import EarlyResult, Progress
 from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.core.report.data import annotations, outcome_data
@@ -21,7 +22,6 @@ from kubectl_crdsafe.core.report.style import Style, printable, printable_lines
 from kubectl_crdsafe.core.report.text import error_text, outcome_text, plan_text
 from kubectl_crdsafe.kube.objects import Json
 
-_ERASE_LINE = "\r\x1b[K"
 _BAR_WIDTH = 20
 # How long a log may stay silent while work goes on.
 _QUIET_SECONDS = 20
@@ -38,7 +38,7 @@ class Terminal:
     ) -> None:
         self._command_line = command_line
         self._said_early: set[str] = set()
-        self.output = output
+        self._output = output
         self._verbose = verbose
         self._results = results or sys.stdout
         self._progress_shown = False
@@ -69,21 +69,21 @@ class Terminal:
 
     def preview(self, text: Callable[[Style], str]) -> None:
         """What a person must see before being asked. Other formats give one document, at the end."""
-        if self.output == "text":
+        if self._output == "text":
             self._write(self._results, text(self._style(self._results)))
-        if self.interactive and not (self.output == "text" and self._results.isatty()):
+        if self.interactive and not (self._output == "text" and self._results.isatty()):
             self._unseen = text
 
     def show(
         self, text: Callable[[Style], str], data: Callable[[], Json], page: Callable[[Style], Page]
     ) -> None:
         """A command's result, in the format that was asked for."""
-        if self.output == "json":
+        if self._output == "json":
             # All in ASCII: orjson would leave the controls above it, and those that reorder text, unescaped.
             self._write(self._results, json.dumps(data(), indent=2) + "\n")
-        elif self.output == "github":
+        elif self._output == "github":
             self._write(self._results, annotations(data()))
-        elif self.output == "markdown":
+        elif self._output == "markdown":
             self._write(self._results, page(Style(verbose=self._verbose)).render())
         else:
             lines = text(self._style(self._results)).splitlines(keepends=True)
@@ -96,7 +96,7 @@ class Terminal:
 
     def note(self, message: str) -> None:
         text, stream = printable_lines(message) + "\n", sys.stderr
-        if isinstance(message, EarlyResult) and self.output == "text":
+        if isinstance(message, EarlyResult) and self._output == "text":
             self._said_early.add(text)
             stream = self._results
         # Ctrl-C also ends a `tee` that reads this, and the clean-up must go on regardless.
@@ -105,7 +105,7 @@ class Terminal:
 
     def progress(self, message: str) -> None:
         with self._writing:
-            if _draws(sys.stderr):
+            if can_draw(sys.stderr):
                 line = _bar(message) + printable(message)
                 self._write(sys.stderr, line[: shutil.get_terminal_size().columns - 1])
                 self._progress_shown = bool(message)
@@ -113,13 +113,13 @@ class Terminal:
                 self.note(printable(message))
 
     def _style(self, stream: TextIO) -> Style:
-        return Style(colour=_draws(stream) and not os.environ.get("NO_COLOR"), verbose=self._verbose)
+        return Style(colour=can_draw(stream) and not os.environ.get("NO_COLOR"), verbose=self._verbose)
 
     def _write(self, stream: TextIO, text: str) -> None:
         with self._writing:
             if self._progress_shown:
                 self._progress_shown = False
-                print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+                print(ERASE_LINE, end="", file=sys.stderr, flush=True)
             print(text, end="", file=stream, flush=True)
             self._written_at = time.monotonic()
 
@@ -129,7 +129,3 @@ def _bar(message: str) -> str:
         return ""
     filled = _BAR_WIDTH * min(message.done, message.total) // message.total
     return f"{'#' * filled:-<{_BAR_WIDTH}} "
-
-
-def _draws(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"

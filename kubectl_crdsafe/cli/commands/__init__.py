@@ -1,1 +1,1 @@
-"""One file per command."""
+"""The commands, by subject. Each checks its flags, and hands over to a feature."""

@@ -1,7 +1,4 @@
-"""`backup`.
-`restore`.
-`move`.
-"""
+"""The commands that save objects and create them again: from a backup, or from one CRD in another."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,12 +7,13 @@ import click
 
 from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import ClusterCommand
+from kubectl_crdsafe.kube.durations import parse_age
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
-_EXAMPLES = """\
+_MOVE_EXAMPLES = """\
 move widgets.old.example.com widgets.example.com
 move old.example.com example.com --chart repo/widgets --version 2.0.0 --delete-source"""
 
@@ -64,28 +62,26 @@ def backup(
         raise click.UsageError("--keep, --older-than and --dry-run go with --prune.")
     if prune and invocation.policy.exclude:
         raise click.UsageError("--prune deletes whole backups, so it takes no --exclude.")
-    from kubectl_crdsafe.features.restore import backup as report
-    from kubectl_crdsafe.features.restore.backup import list_backups, prune_backups, take_backup
+    from kubectl_crdsafe.features.restore import backup as workflow
     from kubectl_crdsafe.kube.backup import Retention
-    from kubectl_crdsafe.kube.durations import parse_age
 
     if prune:
         age = None if older_than is None else parse_age(older_than)
-        left, pruned = prune_backups(invocation, Retention(keep, age, invocation.connection.context))
+        left, pruned = workflow.prune_backups(invocation, Retention(keep, age, invocation.connection.context))
         terminal.show(
-            lambda style: report.pruned_text(left, pruned, invocation.dry_run, style),
-            lambda: report.pruned_data(left, pruned, invocation.dry_run),
-            lambda _: report.pruned_page(left, pruned, invocation.dry_run),
+            lambda style: workflow.pruned_text(left, pruned, invocation.dry_run, style),
+            lambda: workflow.pruned_data(left, pruned, invocation.dry_run),
+            lambda _: workflow.pruned_page(left, pruned, invocation.dry_run),
         )
     elif listing:
-        found = list_backups(invocation)
+        found = workflow.list_backups(invocation)
         terminal.show(
-            lambda style: report.listing_text(found, style),
-            lambda: report.listing_data(found),
-            lambda _: report.listing_page(found),
+            lambda style: workflow.listing_text(found, style),
+            lambda: workflow.listing_data(found),
+            lambda _: workflow.listing_page(found),
         )
     else:
-        return take_backup(invocation, crds, release, dependents=dependents).exit_code()
+        return workflow.take_backup(invocation, crds, release, dependents=dependents).exit_code()
     return 0
 
 
@@ -141,7 +137,7 @@ def restore(
     return workflow.restore(invocation, backup, wanted, undo).exit_code()
 
 
-@click.command(cls=ClusterCommand, epilog=_EXAMPLES)
+@click.command(cls=ClusterCommand, epilog=_MOVE_EXAMPLES)
 @click.argument("old", metavar="OLD_CRD")
 @click.argument("new", metavar="NEW_CRD")
 @options.copy_rewrite

@@ -1,8 +1,6 @@
-"""`diff`.
-`apply`.
-`migrate`.
-`export`.
-`repair`.
+"""The commands that bring CRDs up to date, and `repair`, for a release that such a change has wedged.
+
+Under Helm, `apply` takes only the charts that are installed, and `diff` is the Helm plugin's own.
 """
 
 from pathlib import Path
@@ -10,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kubectl_crdsafe.cli import fleet, options, sources
+from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import ClusterCommand, Command
+from kubectl_crdsafe.cli.fleet import Fleet
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
@@ -46,7 +45,7 @@ export repo/widgets --version 2.0.0 --release widgets -n shop --for argocd --out
     default="client",
     help="With server, add the server's own verdict. That needs the right to patch CRDs.",
 )
-@fleet.all_contexts
+@options.all_contexts
 @sources.migrate
 @options.rewrite
 @click.option(
@@ -68,7 +67,7 @@ def diff(
     migrate: bool,
     output_dir: Path | None,
     detailed_exitcode: bool,
-    ask_fleet: fleet.AskFleet | None,
+    fleet: Fleet | None,
     invocation: "Invocation",
     terminal: "Terminal",
 ) -> int:
@@ -78,22 +77,21 @@ def diff(
     from kubectl_crdsafe.releases.request import SourceRequest
 
     if not isinstance(source := releases_or_source, SourceRequest):
-        if ask_fleet:
+        if fleet:
             raise click.UsageError("A checkout's folder or a Terraform plan is for one context at a time.")
-        return Outcome(_show_releases(source, objects, invocation, terminal)).exit_code(
-            detailed=detailed_exitcode
-        )
+        plan = _show_releases(source, objects, invocation, terminal)
+        return Outcome(plan).exit_code(detailed=detailed_exitcode)
     if baseline and (source.release or dry_run == "server"):
         raise click.UsageError("--from uses no cluster, so it cannot go with --release or --dry-run=server.")
-    if baseline and ask_fleet:
+    if baseline and fleet:
         raise click.UsageError("--from uses no cluster, so it cannot go with several contexts.")
     request = workflow.DiffRequest(source, baseline, objects, migrate, dry_run == "server", output_dir)
-    if ask_fleet:
+    if fleet:
         if output_dir:
             raise click.UsageError("--output-dir cannot go with several contexts.")
         from kubectl_crdsafe.core.fleet import outcome_report
 
-        return ask_fleet(
+        return fleet.ask(
             lambda: workflow.for_any_cluster(request),
             outcome_report,
             lambda outcome: outcome.exit_code(detailed=detailed_exitcode),
@@ -174,12 +172,7 @@ def apply_installed(source: "SourceRequest", invocation: "Invocation", migrate: 
 @options.writing
 @options.output
 def migrate(
-    crds: tuple[str, ...],
-    rate: int,
-    invocation: "Invocation",
-    always: bool = False,
-    release: str = "",
-    all_crds: bool = False,
+    crds: tuple[str, ...], release: str, all_crds: bool, always: bool, rate: int, invocation: "Invocation"
 ) -> int:
     """Rewrite every object at its storage version, then trim storedVersions."""
     from kubectl_crdsafe.features.apply import migrate as workflow
@@ -258,6 +251,5 @@ def repair(
     """Mend a release that Helm can no longer upgrade, roll back or uninstall."""
     from kubectl_crdsafe.features.helm import repair as workflow
 
-    return workflow.repair(
-        invocation, workflow.RepairRequest(release, mark_failed, revision, away_from)
-    ).exit_code()
+    request = workflow.RepairRequest(release, mark_failed, revision, away_from)
+    return workflow.repair(invocation, request).exit_code()

@@ -1,5 +1,6 @@
-"""`protect`. Only kubectl's has `-f`, since under Helm that means a values file.
-`guard` and its verbs.
+"""The commands that keep CRDs from being deleted: by marks for deployers, or by an admission policy.
+
+Only kubectl's `protect` has `-f`, since under Helm that means a values file.
 """
 
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
-_EXAMPLES = "protect widgets.example.com\nprotect --release widgets -n shop"
+_PROTECT_EXAMPLES = "protect widgets.example.com\nprotect --release widgets -n shop"
 _on_the_cluster = options.together(
     click.argument("crds", nargs=-1, metavar="[CRD]..."),
     click.option("--release", default="", metavar="NAME", help="Protect the CRDs of this Helm release."),
@@ -21,14 +22,13 @@ _on_the_cluster = options.together(
     options.writing,
     options.output,
 )
-
-_settings = options.together(
+_guard_settings = options.together(
     click.option("--exclude", multiple=True, metavar="GLOB", help="Let these CRDs be deleted. Repeatable."),
     click.option("--warn", is_flag=True, help="Only warn whoever deletes a CRD, for a trial period."),
 )
 
 
-@click.command(cls=ClusterCommand, epilog=_EXAMPLES)
+@click.command(cls=ClusterCommand, epilog=_PROTECT_EXAMPLES)
 @_on_the_cluster
 def protect(crds: tuple[str, ...], release: str, invocation: "Invocation") -> int:
     """Mark CRDs so that Helm, Argo CD and Flux do not prune or delete them."""
@@ -38,7 +38,7 @@ def protect(crds: tuple[str, ...], release: str, invocation: "Invocation") -> in
 
 
 @click.command(
-    "protect", cls=ClusterCommand, help=protect.help, epilog=f"{_EXAMPLES}\nprotect -f - < all.yaml"
+    "protect", cls=ClusterCommand, help=protect.help, epilog=f"{_PROTECT_EXAMPLES}\nprotect -f - < all.yaml"
 )
 @click.option(
     "-f", "--filename", "paths", multiple=True, metavar="PATH", help="Mark these manifests, and print them."
@@ -71,7 +71,7 @@ def guard() -> None:
 
 
 @guard.command(cls=ClusterCommand, epilog="guard on\nguard on --warn --exclude '*.constraints.gatekeeper.sh'")
-@_settings
+@_guard_settings
 @options.writing
 @options.output
 def on(exclude: tuple[str, ...], warn: bool, invocation: "Invocation") -> int:
@@ -120,7 +120,7 @@ def status(invocation: "Invocation", terminal: "Terminal") -> int:
 
 
 @guard.command("print", cls=Command, epilog="guard print > crdsafe-guard.yaml")
-@_settings
+@_guard_settings
 def print_manifests(exclude: tuple[str, ...], warn: bool) -> int:
     """Print the admission policy as YAML, for a GitOps repository."""
     from kubectl_crdsafe.features.protect.guard import guard_manifests, wanted_guard

@@ -1,7 +1,4 @@
-"""`status`.
-`explain`.
-`version`.
-"""
+"""The commands that only tell: of a cluster's risks, of a rule, or of crdsafe's version."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,33 +6,34 @@ from typing import TYPE_CHECKING
 import click
 
 from kubectl_crdsafe import __version__
-from kubectl_crdsafe.cli import fleet, options, sources
+from kubectl_crdsafe.cli import options, sources
 from kubectl_crdsafe.cli.command import ClusterCommand, Command
+from kubectl_crdsafe.cli.fleet import Fleet
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
-_EXAMPLES = """\
+_STATUS_EXAMPLES = """\
 status
 status --release shop -n shop --check-objects
 status widgets.example.com -o json
 status --all-contexts --fail-on warn"""
 
 
-@click.command(cls=ClusterCommand, epilog=_EXAMPLES)
+@click.command(cls=ClusterCommand, epilog=_STATUS_EXAMPLES)
 @click.argument("crds", nargs=-1, metavar="[CRD]...")
 @click.option(
     "--release", default="", metavar="NAME", help="Only this Helm release, and the CRDs that it uses."
 )
 @click.option("--check-objects", is_flag=True, help="Also read every object, to find the invalid ones.")
 @sources.installed_charts
-@fleet.all_contexts
+@options.all_contexts
 @options.policy
 @options.output
 def status(
     crds: tuple[str, ...],
-    ask_fleet: fleet.AskFleet | None,
+    fleet: Fleet | None,
     invocation: "Invocation",
     terminal: "Terminal",
     release: str,
@@ -49,8 +47,8 @@ def status(
 
     audit = partial(read_status, names=crds, options=AuditOptions(release, check_objects, installed_charts))
     exit_code = partial(exit_code_of, fail_on=invocation.policy.fail_on)
-    if ask_fleet:
-        return ask_fleet(lambda: audit, status_report, exit_code)
+    if fleet:
+        return fleet.ask(lambda: audit, status_report, exit_code)
     found = audit(invocation)
     terminal.show(
         lambda style: status_text(found, style),

@@ -1,4 +1,4 @@
-"""`unstick`."""
+"""The command that clears a deletion which hangs, and spells out the command line that would go on."""
 
 from typing import TYPE_CHECKING
 
@@ -63,14 +63,9 @@ def unstick(
 
     Without a target, it takes everything that is stuck in the namespace. Exits 3 while something is.
     """
+    from kubectl_crdsafe.features.unstick import report
     from kubectl_crdsafe.features.unstick import unstick as workflow
     from kubectl_crdsafe.features.unstick.decisions import Consent
-    from kubectl_crdsafe.features.unstick.report import (
-        assessment_text,
-        ending_text,
-        unstick_data,
-        unstick_page,
-    )
     from kubectl_crdsafe.features.unstick.stuck import Scope
 
     if bool(targets) + bool(release) + all_namespaces > 1:
@@ -85,7 +80,7 @@ def unstick(
 
     def show(assessment: "Decisions") -> None:
         heading = next(headings, None)
-        terminal.preview(lambda style: assessment_text(assessment, heading, style))
+        terminal.preview(lambda style: report.assessment_text(assessment, heading, style))
 
     request = workflow.Request(scope, Consent(invocation.policy, finalizers, age), patience)
     ended = workflow.unstick(request, invocation, show)
@@ -100,9 +95,9 @@ def unstick(
     spelled = (word for flag, value in flags if value for word in (flag, str(value)))
     again = invocation.command("unstick", *targets, *(["-A"] if all_namespaces else []), *spelled, "--yes")
     terminal.show(
-        lambda style: ending_text(ended, again, style),
-        lambda: unstick_data(ended),
-        lambda style: unstick_page(ended, again, style),
+        lambda style: report.ending_text(ended, again, style),
+        lambda: report.unstick_data(ended),
+        lambda style: report.unstick_page(ended, again, style),
     )
     if ended.outcome.error:
         raise ended.outcome.error
