@@ -1,6 +1,7 @@
-"""What every function of the Python API shares: its options, its silence, and how a failure is raised.
-The keywords of the Python API that say where new CRDs come from.
-One function for each command. None of them prints, asks, exits or handles a signal.
+"""The Python API: one function for each command.
+
+They run in someone else's process, so none of them prints, asks, exits or handles a signal. A plan that is
+blocked is returned, and a failure is raised.
 """
 
 # ruff: noqa: F401 (`kubectl_crdsafe` takes the types that it exports from here too)
@@ -58,7 +59,7 @@ from kubectl_crdsafe.schema.hits import Effect
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient
 
-# The verbs whose command takes `--policy`.
+# The verbs that fall back on $CRDSAFE_POLICY.
 _JUDGE_CRDS = ("diff", "apply", "restore", "migrate")
 Paths = str | Path | Sequence[str | Path]
 
@@ -73,29 +74,234 @@ class Options(PolicyOptions, total=False):
     backup_dir: str | Path | None
 
 
-class SilentConsole:
-    """The result carries all that a terminal would be shown, but for the notes, which are logged."""
+class SourceOptions(Options, total=False):
+    """The keywords of `diff` and `apply`."""
 
-    interactive = False
+    files: Paths
+    chart: str | Path | None
+    release: str | None
+    all_releases: bool
+    installed_charts: Paths
+    version: str | None
+    repo: str | None
+    plain_http: bool
+    values: Mapping[str, Any] | Paths
 
-    def show_plan(self, plan: Plan) -> None:
-        pass
 
-    def show_outcome(self, outcome: Outcome) -> None:
-        pass
+def diff(
+    *,
+    gitops: str | Path | None = None,
+    base: str | Path | None = None,
+    terraform_plan: str | Path | None = None,
+    objects: Paths = (),
+    baseline: str | Path | None = None,
+    baseline_version: str | None = None,
+    migrate: bool = False,
+    ask_server: bool = False,
+    output_dir: str | Path | None = None,
+    **options: Unpack[SourceOptions],
+) -> Plan:
+    """Say what the CRDs in `files` or `chart` would change, and which objects they would hurt.
 
-    def ask(self, question: str) -> bool:
-        return False
+    It writes nothing. `release` names the Helm release that they are for. `values` is a mapping, or files.
+    `objects` are manifests to check as well. With `baseline`, a chart or manifests, the comparison is with
+    that, and no cluster is used. `migrate` plans to rewrite objects where a stored version is removed.
+    `ask_server` adds the server's own verdict, which needs the right to patch CRDs. `rewrite` is one or more
+    `CRD=JQ`, and the `objects` that it mends are written to `output_dir`.
 
-    def note(self, message: str) -> None:
-        log.info("%s", message)
+    With `gitops`, a checkout, or `terraform_plan`, it judges what that deployer will do, and returns a
+    `ReleasesPlan`. `base` or `baseline` is then an earlier revision or checkout.
+    """
+    with _calling("diff", options, dry_run=True, takes=SourceOptions) as invocation, ExitStack() as cleanup:
+        if (gitops, terraform_plan, base) != (None, None, None):
+            for_one = SourceOptions.__annotations__.keys() - Options.__annotations__.keys()
+            if any((*map(options.get, for_one), baseline_version, migrate, ask_server, output_dir)):
+                raise InputError(
+                    "gitops= and terraform_plan= name the sources", "Leave out the keywords for one."
+                )
+            request = ReleasesRequest(*map(_text, (gitops, terraform_plan, base, baseline)))
+            return diff_releases(invocation, request, listed(objects))
+        source = _source(cleanup, options, has_baseline=bool(baseline))
+        if baseline and (source.release or ask_server):
+            raise InputError("baseline= uses no cluster", "Leave out release= and ask_server=.")
+        old = _baseline(cleanup, str(baseline), baseline_version, options) if baseline else None
+        folder = Path(output_dir) if output_dir else None
+        wanted = DiffRequest(source, old, listed(objects), migrate, ask_server, folder)
+        return plan_request(invocation, wanted)
 
-    def progress(self, message: str) -> None:
-        pass
+
+def apply(*, migrate: bool = False, dry_run: bool = False, **options: Unpack[SourceOptions]) -> Outcome:
+    """Check the CRDs in `files` or `chart` as `diff` does, back up the old ones, and apply them.
+
+    With `release` alone, or `all_releases`, it brings the CRDs up to the charts that are installed.
+    A plan that is blocked is returned, with nothing written: look at `outcome.plan.blockers`.
+    """
+    with (
+        _calling("apply", options, dry_run=dry_run, takes=SourceOptions) as invocation,
+        ExitStack() as cleanup,
+    ):
+        return finished(apply_source(invocation, _source(cleanup, options), migrate=migrate))
+
+
+def status(
+    crds: Names = (),
+    *,
+    release: str = "",
+    check_objects: bool = False,
+    installed_charts: Paths = (),
+    **options: Unpack[Options],
+) -> Status:
+    """Audit the named CRDs, one Helm `release`, or everything. The result's `risks` are worst first.
+
+    It writes nothing. `check_objects` validates every object. `installed_charts` are charts with subcharts
+    that are in no Helm repository.
+    """
+    with _calling("status", options) as invocation:
+        wanted = AuditOptions(release, check_objects, listed(installed_charts))
+        return read_status(invocation, listed(crds), wanted)
+
+
+def unstick(
+    targets: Names = (),
+    *,
+    release: str = "",
+    all_namespaces: bool = False,
+    finalizers: Names = (),
+    min_age: float = 60,
+    timeout: float = 120,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> UnstickOutcome:
+    """Clear deletions that hang, with the least force. The result's `stuck` says whether any still does.
+
+    It takes `targets` such as `namespace/shop`, or what a `release` left, or `all_namespaces`, or else
+    everything that is stuck in the namespace. If `finalizers` are named, only those are removed, even if
+    their controller may be there. It leaves deletions younger than `min_age` seconds, and waits `timeout`
+    seconds for the rest to go.
+    """
+    with _calling("unstick", options, dry_run=dry_run) as invocation:
+        if invocation.policy.exclude:
+            raise InputError("unstick cannot exclude anything", "Name its targets instead.")
+        if bool(targets) + bool(release) + all_namespaces > 1:
+            raise InputError("targets, release= and all_namespaces= do not go together", "Give one of them.")
+        check_request(listed(targets), listed(finalizers))
+        scope = Scope(listed(targets), release, "" if all_namespaces else invocation.namespace)
+        consent = Consent(invocation.policy, listed(finalizers), min_age)
+        ended = clear_deletions(Request(scope, consent, timeout), invocation, lambda _: None)
+        finished(ended.outcome)
+        return ended
+
+
+def backup(
+    crds: Names = (), *, release: str = "", dependents: bool = False, **options: Unpack[Options]
+) -> Outcome:
+    """Save the named CRDs, or those of a Helm release, with all their objects, as `outcome.backups[0]`.
+
+    With `dependents`, it also saves whatever Kubernetes would delete along with them.
+    """
+    with _calling("backup", options) as invocation:
+        if bool(crds) == bool(release):
+            raise InputError("cannot tell what to back up", "Give either CRD names or release=.")
+        return finished(take_backup(invocation, listed(crds), release, dependents=dependents))
+
+
+def restore(
+    backup: str,
+    *,
+    rollback: bool = False,
+    overwrite: bool = False,
+    revive: bool = False,
+    migrate: bool = False,
+    into: str = "",
+    jq: Names = (),
+    rate: float = OBJECTS_PER_SECOND,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Bring back the CRDs, missing objects and pruned values of a backup, given by its ID or as `latest`.
+
+    `rollback` also takes the Helm release back. `overwrite` also undoes later edits to objects. `revive` also
+    brings back what was being deleted when it was saved. `migrate` migrates objects back where a saved CRD
+    lacks a stored version. At most `rate` objects are written in a second. A plan that is blocked is
+    returned, with nothing written.
+    With `into`, the objects are created in that CRD instead, changed by the `jq` programs.
+    """
+    with _calling("restore", options, dry_run=dry_run) as invocation:
+        if any((rollback, overwrite, revive, migrate)) if into else jq:
+            raise InputError(
+                "into= goes with jq=, and not with rollback=, overwrite=, revive= or migrate=",
+                "Leave one out.",
+            )
+        if into:
+            copying = MoveOptions(listed(jq), rate=_valid_rate(rate))
+            return finished(restore_into(invocation, backup, into, copying))
+        wanted = RestoreOptions(overwrite, revive, migrate, _valid_rate(rate))
+        return finished(restore_backup(invocation, backup, wanted, release_undo if rollback else None))
+
+
+def move(
+    old: str,
+    new: str,
+    *,
+    jq: Names = (),
+    delete_source: bool = False,
+    rate: float = OBJECTS_PER_SECOND,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Copy the objects of the CRD or API group `old` to `new`, changed by the `jq` programs.
+
+    `delete_source` deletes each original once it has its twin.
+    """
+    with _calling("move", options, dry_run=dry_run) as invocation:
+        wanted = MoveOptions(listed(jq), delete_source, rate=_valid_rate(rate))
+        return finished(move_objects(invocation, old, new, wanted))
+
+
+def repair(
+    release: str,
+    *,
+    mark_failed: bool = False,
+    revision: int | None = None,
+    away_from: Names = (),
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Mend the records of a Helm release that names versions or kinds which the cluster no longer serves.
+
+    `mark_failed` also ends a revision that a dead Helm left pending. `revision` is an earlier one to mend
+    too. `away_from` are apiVersions to leave although they are still served.
+    """
+    with _calling("repair", options, dry_run=dry_run) as invocation:
+        wanted = RepairRequest(release, mark_failed, revision, listed(away_from))
+        return finished(repair_release(invocation, wanted))
+
+
+def migrate(
+    crds: Names = (),
+    *,
+    release: str = "",
+    all_crds: bool = False,
+    rate: float = OBJECTS_PER_SECOND,
+    always: bool = False,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Rewrite every object of the named CRDs at its storage version, then trim `storedVersions`.
+
+    At most `rate` objects are written in a second. A plan that is blocked is returned, with nothing written.
+    With `always`, the objects are rewritten whatever `storedVersions` says. In place of names, it takes the
+    CRDs of a Helm `release`, or `all_crds`.
+    """
+    with _calling("migrate", options, dry_run=dry_run) as invocation:
+        if bool(crds) + bool(release) + all_crds > 1:
+            raise InputError("CRD names, release= and all_crds= do not go together", "Give one of them.")
+        names = crds_to_migrate(invocation, listed(crds), release, all_crds=all_crds)
+        return finished(migrate_crds(invocation, names, _valid_rate(rate), always=always))
 
 
 @contextmanager
-def calling(
+def _calling(
     verb: str, options: Options, *, dry_run: bool = False, takes: type = Options
 ) -> Iterator[Invocation]:
     # A misspelt `context` must not fall back to the current one.
@@ -133,6 +339,27 @@ def calling(
             invocation.helm.close()
 
 
+class SilentConsole:
+    """The result carries all that a terminal would be shown, but for the notes, which are logged."""
+
+    interactive = False
+
+    def show_plan(self, plan: Plan) -> None:
+        pass
+
+    def show_outcome(self, outcome: Outcome) -> None:
+        pass
+
+    def ask(self, question: str) -> bool:
+        return False
+
+    def note(self, message: str) -> None:
+        log.info("%s", message)
+
+    def progress(self, message: str) -> None:
+        pass
+
+
 def finished(outcome: Outcome) -> Outcome:
     """Raises what stopped a plan partway, with an account of what had been done by then."""
     if not outcome.error:
@@ -144,23 +371,7 @@ def finished(outcome: Outcome) -> Outcome:
     raise outcome.error
 
 
-class SourceOptions(Options, total=False):
-    """The keywords of `diff` and `apply`."""
-
-    files: Paths
-    chart: str | Path | None
-    release: str | None
-    all_releases: bool
-    installed_charts: Paths
-    version: str | None
-    repo: str | None
-    plain_http: bool
-    values: Mapping[str, Any] | Paths
-
-
-def _source_of_call(
-    cleanup: ExitStack, options: SourceOptions, *, has_baseline: bool = False
-) -> SourceRequest:
+def _source(cleanup: ExitStack, options: SourceOptions, *, has_baseline: bool = False) -> SourceRequest:
     files, chart = listed(options.get("files", ())), options.get("chart")
     release, everything = options.get("release") or "", options.get("all_releases")
     charts = listed(options.get("installed_charts", ()))
@@ -176,10 +387,10 @@ def _source_of_call(
     if not (chart or has_baseline) and any(map(options.get, ("values", "version", "repo"))):
         raise InputError("values=, version= and repo= are for a chart", "Give chart=, or leave them out.")
     request = _chart(cleanup, str(chart), options.get("version"), options) if chart else None
-    return SourceRequest(request, files, options.get("release") or "")
+    return SourceRequest(request, files, release)
 
 
-def _baseline_of_call(
+def _baseline(
     cleanup: ExitStack, baseline: str, version: str | None, options: SourceOptions
 ) -> SourceRequest:
     if is_chart(baseline):
@@ -203,223 +414,7 @@ def _chart(cleanup: ExitStack, reference: str, version: str | None, options: Sou
     )
 
 
-def diff(
-    *,
-    gitops: str | Path | None = None,
-    base: str | Path | None = None,
-    terraform_plan: str | Path | None = None,
-    objects: Paths = (),
-    baseline: str | Path | None = None,
-    baseline_version: str | None = None,
-    migrate: bool = False,
-    ask_server: bool = False,
-    output_dir: str | Path | None = None,
-    **options: Unpack[SourceOptions],
-) -> Plan:
-    """Say what the CRDs in `files` or `chart` would change, and which objects they would hurt.
-
-    It writes nothing. `release` names the Helm release that they are for. `values` is a mapping, or files.
-    `objects` are manifests to check as well. With `baseline`, a chart or manifests, the comparison is with
-    that, and no cluster is used. `migrate` plans to rewrite objects where a stored version is removed.
-    `ask_server` adds the server's own verdict, which needs the right to patch CRDs. `rewrite` is one or more
-    `CRD=JQ`, and the `objects` that it mends are written to `output_dir`.
-
-    With `gitops`, a checkout, or `terraform_plan`, it judges what that deployer will do, and returns a
-    `ReleasesPlan`. `base` or `baseline` is then an earlier revision or checkout.
-    """
-    with calling("diff", options, dry_run=True, takes=SourceOptions) as invocation, ExitStack() as cleanup:
-        if (gitops, terraform_plan, base) != (None, None, None):
-            for_one = SourceOptions.__annotations__.keys() - Options.__annotations__.keys()
-            if any((*map(options.get, for_one), baseline_version, migrate, ask_server, output_dir)):
-                raise InputError(
-                    "gitops= and terraform_plan= name the sources", "Leave out the keywords for one."
-                )
-            request = ReleasesRequest(*map(_text, (gitops, terraform_plan, base, baseline)))
-            return diff_releases(invocation, request, listed(objects))
-        source = _source_of_call(cleanup, options, has_baseline=bool(baseline))
-        if baseline and (source.release or ask_server):
-            raise InputError("baseline= uses no cluster", "Leave out release= and ask_server=.")
-        old = _baseline_of_call(cleanup, str(baseline), baseline_version, options) if baseline else None
-        folder = Path(output_dir) if output_dir else None
-        return plan_request(
-            invocation, DiffRequest(source, old, listed(objects), migrate, ask_server, folder)
-        )
-
-
-def apply(*, migrate: bool = False, dry_run: bool = False, **options: Unpack[SourceOptions]) -> Outcome:
-    """Check the CRDs in `files` or `chart` as `diff` does, back up the old ones, and apply them.
-
-    With `release` alone, or `all_releases`, it brings the CRDs up to the charts that are installed.
-    A plan that is blocked is returned, with nothing written: look at `outcome.plan.blockers`.
-    """
-    with (
-        calling("apply", options, dry_run=dry_run, takes=SourceOptions) as invocation,
-        ExitStack() as cleanup,
-    ):
-        return finished(apply_source(invocation, _source_of_call(cleanup, options), migrate=migrate))
-
-
-def status(
-    crds: Names = (),
-    *,
-    release: str = "",
-    check_objects: bool = False,
-    installed_charts: Paths = (),
-    **options: Unpack[Options],
-) -> Status:
-    """Audit the named CRDs, one Helm `release`, or everything. The result's `risks` are worst first.
-
-    It writes nothing. `check_objects` validates every object. `installed_charts` are charts with subcharts
-    that are in no Helm repository.
-    """
-    with calling("status", options) as invocation:
-        return read_status(
-            invocation, listed(crds), AuditOptions(release, check_objects, listed(installed_charts))
-        )
-
-
-def unstick(
-    targets: Names = (),
-    *,
-    release: str = "",
-    all_namespaces: bool = False,
-    finalizers: Names = (),
-    min_age: float = 60,
-    timeout: float = 120,
-    dry_run: bool = False,
-    **options: Unpack[Options],
-) -> UnstickOutcome:
-    """Clear deletions that hang, with the least force. The result's `stuck` says whether any still does.
-
-    It takes `targets` such as `namespace/shop`, or what a `release` left, or `all_namespaces`, or else
-    everything that is stuck in the namespace. If `finalizers` are named, only those are removed, even if
-    their controller may be there. It leaves deletions younger than `min_age` seconds, and waits `timeout`
-    seconds for the rest to go.
-    """
-    with calling("unstick", options, dry_run=dry_run) as invocation:
-        if invocation.policy.exclude:
-            raise InputError("unstick cannot exclude anything", "Name its targets instead.")
-        if bool(targets) + bool(release) + all_namespaces > 1:
-            raise InputError("targets, release= and all_namespaces= do not go together", "Give one of them.")
-        check_request(listed(targets), listed(finalizers))
-        scope = Scope(listed(targets), release, "" if all_namespaces else invocation.namespace)
-        consent = Consent(invocation.policy, listed(finalizers), min_age)
-        ended = clear_deletions(Request(scope, consent, timeout), invocation, lambda _: None)
-        finished(ended.outcome)
-        return ended
-
-
-def backup(
-    crds: Names = (), *, release: str = "", dependents: bool = False, **options: Unpack[Options]
-) -> Outcome:
-    """Save the named CRDs, or those of a Helm release, with all their objects, as `outcome.backups[0]`.
-
-    With `dependents`, it also saves whatever Kubernetes would delete along with them.
-    """
-    with calling("backup", options) as invocation:
-        if bool(crds) == bool(release):
-            raise InputError("cannot tell what to back up", "Give either CRD names or release=.")
-        return finished(take_backup(invocation, listed(crds), release, dependents=dependents))
-
-
-def restore(
-    backup: str,
-    *,
-    rollback: bool = False,
-    overwrite: bool = False,
-    revive: bool = False,
-    migrate: bool = False,
-    into: str = "",
-    jq: Names = (),
-    rate: float = OBJECTS_PER_SECOND,
-    dry_run: bool = False,
-    **options: Unpack[Options],
-) -> Outcome:
-    """Bring back the CRDs, missing objects and pruned values of a backup, given by its ID or as `latest`.
-
-    `rollback` also takes the Helm release back. `overwrite` also undoes later edits to objects. `revive` also
-    brings back what was being deleted when it was saved. `migrate` migrates objects back where a saved CRD
-    lacks a stored version. At most `rate` objects are written in a second. A plan that is blocked is
-    returned, with nothing written.
-    With `into`, the objects are created in that CRD instead, changed by the `jq` programs.
-    """
-    with calling("restore", options, dry_run=dry_run) as invocation:
-        if any((rollback, overwrite, revive, migrate)) if into else jq:
-            raise InputError(
-                "into= goes with jq=, and not with rollback=, overwrite=, revive= or migrate=",
-                "Leave one out.",
-            )
-        if into:
-            return finished(
-                restore_into(invocation, backup, into, MoveOptions(listed(jq), rate=_checked(rate)))
-            )
-        wanted = RestoreOptions(overwrite, revive, migrate, _checked(rate))
-        return finished(restore_backup(invocation, backup, wanted, release_undo if rollback else None))
-
-
-def move(
-    old: str,
-    new: str,
-    *,
-    jq: Names = (),
-    delete_source: bool = False,
-    rate: float = OBJECTS_PER_SECOND,
-    dry_run: bool = False,
-    **options: Unpack[Options],
-) -> Outcome:
-    """Copy the objects of the CRD or API group `old` to `new`, changed by the `jq` programs.
-
-    `delete_source` deletes each original once it has its twin.
-    """
-    with calling("move", options, dry_run=dry_run) as invocation:
-        wanted = MoveOptions(listed(jq), delete_source, rate=_checked(rate))
-        return finished(move_objects(invocation, old, new, wanted))
-
-
-def repair(
-    release: str,
-    *,
-    mark_failed: bool = False,
-    revision: int | None = None,
-    away_from: Names = (),
-    dry_run: bool = False,
-    **options: Unpack[Options],
-) -> Outcome:
-    """Mend the records of a Helm release that names versions or kinds which the cluster no longer serves.
-
-    `mark_failed` also ends a revision that a dead Helm left pending. `revision` is an earlier one to mend
-    too. `away_from` are apiVersions to leave although they are still served.
-    """
-    with calling("repair", options, dry_run=dry_run) as invocation:
-        return finished(
-            repair_release(invocation, RepairRequest(release, mark_failed, revision, listed(away_from)))
-        )
-
-
-def migrate(
-    crds: Names = (),
-    *,
-    release: str = "",
-    all_crds: bool = False,
-    rate: float = OBJECTS_PER_SECOND,
-    always: bool = False,
-    dry_run: bool = False,
-    **options: Unpack[Options],
-) -> Outcome:
-    """Rewrite every object of the named CRDs at its storage version, then trim `storedVersions`.
-
-    At most `rate` objects are written in a second. A plan that is blocked is returned, with nothing written.
-    With `always`, the objects are rewritten whatever `storedVersions` says. In place of names, it takes the
-    CRDs of a Helm `release`, or `all_crds`.
-    """
-    with calling("migrate", options, dry_run=dry_run) as invocation:
-        if bool(crds) + bool(release) + all_crds > 1:
-            raise InputError("CRD names, release= and all_crds= do not go together", "Give one of them.")
-        names = crds_to_migrate(invocation, listed(crds), release, all_crds=all_crds)
-        return finished(migrate_crds(invocation, names, _checked(rate), always=always))
-
-
-def _checked(rate: float) -> float:
+def _valid_rate(rate: float) -> float:
     if not rate >= 1:
         raise InputError(f"rate cannot be {rate}", "Give at least 1 object a second.")
     return rate
