@@ -1,6 +1,6 @@
-"""Which backups a prune lets go.
-`backup`: save CRDs and their objects, or list or prune the backups.
-Backups as a table, as Markdown and as JSON.
+"""`backup`: saves CRDs with their objects, and lists or prunes the backups on this machine.
+
+Every command that writes saves first, so a backup is just a plan with a scope and no steps.
 """
 
 from collections import defaultdict
@@ -26,32 +26,6 @@ from kubectl_crdsafe.releases.records import release_crds
 from kubectl_crdsafe.words import counted, some_of
 
 _TITLES = ("ID", "CONTEXT", "COMMAND", "CRDS", "OBJECTS")
-
-
-def expired(
-    listing: BackupListing, retention: Retention, still_open: Collection[str], now: datetime
-) -> list[Backup]:
-    """Oldest first. The tries of one command count as one, are as old as the last, and go together."""
-    commands = [backup for backup in listing.backups if listing.last_try(backup) is backup]
-    by_cluster = defaultdict(list)
-    for backup in reversed(commands):
-        by_cluster[backup.cluster.uid or backup.cluster.server].append(backup)
-    kept = set()
-    for newest_first in by_cluster.values() if retention.keep else ():
-        # What `restore latest` means stays, however many backups restores have taken since.
-        latest = [backup for backup in newest_first if not backup.taken_by_restore][:1]
-        kept |= {backup.id for backup in (*newest_first[: retention.keep], *latest)}
-
-    def stays(backup: Backup) -> bool:
-        age = now - backup.created
-        return (
-            backup.id in kept
-            or (retention.older_than is not None and age <= retention.older_than)
-            or (backup.id in still_open and age <= RETRY_WINDOW)
-            or retention.context not in ("", backup.cluster.context)
-        )
-
-    return [backup for backup in listing.backups if not stays(listing.last_try(backup))]
 
 
 def take_backup(
@@ -102,15 +76,34 @@ def prune_backups(invocation: Invocation, retention: Retention) -> tuple[BackupL
     return replace(listing, backups=tuple(backup for backup in listing.backups if backup not in due)), due
 
 
-def _rows(listing: BackupListing) -> list[tuple[str, ...]]:
-    return [
-        (b.id, printable(b.cluster.context), b.command, f"{len(b.crd_files):,}", f"{b.object_count:,}")
-        for b in listing.backups
-    ]
+def expired(
+    listing: BackupListing, retention: Retention, still_open: Collection[str], now: datetime
+) -> list[Backup]:
+    """Oldest first. The tries of one command count as one, are as old as the last, and go together."""
+    commands = [backup for backup in listing.backups if listing.last_try(backup) is backup]
+    by_cluster = defaultdict(list)
+    for backup in reversed(commands):
+        by_cluster[backup.cluster.uid or backup.cluster.server].append(backup)
+    kept = set()
+    for newest_first in by_cluster.values() if retention.keep else ():
+        # What `restore latest` means stays, however many backups restores have taken since.
+        latest = [backup for backup in newest_first if not backup.taken_by_restore][:1]
+        kept |= {backup.id for backup in (*newest_first[: retention.keep], *latest)}
+
+    def stays(backup: Backup) -> bool:
+        age = now - backup.created
+        return (
+            backup.id in kept
+            or (retention.older_than is not None and age <= retention.older_than)
+            or (backup.id in still_open and age <= RETRY_WINDOW)
+            or retention.context not in ("", backup.cluster.context)
+        )
+
+    return [backup for backup in listing.backups if not stays(listing.last_try(backup))]
 
 
 def listing_text(listing: BackupListing, style: Style) -> str:
-    rows = _rows(listing)
+    rows = _rows(listing.backups)
     listed = aligned(rows, style, titles=_TITLES) if rows else []
     problems = [style.paint(error.problem, "red") for error in listing.unreadable.values()]
     return "\n".join(listed + problems or [printable(f"No backups in {listing.root}")]) + "\n"
@@ -118,42 +111,28 @@ def listing_text(listing: BackupListing, style: Style) -> str:
 
 def listing_page(listing: BackupListing) -> Page:
     problems = (f"**Unreadable:** {prose(error.problem)}" for error in listing.unreadable.values())
-    newest_first = (tuple(map(code, row)) for row in reversed(_rows(listing)))
+    newest_first = (tuple(map(code, row)) for row in reversed(_rows(listing.backups)))
     return Page(
         f"{counted(len(listing.backups), 'backup')}.", [bullets(problems), table(_TITLES, newest_first)]
     )
 
 
+def _rows(backups: Sequence[Backup]) -> list[tuple[str, ...]]:
+    return [
+        (b.id, printable(b.cluster.context), b.command, f"{len(b.crd_files):,}", f"{b.object_count:,}")
+        for b in backups
+    ]
+
+
 def listing_data(listing: BackupListing) -> Json:
     return {
         "apiVersion": API_VERSION,
-        "backups": [_backup(backup) for backup in listing.backups],
+        "backups": [_backup_data(backup) for backup in listing.backups],
         "unreadable": [{"id": name, "message": error.problem} for name, error in listing.unreadable.items()],
     }
 
 
-def pruned_text(left: BackupListing, pruned: list[Backup], dry_run: bool, style: Style) -> str:
-    listed = listing_text(replace(left, backups=tuple(pruned)), style) if pruned or left.unreadable else ""
-    return f"{listed}{_pruned_summary(left, pruned, dry_run)}\n"
-
-
-def pruned_page(left: BackupListing, pruned: list[Backup], dry_run: bool) -> Page:
-    rows = (tuple(map(code, row)) for row in _rows(replace(left, backups=tuple(pruned))))
-    return Page(_pruned_summary(left, pruned, dry_run), [table(_TITLES, rows)])
-
-
-def pruned_data(left: BackupListing, pruned: list[Backup], dry_run: bool) -> Json:
-    return {**listing_data(left), "pruned": [_backup(backup) for backup in pruned], "dryRun": dry_run}
-
-
-def _pruned_summary(left: BackupListing, pruned: list[Backup], dry_run: bool) -> str:
-    going, staying = counted(len(pruned), "backup"), len(left.backups) + len(left.unreadable)
-    return (
-        f"Would delete {going} and keep {staying:,}." if dry_run else f"Deleted {going} and kept {staying:,}."
-    )
-
-
-def _backup(backup: Backup) -> Json:
+def _backup_data(backup: Backup) -> Json:
     return {
         "id": backup.id,
         "path": str(backup.folder),
@@ -164,3 +143,24 @@ def _backup(backup: Backup) -> Json:
         "crdCount": len(backup.crd_files),
         "objectCount": backup.object_count,
     }
+
+
+def pruned_text(left: BackupListing, pruned: list[Backup], dry_run: bool, style: Style) -> str:
+    listed = listing_text(replace(left, backups=tuple(pruned)), style) if pruned or left.unreadable else ""
+    return f"{listed}{_pruned_summary(left, pruned, dry_run)}\n"
+
+
+def pruned_page(left: BackupListing, pruned: list[Backup], dry_run: bool) -> Page:
+    rows = (tuple(map(code, row)) for row in _rows(pruned))
+    return Page(_pruned_summary(left, pruned, dry_run), [table(_TITLES, rows)])
+
+
+def pruned_data(left: BackupListing, pruned: list[Backup], dry_run: bool) -> Json:
+    return {**listing_data(left), "pruned": [_backup_data(backup) for backup in pruned], "dryRun": dry_run}
+
+
+def _pruned_summary(left: BackupListing, pruned: list[Backup], dry_run: bool) -> str:
+    going, staying = counted(len(pruned), "backup"), len(left.backups) + len(left.unreadable)
+    if dry_run:
+        return f"Would delete {going} and keep {staying:,}."
+    return f"Deleted {going} and kept {staying:,}."

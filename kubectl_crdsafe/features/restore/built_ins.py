@@ -13,10 +13,6 @@ _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 _CA_BUNDLES = ("kube-root-ca.crt", "openshift-service-ca.crt")
 
 
-def _is(manifest: Json, kind: str, api_version: str = "v1") -> bool:
-    return (manifest.get("apiVersion"), manifest.get("kind")) == (api_version, kind)
-
-
 def is_token(manifest: Json) -> bool:
     return _is(manifest, "Secret") and manifest.get("type") == "kubernetes.io/service-account-token"
 
@@ -25,7 +21,7 @@ def account_of(manifest: Json) -> str:
     """Without its ServiceAccount, a Pod is refused and a token is deleted."""
     if is_token(manifest):
         return annotations_of(manifest).get(_ACCOUNT_NAME, "")
-    return dig(manifest, "spec", "serviceAccountName") or "" if _is(manifest, "Pod") else ""
+    return (dig(manifest, "spec", "serviceAccountName") or "") if _is(manifest, "Pod") else ""
 
 
 def is_clusters_own(live: Json) -> bool:
@@ -78,3 +74,7 @@ def without_allocated(manifest: Json, refusal: str) -> Json | None:
         for port in spec.get("ports") or ():
             port.pop("nodePort", None)
     return None if service == manifest else service
+
+
+def _is(manifest: Json, kind: str, api_version: str = "v1") -> bool:
+    return (manifest.get("apiVersion"), manifest.get("kind")) == (api_version, kind)

@@ -1,10 +1,12 @@
 """Compares a backup's objects with the live ones, and decides what a restore does with each.
-Everything that a restore needs to know about objects before it plans.
+
+They pair up by name, and the uid tells the saved object from a later one of that name. A kind that a webhook
+converts may have a second copy in the backup, at an older version. That only gives values back.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from kubectl_crdsafe.clients.backups.store import offsets, read_manifest
@@ -13,15 +15,11 @@ from kubectl_crdsafe.clients.concurrency import OBJECTS_AT_ONCE, concurrently
 from kubectl_crdsafe.clients.discovery import Discovery, discover
 from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.errors import ApiError
-from kubectl_crdsafe.features.restore.built_ins import (
-    account_of,
-    is_blank_account,
-    is_clusters_own,
-    without_allocated,
-)
+from kubectl_crdsafe.errors import ApiError, tolerating
+from kubectl_crdsafe.features.restore import built_ins
 from kubectl_crdsafe.features.restore.dependents import find_dependents
-from kubectl_crdsafe.features.restore.recovery import Recovery, checks_failed, overwritten
+from kubectl_crdsafe.features.restore.lifted_rules import checks_failed
+from kubectl_crdsafe.features.restore.recovery import Recovery, overwritten
 from kubectl_crdsafe.features.restore.saved import (
     RESTORING,
     BackupComparison,
@@ -31,7 +29,7 @@ from kubectl_crdsafe.features.restore.saved import (
     SavedKind,
     SavedObject,
     creatable,
-    with_owners,
+    lacks_owner,
 )
 from kubectl_crdsafe.kube.backup import Backup, Holds, Why
 from kubectl_crdsafe.kube.crd import Crd
@@ -62,7 +60,7 @@ class KindComparison:
     def __init__(
         self, backup: Backup, kind: SavedKind, live_crd: Crd | None, options: RestoreOptions
     ) -> None:
-        self.kind, self.live_crd = kind, live_crd
+        self.kind, self._live_crd = kind, live_crd
         self._backup, self._options = backup, options
         self._recovery = Recovery(kind)
 
@@ -80,14 +78,11 @@ class KindComparison:
                 yield saved
             elif relabelled := self._at_served_version(saved):
                 yield relabelled
-            else:
+            elif saved.action is RestoreAction.MEND:
                 # One made between two tries was saved at the newer version, and just goes back with its CRD.
-                yield replace(
-                    saved,
-                    action=RestoreAction.EDITED
-                    if saved.action is RestoreAction.MEND
-                    else RestoreAction.NOT_SERVED,
-                )
+                yield replace(saved, action=RestoreAction.EDITED)
+            else:
+                yield replace(saved, action=RestoreAction.NOT_SERVED)
 
     def _at_served_version(self, saved: SavedObject) -> SavedObject | None:
         """An object that was made at a version that the command had added, if all of it fits the old one."""
@@ -96,7 +91,7 @@ class KindComparison:
         if not version or kind.is_converted or saved.action is not RestoreAction.CREATE:
             return None
         kind = replace(kind, version=version)
-        misfits = Recovery(kind).left_out(read_manifest(self._backup, kind.file, saved.offset))
+        misfits = Recovery(kind).left_out(self._read(saved.offset))
         return None if misfits else replace(saved, kind=kind)
 
     def as_restored(self, live: Json) -> Json:
@@ -104,10 +99,34 @@ class KindComparison:
         offset = self._offsets.get(ObjectName.of(live))
         if offset is None or not self._is_comparable(live):
             return live
-        saved = self._recovery.wanted(read_manifest(self._backup, self.kind.file, offset))
+        saved = self._recovery.wanted(self._read(offset))
         if self._overwrites(saved):
             return {**overwritten(saved, live), "apiVersion": live["apiVersion"]}
         return self._recovery.recover(saved, live).manifest if self._is_same(saved, live) else live
+
+    def refused(self, cluster: Cluster, objects: list[SavedObject]) -> list[tuple[SavedObject, str]]:
+        """A dry run shows something only where the kind is already served as it will be."""
+        kind = self.kind
+        if kind.crd and not (self._live_crd and same_spec(kind.crd, self._live_crd)):
+            return []
+        new = (s for s in objects if s.kind is kind and s.action is RestoreAction.CREATE and not s.in_the_way)
+        tried = islice(new, _DRY_RUNS_PER_KIND)
+        return list(filter(None, concurrently(partial(self._refusal, cluster), tried, OBJECTS_AT_ONCE)))
+
+    def _refusal(self, cluster: Cluster, saved: SavedObject) -> tuple[SavedObject, str] | None:
+        manifest = creatable(self._recovery.wanted(self._read(saved.offset)), [])
+        try:
+            cluster.create(self.kind.resource, manifest, dry_run=True, strict=True)
+        except ApiError as error:
+            awaits_account = saved.account and error.status == 403
+            if built_ins.without_allocated(manifest, error.message) or awaits_account:
+                return None
+            # Its namespace may be one that the restore creates first. The server's words can quote values.
+            return None if error.status in (404, 409) else (saved, error.reason or f"HTTP {error.status}")
+        return None
+
+    def _read(self, offset: int) -> Json:
+        return read_manifest(self._backup, self.kind.file, offset)
 
     def _is_same(self, saved: Json, live: Json) -> bool:
         """Or made in its place by the command, as a hook is, or by this restore."""
@@ -125,7 +144,7 @@ class KindComparison:
         """Only for a CRD in the backup, since only that could be put back after a kill."""
         crd = self.kind.crd
         is_known = crd is not None and self.kind.resource.version in crd.versions
-        return Admission(crd) if crd and is_known and crd is not self.live_crd else None
+        return Admission(crd) if crd and is_known and crd is not self._live_crd else None
 
     @cached_property
     def _offsets(self) -> dict[ObjectName, int]:
@@ -148,11 +167,11 @@ class KindComparison:
 
     def _is_comparable(self, live: Json) -> bool:
         """A webhook may give an object another shape at another version."""
-        converts = self.live_crd is not None and self.live_crd.conversion_webhook is not None
+        converts = self._live_crd is not None and self._live_crd.conversion_webhook is not None
         return not converts or live["apiVersion"] == self.kind.resource.api_version
 
     def _live_resource(self) -> Resource | None:
-        resource, crd = self.kind.resource, self.live_crd
+        resource, crd = self.kind.resource, self._live_crd
         if crd is None:
             return None if self.kind.crd else resource
         version = resource.version if resource.version in crd.served_versions else crd.readable_version
@@ -166,7 +185,7 @@ class KindComparison:
         return cluster.get_each(resource, self._offsets)
 
     def _compare(self, offset: int, live: Json | None) -> SavedObject:
-        read = read_manifest(self._backup, self.kind.file, offset)
+        read = self._read(offset)
         saved = self._recovery.wanted(read)
         uid, live_uid = saved["metadata"]["uid"], dig(live, "metadata", "uid") or ""
         found = SavedObject(
@@ -177,16 +196,13 @@ class KindComparison:
             tuple(map(self._options.new_owner, owners_of(saved))),
             self._fate(saved, live),
             live_uid,
-            account=account_of(saved),
+            account=built_ins.account_of(saved),
             left_out=tuple(
                 format_path(p) for p in self._recovery.left_out(read) if value_at(live, p) is ABSENT
             ),
         )
-        if (
-            found.action in (RestoreAction.CREATE, RestoreAction.FINISH)
-            and live_uid != uid
-            and self._admission
-        ):
+        is_new = found.action in (RestoreAction.CREATE, RestoreAction.FINISH) and live_uid != uid
+        if is_new and self._admission:
             return replace(found, in_the_way=checks_failed(self._admission, saved))
         if live is None or not self._is_same(saved, live) or found.action not in _MAY_LACK_VALUES:
             return found
@@ -206,9 +222,8 @@ class KindComparison:
         )
 
     def _fate(self, saved: Json, live: Json | None) -> RestoreAction:
-        was_going = dig(saved, "metadata", "deletionTimestamp") or (
-            self.kind.crd and self.kind.crd.terminating
-        )
+        crd = self.kind.crd
+        was_going = dig(saved, "metadata", "deletionTimestamp") or (crd and crd.terminating)
         if was_going and not self._options.revive:
             return RestoreAction.WAS_BEING_DELETED
         if live is None:
@@ -222,9 +237,9 @@ class KindComparison:
         is_whole = contains(live, {key: value for key, value in content(saved).items() if key != "status"})
         if self._is_same(saved, live):
             return RestoreAction.INTACT if is_whole else RestoreAction.EDITED
-        if is_clusters_own(live) or (is_whole and self._records(saved) <= self._records(live)):
+        if built_ins.is_clusters_own(live) or (is_whole and self._records(saved) <= self._records(live)):
             return RestoreAction.INTACT
-        return RestoreAction.FINISH if is_blank_account(live) else RestoreAction.REPLACED
+        return RestoreAction.FINISH if built_ins.is_blank_account(live) else RestoreAction.REPLACED
 
     def _records(self, manifest: Json) -> set[tuple[str, str]]:
         """What controllers note on an object, such as an external ID. Only the keys, as values move on."""
@@ -242,10 +257,9 @@ class KindComparison:
 
 def survey(
     cluster: Cluster,
-    backup: Backup,
     comparisons: Sequence[KindComparison],
     policy: Policy,
-    crds: Sequence[tuple[Crd, Crd | None]] = (),
+    crds: Sequence[tuple[Crd, Crd | None]],
 ) -> BackupComparison:
     """`crds` are those that the restore brings back, each with the live one."""
     if not (comparisons or any(owners_of(saved.manifest) for saved, _ in crds)):
@@ -258,9 +272,7 @@ def survey(
     ]
     objects = _needing_namespaces(cluster, objects)
     dependents, unchecked = find_dependents(cluster, objects, policy)
-    refused = [
-        found for comparison in comparisons for found in _refused(cluster, backup, comparison, objects)
-    ]
+    refused = [found for comparison in comparisons for found in comparison.refused(cluster, objects)]
     present = {saved.uid for saved in objects if saved.exists_afterwards}
     present |= {saved.metadata["uid"] for saved, _ in crds}
     owners = OwnerLookup(cluster)
@@ -281,7 +293,8 @@ def survey(
         if coming := tuple(reference for reference in lost if will_exist(reference, "")):
             uid = live.metadata["uid"] if live else ""
             dependents.append(Dependent(CRDS, ObjectName("", crd.name), uid, coming, dangling=False))
-        orphaned_crds += [crd.name] if live is None and len(coming) < len(lost) else []
+        if live is None and len(coming) < len(lost):
+            orphaned_crds.append(crd.name)
     return BackupComparison(
         tuple(objects),
         tuple(dependents),
@@ -301,7 +314,7 @@ def _lost_owners(saved: Crd, live: Crd | None, renewed: set[str]) -> list[Json]:
     return [
         reference
         for reference in owners_of(saved.manifest)
-        if (is_new or reference["uid"] in renewed) and len(with_owners(held, [reference])) > len(held)
+        if (is_new or reference["uid"] in renewed) and lacks_owner(held, reference)
     ]
 
 
@@ -313,10 +326,9 @@ def _will_be_served(kind: SavedKind, discovery: Discovery) -> bool:
 
 
 def _needing_namespaces(cluster: Cluster, objects: list[SavedObject]) -> list[SavedObject]:
-    coming = {
-        s.name.name for s in objects if s.action is RestoreAction.CREATE and s.kind.resource == NAMESPACES
-    }
-    needed = sorted({s.name.namespace for s in objects if s.action is RestoreAction.CREATE} - {"", *coming})
+    created = [saved for saved in objects if saved.action is RestoreAction.CREATE]
+    coming = {saved.name.name for saved in created if saved.kind.resource == NAMESPACES}
+    needed = sorted({saved.name.namespace for saved in created} - {"", *coming})
     usable = concurrently(lambda name: _takes_objects(cluster, name), needed)
     missing = {name for name, ok in zip(needed, usable, strict=True) if not ok}
     return [
@@ -328,36 +340,8 @@ def _needing_namespaces(cluster: Cluster, objects: list[SavedObject]) -> list[Sa
 
 
 def _takes_objects(cluster: Cluster, name: str) -> bool:
-    try:
+    with tolerating(403):
         namespace = cluster.get(NAMESPACES, name)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        # Forbidden is not absent. If it is gone after all, creating the object says so.
-        return True
-    return namespace is not None and not dig(namespace, "metadata", "deletionTimestamp")
-
-
-def _refused(
-    cluster: Cluster, backup: Backup, comparison: KindComparison, objects: list[SavedObject]
-) -> list[tuple[SavedObject, str]]:
-    """A dry run shows something only where the kind is already served as it will be."""
-    kind, live_crd = comparison.kind, comparison.live_crd
-    if kind.crd and not (live_crd and same_spec(kind.crd, live_crd)):
-        return []
-
-    recovery = Recovery(kind)
-
-    def refusal(saved: SavedObject) -> tuple[SavedObject, str] | None:
-        manifest = creatable(recovery.wanted(read_manifest(backup, kind.file, saved.offset)), [])
-        try:
-            cluster.create(kind.resource, manifest, dry_run=True, strict=True)
-        except ApiError as error:
-            if without_allocated(manifest, error.message) or (saved.account and error.status == 403):
-                return None
-            # Its namespace may be one that the restore creates first. The server's words can quote values.
-            return None if error.status in (404, 409) else (saved, error.reason or f"HTTP {error.status}")
-        return None
-
-    due = (s for s in objects if s.kind is kind and s.action is RestoreAction.CREATE and not s.in_the_way)
-    return list(filter(None, concurrently(refusal, islice(due, _DRY_RUNS_PER_KIND), OBJECTS_AT_ONCE)))
+        return namespace is not None and not dig(namespace, "metadata", "deletionTimestamp")
+    # Forbidden is not absent. If it is gone after all, creating the object says so.
+    return True

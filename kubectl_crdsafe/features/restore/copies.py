@@ -1,4 +1,4 @@
-"""Copies objects to another CRD, and deletes originals.
+"""The writes of a move: copying objects to another CRD, and deleting the originals.
 
 All copies are created first, marked. Then each gets its owners, which may be copies too, and loses the mark.
 """
@@ -17,8 +17,8 @@ from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.crds.managed_fields import handed_back, relabelled
 from kubectl_crdsafe.crds.object_writes import to_values_of
-from kubectl_crdsafe.errors import ApiError, ClusterError
-from kubectl_crdsafe.features.restore.saved import with_owners
+from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
+from kubectl_crdsafe.features.restore.saved import annotated, with_owners
 from kubectl_crdsafe.features.restore.twins import MOVING, Copy, MovedKind, has_its_marks, twin_reference
 from kubectl_crdsafe.kube.backup import ObjectChange, Why
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -63,10 +63,82 @@ class CopyObjects(Step):
             for kind in kinds
             if kind.carries_status and kind.new.has_status_subresource(kind.target.version)
         )
-        return (
-            *(Permission.to(v, kind.target) for kind in kinds for v in ("get", "create", "patch")),
-            *statuses,
-        )
+        objects = (Permission.to(verb, kind.target) for kind in kinds for verb in ("get", "create", "patch"))
+        return (*objects, *statuses)
+
+
+@perform.register
+def _copy(step: CopyObjects, run: Run) -> None:
+    def due() -> Iterator[_Original]:
+        for kind, names in step.due:
+            if wanted := set(names):
+                yield from ((kind, o) for o in kind.originals(run.cluster) if ObjectName.of(o) in wanted)
+
+    _for_each(partial(_create, run), due(), step.rate, "copied", run)
+    finish = partial(_finish, run, OwnerLookup(run.cluster), [kind for kind, _ in step.due])
+    _for_each(finish, due(), step.rate, "finished", run)
+
+
+def _create(run: Run, kind: MovedKind, original: Json) -> str:
+    cluster, copy = run.cluster, kind.copy(original)
+    if copy.fault or (copy.hits and not kind.accepts_loss):
+        return "it was changed after the plan was made"
+    marked = annotated(copy.manifest, MOVING, original["metadata"]["uid"])
+    try:
+        twin = cluster.create(kind.target, marked, strict=True)
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
+        name = ObjectName.of(marked)
+        if not kind.holds(cluster.get(kind.target, name.name, name.namespace) or {}, copy):
+            return "a different twin was created after the plan was made"
+        return ""
+    if lack := kind.what_it_lacks(copy, twin):
+        return lack
+    _note_move(run, kind, _as_moved(original, copy, twin), twin)
+    return ""
+
+
+def _finish(run: Run, owners: OwnerLookup, kinds: list[MovedKind], kind: MovedKind, original: Json) -> str:
+    cluster, target, name = run.cluster, kind.target, ObjectName.of(kind.copy(original).manifest)
+    twin = cluster.get(target, name.name, name.namespace)
+    if twin is None or annotations_of(twin).get(MOVING) != original["metadata"]["uid"]:
+        return ""
+    if kind.carries_status and original.get("status"):
+        twin = _with_status(run, kind, twin, original["status"])
+    references = [
+        owners.for_place(twin_reference(reference, kinds), name) or owners.for_place(reference, name)
+        for reference in owners_of(original)
+    ]
+    ours, theirs = (side["metadata"].get("managedFields") or [] for side in (twin, original))
+    metadata = {
+        "resourceVersion": twin["metadata"]["resourceVersion"],
+        "annotations": {MOVING: None},
+        "ownerReferences": with_owners(owners_of(twin), list(filter(None, references))) or None,
+        "managedFields": relabelled(handed_back(ours, theirs), target.api_version, {target.api_version}),
+    }
+    cluster.patch(target, name, Patch.MERGE, {"metadata": metadata})
+    return ""
+
+
+def _with_status(run: Run, kind: MovedKind, twin: Json, status: Json) -> Json:
+    """What a controller has reported since is newer than the backup."""
+    name = ObjectName.of(twin)
+    subresource = "status" if kind.new.has_status_subresource(kind.target.version) else ""
+    guard = {"resourceVersion": twin["metadata"]["resourceVersion"]}
+    writers = twin["metadata"].get("managedFields") or ()
+    reported = any(e.get("manager") != OWN_MANAGER and dig(e, "fieldsV1", "f:status") for e in writers)
+    wanted = status | (twin.get("status") or {}) if reported else status
+    patch = {"metadata": guard, "status": wanted}
+    with tolerating(422):
+        twin = run.cluster.patch(kind.target, name, Patch.MERGE, patch, subresource=subresource)
+        if not contains(twin.get("status") or {}, wanted):
+            run.console.note(
+                f"{kind.new.kind} {name} comes without some of its status, which the new CRD lacks."
+            )
+        return twin
+    run.console.note(f"{kind.new.kind} {name} comes without its status, which the new CRD refuses.")
+    return twin
 
 
 @dataclass(frozen=True)
@@ -104,118 +176,10 @@ class DeleteOriginals(Step):
 
 
 @perform.register
-def _copy(step: CopyObjects, run: Run) -> None:
-    def due() -> Iterator[_Original]:
-        for kind, names in step.due:
-            wanted = set(names)
-            yield from (
-                (kind, o)
-                for o in (kind.originals(run.cluster) if wanted else ())
-                if ObjectName.of(o) in wanted
-            )
-
-    _for_each(partial(_create, run), due(), step.rate, "copied", run)
-    finish = partial(_finish, run, OwnerLookup(run.cluster), [kind for kind, _ in step.due])
-    _for_each(finish, due(), step.rate, "finished", run)
-
-
-@perform.register
 def _delete_originals(step: DeleteOriginals, run: Run) -> None:
     uids = step.uids
     due = ((k, o) for k in step.kinds for o in k.originals(run.cluster) if o["metadata"]["uid"] in uids)
     _for_each(partial(_delete, run, step), due, step.rate, "deleted", run)
-
-
-def _for_each(
-    write: Callable[[MovedKind, Json], str], originals: Iterable[_Original], rate: float, done: str, run: Run
-) -> None:
-    """`write` returns why it could not do its work, if so."""
-
-    def attempt(original: _Original) -> str:
-        try:
-            return retry_on_conflict(lambda: write(*original))
-        except ApiError as error:
-            if error.is_outage:
-                raise
-            return error.message
-
-    failures = {}
-    for count, ((kind, original), failure) in enumerate(paced(attempt, originals, rate), 1):
-        run.console.progress(f"Moving objects: {count:,} {done}")
-        if failure:
-            failures[f"{kind.old.kind} {ObjectName.of(original)}"] = failure
-    if failures:
-        raise ClusterError(f"{counted(len(failures), 'object')} could not be {done}:{refusals(failures)}")
-
-
-def _create(run: Run, kind: MovedKind, original: Json) -> str:
-    cluster, copy = run.cluster, kind.copy(original)
-    if copy.fault or (copy.hits and not kind.accepts_loss):
-        return "it was changed after the plan was made"
-    annotations = {**annotations_of(copy.manifest), MOVING: original["metadata"]["uid"]}
-    marked = {**copy.manifest, "metadata": {**copy.manifest["metadata"], "annotations": annotations}}
-    try:
-        twin = cluster.create(kind.target, marked, strict=True)
-    except ApiError as error:
-        if error.reason != "AlreadyExists":
-            raise
-        name = ObjectName.of(marked)
-        if not kind.holds(cluster.get(kind.target, name.name, name.namespace) or {}, copy):
-            return "a different twin was created after the plan was made"
-        return ""
-    if lack := kind.what_it_lacks(copy, twin):
-        return lack
-    _note_move(run, kind, _as_moved(original, copy, twin), twin)
-    return ""
-
-
-def _note_move(run: Run, kind: MovedKind, moved: Json, twin: Json) -> None:
-    if run.saved and kind.old.name in run.saved.scope.at_risk:
-        run.saved.journal.add(ObjectChange(Why.MOVED, moved, twin, kind.target.plural))
-
-
-def _finish(run: Run, owners: OwnerLookup, kinds: list[MovedKind], kind: MovedKind, original: Json) -> str:
-    cluster, target, name = run.cluster, kind.target, ObjectName.of(kind.copy(original).manifest)
-    twin = cluster.get(target, name.name, name.namespace)
-    if twin is None or annotations_of(twin).get(MOVING) != original["metadata"]["uid"]:
-        return ""
-    if kind.carries_status and original.get("status"):
-        twin = _with_status(run, kind, twin, original["status"])
-    references = [
-        owners.for_place(twin_reference(reference, kinds), name) or owners.for_place(reference, name)
-        for reference in owners_of(original)
-    ]
-    ours, theirs = (side["metadata"].get("managedFields") or [] for side in (twin, original))
-    metadata = {
-        "resourceVersion": twin["metadata"]["resourceVersion"],
-        "annotations": {MOVING: None},
-        "ownerReferences": with_owners(owners_of(twin), list(filter(None, references))) or None,
-        "managedFields": relabelled(handed_back(ours, theirs), target.api_version, {target.api_version}),
-    }
-    cluster.patch(target, name, Patch.MERGE, {"metadata": metadata})
-    return ""
-
-
-def _with_status(run: Run, kind: MovedKind, twin: Json, status: Json) -> Json:
-    """What a controller has reported since is newer than the backup."""
-    name, subresource = ObjectName.of(twin), "status" * kind.new.has_status_subresource(kind.target.version)
-    guard = {"resourceVersion": twin["metadata"]["resourceVersion"]}
-    writers = twin["metadata"].get("managedFields") or ()
-    reported = any(e.get("manager") != OWN_MANAGER and dig(e, "fieldsV1", "f:status") for e in writers)
-    wanted = status | (twin.get("status") or {}) if reported else status
-    try:
-        patch = {"metadata": guard, "status": wanted}
-        twin = run.cluster.patch(kind.target, name, Patch.MERGE, patch, subresource=subresource)
-    except ApiError as error:
-        if error.status != 422:
-            raise
-        run.console.note(f"{kind.new.kind} {name} comes without its status, which the new CRD refuses.")
-    else:
-        if not contains(twin.get("status") or {}, wanted):
-            run.console.note(
-                f"{kind.new.kind} {name} comes without some of its status, which the new CRD lacks."
-            )
-    return twin
 
 
 def _delete(run: Run, step: DeleteOriginals, kind: MovedKind, listed: Json) -> str:
@@ -265,3 +229,30 @@ def _as_moved(original: Json, copy: Copy, twin: Json) -> Json:
 
 def _is_going(manifest: Json) -> bool:
     return bool(dig(manifest, "metadata", "deletionTimestamp"))
+
+
+def _note_move(run: Run, kind: MovedKind, moved: Json, twin: Json) -> None:
+    if run.saved and kind.old.name in run.saved.scope.at_risk:
+        run.saved.journal.add(ObjectChange(Why.MOVED, moved, twin, kind.target.plural))
+
+
+def _for_each(
+    write: Callable[[MovedKind, Json], str], originals: Iterable[_Original], rate: float, done: str, run: Run
+) -> None:
+    """`write` returns why it could not do its work, if so."""
+
+    def attempt(original: _Original) -> str:
+        try:
+            return retry_on_conflict(lambda: write(*original))
+        except ApiError as error:
+            if error.is_outage:
+                raise
+            return error.message
+
+    failures = {}
+    for count, ((kind, original), failure) in enumerate(paced(attempt, originals, rate), 1):
+        run.console.progress(f"Moving objects: {count:,} {done}")
+        if failure:
+            failures[f"{kind.old.kind} {ObjectName.of(original)}"] = failure
+    if failures:
+        raise ClusterError(f"{counted(len(failures), 'object')} could not be {done}:{refusals(failures)}")

@@ -1,5 +1,4 @@
-"""Finds the live objects, of any kind, that belong to owners which a restore gives new uids.
-Keeps live objects attached to owners that a restore creates anew.
+"""Keeps live objects, of any kind, attached to owners that a restore creates anew.
 
 The garbage collector spares a dependent for as long as its owner's kind is unknown. Once the CRD is back it
 would find the old uid gone and delete the dependent, so the reference waits in an annotation meanwhile.
@@ -22,19 +21,14 @@ from kubectl_crdsafe.core.run import Run, perform, recover
 from kubectl_crdsafe.core.scope import Scope
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
-from kubectl_crdsafe.features.restore.saved import (
-    Dependent,
-    SavedObject,
-    owner_key,
-    with_owners,
-)
+from kubectl_crdsafe.features.restore.saved import Dependent, SavedObject, lacks_owner, owner_key, with_owners
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.live_object import LiveObject, epoch
 from kubectl_crdsafe.kube.markers import AWAITING_OWNERS
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, owners_of
 from kubectl_crdsafe.words import counted, refusals, some_of
 
-# It reads discovery every 30 seconds.
+# The garbage collector reads discovery every 30 seconds.
 _COLLECTOR_LEARNS = 35
 _NOT_SEARCHED = "not searched for dependents, which the garbage collector may delete"
 # Takes one of a dependent's old references and its namespace, and gives the new reference if there is one.
@@ -43,11 +37,8 @@ Resolve = Callable[[Json, str], Json | None]
 
 @dataclass(frozen=True)
 class DependentsStep(Step):
+    target = "dependents"
     dependents: tuple[Dependent, ...]
-
-    @property
-    def target(self) -> str:
-        return "dependents"
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
@@ -56,9 +47,8 @@ class DependentsStep(Step):
 
     @property
     def scope(self) -> Scope:
-        return Scope(
-            patched=tuple(LiveObject.named(d.resource, d.name, d.uid) for d in self.dependents if d.uid)
-        )
+        existing = (LiveObject.named(d.resource, d.name, d.uid) for d in self.dependents if d.uid)
+        return Scope(patched=tuple(existing))
 
 
 @dataclass(frozen=True)
@@ -71,6 +61,11 @@ class DetachDependents(DependentsStep):
         return f"shield {counted(len(self.dependents), 'dependent')} from the garbage collector"
 
 
+@perform.register
+def _detach(step: DetachDependents, run: Run) -> None:
+    _link_all(step, run.cluster, lambda reference, namespace: None)
+
+
 @dataclass(frozen=True)
 class RelinkDependents(DependentsStep):
     action = "relink-dependents"
@@ -79,23 +74,61 @@ class RelinkDependents(DependentsStep):
         return f"re-link {counted(len(self.dependents), 'dependent')}: {some_of(self.dependents)}"
 
 
+@perform.register
+def _relink(step: RelinkDependents, run: Run) -> None:
+    _link_all(step, run.cluster, OwnerLookup(run.cluster).current)
+
+
+@recover.register
+def _relink_what_came_back(step: RelinkDependents, run: Run) -> None:
+    # Without a backup, the failure came before any write.
+    if run.backups:
+        _relink(step, run)
+        run.console.note("Dependents whose owners are back were linked to them all the same.")
+
+
+def _link_all(step: DependentsStep, cluster: Cluster, resolve: Resolve) -> None:
+    def link(each: Dependent) -> str:
+        found = LiveObject.named(each.resource, each.name, each.uid)
+        return patch_owners(cluster, found, partial(_linking, each, resolve))
+
+    answers = paced(link, step.dependents, OBJECTS_PER_SECOND)
+    if failures := {str(dependent): failure for dependent, failure in answers if failure}:
+        raise ClusterError(
+            f"cannot change the owners of {counted(len(failures), 'dependent')}:{refusals(failures)}",
+            "Mend the cause, then run the same command again.",
+        )
+
+
+def _linking(dependent: Dependent, resolve: Resolve, live: Json) -> Json:
+    resolved = [(old, resolve(old, dependent.name.namespace)) for old in dependent.owners]
+    stale, awaited = {old["uid"] for old in dependent.owners}, [old for old, new in resolved if not new]
+    others = [reference for reference in owners_of(live) if reference["uid"] not in stale]
+    return {
+        "ownerReferences": with_owners(others, [new for _, new in resolved if new]) or None,
+        "annotations": {AWAITING_OWNERS: orjson.dumps(awaited).decode() if awaited else None},
+    }
+
+
 @dataclass(frozen=True)
 class AwaitCollector(CrdStep):
     """Until it reads discovery again, it looks for owners in the old scope, and deletes their dependents."""
 
     action = "await-collector"
     may_edit = False
+    permissions = ()
 
     def describe(self) -> str:
         return f"wait for the garbage collector to learn the new scope of {self.crd.name}"
 
-    @property
-    def permissions(self) -> tuple[Permission, ...]:
-        return ()
-
     def seconds_left(self) -> float:
         age = time.time() - epoch(self.crd.metadata["creationTimestamp"])
         return _COLLECTOR_LEARNS - min(max(age, 0), _COLLECTOR_LEARNS)
+
+
+@perform.register
+def _await_collector(step: AwaitCollector, run: Run) -> None:
+    time.sleep(step.seconds_left())
 
 
 def find_dependents(
@@ -144,12 +177,10 @@ class _RenewedOwners:
         stripped = [
             reference
             for reference in self._saved_references.get(uid, ())
-            if self._is_stale(reference, name) and len(with_owners(references, [reference])) > len(references)
+            if self._is_stale(reference, name) and lacks_owner(references, reference)
         ]
         awaited = _awaited({"metadata": found.metadata})
-        if found.deleting or not any(
-            self._is_stale(reference, name) for reference in (*dangling, *stripped, *awaited)
-        ):
+        if found.deleting or not (dangling or stripped or any(self._is_stale(ref, name) for ref in awaited)):
             return None
         owners = {owner_key(reference): reference for reference in (*awaited, *stripped, *dangling)}
         return Dependent(found.resource, name, uid, tuple(owners.values()), bool(dangling))
@@ -173,49 +204,3 @@ def _awaited(item: Json) -> list[Json]:
         return []
     parts = ("apiVersion", "kind", "name", "uid")
     return [found for found in references if all(isinstance(dig(found, part), str) for part in parts)]
-
-
-@perform.register
-def _await_collector(step: AwaitCollector, run: Run) -> None:
-    time.sleep(step.seconds_left())
-
-
-@perform.register
-def _detach(step: DetachDependents, run: Run) -> None:
-    _link_all(step, run.cluster, lambda reference, namespace: None)
-
-
-@perform.register
-def _relink(step: RelinkDependents, run: Run) -> None:
-    _link_all(step, run.cluster, OwnerLookup(run.cluster).current)
-
-
-@recover.register
-def _relink_what_came_back(step: RelinkDependents, run: Run) -> None:
-    # Without a backup, the failure came before any write.
-    if run.backups:
-        _relink(step, run)
-        run.console.note("Dependents whose owners are back were linked to them all the same.")
-
-
-def _link_all(step: DependentsStep, cluster: Cluster, resolve: Resolve) -> None:
-    def link(each: Dependent) -> str:
-        found = LiveObject.named(each.resource, each.name, each.uid)
-        return patch_owners(cluster, found, partial(_linking, each, resolve))
-
-    answers = paced(link, step.dependents, OBJECTS_PER_SECOND)
-    if failures := {str(dependent): failure for dependent, failure in answers if failure}:
-        raise ClusterError(
-            f"cannot change the owners of {counted(len(failures), 'dependent')}:{refusals(failures)}",
-            "Mend the cause, then run the same command again.",
-        )
-
-
-def _linking(dependent: Dependent, resolve: Resolve, live: Json) -> Json:
-    resolved = [(old, resolve(old, dependent.name.namespace)) for old in dependent.owners]
-    stale, awaited = {old["uid"] for old in dependent.owners}, [old for old, new in resolved if not new]
-    others = [reference for reference in owners_of(live) if reference["uid"] not in stale]
-    return {
-        "ownerReferences": with_owners(others, [new for _, new in resolved if new]) or None,
-        "annotations": {AWAITING_OWNERS: orjson.dumps(awaited).decode() if awaited else None},
-    }

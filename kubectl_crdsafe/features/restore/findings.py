@@ -1,4 +1,7 @@
-"""What a restore finds: about the backup, and about each object that it restores or leaves."""
+"""What a restore finds: about the backup, and about each object that it restores or leaves.
+
+A backup can hold thousands of objects, so there is one finding for all of a kind that fare alike.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +16,8 @@ from kubectl_crdsafe.kube.backup import Backup, ClusterIdentity
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.words import counted
 
+_OVERWRITE = "--overwrite makes them what the backup holds."
+
 OTHER_CLUSTER = rule(
     "other-cluster",
     Severity.BLOCK,
@@ -20,6 +25,23 @@ OTHER_CLUSTER = rule(
     """Clusters are told apart by the uid of their kube-system namespace, or where that cannot be read, by
     their address. The usual cause is the wrong context. Waive it to restore into a rebuilt cluster.""",
 )
+
+
+def other_cluster(backup: Backup, cluster: ClusterIdentity) -> Iterator[Finding]:
+    if not backup.cluster.is_same(cluster):
+        message = (
+            f"backup {backup.id} is of another cluster: {backup.cluster.context} at {backup.cluster.server}"
+        )
+        yield Finding(OTHER_CLUSTER, Severity.BLOCK, "", message, "Check the context.")
+
+
+def owner_may_revert(finding: Finding) -> Finding:
+    """Words a finding about the CRD's owner for a restore, where it only warns."""
+    if finding.rule is not FOREIGN_OWNER:
+        return finding
+    return replace(finding, remedy="Roll it back there too, or it will apply its own copy again.")
+
+
 NAMESPACE_MISSING = rule(
     "namespace-missing",
     Severity.BLOCK,
@@ -41,6 +63,13 @@ WAS_BEING_DELETED = rule(
     """Someone had asked for it to go, so a restore leaves it gone. --revive creates it again, with its
     finalizers and without its deletion timestamp.""",
 )
+
+
+def crd_left_out(crd: Crd) -> Finding:
+    message = "the CRD was being deleted when it was saved, and is left out with its objects"
+    return Finding(WAS_BEING_DELETED, Severity.WARN, crd.name, message, "--revive brings it back.")
+
+
 IS_BEING_DELETED = rule(
     "is-being-deleted",
     Severity.WARN,
@@ -91,7 +120,6 @@ OBJECT_RESTORED = rule(
     "A missing object gets a new uid, its saved status, and references to its owners' present uids.",
 )
 
-_OVERWRITE = "--overwrite makes them what the backup holds."
 _BY_ACTION = {
     RestoreAction.CREATE: (OBJECT_RESTORED, "{} to create", ""),
     RestoreAction.MEND: (OBJECT_RESTORED, "{} to get values back", ""),
@@ -121,32 +149,10 @@ _BY_ACTION = {
 }
 
 
-def other_cluster(backup: Backup, cluster: ClusterIdentity) -> Iterator[Finding]:
-    if not backup.cluster.is_same(cluster):
-        message = (
-            f"backup {backup.id} is of another cluster: {backup.cluster.context} at {backup.cluster.server}"
-        )
-        yield Finding(OTHER_CLUSTER, Severity.BLOCK, "", message, "Check the context.")
-
-
-def owner_may_revert(finding: Finding) -> Finding:
-    """Words a finding about the CRD's owner for a restore, where it only warns."""
-    if finding.rule is not FOREIGN_OWNER:
-        return finding
-    remedy = "Roll it back there too, or it will apply its own copy again."
-    return replace(finding, remedy=remedy)
-
-
-def crd_left_out(crd: Crd) -> Finding:
-    message = "the CRD was being deleted when it was saved, and is left out with its objects"
-    return Finding(WAS_BEING_DELETED, Severity.WARN, crd.name, message, "--revive brings it back.")
-
-
 def object_findings(survey: BackupComparison) -> Iterator[Finding]:
     for action, wording in _BY_ACTION.items():
-        yield from _findings(
-            *wording, (s for s in survey.objects if s.action is action), lambda s: s.recovered
-        )
+        alike = (saved for saved in survey.objects if saved.action is action)
+        yield from _findings(*wording, alike, lambda saved: saved.recovered)
     yield from _findings(
         EDITS_KEPT,
         "pruned values of {} stay lost, as their list items were edited or removed",
@@ -169,10 +175,9 @@ def object_findings(survey: BackupComparison) -> Iterator[Finding]:
         yield Finding(OWNER_MISSING, Severity.WARN, name, "the CRD comes back without an owner that is gone")
     yield from _findings(OWNER_MISSING, "{} to create without an owner that is gone", "", survey.orphans)
     for reason in sorted({reason for _, reason in survey.refused}):
+        message = f"the server refuses {{}} as things stand ({reason})"
         refused = (saved for saved, why in survey.refused if why == reason)
-        yield from _findings(
-            CREATE_REFUSED, f"the server refuses {{}} as things stand ({reason})", "", refused
-        )
+        yield from _findings(CREATE_REFUSED, message, "", refused)
 
 
 def _findings(

@@ -1,21 +1,15 @@
 """`move` and `restore --into`: copy the objects of one CRD to another, from the cluster or from a backup.
-The end of `restore --into`: what the replaced CRD's objects owned comes back, under their copies.
+
+Kubernetes cannot change an object's group, kind or scope, so each gets a twin with a new uid. After `restore
+--into`, what the originals owned comes back too, under those twins.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kubectl_crdsafe.clients.backups.store import (
-    LATEST,
-    backup_root,
-    choose,
-    manifests,
-    read_listing,
-    saved_crds,
-    verify,
-)
+from kubectl_crdsafe.clients.backups import store
 from kubectl_crdsafe.clients.cluster import identity_of
 from kubectl_crdsafe.clients.jq_program import JqProgram
 from kubectl_crdsafe.core.carry_out import carry_out, carry_out_parts
@@ -38,13 +32,7 @@ from kubectl_crdsafe.features.restore.findings import other_cluster
 from kubectl_crdsafe.features.restore.move_checks import conversion_losses, deletion_findings, move_findings
 from kubectl_crdsafe.features.restore.planner import RestorePlanner
 from kubectl_crdsafe.features.restore.saved import Dependent, RestoreOptions
-from kubectl_crdsafe.features.restore.twins import (
-    Copier,
-    MovedKind,
-    MoveSurvey,
-    TwinSurveyor,
-    predecessor,
-)
+from kubectl_crdsafe.features.restore.twins import Copier, MovedKind, MoveSurvey, TwinSurveyor
 from kubectl_crdsafe.kube.backup import Backup, Holds
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
@@ -91,18 +79,13 @@ def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Ou
 def restore_into(invocation: Invocation, wanted: str, crd: str, options: MoveOptions) -> Outcome:
     (new,) = named_crds(invocation.cluster, [crd])
     backup, old = _saved_predecessor(invocation, wanted, new)
-    verify(backup)
+    store.verify(backup)
     files = [file for file in backup.object_files if file.resource.qualified_name == old.name]
     kind = _moved_kind(invocation, old, new, files[0].resource.version, options)
     heading = invocation.heading(after=f"backup {backup.id} ({backup.command})")
     bare = Plan(heading).adding(invocation.policy, other_cluster(backup, identity_of(invocation.cluster)))
-    plan = partial(
-        _with_copies,
-        invocation,
-        bare,
-        [replace(kind, backup=backup, carries_status=True, replaces=True)],
-        options,
-    )
+    from_backup = replace(kind, backup=backup, carries_status=True, replaces=True)
+    plan = partial(_with_copies, invocation, bare, [from_backup], options)
     *first, last = plan, *_dependents_plans(invocation, backup, kind, options.rate)
     return carry_out_parts(first, last, invocation)
 
@@ -133,22 +116,37 @@ def _pairs(invocation: Invocation, old: str, new: str, shipped: Sequence[Crd]) -
 
 def _saved_predecessor(invocation: Invocation, wanted: str, new: Crd) -> tuple[Backup, Crd]:
     """`latest` is the newest backup of the closest CRD, since other backups may have been taken since."""
-    listing, here = read_listing(backup_root(invocation.backup_dir)), identity_of(invocation.cluster)
-    named = listing.last_try(choose(listing, wanted, here))
+    listing = store.read_listing(store.backup_root(invocation.backup_dir))
+    here = identity_of(invocation.cluster)
+    named = listing.last_try(store.choose(listing, wanted, here))
     ours = (b for b in reversed(listing.backups) if b.cluster.is_same(here))
     found: list[tuple[Backup, Crd]] = []
-    for backup in ours if wanted == LATEST else [named]:
-        saved, filled = saved_crds(backup), {f.resource.qualified_name for f in backup.object_files}
+    for backup in ours if wanted == store.LATEST else [named]:
+        saved, filled = store.saved_crds(backup), {f.resource.qualified_name for f in backup.object_files}
         crds = [crd for name, crd in saved.items() if name in filled and not invocation.policy.excludes(name)]
-        if old := predecessor(new, crds) or (crds[0] if wanted != LATEST and len(crds) == 1 else None):
+        only = crds[0] if wanted != store.LATEST and len(crds) == 1 else None
+        if old := _predecessor(new, crds) or only:
             found.append((backup, old))
     if found:
-        closest = predecessor(new, (old for _, old in found))
+        closest = _predecessor(new, (old for _, old in found))
         return next((pair for pair in found if pair[1] is closest), found[0])
     raise InputError(
         f"cannot tell which objects in backup {wanted} belong in {new.name}",
         "Give the ID of a backup that holds the old CRD with its objects, and --exclude its other CRDs.",
     )
+
+
+def _predecessor(new: Crd, candidates: Iterable[Crd]) -> Crd | None:
+    """The CRD that `new` has replaced: by another scope or kind, else by another plural, else group."""
+
+    def closeness(old: Crd) -> int:
+        if old.name == new.name:
+            return 3 if (old.kind, old.spec["scope"]) != (new.kind, new.spec["scope"]) else 0
+        if old.kind != new.kind:
+            return 0
+        return 2 if old.group == new.group else 1
+
+    return max(filter(closeness, candidates), key=closeness, default=None)
 
 
 def _source_version(old: Crd, new: Crd) -> str:
@@ -169,16 +167,7 @@ def _moved_kind(invocation: Invocation, old: Crd, new: Crd, version: str, option
     program = JqProgram(list(map(jq_text, options.programs)), old.name) if options.programs else None
     copier = Copier(old.schema(version), new, target, program, invocation.namespace, invocation.cluster.minor)
     waived = any(waiver.rule_id == FIELD_REMOVED.id for waiver in invocation.policy.waivers)
-    return MovedKind(
-        old,
-        new,
-        old.resource(version),
-        target,
-        copier,
-        waived,
-        carries_status=False,
-        replaces=options.delete_source,
-    )
+    return MovedKind(old, new, old.resource(version), target, copier, waived, replaces=options.delete_source)
 
 
 def _with_copies(invocation: Invocation, plan: Plan, kinds: list[MovedKind], options: MoveOptions) -> Plan:
@@ -202,10 +191,8 @@ def _deleting(
     originals = tuple(
         LiveObject(metadata["uid"], s.kind.source, metadata) for s in surveys for metadata in s.with_twin
     )
-    graph, uids = (
-        owner_graph(Scan(invocation.cluster), originals),
-        frozenset(found.uid for found in originals),
-    )
+    graph = owner_graph(Scan(invocation.cluster), originals)
+    uids = frozenset(found.uid for found in originals)
     orphaned = [
         found
         for found in graph.objects.values()
@@ -232,13 +219,13 @@ def _dependents_plans(
     invocation: Invocation, backup: Backup, kind: MovedKind, rate: float
 ) -> list[Callable[[], Plan]]:
     owned: defaultdict[str, list[LiveObject]] = defaultdict(list)
-    crd_uids = {name: crd.metadata["uid"] for name, crd in saved_crds(backup).items()}
+    crd_uids = {name: crd.metadata["uid"] for name, crd in store.saved_crds(backup).items()}
     # By uid, how a reference names each one's copy.
     originals: dict[str, Json] = {}
     new_kind = {"apiVersion": kind.target.api_version, "kind": kind.new.kind}
     for file in backup.files:
         name = file.resource.qualified_name
-        for manifest in manifests(backup, file) if file.holds is not Holds.OLDER_VERSION else ():
+        for manifest in store.manifests(backup, file) if file.holds is not Holds.OLDER_VERSION else ():
             found = LiveObject.of(file.resource, manifest)
             if name == kind.old.name:
                 originals[found.uid] = new_kind | {"name": ObjectName.of(kind.copy(manifest).manifest).name}
@@ -258,27 +245,19 @@ def _dependents_plans(
 
     def survivors() -> Plan:
         """The garbage collector has yet to come for them."""
-        lives = (
-            (found, invocation.cluster.get(found.resource, found.name.name, found.name.namespace))
-            for found in direct
-        )
-        stale = ((f, [r for r in owners_of(live) if r["uid"] in originals]) for f, live in lives if live)
-        due = tuple(
-            Dependent(f.resource, f.name, f.uid, tuple(map(options.new_owner, refs)), True)
-            for f, refs in stale
-            if refs
-        )
-        return replace(planner.bare, steps=(RelinkDependents(due),) if due else ())
+        due = []
+        for found in direct:
+            live = invocation.cluster.get(found.resource, found.name.name, found.name.namespace) or {}
+            if owners := tuple(options.new_owner(r) for r in owners_of(live) if r["uid"] in originals):
+                due.append(Dependent(found.resource, found.name, found.uid, owners, dangling=True))
+        return replace(planner.bare, steps=(RelinkDependents(tuple(due)),) if due else ())
 
     def patience() -> Plan:
         crd = invocation.cluster.crd(kind.new.name)
         if crd is None or kind.source.namespaced == kind.target.namespaced:
             return planner.bare
         step = AwaitCollector(crd)
-        return (
-            replace(planner.bare, steps=(step,))
-            if step.seconds_left() and not invocation.dry_run
-            else planner.bare
-        )
+        is_due = step.seconds_left() and not invocation.dry_run
+        return replace(planner.bare, steps=(step,)) if is_due else planner.bare
 
     return [survivors, patience, planner.whole]

@@ -1,5 +1,7 @@
-"""What the copies of a move would lack, because the originals are read through a conversion webhook.
-What stands in the way of copying objects to another CRD, and of deleting the originals.
+"""What stands in the way of copying objects to another CRD, and of deleting the originals.
+
+A copy holds only what its original shows at the version that is read. A conversion webhook may hide values
+there, so the other versions are looked at too.
 """
 
 from collections.abc import Iterator
@@ -27,7 +29,7 @@ from kubectl_crdsafe.crds.round_trip import (
 from kubectl_crdsafe.crds.rules.changes import shown
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.features.restore.findings import OWNER_MISSING
-from kubectl_crdsafe.features.restore.twins import MovedKind, MoveSurvey
+from kubectl_crdsafe.features.restore.twins import NAME_TAKEN, MovedKind, MoveSurvey
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
 from kubectl_crdsafe.schema.hits import Hit
@@ -52,9 +54,8 @@ def conversion_losses(invocation: Invocation, kind: MovedKind, rate: float) -> I
     for (version, place), tally in trips.lost.items():
         if place[0] != "status":
             yield _lost_in_conversion(kind, version, place, tally)
-    yield from round_trip_findings(
-        old, RoundTrips(untried=trips.untried, gaps=trips.gaps), migrates=kind.replaces
-    )
+    undecided = RoundTrips(untried=trips.untried, gaps=trips.gaps)
+    yield from round_trip_findings(old, undecided, migrates=kind.replaces)
 
 
 def _unseen(cluster: Cluster, kind: MovedKind) -> Iterator[tuple[ObjectName, list[Hit]]]:
@@ -72,6 +73,17 @@ def _unseen(cluster: Cluster, kind: MovedKind) -> Iterator[tuple[ObjectName, lis
         yield from concurrently(compare, batch, OBJECTS_AT_ONCE)
 
 
+def _lost_in_conversion(kind: MovedKind, version: str, place: SchemaPath, tally: Tally) -> Finding:
+    path = format_path(place)
+    message = (
+        f"the originals are read as {kind.source.version}, where the conversion webhook does not show {path} "
+        f"of {version}, so the copies of {counted(tally.count, 'object')} would lack it"
+    )
+    remedy = "Deploy a webhook that keeps the value, or move the value. Then run the same command again."
+    found = Finding(CONVERSION_LOSES_VALUES, Severity.BLOCK, kind.old.name, message, remedy, version, path)
+    return with_objects(found, tally)
+
+
 TWIN_DIFFERS = rule(
     "twin-differs",
     Severity.BLOCK,
@@ -84,18 +96,6 @@ COPY_REFUSED = rule(
     "The new CRD would not take the copy of an object",
     "It is invalid there, a webhook denies it or drops a value, or a change of scope gives two one name.",
     waivable=False,
-)
-ORIGINAL_FINALIZED = rule(
-    "original-has-finalizers",
-    Severity.BLOCK,
-    "`--delete-source` would run the finalizers of an original",
-    "Their controller may then delete what the object stands for, such as a volume or a cloud resource.",
-)
-STATUS_DROPPED = rule(
-    "status-dropped",
-    Severity.WARN,
-    "`--delete-source` deletes the status of an original",
-    "A status describes one object, so no copy gets it. It is saved, and the undo brings it back.",
 )
 OWNERSHIP_SPLIT = rule(
     "ownership-split",
@@ -126,21 +126,19 @@ def move_findings(survey: MoveSurvey) -> Iterator[Finding]:
         yield replace(found, rewrite=program, go_on_with=program and rewrite_flag(program))
     for why, tally in survey.refused.items():
         remedy = "Correct the originals, or have a jq program change the copies with --rewrite JQ."
-        if "same name" in why:
+        if why == NAME_TAKEN:
             remedy = f"Tell them apart with: --rewrite '{_NAMED_APART}'"
         yield finding(COPY_REFUSED, tally, f"{{}} cannot be copied to {new}: {why}", remedy)
     for check, tally in survey.undecided.items():
         message = f"{{}} must pass {shown(check.rule)}, which cannot be evaluated ({check.reason})"
-        yield finding(
-            CHECK_UNEVALUATED, tally, message, f"Apply {new} first, so that the server can be asked."
-        )
+        remedy = f"Apply {new} first, so that the server can be asked."
+        yield finding(CHECK_UNEVALUATED, tally, message, remedy)
     if survey.differing.count:
         remedy = "Make each pair alike, or delete the one that you do not want."
         yield finding(TWIN_DIFFERS, survey.differing, f"{new} has a different twin of {{}}", remedy)
     if survey.without_owner.count:
-        yield finding(
-            OWNER_MISSING, survey.without_owner, "{} to copy without an owner that is gone or out of reach"
-        )
+        message = "{} to copy without an owner that is gone or out of reach"
+        yield finding(OWNER_MISSING, survey.without_owner, message)
     if survey.owner_left_behind.count:
         message = f"the copies of {{}} keep an owner in {kind.old.group}, and go when that is deleted"
         yield finding(OWNERSHIP_SPLIT, survey.owner_left_behind, message, "Move the owners first.")
@@ -149,15 +147,18 @@ def move_findings(survey: MoveSurvey) -> Iterator[Finding]:
         yield finding(SOURCE_OUTDATED, tally, f"{source} may still have {{}} as before", remedy)
 
 
-def _lost_in_conversion(kind: MovedKind, version: str, place: SchemaPath, tally: Tally) -> Finding:
-    path = format_path(place)
-    message = (
-        f"the originals are read as {kind.source.version}, where the conversion webhook does not show {path} "
-        f"of {version}, so the copies of {counted(tally.count, 'object')} would lack it"
-    )
-    remedy = "Deploy a webhook that keeps the value, or move the value. Then run the same command again."
-    found = Finding(CONVERSION_LOSES_VALUES, Severity.BLOCK, kind.old.name, message, remedy, version, path)
-    return with_objects(found, tally)
+ORIGINAL_FINALIZED = rule(
+    "original-has-finalizers",
+    Severity.BLOCK,
+    "`--delete-source` would run the finalizers of an original",
+    "Their controller may then delete what the object stands for, such as a volume or a cloud resource.",
+)
+STATUS_DROPPED = rule(
+    "status-dropped",
+    Severity.WARN,
+    "`--delete-source` deletes the status of an original",
+    "A status describes one object, so no copy gets it. It is saved, and the undo brings it back.",
+)
 
 
 def deletion_findings(survey: MoveSurvey, owning: frozenset[str]) -> Iterator[Finding]:

@@ -25,6 +25,7 @@ from kubectl_crdsafe.features.restore.saved import (
     RestoreAction,
     RestoreOptions,
     SavedObject,
+    annotated,
     creatable,
     with_owners,
 )
@@ -65,13 +66,11 @@ class RestoreObjects(Step):
             RestoreAction.MEND: "put values back into",
             RestoreAction.OVERWRITE: "overwrite",
         }
-        objects = self.objects
-        parts = (
-            (verb, [saved for saved in objects if saved.action is action]) for action, verb in verbs.items()
-        )
-        return "; ".join(
-            f"{verb} {counted(len(due), 'object')}: {some_of(due)}" for verb, due in parts if due
-        )
+        parts = []
+        for action, verb in verbs.items():
+            if due := [saved for saved in self.objects if saved.action is action]:
+                parts.append(f"{verb} {counted(len(due), 'object')}: {some_of(due)}")
+        return "; ".join(parts)
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
@@ -83,7 +82,7 @@ class RestoreObjects(Step):
         statuses = [
             Permission(verb, kind.resource.group, f"{kind.resource.plural}/status", namespace)
             for verb, kind, namespace in needed
-            if verb == "patch" and kind.crd and kind.crd.has_status_subresource(kind.resource.version)
+            if verb == "patch" and kind.has_status_subresource
         ]
         return (*objects, *statuses)
 
@@ -136,9 +135,8 @@ class _Restorer:
 
     def restore(self, saved: SavedObject) -> str | None:
         """Why it could not be done, if so."""
-        manifest = self._recoveries[saved.kind].wanted(
-            read_manifest(self._step.backup, saved.kind.file, saved.offset)
-        )
+        read = read_manifest(self._step.backup, saved.kind.file, saved.offset)
+        manifest = self._recoveries[saved.kind].wanted(read)
         expect_missing = not saved.live_uid
 
         def before_retry(error: ApiError) -> None:
@@ -167,7 +165,7 @@ class _Restorer:
         owners = [reference for reference in found.values() if reference]
         live = None if expect_missing else self._cluster.get(resource, name.name, name.namespace)
         if saved.action is RestoreAction.CREATE and live is None:
-            live = self._create(saved, _marked(creatable(manifest, owners), saved))
+            live = self._create(saved, annotated(creatable(manifest, owners), RESTORING, saved.uid))
         elif live and built_ins.is_blank_account(live) and live["metadata"]["uid"] != saved.uid:
             # The cluster makes one as soon as the namespace is back. It gets what the saved one held.
             live = self._write_content(saved, overwritten(manifest, live), live)
@@ -197,9 +195,8 @@ class _Restorer:
             account = self._cluster.get(built_ins.SERVICE_ACCOUNTS, saved.account, saved.name.namespace)
             manifest = built_ins.for_account(manifest, account)
         try:
-            return self._checked(
-                saved, manifest, self._cluster.create(saved.kind.resource, manifest, strict=True)
-            )
+            created = self._cluster.create(saved.kind.resource, manifest, strict=True)
+            return self._checked(saved, manifest, created)
         except ApiError as error:
             afresh = built_ins.without_allocated(manifest, error.message) if error.status == 422 else None
             if afresh is None:
@@ -213,9 +210,8 @@ class _Restorer:
     def _wanted(self, saved: SavedObject, manifest: Json, live: Json) -> Json:
         if saved.action is RestoreAction.OVERWRITE:
             return overwritten(manifest, live)
-        if saved.planned and saved.planned["metadata"].get("generation") == live["metadata"].get(
-            "generation"
-        ):
+        generation = live["metadata"].get("generation")
+        if saved.planned and saved.planned["metadata"].get("generation") == generation:
             live = live | {key: value for key, value in content(saved.planned).items() if key != "status"}
         if live["metadata"]["uid"] == saved.uid or saved.action is RestoreAction.MEND:
             return self._recoveries[saved.kind].recover(manifest, live).manifest
@@ -239,12 +235,12 @@ class _Restorer:
     def _write_content(self, saved: SavedObject, wanted: Json, live: Json) -> Json:
         if _is_marked(live, saved) and saved.action is RestoreAction.CREATE:
             return live
-        wanted = _marked(wanted, saved)
+        wanted = annotated(wanted, RESTORING, saved.uid)
         if entries := _managers(wanted):
             # The server drops every entry if one is at a version whose schema lacks a value that comes back.
             wanted["metadata"]["managedFields"] = _at_served_versions(entries, saved)
         keys = content(wanted).keys() | content(live).keys()
-        if saved.kind.crd is None or saved.kind.crd.has_status_subresource(saved.kind.resource.version):
+        if saved.kind.crd is None or saved.kind.has_status_subresource:
             keys -= {"status"}
         operations = [operation for key in sorted(keys) for operation in setting("", key, wanted, live)]
         for key in "labels", "annotations", "managedFields":
@@ -252,8 +248,7 @@ class _Restorer:
         return self._checked(saved, wanted, self._patch(saved, live, operations))
 
     def _write_status(self, saved: SavedObject, wanted: Json, live: Json) -> Json:
-        # The status of a built-in kind is its controller's to work out again.
-        if saved.kind.crd is None or not saved.kind.crd.has_status_subresource(saved.kind.resource.version):
+        if not saved.kind.has_status_subresource:
             return live
         return self._patch(saved, live, setting("", "status", wanted, live), subresource="status")
 
@@ -270,13 +265,9 @@ class _Restorer:
     def _patch(self, saved: SavedObject, live: Json, operations: list[Json], subresource: str = "") -> Json:
         if not operations:
             return live
+        guarded = [unless_changed(live), *operations]
         return self._cluster.patch(
-            saved.kind.resource,
-            saved.name,
-            Patch.JSON,
-            [unless_changed(live), *operations],
-            subresource=subresource,
-            strict=True,
+            saved.kind.resource, saved.name, Patch.JSON, guarded, subresource=subresource, strict=True
         )
 
 
@@ -289,11 +280,6 @@ def _at_served_versions(entries: list[Json], saved: SavedObject) -> list[Json]:
         return entries
     served = {f"{crd.group}/{version}" for version in crd.served_versions}
     return relabelled(entries, saved.kind.resource.api_version, served)
-
-
-def _marked(manifest: Json, saved: SavedObject) -> Json:
-    annotations = {**annotations_of(manifest), RESTORING: saved.uid}
-    return {**manifest, "metadata": {**manifest["metadata"], "annotations": annotations}}
 
 
 def _is_marked(live: Json, saved: SavedObject) -> bool:

@@ -1,9 +1,11 @@
-"""Adds the objects of a backup to the plan for its CRDs.
-The plans of a restore: the saved CRDs first, planned like any other change to them, then the objects.
+"""The plans of a restore: the saved CRDs first, planned like any other change to them, then the objects.
+
+One plan can change what the next is able to read, so each is made from the cluster as it is at that moment.
+An object is created after its namespace, its ServiceAccount and its owners.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -35,9 +37,9 @@ from kubectl_crdsafe.features.restore.saved import (
     RestoreOptions,
     SavedKind,
     SavedObject,
-    Unlistable,
 )
 from kubectl_crdsafe.features.restore.unlistable import (
+    Unlistable,
     listing_plan,
     needs_converting_back,
     put_off,
@@ -60,115 +62,7 @@ _NO_RELEASE = ReleaseUndo()
 _LEFT = "it stays as it is, since that command did not change it. --overwrite brings the saved one back"
 
 
-def restore_steps(
-    crd_steps: Sequence[Step], backup: Backup, survey: BackupComparison, options: RestoreOptions
-) -> tuple[Step, ...]:
-    due = [saved for saved in survey.objects if saved.action.writes]
-    dangling = tuple(dependent for dependent in survey.dependents if dependent.dangling)
-    linkable = [each for each in survey.dependents if not any(map(options.is_passing, each.owners))]
-    changes, migrations = _split_at_migration(crd_steps)
-    early, late = _split_by_need(due, {step.target for step in migrations})
-    steps = [
-        DetachDependents(dangling) if dangling else None,
-        *changes,
-        RestoreObjects(backup, owners_first(early), options) if early else None,
-        *(replace(s, rate=options.rate) if isinstance(s, MigrateObjects) else s for s in migrations),
-        RestoreObjects(backup, owners_first(late), options) if late else None,
-        RelinkDependents(_readdressed(linkable, crd_steps)) if linkable else None,
-    ]
-    return tuple(filter(None, steps))
-
-
-def _left_in_backup(
-    backup: Backup, crds: Mapping[str, Crd], survey: BackupComparison, policy: Policy
-) -> Iterator[Unchecked]:
-    created = {s.kind.resource.qualified_name for s in survey.objects if s.action is RestoreAction.CREATE}
-    for file in backup.files:
-        kind, version = file.resource.qualified_name, file.resource.version
-        if file.holds is not Holds.OLDER_VERSION or not file.count or policy.excludes(kind):
-            continue
-        place = backup.folder / file.path
-        if kind not in crds or crds[kind].conversion_webhook is None:
-            values = f"values of {counted(file.count, 'object')} that only {version} showed"
-            yield Unchecked(kind, f"{values} are not restored; they are in {place}", version)
-        elif kind in created:
-            reason = f"objects come back as the webhook converted them; as {version} they are in {place}"
-            yield Unchecked(kind, reason, version)
-
-
-def _split_at_migration(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
-    """The steps before each CRD's migration, and those from there on."""
-    before: list[Step] = []
-    after: list[Step] = []
-    migrating = set()
-    for step in steps:
-        if isinstance(step, MigrateObjects):
-            migrating.add(step.target)
-        (after if step.target in migrating else before).append(step)
-    return before, after
-
-
-def _split_by_need(
-    due: Sequence[SavedObject], migrating: set[str]
-) -> tuple[list[SavedObject], list[SavedObject]]:
-    """The objects to restore before they migrate, and the rest.
-
-    The saved schema may require the very values that come back, and then refuses a rewrite without them.
-    """
-    created = {saved.uid for saved in due if saved.action is RestoreAction.CREATE}
-    early: list[SavedObject] = []
-    late: list[SavedObject] = []
-    for saved in due:
-        awaits_owner = saved.live_uid != saved.uid and any(ref["uid"] in created for ref in saved.owners)
-        migrates = saved.live_uid and saved.kind.resource.qualified_name in migrating
-        (early if migrates and not awaits_owner else late).append(saved)
-    return early, late
-
-
-def _readdressed(dependents: Sequence[Dependent], crd_steps: Sequence[Step]) -> tuple[Dependent, ...]:
-    """At the storage version that the restore leaves, since it may remove the one that they were found at."""
-    versions = {step.crd.name: step.crd.readable_version for step in crd_steps if isinstance(step, ApplyCrd)}
-    return tuple(
-        replace(dependent, resource=replace(dependent.resource, version=version))
-        if (version := versions.get(dependent.resource.qualified_name))
-        else dependent
-        for dependent in dependents
-    )
-
-
-def owners_first(objects: Sequence[SavedObject]) -> tuple[tuple[SavedObject, ...], ...]:
-    """Waves of objects. Those that own each other in a ring, and their dependents, come last."""
-    created = {saved.uid for saved in objects if saved.action is RestoreAction.CREATE}
-    uids = {(s.kind.resource, s.name): s.uid for s in objects if s.uid in created}
-    waiting, dependents = {}, defaultdict(list)
-    for saved in objects:
-        needs = {
-            uids.get((NAMESPACES, ObjectName("", saved.name.namespace))),
-            uids.get((SERVICE_ACCOUNTS, ObjectName(saved.name.namespace, saved.account))),
-            *(reference["uid"] for reference in saved.owners),
-        }
-        waiting[saved.uid] = needs & created
-        for uid in waiting[saved.uid]:
-            dependents[uid].append(saved)
-    waves, wave = [], [saved for saved in objects if not waiting[saved.uid]]
-    while wave:
-        waves.append(tuple(wave))
-        wave = []
-        for owner in waves[-1]:
-            for saved in dependents[owner.uid]:
-                waiting[saved.uid].remove(owner.uid)
-                wave += [] if waiting[saved.uid] else [saved]
-    ring = tuple(saved for saved in objects if waiting[saved.uid])
-    last = {
-        s.uid for s in objects if s.kind.resource.qualified_name in CREATED_LAST and not dependents[s.uid]
-    }
-    earlier = (tuple(saved for saved in wave if saved.uid not in last) for wave in (*waves, ring))
-    return tuple(filter(None, (*earlier, tuple(saved for saved in objects if saved.uid in last))))
-
-
 class RestorePlanner:
-    """Each plan is made from the cluster as it is at that moment."""
-
     def __init__(
         self,
         invocation: Invocation,
@@ -180,31 +74,27 @@ class RestorePlanner:
         self._invocation, self._backup, self._options = invocation, backup, options
         self._objects_from, self._journal = objects_from or backup, Journal.of(backup.folder)
         self._cluster, self._policy = invocation.cluster, invocation.policy
-        self.bare = Plan(
-            invocation.heading(after=f"backup {backup.id} ({backup.command})"), findings=findings
-        )
+        heading = invocation.heading(after=f"backup {backup.id} ({backup.command})")
+        self.bare = Plan(heading, findings=findings)
         crds = {
             name: crd
             for name, crd in saved_crds(backup).items()
             if options.only is None or crd.metadata["uid"] in options.only
         }
         self._going = {name: crd for name, crd in crds.items() if crd.terminating and not options.revive}
-        self._crds = {name: crd for name, crd in crds.items() if name not in self._going}
-        self._converted = {name for name, crd in self._crds.items() if crd.conversion_webhook is not None}
-        self._left = (
-            {}
-            if options.overwrite
-            else self._changed_by_others(left_alone(backup, read_listing(backup.folder.parent)))
-        )
-        self._saved = self._crds
-        self._crds = {name: crd for name, crd in self._crds.items() if name not in self._left}
+        self._saved = {name: crd for name, crd in crds.items() if name not in self._going}
+        self._left = {} if options.overwrite else self._changed_by_others()
+        # Those that the restore brings back.
+        self._crds = {name: crd for name, crd in self._saved.items() if name not in self._left}
         self._listable: set[str] = set()
         self._recreated: frozenset[str] = frozenset()
         self._races_collector = False
 
-    def _changed_by_others(self, untouched: set[str]) -> dict[str, Crd]:
+    def _changed_by_others(self) -> dict[str, Crd]:
         """Those among the CRDs that the command did not write, as they are now."""
-        pairs = ((self._crds[name], live) for name, live in self._lives().items()) if untouched else ()
+        untouched = left_alone(self._backup, read_listing(self._backup.folder.parent))
+        lives = self._lives(self._saved) if untouched else {}
+        pairs = ((self._saved[name], live) for name, live in lives.items())
         return {
             live.name: live
             for saved, live in pairs
@@ -227,7 +117,7 @@ class RestorePlanner:
 
     def converting_back(self) -> Plan:
         saved = {name: crd for name, crd in self._crds.items() if crd.conversion_webhook is None}
-        lives = self._lives().values() if saved and self._options.migrate else ()
+        lives = self._lives(self._crds).values() if saved and self._options.migrate else ()
         pairs = ((saved[live.name], live) for live in lives if live.name in saved)
         if not (crds := [storing_as_saved(*pair) for pair in pairs if needs_converting_back(*pair)]):
             return self.bare
@@ -237,7 +127,7 @@ class RestorePlanner:
     def whole(self, undo: ReleaseUndo = _NO_RELEASE, *, is_first_pass: bool = False) -> Plan:
         """`undo` is still to come, or has failed."""
         cluster, policy, backup, crds = self._cluster, self._policy, self._objects_from, self._crds
-        lives, kinds = self._lives(), self._comparisons()
+        lives, kinds = self._lives(self._crds), self._comparisons()
         files = defaultdict(list)
         for kind in kinds:
             files[kind.kind.resource.qualified_name].append(kind)
@@ -251,7 +141,7 @@ class RestorePlanner:
 
         self._invocation.console.progress("Comparing the saved objects with the cluster")
         pairs = [(crd, lives.get(name)) for name, crd in crds.items() if not policy.excludes(name)]
-        found = survey(cluster, backup, kinds, policy, pairs)
+        found = survey(cluster, kinds, policy, pairs)
         self._races_collector = any(dependent.dangling for dependent in found.dependents)
         if undo.plans:
             self._recreated = frozenset(s.uid for s in found.objects if s.action is RestoreAction.CREATE)
@@ -264,13 +154,10 @@ class RestorePlanner:
             *found.unchecked,
         )
         plan = replace(plan, findings=policy.judge(findings), unchecked=unchecked)
-        options = replace(
-            self._options,
-            is_provisional=is_first_pass,
-            passing_owners=undo.hooks if is_first_pass else frozenset(),
-        )
         if plan.blockers:
             return self._finished(plan)
+        passing = undo.hooks if is_first_pass else frozenset()
+        options = replace(self._options, is_provisional=is_first_pass, passing_owners=passing)
         steps = (
             *with_rules_lifted(restore_steps(plan.steps, backup, found, options), crds, lives),
             *revoked_releases(self._saved, lives | self._left),
@@ -302,13 +189,13 @@ class RestorePlanner:
         plan = plan_crds(invocation, source, release=release, migrate=self._options.migrate)
         return replace(plan, findings=tuple(map(owner_may_revert, plan.findings)))
 
-    def _lives(self) -> dict[str, Crd]:
-        return self._cluster.crds(name for name in self._crds if not self._policy.excludes(name))
+    def _lives(self, names: Iterable[str]) -> dict[str, Crd]:
+        return self._cluster.crds(name for name in names if not self._policy.excludes(name))
 
     def _unlistable(self) -> list[Unlistable]:
         if self._listable >= self._crds.keys():
             return []
-        lives = [live for name, live in self._lives().items() if name not in self._listable]
+        lives = [live for name, live in self._lives(self._crds).items() if name not in self._listable]
         answers = concurrently(lambda live: unlistable(self._cluster, self._crds[live.name], live), lives)
         kinds = list(filter(None, answers))
         self._listable = self._crds.keys() - {kind.live.name for kind in kinds}
@@ -316,13 +203,12 @@ class RestorePlanner:
 
     def _comparisons(self) -> list[KindComparison]:
         backup = self._objects_from
-        seconds = (f for f in backup.files if f.holds is Holds.OLDER_VERSION)
+        converted = {name for name, crd in self._saved.items() if crd.conversion_webhook is not None}
+        older = (file for file in backup.files if file.holds is Holds.OLDER_VERSION)
+        seconds = (file for file in older if file.resource.qualified_name in converted)
         files = [
             file
-            for file in (
-                *backup.object_files,
-                *(f for f in seconds if f.resource.qualified_name in self._converted),
-            )
+            for file in (*backup.object_files, *seconds)
             if file.count
             and (name := file.resource.qualified_name) not in self._going
             and not self._policy.excludes(name)
@@ -365,3 +251,110 @@ class _Restored:
         for file in self.files:
             live = file.as_restored(live)
         return live
+
+
+def _left_in_backup(
+    backup: Backup, crds: Mapping[str, Crd], survey: BackupComparison, policy: Policy
+) -> Iterator[Unchecked]:
+    created = {s.kind.resource.qualified_name for s in survey.objects if s.action is RestoreAction.CREATE}
+    for file in backup.files:
+        kind, version = file.resource.qualified_name, file.resource.version
+        if file.holds is not Holds.OLDER_VERSION or not file.count or policy.excludes(kind):
+            continue
+        place = backup.folder / file.path
+        if kind not in crds or crds[kind].conversion_webhook is None:
+            values = f"values of {counted(file.count, 'object')} that only {version} showed"
+            yield Unchecked(kind, f"{values} are not restored; they are in {place}", version)
+        elif kind in created:
+            reason = f"objects come back as the webhook converted them; as {version} they are in {place}"
+            yield Unchecked(kind, reason, version)
+
+
+def restore_steps(
+    crd_steps: Sequence[Step], backup: Backup, survey: BackupComparison, options: RestoreOptions
+) -> tuple[Step, ...]:
+    due = [saved for saved in survey.objects if saved.action.writes]
+    dangling = tuple(dependent for dependent in survey.dependents if dependent.dangling)
+    linkable = [each for each in survey.dependents if not any(map(options.is_passing, each.owners))]
+    changes, migrations = _split_at_migration(crd_steps)
+    early, late = _split_by_need(due, {step.target for step in migrations})
+    steps = [
+        DetachDependents(dangling) if dangling else None,
+        *changes,
+        RestoreObjects(backup, _owners_first(early), options) if early else None,
+        *(replace(s, rate=options.rate) if isinstance(s, MigrateObjects) else s for s in migrations),
+        RestoreObjects(backup, _owners_first(late), options) if late else None,
+        RelinkDependents(_readdressed(linkable, crd_steps)) if linkable else None,
+    ]
+    return tuple(filter(None, steps))
+
+
+def _split_at_migration(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+    """The steps before each CRD's migration, and those from there on."""
+    before: list[Step] = []
+    after: list[Step] = []
+    migrating = set()
+    for step in steps:
+        if isinstance(step, MigrateObjects):
+            migrating.add(step.target)
+        (after if step.target in migrating else before).append(step)
+    return before, after
+
+
+def _split_by_need(
+    due: Sequence[SavedObject], migrating: set[str]
+) -> tuple[list[SavedObject], list[SavedObject]]:
+    """The objects to restore before they migrate, and the rest.
+
+    The saved schema may require the very values that come back, and then refuses a rewrite without them.
+    """
+    created = {saved.uid for saved in due if saved.action is RestoreAction.CREATE}
+    early: list[SavedObject] = []
+    late: list[SavedObject] = []
+    for saved in due:
+        awaits_owner = saved.live_uid != saved.uid and any(ref["uid"] in created for ref in saved.owners)
+        migrates = saved.live_uid and saved.kind.resource.qualified_name in migrating
+        (early if migrates and not awaits_owner else late).append(saved)
+    return early, late
+
+
+def _readdressed(dependents: Sequence[Dependent], crd_steps: Sequence[Step]) -> tuple[Dependent, ...]:
+    """At the storage version that the restore leaves, since it may remove the one that they were found at."""
+    versions = {step.crd.name: step.crd.readable_version for step in crd_steps if isinstance(step, ApplyCrd)}
+    return tuple(
+        replace(dependent, resource=replace(dependent.resource, version=version))
+        if (version := versions.get(dependent.resource.qualified_name))
+        else dependent
+        for dependent in dependents
+    )
+
+
+def _owners_first(objects: Sequence[SavedObject]) -> tuple[tuple[SavedObject, ...], ...]:
+    """Waves of objects. Those that own each other in a ring, and their dependents, come last."""
+    created = {saved.uid for saved in objects if saved.action is RestoreAction.CREATE}
+    uids = {(s.kind.resource, s.name): s.uid for s in objects if s.uid in created}
+    waiting, dependents = {}, defaultdict(list)
+    for saved in objects:
+        needs = {
+            uids.get((NAMESPACES, ObjectName("", saved.name.namespace))),
+            uids.get((SERVICE_ACCOUNTS, ObjectName(saved.name.namespace, saved.account))),
+            *(reference["uid"] for reference in saved.owners),
+        }
+        waiting[saved.uid] = needs & created
+        for uid in waiting[saved.uid]:
+            dependents[uid].append(saved)
+    waves, wave = [], [saved for saved in objects if not waiting[saved.uid]]
+    while wave:
+        waves.append(tuple(wave))
+        wave = []
+        for owner in waves[-1]:
+            for saved in dependents[owner.uid]:
+                waiting[saved.uid].remove(owner.uid)
+                if not waiting[saved.uid]:
+                    wave.append(saved)
+    ring = tuple(saved for saved in objects if waiting[saved.uid])
+    last = {
+        s.uid for s in objects if s.kind.resource.qualified_name in CREATED_LAST and not dependents[s.uid]
+    }
+    earlier = (tuple(saved for saved in wave if saved.uid not in last) for wave in (*waves, ring))
+    return tuple(filter(None, (*earlier, tuple(saved for saved in objects if saved.uid in last))))

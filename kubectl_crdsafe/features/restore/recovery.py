@@ -1,5 +1,4 @@
-"""Finds the checks that could refuse what was saved: rules on `oldSelf`, and those that it failed already.
-Takes back what a command and its schemas did to a live object, and leaves every other difference alone.
+"""Takes back what a command and its schemas did to a live object, and leaves every other difference alone.
 
 The journal says what the command did. A value counts as pruned if a schema that the CRD has had since the
 backup has no place for it. Where the CRD was rolled back by other means, the sign is a field that is gone but
@@ -7,17 +6,15 @@ still has an owner in `managedFields`: an edit takes the ownership away with the
 """
 
 import re
-from collections.abc import Collection, Iterator
-from copy import deepcopy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from kubectl_crdsafe.features.restore.saved import SavedKind, TransitionRule
+from kubectl_crdsafe.features.restore.saved import Check, SavedKind
 from kubectl_crdsafe.kube.added_values import unmarked, without_additions
 from kubectl_crdsafe.kube.backup import ObjectChange, Why, last_seen, standing_promises
-from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, SchemaPath, dig
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
 from kubectl_crdsafe.kube.values import (
     ABSENT,
     contains,
@@ -38,78 +35,11 @@ from kubectl_crdsafe.schema.cel.rewrite import tokenize
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, is_transition
 from kubectl_crdsafe.schema.cel.values import spellings
 from kubectl_crdsafe.schema.defaulting import apply_defaults, is_default, node_at
-from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.pruning import Pruner
-from kubectl_crdsafe.schema.replay import Admission
 
-_LIFTABLE = (
-    *("required", "enum", "pattern", "format", "multipleOf", "allOf", "anyOf", "oneOf", "not"),
-    *(end + bound for end in ("min", "max") for bound in ("imum", "Length", "Items", "Properties")),
-)
-_LIST_KEYS = "x-kubernetes-list-map-keys"
 # `oldSelf` as a whole, and not just one of its fields.
 _WHOLE = re.compile(r"\b(self|oldSelf)\b(?!\s*\.\??\w+\b(?!\s*\())")
-
-
-def rules_in_the_way(version: str, node: Node | None, old: Any, new: Any) -> Iterator[TransitionRule]:
-    """`new` is `old` with values put back, so their list items pair up by position."""
-    if node is None or new is None or same_json(old, new):
-        return
-    before, after = _members(old), _members(new)
-    changed = [key for key in after if not same_json(before.get(key), after[key])]
-    for declared in node.schema.get(KEYWORD) or ():
-        text = declared.get("rule") or ""
-        runs = old is not None or declared.get("optionalOldSelf")
-        if runs and is_transition(text) and _reads(text, node, changed):
-            yield TransitionRule(version, node.path, text)
-    for key in changed:
-        yield from rules_in_the_way(version, node.child(key), before.get(key), after[key])
-
-
-def _members(value: Any) -> dict[Any, Any]:
-    return dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, dict) else {}
-
-
-def _reads(text: str, node: Node, fields: list[Any]) -> bool:
-    if not node.properties or _WHOLE.search(text):
-        return True
-    return not set(tokenize(text)).isdisjoint(word for field in fields for word in spellings(field))
-
-
-def checks_failed(admission: Admission, manifest: Json) -> frozenset[TransitionRule]:
-    """An object can outlive a stricter schema, but cannot be created under it."""
-    hits = (hit for hit in admission.predict(manifest).hits if hit.effect is Effect.INVALID)
-    return frozenset(
-        TransitionRule(hit.version, hit.schema_path, hit.rule, "" if hit.rule else hit.keyword)
-        for hit in hits
-        if hit.rule or hit.keyword in _LIFTABLE
-    )
-
-
-def without(crd: Crd, rules: Collection[TransitionRule] | None = None) -> Crd:
-    """The CRD without these checks, or without any that a restore may lift."""
-    copy = crd.with_spec(versions=deepcopy(crd.spec["versions"]))
-    for version in copy.versions:
-        # A CEL rule may need a format or a bound in order to compile.
-        keeps_cel = rules is not None and not any(r.keyword and r.version == version for r in rules)
-        nodes = list(Node(copy.schema(version)).walk())
-        list_keys = {(*n.path, Each.ITEM, key) for n in nodes for key in n.schema.get(_LIST_KEYS, ())}
-
-        def goes(path: SchemaPath, text: str = "", keyword: str = "", version: str = version) -> bool:
-            return rules is None or TransitionRule(version, path, text, keyword) in rules
-
-        for node in nodes:
-            schema, fields = node.schema, {(*node.path, name) for name in node.schema.get("required", ())}
-            optional = {path[-1] for path in fields - list_keys if goes(path, keyword="required")}
-            kept = {
-                KEYWORD: [d for d in schema.get(KEYWORD, ()) if keeps_cel and not goes(node.path, d["rule"])],
-                "required": [name for name in schema.get("required", ()) if name not in optional],
-            }
-            for keyword in (*kept, *(k for k in _LIFTABLE if goes(node.path, keyword=k))):
-                schema.pop(keyword, None)
-            schema.update((keyword, values) for keyword, values in kept.items() if values)
-    return copy
 
 
 @dataclass
@@ -125,7 +55,6 @@ class Recovery:
         version = self._version = kind.resource.version
         self._root = Node(kind.crd.schema(version)) if kind.crd and version in kind.crd.versions else None
         self._pruners = [Pruner(crd, version) for crd in kind.since]
-        self._crd_changed = bool(kind.since)
         self._kind = kind
         self._unfit = Pruner(kind.crd, version, alone=True) if kind.crd and kind.has_saved_crd else None
 
@@ -156,9 +85,8 @@ class Recovery:
             saved = self._undone(saved, late).manifest
         if (last := last_seen(lines)) and last is not late and not self._kind.is_converted:
             # Read at a version that came later, which hides what it has no place for.
-            saved = with_values(
-                saved, overlaid(values_of(saved), values_of(self._undone(last, last).manifest))
-            )
+            newer = values_of(self._undone(last, last).manifest)
+            saved = with_values(saved, overlaid(values_of(saved), newer))
         return saved | {"apiVersion": self._kind.resource.api_version}
 
     def fitted(self, manifest: Json, but: Json | None = None) -> Json:
@@ -204,35 +132,22 @@ class Recovery:
 
     def recover(self, saved: Json, live: Json) -> Recovered:
         lost = {path for pruner in self._pruners for path in pruner.paths(saved)}
-        if self._crd_changed:
+        if self._kind.since:
             for entry in dig(live, "metadata", "managedFields") or []:
                 lost.update(_still_owned(content(saved), live, entry.get("fieldsV1") or {}, ()))
         if saved["metadata"]["uid"] in self._kind.recreated:
             # Since the first pass, the newer controller may have erased what it does not know.
-            gone = (
-                path
-                for path, value, there in missing_values(content(saved), live)
-                if there is ABSENT and not is_blank(value)
-            )
-            lost.update(path for path in gone if path[0] != "status")
+            for path, value, there in missing_values(content(saved), live):
+                if there is ABSENT and not is_blank(value) and path[0] != "status":
+                    lost.add(path)
         merge = _Merge(lost, self._undone(saved, live))
         if lost:
             merge.result.manifest = merge.value(saved, merge.result.manifest, (), self._root)
         return merge.result
 
-    def refusing(self, live: Json, recovered: Recovered) -> frozenset[TransitionRule]:
+    def refusing(self, live: Json, recovered: Recovered) -> frozenset[Check]:
         """The rules that could refuse the values that come back."""
         return frozenset(rules_in_the_way(self._version, self._root, live, recovered.manifest))
-
-
-def overwritten(saved: Json, live: Json) -> Json:
-    """The live object with the saved content, labels and annotations."""
-    marks = ("labels", "annotations")
-    metadata = {key: value for key, value in live["metadata"].items() if key not in marks}
-    return {
-        **saved,
-        "metadata": metadata | {key: saved["metadata"][key] for key in marks if key in saved["metadata"]},
-    }
 
 
 def _still_owned(saved: Json, live: Json, fields: Json, path: ObjectPath) -> Iterator[ObjectPath]:
@@ -304,3 +219,37 @@ def _is_left_by_pruning(live: Any, node: Node | None) -> bool:
 
 def _is_hollow(value: Any) -> bool:
     return value == {} or (isinstance(value, list) and bool(value) and all(item == {} for item in value))
+
+
+def rules_in_the_way(version: str, node: Node | None, old: Any, new: Any) -> Iterator[Check]:
+    """The rules on `oldSelf` that could refuse `new`, which is `old` with values put back in place."""
+    if node is None or new is None or same_json(old, new):
+        return
+    # Nothing has moved, so list items pair up by position.
+    before, after = _members(old), _members(new)
+    changed = [key for key in after if not same_json(before.get(key), after[key])]
+    for declared in node.schema.get(KEYWORD) or ():
+        text = declared.get("rule") or ""
+        runs = old is not None or declared.get("optionalOldSelf")
+        if runs and is_transition(text) and _reads(text, node, changed):
+            yield Check(version, node.path, text)
+    for key in changed:
+        yield from rules_in_the_way(version, node.child(key), before.get(key), after[key])
+
+
+def _members(value: Any) -> dict[Any, Any]:
+    return dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, dict) else {}
+
+
+def _reads(text: str, node: Node, fields: list[Any]) -> bool:
+    if not node.properties or _WHOLE.search(text):
+        return True
+    return not set(tokenize(text)).isdisjoint(word for field in fields for word in spellings(field))
+
+
+def overwritten(saved: Json, live: Json) -> Json:
+    """The live object with the saved content, labels and annotations."""
+    marks = ("labels", "annotations")
+    metadata = {key: value for key, value in live["metadata"].items() if key not in marks}
+    metadata |= {key: saved["metadata"][key] for key in marks if key in saved["metadata"]}
+    return {**saved, "metadata": metadata}

@@ -1,4 +1,7 @@
-"""`restore`: which backup, and the order of its plans."""
+"""`restore`: which backup, and the order of its plans.
+
+A command that was run again has a backup for each try. Whichever is named, the last holds what all saved.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -45,11 +48,8 @@ def restore(
         if planner.bare.blockers:
             return carry_out(planner.bare, invocation)
         parts = [planner.listing, planner.unlistable_crds, planner.converting_back]
-        parts += (
-            [partial(planner.whole, undo, is_first_pass=True), *undo.plans, planner.listing]
-            if undo.plans
-            else []
-        )
+        if undo.plans:
+            parts += [partial(planner.whole, undo, is_first_pass=True), *undo.plans, planner.listing]
         outcome = carry_out_parts(
             parts, planner.whole, invocation, partial(planner.whole, undo), [planner.collected_meanwhile]
         )
@@ -57,17 +57,6 @@ def restore(
         # What was undone is no try for the next run of that command to continue.
         close(last)
     return outcome
-
-
-@contextmanager
-def _as_before(named: Backup, last: Backup, options: RestoreOptions) -> Iterator[Backup]:
-    """A later try keeps the edits made in between. `--overwrite` asks for what the named one found."""
-    if named is last or not options.overwrite:
-        yield last
-        return
-    verify(named)
-    with passing_backup(last, merged(named, last, lambda *_: False)) as joined:
-        yield joined
 
 
 def _with_later_tries(
@@ -87,3 +76,14 @@ def _with_later_tries(
         revive=options.revive or "--revive" in added,
         migrate=options.migrate or "--migrate" in added,
     )
+
+
+@contextmanager
+def _as_before(named: Backup, last: Backup, options: RestoreOptions) -> Iterator[Backup]:
+    """A later try keeps the edits made in between. `--overwrite` asks for what the named one found."""
+    if named is last or not options.overwrite:
+        yield last
+        return
+    verify(named)
+    with passing_backup(last, merged(named, last, lambda *_: False)) as joined:
+        yield joined

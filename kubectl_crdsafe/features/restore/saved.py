@@ -1,4 +1,8 @@
-"""What a restore finds for each saved object, and the steps that it takes."""
+"""What a restore knows of each saved kind and object, and how a saved manifest becomes a new object.
+
+A backup can be large, so a plan holds where each object is in its file. The manifest is read again when it is
+written.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,39 +15,20 @@ from kubectl_crdsafe.features.restore.built_ins import without_generated
 from kubectl_crdsafe.kube.backup import BackupFile, ObjectChange
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path, group_version_of
+from kubectl_crdsafe.kube.objects import (
+    Json,
+    ObjectName,
+    Resource,
+    SchemaPath,
+    annotations_of,
+    group_version_of,
+)
 from kubectl_crdsafe.releases.plan import Rollbacks
 
-# It exists only while a restore runs, and tells the next one what is left to do.
-# On a restored object until its status, owners and field managers are back. The value is its saved uid.
+# On a restored object until its status, owners and field managers are back, so that a later run knows what
+# is left to do. The value is its saved uid.
 RESTORING = "crdsafe/restoring"
 _GARBAGE_COLLECTORS_FINALIZERS = ("orphan", "foregroundDeletion")
-
-
-def creatable(saved: Json, owners: list[Json]) -> Json:
-    """A saved manifest without the metadata that the server sets."""
-    was = saved["metadata"]
-    metadata = {
-        key: was[key] for key in ("name", "generateName", "namespace", "labels", "annotations") if key in was
-    }
-    finalizers = [name for name in was.get("finalizers") or [] if name not in _GARBAGE_COLLECTORS_FINALIZERS]
-    metadata |= {"finalizers": finalizers, "ownerReferences": owners}
-    return without_generated({**saved, "metadata": metadata})
-
-
-def owner_key(reference: Json) -> tuple[str, str, str]:
-    """What a reference names, whichever version and uid it has."""
-    return group_version_of(reference)[0], reference["kind"], reference["name"]
-
-
-def with_owners(references: list[Json], added: list[Json]) -> list[Json]:
-    """An object can have one controller only, and one that has adopted it meanwhile keeps it."""
-    merged = {owner_key(reference): reference for reference in references}
-    for reference in added:
-        rivals = (other for key, other in merged.items() if key != owner_key(reference))
-        if not (reference.get("controller") and any(other.get("controller") for other in rivals)):
-            merged[owner_key(reference)] = reference
-    return list(merged.values())
 
 
 @dataclass(frozen=True)
@@ -69,17 +54,13 @@ class RestoreOptions:
         return owner_key(owner) in self.passing_owners
 
 
-class TransitionRule(NamedTuple):
+class Check(NamedTuple):
     """A check that could refuse a restore, and where it is: a CEL rule, or else a keyword of the schema."""
 
     version: str
     path: SchemaPath
     text: str
     keyword: str = ""
-
-    @property
-    def place(self) -> str:
-        return format_path(self.path) or "."
 
 
 class RestoreAction(Enum):
@@ -131,6 +112,11 @@ class SavedKind:
     def resource(self) -> Resource:
         return replace(self.file.resource, version=self.version) if self.version else self.file.resource
 
+    @property
+    def has_status_subresource(self) -> bool:
+        """False for a built-in kind, whose status is its controller's to work out again."""
+        return self.crd is not None and self.crd.has_status_subresource(self.resource.version)
+
     def changes(self, uid: str) -> Sequence[ObjectChange]:
         return self.journal.changes(uid) if self.journal else ()
 
@@ -142,8 +128,6 @@ class SavedKind:
 
 @dataclass(frozen=True, slots=True)
 class SavedObject:
-    """A plan holds where an object is in the backup, not the object."""
-
     kind: SavedKind
     offset: int
     name: ObjectName
@@ -158,7 +142,7 @@ class SavedObject:
     # The values that it does not get back, since the saved CRD has no place for them.
     left_out: tuple[str, ...] = field(default=(), kw_only=True)
     # The checks that could refuse it, or its pruned values.
-    in_the_way: frozenset[TransitionRule] = frozenset()
+    in_the_way: frozenset[Check] = frozenset()
     # The ServiceAccount that must exist before it can.
     account: str = ""
     # What it is to become, where its list items can be told apart only by what the saved CRD will hide.
@@ -192,18 +176,6 @@ class Dependent:
 
 
 @dataclass(frozen=True)
-class Unlistable:
-    """A kind whose objects cannot be listed under its live CRD, which differs from the saved one."""
-
-    saved: Crd
-    live: Crd
-    problem: str
-    converter_is_dead: bool = False
-    # Whether they do list at the saved storage version. Without a converter, that shows them all to be there.
-    stored_as_saved: bool = False
-
-
-@dataclass(frozen=True)
 class BackupComparison:
     """A backup's objects, compared with the cluster."""
 
@@ -211,8 +183,44 @@ class BackupComparison:
     dependents: tuple[Dependent, ...] = ()
     # The objects to be created that have an owner in neither the backup nor the cluster.
     orphans: tuple[SavedObject, ...] = ()
-    # Those that the server refused in a dry run, with its words.
+    # Those that the server refused in a dry run, with its reason.
     refused: tuple[tuple[SavedObject, str], ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
     # The CRDs that come back without an owner, as that is in neither the backup nor the cluster.
     orphaned_crds: tuple[str, ...] = ()
+
+
+def creatable(saved: Json, owners: list[Json]) -> Json:
+    """A saved manifest without the metadata that the server sets."""
+    was = saved["metadata"]
+    metadata = {
+        key: was[key] for key in ("name", "generateName", "namespace", "labels", "annotations") if key in was
+    }
+    finalizers = [name for name in was.get("finalizers") or [] if name not in _GARBAGE_COLLECTORS_FINALIZERS]
+    metadata |= {"finalizers": finalizers, "ownerReferences": owners}
+    return without_generated({**saved, "metadata": metadata})
+
+
+def annotated(manifest: Json, key: str, value: str) -> Json:
+    annotations = {**annotations_of(manifest), key: value}
+    return {**manifest, "metadata": {**manifest["metadata"], "annotations": annotations}}
+
+
+def with_owners(references: list[Json], added: list[Json]) -> list[Json]:
+    """An object can have one controller only, and one that has adopted it meanwhile keeps it."""
+    merged = {owner_key(reference): reference for reference in references}
+    for reference in added:
+        rivals = (other for key, other in merged.items() if key != owner_key(reference))
+        if not (reference.get("controller") and any(other.get("controller") for other in rivals)):
+            merged[owner_key(reference)] = reference
+    return list(merged.values())
+
+
+def lacks_owner(references: list[Json], owner: Json) -> bool:
+    """Whether it is not among them, and no other controller has taken its place."""
+    return len(with_owners(references, [owner])) > len(references)
+
+
+def owner_key(reference: Json) -> tuple[str, str, str]:
+    """What a reference names, whichever version and uid it has."""
+    return group_version_of(reference)[0], reference["kind"], reference["name"]

@@ -1,6 +1,8 @@
-"""Objects on their way from one CRD to another, and the steps that take them there.
-Makes an object of one CRD into an object of another, and checks it against that one's schema.
-Compares the objects that are to move with what the new CRD holds and takes.
+"""What becomes of each object in a move, worked out before anything is written.
+
+An original is the old CRD's object, its copy is the manifest made from it for the new CRD, and its twin is
+whatever the cluster holds under the copy's name. A copy is checked against the new schema here, and by a dry
+run where the new CRD is served already.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,6 +44,7 @@ from kubectl_crdsafe.words import some_of
 
 # On a copy until its owners and field managers are set. The value is the original's uid.
 MOVING = "crdsafe/moving"
+NAME_TAKEN = "another copy takes the same name"
 _BATCH = 100
 _STATUS = Hit(Effect.LOSES_DATA, "", ("status",), ("status",), "properties")
 
@@ -60,6 +63,57 @@ class Copy:
     dropped: tuple[Drop, ...] = ()
 
 
+class Copier:
+    def __init__(
+        self,
+        old_schema: Json,
+        new: Crd,
+        target: Resource,
+        program: Program | None,
+        namespace: str,
+        server_minor: int,
+    ) -> None:
+        """`namespace` is for objects that have had none."""
+        self._new, self._target, self._program = new, target, program
+        self._namespace, self._minor = namespace, server_minor
+        self._old, self._admission = Node(old_schema), Admission(new)
+        # Without a webhook, the storage version prunes too.
+        names = [target.version, *([new.storage_version] if new.conversion_webhook is None else [])]
+        self._versions = [Version(new, name) for name in dict.fromkeys(names)]
+
+    def __call__(self, original: Json) -> Copy:
+        target, was = self._target, original["metadata"]
+        metadata = {key: was[key] for key in ("name", "namespace", "labels", "annotations") if key in was}
+        if target.namespaced:
+            metadata.setdefault("namespace", self._namespace)
+        head: Json = {"apiVersion": target.api_version, "kind": target.kind, "metadata": metadata}
+        manifest: Json = head | {key: value for key, value in content(original).items() if key != "status"}
+        dropped: tuple[Drop, ...] = ()
+        if self._program:
+            # A change of scope can make names collide, and leaves open where an object belongs.
+            free = ("name", "namespace") if target.namespaced != ("namespace" in was) else ()
+            result = result_of(self._program, manifest, free)
+            if isinstance(result, str):
+                return Copy(manifest, fault=result)
+            account = Account(self._program, manifest, result, self._old, self._versions[0].root)
+            hurts = self._checked(manifest).hits
+            if fault := account.null_fault(hurts):
+                return Copy(manifest, fault=fault)
+            manifest, dropped = without_new_nulls(manifest, result), account.drops(hurts)
+        if not target.namespaced:
+            manifest["metadata"].pop("namespace", None)
+        return replace(self._checked(manifest), dropped=dropped)
+
+    def _checked(self, manifest: Json) -> Copy:
+        prediction = self._admission.predict(manifest)
+        hits: list[Hit] = [hit for hit in prediction.hits if hit.effect is Effect.INVALID]
+        for version in self._versions:
+            manifest, losses, _, _ = version.decode(manifest)
+            hits += (version.lost(loss, expendable=loss.value is None) for loss in losses)
+        pruned = {**manifest, "apiVersion": self._target.api_version}
+        return Copy(pruned, tuple(harmful(hits, self._new, self._minor)), prediction.undecided)
+
+
 @dataclass(frozen=True, eq=False)
 class MovedKind:
     old: Crd
@@ -67,10 +121,10 @@ class MovedKind:
     # The versions that objects are read at and written at.
     source: Resource
     target: Resource
-    copy: "Copier"
+    copy: Copier
     accepts_loss: bool
     # A status describes one object. It goes along only where the copy replaces an original that is gone.
-    carries_status: bool
+    carries_status: bool = False
     # Whether the originals go, or have gone, so that a twin is all there will be.
     replaces: bool = False
     # Where the originals are, if they are no longer in the cluster.
@@ -125,84 +179,6 @@ class MoveSurvey:
     owner_left_behind: Tally = field(default_factory=Tally)
 
 
-def twin_reference(reference: Json, kinds: Iterable[MovedKind]) -> Json:
-    """A reference to what takes the owner's place, if the owner is in a group that is moving."""
-    group = reference["apiVersion"].rpartition("/")[0]
-    moving = sorted((k for k in kinds if k.old.group == group), key=lambda k: k.old.kind != reference["kind"])
-    if not moving:
-        return reference
-    kind = moving[0].new.kind if moving[0].old.kind == reference["kind"] else reference["kind"]
-    return {**reference, "apiVersion": moving[0].target.api_version, "kind": kind}
-
-
-class Copier:
-    def __init__(
-        self,
-        old_schema: Json,
-        new: Crd,
-        target: Resource,
-        program: Program | None,
-        namespace: str,
-        server_minor: int,
-    ) -> None:
-        """`namespace` is for objects that have had none."""
-        self._new, self._target, self._program = new, target, program
-        self._namespace, self._minor = namespace, server_minor
-        self._old, self._admission = Node(old_schema), Admission(new)
-        # Without a webhook, the storage version prunes too.
-        names = [target.version, *([new.storage_version] if new.conversion_webhook is None else [])]
-        self._versions = [Version(new, name) for name in dict.fromkeys(names)]
-
-    def __call__(self, original: Json) -> Copy:
-        target, was = self._target, original["metadata"]
-        metadata = {key: was[key] for key in ("name", "namespace", "labels", "annotations") if key in was}
-        if target.namespaced:
-            metadata.setdefault("namespace", self._namespace)
-        head: Json = {"apiVersion": target.api_version, "kind": target.kind, "metadata": metadata}
-        manifest: Json = head | {key: value for key, value in content(original).items() if key != "status"}
-        dropped: tuple[Drop, ...] = ()
-        if self._program:
-            # A change of scope can make names collide, and leaves open where an object belongs.
-            free = ("name", "namespace") if target.namespaced != ("namespace" in was) else ()
-            result = result_of(self._program, manifest, free)
-            if isinstance(result, str):
-                return Copy(manifest, fault=result)
-            account = Account(self._program, manifest, result, self._old, self._versions[0].root)
-            hurts = self._checked(manifest).hits
-            if fault := account.null_fault(hurts):
-                return Copy(manifest, fault=fault)
-            manifest, dropped = without_new_nulls(manifest, result), account.drops(hurts)
-        if not target.namespaced:
-            manifest["metadata"].pop("namespace", None)
-        return replace(self._checked(manifest), dropped=dropped)
-
-    def _checked(self, manifest: Json) -> Copy:
-        prediction = self._admission.predict(manifest)
-        hits: list[Hit] = [hit for hit in prediction.hits if hit.effect is Effect.INVALID]
-        for version in self._versions:
-            manifest, losses, _, _ = version.decode(manifest)
-            hits += (version.lost(loss, expendable=loss.value is None) for loss in losses)
-        pruned = {**manifest, "apiVersion": self._target.api_version}
-        return Copy(pruned, tuple(harmful(hits, self._new, self._minor)), prediction.undecided)
-
-
-def has_its_marks(twin: Json, copy: Copy) -> bool:
-    """Labels and annotations, such as an external ID."""
-    marks = values_of(copy.manifest)["metadata"]
-    return contains(values_of(twin)["metadata"], with_value(marks, ("annotations", LAST_APPLIED), ABSENT))
-
-
-def predecessor(new: Crd, candidates: Iterable[Crd]) -> Crd | None:
-    """The CRD that `new` has replaced: by another scope or kind, else by another plural, else group."""
-
-    def closeness(old: Crd) -> int:
-        if old.name == new.name:
-            return 3 if (old.kind, old.spec["scope"]) != (new.kind, new.spec["scope"]) else 0
-        return (old.kind == new.kind) * (1 + (old.group == new.group))
-
-    return max(filter(closeness, candidates), key=closeness, default=None)
-
-
 class TwinSurveyor:
     def __init__(self, cluster: Cluster, kind: MovedKind, kinds: Sequence[MovedKind]) -> None:
         self._cluster, self._kind, self._kinds = cluster, kind, kinds
@@ -244,7 +220,7 @@ class TwinSurveyor:
             found.faults.setdefault(copy.fault, Tally()).add(name)
             return
         if place in self._taken:
-            refusal, twin = "another copy takes the same name", None
+            refusal, twin = NAME_TAKEN, None
         self._taken.add(place)
         unfinished = twin and annotations_of(twin).get(MOVING) == original["metadata"]["uid"]
         if twin and not (
@@ -264,9 +240,8 @@ class TwinSurveyor:
             return
         found.to_copy.append(name)
         invalid = (hit for hit in copy.hits if hit.effect is Effect.INVALID)
-        for why in {f"{format_path(h.schema_path)} fails `{h.rule or h.keyword}`" for h in invalid} | {
-            refusal
-        } - {""}:
+        failed = {f"{format_path(hit.schema_path)} fails `{hit.rule or hit.keyword}`" for hit in invalid}
+        for why in failed | ({refusal} - {""}):
             found.refused.setdefault(why, Tally()).add(name)
         for check in () if self._is_served else set(copy.undecided):
             found.undecided.setdefault(check, Tally()).add(name)
@@ -286,3 +261,19 @@ class TwinSurveyor:
             self._found.without_owner.add(ObjectName.of(original))
         elif twinless:
             self._found.owner_left_behind.add(ObjectName.of(original))
+
+
+def twin_reference(reference: Json, kinds: Iterable[MovedKind]) -> Json:
+    """A reference to what takes the owner's place, if the owner is in a group that is moving."""
+    group = group_version_of(reference)[0]
+    moving = sorted((k for k in kinds if k.old.group == group), key=lambda k: k.old.kind != reference["kind"])
+    if not moving:
+        return reference
+    kind = moving[0].new.kind if moving[0].old.kind == reference["kind"] else reference["kind"]
+    return {**reference, "apiVersion": moving[0].target.api_version, "kind": kind}
+
+
+def has_its_marks(twin: Json, copy: Copy) -> bool:
+    """Labels and annotations, such as an external ID."""
+    marks = values_of(copy.manifest)["metadata"]
+    return contains(values_of(twin)["metadata"], with_value(marks, ("annotations", LAST_APPLIED), ABSENT))

@@ -1,13 +1,13 @@
-"""Finds out whether a restore can read the objects of a CRD that it is going to replace.
-The first part of a restore where lists fail: the least of the saved CRD that lets them work again.
+"""The first parts of a restore, where the live CRD must change before its objects can be judged.
 
-It narrows no schema, so it needs no evidence. The rest is then planned with the objects in view.
-The first part of an undo across a first conversion webhook: it converts the objects back, and goes.
+Where lists fail, the least of the saved CRD that lets them work comes back first. That narrows no schema, so
+it needs no evidence. Where the command brought the CRD its first conversion webhook, that webhook converts
+the objects back before it goes. The rest is then planned with the objects in view.
 """
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
@@ -20,12 +20,23 @@ from kubectl_crdsafe.crds.migrate import MigrateObjects
 from kubectl_crdsafe.crds.migration_plan import with_migration_checks
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import ApiError
-from kubectl_crdsafe.features.restore.saved import Unlistable
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED
 from kubectl_crdsafe.schema.normalise import same_spec
 
 _PURPOSE = "so that its objects can be listed"
+
+
+@dataclass(frozen=True)
+class Unlistable:
+    """A kind whose objects cannot be listed under its live CRD, which differs from the saved one."""
+
+    saved: Crd
+    live: Crd
+    problem: str
+    converter_is_dead: bool = False
+    # Whether they do list at the saved storage version. Without a converter, that shows them all to be there.
+    stored_as_saved: bool = False
 
 
 def unlistable(cluster: Cluster, saved: Crd, live: Crd) -> Unlistable | None:
@@ -58,19 +69,12 @@ def listing_plan(heading: Heading, kinds: Sequence[Unlistable], policy: Policy) 
     due = [kind for kind in kinds if not same_spec(_listable(kind), kind.live)]
     applies = [replace(applying(_listable(kind), kind.live), note=_PURPOSE) for kind in due]
     names = tuple(step.target for step in applies)
-    plan = Plan(
+    return Plan(
         heading,
         tuple(CrdEntry(name, Action.UPDATE, note=_PURPOSE) for name in names),
         policy.judge(finding for kind in due for finding in _findings(kind)),
         tuple(map(put_off, due)),
-    )
-    steps = (*applies, AwaitCrds(names))
-    return replace(plan, steps=steps) if due else plan
-
-
-def put_off(kind: Unlistable) -> Unchecked:
-    return Unchecked(
-        kind.live.name, f"the rest of the restore is planned after this, as for now: {kind.problem}"
+        steps=(*applies, AwaitCrds(names)) if due else (),
     )
 
 
@@ -98,6 +102,11 @@ def _findings(kind: Unlistable) -> Iterator[Finding]:
         yield Finding(CONVERSION_DISABLED, Severity.BLOCK, kind.live.name, message, remedy)
 
 
+def put_off(kind: Unlistable) -> Unchecked:
+    reason = f"the rest of the restore is planned after this, as for now: {kind.problem}"
+    return Unchecked(kind.live.name, reason)
+
+
 def needs_converting_back(saved: Crd, live: Crd) -> bool:
     has_come = saved.conversion_webhook is None and live.conversion_webhook is not None
     return has_come and not live.terminating and live.stored_versions != [saved.storage_version]
@@ -117,14 +126,13 @@ def storing_as_saved(saved: Crd, live: Crd) -> Crd:
 
 def with_migrations(invocation: Invocation, plan: Plan, crds: list[Crd], rate: float) -> Plan:
     """`plan` applies these CRDs."""
-    applied = {crd.name: crd for crd in crds} | {
-        s.target: s.crd for s in plan.steps if isinstance(s, ApplyCrd)
-    }
+    applied = {crd.name: crd for crd in crds}
+    applied |= {step.target: step.crd for step in plan.steps if isinstance(step, ApplyCrd)}
     migrations = (
         MigrateObjects(crd, tuple(name for name in crd.versions if name != crd.storage_version), rate)
         for crd in applied.values()
     )
     rest = "the rest of the restore is planned once its objects are converted back"
-    plan = replace(plan, unchecked=(*plan.unchecked, *(Unchecked(name, rest) for name in applied)))
-    plan = replace(plan, steps=(*plan.steps, *migrations))
+    unchecked = (*plan.unchecked, *(Unchecked(name, rest) for name in applied))
+    plan = replace(plan, unchecked=unchecked, steps=(*plan.steps, *migrations))
     return plan if plan.blockers else with_migration_checks(invocation, plan)
