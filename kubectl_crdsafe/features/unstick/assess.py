@@ -1,5 +1,7 @@
-"""From a diagnosis to decisions, and from decisions to steps in a safe order.
-Whether more waiting can change anything.
+"""From a diagnosis to decisions, to steps in a safe order, and to whether more waiting can help.
+
+Once a cause is cleared, Kubernetes does the rest in its own time. Its namespace and CRD controllers back off
+for minutes after a failure, so they get a nudge. Nothing here reaches the cluster.
 """
 
 from collections import defaultdict
@@ -35,7 +37,7 @@ from kubectl_crdsafe.kube.live_object import FOREGROUND, LiveObject
 
 _RBAC = ("serviceaccounts", "roles", "rolebindings", "clusterroles", "clusterrolebindings")
 # How long a live controller gets to react. Kubernetes starts on a namespace after 5 seconds.
-GRACE = 10.0
+_GRACE = 10.0
 
 
 def assess(diagnosis: Diagnosis, consent: Consent, suggest: Suggest = in_current_context) -> Decisions:
@@ -86,52 +88,24 @@ def in_order(steps: Sequence[ObjectStep], diagnosis: Diagnosis) -> list[Step]:
         built_in = found.resource.group in ("", "rbac.authorization.k8s.io")
         rbac = built_in and found.resource.plural in _RBAC
         holder = found.is_namespace or found.is_crd
-        return (
-            isinstance(step, RemoveFinalizer | DeleteObject),
-            rbac,
-            holder,
-            -len(_ancestors(found, by_uid)),
-            step.target,
-        )
+        deletes = isinstance(step, RemoveFinalizer | DeleteObject)
+        return deletes, rbac, holder, -len(_ancestors(found, by_uid)), step.target
 
     def taking(step: ObjectStep) -> tuple[LiveObject, ...]:
         if isinstance(step, ResumeDeletion):
             return step.contents
         if isinstance(step, RemoveFinalizer | DeleteObject | RemoveSpecFinalizer):
             return tuple(diagnosis.going_with([step.subject]))
-        return _behind_obstacles(diagnosis)
+        return _going_once_unblocked(diagnosis)
 
     freed = {step.subject for step in steps}
     if not all(isinstance(step, RemoveFinalizer) for step in steps):
-        freed.update(*(obstacle.holds for obstacle in diagnosis.obstacles))
+        freed |= diagnosis.behind_obstacles
     ordered = [
         *(replace(step, taking=taking(step), rank=rank(step)[:-1]) for step in sorted(steps, key=rank)),
         *(nudge for nudge in _nudges(diagnosis) if freed & diagnosis.beneath([nudge.subject])),
     ]
     return list(after_a_backup(ordered, Policy()))
-
-
-def _behind_obstacles(diagnosis: Diagnosis) -> tuple[LiveObject, ...]:
-    """Kubernetes deletes these by itself once it can. A CRD is saved along with its objects."""
-    held = diagnosis.beneath(found for obstacle in diagnosis.obstacles for found in obstacle.holds)
-    dead = (obstacle for obstacle in diagnosis.obstacles if isinstance(obstacle, DeadConversion))
-    unreadable = {conversion.crd.name for conversion in dead if conversion.stored_as is None}
-    going = (*(found for found in held if not found.is_crd), *diagnosis.going_with(held))
-    return tuple(found for found in going if found.resource.qualified_name not in unreadable)
-
-
-def _nudges(diagnosis: Diagnosis) -> list[Nudge]:
-    return [Nudge(found) for found in diagnosis.waits_for if found.is_namespace or found.is_crd]
-
-
-def idle_nudges(diagnosis: Diagnosis) -> list[Nudge]:
-    """For a namespace or CRD that nothing holds any more, but whose controller may have backed off."""
-    held = _obstructed(diagnosis) | {found for found in diagnosis.waits_for if found.finalizers}
-    return [nudge for nudge in _nudges(diagnosis) if held.isdisjoint(diagnosis.beneath([nudge.subject]))]
-
-
-def _obstructed(diagnosis: Diagnosis) -> set[LiveObject]:
-    return {*diagnosis.refusals, *(found for obstacle in diagnosis.obstacles for found in obstacle.holds)}
 
 
 def _ancestors(found: LiveObject, by_uid: dict[str, LiveObject]) -> set[str]:
@@ -143,12 +117,29 @@ def _ancestors(found: LiveObject, by_uid: dict[str, LiveObject]) -> set[str]:
     return seen
 
 
+def _going_once_unblocked(diagnosis: Diagnosis) -> tuple[LiveObject, ...]:
+    """Kubernetes deletes these by itself once it can. A CRD is saved along with its objects."""
+    held = diagnosis.beneath(found for obstacle in diagnosis.obstacles for found in obstacle.holds)
+    dead = (obstacle for obstacle in diagnosis.obstacles if isinstance(obstacle, DeadConversion))
+    unreadable = {conversion.crd.name for conversion in dead if conversion.stored_as is None}
+    going = (*(found for found in held if not found.is_crd), *diagnosis.going_with(held))
+    return tuple(found for found in going if found.resource.qualified_name not in unreadable)
+
+
+def idle_nudges(diagnosis: Diagnosis) -> list[Nudge]:
+    """For a namespace or CRD that nothing holds any more, but whose controller may have backed off."""
+    with_finalizers = (found for found in diagnosis.waits_for if found.finalizers)
+    held = diagnosis.behind_obstacles.union(diagnosis.refusals, with_finalizers)
+    return [nudge for nudge in _nudges(diagnosis) if held.isdisjoint(diagnosis.beneath([nudge.subject]))]
+
+
+def _nudges(diagnosis: Diagnosis) -> list[Nudge]:
+    return [Nudge(found) for found in diagnosis.waits_for if found.is_namespace or found.is_crd]
+
+
 def unexplained(diagnosis: Diagnosis, *, held: bool) -> list[Finding]:
     """The objects at the bottom of the tree that nothing is known to hold, or else the roots."""
-    explained = {
-        *diagnosis.refusals,
-        *(found for obstacle in diagnosis.obstacles for found in obstacle.holds),
-    }
+    explained = diagnosis.behind_obstacles.union(diagnosis.refusals)
     leaves = (
         f for f, children in diagnosis.waits_for.items() if f.deleting and not (children or f.finalizers)
     )
@@ -166,7 +157,7 @@ def worth_waiting(assessment: Decisions, *, given_up: Set[Step], changed_at: flo
     for root in diagnosis.roots:
         tree = diagnosis.beneath([root])
         latest = max(changed_at or 0, *(found.deleting_since or 0 for found in tree))
-        recent = diagnosis.now - latest < GRACE
+        recent = diagnosis.now - latest < _GRACE
         if not hopeless.isdisjoint(tree):
             # The root stays, but what has not yet been deleted under it may turn out to be removable.
             if recent and any(not (f.deleting or f in hopeless) for f in tree):

@@ -1,19 +1,24 @@
-"""Gets past a dead webhook or policy. A bypass records how things were, so that any run can undo it."""
+"""Gets past a dead webhook or policy, for as long as a run lasts.
 
+A run may be killed, so a bypass marks what it changes and records how it was. Any later run can then undo it.
+"""
+
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
 from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.unstick.steps import ObjectStep, edit, leave_recreated_namespace
 from kubectl_crdsafe.kube.admission_guard import BINDINGS
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import BYPASS_MARK, OWN_MANAGER
-from kubectl_crdsafe.kube.objects import Json, Resource, annotations_of, dig, labels_of
+from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, Resource, annotations_of, dig, labels_of
 
 WEBHOOK_CONFIGURATIONS = tuple(
     Resource("admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, False)
@@ -47,53 +52,6 @@ class BypassAdmission(Bypass):
         return f"have webhook {self.webhook} skip what is being deleted"
 
 
-@dataclass(frozen=True)
-class BypassPolicy(Bypass):
-    """Have one policy binding skip these namespaces, and updates and deletes of these other objects."""
-
-    action = "bypass-policy"
-    namespaces: tuple[str, ...]
-    objects: tuple[LiveObject, ...]
-
-    def describe(self) -> str:
-        return f"have policy binding {self.subject.name} skip what is being deleted"
-
-
-@dataclass(frozen=True)
-class BypassConversion(Bypass):
-    """Make `version` the storage version, so that objects stored in it can be written without the webhook."""
-
-    action = "bypass-conversion"
-    version: str
-    # Only where every object is being deleted: those stored in other versions then read as they are.
-    without_webhook: bool
-    generation: int = field(compare=False)
-
-    def describe(self) -> str:
-        if self.without_webhook:
-            return f"switch off the conversion of {self.subject.name}"
-        return f"make {self.version} the storage version of {self.subject.name}"
-
-
-@dataclass(frozen=True)
-class UndoBypass(ObjectStep):
-    action = "undo-bypass"
-
-    def describe(self) -> str:
-        return f"undo the bypass on {self.subject}"
-
-    @property
-    def scope(self) -> Scope:
-        return Scope(patched=(self.subject,))
-
-
-def _write(cluster: Cluster, subject: LiveObject, current: Json, changes: dict[str, Any]) -> Json:
-    """Set these JSON pointers, provided that nothing has changed since `current` was read."""
-    guard = {"/metadata/resourceVersion": current["metadata"]["resourceVersion"]}
-    patch = [{"op": "add", "path": path, "value": value} for path, value in (guard | changes).items()]
-    return cluster.patch(subject.resource, subject.name, Patch.JSON, patch)
-
-
 @perform.register
 def _bypass_admission(step: BypassAdmission, run: Run) -> None:
     # Unlike `failurePolicy: Ignore`, this leaves the webhook in force for every other request.
@@ -123,6 +81,18 @@ def _unless_being_deleted(step: BypassAdmission) -> str:
 
 def _own_conditions(webhook: Json) -> list[Json]:
     return [condition for condition in webhook.get("matchConditions", ()) if condition["name"] != BYPASS_MARK]
+
+
+@dataclass(frozen=True)
+class BypassPolicy(Bypass):
+    """Have one policy binding skip these namespaces, and updates and deletes of these other objects."""
+
+    action = "bypass-policy"
+    namespaces: tuple[str, ...]
+    objects: tuple[LiveObject, ...]
+
+    def describe(self) -> str:
+        return f"have policy binding {self.subject.name} skip what is being deleted"
 
 
 @perform.register
@@ -162,31 +132,20 @@ def _bypass_policy(step: BypassPolicy, run: Run) -> None:
     edit(run.cluster, step.subject, narrow)
 
 
-def _is_narrowed(binding: Json) -> bool:
-    """False once someone has applied the binding anew, which then stays as they left it."""
-    expressions = dig(binding, "spec", "matchResources", "namespaceSelector", "matchExpressions") or ()
-    return any(BYPASS_MARK in expression.get("values", ()) for expression in expressions)
+@dataclass(frozen=True)
+class BypassConversion(Bypass):
+    """Make `version` the storage version, so that objects stored in it can be written without the webhook."""
 
+    action = "bypass-conversion"
+    version: str
+    # Only where every object is being deleted: those stored in other versions then read as they are.
+    without_webhook: bool
+    generation: int = field(compare=False)
 
-def _serving(crd: Json) -> dict[str, list[bool]]:
-    return {version["name"]: [version["served"], version["storage"]] for version in crd["spec"]["versions"]}
-
-
-def _serve(crd: Json, serving: dict[str, list[bool]]) -> Json:
-    versions = [
-        version | dict(zip(("served", "storage"), serving[version["name"]], strict=True))
-        for version in crd["spec"]["versions"]
-    ]
-    return {"/spec/versions": versions}
-
-
-def _marked(crd: Json, record: Json | None) -> Json:
-    """The label lets a later run find the CRD, and the annotation says how it was."""
-    changes = {}
-    for section, value in ("labels", "true"), ("annotations", orjson.dumps(record).decode()):
-        others = {key: text for key, text in crd["metadata"].get(section, {}).items() if key != BYPASS_MARK}
-        changes[f"/metadata/{section}"] = others | ({BYPASS_MARK: value} if record else {})
-    return changes
+    def describe(self) -> str:
+        if self.without_webhook:
+            return f"switch off the conversion of {self.subject.name}"
+        return f"make {self.version} the storage version of {self.subject.name}"
 
 
 @perform.register
@@ -227,17 +186,49 @@ def _is_bypassed(crd: Json, step: BypassConversion) -> bool:
     return narrowed and (crd["spec"]["conversion"] == _NO_CONVERSION) == step.without_webhook
 
 
-def _record(crd: Json, keys: tuple[str, ...] = _CONVERSION_RECORD) -> Json | None:
-    if BYPASS_MARK not in annotations_of(crd):
-        return None
-    try:
-        record: Json = orjson.loads(annotations_of(crd)[BYPASS_MARK])
-        return {key: record[key] for key in keys}
-    except (ValueError, KeyError, TypeError) as error:
-        raise ClusterError(
-            f"the annotation {BYPASS_MARK} of {crd['metadata']['name']} is damaged",
-            "Apply it again from its source, then remove that annotation and label.",
-        ) from error
+def _serving(crd: Json) -> dict[str, list[bool]]:
+    return {version["name"]: [version["served"], version["storage"]] for version in crd["spec"]["versions"]}
+
+
+def _serve(crd: Json, serving: dict[str, list[bool]]) -> Json:
+    versions = [
+        version | dict(zip(("served", "storage"), serving[version["name"]], strict=True))
+        for version in crd["spec"]["versions"]
+    ]
+    return {"/spec/versions": versions}
+
+
+def find_bypasses(cluster: Cluster) -> list[LiveObject]:
+    """What a run that was killed left changed. An account that may not look could not undo it either."""
+
+    def marked(resource: Resource) -> list[LiveObject]:
+        with suppress(ApiError):
+            if resource not in WEBHOOK_CONFIGURATIONS:
+                items = cluster.list(resource, labels=BYPASS_MARK, metadata_only=True)
+            else:
+                items = (item for item in cluster.list(resource) if _has_bypass(item))
+            return [LiveObject.of(resource, item) for item in items]
+        return []
+
+    kinds = [CRDS, BINDINGS, NAMESPACES, *WEBHOOK_CONFIGURATIONS]
+    return [found for listed in concurrently(marked, kinds) for found in listed]
+
+
+def _has_bypass(configuration: Json) -> bool:
+    webhooks = configuration.get("webhooks") or []
+    return any(c["name"] == BYPASS_MARK for hook in webhooks for c in hook.get("matchConditions") or [])
+
+
+@dataclass(frozen=True)
+class UndoBypass(ObjectStep):
+    action = "undo-bypass"
+
+    def describe(self) -> str:
+        return f"undo the bypass on {self.subject}"
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(patched=(self.subject,))
 
 
 @perform.register
@@ -264,6 +255,12 @@ def _undo_policy(cluster: Cluster, subject: LiveObject, current: Json) -> None:
     _unmark(cluster, subject, current, record)
 
 
+def _is_narrowed(binding: Json) -> bool:
+    """False once someone has applied the binding anew, which then stays as they left it."""
+    expressions = dig(binding, "spec", "matchResources", "namespaceSelector", "matchExpressions") or ()
+    return any(BYPASS_MARK in expression.get("values", ()) for expression in expressions)
+
+
 def _undo_admission(cluster: Cluster, subject: LiveObject, current: Json) -> None:
     changes = {
         f"/webhooks/{index}/matchConditions": _own_conditions(webhook)
@@ -278,7 +275,7 @@ def _undo_admission(cluster: Cluster, subject: LiveObject, current: Json) -> Non
 def _undo_conversion(cluster: Cluster, subject: LiveObject, current: Json) -> None:
     """Whatever someone has set since the bypass, by an upgrade perhaps, stays."""
     record = _record(current)
-    if record is None and BYPASS_MARK not in current["metadata"].get("labels", {}):
+    if record is None and BYPASS_MARK not in labels_of(current):
         raise NeedlessStepError(f"{subject} has no bypass")
     changes = {}
     if record and _serving(current) == record["narrowed"]:
@@ -299,6 +296,37 @@ def _unmark(cluster: Cluster, subject: LiveObject, current: Json, record: Json |
     _write(cluster, subject, current, unmarked)
 
 
-def _owns_spec(crd: Json) -> bool:
-    entries = crd["metadata"].get("managedFields") or []
+def _owns_spec(current: Json) -> bool:
+    entries = current["metadata"].get("managedFields") or []
     return any(e.get("manager") == OWN_MANAGER and "f:spec" in e.get("fieldsV1", ()) for e in entries)
+
+
+def _write(cluster: Cluster, subject: LiveObject, current: Json, changes: dict[str, Any]) -> Json:
+    """Set these JSON pointers, provided that nothing has changed since `current` was read."""
+    guard = {"/metadata/resourceVersion": current["metadata"]["resourceVersion"]}
+    patch = [{"op": "add", "path": path, "value": value} for path, value in (guard | changes).items()]
+    return cluster.patch(subject.resource, subject.name, Patch.JSON, patch)
+
+
+def _marked(current: Json, record: Json | None) -> Json:
+    """The label lets a later run find the CRD or binding, and the annotation says how it was."""
+    changes = {}
+    for section, value in ("labels", "true"), ("annotations", orjson.dumps(record).decode()):
+        others = {
+            key: text for key, text in current["metadata"].get(section, {}).items() if key != BYPASS_MARK
+        }
+        changes[f"/metadata/{section}"] = others | ({BYPASS_MARK: value} if record else {})
+    return changes
+
+
+def _record(current: Json, keys: tuple[str, ...] = _CONVERSION_RECORD) -> Json | None:
+    if BYPASS_MARK not in annotations_of(current):
+        return None
+    try:
+        record: Json = orjson.loads(annotations_of(current)[BYPASS_MARK])
+        return {key: record[key] for key in keys}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ClusterError(
+            f"the annotation {BYPASS_MARK} of {current['metadata']['name']} is damaged",
+            "Apply it again from its source, then remove that annotation and label.",
+        ) from error

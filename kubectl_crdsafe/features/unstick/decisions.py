@@ -1,4 +1,7 @@
-"""What `unstick` makes of a diagnosis, and how a run ended."""
+"""What `unstick` makes of a diagnosis, and how a run ended.
+
+One cause may be cleared while another blocks, so there is a decision for each and no single verdict.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,6 +1,7 @@
-"""From what the user named to the objects whose deletion has begun.
-Finds the live objects that Kubernetes will delete once a held object has gone.
-Follows a deletion from its target down to what holds it.
+"""Follows a deletion from what the user named down to what holds it.
+
+A namespace waits for its contents, a CRD for its objects, and an owner that is deleted in the foreground for
+the dependents that block it. Objects and even kinds go between two looks, so each starts from a new scan.
 """
 
 import difflib
@@ -16,49 +17,23 @@ from kubectl_crdsafe.clients.discovery import Discovery
 from kubectl_crdsafe.clients.withholding import without_values
 from kubectl_crdsafe.core.cascade import Deletion, owner_graph
 from kubectl_crdsafe.core.controllers import Surroundings, read_surroundings
-from kubectl_crdsafe.core.findings import Suggest, Unchecked, in_current_context
+from kubectl_crdsafe.core.findings import Suggest, Unchecked
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.errors import ApiError, InputError
-from kubectl_crdsafe.features.unstick.bypass import WEBHOOK_CONFIGURATIONS
+from kubectl_crdsafe.features.unstick import obstacles
 from kubectl_crdsafe.features.unstick.namespaces import contents_of, missing_namespaces, spec_finalizers
-from kubectl_crdsafe.features.unstick.obstacles import (
-    dead_conversions,
-    missing_parameters,
-    missing_versions,
-    try_admission,
-)
-from kubectl_crdsafe.features.unstick.stuck import DeadApiService, Diagnosis, Scope
-from kubectl_crdsafe.kube.admission_guard import BINDINGS
+from kubectl_crdsafe.features.unstick.stuck import Diagnosis, Scope
 from kubectl_crdsafe.kube.live_object import FOREGROUND, LiveObject, epoch, is_kubernetes_own
-from kubectl_crdsafe.kube.markers import BYPASS_MARK
-from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, SERVICES, Json, ObjectName, Resource, dig
+from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.words import some_of
-
-_API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices", "APIService", False)
-
-
-def resolve_type(discovery: Discovery, spelled: str) -> Resource:
-    """As kubectl does: a plural, singular, kind or short name, then perhaps a version and a group."""
-    word, _, suffix = spelled.lower().partition(".")
-    in_group = [
-        r
-        for r in discovery.resources
-        if not suffix or f"{r.group}.".startswith(f"{suffix}.") or suffix == f"{r.version}.{r.group}"
-    ]
-    by_name = [r for r in in_group if word in (r.plural, r.singular or r.plural, r.kind.lower())]
-    if matches := by_name or [r for r in in_group if word in r.short_names]:
-        return matches[0]
-    close = difflib.get_close_matches(word, {r.plural for r in discovery.resources}, n=1)
-    hint = f"Did you mean {close[0]}?" if close else "List the types with: kubectl api-resources"
-    raise InputError(f"the cluster has no resource type {spelled!r}", hint)
 
 
 class Targets:
     """Follows a scope from one scan to the next, while its objects and even their kinds go."""
 
-    def __init__(self, scope: Scope, suggest: Suggest = in_current_context) -> None:
+    def __init__(self, scope: Scope, suggest: Suggest) -> None:
         self._scope, self._suggest = scope, suggest
         self._kinds: dict[str, str] = {}
         # What each target was at first: a later object of that name is someone else's.
@@ -161,6 +136,22 @@ class Targets:
             self._members |= new
 
 
+def resolve_type(discovery: Discovery, spelled: str) -> Resource:
+    """As kubectl does: a plural, singular, kind or short name, then perhaps a version and a group."""
+    word, _, suffix = spelled.lower().partition(".")
+    in_group = [
+        r
+        for r in discovery.resources
+        if not suffix or f"{r.group}.".startswith(f"{suffix}.") or suffix == f"{r.version}.{r.group}"
+    ]
+    by_name = [r for r in in_group if word in (r.plural, r.singular or r.plural, r.kind.lower())]
+    if matches := by_name or [r for r in in_group if word in r.short_names]:
+        return matches[0]
+    close = difflib.get_close_matches(word, {r.plural for r in discovery.resources}, n=1)
+    hint = f"Did you mean {close[0]}?" if close else "List the types with: kubectl api-resources"
+    raise InputError(f"the cluster has no resource type {spelled!r}", hint)
+
+
 def _guarded(scan: Scan, objects: list[LiveObject]) -> list[str]:
     """The names of the CRDs among these whose deletion the guard refuses."""
     if not (crds := [found for found in objects if found.is_crd]):
@@ -178,24 +169,16 @@ def _belongs_to(release: ObjectName, found: LiveObject) -> bool:
 
 
 def _require_something_read(scan: Scan) -> None:
-    if scan.failures and not scan.objects and len(scan.failures) > 1:
+    if len(scan.failures) > 1 and not scan.objects:
         errors = list(scan.failures.values())
         if all(isinstance(error, ApiError) and error.status == 403 for error in errors):
             raise errors[0]
 
 
-def _deletion_of_held(scan: Scan, doomed: Collection[LiveObject], *, is_obstructed: bool) -> Deletion:
-    """Those among `doomed` are left out of what goes, since they go whether or not a held object does."""
-    is_held = is_obstructed or any(set(found.finalizers) - {FOREGROUND} for found in doomed)
-    # What waits for a held object goes with it, and may own things too.
-    held = tuple(doomed) if is_held else ()
-    return Deletion(held, owner_graph(scan, held), expendable=frozenset(found.uid for found in doomed))
-
-
 class Examiner:
     """Diagnoses one scope, again and again."""
 
-    def __init__(self, cluster: Cluster, scope: Scope, suggest: Suggest = in_current_context) -> None:
+    def __init__(self, cluster: Cluster, scope: Scope, suggest: Suggest) -> None:
         self._cluster = cluster
         self._targets = Targets(scope, suggest)
         self._sweeps = not (scope.targets or scope.release)
@@ -212,7 +195,7 @@ class Examiner:
         holders = [found for found in waits_for if found.is_namespace or found.is_crd]
         manifests = dict(zip(holders, concurrently(self._read, holders), strict=True))
         conditions = {found: tuple(_conditions(manifest)) for found, manifest in manifests.items()}
-        conversions = dead_conversions(scan, waits_for)
+        conversions = obstacles.dead_conversions(scan, waits_for)
         for dead in conversions:
             scan.readdress(dead.crd.name, dead.stored_as or dead.crd.storage_version)
         waits_for = {
@@ -220,31 +203,30 @@ class Examiner:
             for found, children in waits_for.items()
         }
         unconverted = {found for dead in conversions if not dead.writable for found in dead.holds}
-        webhooks, refusals = try_admission(cluster, waits_for, skipped=unconverted)
-        policies = missing_parameters(cluster, refusals)
+        webhooks, refusals = obstacles.try_admission(cluster, waits_for, skipped=unconverted)
+        policies = obstacles.missing_parameters(cluster, refusals)
         refusals = {f: said for f, said in refusals.items() if not any(f in p.holds for p in policies)}
-        obstacles = (
+        in_the_way = (
             *missing_namespaces(cluster, waits_for),
-            *_dead_api_services(scan, holders),
-            *missing_versions(scan, holders),
+            *obstacles.dead_api_services(scan, holders),
+            *obstacles.missing_versions(scan, holders),
             *conversions,
             *webhooks,
             *policies,
             *spec_finalizers(manifests),
         )
-        deletion = _deletion_of_held(scan, waits_for, is_obstructed=bool(obstacles))
+        deletion = _deletion_of_held(scan, waits_for, is_obstructed=bool(in_the_way))
         now = time.monotonic() + self._clock_offset
         held = [found for found in waits_for if not all(map(is_kubernetes_own, found.finalizers))]
         return Diagnosis(
             now,
             waits_for,
-            obstacles,
+            in_the_way,
             refusals,
             conditions,
             read_surroundings(cluster, held, now) if held else Surroundings(),
             _unchecked(scan),
             notes,
-            deletion.by_cause,
             deletion,
         )
 
@@ -277,32 +259,6 @@ class Examiner:
             if stamp := dig(review, "metadata", "creationTimestamp"):
                 return epoch(stamp) - time.monotonic()
         return time.time() - time.monotonic()
-
-
-def find_bypasses(cluster: Cluster) -> list[LiveObject]:
-    """What a run that was killed left changed. An account that may not look could not undo it either."""
-
-    def marked(resource: Resource) -> list[LiveObject]:
-        with suppress(ApiError):
-            if resource not in WEBHOOK_CONFIGURATIONS:
-                items = cluster.list(resource, labels=BYPASS_MARK, metadata_only=True)
-            else:
-                items = (item for item in cluster.list(resource) if _has_bypass(item))
-            return [LiveObject.of(resource, item) for item in items]
-        return []
-
-    return [
-        found
-        for listed in concurrently(marked, [CRDS, BINDINGS, NAMESPACES, *WEBHOOK_CONFIGURATIONS])
-        for found in listed
-    ]
-
-
-def _has_bypass(configuration: Json) -> bool:
-    conditions = (
-        c for hook in configuration.get("webhooks") or [] for c in hook.get("matchConditions") or []
-    )
-    return any(condition["name"] == BYPASS_MARK for condition in conditions)
 
 
 def _follow(scan: Scan, tops: list[LiveObject]) -> dict[LiveObject, tuple[LiveObject, ...]]:
@@ -338,20 +294,12 @@ def _conditions(manifest: Json) -> Iterator[str]:
             yield without_values(condition.get("message", ""))
 
 
-def _dead_api_services(scan: Scan, holders: list[LiveObject]) -> Iterator[DeadApiService]:
-    """No namespace is finalized while any API group cannot be asked what it holds."""
-    namespaces = frozenset(found for found in holders if found.is_namespace)
-    try:
-        for item in scan.cluster.list(_API_SERVICES) if namespaces else ():
-            conditions = dig(item, "status", "conditions") or []
-            down = [c for c in conditions if (c["type"], c["status"]) == ("Available", "False")]
-            if down and (reference := dig(item, "spec", "service")):
-                service = ObjectName(reference["namespace"], reference["name"])
-                gone = scan.cluster.get(SERVICES, service.name, service.namespace) is None
-                found = LiveObject.of(_API_SERVICES, item)
-                yield DeadApiService(namespaces, down[0].get("message", ""), found, service, gone)
-    except ApiError as error:
-        scan.failures[_API_SERVICES.qualified_name, ""] = error
+def _deletion_of_held(scan: Scan, doomed: Collection[LiveObject], *, is_obstructed: bool) -> Deletion:
+    """Those among `doomed` are left out of what goes, since they go whether or not a held object does."""
+    is_held = is_obstructed or any(set(found.finalizers) - {FOREGROUND} for found in doomed)
+    # What waits for a held object goes with it, and may own things too.
+    held = tuple(doomed) if is_held else ()
+    return Deletion(held, owner_graph(scan, held), expendable=frozenset(found.uid for found in doomed))
 
 
 def _unchecked(scan: Scan) -> tuple[Unchecked, ...]:

@@ -1,5 +1,7 @@
-"""Finalizers known to guard something outside their object, and what is lost track of without them.
-Which finalizers may be removed, and why the others may not.
+"""Which finalizers may be removed, and why the others may not.
+
+Removing one skips its controller's cleanup, so that controller must be gone, or the user must name the
+finalizer. Those known to guard something outside their object, which no backup holds, need a waiver too.
 """
 
 import shlex
@@ -81,50 +83,6 @@ _GUARDED = {
 }
 
 
-def what_may_leak(finalizer: str, group: str) -> str | None:
-    """The finalizer's own name is asked first, since it is the more exact."""
-    for name in finalizer, group:
-        for leak, patterns in _GUARDED.items():
-            if any(fnmatchcase(name, pattern) for pattern in patterns):
-                return leak
-    return None
-
-
-def _what_it_guards(finalizer: str, found: LiveObject) -> str | None:
-    """Any finalizer keeps a volume from being reclaimed, and people add their own for just that."""
-    on_volume = found.resource.qualified_name in _VOLUMES
-    return what_may_leak(finalizer, found.resource.group) or (_VOLUME_DATA if on_volume else None)
-
-
-def _holds_data(found: LiveObject) -> bool:
-    """Whether deleting it destroys more than its manifest, which is all that a backup has."""
-    return found.resource.qualified_name in _VOLUMES
-
-
-FINALIZER_HELD = rule(
-    "finalizer-held",
-    Severity.BLOCK,
-    "A finalizer's controller may still be there",
-    """The controller is running or failing, or the evidence leaves doubt. Removing the finalizer skips
-    whatever it cleans up, so mend the controller if you can. To remove the finalizer all the same, name it
-    with --finalizer, which also leaves every other finalizer alone.""",
-    waivable=False,
-)
-DELETION_RECENT = rule(
-    "deletion-recent",
-    Severity.BLOCK,
-    "A deletion began too recently to be called stuck",
-    "A controller gets --min-age to do its work. Run the command again later, or lower --min-age.",
-    waivable=False,
-)
-EXTERNAL_RESOURCE = rule(
-    "external-resource",
-    Severity.BLOCK,
-    "A finalizer guards storage, cloud resources or a cascade",
-    """Without the finalizer the object goes, and what it stood for stays, unmanaged and perhaps still
-    billed. Bring the controller back, or delete those resources by hand. It also blocks if a volume or
-    a claim would go with the object. A waiver names the finalizer or the CRD of its objects.""",
-)
 CLEANUP_SKIPPED = rule(
     "cleanup-skipped",
     Severity.WARN,
@@ -132,16 +90,6 @@ CLEANUP_SKIPPED = rule(
     """Whatever the controller would have cleaned up stays, and Kubernetes deletes what the object owned. Each
     object is saved first, with those dependents that no controller would make again.""",
 )
-
-
-def about(
-    broken: Rule, subject: str, objects: Collection[LiveObject], message: str, remedy: str = ""
-) -> Finding:
-    names = sorted(found.name for found in objects)[:MAX_LISTED_OBJECTS]
-    listed = tuple(map(AffectedObject, names))
-    return Finding(
-        broken, broken.severity, subject, message, remedy, object_count=len(objects), objects=listed
-    )
 
 
 def decide_on_group(
@@ -174,28 +122,38 @@ def decide_on_group(
     )
 
 
+FINALIZER_HELD = rule(
+    "finalizer-held",
+    Severity.BLOCK,
+    "A finalizer's controller may still be there",
+    """The controller is running or failing, or the evidence leaves doubt. Removing the finalizer skips
+    whatever it cleans up, so mend the controller if you can. To remove the finalizer all the same, name it
+    with --finalizer, which also leaves every other finalizer alone.""",
+    waivable=False,
+)
+
+
 def _held(group: FinalizerGroup, consent: Consent) -> Finding | None:
     finalizer, controller, workload = group.finalizer, group.judgement.controller, group.judgement.workload
     if finalizer in consent.finalizers or (controller is Controller.ABSENT and not consent.finalizers):
         return None
     force = f"To remove it all the same: --finalizer {shlex.quote(finalizer)}"
-    look = (
-        workload and f"kubectl -n {workload.name.namespace} {{}} {workload.kind.lower()}/{workload.name.name}"
-    )
+    kubectl = workload and f"kubectl -n {workload.name.namespace}"
+    target = workload and f"{workload.kind.lower()}/{workload.name.name}"
     if controller is Controller.ABSENT:
         message, remedy = "--finalizer limits this run to other finalizers", "Name this one too."
     elif is_kubernetes_own(finalizer):
         message, remedy = "Kubernetes has not released it", f"Mend what it waits for. {force}"
-    elif look and controller is Controller.FAILING:
+    elif workload and controller is Controller.FAILING:
         message = "its controller is there, but not working"
         remedy = (
-            f"Mend the controller first: {look.format('describe')}\n"
+            f"Mend the controller first: {kubectl} describe {target}\n"
             "It will then carry out every pending deletion, with all that those clean up.\n" + force
         )
     elif controller is Controller.RUNNING:
         message = "its controller is running, and has not released it"
-        readable = look and workload and workload.kind != "CronJob"
-        remedy = (f"See why: {look.format('logs')}\n" if look and readable else "") + force
+        has_logs = workload and workload.kind != "CronJob"
+        remedy = f"See why: {kubectl} logs {target}\n{force}" if has_logs else force
     else:
         message, remedy = "its controller may still be there", force
     return about(FINALIZER_HELD, finalizer, group.objects, message, remedy)
@@ -205,13 +163,17 @@ def _foreground(group: FinalizerGroup, diagnosis: Diagnosis) -> Finding:
     if idle := [found for found in group.objects if not diagnosis.waits_for[found]]:
         remedy = "A dead conversion webhook anywhere can stall the garbage collector: `status` finds those."
         return about(FINALIZER_HELD, FOREGROUND, idle, "no dependent that blocks it was found", remedy)
-    waiting = about(
-        FINALIZER_HELD,
-        FOREGROUND,
-        group.objects,
-        "Kubernetes will remove it after the dependents listed above",
-    )
-    return replace(waiting, severity=Severity.WARN)
+    message = "Kubernetes will remove it after the dependents listed above"
+    return replace(about(FINALIZER_HELD, FOREGROUND, group.objects, message), severity=Severity.WARN)
+
+
+DELETION_RECENT = rule(
+    "deletion-recent",
+    Severity.BLOCK,
+    "A deletion began too recently to be called stuck",
+    "A controller gets --min-age to do its work. Run the command again later, or lower --min-age.",
+    waivable=False,
+)
 
 
 def too_recent(finalizer: str, young: set[LiveObject], diagnosis: Diagnosis, consent: Consent) -> Finding:
@@ -219,6 +181,16 @@ def too_recent(finalizer: str, young: set[LiveObject], diagnosis: Diagnosis, con
     message = f"the deletion of {counted(len(young), 'object')} began under {age_text(consent.min_age)} ago"
     remedy = f"Run this again in {age_text(wait + 1)}, or lower --min-age."
     return about(DELETION_RECENT, finalizer, young, message, remedy)
+
+
+EXTERNAL_RESOURCE = rule(
+    "external-resource",
+    Severity.BLOCK,
+    "A finalizer guards storage, cloud resources or a cascade",
+    """Without the finalizer the object goes, and what it stood for stays, unmanaged and perhaps still
+    billed. Bring the controller back, or delete those resources by hand. It also blocks if a volume or
+    a claim would go with the object. A waiver names the finalizer or the CRD of its objects.""",
+)
 
 
 def _leaks(group: FinalizerGroup, diagnosis: Diagnosis, consent: Consent) -> Iterator[Finding]:
@@ -237,6 +209,25 @@ def _leaks(group: FinalizerGroup, diagnosis: Diagnosis, consent: Consent) -> Ite
         yield replace(finding, waived=allowed)
 
 
+def _what_it_guards(finalizer: str, found: LiveObject) -> str | None:
+    """Any finalizer keeps a volume from being reclaimed, and people add their own for just that."""
+    return what_may_leak(finalizer, found.resource.group) or (_VOLUME_DATA if _holds_data(found) else None)
+
+
+def what_may_leak(finalizer: str, group: str) -> str | None:
+    """The finalizer's own name is asked first, since it is the more exact."""
+    for name in finalizer, group:
+        for leak, patterns in _GUARDED.items():
+            if any(fnmatchcase(name, pattern) for pattern in patterns):
+                return leak
+    return None
+
+
+def _holds_data(found: LiveObject) -> bool:
+    """Whether deleting it destroys more than its manifest, which is all that a backup has."""
+    return found.resource.qualified_name in _VOLUMES
+
+
 def _cascades(group: FinalizerGroup, diagnosis: Diagnosis, consent: Consent) -> Iterator[Finding]:
     above = diagnosis.above(group.objects)
     deletion = replace(diagnosis.deletion, objects=(*group.objects, *sorted(above, key=str)))
@@ -245,3 +236,13 @@ def _cascades(group: FinalizerGroup, diagnosis: Diagnosis, consent: Consent) -> 
     for finding in cascade_findings(deletion, "To keep it, first remove its owner reference."):
         if finding.blocks and finding.crd not in emptied:
             yield replace(finding, waived=consent.policy.allows(finding.rule, finding.crd))
+
+
+def about(
+    broken: Rule, subject: str, objects: Collection[LiveObject], message: str, remedy: str = ""
+) -> Finding:
+    names = sorted(found.name for found in objects)[:MAX_LISTED_OBJECTS]
+    listed = tuple(map(AffectedObject, names))
+    return Finding(
+        broken, broken.severity, subject, message, remedy, object_count=len(objects), objects=listed
+    )

@@ -1,5 +1,7 @@
 """What is wrong with a namespace itself: it was forced away, or a third party holds it.
-A namespace that was forced away, and one that a third party holds.
+
+A namespace has finalizers in its `spec` too. Emptying that list by hand removes the namespace and strands its
+objects in etcd, where the server refuses to update them.
 """
 
 import shlex
@@ -24,11 +26,6 @@ from kubectl_crdsafe.kube.objects import NAMESPACES, Json, dig
 from kubectl_crdsafe.words import counted, some_of
 
 
-def contents_of(scan: Scan, namespace: str) -> list[LiveObject]:
-    scan.everything(namespace)
-    return [found for found in scan.objects.values() if found.name.namespace == namespace]
-
-
 def missing_namespaces(cluster: Cluster, doomed: Collection[LiveObject]) -> Iterator[MissingNamespace]:
     def is_missing(name: str) -> bool:
         with suppress(ApiError):
@@ -46,12 +43,9 @@ def missing_namespaces(cluster: Cluster, doomed: Collection[LiveObject]) -> Iter
             yield MissingNamespace(holds, error, name, tuple(contents), unlisted)
 
 
-def spec_finalizers(manifests: Mapping[LiveObject, Json]) -> Iterator[SpecFinalizer]:
-    for found, manifest in manifests.items():
-        names = dig(manifest, "spec", "finalizers") or ()
-        for name in sorted(set(names) - {NAMESPACE_CLEANUP}):
-            error = "only its own controller removes such an entry"
-            yield SpecFinalizer(frozenset([found]), error, found, name, NAMESPACE_CLEANUP not in names)
+def contents_of(scan: Scan, namespace: str) -> list[LiveObject]:
+    scan.everything(namespace)
+    return [found for found in scan.objects.values() if found.name.namespace == namespace]
 
 
 NAMESPACE_FORCED = rule(
@@ -74,9 +68,8 @@ def decide_on_missing_namespace(missing: MissingNamespace, policy: Policy) -> De
     if lost := [*undeleted, *(f"any {kind}" for kind in missing.unlisted)]:
         message += f"\nFinishing its deletion also deletes {some_of(lost)}"
         remedy = f"To keep them, create the namespace {name} again, then run this with -n {name}."
-        finding = replace(
-            finding, message=message, remedy=remedy, waived=policy.allows(NAMESPACE_FORCED, name)
-        )
+        waived = policy.allows(NAMESPACE_FORCED, name)
+        finding = replace(finding, message=message, remedy=remedy, waived=waived)
     else:
         finding = replace(finding, severity=Severity.WARN)
     step = ResumeDeletion(LiveObject(f"missing/{name}", NAMESPACES, {"name": name}), contents)
@@ -84,22 +77,27 @@ def decide_on_missing_namespace(missing: MissingNamespace, policy: Policy) -> De
     return Decision(missing, (finding,), () if finding.blocks else (step,), question)
 
 
+def spec_finalizers(manifests: Mapping[LiveObject, Json]) -> Iterator[SpecFinalizer]:
+    for found, manifest in manifests.items():
+        names = dig(manifest, "spec", "finalizers") or ()
+        for name in sorted(set(names) - {NAMESPACE_CLEANUP}):
+            error = "only its own controller removes such an entry"
+            yield SpecFinalizer(frozenset([found]), error, found, name, NAMESPACE_CLEANUP not in names)
+
+
 def decide_on_spec_finalizer(entry: SpecFinalizer, diagnosis: Diagnosis, consent: Consent) -> Decision:
     name, namespace = entry.name, entry.namespace
     if not entry.emptied or diagnosis.waits_for[namespace]:
         message = "it can be removed only once Kubernetes has emptied the namespace"
-        return Decision(
-            entry, (replace(about(FINALIZER_HELD, name, [namespace], message), severity=Severity.WARN),)
-        )
+        waiting = about(FINALIZER_HELD, name, [namespace], message)
+        return Decision(entry, (replace(waiting, severity=Severity.WARN),))
     if name not in consent.finalizers:
         message = "the namespace is empty, and this entry's controller has not released it"
         remedy = f"To remove it all the same: --finalizer {shlex.quote(name)}"
         return Decision(entry, (about(FINALIZER_HELD, name, [namespace], message, remedy),))
     if diagnosis.age(namespace) < consent.min_age:
         return Decision(entry, (too_recent(name, {namespace}, diagnosis, consent),))
-    finding = about(
-        CLEANUP_SKIPPED, name, [namespace], "removing it skips whatever its controller would clean up"
-    )
-    return Decision(
-        entry, (finding,), (RemoveSpecFinalizer(namespace, name),), f"Remove {name} from {namespace}?"
-    )
+    message = "removing it skips whatever its controller would clean up"
+    finding = about(CLEANUP_SKIPPED, name, [namespace], message)
+    step = RemoveSpecFinalizer(namespace, name)
+    return Decision(entry, (finding,), (step,), f"Remove {name} from {namespace}?")

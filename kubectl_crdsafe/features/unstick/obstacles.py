@@ -1,6 +1,7 @@
-"""Asks the server, by dry runs, whether it would let a deletion go on.
-Finds objects that the server cannot convert, and how they can still be reached.
-What stops a deletion from outside its objects, and the narrowest way past each.
+"""What stops a deletion from outside its objects, and the narrowest way past each.
+
+Kubernetes says little about why its own writes fail, so they are tried again here as dry runs. A dead
+conversion webhook shows in reads: without it, an object can be read only at the version that it is stored at.
 """
 
 import re
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
 from kubectl_crdsafe.clients.concurrency import concurrently
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, in_current_context
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest
 from kubectl_crdsafe.core.listing import (
     Scan,
     is_conversion_failure,
@@ -49,13 +50,19 @@ from kubectl_crdsafe.features.unstick.stuck import (
 from kubectl_crdsafe.kube.admission_guard import BINDINGS, is_guards_refusal
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
-from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, Resource
+from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, SERVICES, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.words import counted, some_of
 
+_API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices", "APIService", False)
 _FAILED_CALL = re.compile(r'failed calling webhook "([^"]+)": (?:failed to call webhook: )?(.*)', re.DOTALL)
 _NO_PARAMETERS = re.compile(
     r"with binding '([^']+)' denied request: failed to configure binding: no params found"
 )
+_LIFT_IT = "Give the server what it asks for, or lift the policy that refuses, then run this again."
+# This keeps a match condition well inside the server's limit on expressions. Later rounds take the rest.
+_MAX_UIDS = 1000
+# The finding, the steps that its waiver allows, and the question to ask about them.
+_WayPast = tuple[Finding, Sequence[ObjectStep], str]
 
 
 def try_admission(
@@ -94,24 +101,6 @@ def try_admission(
         if not found_dead:
             refusals |= {found: f"webhook {webhook} does not answer: {said}" for found, said in held.items()}
     return dead, refusals
-
-
-def missing_parameters(cluster: Cluster, refusals: Mapping[LiveObject, str]) -> list[MissingParameters]:
-    """The policy bindings that are behind some of these refusals only for want of their parameters."""
-    held = defaultdict(list)
-    for found, said in refusals.items():
-        if denial := _NO_PARAMETERS.search(said):
-            held[denial[1]].append(found)
-    missing = []
-    for name, objects in held.items():
-        with suppress(ApiError):
-            if binding := cluster.get(BINDINGS, name):
-                missing.append(
-                    MissingParameters(
-                        frozenset(objects), refusals[objects[0]], LiveObject.of(BINDINGS, binding)
-                    )
-                )
-    return missing
 
 
 def _dry_run(cluster: Cluster, found: LiveObject) -> str | None:
@@ -157,23 +146,25 @@ def _address(client_config: Json) -> str:
     return f"//{urlsplit(client_config['url']).netloc}"
 
 
+def missing_parameters(cluster: Cluster, refusals: Mapping[LiveObject, str]) -> list[MissingParameters]:
+    """The policy bindings that are behind some of these refusals only for want of their parameters."""
+    held = defaultdict(list)
+    for found, said in refusals.items():
+        if denial := _NO_PARAMETERS.search(said):
+            held[denial[1]].append(found)
+    missing = []
+    for name, objects in held.items():
+        with suppress(ApiError):
+            if binding := cluster.get(BINDINGS, name):
+                error = refusals[objects[0]]
+                missing.append(MissingParameters(frozenset(objects), error, LiveObject.of(BINDINGS, binding)))
+    return missing
+
+
 def dead_conversions(scan: Scan, doomed: Collection[LiveObject]) -> list[DeadConversion]:
     suspects = _suspects(scan, doomed)
     examined = concurrently(lambda kind: _examine(scan.cluster, kind, suspects[kind]), sorted(suspects))
     return [dead for dead in examined if dead]
-
-
-def missing_versions(scan: Scan, doomed: Collection[LiveObject]) -> list[MissingVersion]:
-    holders = {found.type_and_name: found for found in doomed if found.is_namespace or found.is_crd}
-    held: dict[tuple[str, str], set[LiveObject]] = defaultdict(set)
-    errors = {}
-    for (kind, namespace), error in sorted(scan.failures.items()):
-        if version := missing_version(error.problem):
-            errors[kind, version] = error.problem
-            held[kind, version].update(
-                filter(None, map(holders.get, (f"crd/{kind}", f"namespace/{namespace}")))
-            )
-    return [MissingVersion(frozenset(holds), errors[key], *key) for key, holds in held.items() if holds]
 
 
 def _suspects(scan: Scan, doomed: Collection[LiveObject]) -> dict[str, set[LiveObject]]:
@@ -245,46 +236,37 @@ def _has_objects(cluster: Cluster, resource: Resource, namespace: str) -> bool:
     return next(cluster.list(resource, namespace, metadata_only=True, page_size=1), None) is not None
 
 
-DEAD_API_SERVICE = rule(
-    "dead-apiservice",
-    Severity.BLOCK,
-    "An unavailable APIService holds every namespace that is being deleted",
-    """Kubernetes does not finish deleting a namespace until every API group has said what it holds there.
-    With the waiver, an APIService whose Service no longer exists is saved and removed.""",
-)
-DEAD_POLICY = rule(
-    "dead-policy",
-    Severity.BLOCK,
-    "An admission policy whose parameters are gone holds up a deletion",
-    """Its binding denies every request for want of them, as when they went with the namespace. With the
-    waiver, which names the binding, that skips what is being deleted until the run ends.""",
-)
-WRITE_REFUSED = rule(
-    "write-refused",
-    Severity.BLOCK,
-    "The server refuses a write that a deletion needs",
-    "A working webhook, a policy, a schema or RBAC said no. The finding quotes it. It is not bypassed.",
-    waivable=False,
-)
-STILL_DELETING = rule(
-    "still-deleting",
-    Severity.BLOCK,
-    "An object is still there, though nothing was found to hold it",
-    """Kubernetes may need longer than --timeout, a pod may be waiting for a node that is down, or the cause
-    is among the kinds that could not be listed.""",
-    waivable=False,
-)
-_LIFT_IT = "Give the server what it asks for, or lift the policy that refuses, then run this again."
+def missing_versions(scan: Scan, holders: list[LiveObject]) -> list[MissingVersion]:
+    named = {found.type_and_name: found for found in holders}
+    held: dict[tuple[str, str], set[LiveObject]] = defaultdict(set)
+    errors = {}
+    for (kind, namespace), error in sorted(scan.failures.items()):
+        if version := missing_version(error.problem):
+            errors[kind, version] = error.problem
+            held[kind, version].update(
+                filter(None, map(named.get, (f"crd/{kind}", f"namespace/{namespace}")))
+            )
+    return [MissingVersion(frozenset(holds), errors[key], *key) for key, holds in held.items() if holds]
 
-# This keeps a match condition well inside the server's limit on expressions. Later rounds take the rest.
-_MAX_UIDS = 1000
 
-# The finding, the steps that its waiver allows, and the question to ask about them.
-_WayPast = tuple[Finding, Sequence[ObjectStep], str]
+def dead_api_services(scan: Scan, holders: list[LiveObject]) -> Iterator[DeadApiService]:
+    """No namespace is finalized while any API group cannot be asked what it holds."""
+    namespaces = frozenset(found for found in holders if found.is_namespace)
+    try:
+        for item in scan.cluster.list(_API_SERVICES) if namespaces else ():
+            conditions = dig(item, "status", "conditions") or []
+            down = [c for c in conditions if (c["type"], c["status"]) == ("Available", "False")]
+            if down and (reference := dig(item, "spec", "service")):
+                service = ObjectName(reference["namespace"], reference["name"])
+                gone = scan.cluster.get(SERVICES, service.name, service.namespace) is None
+                found = LiveObject.of(_API_SERVICES, item)
+                yield DeadApiService(namespaces, down[0].get("message", ""), found, service, gone)
+    except ApiError as error:
+        scan.failures[_API_SERVICES.qualified_name, ""] = error
 
 
 def decide_on_obstacle(
-    obstacle: Obstacle, diagnosis: Diagnosis, policy: Policy, suggest: Suggest = in_current_context
+    obstacle: Obstacle, diagnosis: Diagnosis, policy: Policy, suggest: Suggest
 ) -> Decision:
     if isinstance(obstacle, DeadAdmission):
         finding, steps, question = _admission(obstacle, diagnosis)
@@ -295,9 +277,8 @@ def decide_on_obstacle(
     elif isinstance(obstacle, MissingVersion):
         harm = missing_version_harm(obstacle.version)
         advice = missing_version_advice(obstacle.crd, obstacle.version, suggest)
-        return Decision(
-            obstacle, (about(STORED_VERSION_MISSING, obstacle.crd, obstacle.holds, harm, advice),)
-        )
+        finding = about(STORED_VERSION_MISSING, obstacle.crd, obstacle.holds, harm, advice)
+        return Decision(obstacle, (finding,))
     else:
         assert isinstance(obstacle, DeadApiService)
         finding, steps, question = _api_service(obstacle)
@@ -306,21 +287,13 @@ def decide_on_obstacle(
     return Decision(obstacle, (replace(finding, waived=True, remedy=""),), tuple(steps), question)
 
 
-def _no_way_past(finding: Finding) -> _WayPast:
-    """No waiver would help, so none is offered."""
-    return replace(finding, rule=replace(finding.rule, waivable=False)), [], ""
-
-
-def _for_this_run(finding: Finding, bypass: Bypass) -> _WayPast:
-    return finding, [bypass], f"Until this run ends, {bypass.describe()}?"
-
-
-def _to_skip(dead: Obstacle, diagnosis: Diagnosis) -> tuple[tuple[str, ...], tuple[LiveObject, ...]]:
-    """Namespaces, and other objects. Each bypass replaces the one before it, so it covers all that did."""
-    emptied = {found.name.name for found in diagnosis.waits_for if found.is_namespace and found.deleting}
-    others = (f for f in diagnosis.waits_for if not (f.is_namespace or f.name.namespace in emptied))
-    held_first = sorted(others, key=lambda found: (found not in dead.holds, found.uid))
-    return tuple(sorted(emptied)), tuple(sorted(held_first[:_MAX_UIDS], key=lambda found: found.uid))
+DEAD_POLICY = rule(
+    "dead-policy",
+    Severity.BLOCK,
+    "An admission policy whose parameters are gone holds up a deletion",
+    """Its binding denies every request for want of them, as when they went with the namespace. With the
+    waiver, which names the binding, that skips what is being deleted until the run ends.""",
+)
 
 
 def _policy(missing: MissingParameters, diagnosis: Diagnosis) -> _WayPast:
@@ -336,7 +309,7 @@ def _admission(dead: DeadAdmission, diagnosis: Diagnosis) -> _WayPast:
     uids = tuple(found.uid for found in objects)
     owner = dead.configuration
     message = f"admission webhook {dead.webhook} fails every {' and '.join(dead.operations)}"
-    remedy = f"Mend it, or if it was uninstalled: kubectl delete {owner.type_and_name}\n"
+    remedy = f"Get the webhook running, or if it was uninstalled: kubectl delete {owner.type_and_name}\n"
     finding = about(DEAD_WEBHOOK, owner.name.name, dead.holds, message, remedy)
     return _for_this_run(finding, BypassAdmission(owner, dead.webhook, namespaces, uids))
 
@@ -344,21 +317,20 @@ def _admission(dead: DeadAdmission, diagnosis: Diagnosis) -> _WayPast:
 def _conversion(dead: DeadConversion, diagnosis: Diagnosis) -> _WayPast:
     crd = dead.crd
     subject, generation = LiveObject.of(CRDS, crd.manifest), crd.metadata["generation"]
-    finding = about(DEAD_WEBHOOK, crd.name, dead.holds, "its conversion webhook does not answer", "Mend it.")
+    message = "its conversion webhook does not answer"
+    finding = about(DEAD_WEBHOOK, crd.name, dead.holds, message, "Get the webhook running.")
     if dead.stored_as is None:
-        mixed = f"{finding.message}, and the objects are stored in more than one version"
+        mixed = f"{message}, and the objects are stored in more than one version"
         if dead.has_bystanders:
-            remedy = "Mend it: switching conversion off could corrupt objects that are not being deleted."
-            return _no_way_past(replace(finding, message=mixed, remedy=remedy))
+            risk = "switching conversion off could corrupt objects that are not being deleted"
+            return _no_way_past(replace(finding, message=mixed, remedy=f"Get the webhook running: {risk}."))
         loss = (
             "A bypass lets Kubernetes delete them. Only those that a finalizer holds can be saved first, "
             f"unconverted and without the fields that {crd.storage_version} lacks."
         )
         bypass = BypassConversion(subject, crd.storage_version, True, generation)
         return _for_this_run(replace(finding, message=f"{mixed}\n{loss}"), bypass)
-    finding = replace(
-        finding, message=f"{finding.message}; without it, objects read only as {dead.stored_as}"
-    )
+    finding = replace(finding, message=f"{message}; without it, objects read only as {dead.stored_as}")
     if not dead.writable:
         return _for_this_run(finding, BypassConversion(subject, dead.stored_as, False, generation))
     # The namespace controller asks for the preferred version only, so its deletes are made for it.
@@ -366,6 +338,15 @@ def _conversion(dead: DeadConversion, diagnosis: Diagnosis) -> _WayPast:
     own = (found for found in contents if found.resource.qualified_name == crd.name)
     due = [DeleteObject(found) for found in own if not (found.deleting or found in diagnosis.refusals)]
     return finding, due, f"Delete {counted(len(due), crd.kind)} as {dead.stored_as}, in Kubernetes' place?"
+
+
+DEAD_API_SERVICE = rule(
+    "dead-apiservice",
+    Severity.BLOCK,
+    "An unavailable APIService holds every namespace that is being deleted",
+    """Kubernetes does not finish deleting a namespace until every API group has said what it holds there.
+    With the waiver, an APIService whose Service no longer exists is saved and removed.""",
+)
 
 
 def _api_service(dead: DeadApiService) -> _WayPast:
@@ -379,9 +360,33 @@ def _api_service(dead: DeadApiService) -> _WayPast:
     return finding, [RemoveApiService(dead.api_service)], f"Remove {dead.api_service}?"
 
 
-def refused_writes(
-    refusals: Mapping[LiveObject, str], suggest: Suggest = in_current_context
-) -> Iterator[Finding]:
+def _to_skip(dead: Obstacle, diagnosis: Diagnosis) -> tuple[tuple[str, ...], tuple[LiveObject, ...]]:
+    """Namespaces, and other objects. Each bypass replaces the one before it, so it covers all that did."""
+    emptied = {found.name.name for found in diagnosis.waits_for if found.is_namespace and found.deleting}
+    others = (f for f in diagnosis.waits_for if not (f.is_namespace or f.name.namespace in emptied))
+    held_first = sorted(others, key=lambda found: (found not in dead.holds, found.uid))
+    return tuple(sorted(emptied)), tuple(sorted(held_first[:_MAX_UIDS], key=lambda found: found.uid))
+
+
+def _for_this_run(finding: Finding, bypass: Bypass) -> _WayPast:
+    return finding, [bypass], f"Until this run ends, {bypass.describe()}?"
+
+
+def _no_way_past(finding: Finding) -> _WayPast:
+    """No waiver would help, so none is offered."""
+    return replace(finding, rule=replace(finding.rule, waivable=False)), [], ""
+
+
+WRITE_REFUSED = rule(
+    "write-refused",
+    Severity.BLOCK,
+    "The server refuses a write that a deletion needs",
+    "A working webhook, a policy, a schema or RBAC said no. The finding quotes it. It is not bypassed.",
+    waivable=False,
+)
+
+
+def refused_writes(refusals: Mapping[LiveObject, str], suggest: Suggest) -> Iterator[Finding]:
     guarded = [found for found, reason in refusals.items() if is_guards_refusal(reason)]
     if names := sorted(found.name.name for found in guarded):
         message = (
@@ -390,8 +395,9 @@ def refused_writes(
         remedy = f"To back the objects up and let them go: {suggest('crdsafe', 'guard', 'allow', *names)}"
         yield about(WRITE_REFUSED, CRDS.qualified_name, guarded, message, remedy)
     by_reason = defaultdict(list)
-    for found, reason in ((found, reason) for found, reason in refusals.items() if found not in guarded):
-        by_reason[found.resource.qualified_name, reason.replace(f'"{found.name.name}"', "")].append(found)
+    for found, reason in refusals.items():
+        if found not in guarded:
+            by_reason[found.resource.qualified_name, reason.replace(f'"{found.name.name}"', "")].append(found)
     for (kind, _), objects in by_reason.items():
         others = f" and {len(objects) - 1:,} more" if objects[1:] else ""
         yield about(WRITE_REFUSED, kind, objects, f"{objects[0]}{others}: {refusals[objects[0]]}", _LIFT_IT)
@@ -400,6 +406,16 @@ def refused_writes(
 def failed_step(step: Step, problem: str) -> Finding:
     message = f"could not {step.describe()}: {problem}"
     return Finding(WRITE_REFUSED, Severity.BLOCK, step.target, message, _LIFT_IT)
+
+
+STILL_DELETING = rule(
+    "still-deleting",
+    Severity.BLOCK,
+    "An object is still there, though nothing was found to hold it",
+    """Kubernetes may need longer than --timeout, a pod may be waiting for a node that is down, or the cause
+    is among the kinds that could not be listed.""",
+    waivable=False,
+)
 
 
 def still_deleting(found: LiveObject) -> Finding:

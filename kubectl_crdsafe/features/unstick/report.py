@@ -1,7 +1,7 @@
-"""Pure: text, JSON and Markdown.
-A stuck deletion for a terminal: the tree of what waits for what, then each cause and its evidence.
-`unstick` as JSON: the fields of every report, then the diagnosis before and what remains after.
-`unstick` as Markdown.
+"""`unstick` as text, JSON and Markdown.
+
+The text draws the tree of what waits for what, then each cause with its evidence. The JSON has the fields of
+every report, then the diagnosis before and what remains after.
 """
 
 from collections import Counter
@@ -31,18 +31,9 @@ from kubectl_crdsafe.core.report.markdown_plan import (
 from kubectl_crdsafe.core.report.style import Style, printable
 from kubectl_crdsafe.core.report.text import count_text, heading_text
 from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.features.unstick import stuck
 from kubectl_crdsafe.features.unstick.decisions import Decision, Decisions, FinalizerGroup, UnstickOutcome
 from kubectl_crdsafe.features.unstick.steps import DeleteObject, Nudge, RemoveFinalizer
-from kubectl_crdsafe.features.unstick.stuck import (
-    DeadAdmission,
-    DeadApiService,
-    DeadConversion,
-    MissingNamespace,
-    MissingParameters,
-    MissingVersion,
-    Obstacle,
-    SpecFinalizer,
-)
 from kubectl_crdsafe.kube.durations import age_text
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json
@@ -60,7 +51,7 @@ _MAX_EVIDENCE = 6
 def assessment_text(assessment: Decisions, heading: Heading | None, style: Style) -> str:
     """Without a heading, this is a later look in the same run."""
     title = heading_text(heading) if heading else "Now:"
-    explained = {o.crd.name for o in assessment.diagnosis.obstacles if isinstance(o, DeadConversion)}
+    explained = {o.crd.name for o in assessment.diagnosis.obstacles if isinstance(o, stuck.DeadConversion)}
     blocks = [
         [style.paint(title, "bold")],
         [printable(note) for note in assessment.diagnosis.notes if heading],
@@ -143,20 +134,20 @@ class _Tree:
         return f"  held by {', '.join(painted)}" if painted else ""
 
 
-def _obstacle_title(obstacle: Obstacle) -> str:
-    if isinstance(obstacle, DeadAdmission):
+def _obstacle_title(obstacle: stuck.Obstacle) -> str:
+    if isinstance(obstacle, stuck.DeadAdmission):
         return f"dead admission webhook {obstacle.webhook} of {obstacle.configuration}"
-    if isinstance(obstacle, DeadConversion):
+    if isinstance(obstacle, stuck.DeadConversion):
         return f"dead conversion webhook of crd/{obstacle.crd.name}"
-    if isinstance(obstacle, MissingVersion):
+    if isinstance(obstacle, stuck.MissingVersion):
         return f"missing version {obstacle.version} of crd/{obstacle.crd}"
-    if isinstance(obstacle, MissingParameters):
+    if isinstance(obstacle, stuck.MissingParameters):
         return f"missing parameters of {obstacle.binding}"
-    if isinstance(obstacle, MissingNamespace):
+    if isinstance(obstacle, stuck.MissingNamespace):
         return f"missing namespace {obstacle.name}"
-    if isinstance(obstacle, SpecFinalizer):
+    if isinstance(obstacle, stuck.SpecFinalizer):
         return f"finalizer {obstacle.name} in the spec of {obstacle.namespace}"
-    assert isinstance(obstacle, DeadApiService)
+    assert isinstance(obstacle, stuck.DeadApiService)
     return f"unavailable {obstacle.api_service}"
 
 
@@ -206,8 +197,7 @@ def ending_text(ended: UnstickOutcome, next_command: str, style: Style) -> str:
         remains and ["What remains:", *remains],
         [] if outcome.error else list(_findings(news, style)),
     ]
-    gone = not ended.last.diagnosis.waits_for
-    lines = [style.paint(_unstick_verdict(ended), "green" if gone and not outcome.error else "red")]
+    lines = [style.paint(_verdict(ended), "red" if ended.stuck or outcome.error else "green")]
     lines += [printable(saved.announcement()) for saved in outcome.backups]
     lines += filter(None, [count_text(outcome)])
     if not outcome.executed and steps:
@@ -236,7 +226,7 @@ def _step_lines(steps: Sequence[Step], style: Style) -> list[str]:
     ]
 
 
-def _unstick_verdict(ended: UnstickOutcome) -> str:
+def _verdict(ended: UnstickOutcome) -> str:
     outcome, first, last = ended.outcome, ended.first.diagnosis, ended.last.diagnosis
     if last.waits_for:
         unchanged = "" if outcome.done or outcome.error else " Nothing was changed."
@@ -251,21 +241,14 @@ def unstick_data(ended: UnstickOutcome) -> Json:
     for step, entry in zip(ended.outcome.plan.steps, data["steps"], strict=True):
         if entry["status"] != "done":
             entry["status"] = "failed" if step in ended.failures else "planned"
-    return data | {"diagnosis": _assessment(ended.first), "remaining": _assessment(ended.last)}
+    return data | {"diagnosis": _assessment_data(ended.first), "remaining": _assessment_data(ended.last)}
 
 
-def _assessment(assessment: Decisions) -> Json:
+def _assessment_data(assessment: Decisions) -> Json:
     diagnosis = assessment.diagnosis
     return {
         "roots": [found.uid for found in diagnosis.roots],
-        "objects": [
-            _object(found)
-            | {
-                "waitsFor": [child.uid for child in children],
-                "conditions": diagnosis.conditions.get(found, ()),
-            }
-            for found, children in diagnosis.waits_for.items()
-        ],
+        "objects": [_object_data(found, diagnosis) for found in diagnosis.waits_for],
         "finalizers": [
             {
                 "name": group.finalizer,
@@ -287,7 +270,7 @@ def _assessment(assessment: Decisions) -> Json:
     }
 
 
-def _object(found: LiveObject) -> Json:
+def _object_data(found: LiveObject, diagnosis: stuck.Diagnosis) -> Json:
     return {
         "uid": found.uid,
         "apiVersion": found.resource.api_version,
@@ -295,6 +278,8 @@ def _object(found: LiveObject) -> Json:
         **vars(found.name),
         "deletionTimestamp": found.metadata.get("deletionTimestamp"),
         "finalizers": found.metadata.get("finalizers") or [],
+        "waitsFor": [child.uid for child in diagnosis.waits_for[found]],
+        "conditions": diagnosis.conditions.get(found, ()),
     }
 
 
@@ -304,7 +289,7 @@ def unstick_page(ended: UnstickOutcome, next_command: str, style: Style) -> Page
     after = assessment_text(ended.last, None, style).partition("\n")[2] if outcome.done else ""
     due = outcome.plan.steps and not outcome.executed
     return Page(
-        prose(_unstick_verdict(ended)),
+        prose(_verdict(ended)),
         [
             heading_block(outcome.plan.heading),
             ending_block(outcome),

@@ -1,6 +1,7 @@
 """The steps that clear a stuck deletion.
-Removes what holds a deletion, from the very object that the plan saw and from no other.
-Finishes the deletion of a namespace, and never strands an object in etcd by doing so.
+
+Each is guarded by uid, so it acts on the very object that the plan saw. None forces the finalizer by which
+Kubernetes empties a namespace or a CRD, since that would strand objects in etcd.
 """
 
 from collections.abc import Callable, Hashable
@@ -66,6 +67,27 @@ class RemoveFinalizer(ObjectStep):
         return f"remove {self.finalizer} from {self.subject}"
 
 
+@perform.register
+def _remove_finalizer(step: RemoveFinalizer, run: Run) -> None:
+    if step.finalizer in NEVER_FORCED:
+        raise ValueError(f"crdsafe never removes {step.finalizer}")
+
+    def remove(current: Json) -> None:
+        # The server would allow this on a live object. A uid that has begun deleting never stops.
+        if step.finalizer not in LiveObject.of(step.subject.resource, current).finalizers:
+            raise NeedlessStepError(f"{step.finalizer} does not hold {step.subject}")
+        patch: list[Json] = [{"op": "test", "path": "/metadata/uid", "value": step.subject.uid}]
+        for index, name in reversed(list(enumerate(current["metadata"]["finalizers"]))):
+            if name == step.finalizer:
+                path = f"/metadata/finalizers/{index}"
+                patch += [{"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]
+        run.cluster.patch(step.subject.resource, step.subject.name, Patch.JSON, patch)
+
+    # The patch tests all that it relies on, so an object that was seen to be held needs no second read.
+    seen = {"metadata": step.subject.metadata} if step.finalizer in step.subject.finalizers else None
+    edit(run.cluster, step.subject, remove, seen)
+
+
 @dataclass(frozen=True)
 class RemoveSpecFinalizer(ObjectStep):
     action = "remove-spec-finalizer"
@@ -76,10 +98,24 @@ class RemoveSpecFinalizer(ObjectStep):
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
-        return (
-            *self._may("get"),
-            Permission("update", "", "namespaces/finalize", name=self.subject.name.name),
+        finalize = Permission("update", "", "namespaces/finalize", name=self.subject.name.name)
+        return (*self._may("get"), finalize)
+
+
+@perform.register
+def _remove_spec_finalizer(step: RemoveSpecFinalizer, run: Run) -> None:
+    def remove(current: Json) -> None:
+        names = dig(current, "spec", "finalizers") or []
+        if NAMESPACE_CLEANUP in names or step.finalizer not in names:
+            raise NeedlessStepError(f"{step.finalizer} is not what holds {step.subject}")
+        run.cluster.request(
+            "PUT",
+            path_of(NAMESPACES, name=step.subject.name.name, subresource="finalize"),
+            doing=f"update {step.subject}",
+            body=current | {"spec": {"finalizers": [name for name in names if name != step.finalizer]}},
         )
+
+    edit(run.cluster, step.subject, remove)
 
 
 @dataclass(frozen=True)
@@ -97,6 +133,40 @@ class ResumeDeletion(ObjectStep):
         return self._may("create", "delete")
 
 
+@perform.register
+def _resume_deletion(step: ResumeDeletion, run: Run) -> None:
+    name = step.subject.name.name
+    with_mark = {"metadata": {"name": name, "labels": {BYPASS_MARK: "true"}}}
+    try:
+        namespace = run.cluster.create(NAMESPACES, with_mark)
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
+        namespace = run.cluster.get(NAMESPACES, name) or {}
+        if BYPASS_MARK not in labels_of(namespace):
+            raise NeedlessStepError(f"someone else has created {step.subject}") from error
+    run.cluster.delete(NAMESPACES, step.subject.name, namespace["metadata"]["uid"])
+    with suppress(ApiError):
+        _unmark(run.cluster, namespace)
+
+
+def leave_recreated_namespace(run: Run, namespace: Json) -> None:
+    """After a kill between creating it and deleting it. People may have moved in since, so it stays."""
+    _unmark(run.cluster, namespace)
+    if not dig(namespace, "metadata", "deletionTimestamp"):
+        name = namespace["metadata"]["name"]
+        delete = run.suggest("kubectl", "delete", "namespace", name, "--wait=false")
+        run.console.note(
+            f"An earlier run created namespace {name} again, and was killed before it deleted it. "
+            f"If nobody uses it, run this, then unstick again: {delete}"
+        )
+
+
+def _unmark(cluster: Cluster, namespace: Json) -> None:
+    patch = {"metadata": {"uid": namespace["metadata"]["uid"], "labels": {BYPASS_MARK: None}}}
+    cluster.patch(NAMESPACES, ObjectName.of(namespace), Patch.MERGE, patch)
+
+
 @dataclass(frozen=True)
 class DeleteObject(ObjectStep):
     """For an object in a namespace that is being deleted, which Kubernetes cannot read to delete it."""
@@ -111,6 +181,11 @@ class DeleteObject(ObjectStep):
         return self._may("get", "delete")
 
 
+@perform.register
+def _delete(step: DeleteObject, run: Run) -> None:
+    run.cluster.delete(step.subject.resource, step.subject.name, step.subject.uid)
+
+
 @dataclass(frozen=True)
 class RemoveApiService(ObjectStep):
     action = "remove-apiservice"
@@ -121,6 +196,17 @@ class RemoveApiService(ObjectStep):
     @property
     def permissions(self) -> tuple[Permission, ...]:
         return self._may("get", "delete")
+
+
+@perform.register
+def _remove_api_service(step: RemoveApiService, run: Run) -> None:
+    def remove(current: Json) -> None:
+        service = current["spec"].get("service")
+        if not service or run.cluster.get(SERVICES, service["name"], service["namespace"]):
+            raise NeedlessStepError(f"{step.subject} has a server again")
+        run.cluster.delete(step.subject.resource, step.subject.name, step.subject.uid)
+
+    edit(run.cluster, step.subject, remove)
 
 
 @dataclass(frozen=True)
@@ -135,6 +221,15 @@ class Nudge(ObjectStep):
     @property
     def scope(self) -> Scope:
         return Scope()
+
+
+@perform.register
+def _nudge(step: Nudge, run: Run) -> None:
+    metadata = {"uid": step.subject.uid, "annotations": {_NUDGED_AT: datetime.now(UTC).isoformat()}}
+    try:
+        run.cluster.patch(step.subject.resource, step.subject.name, Patch.MERGE, {"metadata": metadata})
+    except ApiError as error:
+        raise NeedlessStepError("Kubernetes retries by itself in the end") from error
 
 
 def edit(
@@ -163,101 +258,3 @@ def edit(
         # After a lost reply, what makes the step needless is its own write, and the report must own up to it.
         if not may_have_landed:
             raise
-
-
-@perform.register
-def _remove_finalizer(step: RemoveFinalizer, run: Run) -> None:
-    if step.finalizer in NEVER_FORCED:
-        raise ValueError(f"crdsafe never removes {step.finalizer}")
-
-    def remove(current: Json) -> None:
-        # The server would allow this on a live object. A uid that has begun deleting never stops.
-        if step.finalizer not in LiveObject.of(step.subject.resource, current).finalizers:
-            raise NeedlessStepError(f"{step.finalizer} does not hold {step.subject}")
-        patch: list[Json] = [{"op": "test", "path": "/metadata/uid", "value": step.subject.uid}]
-        for index, name in reversed(list(enumerate(current["metadata"]["finalizers"]))):
-            if name == step.finalizer:
-                path = f"/metadata/finalizers/{index}"
-                patch += [{"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]
-        run.cluster.patch(step.subject.resource, step.subject.name, Patch.JSON, patch)
-
-    # The patch tests all that it relies on, so an object that was seen to be held needs no second read.
-    seen = {"metadata": step.subject.metadata} if step.finalizer in step.subject.finalizers else None
-    edit(run.cluster, step.subject, remove, seen)
-
-
-@perform.register
-def _delete(step: DeleteObject, run: Run) -> None:
-    run.cluster.delete(step.subject.resource, step.subject.name, step.subject.uid)
-
-
-@perform.register
-def _remove_api_service(step: RemoveApiService, run: Run) -> None:
-    def remove(current: Json) -> None:
-        service = current["spec"].get("service")
-        if not service or run.cluster.get(SERVICES, service["name"], service["namespace"]):
-            raise NeedlessStepError(f"{step.subject} has a server again")
-        run.cluster.delete(step.subject.resource, step.subject.name, step.subject.uid)
-
-    edit(run.cluster, step.subject, remove)
-
-
-@perform.register
-def _nudge(step: Nudge, run: Run) -> None:
-    patch = {
-        "metadata": {"uid": step.subject.uid, "annotations": {_NUDGED_AT: datetime.now(UTC).isoformat()}}
-    }
-    try:
-        run.cluster.patch(step.subject.resource, step.subject.name, Patch.MERGE, patch)
-    except ApiError as error:
-        raise NeedlessStepError("Kubernetes retries by itself in the end") from error
-
-
-@perform.register
-def _remove_spec_finalizer(step: RemoveSpecFinalizer, run: Run) -> None:
-    def remove(current: Json) -> None:
-        names = dig(current, "spec", "finalizers") or []
-        if NAMESPACE_CLEANUP in names or step.finalizer not in names:
-            raise NeedlessStepError(f"{step.finalizer} is not what holds {step.subject}")
-        run.cluster.request(
-            "PUT",
-            path_of(NAMESPACES, name=step.subject.name.name, subresource="finalize"),
-            doing=f"update {step.subject}",
-            body=current | {"spec": {"finalizers": [name for name in names if name != step.finalizer]}},
-        )
-
-    edit(run.cluster, step.subject, remove)
-
-
-@perform.register
-def _resume_deletion(step: ResumeDeletion, run: Run) -> None:
-    name = step.subject.name.name
-    with_mark = {"metadata": {"name": name, "labels": {BYPASS_MARK: "true"}}}
-    try:
-        namespace = run.cluster.create(NAMESPACES, with_mark)
-    except ApiError as error:
-        if error.reason != "AlreadyExists":
-            raise
-        namespace = run.cluster.get(NAMESPACES, name) or {}
-        if BYPASS_MARK not in labels_of(namespace):
-            raise NeedlessStepError(f"someone else has created {step.subject}") from error
-    run.cluster.delete(NAMESPACES, step.subject.name, namespace["metadata"]["uid"])
-    with suppress(ApiError):
-        _unmark(run.cluster, namespace)
-
-
-def _unmark(cluster: Cluster, namespace: Json) -> None:
-    patch = {"metadata": {"uid": namespace["metadata"]["uid"], "labels": {BYPASS_MARK: None}}}
-    cluster.patch(NAMESPACES, ObjectName.of(namespace), Patch.MERGE, patch)
-
-
-def leave_recreated_namespace(run: Run, namespace: Json) -> None:
-    """After a kill between creating it and deleting it. People may have moved in since, so it stays."""
-    _unmark(run.cluster, namespace)
-    if not dig(namespace, "metadata", "deletionTimestamp"):
-        name = namespace["metadata"]["name"]
-        delete = run.suggest("kubectl", "delete", "namespace", name, "--wait=false")
-        run.console.note(
-            f"An earlier run created namespace {name} again, and was killed before it deleted it. "
-            f"If nobody uses it, run this, then unstick again: {delete}"
-        )

@@ -111,9 +111,7 @@ class Diagnosis:
     unchecked: tuple[Unchecked, ...] = ()
     # About targets that are not stuck.
     notes: tuple[str, ...] = ()
-    # The live objects that the garbage collector deletes once a held object has gone.
-    cascades: Mapping[LiveObject, tuple[LiveObject, ...]] = field(default_factory=dict)
-    # What those were worked out from.
+    # The held objects, with the live ones that the garbage collector deletes once those have gone.
     deletion: Deletion = field(default_factory=Deletion)
 
     @property
@@ -128,6 +126,10 @@ class Diagnosis:
                 reached |= self.beneath([found])
         return roots
 
+    @property
+    def behind_obstacles(self) -> set[LiveObject]:
+        return {found for obstacle in self.obstacles for found in obstacle.holds}
+
     def beneath(self, tops: Iterable[LiveObject]) -> set[LiveObject]:
         """These objects, and all that they wait for."""
         reached: set[LiveObject] = set()
@@ -140,7 +142,7 @@ class Diagnosis:
 
     def going_with(self, owners: Collection[LiveObject]) -> list[LiveObject]:
         """The live objects that go when these do, and with them whatever waits for these."""
-        going = {found for owner in owners for found in self.cascades.get(owner, ())}
+        going = {found for owner in owners for found in self.deletion.by_cause.get(owner, ())}
         return sorted(going.union(*(self._own_cascades[top] for top in self.above(owners))), key=str)
 
     def above(self, objects: Iterable[LiveObject]) -> set[LiveObject]:
@@ -162,8 +164,9 @@ class Diagnosis:
     @cached_property
     def _own_cascades(self) -> dict[LiveObject, set[LiveObject]]:
         """Without those of what it waits for, which are each decided on by themselves."""
+        cascades = self.deletion.by_cause
         return {
-            top: set(self.cascades.get(top, ())).difference(*(self.cascades.get(c, ()) for c in children))
+            top: set(cascades.get(top, ())).difference(*(cascades.get(c, ()) for c in children))
             for top, children in self.waits_for.items()
             if children
         }

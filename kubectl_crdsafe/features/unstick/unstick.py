@@ -1,4 +1,8 @@
-"""`unstick`: diagnose, ask, clear and look again, until the target is gone or waiting is pointless."""
+"""`unstick`: diagnose, ask, clear and look again, until the target is gone or waiting is pointless.
+
+Clearing one cause can uncover the next, so it works in rounds and not from one plan. However the rounds end,
+the run tries to undo every bypass that it made.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -13,17 +17,10 @@ from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.core.runner import execute_each
 from kubectl_crdsafe.core.steps import Step, require_permissions
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, InterruptError, UnreachableError
-from kubectl_crdsafe.features.unstick.assess import (
-    assess,
-    comes_of_age,
-    idle_nudges,
-    in_order,
-    unexplained,
-    worth_waiting,
-)
-from kubectl_crdsafe.features.unstick.bypass import Bypass, UndoBypass
+from kubectl_crdsafe.features.unstick import assess
+from kubectl_crdsafe.features.unstick.bypass import Bypass, UndoBypass, find_bypasses
 from kubectl_crdsafe.features.unstick.decisions import Consent, Decision, Decisions, UnstickOutcome
-from kubectl_crdsafe.features.unstick.diagnose import Examiner, find_bypasses
+from kubectl_crdsafe.features.unstick.diagnose import Examiner
 from kubectl_crdsafe.features.unstick.obstacles import decide_on_leftover, failed_step
 from kubectl_crdsafe.features.unstick.steps import DeleteObject, ObjectStep, RemoveFinalizer
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis, Scope
@@ -113,13 +110,13 @@ class _Rounds:
     def _look(self) -> None:
         self._invocation.console.progress("Looking for what holds the deletion")
         began = time.monotonic()
-        self._last = assess(self._examiner.diagnose(), self._request.consent, self._invocation.suggest)
+        self._last = assess.assess(self._examiner.diagnose(), self._request.consent, self._invocation.suggest)
         self._look_took = time.monotonic() - began
 
     def _whole_plan(self) -> list[Step]:
         steps = [step for decision in self._last.decisions for step in decision.steps]
         undoing = dict.fromkeys(UndoBypass(step.subject) for step in steps if isinstance(step, Bypass))
-        return [*in_order(steps, self._last.diagnosis), *undoing]
+        return [*assess.in_order(steps, self._last.diagnosis), *undoing]
 
     def _undo_leftovers(self, leftovers: Sequence[Decision]) -> None:
         self._accepted += (finding for decision in leftovers for finding in decision.findings)
@@ -193,7 +190,7 @@ class _Rounds:
         # Noted before the write, whose reply may be lost.
         self._bypassed.update(step.subject for step in steps if isinstance(step, Bypass))
         began = time.monotonic()
-        self._execute(in_order(steps, self._last.diagnosis))
+        self._execute(assess.in_order(steps, self._last.diagnosis))
         self._changed_at = self._last.diagnosis.now + time.monotonic() - began
 
     def _execute(self, steps: Sequence[Step]) -> None:
@@ -209,14 +206,15 @@ class _Rounds:
         reported = set() if consent.finalizers else {f for f in self._first.diagnosis.waits_for if f.deleting}
         within = self._request.timeout if deadline is None else deadline - time.monotonic()
         among = self._last.diagnosis.waits_for.keys() - reported
-        return comes_of_age(self._last, among=among, min_age=consent.min_age, within=within) or worth_waiting(
-            self._last, given_up={*self._declined, *self._failures}, changed_at=self._changed_at
-        )
+        if assess.comes_of_age(self._last, among=among, min_age=consent.min_age, within=within):
+            return True
+        given_up = {*self._declined, *self._failures}
+        return assess.worth_waiting(self._last, given_up=given_up, changed_at=self._changed_at)
 
     def _pause(self) -> None:
         diagnosis = self._last.diagnosis
         if self._invocation.yes:
-            nudges = [nudge for nudge in idle_nudges(diagnosis) if nudge not in self._tried]
+            nudges = [nudge for nudge in assess.idle_nudges(diagnosis) if nudge not in self._tried]
             self._tried.update(nudges)
             self._execute(nudges)
         self._invocation.console.progress(f"Waiting for {some_of(diagnosis.roots)} to go")
@@ -241,7 +239,7 @@ class _Rounds:
         if diagnosis.waits_for or error:
             findings += (failed_step(step, problem) for step, problem in self._failures.items())
         if not planned:
-            findings += unexplained(diagnosis, held=any(finding.blocks for finding in findings))
+            findings += assess.unexplained(diagnosis, held=any(finding.blocks for finding in findings))
         plan = Plan(
             self._heading,
             findings=tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.severity.rank, f.waived))),
