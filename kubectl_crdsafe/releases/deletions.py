@@ -96,27 +96,32 @@ def helm_deletions(
     if not (regardless or on_failure or any(dropped_manifests(*change, namespace) for change in changes)):
         return Deletion(), Deletion()
     scan = Scan(cluster)
-    cluster_scoped = {(r.group, r.kind) for r in scan.discovery.resources if not r.namespaced}
-    dropped, taken_back = (dropped_manifests(*change, namespace, cluster_scoped) for change in changes)
-
-    def deleted(
-        leaving: list[Document], regardless: list[Json], goes: Callable[[Document, Json], bool]
-    ) -> tuple[LiveObject, ...]:
-        stored = {_identity(d.manifest, namespace, cluster_scoped): d for d in leaving}
-        going = []
-        for found in live_objects(scan, (d.manifest for d in leaving), namespace):
-            resource = found.resource
-            live = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": found.metadata}
-            if goes(stored.get(_identity(live, namespace, cluster_scoped), Document(live, "")), live):
-                going.append(found)
-        return tuple(dict.fromkeys((*going, *live_objects(scan, regardless, namespace))))
-
-    certain = deleted(dropped, regardless, partial(helm_deletes, uninstalls=False))
     undoing = partial(failure_deletes, uninstalls=release.chart is None, forced=release.options.force)
-    possible = deleted(taken_back, on_failure, undoing)
+    dropped = deleted_between(scan, *changes[0], namespace, partial(helm_deletes, uninstalls=False))
+    taken_back = deleted_between(scan, *changes[1], namespace, undoing)
+    certain = tuple(dict.fromkeys((*dropped, *live_objects(scan, regardless, namespace))))
+    possible = tuple(dict.fromkeys((*taken_back, *live_objects(scan, on_failure, namespace))))
     graph = owner_graph(scan, (*certain, *possible))
     records = records_in(graph, release.stored_as)
     return Deletion(certain, graph, expendable=records), Deletion(possible, graph, expendable=records)
+
+
+def deleted_between(
+    scan: Scan,
+    before: Sequence[Document],
+    after: Sequence[Document],
+    namespace: str,
+    goes: Callable[[Document, Json], bool],
+) -> Iterator[LiveObject]:
+    """The live objects that `after` lacks, and of which `goes` says so by their manifest and their marks."""
+    cluster_scoped = {(r.group, r.kind) for r in scan.discovery.resources if not r.namespaced}
+    leaving = dropped_manifests(before, after, namespace, cluster_scoped)
+    stored = {_identity(d.manifest, namespace, cluster_scoped): d for d in leaving}
+    for found in live_objects(scan, (d.manifest for d in leaving), namespace):
+        resource = found.resource
+        live = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": found.metadata}
+        if goes(stored.get(_identity(live, namespace, cluster_scoped), Document(live, "")), live):
+            yield found
 
 
 def deletion_findings(certain: Deletion, possible: Deletion) -> Iterator[Finding]:

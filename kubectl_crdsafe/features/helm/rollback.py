@@ -82,16 +82,16 @@ def rollback_plan(
     refuses = bool(returning or others) and (
         invocation.helm.version.rollback_refuses_kept_objects or is_client_side
     )
+    listing: tuple[Step, ...] = ()
     if refuses and (returning := [*returning, *_kept(invocation, others, last)]):
         manifest = including(last.manifest, returning)
-        edit = EditRelease(last, manifest, "list the returning objects", record_resource(), never_undone=True)
-        steps = (edit, *steps)
+        purpose = "list the returning objects"
+        listing = (EditRelease(last, manifest, purpose, record_resource(), never_undone=True),)
+        last = replace(last, record=last.record | {"manifest": manifest})
     if steps and earlier.server_side:
         steps = _at_returning_versions(steps, last, target, source)
-    plan = plan_crds(
-        invocation, replace(source, going_back=True), release=target, migrate=migrate, helm_steps=steps
-    )
-    return plan, helm
+    source, steps = replace(source, going_back=True), (*listing, *steps)
+    return plan_crds(invocation, source, release=target, migrate=migrate, helm_steps=steps), helm
 
 
 def _at_returning_versions(

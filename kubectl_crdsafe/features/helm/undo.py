@@ -7,13 +7,12 @@ uninstall by a rollback to the saved record. An undo that would take back more t
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC
-from functools import cached_property
+from functools import cached_property, partial
 
 from kubectl_crdsafe.clients.backups.store import saved_crds
 from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
 from kubectl_crdsafe.codec.stored_manifest import with_stand_ins, without_stand_ins
-from kubectl_crdsafe.core.cascade import live_objects
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import Scan
@@ -41,12 +40,11 @@ from kubectl_crdsafe.features.helm.uninstall import uninstall_plan
 from kubectl_crdsafe.kube.backup import Backup, ReleaseBefore, Why
 from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
-from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
 from kubectl_crdsafe.kube.release import Release, is_marked_for, record_name
 from kubectl_crdsafe.kube.workloads import replaced_workloads
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
-from kubectl_crdsafe.releases.deletions import dropped_manifests
+from kubectl_crdsafe.releases.deletions import deleted_between, dropped_manifests, helm_deletes
 from kubectl_crdsafe.releases.plan import ReleaseUndo, Rollbacks
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import firing_hooks
@@ -195,11 +193,9 @@ class _Undo:
 
     @cached_property
     def _dropped(self) -> list[LiveObject]:
-        dropped = dropped_manifests(
-            release_documents(self._last), release_documents(self._target), self._name.namespace
-        )
-        due = [d.manifest for d in dropped if not is_kept(d.manifest)]
-        return live_objects(Scan(self._cluster), due, self._name.namespace) if due else []
+        change = release_documents(self._last), release_documents(self._target), self._name.namespace
+        goes = partial(helm_deletes, uninstalls=self._target is None)
+        return list(deleted_between(Scan(self._cluster), *change, goes)) if dropped_manifests(*change) else []
 
     @property
     def leaving(self) -> list[LiveObject]:
