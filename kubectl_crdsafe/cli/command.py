@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubectl_crdsafe.cli import options, sources
-from kubectl_crdsafe.cli.fleet import Fleet, fleet_from
+from kubectl_crdsafe.cli.fleet import Fleet, is_fleet
 from kubectl_crdsafe.cli.host import host_of
 from kubectl_crdsafe.cli.invocation import invocation_from
 
@@ -65,11 +65,11 @@ class Parameters:
 
     @property
     def fleet(self) -> Fleet | None:
-        return fleet_from(self._values)
+        return Fleet(self._values, *self._invocation_and_terminal) if is_fleet(self._values) else None
 
     @cached_property
     def _invocation_and_terminal(self) -> tuple["Invocation", "Terminal"]:
-        return invocation_from({**self._values, "contexts": ()} if self.fleet else self._values)
+        return invocation_from({**self._values, "contexts": ()} if is_fleet(self._values) else self._values)
 
 
 class Command(click.Command):

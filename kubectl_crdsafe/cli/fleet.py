@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubectl_crdsafe.cli.invocation import invocation_from
-
 if TYPE_CHECKING:
+    from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.fleet import Answer, ClusterReport
     from kubectl_crdsafe.core.invocation import Invocation
 
@@ -21,6 +20,9 @@ class Fleet:
     """The contexts that a command line names. `values` are those of all its options."""
 
     values: Mapping[str, Any]
+    # For no context yet. It is made once, since a piped policy file can be read only once.
+    invocation: "Invocation"
+    terminal: "Terminal"
 
     def ask(
         self,
@@ -31,8 +33,7 @@ class Fleet:
         """`prepare` reads once what every cluster needs, and returns the question to put to each."""
         from kubectl_crdsafe.core.fleet import FleetReport, ask_each, every_context, worst_exit_code
 
-        named = self.values.get("contexts", ())
-        invocation, terminal = invocation_from({**self.values, "contexts": ()})
+        named, invocation = self.values.get("contexts", ()), self.invocation
         if self.values["all_contexts"] and (named or invocation.connection.context):
             raise click.UsageError("Give --all-contexts or name the contexts, but not both.")
         if not all(named):
@@ -43,11 +44,10 @@ class Fleet:
                 raise click.UsageError(f"With several contexts, each takes its {name} from the kubeconfig.")
         answers = ask_each(invocation, named or every_context(invocation), prepare())
         whole = FleetReport(answers, report)
-        terminal.show(whole.text, whole.data, whole.page)
+        self.terminal.show(whole.text, whole.data, whole.page)
         return worst_exit_code(answers, exit_code)
 
 
-def fleet_from(values: Mapping[str, Any]) -> Fleet | None:
-    """None for one cluster. The flags decide the report's shape, however many contexts there prove to be."""
-    wanted = "all_contexts" in values and (values["all_contexts"] or len(values.get("contexts", ())) > 1)
-    return Fleet(values) if wanted else None
+def is_fleet(values: Mapping[str, Any]) -> bool:
+    """The flags decide the report's shape, however many contexts there prove to be."""
+    return "all_contexts" in values and (values["all_contexts"] or len(values.get("contexts", ())) > 1)

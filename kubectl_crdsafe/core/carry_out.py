@@ -123,9 +123,9 @@ def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Plann
     invocation.console.show_plan(plan)
     if not plan.steps or invocation.dry_run:
         return Outcome(plan)
-    require_permissions(invocation.cluster, plan.steps)
+    require_permissions(invocation.cluster, plan.steps, is_first=not run.has_begun)
     if not (invocation.yes or invocation.ask(f"Make these changes in {plan.heading.context}?")):
-        raise CrdsafeError("declined, so nothing was changed")
+        raise CrdsafeError(f"declined, so nothing {'more ' if run.has_begun else ''}was changed")
     # A question can stay open for hours, while people go on writing objects.
     if plan_again and not invocation.yes:
         fresh = plan_again()
@@ -133,6 +133,7 @@ def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Plann
         if _as_shown(plan) != _as_shown(shown):
             invocation.console.note("The cluster changed while the question was open.")
             return _carried_out(fresh, invocation, run, plan_again)
+    run.has_begun = True
     return execute(plan, run)
 
 

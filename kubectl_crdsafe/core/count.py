@@ -67,7 +67,9 @@ def counted_outcome(outcome: Outcome, run: Run) -> Outcome:
     if error and sheet.hurt:
         error.exit_code = ExitCode.ERROR
     total = sum(file.count for file in files if file.holds not in (Holds.CRD, Holds.OLDER_VERSION))
-    count = Count(sheet.objects, sheet.changed_by_others, len(sheet.hurt), total - sheet.objects)
+    count = Count(
+        sheet.objects, sheet.changed_by_others, len(sheet.hurt), total - sheet.objects, bool(problems)
+    )
     return replace(outcome, error=error, findings=(*loss_findings(sheet, undo), *run.findings), count=count)
 
 

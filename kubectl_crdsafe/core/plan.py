@@ -179,6 +179,8 @@ class Count:
     hurt: int = 0
     # Those that were saved, and could not be read again.
     not_counted: int = 0
+    # Whether it found a loss, or could not finish.
+    failed: bool = False
 
 
 @dataclass(frozen=True)

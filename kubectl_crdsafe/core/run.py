@@ -124,6 +124,8 @@ class Run:
     written: defaultdict[str, list[Crd]] = field(default_factory=lambda: defaultdict(list))
     # The CRDs whose latecomers the present plan has checked.
     watched: set[str] = field(default_factory=set)
+    # Whether a plan has been executed. Some commands have several.
+    has_begun: bool = False
     # Whether a step has begun that writes objects or runs Helm, so that a change need not be someone else's.
     edits_begun: bool = False
     # The CRD writes after which the kind has not yet been seen to list.

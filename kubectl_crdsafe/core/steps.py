@@ -95,12 +95,12 @@ class CrdStep(Step):
         return (Permission.to("patch", CRDS, name=self.crd.name),)
 
 
-def require_permissions(cluster: Cluster, steps: Iterable[Step]) -> None:
+def require_permissions(cluster: Cluster, steps: Iterable[Step], *, is_first: bool = True) -> None:
     if missing := denied(cluster, {permission for step in steps for permission in step.permissions}):
         lines = sorted({_describe(permission) for permission in missing})
         raise ClusterError(
             "this account lacks permissions that the plan needs:" + "".join(f"\n  {line}" for line in lines),
-            "Ask for them, or use an account that has them. Nothing was changed.",
+            "Ask for them, or use an account that has them." + (" Nothing was changed." if is_first else ""),
         )
 
 

@@ -66,7 +66,7 @@ def begin(attempt: Attempt, run: Run) -> None:
     if not (attempt.subjects and (still_open := backup_store.open_ids(root))):
         return
     here = identity_of(run.cluster)
-    newest_first = [b for b in reversed(backup_store.read_backups(root).backups) if b.cluster.is_same(here)]
+    newest_first = [b for b in reversed(backup_store.read_listing(root).backups) if b.cluster.is_same(here)]
     for position, earlier in enumerate(newest_first):
         if _verb(earlier.verb) == _verb(run.verb) and set(earlier.attempt.subjects) & set(attempt.subjects):
             if earlier.id not in still_open:

@@ -59,9 +59,6 @@ def read_listing(root: Path) -> BackupListing:
     return BackupListing(root, tuple(sorted(backups, key=lambda backup: backup.created)), unreadable)
 
 
-read_backups = read_listing
-
-
 def _backup_folders(root: Path) -> list[Path]:
     """Oldest first, to the second. A folder that was renamed still counts if it has an index."""
     try:

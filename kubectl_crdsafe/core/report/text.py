@@ -106,7 +106,9 @@ def verdict_text(outcome: Outcome, *, untouched: str = " Nothing was changed.") 
         changed = f" Stopped after {counted(outcome.done, 'step')}." if outcome.done else untouched
         return f"Blocked by {counted(blocking, 'finding')}.{changed}"
     if outcome.error and outcome.count and outcome.done == len(plan.steps):
-        return "Every step ran, but the count afterwards failed."
+        # Otherwise it is a later plan of the same command that did not start.
+        stopped = f"Stopped after {counted(outcome.done, 'step')}."
+        return "Every step ran, but the count afterwards failed." if outcome.count.failed else stopped
     if outcome.error:
         return f"Stopped after {outcome.done} of {counted(len(plan.steps), 'step')}."
     if plan.verdict is Verdict.UNCHANGED:

@@ -165,3 +165,12 @@ def test_no_other_command_takes_the_last_of_several_contexts(shop, command):
 def test_bad_input_gets_one_error_and_no_report(shop, flags, complaint):
     result = shop.sh.crdsafe("diff", "-f", shop.sh.write("crd.yaml", shop.crd()), *flags.split(), expect=1)
     assert (result.out, result.err.count(complaint)) == ("", 1)
+
+
+def test_a_piped_policy_is_read_once_for_all_clusters(shop):
+    shop.sh.use_contexts(a=shop.sh.plane.kubeconfig_data(), b=shop.sh.plane.kubeconfig_data())
+    diff = "diff", "-f", shop.sh.write("new.yaml", shop.crd()), "--all-contexts", "-o", "json"
+
+    done = shop.sh.crdsafe(*diff, "--policy", "/dev/stdin", stdin=f"exclude: [{shop.name}]")
+
+    assert verdicts(done) == {"a": "unchanged", "b": "unchanged"}

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity, Unchecked
-from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
+from kubectl_crdsafe.core.plan import Action, Count, CrdEntry, Heading, Outcome, Plan, SavedBackup
 from kubectl_crdsafe.core.report.style import Style
-from kubectl_crdsafe.core.report.text import outcome_text, plan_text
+from kubectl_crdsafe.core.report.text import outcome_text, plan_text, verdict_text
 from kubectl_crdsafe.core.rules import rule_named
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.migrate import MigrateObjects
+from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.words import counted, refusals
@@ -145,3 +148,11 @@ def test_a_refusal_is_given_once_for_all_its_objects():
         '  Widget shop/a, Widget shop/b: Widget "a" is invalid: spec.size',
         "  shop/c: denied",
     ]
+
+
+def test_a_later_plan_that_does_not_start_is_not_blamed_on_the_count():
+    plan = Plan(Heading(), steps=(ApplyCrd(Crd(crd()), None, "kubectl"),))
+    stopped = Outcome(plan, executed=True, done=1, error=CrdsafeError("declined"), count=Count())
+
+    assert verdict_text(stopped) == "Stopped after 1 step."
+    assert "the count afterwards failed" in verdict_text(replace(stopped, count=Count(failed=True)))
