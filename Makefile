@@ -29,7 +29,7 @@ test long faults histories: export GOGC = 400
 test long faults histories: export GOMEMLIMIT = 400MiB
 
 test: $(READY)
-	$(BIN)/pytest -q --numprocesses 4 --dist worksteal -m 'not long'
+	$(BIN)/pytest -q --numprocesses 4 --dist worksteal -m 'not long' --every-rule
 
 long: $(READY)
 	$(BIN)/pytest -q --numprocesses 4 --dist worksteal -m long

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import binaries, reports
+from tests.support.fired_rules import record
 from tests.support.plane import CRDS, wait_for
 
 PROJECT = Path(__file__).parents[2]
@@ -42,6 +43,7 @@ class Shell:
             "HOME": str(home),
             "KUBECONFIG": str(plane.kubeconfig),
             "LANG": "C.UTF-8",
+            **record.environment(),
         }
 
     def run(self, *command, stdin="", env=None, expect=0):

@@ -42,6 +42,7 @@ def without_python(plane, home, helm_version=binaries.HELM_VERSIONS[-1]):
 def with_python(plane, home, helm_version=binaries.HELM_VERSIONS[-1]):
     """Has git and a bare `python3`, and finds packages in a local folder."""
     sh = Shell(plane, home, helm_version)
+    sh.env.pop("PYTHONPATH", None)
     (sh.tools / "python3").symlink_to(Path(sys.executable).resolve())
     sh.env["PATH"] = os.pathsep.join([str(sh.tools), str(_git().parent), os.defpath])
     sh.env |= pip_settings()
