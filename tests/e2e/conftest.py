@@ -81,7 +81,7 @@ def shop(sh, group, namespace):
 
 @pytest.fixture(params=HELM_3_IS_LONG, ids="helm{}".format)
 def helm_shop(request, plane, tmp_path, group, namespace):
-    """Runs the test on each Helm. Without `on_both_helms`, Helm 3 is left to `make long`."""
+    """Runs the test on each Helm. Helm 3 is left to `make long`: if they differ, add `on_both_helms`."""
     return Shop(Shell(plane, tmp_path, request.param), group, namespace)
 
 

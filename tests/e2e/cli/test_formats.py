@@ -18,7 +18,7 @@ def with_output(group):
     return {name for name, command in group.commands.items() if any("-o" in p.opts for p in command.params)}
 
 
-@pytest.mark.parametrize("output", ["json", pytest.param("markdown", marks=pytest.mark.long)])
+@pytest.mark.parametrize("output", ["json", "markdown"])
 def test_every_command_prints_one_valid_document(shop, output):
     sh = shop.sh
     sh.apply(shop.crd(obj(size=INTEGER, **{HOSTILE: STRING})))

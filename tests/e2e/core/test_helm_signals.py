@@ -7,6 +7,7 @@ import pytest
 from tests.support.fault_cases import Rollback, Upgrade
 from tests.support.faults import Running, in_turn, rarely
 from tests.support.proxy import Hang
+from tests.support.shop import on_both_helms
 
 ROUTES = {
     "ctrl-c": lambda running: running.signal_group(signal.SIGINT),
@@ -30,6 +31,7 @@ def interrupted(case, route):
 
 
 @pytest.mark.parametrize(("case", "route"), [(Upgrade, "outer-helm"), (Rollback, "ctrl-c")])
+@on_both_helms
 def test_no_release_is_left_pending(helm_shop, case, route):
     case = case(helm_shop)
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.fault_cases import KUBECTL_CASES, Install, Rollback, Uninstall, Upgrade
 from tests.support.faults import Running, Storm, rarely
+from tests.support.shop import on_both_helms
 
 
 def weather(case):
@@ -23,5 +24,6 @@ def test_a_command_finishes(shop, case):
 
 
 @pytest.mark.parametrize("case", [Upgrade, rarely(Install), rarely(Rollback), rarely(Uninstall)])
+@on_both_helms
 def test_a_command_finishes_on_each_helm(helm_shop, case):
     weather(case(helm_shop))

@@ -7,7 +7,7 @@ from tests.support.builders import INTEGER, STRING, obj, version
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.releases import follow
 from tests.support.shell import Shell
-from tests.support.shop import SMALL, Shop
+from tests.support.shop import SMALL, Shop, on_both_helms
 
 RENAME = renaming({"v1": "size", "v2": "replicas"})
 
@@ -121,6 +121,7 @@ def test_what_cannot_be_held_back_blocks_and_says_why(shop):
     assert "Helm applies a templated CRD before the controller" in templated.err
 
 
+@on_both_helms
 def test_a_ca_from_a_throwaway_render_is_never_applied(helm_shop):
     shop = helm_shop
     conversion = behind_service(shop.namespace)

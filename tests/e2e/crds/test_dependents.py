@@ -106,7 +106,6 @@ def test_a_version_stays_served_while_a_dependent_cannot_be_repointed(sh, group,
     assert [v["name"] for v in sh.crd(owned.objects.crd)["spec"]["versions"]] == ["v2"]
 
 
-@pytest.mark.long
 def test_killed_at_each_write_and_run_again(sh, group, namespace):
     for writes in itertools.count():
         owned = Owned(sh, group, namespace, REMOVED, f"Kind{writes}")

@@ -4,17 +4,23 @@ import pytest
 
 from tests.support.builders import INTEGER, STRING, obj
 from tests.support.rewrite_cases import NEW, OLD, RENAME, REWRITE_CASES, ListToMap, Rename
+from tests.support.shop import on_both_helms
 from tests.support.stuck import dead_admission
 
-long = pytest.mark.long
+# `make test` has each kind and each place, and `make long` the other pairs.
+PLACED = [
+    pytest.param(kind, place, marks=() if (kind is Rename) == (place == "crds") else pytest.mark.long)
+    for kind in REWRITE_CASES
+    for place in ("templates", "crds")
+]
 
 
 def undo_of(result):
     return shlex.split(result.err.rpartition("To undo: ")[2].splitlines()[0])
 
 
-@pytest.mark.parametrize("place", ["templates", pytest.param("crds", marks=long)])
-@pytest.mark.parametrize("kind", [pytest.param(c, marks=long if c is Rename else ()) for c in REWRITE_CASES])
+@pytest.mark.parametrize(("kind", "place"), PLACED)
+@on_both_helms
 def test_one_command_upgrades_and_restore_undoes_it(helm_shop, kind, place):
     case = kind(helm_shop, place)
 

@@ -2,8 +2,8 @@ import pytest
 
 from helm_plugin.main import commands
 from tests.e2e.distribution import users
+from tests.support.binaries import HELM_VERSIONS
 from tests.support.shell import Shell
-from tests.support.shop import HELM_3_IS_LONG
 
 
 def offered(result):
@@ -24,7 +24,7 @@ def test_kubectl_completes_commands_flags_and_values(sh):
     assert complete("diff", "-f", "") == (set(), ":0")
 
 
-@pytest.mark.parametrize("helm_version", HELM_3_IS_LONG)
+@pytest.mark.parametrize("helm_version", HELM_VERSIONS)
 def test_helm_completes_our_commands_and_flags_and_its_own(plane, tmp_path, helm_version, group, namespace):
     sh = Shell(plane, tmp_path, helm_version)
     sh.install_helm_plugin()

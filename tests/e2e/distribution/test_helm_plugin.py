@@ -95,7 +95,6 @@ def test_helm_4_verifies_the_signed_archive_and_refuses_a_changed_one(
 
 
 @both_helms
-@pytest.mark.long
 def test_it_installs_from_a_fresh_clone(plane, tmp_path, once, repository, helm_version, group, namespace):
     sh = users.with_python(plane, tmp_path, helm_version)
 
@@ -114,7 +113,6 @@ def test_it_installs_from_a_fresh_clone(plane, tmp_path, once, repository, helm_
     check_clean_uninstall(sh)
 
 
-@pytest.mark.long
 @both_helms
 def test_it_installs_from_git_and_updates(plane, tmp_path, repository, helm_version, group, namespace):
     sh = users.with_python(plane, tmp_path, helm_version)

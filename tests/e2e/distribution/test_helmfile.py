@@ -4,10 +4,9 @@ import yaml
 from tests.e2e.distribution import users
 from tests.support import binaries
 from tests.support.builders import widget
-from tests.support.shop import HELM_3_IS_LONG
 
 
-@pytest.mark.parametrize("helm_version", HELM_3_IS_LONG)
+@pytest.mark.parametrize("helm_version", binaries.HELM_VERSIONS)
 def test_sync_upgrades_a_crd_and_stops_on_a_blocked_one(
     plane, tmp_path, krew_folder, helm_version, group, namespace
 ):

@@ -18,7 +18,7 @@ from tests.support.releases import (
     write_record,
 )
 from tests.support.shell import Shell
-from tests.support.shop import SMALL, WIDE, WIDER, Shop
+from tests.support.shop import SMALL, WIDE, WIDER, Shop, on_both_helms
 from tests.support.stored import Objects
 from tests.support.stuck import CLEANUP, access, deploy, may
 
@@ -224,6 +224,7 @@ def test_remedies_name_the_namespace_of_the_record(shop):
 
 
 @pytest.mark.parametrize("then", ["uninstall", "upgrade"])
+@on_both_helms
 def test_protecting_a_release_outlasts_plain_helm(helm_shop, then):
     shop, chart = helm_shop, helm_shop.chart(templates=[helm_shop.crd()])
     shop.helm("install", chart)

@@ -1,4 +1,3 @@
-import pytest
 import yaml
 
 from tests.support import binaries
@@ -14,7 +13,6 @@ esac
 """
 
 
-@pytest.mark.long
 def test_helmfile_shows_the_crd_plan_applies_a_change_to_crds_alone_and_fails_on_a_blocked_one(shop):
     sh, program = shop.sh, binaries.from_conda_forge("helmfile", "1.5", "helmfile")
     sh.write("diff/run", HELM_DIFF).chmod(0o755)

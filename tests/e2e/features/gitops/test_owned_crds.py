@@ -14,10 +14,7 @@ def apply_as(shop, manager, manifest):
     )
 
 
-@pytest.mark.parametrize(
-    ("manager", "marks"),
-    [("argocd-controller", {}), pytest.param("kustomize-controller", FLUX, marks=pytest.mark.long)],
-)
+@pytest.mark.parametrize(("manager", "marks"), [("argocd-controller", {}), ("kustomize-controller", FLUX)])
 def test_diff_judges_the_entry_that_a_controller_will_apply_and_apply_still_skips_it(shop, manager, marks):
     apply_as(shop, manager, shop.crd(WIDE, metadata=marks))
     shop.create(spec={"colour": "red"})

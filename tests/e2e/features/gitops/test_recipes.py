@@ -72,7 +72,6 @@ def test_linters_accept_the_recipes(sh):
     sh.run(shellcheck, EXAMPLES / "github-gate.sh", EXAMPLES / "terraform" / "apply.sh")
 
 
-@pytest.mark.long
 def test_the_terraform_module_takes_crds_into_the_templates_and_stops_on_a_blocked_change(shop):
     terraform = Terraform(shop.sh)
     terraform.write(f"""

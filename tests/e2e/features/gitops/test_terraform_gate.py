@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from tests.support.builders import crd, widget
 from tests.support.charts import write_chart
 from tests.support.gitops import SCHEMAS, application, helm_release
@@ -82,7 +80,6 @@ def test_no_sensitive_value_reaches_a_report(sh, group, namespace):
         assert "NB2W45DF" not in report.out + report.err
 
 
-@pytest.mark.long
 def test_a_crd_in_a_kubernetes_manifest(sh, group, namespace):
     terraform = Terraform(sh)
     definition = terraform.folder / "crd.json"
@@ -112,7 +109,6 @@ def test_a_namespace_that_is_destroyed_takes_its_objects(sh, group):
     assert gate(terraform, "-destroy", expect=3).findings("block").keys() == {"deletion-cascades"}
 
 
-@pytest.mark.long
 def test_a_crd_in_a_kubectl_manifest(sh, group, namespace):
     terraform = Terraform(sh)
 

@@ -66,12 +66,14 @@ def test_a_crd_that_leaves_the_release_keeps_its_objects(helm_shop, way):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@on_both_helms
 def test_plain_helm_deletes_it(helm_shop, way):
     helm_shop.helm(*way(helm_shop), expect=1 if way is automatic_rollback else 0)
 
     helm_shop.wait_deleted()
 
 
+@on_both_helms
 def test_only_the_waiver_lets_it_go_and_the_backup_brings_it_back(helm_shop):
     shop = helm_shop
     command = flag_turned_off(shop)
@@ -119,6 +121,7 @@ def test_beside_the_users_post_renderer_such_a_run_blocks(plane, tmp_path, group
     assert shop.still_has(cart)
 
 
+@on_both_helms
 def test_an_atomic_install_that_works_stores_the_chart_as_it_is(helm_shop):
     shop = helm_shop
     shop.guarded("install", shop.chart(templates=[shop.crd()]), "--atomic")
@@ -165,6 +168,7 @@ def test_atomic_goes_back_to_a_failed_revision_that_a_failed_rollback_superseded
     assert shop.still_has(cart)
 
 
+@on_both_helms
 def test_a_release_whose_records_are_in_another_namespace(helm_shop):
     shop, plane = helm_shop, helm_shop.sh.plane
     shop.helm("install", shop.chart(templates=[shop.crd()]))
@@ -189,6 +193,7 @@ def test_a_release_whose_records_are_in_another_namespace(helm_shop):
     assert shop.still_has(cart)
 
 
+@on_both_helms
 def test_cleanup_on_fail_spares_a_new_crd(helm_shop):
     shop = helm_shop
     shop.helm("install", shop.chart())
@@ -200,6 +205,7 @@ def test_cleanup_on_fail_spares_a_new_crd(helm_shop):
     assert "deletionTimestamp" not in shop.live["metadata"]
 
 
+@on_both_helms
 def test_evidence_decides_a_rollback(helm_shop):
     shop = helm_shop
     for verb, schema, number in ("install", SMALL, "1.0.0"), ("upgrade", WIDE, "2.0.0"):
@@ -217,6 +223,7 @@ def test_evidence_decides_a_rollback(helm_shop):
     assert shop.sh.crd(f"gadgets.{shop.group}") == gadgets
 
 
+@on_both_helms
 def test_a_rollback_takes_a_kept_crd_back(helm_shop):
     shop = helm_shop
     shop.guarded(*flag_turned_off(shop))

@@ -68,6 +68,7 @@ def test_the_users_post_renderer_shapes_the_plan_even_when_a_kind_is_unknown(hel
     )
 
 
+@on_both_helms
 def test_a_dry_run_writes_nothing_and_skip_crds_leaves_crds_alone(helm_shop):
     shop = helm_shop
     chart = shop.chart(crds=[shop.crd()])
@@ -179,6 +180,7 @@ def test_a_chart_from_an_http_repository_is_pulled_once(helm_shop, repository):
     assert list(shop.sh.crdsafe(*offline, env={"KUBECONFIG": "/dev/null"}).findings()) == ["field-added"]
 
 
+@on_both_helms
 def test_a_chart_from_an_oci_registry(helm_shop, registry):
     shop = helm_shop
     shop.sh.helm("package", shop.chart(crds=[shop.crd()]))

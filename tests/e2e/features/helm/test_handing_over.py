@@ -6,10 +6,11 @@ from tests.support.builders import INTEGER, obj, version
 from tests.support.charts import config_map, hook, own, write_chart
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.releases import follow
-from tests.support.shop import WIDE
+from tests.support.shop import WIDE, on_both_helms
 from tests.support.stuck import CLEANUP, access, deploy, manifest, may
 
 
+@on_both_helms
 def test_a_crd_is_adopted_once_its_release_no_longer_holds_it(helm_shop):
     shop = helm_shop
     shop.helm("install", shop.chart(templates=[shop.crd()]))
@@ -37,6 +38,7 @@ def test_crds_takes_a_chart(shop):
     shop.sh.crdsafe("diff", app, "--crds", crds, "--detailed-exitcode")
 
 
+@on_both_helms
 def test_a_templated_crd_gains_a_webhook_that_only_the_new_controller_serves(helm_shop):
     shop, plane, rename = helm_shop, helm_shop.sh.plane, renaming({"v1": "size", "v2": "replicas"})
     shop.guarded("install", shop.chart(templates=[shop.crd(), own(shop.widget("own"))]))

@@ -8,6 +8,7 @@ from tests.support.builders import version
 from tests.support.charts import hook, own
 from tests.support.plane import CRDS
 from tests.support.releases import edit_record, follow, serving, wait_unserved
+from tests.support.shop import on_both_helms
 from tests.support.stored import Objects, two_versions
 
 
@@ -24,6 +25,7 @@ def retire(shop, *, remove=False):
     wait_unserved(shop, "v1beta1")
 
 
+@on_both_helms
 def test_an_upgrade_names_the_repair_which_lets_plain_helm_through(helm_shop):
     shop = helm_shop
     newer, cart = on_old_version(shop), shop.get()

@@ -40,6 +40,7 @@ def test_a_rewriting_upgrade_is_undone_and_later_edits_stay(helm_shop, widgets, 
     }
 
 
+@on_both_helms
 def test_an_uninstall_is_undone(helm_shop, widgets):
     shop = helm_shop
     shop.helm("install", shop.chart(templates=[shop.crd(WIDE), config_map()]))
@@ -65,6 +66,7 @@ def test_an_install_is_undone_and_its_crd_stays(helm_shop, widgets):
     wait_for(lambda: specs(widgets) == {"cart": NOTED}, "the value to show again")
 
 
+@on_both_helms
 def test_a_rollback_does_not_send_an_old_shape_to_a_new_crd(helm_shop, widgets):
     shop = helm_shop
     for verb, schema, field in ("install", OLD, "legacyPort"), ("upgrade", NEW, "port"):

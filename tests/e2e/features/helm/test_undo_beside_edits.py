@@ -15,7 +15,7 @@ from tests.support.charts import config_map, hook, own
 from tests.support.company import ENDLESS_JOB
 from tests.support.plane import wait_for
 from tests.support.releases import deployed_chart, follow
-from tests.support.shop import HELM_3_IS_LONG, on_both_helms
+from tests.support.shop import on_both_helms
 
 OLD, NEW = obj(size=INTEGER), obj(size=INTEGER, note=STRING)
 IMAGE = ".spec.template.spec.containers[0].image"
@@ -51,7 +51,7 @@ def patch(name, **fields):
     return "patch", name, "--type=merge", "-p", json.dumps(fields)
 
 
-@pytest.mark.parametrize("helm_shop", HELM_3_IS_LONG, indirect=True)
+@on_both_helms
 @pytest.mark.parametrize(
     ("edit", "path", "value"),
     [

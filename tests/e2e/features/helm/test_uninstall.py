@@ -3,6 +3,7 @@ from contextlib import contextmanager
 
 from tests.support.charts import KEEP, config_map, hook, own
 from tests.support.plane import wait_for
+from tests.support.shop import on_both_helms
 
 FINALIZER = {"finalizers": ["example.com/cleanup"]}
 
@@ -35,6 +36,7 @@ def controller(shop):
         thread.join()
 
 
+@on_both_helms
 def test_custom_resources_go_while_their_controller_still_runs(helm_shop):
     shop = helm_shop
     objects = [own(shop.widget(**FINALIZER)), hook(own(shop.widget("welcome", **FINALIZER)), "post-install")]
@@ -61,6 +63,7 @@ def test_finalizers_that_do_not_clear_stop_it_with_the_controller_still_there(he
     assert shop.get() is None
 
 
+@on_both_helms
 def test_objects_from_outside_block_it_until_keep_crds_is_given(helm_shop):
     shop = helm_shop
     shop.guarded(

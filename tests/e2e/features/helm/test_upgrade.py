@@ -13,6 +13,7 @@ def plain_helm_still_works(shop):
     assert "note" not in shop.fields
 
 
+@on_both_helms
 def test_a_changed_and_a_new_crd_in_crds_arrive_on_upgrade(helm_shop):
     shop = helm_shop
     shop.helm("install", shop.chart(crds=[shop.crd(SMALL)]))
@@ -25,6 +26,7 @@ def test_a_changed_and_a_new_crd_in_crds_arrive_on_upgrade(helm_shop):
     assert f"~ {shop.name}" in done.err
 
 
+@on_both_helms
 def test_crds_that_move_to_templates_are_adopted_and_outlive_a_rollback(helm_shop):
     shop = helm_shop
     shop.helm("install", shop.chart(crds=[shop.crd(SMALL)]))
@@ -40,6 +42,7 @@ def test_crds_that_move_to_templates_are_adopted_and_outlive_a_rollback(helm_sho
     assert shop.still_has(cart)
 
 
+@on_both_helms
 def test_kubectl_apply_with_release_prepares_for_plain_helm(helm_shop):
     shop = helm_shop
     shop.sh.kubectl("apply", "-f", shop.sh.write("crd.json", shop.crd(SMALL)))
@@ -55,6 +58,7 @@ def test_kubectl_apply_with_release_prepares_for_plain_helm(helm_shop):
     assert shop.live, "a rollback past the adoption keeps it"
 
 
+@on_both_helms
 def test_a_templated_crd_and_its_objects_install_in_one_command(helm_shop):
     shop = helm_shop
     objects = [own(shop.widget("cart")), hook(own(shop.widget("welcome")), "post-install")]
@@ -85,6 +89,7 @@ def test_an_upgrade_that_would_erase_a_field_in_use_changes_nothing(helm_shop):
     assert (shop.live, shop.revision()) == (before, 1)
 
 
+@on_both_helms
 def test_a_chart_that_changes_a_crd_together_with_its_own_object_only_warns(helm_shop):
     shop = helm_shop
     shop.guarded("install", shop.chart(templates=[shop.crd(WIDE), own(shop.widget(spec={"colour": "red"}))]))
@@ -113,6 +118,7 @@ def test_a_type_change_of_the_charts_own_object_blocks_only_where_helms_write_wo
         assert "helm upgrade failed" in shop.guarded("upgrade", retyped, "--allow=type-changed", expect=1).err
 
 
+@on_both_helms
 def test_a_keep_annotation_survives_upgrades_even_when_the_chart_drops_its_own(helm_shop):
     shop = helm_shop
     kept = shop.crd(SMALL, metadata={"annotations": {"helm.sh/resource-policy": "keep"}})
@@ -126,6 +132,7 @@ def test_a_keep_annotation_survives_upgrades_even_when_the_chart_drops_its_own(h
     assert shop.annotations["helm.sh/resource-policy"] == "keep"
 
 
+@on_both_helms
 def test_a_crd_of_another_release_blocks_as_a_template_and_is_skipped_in_crds(helm_shop):
     shop = helm_shop
     shop.sh.helm("install", "other", shop.chart(templates=[shop.crd(WIDE)]), "-n", shop.namespace)
@@ -140,6 +147,7 @@ def test_a_crd_of_another_release_blocks_as_a_template_and_is_skipped_in_crds(he
     shop.sh.kubectl("get", "configmap", "from-crds", "-n", shop.namespace)
 
 
+@on_both_helms
 def test_an_install_does_not_overwrite_a_newer_or_an_excluded_crd(helm_shop):
     shop = helm_shop
 
@@ -182,6 +190,7 @@ def test_moving_storage_warns_that_an_automatic_rollback_would_fail(shop):
     assert "storedVersions" in shop.helm("rollback", expect=1).err
 
 
+@on_both_helms
 def test_only_enabled_subcharts_give_their_crds(helm_shop):
     shop = helm_shop
     dependencies = [
@@ -207,6 +216,7 @@ def test_only_enabled_subcharts_give_their_crds(helm_shop):
     assert plurals(shop.guarded("diff", chart, "-o", "json")) == enabled - {"screws"} | {"nuts"}
 
 
+@on_both_helms
 def test_a_version_that_the_release_uses_stays_served_until_helm_is_done(helm_shop):
     shop = helm_shop
     both = [version("v1alpha1", storage=False), version("v1")]
@@ -250,6 +260,7 @@ def test_crds_from_a_hook_job_are_pointed_out_and_can_be_supplied(shop):
     assert [entry["action"] for entry in supplied.json()["crds"]] == ["create"]
 
 
+@on_both_helms
 def test_a_crd_that_renders_only_once_another_is_served_is_checked_before_helm_writes_it(helm_shop):
     shop = helm_shop
     shop.helm("install", shop.chart(templates=[shop.crd(WIDE)]))

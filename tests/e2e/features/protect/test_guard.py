@@ -11,7 +11,7 @@ from tests.support.faults import Running, Storm, answering
 from tests.support.plane import CRDS, ControlPlane, wait_for
 from tests.support.proxy import Hang, Proxy
 from tests.support.shell import Shell
-from tests.support.shop import WIDE
+from tests.support.shop import WIDE, on_both_helms
 from tests.support.terraform import Terraform
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
@@ -84,7 +84,6 @@ def test_it_refuses_a_deletion_until_that_very_crd_is_released_and_off_leaves_no
     assert status(shop)["mode"] == "on"
 
 
-@pytest.mark.long
 def test_restore_undoes_a_release_and_a_change_of_settings(shop):
     shop.sh.apply(shop.crd())
     guard(shop, "on")
@@ -95,7 +94,6 @@ def test_restore_undoes_a_release_and_a_change_of_settings(shop):
         assert shop.name in status(shop)["guarded"]
 
 
-@pytest.mark.long
 def test_settings_are_in_force_when_the_command_ends(shop):
     sh, gadgets = shop.sh, f"gadgets.{shop.group}"
     sh.apply(shop.crd(), shop.crd(kind="Gadget"))
@@ -112,7 +110,6 @@ def test_settings_are_in_force_when_the_command_ends(shop):
     assert "not a pattern" in guard(shop, "on", "--exclude", "a') || true || ('", expect=1).err
 
 
-@pytest.mark.long
 def test_the_printed_guard_counts_as_on_and_an_edited_one_does_not(shop):
     sh = shop.sh
     sh.apply(shop.crd())
@@ -126,6 +123,7 @@ def test_the_printed_guard_counts_as_on_and_an_edited_one_does_not(shop):
     assert (status(shop)["mode"], refused(sh.plane, shop.name)) == ("on", True)
 
 
+@on_both_helms
 def test_plain_helm_leaves_every_object_and_the_wrapper_finishes_its_uninstall(helm_shop):
     shop = helm_shop
     shop.helm("install", with_crd := shop.chart(templates=[shop.crd()]))
@@ -160,7 +158,6 @@ def test_the_wrapper_deletes_an_empty_crd_and_a_waived_one(shop):
     wait_for(lambda: shop.sh.crd(gadgets) is None, "the empty CRD to go")
 
 
-@pytest.mark.long
 def test_a_waiver_in_the_crd_stage_lets_plain_helm_delete_the_crd(shop):
     shop.helm("install", shop.chart(templates=[shop.crd()]))
     guard(shop, "on")
@@ -183,7 +180,6 @@ def owned_by_a_role(shop):
     return path, shop.create()
 
 
-@pytest.mark.long
 def test_the_garbage_collector_is_refused_and_unstick_names_the_guard(shop):
     sh, (path, cart) = shop.sh, owned_by_a_role(shop)
     guard(shop, "on")
@@ -198,7 +194,6 @@ def test_the_garbage_collector_is_refused_and_unstick_names_the_guard(shop):
     shop.wait_deleted()
 
 
-@pytest.mark.long
 def test_a_waived_cascade_takes_its_crd(shop):
     owned_by_a_role(shop)
     guard(shop, "on")
@@ -208,7 +203,6 @@ def test_a_waived_cascade_takes_its_crd(shop):
     shop.wait_deleted()
 
 
-@pytest.mark.long
 def test_terraform_destroy_leaves_every_object(shop):
     gadgets, terraform = shop.crd(kind="Gadget"), Terraform(shop.sh)
     terraform.write(f"""
@@ -230,7 +224,6 @@ def test_terraform_destroy_leaves_every_object(shop):
     assert "deletionTimestamp" not in shop.sh.crd(gadgets["metadata"]["name"])["metadata"]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("position", [1, 2])
 def test_a_run_that_is_killed_after_a_write_is_finished_by_the_next(shop, position):
     shop.sh.apply(shop.crd())
@@ -250,7 +243,6 @@ def test_a_run_that_is_killed_after_a_write_is_finished_by_the_next(shop, positi
         assert status(shop)["mode"] == words[0]
 
 
-@pytest.mark.long
 def test_every_reply_may_be_lost(shop):
     shop.sh.apply(shop.crd())
     for words, refusing in (["on", "--exclude=*"], False), (["on"], True), (["off"], False):
@@ -258,7 +250,6 @@ def test_every_reply_may_be_lost(shop):
         assert (result.code, refused(shop.sh.plane, shop.name)) == (0, refusing), result
 
 
-@pytest.mark.long
 def test_a_server_without_policies_says_so(old_plane, tmp_path):
     sh = Shell(old_plane, tmp_path)
     assert "needs 1.30" in sh.crdsafe("guard", "on", "--yes", expect=1).err

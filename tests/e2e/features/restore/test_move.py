@@ -106,7 +106,6 @@ def test_deleting_an_original_takes_nothing_else_with_it(shop, widgets, twins):
     assert "ownerReferences" not in shop.sh.plane.api("GET", f"{maps}/made")["metadata"]
 
 
-@pytest.mark.long
 def test_a_move_that_is_killed_after_any_write_is_finished_by_the_same_command(shop, twins):
     for position in itertools.count(1):
         widgets, gadgets, new_crds = family(shop, twins)
@@ -135,7 +134,7 @@ def test_a_move_that_is_killed_after_any_write_is_finished_by_the_same_command(s
     "change",
     [
         {"scope": "Cluster"},
-        pytest.param({"names": {"kind": "Gizmo", "plural": "widgets"}}, marks=pytest.mark.long),
+        {"names": {"kind": "Gizmo", "plural": "widgets"}},
         {"names": {"kind": "Widget", "plural": "widgetz"}},
     ],
     ids=["scope", "kind", "plural"],

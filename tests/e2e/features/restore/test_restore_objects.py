@@ -2,8 +2,6 @@
 
 import shlex
 
-import pytest
-
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.invocation import Invocation
@@ -193,7 +191,6 @@ def test_the_undo_command_revives_what_a_step_let_go_with_its_namespace_and_crd(
     widgets.patch("cart", let_go)
 
 
-@pytest.mark.long
 def test_killed_at_each_write_and_run_again(sh, group, widgets, gadgets):
     install(sh, group, "Widget", "Gadget")
     owner = widgets.apply("owner")
