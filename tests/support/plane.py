@@ -79,6 +79,19 @@ class ControlPlane:
         assert response.status < 300, f"{method} {path}: {response.status} {response.data.decode()}"
         return response.json()
 
+    def backdate(self, crd_name):
+        """The server stalls each create for 2 s while a CRD is less than 5 s old."""
+        path, long_ago = f"{CRDS}/{crd_name}/status", {"lastTransitionTime": "2020-01-01T00:00:00Z"}
+        live = self.api("GET", path)
+        conditions = live["status"]["conditions"]
+        if conditions != (backdated := [condition | long_ago for condition in conditions]):
+            # If the server has changed a condition since, or its cache is late, a create is merely slow.
+            unchanged = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            patch = {"metadata": unchanged, "status": {"conditions": backdated}}
+            response = self.request("PATCH", path, patch, "application/merge-patch+json")
+            assert response.status in (200, 409), response.data
+            time.sleep(0.05)
+
     def kubeconfig_data(self, *, name="test", server=None, user=None):
         cluster = {"server": server or self.url, "certificate-authority": str(self.ca_file)}
         return {

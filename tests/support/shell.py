@@ -111,6 +111,7 @@ class Shell:
         for manifest in manifests:
             if manifest["kind"] == "CustomResourceDefinition":
                 self.wait_established(manifest["metadata"]["name"])
+                self.plane.backdate(manifest["metadata"]["name"])
 
     def crd(self, name):
         """The live CRD, or None."""

@@ -51,6 +51,7 @@ class Shop:
 
     def create(self, name="cart", spec=None, *, version="v1", **metadata):
         self.sh.wait_established(self.name)
+        self.sh.plane.backdate(self.name)
         manifest = self.widget(name, spec, version=version, **metadata)
 
         def created():

@@ -3,14 +3,13 @@
 import base64
 import itertools
 import json
-import time
 import uuid
 from collections import Counter
 
 import urllib3
 
 from tests.support.builders import INTEGER, STRING, crd, obj, version
-from tests.support.plane import CRDS, wait_for
+from tests.support.plane import wait_for
 
 MERGE = "application/merge-patch+json"
 STATUS = obj(phase=STRING, seen=INTEGER)
@@ -52,17 +51,8 @@ class Objects:
             lambda: self.plane.request("GET", f"{self.path}?limit=1").status == 200,
             f"{self.path} to be served",
         )
-        self._backdate_crd()
+        self.plane.backdate(self.crd)
         return self.plane.api("PATCH", path, body, "application/apply-patch+yaml")
-
-    def _backdate_crd(self):
-        """The server stalls each create for 2 s while a CRD is less than 5 s old."""
-        path, long_ago = f"{CRDS}/{self.crd}/status", {"lastTransitionTime": "2020-01-01T00:00:00Z"}
-        conditions = self.plane.api("GET", path)["status"]["conditions"]
-        if conditions != (backdated := [condition | long_ago for condition in conditions]):
-            self.plane.api("PATCH", path, {"status": {"conditions": backdated}}, MERGE)
-            # Only a head start for the server's cache: if that is late, the create is merely slow.
-            time.sleep(0.05)
 
     def patch(self, name, patch):
         return self.plane.api("PATCH", f"{self.path}/{name}?fieldManager=editor", patch, MERGE)

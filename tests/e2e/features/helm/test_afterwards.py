@@ -67,6 +67,9 @@ def test_a_job_that_only_widens_a_crd_is_no_failure(shop):
 def test_an_object_made_during_a_delete_hook_keeps_its_crd(helm_shop):
     shop = helm_shop
     shop.helm("install", shop.chart(templates=[shop.crd(), shop.crd(kind="Gadget"), hook(JOB, "pre-delete")]))
+    # Now, so that the object is all that changes during the hook.
+    shop.sh.wait_established(shop.name)
+    shop.sh.plane.backdate(shop.name)
 
     with during_the_job(shop, "uninstall") as running:
         late = shop.create("late")
