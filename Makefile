@@ -24,7 +24,7 @@ format: $(READY)
 unit: $(READY)
 	$(BIN)/pytest -q tests/unit
 
-# Most of the tests' time goes to Go programs. They collect garbage less often, but each only up to this size.
+# To save time, Go programs collect garbage less often, but each only up to this size.
 test long faults histories: export GOGC = 400
 test long faults histories: export GOMEMLIMIT = 400MiB
 

@@ -45,6 +45,9 @@ class Shell:
             "LANG": "C.UTF-8",
             **record.environment(),
         }
+        if limit := os.environ.get("GOMEMLIMIT"):
+            # Helm and kubectl spend up to a third of their short lives on collecting garbage.
+            self.env |= {"GOGC": "off", "GOMEMLIMIT": limit}
 
     def run(self, *command, stdin="", env=None, expect=0):
         """Run a command and check its exit code, unless `expect` is None. A report must be well formed."""
