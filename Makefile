@@ -28,8 +28,9 @@ unit: $(READY)
 test long faults histories: export GOGC = 400
 test long faults histories: export GOMEMLIMIT = 400MiB
 
+# More workers than cores, since much of a test is waiting.
 test: $(READY)
-	$(BIN)/pytest -q --numprocesses 4 --dist worksteal -m 'not long' --every-rule
+	$(BIN)/pytest -q --numprocesses 6 --dist worksteal -m 'not long' --every-rule
 
 long: $(READY)
 	$(BIN)/pytest -q --numprocesses 4 --dist worksteal -m long

@@ -15,6 +15,11 @@ from tests.support.shop import HELM_3_IS_LONG, Shop
 from tests.support.stored import Objects
 
 
+def pytest_collection_modifyitems(items):
+    # Whoever needs the release waits for the worker that builds it.
+    items.sort(key=lambda item: not (item.get_closest_marker("early") or "dist" in item.fixturenames))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _interruptible():
     """A shell starts a background job with these ignored, and the commands under test would inherit that."""

@@ -2,8 +2,13 @@
 
 import time
 
+import pytest
+
 from tests.support.charts import own
 from tests.support.stored import owned_by
+
+# Each restore waits half a minute for the garbage collector.
+pytestmark = pytest.mark.early
 
 
 def secrets_path(namespace):
