@@ -6,11 +6,12 @@ There is no kubelet, so pods never run and a test sets their status itself.
 import json
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import urllib3
@@ -109,6 +110,16 @@ class ControlPlane:
         running.kill()
         running.wait()
         self._start_controllers()
+
+    @contextmanager
+    def controllers_paused(self):
+        """For a test that plays the garbage collector, since the real one may join in at any time."""
+        running = self._processes["kube-controller-manager"]
+        running.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            running.send_signal(signal.SIGCONT)
 
     def _start(self, program, *arguments):
         with (self.folder / f"{program.name}.log").open("w") as log:

@@ -346,9 +346,10 @@ def test_a_dependent_of_a_hook_is_linked_only_once_the_rollback_has_replaced_tha
             widgets.patch("cart", {"metadata": {"finalizers": None}})
             widgets.delete("cart")
 
-    undo_beside_a_collector(shop, widgets, "pre-upgrade,pre-rollback", let_go)
+    with shop.sh.plane.controllers_paused():
+        undo_beside_a_collector(shop, widgets, "pre-upgrade,pre-rollback", let_go)
+        found = widgets.get("cart")["metadata"]
 
-    found = widgets.get("cart")["metadata"]
     assert (found.get("deletionTimestamp"), found.get("annotations")) == (None, None)
     assert found["ownerReferences"] == [owned_by(widgets.get("owner"))]
 
