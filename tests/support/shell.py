@@ -89,7 +89,10 @@ class Shell:
         for name in "plugin.yaml", "completion.yaml", "plugin.complete":
             shutil.copy(PROJECT / name, folder)
         (folder / "bin" / "helm-crdsafe").symlink_to(Path(sys.executable).with_name("helm-crdsafe"))
-        self.helm("plugin", "install", folder)
+        # All that `helm plugin install` does with such a folder. The tests of distribution run the real one.
+        plugins = self.home / ".local" / "share" / "helm" / "plugins"
+        plugins.mkdir(parents=True, exist_ok=True)
+        (plugins / folder.name).symlink_to(folder)
 
     def write(self, name, *manifests):
         path = self.home / name

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.shell import PROJECT
 
+PLUGINS = ("--disable-plugin-autoload", "-p", "xdist", "-p", "tests.support.fired_rules")
 PREAMBLE = """
 import dataclasses, subprocess, sys
 from pathlib import Path
@@ -35,7 +36,7 @@ def run(folder, body, *flags):
     (folder / "test_it.py").write_text(f"{PREAMBLE}\ndef test_it():\n    {body}\n")
     (folder / "empty.yaml.gz").touch()
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "tests.support.fired_rules", *flags],
+        [sys.executable, "-m", "pytest", "-q", *PLUGINS, *flags],
         cwd=folder,
         env={"PYTHONPATH": str(PROJECT), "KUBECONFIG": os.devnull, "CRDSAFE_CORPUS": str(folder)},
         capture_output=True,
