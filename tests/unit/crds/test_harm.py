@@ -11,6 +11,8 @@ from tests.support.planning import planned
 
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 KEYED = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
+COLUMN = {"name": "Size", "type": "integer", "jsonPath": ".spec.size"}
+SCALE = {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"}
 
 
 def ports(item, **extra):
@@ -81,10 +83,63 @@ def notable(plan):
             {},
             ("unknown-change", "block", ".spec.a"),
         ),
+        (
+            obj(a=STRING),
+            obj(a={**STRING, "not": {"enum": ["x"]}}),
+            {"a": "x"},
+            ("combinator-changed", "block", ".spec.a", (".spec.a", "invalid")),
+        ),
+        (
+            obj(a=OPEN),
+            obj(a={**OPEN, **obj(b=INTEGER)}),
+            {"a": {"b": "x"}},
+            ("field-constrained", "block", ".spec.a.b", (".spec.a.b", "invalid")),
+        ),
+        (
+            obj(a=OPEN),
+            obj(a={**OPEN, "x-kubernetes-embedded-resource": True}),
+            {"a": {"apiVersion": "v1"}},
+            ("embedded-resource-changed", "block", ".spec.a", (".spec.a.kind", "invalid")),
+        ),
+        (
+            obj(a={**STRING, "nullable": True}),
+            obj(a=STRING),
+            {"a": None},
+            ("nullable-removed", "warn", ".spec.a", (".spec.a", "loses-data")),
+        ),
+        (
+            ports({**STRING, "nullable": True}),
+            ports(STRING),
+            {"ports": [None]},
+            ("nullable-removed", "block", ".spec.ports[*]", (".spec.ports[0]", "invalid")),
+        ),
     ],
 )
 def test_one_change_and_one_object(old, new, spec, expected):
     assert notable(planned(crd(spec=old), crd(spec=new), [widget(spec=spec)])) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("feature", "rule", "gained", "lost"),
+    [
+        ({"deprecated": True}, "version-deprecated", "info", "info"),
+        ({"additionalPrinterColumns": [COLUMN]}, "printer-columns-changed", "info", "info"),
+        ({"selectableFields": [{"jsonPath": ".spec.size"}]}, "selectable-fields-changed", "info", "warn"),
+        ({"subresources": {"status": {}}}, "subresource-changed", "warn", "warn"),
+        ({"subresources": {"scale": SCALE}}, "subresource-changed", "info", "warn"),
+    ],
+)
+def test_a_change_beside_the_schema_warns_only_if_clients_may_break(feature, rule, gained, lost):
+    without, having = crd(), crd(versions=[version(**feature)])
+
+    for old, new, severity in (without, having, gained), (having, without, lost):
+        assert [(f.rule.id, f.severity) for f in planned(old, new, [widget()]).findings] == [(rule, severity)]
+
+
+def test_a_change_of_scope_blocks_and_cannot_be_waived():
+    (found,) = planned(crd(), crd(scope="Cluster")).blockers
+
+    assert (found.rule.id, found.rule.waivable) == ("immutable-field-changed", False)
 
 
 def test_a_list_that_becomes_keyed_is_one_finding():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.builders import crd, widget
+from tests.support.builders import STRING, crd, obj, widget
 from tests.support.charts import when, write_chart
 from tests.support.gitops import SCHEMAS, URL, application, manifest
 
@@ -85,3 +85,17 @@ def test_an_application_set_is_expanded(repo, content, namespace, go_template):
 
     assert blocked(report) == {"argocd/git-dropped", "argocd/list-dropped", "argocd/clusters"}
     assert "not supported" in report.findings("block")["release-unreadable"]["message"]
+
+
+def test_a_crd_that_is_too_large_for_a_client_side_sync_blocks(repo, group, namespace):
+    large = crd(group, obj(note=STRING | {"description": "long " * 60_000}))
+    write_chart(repo.folder / "charts/shop", crds=[large])
+
+    def gate(*options, expect):
+        source = {"repoURL": URL, "path": "charts/shop"}
+        repo.write("apps/shop.yaml", application(namespace, source, syncPolicy={"syncOptions": [*options]}))
+        return repo.gate(start="apps", expect=expect).findings("block")
+
+    assert "ServerSideApply=true" in gate(expect=3)["too-large-to-apply"]["remedy"]
+    assert gate("ServerSideApply=true", expect=0) == {}
+    assert "Too long" in repo.sh.kubectl("apply", "-f", repo.sh.write("crd.json", large), expect=1).err
