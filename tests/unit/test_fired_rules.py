@@ -60,5 +60,11 @@ def test_what_does_not_count(tmp_path, body):
     assert run(tmp_path, body, "--every-rule")[1] >= {"field-removed", "field-added"}
 
 
+def test_the_run_passes_once_every_rule_has_fired(tmp_path):
+    only_one = 'sys.modules["tests.support.fired_rules"].declared_rules = lambda: {"field-removed"}'
+
+    assert run(tmp_path, f"{only_one}; {IN_PROCESS}", "--every-rule")[0] == 0
+
+
 def test_a_partial_run_is_not_held_to_it(tmp_path):
     assert run(tmp_path, "pass")[0] == 0
