@@ -1,6 +1,6 @@
-"""What could go wrong with a CRD as it stands, and the command that mends it.
-What years of plain Helm can do to a release, and the command that mends it.
-Gathers the risks that belong to releases: stale CRDs, pruned values, and records that stop Helm.
+"""What could go wrong with a CRD as it stands, and what years of plain Helm can do to a release.
+
+Every risk is a warning, and its remedy is a whole command and nothing else, which reports print as one.
 """
 
 from collections import defaultdict
@@ -21,29 +21,11 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import missing_version_harm, put_version_back
 from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING
-from kubectl_crdsafe.crds.rules.state import (
-    BYPASS_LEFT,
-    DEAD_WEBHOOK,
-    RULE_LIFTED,
-    STALE_CRD,
-    TERMINATING,
-    UNINSTALL_DELETES,
-    Templated,
-    protect_command,
-    safe_uninstall,
-    uninstall_harm,
-)
+from kubectl_crdsafe.crds.rules import state as crd_state
 from kubectl_crdsafe.features.audit.state import CrdFacts, CrdStatus
+from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, crd_names
 from kubectl_crdsafe.kube.managing_tools import managing_tool
-from kubectl_crdsafe.kube.markers import (
-    BYPASS_MARK,
-    MANAGED_BY,
-    RELEASE_NAME,
-    RELEASE_NAMESPACE,
-    RULES_LIFTED,
-    is_kept,
-)
 from kubectl_crdsafe.kube.objects import ObjectName, format_path
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.pruned_values import PutValuesBack, pruned_values
@@ -53,77 +35,64 @@ from kubectl_crdsafe.releases.wedged import ServedKinds, UnservedKind, unfinishe
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import some_of
 
-UPGRADE_DELETES = rule(
-    "upgrade-deletes",
-    Severity.WARN,
-    "A Helm upgrade or rollback that drops a CRD would delete it",
-    """The CRD is in a release's manifest, and the live CRD lacks helm.sh/resource-policy: keep. If a later
-    chart or value leaves it out, Helm deletes it with all its objects. `protect` adds the annotation.""",
-)
-STALE_STORED_VERSIONS = rule(
-    "stale-stored-versions",
-    Severity.WARN,
-    "Objects may still be stored in an old version",
-    "The server refuses any CRD that drops a version listed in status.storedVersions. `migrate` clears it.",
-)
+
+def status_of(facts: CrdFacts, suggest: Suggest, *, guarded: bool) -> CrdStatus:
+    """`guarded` says whether the guard refuses the CRD's deletion."""
+    crd = facts.crd
+    releases = [*(place.release for place in facts.templated), owning_release(crd.manifest)]
+    helm = ", ".join(f"Helm {release}" for release in dict.fromkeys(releases) if release)
+    owner = helm or managing_tool(crd) or crd.labels.get(markers.MANAGED_BY, "")
+    faults = (
+        Finding(risk, Severity.WARN, crd.name, message, command)
+        for risk, message, command in _faults(facts, suggest)
+    )
+    risks = (*faults, *_objects(facts, suggest), *_ownership(facts, suggest, guarded))
+    served, stored = tuple(crd.served_versions), tuple(crd.stored_versions)
+    return CrdStatus(crd.name, owner, served, stored, facts.objects, risks)
+
+
 NOT_ESTABLISHED = rule(
     "not-established",
     Severity.WARN,
     "The server does not serve a CRD",
     "Usually one of its names belongs to another CRD of the same group.",
 )
-RELEASE_GONE = rule(
-    "release-gone",
-    Severity.WARN,
-    "A CRD is marked as part of a Helm release that no longer exists",
-    "Helm refuses to install it from a release with another name or namespace while those marks stay.",
-)
+
+
 UNLISTABLE = rule(
     "unlistable",
     Severity.WARN,
     "The objects of a CRD cannot be listed",
     "They cannot be checked or backed up, and garbage collection and the deletion of namespaces may stall.",
 )
-CONTROLLER_ABSENT = rule(
-    "controller-absent",
+
+
+STALE_STORED_VERSIONS = rule(
+    "stale-stored-versions",
     Severity.WARN,
-    "Objects hold a finalizer whose controller is absent",
-    """Deleting them, their namespace or their CRD will hang. Install the controller again first, so that it
-    can clean up. Once they are being deleted, `unstick` can remove the finalizer instead.""",
-)
-OBJECT_INVALID = rule(
-    "object-invalid",
-    Severity.WARN,
-    "Objects are invalid under their own CRD",
-    "The CRD was tightened after they were written. Only `status --check-objects` looks for this.",
+    "Objects may still be stored in an old version",
+    "The server refuses any CRD that drops a version listed in status.storedVersions. `migrate` clears it.",
 )
 
 
-def status_of(facts: CrdFacts, suggest: Suggest) -> CrdStatus:
-    crd = facts.crd
-    releases = [*(place.release for place in facts.templated), owning_release(crd.manifest)]
-    helm = ", ".join(f"Helm {release}" for release in dict.fromkeys(releases) if release)
-    owner = helm or managing_tool(crd) or crd.labels.get(MANAGED_BY, "")
-    state = (
-        Finding(risk, Severity.WARN, crd.name, message, command)
-        for risk, message, command in _state(facts, suggest)
-    )
-    risks = (*state, *_objects(facts, suggest), *_ownership(facts, suggest))
-    return CrdStatus(
-        crd.name, owner, tuple(crd.served_versions), tuple(crd.stored_versions), facts.objects, risks
-    )
-
-
-def _state(facts: CrdFacts, suggest: Suggest) -> Iterator[tuple[Rule, str, str]]:
+def _faults(facts: CrdFacts, suggest: Suggest) -> Iterator[tuple[Rule, str, str]]:
     crd = facts.crd
     unstick = suggest("crdsafe", "unstick", f"crd/{crd.name}")
     if crd.terminating:
-        yield TERMINATING, f"it has been deleting since {crd.metadata['deletionTimestamp']}", unstick
-    if BYPASS_MARK in crd.labels:
-        yield BYPASS_LEFT, "unstick is bypassing its conversion webhook, or was killed doing so", unstick
-    if backup := crd.annotations.get(RULES_LIFTED):
+        yield (
+            crd_state.TERMINATING,
+            f"it has been deleting since {crd.metadata['deletionTimestamp']}",
+            unstick,
+        )
+    if markers.BYPASS_MARK in crd.labels:
+        yield (
+            crd_state.BYPASS_LEFT,
+            "unstick is bypassing its conversion webhook, or was killed doing so",
+            unstick,
+        )
+    if backup := crd.annotations.get(markers.RULES_LIFTED):
         message = "a restore has lifted some of its checks, and is still running or was killed"
-        yield RULE_LIFTED, message, suggest("crdsafe", "restore", backup)
+        yield crd_state.RULE_LIFTED, message, suggest("crdsafe", "restore", backup)
     if crd.condition("Established").get("status") != "True":
         why = crd.condition("NamesAccepted").get("message") or "the server has not said why"
         yield NOT_ESTABLISHED, f"it is not served: {why}", suggest("kubectl", "describe", "crd", crd.name)
@@ -132,13 +101,10 @@ def _state(facts: CrdFacts, suggest: Suggest) -> Iterator[tuple[Rule, str, str]]
         if service := (crd.conversion_webhook or {}).get("service"):
             look = ("describe", "service", service["name"], "-n", service["namespace"])
         message = f"its conversion webhook does not answer: {facts.webhook_fault}"
-        yield DEAD_WEBHOOK, message, suggest("kubectl", *look)
+        yield crd_state.DEAD_WEBHOOK, message, suggest("kubectl", *look)
     if missing := facts.missing_version:
-        yield (
-            STORED_VERSION_MISSING,
-            missing_version_harm(missing),
-            put_version_back(crd.name, missing, suggest),
-        )
+        put_back = put_version_back(crd.name, missing, suggest)
+        yield STORED_VERSION_MISSING, missing_version_harm(missing), put_back
     if facts.list_fault:
         message = f"its objects cannot be listed: {facts.list_fault}"
         yield UNLISTABLE, message, suggest("kubectl", "get", crd.name, "--all-namespaces")
@@ -148,6 +114,23 @@ def _state(facts: CrdFacts, suggest: Suggest) -> Iterator[tuple[Rule, str, str]]
     if stale := [version for version in crd.stored_versions if version != crd.storage_version]:
         message = f"an upgrade that drops {', '.join(stale)} will be refused"
         yield STALE_STORED_VERSIONS, message, suggest("crdsafe", "migrate", crd.name)
+
+
+CONTROLLER_ABSENT = rule(
+    "controller-absent",
+    Severity.WARN,
+    "Objects hold a finalizer whose controller is absent",
+    """Deleting them, their namespace or their CRD will hang. Install the controller again first, so that it
+    can clean up. Once they are being deleted, `unstick` can remove the finalizer instead.""",
+)
+
+
+OBJECT_INVALID = rule(
+    "object-invalid",
+    Severity.WARN,
+    "Objects are invalid under their own CRD",
+    "The CRD was tightened after they were written. Only `status --check-objects` looks for this.",
+)
 
 
 def _objects(facts: CrdFacts, suggest: Suggest) -> Iterator[Finding]:
@@ -165,100 +148,48 @@ def _objects(facts: CrdFacts, suggest: Suggest) -> Iterator[Finding]:
             CONTROLLER_ABSENT, Severity.WARN, crd, message, command, object_count=count, objects=named
         )
     for message, tally in facts.invalid.items():
-        first = tally.objects[0].name
-        edit = suggest(
-            "kubectl", "edit", crd, first.name, *(("-n", first.namespace) if first.namespace else ())
-        )
+        first, named = tally.objects[0].name, tuple(tally.objects)
+        where = ("-n", first.namespace) if first.namespace else ()
+        edit = suggest("kubectl", "edit", crd, first.name, *where)
         yield Finding(
-            OBJECT_INVALID,
-            Severity.WARN,
-            crd,
-            message,
-            edit,
-            object_count=tally.count,
-            objects=tuple(tally.objects),
+            OBJECT_INVALID, Severity.WARN, crd, message, edit, object_count=tally.count, objects=named
         )
 
 
-def _ownership(facts: CrdFacts, suggest: Suggest) -> Iterator[Finding]:
-    crd = facts.crd
-    for place in () if facts.guarded else facts.templated:
-        protect, release = protect_command(place, suggest), str(place.stored_as)
-        if not is_kept(crd.manifest):
-            message = f"an upgrade of {place.release} that drops it deletes it, with its objects"
-            yield Finding(UPGRADE_DELETES, Severity.WARN, crd.name, message, protect, release=release)
-        if not place.kept:
-            yield Finding(
-                UNINSTALL_DELETES, Severity.WARN, crd.name, uninstall_harm(place), protect, release=release
-            )
-    if facts.release_gone:
-        unmark = suggest("kubectl", "annotate", "crd", crd.name, f"{RELEASE_NAME}-", f"{RELEASE_NAMESPACE}-")
-        message = f"release {owning_release(crd.manifest)} no longer exists"
-        yield Finding(RELEASE_GONE, Severity.WARN, crd.name, message, unmark)
-
-
-VALUES_PRUNED = rule(
-    "values-pruned",
+UPGRADE_DELETES = rule(
+    "upgrade-deletes",
     Severity.WARN,
-    "A release's own object lacks values that its manifest sets",
-    """Its CRD does not know them, or has changed since Helm wrote the object and nobody else has edited that.
-    Helm 3 does not send an unchanged manifest again, so `apply --release NAME` puts them back once it has
-    mended the CRD.""",
+    "A Helm upgrade or rollback that drops a CRD would delete it",
+    """The CRD is in a release's manifest, and the live CRD lacks helm.sh/resource-policy: keep. If a later
+    chart or value leaves it out, Helm deletes it with all its objects. `protect` adds the annotation.""",
 )
 
 
-def _catch_up_command(release: ObjectName | None, suggest: Suggest, charts: Iterable[str]) -> str:
-    which = ("--release", release.name, "-n", release.namespace) if release else ("--all-releases",)
-    return suggest("crdsafe", "apply", *which, *(f"--chart={chart}" for chart in charts))
+RELEASE_GONE = rule(
+    "release-gone",
+    Severity.WARN,
+    "A CRD is marked as part of a Helm release that no longer exists",
+    "Helm refuses to install it from a release with another name or namespace while those marks stay.",
+)
 
 
-def _stale_risk(shipped: ShippedCrd, command: str) -> Finding:
-    release = shipped.release
-    chart = f"chart {release.chart_name} {release.chart_version}"
-    if shipped.standing is Standing.MISSING:
-        message = f"the installed {chart} has it, and the cluster does not"
-    else:
-        message = f"the cluster's copy is older than that of the installed {chart}"
-    return Finding(
-        STALE_CRD, Severity.WARN, shipped.copy.name, message, command, release=str(release.stored_as)
-    )
-
-
-def _pruned_risks(
-    steps: Iterable[PutValuesBack], command: Callable[[ObjectName, str], str]
-) -> Iterator[Finding]:
-    """`command` is given a release and a CRD."""
-    alike = defaultdict(list)
-    for step in steps:
-        alike[step.release.stored_as, step.resource.qualified_name].append(step)
-    for (release, crd), found in alike.items():
-        paths = list(dict.fromkeys(format_path(path) for step in found for path in step.paths))
-        objects = (AffectedObject(s.name, format_path(s.paths[0]), Effect.LOSES_DATA) for s in found)
-        yield Finding(
-            VALUES_PRUNED,
-            Severity.WARN,
-            crd,
-            f"the release sets {some_of(paths)}, which a stale CRD has pruned",
-            command(release, crd),
-            object_count=len(found),
-            objects=tuple(objects)[:MAX_LISTED_OBJECTS],
-            release=str(release),
-        )
-
-
-def _state_risks(
-    release: InstalledRelease, unserved: Sequence[UnservedKind], suggest: Suggest, *, guarded: bool
-) -> Iterator[Finding]:
-    """`guarded` says whether the guard refuses the deletion of a CRD that the release templates."""
-    name, last = release.record.stored_as, release.history[-1]
-    found = [wedged(kind, name, suggest) for kind in unserved]
-    if last.status == "uninstalling" and guarded and not found:
-        message = "the guard has stopped a plain helm uninstall. This finishes it, and keeps the CRDs"
-        finish = safe_uninstall(Templated(name, False), suggest)
-        found.append(replace(unfinished(last, suggest), message=message, remedy=finish))
-    elif last.is_unfinished:
-        found.append(unfinished(last, suggest))
-    return (replace(finding, severity=Severity.WARN, release=str(name)) for finding in found)
+def _ownership(facts: CrdFacts, suggest: Suggest, guarded: bool) -> Iterator[Finding]:
+    crd = facts.crd
+    for place in () if guarded else facts.templated:
+        protect, release = crd_state.protect_command(place, suggest), str(place.stored_as)
+        if not markers.is_kept(crd.manifest):
+            message = f"an upgrade of {place.release} that drops it deletes it, with its objects"
+            yield Finding(UPGRADE_DELETES, Severity.WARN, crd.name, message, protect, release=release)
+        if not place.kept:
+            message = crd_state.uninstall_harm(place)
+            yield Finding(
+                crd_state.UNINSTALL_DELETES, Severity.WARN, crd.name, message, protect, release=release
+            )
+    if facts.release_gone:
+        marks = f"{markers.RELEASE_NAME}-", f"{markers.RELEASE_NAMESPACE}-"
+        unmark = suggest("kubectl", "annotate", "crd", crd.name, *marks)
+        message = f"release {owning_release(crd.manifest)} no longer exists"
+        yield Finding(RELEASE_GONE, Severity.WARN, crd.name, message, unmark)
 
 
 def release_risks(
@@ -286,12 +217,78 @@ def release_risks(
     coming = {(f"{e.copy.group}/{name}", e.copy.kind) for e in stale for name in e.copy.served_versions}
     served = ServedKinds(cluster)
     for each in releases:
-        unserved = served.unserved(
-            each.documents
-            if each.documents is each.last_documents
-            else (*each.documents, *each.last_documents)
-        )
+        same = each.documents is each.last_documents
+        unserved = served.unserved(each.documents if same else (*each.documents, *each.last_documents))
         lasting = [kind for kind in unserved if (kind.api_version, kind.kind) not in coming]
         is_guarded = not crd_names(each.last_documents).isdisjoint(guarded)
-        risks += _state_risks(each, lasting, suggest, guarded=is_guarded)
+        risks += _record_risks(each, lasting, suggest, guarded=is_guarded)
     return risks, [*shipped.gaps, *gaps]
+
+
+def _catch_up_command(release: ObjectName | None, suggest: Suggest, charts: Iterable[str]) -> str:
+    which = ("--release", release.name, "-n", release.namespace) if release else ("--all-releases",)
+    return suggest("crdsafe", "apply", *which, *(f"--chart={chart}" for chart in charts))
+
+
+def _stale_risk(shipped: ShippedCrd, command: str) -> Finding:
+    release = shipped.release
+    chart = f"chart {release.chart_name} {release.chart_version}"
+    if shipped.standing is Standing.MISSING:
+        message = f"the installed {chart} has it, and the cluster does not"
+    else:
+        message = f"the cluster's copy is older than that of the installed {chart}"
+    return Finding(
+        crd_state.STALE_CRD,
+        Severity.WARN,
+        shipped.copy.name,
+        message,
+        command,
+        release=str(release.stored_as),
+    )
+
+
+VALUES_PRUNED = rule(
+    "values-pruned",
+    Severity.WARN,
+    "A release's own object lacks values that its manifest sets",
+    """Its CRD does not know them, or has changed since Helm wrote the object and nobody else has edited that.
+    Helm 3 does not send an unchanged manifest again, so `apply --release NAME` puts them back once it has
+    mended the CRD.""",
+)
+
+
+def _pruned_risks(
+    steps: Iterable[PutValuesBack], command: Callable[[ObjectName, str], str]
+) -> Iterator[Finding]:
+    """`command` is given a release and a CRD."""
+    alike = defaultdict(list)
+    for step in steps:
+        alike[step.release.stored_as, step.resource.qualified_name].append(step)
+    for (release, crd), found in alike.items():
+        paths = list(dict.fromkeys(format_path(path) for step in found for path in step.paths))
+        objects = (AffectedObject(s.name, format_path(s.paths[0]), Effect.LOSES_DATA) for s in found)
+        yield Finding(
+            VALUES_PRUNED,
+            Severity.WARN,
+            crd,
+            f"the release sets {some_of(paths)}, which a stale CRD has pruned",
+            command(release, crd),
+            object_count=len(found),
+            objects=tuple(objects)[:MAX_LISTED_OBJECTS],
+            release=str(release),
+        )
+
+
+def _record_risks(
+    release: InstalledRelease, unserved: Sequence[UnservedKind], suggest: Suggest, *, guarded: bool
+) -> Iterator[Finding]:
+    """`guarded` says whether the guard refuses the deletion of a CRD that the release templates."""
+    name, last = release.record.stored_as, release.history[-1]
+    found = [wedged(kind, name, suggest) for kind in unserved]
+    if last.status == "uninstalling" and guarded and not found:
+        message = "the guard has stopped a plain helm uninstall. This finishes it, and keeps the CRDs"
+        finish = crd_state.safe_uninstall(crd_state.Templated(name, False), suggest)
+        found.append(replace(unfinished(last, suggest), message=message, remedy=finish))
+    elif last.is_unfinished:
+        found.append(unfinished(last, suggest))
+    return (replace(finding, severity=Severity.WARN, release=str(name)) for finding in found)

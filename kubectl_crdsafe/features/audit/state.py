@@ -1,6 +1,7 @@
-"""The state of a cluster's CRDs and releases, and what could go wrong with each.
-One pass over a kind's objects. It keeps counts, names and a few samples.
-Reads what `status` reports: each CRD's objects, its conversion webhook and its Helm release.
+"""What `status` reads about each CRD, and the result that its reports are drawn from.
+
+A kind may have very many objects, so each is listed once, and only counts, names and a few samples are kept.
+A list that fails is a fact too: its error tells a dead webhook from a stored version that is missing.
 """
 
 import time
@@ -23,13 +24,19 @@ from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.admission_guard import AdmissionGuard
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, format_path
 from kubectl_crdsafe.releases.records import Releases
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import some_of
 
 _SAMPLES = 5
 _WORKERS = 16
+# What is lost or broken already, then what the next command will trip over, then what only a mistake would.
+_WORST_FIRST = (
+    *("terminating", "stored-version-missing", "unlistable", "dead-webhook", "not-established"),
+    *("stale-crd", "values-pruned", "release-wedged", "release-unfinished", "object-invalid"),
+    *("rule-lifted", "bypass-left", "controller-absent", "upgrade-deletes", "uninstall-deletes"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,38 +45,6 @@ class AuditOptions:
     check_objects: bool = False
     # Installed charts that are in no Helm repository.
     charts: tuple[str, ...] = ()
-
-
-@dataclass
-class HeldObjects:
-    """The objects of one kind that one finalizer holds in one namespace."""
-
-    tally: Tally = field(default_factory=Tally)
-    # Enough of them to judge the controller by.
-    samples: list[LiveObject] = field(default_factory=list)
-    any_deleting: bool = False
-
-
-@dataclass(frozen=True)
-class CrdFacts:
-    crd: Crd
-    # None where they could not be listed.
-    objects: int | None
-    templated: tuple[Templated, ...] = ()
-    # Whether the release that its annotations name is known not to exist.
-    release_gone: bool = False
-    # Why its conversion webhook does not answer.
-    webhook_fault: str | None = None
-    # A version that etcd holds objects at, and that the CRD lacks.
-    missing_version: str | None = None
-    # What the server says to a list that fails for another reason.
-    list_fault: str | None = None
-    # By finalizer whose controller is absent.
-    abandoned: dict[str, list[HeldObjects]] = field(default_factory=dict)
-    # The objects that fail their own CRD, by the check and what follows from that.
-    invalid: dict[str, Tally] = field(default_factory=dict)
-    # Whether the guard refuses its deletion.
-    guarded: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,12 +77,34 @@ class Status:
         return sorted(found, key=lambda risk: rank.get(risk.rule.id, len(rank)))
 
 
-# What is lost or broken already, then what the next command will trip over, then what only a mistake would.
-_WORST_FIRST = (
-    *("terminating", "stored-version-missing", "unlistable", "dead-webhook", "not-established"),
-    *("stale-crd", "values-pruned", "release-wedged", "release-unfinished", "object-invalid"),
-    *("rule-lifted", "bypass-left", "controller-absent", "upgrade-deletes", "uninstall-deletes"),
-)
+@dataclass
+class HeldObjects:
+    """The objects of one kind that one finalizer holds in one namespace."""
+
+    tally: Tally = field(default_factory=Tally)
+    # Enough of them to judge the controller by.
+    samples: list[LiveObject] = field(default_factory=list)
+    any_deleting: bool = False
+
+
+@dataclass(frozen=True)
+class CrdFacts:
+    crd: Crd
+    # None where they could not be listed.
+    objects: int | None
+    templated: tuple[Templated, ...] = ()
+    # Whether the release that its annotations name is known not to exist.
+    release_gone: bool = False
+    # Why its conversion webhook does not answer.
+    webhook_fault: str | None = None
+    # A version that etcd holds objects at, and that the CRD lacks.
+    missing_version: str | None = None
+    # What the server says to a list that fails for another reason.
+    list_fault: str | None = None
+    # By finalizer whose controller is absent.
+    abandoned: dict[str, list[HeldObjects]] = field(default_factory=dict)
+    # The objects that fail their own CRD, by the check and what follows from that.
+    invalid: dict[str, Tally] = field(default_factory=dict)
 
 
 class ObjectCensus:
@@ -142,7 +139,8 @@ class ObjectCensus:
         for finalizer in found.add_on_finalizers:
             held = self.held[finalizer, found.name.namespace]
             held.tally.add(found.name)
-            held.samples += [found] if len(held.samples) < _SAMPLES else []
+            if len(held.samples) < _SAMPLES:
+                held.samples.append(found)
             held.any_deleting |= found.deleting
 
     def _validator(self, server_minor: int) -> Callable[[Json], None]:
@@ -167,16 +165,10 @@ class ObjectCensus:
         return check
 
 
-def all_crds(cluster: Cluster) -> list[Crd]:
-    # A single CRD can run to megabytes.
-    return [Crd(item) for item in cluster.list(CRDS, page_size=50)]
-
-
 def crd_facts(
-    cluster: Cluster, crds: Sequence[Crd], releases: Releases | None = None, *, check_objects: bool = False
+    cluster: Cluster, crds: Sequence[Crd], releases: Releases, *, check_objects: bool
 ) -> tuple[list[CrdFacts], list[Unchecked]]:
-    known = releases or Releases(cluster, crds)
-    unchecked = [Unchecked("", problem) for problem in known.unread]
+    unchecked = [Unchecked("", problem) for problem in releases.unread]
     censuses = {crd.name: ObjectCensus(crd) for crd in crds}
 
     def facts(crd: Crd) -> CrdFacts:
@@ -194,7 +186,7 @@ def crd_facts(
             else:
                 unchecked.append(Unchecked(crd.name, "forbidden" if error.status == 403 else error.problem))
         unchecked.extend(Unchecked(crd.name, reason) for reason in sorted(census.undecided))
-        place = tuple(known.templated[crd.name]), known.is_gone(crd)
+        place = tuple(releases.templated[crd.name]), releases.is_gone(crd)
         return CrdFacts(crd, census.count, *place, fault, missing, list_fault, invalid=census.invalid)
 
     found = concurrently(facts, crds, _WORKERS)

@@ -10,9 +10,9 @@ from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.errors import ExitCode, InputError
 from kubectl_crdsafe.features.audit.risks import release_risks, status_of
-from kubectl_crdsafe.features.audit.state import AuditOptions, Status, all_crds, crd_facts
+from kubectl_crdsafe.features.audit.state import AuditOptions, Status, crd_facts
 from kubectl_crdsafe.kube.crd import Crd, instances
-from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.objects import CRDS, ObjectName
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.records import InstalledRelease, Releases
 from kubectl_crdsafe.releases.stale import ShippedCrds
@@ -29,22 +29,18 @@ def read_status(
     def is_wanted(name: str) -> bool:
         return not policy.excludes(name) and (not names or name in names)
 
-    crds = [
-        crd for crd in (named_crds(cluster, names) if names else all_crds(cluster)) if is_wanted(crd.name)
-    ]
+    # In small pages, since a single CRD can run to megabytes.
+    lives = named_crds(cluster, names) if names else map(Crd, cluster.list(CRDS, page_size=50))
+    crds = [crd for crd in lives if is_wanted(crd.name)]
     releases = Releases(cluster, crds, only)
     installed = releases.installed
     shipped = ShippedCrds(cluster, invocation.helm, installed, options.charts, is_wanted)
     if only:
-        crds = [
-            crd for crd in crds if crd.name in shipped.names or any(_uses(each, crd) for each in installed)
-        ]
+        crds = [crd for crd in crds if crd.name in shipped.names or any(_uses(r, crd) for r in installed)]
     guard = read_guard(cluster)
     guarded = {crd.name for crd in crds if guard.refuses(crd.manifest)}
     facts, unchecked = crd_facts(cluster, crds, releases, check_objects=options.check_objects)
-    statuses = [
-        status_of(replace(each, guarded=each.crd.name in guarded), invocation.suggest) for each in facts
-    ]
+    statuses = [status_of(each, invocation.suggest, guarded=each.crd.name in guarded) for each in facts]
     risks, gaps = release_risks(invocation, installed, shipped, crds, options.charts, guarded)
     risks = [risk for risk in risks if (is_wanted(risk.crd) if risk.crd else not names)]
     risks += (risk for crd in statuses for risk in crd.risks)
@@ -59,9 +55,9 @@ def read_status(
     return Status(heading, listed, tuple(dict.fromkeys((*unchecked, *gaps))), others, guard, accepted)
 
 
-def exit_code_of(status: Status, fail_on: Severity) -> int:
-    return ExitCode.BLOCKED if fail_on is Severity.WARN and status.risks else ExitCode.OK
-
-
 def _uses(release: InstalledRelease, crd: Crd) -> bool:
     return owning_release(crd.manifest) == release.record.name or bool(instances(release.documents, crd))
+
+
+def exit_code_of(status: Status, fail_on: Severity) -> int:
+    return ExitCode.BLOCKED if fail_on is Severity.WARN and status.risks else ExitCode.OK

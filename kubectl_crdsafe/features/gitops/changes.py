@@ -1,4 +1,7 @@
-"""Which deployments of a checkout differ from those of an earlier one."""
+"""Which deployments of a checkout differ from those of an earlier one, and which of them are torn down.
+
+Building every folder would be slow, so only what differs, or may refer to something that does, is opened.
+"""
 
 import posixpath
 import re
@@ -43,7 +46,7 @@ def changed_deployments(old: Tree, new: Tree) -> list[DeploymentChange]:
         for tree, other in (new, old), (old, new):
             peers = _by_identity(other)
             holders = [d for d in tree.declarations if d.identity.kind != HELM_RELEASE]
-            tree.open(d for d in holders if _differs(tree, d, other, peers) and tree.text(d))
+            tree.open(d for d in holders if _differs(tree, d, other, peers[d.identity]) and tree.text(d))
         names |= _changed_referents(old, new)
         if charts is None and any(b"GitRepository" in text for text in _release_texts(new)):
             charts = set(_changed_charts(FluxFiles(old.checkout), FluxFiles(new.checkout)))
@@ -65,7 +68,7 @@ def _changes(old: Tree, new: Tree, names: set[str]) -> Iterator[DeploymentChange
             text = str(each.spec.data)
             if not ("GitRepository" in text or _may_refer(text.encode(), names, ())):
                 continue
-        if moved or _differs(new, each, old, {each.identity: [peer] if peer else []}):
+        if moved or _differs(new, each, old, [peer] if peer else []):
             before, after = old.deployment(peer) if peer else None, new.deployment(each)
             yield DeploymentChange(before, after, moved or _renaming(before, after))
     for each in list(old.declarations):
@@ -81,9 +84,7 @@ def _by_identity(tree: Tree) -> defaultdict[Identity, list[Declaration]]:
     return found
 
 
-def _differs(
-    tree: Tree, declaration: Declaration, other: Tree, peers: dict[Identity, list[Declaration]]
-) -> bool:
+def _differs(tree: Tree, declaration: Declaration, other: Tree, peers: list[Declaration]) -> bool:
     ours = tree.deployment(declaration)
     if ours.failure and not isinstance(ours.failure, ElsewhereError) and not ours.parts:
         # Nothing tells which files it reads.
@@ -99,7 +100,7 @@ def _differs(
             and other.referred[peer] == tree.referred[declaration]
         )
 
-    return not any(map(is_alike, peers[declaration.identity]))
+    return not any(map(is_alike, peers))
 
 
 def _release_texts(tree: Tree) -> Iterator[bytes]:
@@ -109,11 +110,8 @@ def _release_texts(tree: Tree) -> Iterator[bytes]:
 
 def _may_refer(text: bytes, names: Iterable[str], charts: Iterable[str]) -> bool:
     from_git = b"GitRepository" in text and any(name == "." or may_name(text, name) for name in charts)
-    return (
-        from_git
-        or bool(_FAR_REACHING.search(text.decode(errors="replace")))
-        or any(may_name(text, n) for n in names)
-    )
+    far_reaching = _FAR_REACHING.search(text.decode(errors="replace"))
+    return bool(from_git or far_reaching or any(may_name(text, name) for name in names))
 
 
 def _changed_referents(old: Tree, new: Tree) -> set[str]:
@@ -133,10 +131,8 @@ def _changed_referents(old: Tree, new: Tree) -> set[str]:
 
 def _changed_charts(old: Checkout, new: Checkout) -> Iterator[str]:
     """The last name of each folder whose chart differs."""
-    markers = {
-        path for side in (old, new) for path, _ in side.walk(".") if posixpath.basename(path) == "Chart.yaml"
-    }
-    for folder in (posixpath.dirname(marker) or "." for marker in markers):
+    paths = (path for side in (old, new) for path, _ in side.walk("."))
+    for folder in {posixpath.dirname(p) or "." for p in paths if posixpath.basename(p) == "Chart.yaml"}:
         with suppress(CrdsafeError):
             if local_chart(old, folder) == local_chart(new, folder):
                 continue
@@ -175,10 +171,7 @@ def _pruned_on_the_way(old: Tree, was: Declaration, new: Tree, now: Declaration)
     """Flux may prune a release from one Kustomization before the other has taken it over."""
     if not (was.parent and now.parent and was.parent.identity != now.parent.identity):
         return ""
-    if (
-        was.parent.identity.kind == KUSTOMIZATION
-        and old.deployment(was).deletes_on_removal
-        and _is_deleted(old, was, new, _by_identity(new))
-    ):
+    may_go = was.parent.identity.kind == KUSTOMIZATION and old.deployment(was).deletes_on_removal
+    if may_go and _is_deleted(old, was, new, _by_identity(new)):
         return f"{was.parent.identity} may prune it before {now.parent.identity} takes it over"
     return ""

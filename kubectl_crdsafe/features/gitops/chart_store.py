@@ -1,4 +1,7 @@
-"""Gets each chart onto disk once: pulled, or copied out of the checkout with its dependencies."""
+"""Gets each chart onto disk: pulled once, or copied out of the checkout with its dependencies.
+
+A checkout is not trusted, so only HTTP and OCI addresses are fetched, and Helm runs no downloader plugin.
+"""
 
 import posixpath
 import re
@@ -99,12 +102,9 @@ class ChartStore:
         if depth > _DEEPEST_DEPENDENCY:
             raise InputError(f"the chart {path} depends on itself", "Correct its dependencies.")
         own = {posixpath.relpath(name, path): data for name, data in files.items()}
-        chart = staged(
-            {name: data for name, data in own.items() if not name.startswith("../")}, self._scratch
-        )
-        locked = {
-            each.text("name"): str(each.data.get("version")) for each in _dependencies(files, path, ".lock")
-        }
+        inside = {name: data for name, data in own.items() if not name.startswith("../")}
+        chart = staged(inside, self._scratch)
+        locked = {d.text("name"): str(d.data.get("version")) for d in _dependencies(files, path, ".lock")}
         for dependency in _dependencies(files, path):
             name, repository = dependency.required("name"), dependency.text("repository")
             vendored = re.compile(rf"charts/{re.escape(name)}(/|-v?\d.*\.tgz$)")
@@ -116,12 +116,10 @@ class ChartStore:
                 copy.rename(chart / "charts" / copy.name.lstrip("_"))
             else:
                 version = locked.get(name) or str(dependency.data.get("version") or "")
-                alias = re.fullmatch(r"(?:@|alias:)(.+)", repository)
-                address = (
-                    ChartAddress(f"{alias[1]}/{name}", "", version)
-                    if alias
-                    else remote_chart(name, repository, version)
-                )
+                if alias := re.fullmatch(r"(?:@|alias:)(.+)", repository):
+                    address = ChartAddress(f"{alias[1]}/{name}", "", version)
+                else:
+                    address = remote_chart(name, repository, version)
                 shutil.copy(self._pull(address), chart / "charts")
         return chart
 

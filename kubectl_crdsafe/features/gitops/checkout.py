@@ -1,5 +1,6 @@
-"""The files of a checkout, none of which is trusted, and the same files at another revision.
-A checkout as Flux's source-controller hands it on.
+"""The files of a checkout: as they are, at another revision, or as Flux's source-controller hands them on.
+
+Anyone may have written them, as in a pull request, so no path or link may lead outside it or into `.git`.
 """
 
 import os
@@ -72,14 +73,14 @@ class Checkout:
             raise InputError(
                 f"cannot read the folder {folder}: {error.strerror}", "Check the path."
             ) from None
-        above = (self.root / folder / "any").parents
-        return [
-            (joined(folder, entry.name), entry.is_dir(follow_symlinks=False))
-            if not entry.is_symlink()
-            else (joined(folder, entry.name), _leads_onward(Path(entry.path), list(above), self.root))
-            for entry in entries
-            if entry.name != ".git"
-        ]
+        above = list((self.root / folder / "any").parents)
+
+        def is_folder(entry: os.DirEntry[str]) -> bool:
+            if entry.is_symlink():
+                return _leads_onward(Path(entry.path), above, self.root)
+            return entry.is_dir(follow_symlinks=False)
+
+        return [(joined(folder, entry.name), is_folder(entry)) for entry in entries if entry.name != ".git"]
 
     def walk(self, folder: str) -> Iterator[tuple[str, bool]]:
         for path, is_folder in self.children(folder):
@@ -116,14 +117,8 @@ class Checkout:
                 raise InputError(
                     error.problem, "Fetch it first: a shallow clone has no other revision."
                 ) from None
-            git(
-                repository.root,
-                "checkout-index",
-                "--all",
-                f"--prefix={folder.as_posix()}/",
-                doing=doing,
-                env=env,
-            )
+            prefix = f"--prefix={folder.as_posix()}/"
+            git(repository.root, "checkout-index", "--all", prefix, doing=doing, env=env)
             repository._revisions[revision] = Checkout(folder, self.scratch, repository)
         return repository._revisions[revision]
 
@@ -159,29 +154,6 @@ class Checkout:
         return git(self.root, *arguments, doing="read the repository").splitlines() if self.is_git else []
 
 
-def open_checkout(path: str, scratch: Path) -> tuple[Checkout, str]:
-    """The Git checkout that holds `path`, or else `path` itself, and the way from its top to `path`."""
-    given = Path(path).resolve()
-    if not (path and given.exists()):
-        raise InputError(f"cannot read {path!r}: no such file or folder", "Give the path of a checkout.")
-    folder = given if given.is_dir() else given.parent
-    root = git_top(folder) or folder
-    return Checkout(root, scratch), given.relative_to(root).as_posix()
-
-
-def git_top(folder: Path) -> Path | None:
-    return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), None)
-
-
-def joined(folder: str, path: str) -> str:
-    return posixpath.normpath(posixpath.join(folder, path))
-
-
-def from_top(path: str) -> str:
-    """Deployers take a leading slash for the top of the repository."""
-    return joined(".", path.lstrip("/"))
-
-
 def _leads_onward(link: Path, above: list[Path], root: Path) -> bool:
     target = Path(os.path.realpath(link))
     inside = target.is_relative_to(root) and ".git" not in target.relative_to(root).parts
@@ -214,10 +186,8 @@ class FluxFiles(Checkout):
         ]
 
     def _is_ignored(self, file: PurePosixPath) -> bool:
-        asked = [
-            (self._ignore, file),
-            *((self._in(above), file.relative_to(above)) for above in file.parents),
-        ]
+        files = [(self._in(above), file.relative_to(above)) for above in file.parents]
+        asked = [(self._ignore, file), *files]
         answers = (patterns.check_file(str(path)).include for patterns, path in asked)
         return next((answer for answer in answers if answer is not None), False)
 
@@ -234,3 +204,26 @@ def _patterns(text: str, origin: str) -> GitIgnoreSpec:
         return GitIgnoreSpec.from_lines(text.splitlines())
     except ValueError as error:
         raise InputError(f"cannot read {origin}: {error}", "Correct that line.") from None
+
+
+def open_checkout(path: str, scratch: Path) -> tuple[Checkout, str]:
+    """The Git checkout that holds `path`, or else `path` itself, and the way from its top to `path`."""
+    given = Path(path).resolve()
+    if not (path and given.exists()):
+        raise InputError(f"cannot read {path!r}: no such file or folder", "Give the path of a checkout.")
+    folder = given if given.is_dir() else given.parent
+    root = git_top(folder) or folder
+    return Checkout(root, scratch), given.relative_to(root).as_posix()
+
+
+def git_top(folder: Path) -> Path | None:
+    return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), None)
+
+
+def joined(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, path))
+
+
+def from_top(path: str) -> str:
+    """Deployers take a leading slash for the top of the repository."""
+    return joined(".", path.lstrip("/"))

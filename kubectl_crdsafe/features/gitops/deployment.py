@@ -1,6 +1,7 @@
 """What a deployer keeps in step with a cluster, in the same terms for Flux, Argo CD and Terraform.
-A changed deployment, rendered, with what it replaces.
-The marks by which Flux and Argo CD know an object for their own, and those that make them spare it.
+
+A deployment holds all that goes into its render, so a change is found by comparing two, with no render. Flux
+and Argo CD know their objects by marks on them, and spare those that carry other marks.
 """
 
 import re
@@ -189,9 +190,8 @@ class Deployment:
     @property
     def files(self) -> list[str]:
         """Those of the checkout that its folders and charts are made of."""
-        holders = (
-            p.address if isinstance(p, Chart) else p for p in self.parts if not isinstance(p, Document)
-        )
+        parts = (part for part in self.parts if not isinstance(part, Document))
+        holders = (part.address if isinstance(part, Chart) else part for part in parts)
         return [file for holder in holders for file in holder.files]
 
 
@@ -233,6 +233,11 @@ class Rendered:
         return self.installed is None or bool(self.teardown)
 
     @property
+    def deletes(self) -> bool:
+        """Whether what leaves the deployment in this change is deleted, unless it is marked to be spared."""
+        return bool(self.teardown or (self.deployment.prunes and self.change.after))
+
+    @property
     def action(self) -> HelmAction | None:
         helm = self.deployment.helm
         return (helm.install if self.installs else helm.upgrade) if helm else None
@@ -244,9 +249,8 @@ def is_spared(manifest: Json, deployer: Deployer, *, on_removal: bool = False) -
     by_flux = "disabled" in (annotations.get(FLUX_PRUNE), labels_of(manifest).get(FLUX_PRUNE))
     options = sync_options({key: str(value) for key, value in annotations.items()})
     by_argo = ("Delete=false" if on_removal else "Prune=false") in options
-    return {Deployer.FLUX: by_flux, Deployer.ARGO: by_argo, Deployer.UNKNOWN: by_flux or by_argo}.get(
-        deployer, False
-    )
+    spared = {Deployer.FLUX: by_flux, Deployer.ARGO: by_argo, Deployer.UNKNOWN: by_flux or by_argo}
+    return spared.get(deployer, False)
 
 
 def is_tracked_by(manifest: Json, deployment: Deployment) -> bool:

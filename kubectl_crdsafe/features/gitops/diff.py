@@ -1,8 +1,12 @@
-"""`diff --gitops` and `diff --terraform-plan`: find what changes, render it, and judge it all together."""
+"""`diff --gitops` and `diff --terraform-plan`: find what changes, render it, and judge it all together.
+
+One release may bring the CRD whose objects another holds, so none is judged until all are rendered. One that
+cannot be read becomes a finding, and the others are still checked.
+"""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -70,35 +74,22 @@ def diff_releases(
     # No deployer runs a rewrite.
     judging = replace(invocation, policy=replace(invocation.policy, rewrites=()))
     heading = Heading() if request.baseline else invocation.heading()
-    with _renderer(invocation, offline=bool(request.baseline)) as renderer:
+    with closing(Helm(None)) as helm:
+        cluster, connected = (None, None) if request.baseline else (invocation.cluster, invocation.helm)
+        renderer = Renderer(helm, cluster, connected)
         invocation.console.progress("Looking for releases")
-        found = (
-            _in_checkout(request, renderer)
-            if request.gitops is not None
-            else _in_plan(str(request.terraform_plan))
-        )
+        if request.terraform_plan is None:
+            found = _in_checkout(request, renderer)
+        else:
+            found = _Found(list(TerraformPlan(request.terraform_plan).changes()), Places(_read_configuration))
         invocation.console.progress("Rendering the releases")
         releases = _judged(judging, found, renderer, given, heading)
     plans = [release.plan for release in releases]
     findings = sorted((f for plan in plans for f in plan.findings), key=lambda f: (f.severity.rank, f.waived))
-    crds, unchecked = (
-        [crd for plan in plans for crd in plan.crds],
-        [gap for plan in plans for gap in plan.unchecked],
-    )
-    whole = ReleasesPlan(
-        heading, tuple(crds), tuple(findings), tuple(dict.fromkeys(unchecked)), releases=releases
-    )
+    crds = tuple(crd for plan in plans for crd in plan.crds)
+    unchecked = tuple(dict.fromkeys(gap for plan in plans for gap in plan.unchecked))
+    whole = ReleasesPlan(heading, crds, tuple(findings), unchecked, releases=releases)
     return cast(ReleasesPlan, reviewed(whole, invocation.policy))
-
-
-@contextmanager
-def _renderer(invocation: Invocation, *, offline: bool) -> Iterator[Renderer]:
-    with closing(Helm(None)) as helm:
-        yield Renderer(helm, None, None) if offline else Renderer(helm, invocation.cluster, invocation.helm)
-
-
-def _in_plan(file: str) -> _Found:
-    return _Found(list(TerraformPlan(file).changes()), Places(_read_configuration))
 
 
 def _read_configuration(file: str) -> bytes:
@@ -123,11 +114,8 @@ def _in_checkout(request: ReleasesRequest, renderer: Renderer) -> _Found:
         changes = changed_deployments(old, new)
     else:
         changes = every_deployment(new.discover(start))
-    if not any(
-        b"apiVersion" in tree.text(d) or tree.deployment(d).failure
-        for tree in (new, old)
-        for d in tree.declarations
-    ):
+    declared = ((tree, each) for tree in (new, old) for each in tree.declarations)
+    if not any(b"apiVersion" in tree.text(each) or tree.deployment(each).failure for tree, each in declared):
         raise InputError(f"{path} holds no manifests", "Give the folder that Flux or Argo CD reads.")
     return _Found(changes, Places(checkout.read, earlier.read if earlier else None), checkout.root, new)
 
@@ -139,7 +127,7 @@ def _judged(
     given: tuple[Document, ...] | None,
     heading: Heading,
 ) -> tuple[ReleasePlan, ...]:
-    renders = concurrently(lambda change: _or_failure(renderer.rendered, change), found.changes)
+    renders = concurrently(lambda change: _rendered_or_failure(renderer, change), found.changes)
     readable = [each for each in renders if isinstance(each, Rendered)]
     resting = _Resting(found, renderer)
     deployed = DeployedCrds(renderer, readable, () if renderer.cluster else resting.crds())
@@ -161,17 +149,11 @@ def _judged(
         else:
             rendered = forecast.rendered
             plan = judge.plan(forecast, _heading(heading, rendered))
-            plan = replace(
-                plan, findings=(*invocation.policy.judge(_unfollowed(rendered, found)), *plan.findings)
-            )
-            if (
-                deployment.destination
-                and renderer.cluster
-                and deployment.destination != renderer.cluster.target.server
-            ):
-                elsewhere = (
-                    f"it deploys to {deployment.destination}, and was checked against {heading.context}"
-                )
+            unfollowed = invocation.policy.judge(_unfollowed(rendered, found))
+            plan = replace(plan, findings=(*unfollowed, *plan.findings))
+            destination = deployment.destination
+            if destination and renderer.cluster and destination != renderer.cluster.target.server:
+                elsewhere = f"it deploys to {destination}, and was checked against {heading.context}"
                 plan = replace(plan, unchecked=(*plan.unchecked, Unchecked("", elsewhere)))
 
         def placed(finding: Finding) -> Finding:
@@ -179,28 +161,16 @@ def _judged(
             return replace(finding, file=_shown(found.root, file), line=line)
 
         plan = scrubbed(replace(plan, findings=tuple(map(placed, plan.findings))), secrets)
-        identity = deployment.identity
-        return ReleasePlan(
-            identity.kind,
-            str(identity.name),
-            deployment.deployer,
-            _shown(found.root, place[0]),
-            place[1],
-            plan,
-        )
+        identity, file = deployment.identity, _shown(found.root, place[0])
+        return ReleasePlan(identity.kind, str(identity.name), deployment.deployer, file, place[1], plan)
 
-    jobs = [
-        (c, next(pending) if isinstance(r, Rendered) else r)
-        for c, r in zip(found.changes, renders, strict=True)
-    ]
-    return tuple(concurrently(release, jobs, workers=4))
+    outcomes = [next(pending) if isinstance(each, Rendered) else each for each in renders]
+    return tuple(concurrently(release, zip(found.changes, outcomes, strict=True), workers=4))
 
 
-def _or_failure(
-    render: Callable[[DeploymentChange], Rendered], change: DeploymentChange
-) -> Rendered | CrdsafeError:
+def _rendered_or_failure(renderer: Renderer, change: DeploymentChange) -> Rendered | CrdsafeError:
     try:
-        return render(change)
+        return renderer.rendered(change)
     except UnreachableError:
         raise
     except CrdsafeError as error:
@@ -209,11 +179,8 @@ def _or_failure(
 
 def _heading(heading: Heading, rendered: Rendered) -> Heading:
     old, new, helm = rendered.installed_chart, rendered.source.chart, rendered.deployment.helm
-    before = (
-        old.version
-        if old
-        else next(iter(rendered.change.before.versions if rendered.change.before else ()), "")
-    )
+    pinned = rendered.change.before.versions if rendered.change.before else []
+    before = old.version if old else next(iter(pinned), "")
     after = new.version if new else "" if rendered.change.after else "removed"
     return replace(heading, release=str(helm.name) if helm else "", before=before, after=after)
 
@@ -253,11 +220,8 @@ class _Resting:
 
     def objects(self, crd: Crd) -> list[Document]:
         sources = self._sources(f"{crd.group}/".encode())
-        return [
-            d
-            for deployment, source in sources
-            for d in instances(custom_resources(source.objects, deployment), crd)
-        ]
+        held = (custom_resources(source.objects, deployment) for deployment, source in sources)
+        return [document for documents in held for document in instances(documents, crd)]
 
     def crds(self) -> list[Crd]:
         return [crd for _, source in self._sources(b"openAPIV3Schema") for crd in source.crds]
@@ -265,17 +229,13 @@ class _Resting:
     def _sources(self, sign: bytes) -> Sequence[tuple[Deployment, Source]]:
         if not (tree := self._tree):
             return []
-        unchanged = [
-            d
-            for d in tree.declarations
-            if d.identity not in self._changed and d.identity.kind != HELM_RELEASE
-        ]
+        unchanged = [d for d in tree.declarations if d.identity not in self._changed]
         holders = [
             d
             for d in unchanged
-            if sign in tree.text(d) and all(isinstance(p, Folder) for p in tree.deployment(d).parts)
+            if d.identity.kind != HELM_RELEASE
+            and sign in tree.text(d)
+            and all(isinstance(p, Folder) for p in tree.deployment(d).parts)
         ]
         tree.open(holders)
-        return [
-            (each, self._renderer.source(each)) for each in map(tree.deployment, holders) if not each.failure
-        ]
+        return [(d, self._renderer.source(d)) for d in map(tree.deployment, holders) if not d.failure]

@@ -1,6 +1,7 @@
-"""CRDs as they belong in Git: free of any release or cluster, and marked for the tool that applies them.
-Writes each CRD to a file of its own.
-`export`: the CRDs that `apply` would choose from a source, with no cluster.
+"""`export`: the CRDs that `apply` would choose from a source, as they belong in Git. No cluster is asked.
+
+They lose what ties them to one release or one render, and gain the marks that the deployer needs to apply
+them first and never delete them.
 """
 
 import os
@@ -40,86 +41,6 @@ _CA_INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-ca
 _CRD_NAME = re.compile(r"[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*){2,}")
 # Rendered in place of a name that was not given, so that a CRD which needs the real one shows it.
 _NO_RELEASE, _NO_NAMESPACE = "unnamed-rel", "unnamed-ns"
-
-
-def _exported(crd: Crd, rendered_again: Crd, tool: str | None) -> Json:
-    """A label or annotation that differs in a second render is a time or a random value, and is left out."""
-    if crd.conversion_webhook and _has_ca_injector(crd):
-        crd = crd.with_ca_bundle(None)
-    annotations = _lasting(crd.annotations, rendered_again.annotations)
-    labels = _lasting(crd.labels, rendered_again.labels)
-    if tool == "argocd":
-        annotations |= _for_argo(annotations)
-    elif tool == "flux":
-        # Flux always applies on the server, and CRDs before all else.
-        annotations[markers.FLUX_PRUNE] = "disabled"
-        for marks in labels, annotations:
-            # With it, Flux deletes a CRD whose change is refused, to create it again.
-            marks.pop("kustomize.toolkit.fluxcd.io/force", None)
-    metadata = crd.metadata | {"labels": labels, "annotations": annotations}
-    manifest: Json = _ordered(crd.manifest | {"metadata": {k: v for k, v in metadata.items() if v}})
-    return manifest
-
-
-def _has_ca_injector(crd: Crd) -> bool:
-    return any(key.startswith(_CA_INJECTORS) for key in crd.annotations)
-
-
-def _lasting(marks: Mapping[str, str], again: Mapping[str, str]) -> dict[str, str]:
-    return {
-        key: value
-        for key, value in marks.items()
-        if again.get(key) == value and not any(fnmatchcase(f"{key}={value}", p) for p in _OF_ONE_INSTALLATION)
-    }
-
-
-def _for_argo(annotations: Mapping[str, str]) -> dict[str, str]:
-    options = markers.with_sync_options(annotations, "ServerSideApply=true", *markers.ARGO_GUARDS).split(",")
-    wave = annotations.get(markers.ARGO_SYNC_WAVE, "")
-    is_early = wave.startswith("-") and wave[1:].isdecimal() and int(wave) <= _EARLY_WAVE
-    return {
-        # Replace wins over server-side apply, and Force deletes the CRD to re-create it.
-        markers.ARGO_SYNC_OPTIONS: ",".join(o for o in options if not o.startswith(("Replace=", "Force="))),
-        markers.ARGO_SYNC_WAVE: wave if is_early else str(_EARLY_WAVE),
-    }
-
-
-def _ordered(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _ordered(value[key]) for key in sorted(value)}
-    return [_ordered(item) for item in value] if isinstance(value, list) else value
-
-
-def _write_files(manifests: Mapping[str, Json], folder: Path) -> list[str]:
-    """Returns the names of the CRD files that the folder holds besides. Nothing is deleted."""
-    for name in manifests:
-        if not _CRD_NAME.fullmatch(name):
-            raise InputError(
-                f"{name!r} is no valid name for a CRD, so nothing was written",
-                "It must be PLURAL.GROUP, in lower-case letters, digits, hyphens and dots.",
-            )
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, manifest in manifests.items():
-            _replace(folder / f"{name}.yaml", dump_documents([manifest]).encode())
-        others = (path for path in folder.glob("*.yaml") if path.stem not in manifests)
-        return sorted(path.name for path in others if _CRD_NAME.fullmatch(path.stem))
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {folder}: {(error.strerror or str(error)).lower()}",
-            "Check the folder's permissions and free space, then run the command again.",
-        ) from error
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Whole or not at all, and never through a link that leads elsewhere."""
-    partial = path.with_name(f".crdsafe-{os.getpid()}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -184,6 +105,54 @@ def _chosen(source: Source, policy: Policy) -> dict[str, Comparison]:
     return {name: compare(list(copies), None, given) for name, copies in by_name if not policy.excludes(name)}
 
 
+def _exported(crd: Crd, rendered_again: Crd, tool: str | None) -> Json:
+    """A label or annotation that differs in a second render is a time or a random value, and is left out."""
+    if crd.conversion_webhook and _has_ca_injector(crd):
+        crd = crd.with_ca_bundle(None)
+    annotations = _lasting(crd.annotations, rendered_again.annotations)
+    labels = _lasting(crd.labels, rendered_again.labels)
+    if tool == "argocd":
+        annotations |= _for_argo(annotations)
+    elif tool == "flux":
+        # Flux always applies on the server, and CRDs before all else.
+        annotations[markers.FLUX_PRUNE] = "disabled"
+        for marks in labels, annotations:
+            # With it, Flux deletes a CRD whose change is refused, to create it again.
+            marks.pop("kustomize.toolkit.fluxcd.io/force", None)
+    metadata = crd.metadata | {"labels": labels, "annotations": annotations}
+    manifest: Json = _ordered(crd.manifest | {"metadata": {k: v for k, v in metadata.items() if v}})
+    return manifest
+
+
+def _has_ca_injector(crd: Crd) -> bool:
+    return any(key.startswith(_CA_INJECTORS) for key in crd.annotations)
+
+
+def _lasting(marks: Mapping[str, str], again: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in marks.items()
+        if again.get(key) == value and not any(fnmatchcase(f"{key}={value}", p) for p in _OF_ONE_INSTALLATION)
+    }
+
+
+def _for_argo(annotations: Mapping[str, str]) -> dict[str, str]:
+    options = markers.with_sync_options(annotations, "ServerSideApply=true", *markers.ARGO_GUARDS).split(",")
+    wave = annotations.get(markers.ARGO_SYNC_WAVE, "")
+    is_early = wave.startswith("-") and wave[1:].isdecimal() and int(wave) <= _EARLY_WAVE
+    return {
+        # Replace wins over server-side apply, and Force deletes the CRD to re-create it.
+        markers.ARGO_SYNC_OPTIONS: ",".join(o for o in options if not o.startswith(("Replace=", "Force="))),
+        markers.ARGO_SYNC_WAVE: wave if is_early else str(_EARLY_WAVE),
+    }
+
+
+def _ordered(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _ordered(value[key]) for key in sorted(value)}
+    return [_ordered(item) for item in value] if isinstance(value, list) else value
+
+
 def _require_names(manifests: dict[str, Json]) -> None:
     flags = {_NO_RELEASE: "--release NAME", _NO_NAMESPACE: "-n NAMESPACE"}
     texts = {name: orjson.dumps(manifest).decode() for name, manifest in manifests.items()}
@@ -205,3 +174,35 @@ def _warnings(source: Source, chosen: dict[str, Comparison]) -> Iterator[str]:
     yield from (f"{finding.message}. {finding.remedy}" for finding in hook_job_findings(source))
     if extras := [f"{d.manifest.get('kind')} {ObjectName.of(d.manifest)}" for d in source.extras]:
         yield f"in the chart's crds/, but no CRD and so left out: {some_of(extras)}"
+
+
+def _write_files(manifests: Mapping[str, Json], folder: Path) -> list[str]:
+    """Returns the names of the CRD files that the folder holds besides. Nothing is deleted."""
+    for name in manifests:
+        if not _CRD_NAME.fullmatch(name):
+            raise InputError(
+                f"{name!r} is no valid name for a CRD, so nothing was written",
+                "It must be PLURAL.GROUP, in lower-case letters, digits, hyphens and dots.",
+            )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, manifest in manifests.items():
+            _replace(folder / f"{name}.yaml", dump_documents([manifest]).encode())
+        others = (path for path in folder.glob("*.yaml") if path.stem not in manifests)
+        return sorted(path.name for path in others if _CRD_NAME.fullmatch(path.stem))
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {(error.strerror or str(error)).lower()}",
+            "Check the folder's permissions and free space, then run the command again.",
+        ) from error
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Whole or not at all, and never through a link that leads elsewhere."""
+    partial = path.with_name(f".crdsafe-{os.getpid()}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
-"""Typed access to a manifest that anyone may have written.
-A manifest that tells a deployer what to deploy, and where it stands in a checkout.
+"""Typed access to manifests that anyone may have written, and the kinds that tell a deployer what to deploy.
+
+No server has validated them, so a value of the wrong type must become a message that names its path.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,12 @@ HELM_RELEASE, KUSTOMIZATION = "HelmRelease", "Kustomization"
 APPLICATION, APPLICATION_SET = "Application", "ApplicationSet"
 # A file or a kustomization that nothing in the checkout points to.
 MANIFESTS = "Manifests"
+GROUPS = {
+    HELM_RELEASE: "helm.toolkit.fluxcd.io",
+    KUSTOMIZATION: "kustomize.toolkit.fluxcd.io",
+    APPLICATION: "argoproj.io",
+    APPLICATION_SET: "argoproj.io",
+}
 
 
 @dataclass(frozen=True)
@@ -76,18 +83,6 @@ def _typed(value: Any, default: _Value, path: str) -> _Value:
     return value
 
 
-GROUPS = {
-    HELM_RELEASE: "helm.toolkit.fluxcd.io",
-    KUSTOMIZATION: "kustomize.toolkit.fluxcd.io",
-    APPLICATION: "argoproj.io",
-    APPLICATION_SET: "argoproj.io",
-}
-
-
-def declares(document: Document) -> bool:
-    return GROUPS.get(str(document.manifest.get("kind"))) == group_version_of(document.manifest)[0]
-
-
 @dataclass(frozen=True, eq=False)
 class Declaration:
     identity: Identity
@@ -97,9 +92,8 @@ class Declaration:
 
     @classmethod
     def of(cls, document: Document, parent: "Declaration", namespace: str) -> "Declaration":
-        return cls(
-            Identity(document.manifest["kind"], ObjectName.of(document.manifest, namespace)), document, parent
-        )
+        identity = Identity(document.manifest["kind"], ObjectName.of(document.manifest, namespace))
+        return cls(identity, document, parent)
 
     @property
     def spec(self) -> Fields:
@@ -115,6 +109,10 @@ class Declaration:
     @property
     def root(self) -> "Declaration":
         return self.parent.root if self.parent else self
+
+
+def declares(document: Document) -> bool:
+    return GROUPS.get(str(document.manifest.get("kind"))) == group_version_of(document.manifest)[0]
 
 
 def citation(document: Document, *keys: str) -> Citation:

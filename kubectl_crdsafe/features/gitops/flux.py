@@ -1,4 +1,8 @@
-"""Reads Flux's HelmRelease and Kustomization as its controllers do."""
+"""Flux's HelmRelease and Kustomization, read as its controllers read them.
+
+Both refer to other objects: sources, ConfigMaps and Secrets. Without its source a deployment cannot be read,
+whereas values that cannot be had are noted as a gap, and the rest is still checked.
+"""
 
 import base64
 import hashlib
@@ -52,14 +56,9 @@ class FluxReader:
         components = spec.texts("components")
         if spec.flag("ignoreMissingComponents"):
             components = [name for name in components if checkout.is_folder(joined(path, name))]
-        additions = {key: spec.text(key) for key in ("namePrefix", "nameSuffix")}
-        folder = kustomized_folder(
-            checkout,
-            path,
-            additions
-            | _patches(spec)
-            | {"namespace": spec.text("targetNamespace"), "components": components},
-        )
+        additions = {key: spec.text(key) for key in ("namePrefix", "nameSuffix")} | _patches(spec)
+        targeted = {"namespace": spec.text("targetNamespace"), "components": components}
+        folder = kustomized_folder(checkout, path, additions | targeted)
         prunes, on_removal = spec.flag("prune"), spec.text("deletionPolicy", "MirrorPrune")
         deletes = prunes if on_removal == "MirrorPrune" else on_removal != "Orphan"
         return replace(
@@ -82,7 +81,7 @@ class FluxReader:
         chart = replace(
             self._chart(release),
             values=self._values(),
-            flags=("--skip-schema-validation",) * lax,
+            flags=("--skip-schema-validation",) if lax else (),
             post_renderers=tuple(each for each in renderers if any(each.values())),
             post_renders_hooks=spec.text("postRenderStrategy") in ("combined", "separate"),
         )
@@ -129,19 +128,15 @@ class FluxReader:
         files: list[Json | str] = list(spec.texts("valuesFiles"))
         lenient = spec.flag("ignoreMissingValuesFiles")
         if source.text("kind") == "HelmRepository":
-            repository = Fields(self._source(source, ObjectName.of(document.manifest).namespace).manifest)[
-                "spec"
-            ]
+            found = self._source(source, ObjectName.of(document.manifest).namespace)
+            repository = Fields(found.manifest)["spec"]
             version, plain_http = spec.text("version"), repository.flag("insecure")
             address = remote_chart(name, repository.required("url"), version, plain_http=plain_http)
         else:
             checkout = self._repository(source, from_top(name))
             address = local_chart(checkout, from_top(name))
-            paths = [
-                path
-                for path in map(from_top, spec.texts("valuesFiles"))
-                if checkout.is_file(path) or not lenient
-            ]
+            named = map(from_top, spec.texts("valuesFiles"))
+            paths = [path for path in named if checkout.is_file(path) or not lenient]
             files = [parse_values(checkout.read(path), path) for path in paths]
             self._cited += map(Citation, paths)
         return Chart(address, release, default_files=tuple(files), ignores_missing_files=lenient)
@@ -153,11 +148,12 @@ class FluxReader:
         self._pin = citation(document, "ref", key)
         if wanted.text("semverFilter") and key == "semver":
             self._gaps.append("a semverFilter is not supported, so the whole range was used")
+        plain_http = spec.flag("insecure")
         if key == "digest":
-            return ChartAddress(f"{url}@{wanted.text(key)}", plain_http=spec.flag("insecure"))
+            return ChartAddress(f"{url}@{wanted.text(key)}", plain_http=plain_http)
         if key == "tag":
-            return ChartAddress(f"{url}:{wanted.text(key, 'latest')}", plain_http=spec.flag("insecure"))
-        return ChartAddress(url, version=wanted.text(key), plain_http=spec.flag("insecure"))
+            return ChartAddress(f"{url}:{wanted.text(key, 'latest')}", plain_http=plain_http)
+        return ChartAddress(url, version=wanted.text(key), plain_http=plain_http)
 
     def _referred(self, reference: Fields, namespace: str = "") -> tuple[str, ObjectName]:
         namespace = reference.text("namespace", namespace or self._name.namespace)
@@ -233,7 +229,8 @@ class FluxReader:
             key, data = reference.text("valuesKey", "values.yaml"), self._data(reference)
             origin = f"{key} of {reference.text('kind')} {reference.text('name')}"
             if data is None or key not in data:
-                self._gaps += [] if data is None or reference.flag("optional") else [f"there is no {origin}"]
+                if data is not None and not reference.flag("optional"):
+                    self._gaps.append(f"there is no {origin}")
                 continue
             path, text = reference.text("targetPath"), data[key]
             given = text if path else parse_values(text, origin)
@@ -265,16 +262,17 @@ def _action(spec: Fields, *, upgrades: bool) -> HelmAction:
         raise InputError(f"{spec.path}.crds cannot be {policy}", f"Give one of: {', '.join(CrdsPolicy)}.")
     remediation = spec["remediation"]
     remediates = remediation.number("retries") != 0 or remediation.flag("remediateLastFailure")
-    remediates = remediates and spec["strategy"].text("name") != "RetryOnFailure"
-    modes = {"enabled": True, "disabled": False}
+    undo = ""
+    if remediates and spec["strategy"].text("name") != "RetryOnFailure":
+        undo = remediation.text("strategy", "rollback") if upgrades else "uninstall"
+    if upgrades:
+        server_side = {"enabled": True, "disabled": False}.get(spec.text("serverSideApply"))
+    else:
+        server_side = spec.flag("serverSideApply", True)
     return HelmAction(
         CrdsPolicy(policy),
         takes_ownership=not spec.flag("disableTakeOwnership"),
-        remediation=(remediation.text("strategy", "rollback") if upgrades else "uninstall")
-        if remediates
-        else "",
-        server_side=modes.get(spec.text("serverSideApply"))
-        if upgrades
-        else spec.flag("serverSideApply", True),
+        remediation=undo,
+        server_side=server_side,
         runs_hooks=not spec.flag("disableHooks"),
     )

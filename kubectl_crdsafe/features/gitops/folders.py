@@ -1,7 +1,7 @@
-"""Work that is done once, however many threads ask for it.
-Gathers the files that a folder of manifests needs, without building it.
-The `${variable}` substitutions that a Flux Kustomization makes after its build.
-Turns a folder into manifests. Kustomize gets a copy of the vetted files, and never the checkout.
+"""Folders of manifests: gathering the files that one needs, building it, and Flux's `${variable}` after that.
+
+Gathering builds nothing, so folders are cheap to compare. A kustomization can fetch URLs and run plugins, so
+Kustomize gets a copy of the vetted files, and never the checkout.
 """
 
 import hashlib
@@ -30,9 +30,13 @@ from kubectl_crdsafe.kube.objects import Document, Json, annotations_of, dig, la
 from kubectl_crdsafe.releases.render import file_documents
 
 _Result = TypeVar("_Result")
-KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-# The keys under which a kustomization, or the settings of one of its built-in plugins, name a file.
+_KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _PLUGIN_KEYS = {"generators", "transformers", "validators"}
+# The keys under which a kustomization, or the settings of one of its built-in plugins, name a file.
+_PATH_KEYS = {
+    *("resources", "bases", "components", "crds", "configurations", "patchesstrategicmerge"),
+    *("path", "paths", "files", "envs", "env", "targetfilepath", *_PLUGIN_KEYS),
+}
 # Under these, `path` is a path into an object, or any key is the user's own.
 _NO_FILES_UNDER = re.compile(r".*(fieldspecs|labels|annotations)|fields|replicas|metadata")
 _FLUX_RELEASE = re.compile(rb"apiVersion\W+(helm|kustomize)\.toolkit\.fluxcd\.io/")
@@ -47,6 +51,8 @@ _ORIGIN = "config.kubernetes.io/origin"
 
 
 class Once(Generic[_Result]):
+    """Work that is done once for each key, however many threads ask for it."""
+
     def __init__(self) -> None:
         self._locks: dict[Hashable, Lock] = {}
         self._results: dict[Hashable, _Result | CrdsafeError] = {}
@@ -64,14 +70,8 @@ class Once(Generic[_Result]):
         return result
 
 
-_PATH_KEYS = {
-    *("resources", "bases", "components", "crds", "configurations", "patchesstrategicmerge"),
-    *("path", "paths", "files", "envs", "env", "targetfilepath", *_PLUGIN_KEYS),
-}
-
-
 def kustomization_in(checkout: Checkout, folder: str) -> str | None:
-    return next(filter(checkout.is_file, (joined(folder, name) for name in KUSTOMIZATION_NAMES)), None)
+    return next(filter(checkout.is_file, (joined(folder, name) for name in _KUSTOMIZATION_NAMES)), None)
 
 
 def is_chart(checkout: Checkout, folder: str) -> bool:
@@ -106,7 +106,7 @@ def kustomized_folder(checkout: Checkout, path: str, additions: Json) -> Folder:
     """`additions` are the deployer's: lists are appended, and the rest replaces. With no kustomization in
     the folder, it gets one as Flux would write it."""
     if file := kustomization_in(checkout, path):
-        own = parse_kustomization(checkout.read(file), file)
+        own = _parse_kustomization(checkout.read(file), file)
     else:
         entries = [e for e in entries_under(checkout, path, (".yaml", ".yml")) if _is_resource(checkout, e)]
         if not entries or not (any(additions.values()) or any(map(checkout.is_folder, entries))):
@@ -123,7 +123,7 @@ def kustomized_folder(checkout: Checkout, path: str, additions: Json) -> Folder:
 
 
 @lru_cache(maxsize=1024)
-def parse_kustomization(data: bytes, origin: str) -> Json:
+def _parse_kustomization(data: bytes, origin: str) -> Json:
     content: object = next(iter(load_documents(data, origin)), {})
     if not isinstance(content, dict):
         raise InputError(f"{origin} is not a kustomization", "Correct it.")
@@ -177,7 +177,7 @@ class _Inputs:
             raise InputError(f"{folder} names the folder {path}, which has no kustomization")
         elif file not in self.files:
             self.files[file] = self._checkout.read(file)
-            self.add_named_in(parse_kustomization(self.files[file], file), path)
+            self.add_named_in(_parse_kustomization(self.files[file], file), path)
 
     def _add_plugins(self, data: bytes, folder: str, key: str, *, inline: bool = False) -> None:
         origin = f"the {key} of {folder}"
@@ -190,7 +190,96 @@ class _Inputs:
                 self.add_named_in(plugin, folder)
 
 
-def substituted(document: Document, variables: Mapping[str, str]) -> Document:
+class Builder:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._built: Once[list[Document]] = Once()
+
+    def build(self, folder: Folder) -> list[Document]:
+        contents = {name: hashlib.sha256(data).hexdigest() for name, data in folder.files.items()}
+        key = repr(replace(folder, files={})), repr(contents)
+        return self._built.get(key, lambda: [_substituted(d, folder.variables) for d in self._read(folder)])
+
+    def patched(self, documents: Sequence[Document], kustomization: Json) -> list[Document]:
+        """A chart's render, after one of Flux's post-renderers."""
+        origins = {f"{n}.yaml": d.origin for n, d in enumerate(documents)}
+        files = {f"{n}.yaml": dump_documents([d.manifest]).encode() for n, d in enumerate(documents)}
+        folder = Folder(".", files, kustomization | {"resources": list(files)})
+        built = self._kustomized(folder, "run its postRenderers")
+        return [replace(document, origin=origins.get(document.origin, "the chart")) for document in built]
+
+    def _read(self, folder: Folder) -> list[Document]:
+        if folder.refusal:
+            raise InputError(
+                folder.refusal,
+                "Commit plain files in its place, or check the output of a build with --gitops.",
+            )
+        if folder.kustomization is None:
+            documents = [d for name, data in folder.files.items() for d in _manifests_in(data, name)]
+        else:
+            documents = self._kustomized(folder, f"build {folder.path}")
+        return list(map(well_formed, documents))
+
+    def _kustomized(self, folder: Folder, doing: str) -> list[Document]:
+        # Rewritten as they were parsed, so that Kustomize cannot read more into them than was vetted.
+        parsed = {
+            name: _parse_kustomization(data, name)
+            for name, data in folder.files.items()
+            if posixpath.basename(name) in _KUSTOMIZATION_NAMES
+        }
+        own = next((name for name in parsed if joined(name, "..") == folder.path), None)
+        top = {**(folder.kustomization or {}), "buildMetadata": ["originAnnotations"]}
+        parsed[own or joined(folder.path, _KUSTOMIZATION_NAMES[0])] = top
+        rewritten = {name: orjson.dumps(kustomization) for name, kustomization in parsed.items()}
+        copy = staged({**folder.files, **rewritten}, self._scratch)
+        try:
+            output = kustomize(copy / folder.path, doing)
+        except InputError as error:
+            raise InputError(error.problem.replace(f"{copy}/", ""), error.next_step) from None
+        return [_with_origin(d, folder) for d in file_documents(output, f"the build of {folder.path}")]
+
+
+def staged(files: Files, scratch: Path) -> Path:
+    copy = Path(tempfile.mkdtemp(dir=scratch)).resolve()
+    for name, data in files.items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_bytes(data)
+    return copy
+
+
+def well_formed(document: Document) -> Document:
+    try:
+        metadata = Fields(document.manifest)["metadata"]
+        metadata.text("name"), metadata.text("namespace"), metadata["labels"], metadata["annotations"]
+    except InputError as error:
+        raise InputError(f"{document.origin}: {error.problem}", error.next_step) from None
+    return document
+
+
+def _manifests_in(data: bytes, origin: str) -> list[Document]:
+    """A repository also holds values and other tools' settings, which are no concern here."""
+    text = data.replace(b"\0", b"")
+    if not (b"metadata" in text and b"kind" in text):
+        return []
+    try:
+        documents = parse_manifests(data, origin)
+    except InputError:
+        if any(dig(top, "kind") and dig(top, "metadata") for top in load_documents(data, origin)):
+            raise
+        return []
+    return [replace(document, origin=origin) for document in documents]
+
+
+def _with_origin(document: Document, folder: Folder) -> Document:
+    annotations = annotations_of(document.manifest)
+    told = next(iter(load_documents(annotations.pop(_ORIGIN, ""), document.origin)), None)
+    if not annotations:
+        document.manifest["metadata"].pop("annotations", None)
+    path = dig(told, "path") or dig(told, "configuredIn") or _KUSTOMIZATION_NAMES[0]
+    return replace(document, origin=joined(folder.path, str(path)))
+
+
+def _substituted(document: Document, variables: Mapping[str, str]) -> Document:
     manifest = document.manifest
     off = "disabled" in (labels_of(manifest).get(_SWITCH), annotations_of(manifest).get(_SWITCH))
     if off or not variables or "$" not in str(manifest):
@@ -237,100 +326,3 @@ def _trimmed(value: str, operator: str, pattern: str) -> str:
     cuts = cuts if "#" in operator else [(end, start) for start, end in reversed(cuts)]
     rests = [rest for cut, rest in cuts if fnmatchcase(cut, pattern)]
     return rests[0 if len(operator) == 1 else -1] if rests else value
-
-
-class Builder:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._built: Once[list[Document]] = Once()
-
-    def build(self, folder: Folder) -> list[Document]:
-        contents = {name: hashlib.sha256(data).hexdigest() for name, data in folder.files.items()}
-        key = repr(replace(folder, files={})), repr(contents)
-        return self._built.get(
-            key, lambda: [substituted(d, folder.variables) for d in self._documents(folder)]
-        )
-
-    def patched(self, documents: Sequence[Document], kustomization: Json) -> list[Document]:
-        """A chart's render, after one of Flux's post-renderers."""
-        origins = {f"{number}.yaml": document.origin for number, document in enumerate(documents)}
-        files = {
-            name: dump_documents([d.manifest]).encode() for name, d in zip(origins, documents, strict=True)
-        }
-        built = self._kustomized(
-            Folder(".", files, kustomization | {"resources": list(files)}), "run its postRenderers"
-        )
-        return [replace(document, origin=origins.get(document.origin, "the chart")) for document in built]
-
-    def _documents(self, folder: Folder) -> list[Document]:
-        if folder.refusal:
-            raise InputError(
-                folder.refusal,
-                "Commit plain files in its place, or check the output of a build with --gitops.",
-            )
-        if folder.kustomization is None:
-            documents = [d for name, data in folder.files.items() for d in _manifests_in(data, name)]
-        else:
-            documents = self._kustomized(folder, f"build {folder.path}")
-        return list(map(well_formed, documents))
-
-    def _kustomized(self, folder: Folder, doing: str) -> list[Document]:
-        # Rewritten as they were parsed, so that Kustomize cannot read more into them than was vetted.
-        parsed = {
-            name: parse_kustomization(data, name)
-            for name, data in folder.files.items()
-            if posixpath.basename(name) in KUSTOMIZATION_NAMES
-        }
-        own = next((name for name in parsed if joined(name, "..") == folder.path), None)
-        parsed[own or joined(folder.path, KUSTOMIZATION_NAMES[0])] = {
-            **(folder.kustomization or {}),
-            "buildMetadata": ["originAnnotations"],
-        }
-        copy = staged(
-            {**folder.files, **{name: orjson.dumps(k) for name, k in parsed.items()}}, self._scratch
-        )
-        try:
-            output = kustomize(copy / folder.path, doing)
-        except InputError as error:
-            raise InputError(error.problem.replace(f"{copy}/", ""), error.next_step) from None
-        return [_with_origin(d, folder) for d in file_documents(output, f"the build of {folder.path}")]
-
-
-def staged(files: Files, scratch: Path) -> Path:
-    copy = Path(tempfile.mkdtemp(dir=scratch)).resolve()
-    for name, data in files.items():
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        (copy / name).write_bytes(data)
-    return copy
-
-
-def well_formed(document: Document) -> Document:
-    try:
-        metadata = Fields(document.manifest)["metadata"]
-        metadata.text("name"), metadata.text("namespace"), metadata["labels"], metadata["annotations"]
-    except InputError as error:
-        raise InputError(f"{document.origin}: {error.problem}", error.next_step) from None
-    return document
-
-
-def _manifests_in(data: bytes, origin: str) -> list[Document]:
-    """A repository also holds values and other tools' settings, which are no concern here."""
-    text = data.replace(b"\0", b"")
-    if not (b"metadata" in text and b"kind" in text):
-        return []
-    try:
-        documents = parse_manifests(data, origin)
-    except InputError:
-        if any(dig(top, "kind") and dig(top, "metadata") for top in load_documents(data, origin)):
-            raise
-        return []
-    return [replace(document, origin=origin) for document in documents]
-
-
-def _with_origin(document: Document, folder: Folder) -> Document:
-    annotations = dig(document.manifest, "metadata", "annotations") or {}
-    told = next(iter(load_documents(annotations.pop(_ORIGIN, ""), document.origin)), None)
-    if not annotations:
-        document.manifest["metadata"].pop("annotations", None)
-    path = dig(told, "path") or dig(told, "configuredIn") or KUSTOMIZATION_NAMES[0]
-    return replace(document, origin=joined(folder.path, str(path)))

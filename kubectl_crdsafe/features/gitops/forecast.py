@@ -1,6 +1,7 @@
-"""The CRDs that are there before a change: the cluster's, or without one, those of the earlier checkout.
-What a deployer does to a CRD, beyond applying it: leaving it stale, failing on it, or deleting it.
-What one deployer will do to CRDs: which it writes, which it leaves stale, and which it deletes.
+"""What one deployer will do to CRDs: which it writes, leaves stale, fails on or deletes.
+
+No deployer takes crdsafe's precautions, and each has its own rules for a chart's `crds/` and for pruning.
+What a new schema does to objects is for `judge`.
 """
 
 import re
@@ -10,7 +11,6 @@ from dataclasses import replace
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
@@ -40,14 +40,21 @@ from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.words import counted
 
+_ANNOTATIONS_LIMIT = 256 << 10
+_KEEP_IN_MANIFEST = (
+    "An uninstall ignores marks on the live CRD, so first release a change that gives it "
+    "`helm.sh/resource-policy: keep`, by a chart value or a post-renderer."
+)
+
 
 class DeployedCrds:
+    """Those that are there before the change: the cluster's, or without one, the earlier checkout's."""
+
     def __init__(self, renderer: Renderer, rendered: Sequence[Rendered], unchanged: Iterable[Crd]) -> None:
-        self.cluster: Cluster | None = renderer.cluster
+        self.cluster = renderer.cluster
         self._renderer = renderer
-        self._earlier = {
-            crd.name: crd for crd in (*unchanged, *(c for r in rendered for c in r.earlier_crds))
-        }
+        earlier = (crd for each in rendered for crd in each.earlier_crds)
+        self._earlier = {crd.name: crd for crd in (*unchanged, *earlier)}
         self._crds: Once[Crd | None] = Once()
         self._listing: Once[dict[str, Json]] = Once()
 
@@ -56,11 +63,9 @@ class DeployedCrds:
 
     def of_kind(self, group: str, kind: str) -> Crd | None:
         if not self.cluster:
-            return next(
-                (crd for crd in self._earlier.values() if (crd.group, crd.kind) == (group, kind)), None
-            )
-        served = self._renderer.discovery(self.cluster).resources
-        return next((self._crd(r.qualified_name) for r in served if (r.group, r.kind) == (group, kind)), None)
+            return next((c for c in self._earlier.values() if (c.group, c.kind) == (group, kind)), None)
+        resource = self._renderer.resource_of(group, kind)
+        return self._crd(resource.qualified_name) if resource else None
 
     def tracked_by(self, deployment: Deployment) -> set[str]:
         return {name for name, item in self._metadata().items() if is_tracked_by(item, deployment)}
@@ -87,6 +92,121 @@ class DeployedCrds:
         return {name: crd.manifest for name, crd in self._earlier.items()}
 
 
+class Forecast:
+    def __init__(self, invocation: Invocation, rendered: Rendered, deployed: DeployedCrds) -> None:
+        self.rendered, self._invocation, self._deployed = rendered, invocation, deployed
+        self._deployment, action = rendered.deployment, rendered.action
+        fires = not action or action.runs_hooks
+        verb = "install" if rendered.installs else "upgrade"
+        copies = [
+            crd
+            for crd in rendered.source.crds
+            if crd.placement is not Placement.HOOK or (fires and verb in crd.hook_events)
+        ]
+        names = sorted(name for name in {crd.name for crd in copies} if not invocation.policy.excludes(name))
+        self._shipped = {name: winning_copy([c for c in copies if c.name == name]) for name in names}
+        # The CRDs that it manages now, as its last manifest has them.
+        self._held = {
+            ObjectName.of(d.manifest).name: d for d in rendered.installed or () if is_crd(d.manifest)
+        }
+        self.leaving = {name for name in self._leaving() if not invocation.policy.excludes(name)}
+        self.lives = deployed.named({*names, *self.leaving})
+        # The CRDs that it writes. One from crds/ then counts as any file does.
+        self.written = {
+            name: replace(crd, placement=Placement.FILE) if crd.placement is Placement.CRDS_FOLDER else crd
+            for name, crd in self._shipped.items()
+            if crd.placement is not Placement.CRDS_FOLDER or self._writes_from_crds_folder(name)
+        }
+
+    def _writes_from_crds_folder(self, name: str) -> bool:
+        action, by_flux = self.rendered.action, self._deployment.deployer is Deployer.FLUX
+        overwrites = self.rendered.server_side and self._deployed.flux_overwrites and by_flux
+        creates = overwrites or name not in self.lives
+        policy = action.crds if action else CrdsPolicy.SKIP
+        return policy is CrdsPolicy.REPLACE or (policy is CrdsPolicy.CREATE and creates)
+
+    def is_overwritten_by_accident(self, name: str) -> bool:
+        action, crd = self.rendered.action, self._shipped.get(name)
+        in_folder = crd and crd.placement is Placement.CRDS_FOLDER
+        creates = in_folder and action and action.crds is CrdsPolicy.CREATE
+        return bool(creates and name in self.written and name in self.lives)
+
+    def _leaving(self) -> set[str]:
+        deployment, held = self._deployment, set(self._held)
+        if deployment.deployer in (Deployer.FLUX, Deployer.ARGO) and not deployment.helm:
+            held |= self._deployed.tracked_by(deployment)
+        managed = Placement.TEMPLATE, Placement.FILE
+        staying = {crd.name for crd in self.rendered.source.crds if crd.placement in managed}
+        return held if self.rendered.teardown else held - staying
+
+    def consequences(self, written_by_others: set[str]) -> Iterator[CrdEntry | Finding]:
+        """All but the effects of a new schema."""
+        for name, crd in self._shipped.items():
+            if name in self.written:
+                yield from filter(None, self._objections(crd, self.lives.get(name)))
+            elif name not in written_by_others:
+                yield from self._left_alone(crd, self.lives.get(name))
+        for name in sorted(self.leaving & self.lives.keys()):
+            live = self.lives[name]
+            if live.terminating:
+                continue
+            if self._is_deleted(live):
+                yield _deleted(self.rendered, name, self._deployed.count(live), self._protect(name))
+                yield CrdEntry(name, Action.DELETE)
+            elif name not in self._shipped and name not in written_by_others:
+                yield self._dropped(live)
+                yield CrdEntry(name, Action.SKIP, note="no longer deployed")
+
+    def _dropped(self, live: Crd) -> Finding:
+        deployer = self._deployment.deployer
+        if deployer is Deployer.UNKNOWN and not is_spared(live.manifest, deployer):
+            message = "it leaves the checkout, and whatever applies these files may prune it"
+            remedy = f"To keep it, first run: {self._protect(live.name)}"
+            return Finding(CRD_DROPPED, Severity.WARN, live.name, message, remedy)
+        message = f"it is no longer deployed, and {deployer} leaves it in place"
+        return Finding(CRD_DROPPED, Severity.INFO, live.name, message)
+
+    def _objections(self, crd: Crd, live: Crd | None) -> Iterator[Finding | None]:
+        rendered, held = self.rendered, set() if self.rendered.teardown else set(self._held)
+        yield _too_large(self._deployment, crd)
+        if live is None or (crd.name in self.leaving and self._is_deleted(live)):
+            return
+        yield _ownership_refused(rendered, crd, live, held)
+        if crd.placement is Placement.TEMPLATE:
+            yield _rollback_fails(rendered, crd, live)
+            undone = _remediation_deletes(rendered, crd, live, held, self._protect(crd.name))
+            yield undone if undone and self._deployed.count(live) != 0 else None
+
+    def _left_alone(self, crd: Crd, live: Crd | None) -> Iterator[CrdEntry | Finding]:
+        changes = spec_changes(live, desired_crd(crd, live, None))[0] if live else []
+        if live and (not changes or downgrade(live, crd, (None, None))):
+            yield CrdEntry(crd.name, Action.UNCHANGED)
+            return
+        yield CrdEntry(crd.name, Action.SKIP, note="left as it is")
+        if live:
+            lack = f"the deployed CRD lacks {counted(len(changes), 'change')}"
+            yield _left_stale(self.rendered, crd.name, lack)
+        elif self._deployed.cluster:
+            yield _left_stale(self.rendered, crd.name, "the cluster lacks this CRD")
+
+    def _is_deleted(self, live: Crd) -> bool:
+        deployment, teardown = self._deployment, bool(self.rendered.teardown)
+        if not self.rendered.deletes:
+            return False
+        if deployment.helm:
+            is_marked_first = deployment.helm.is_staged and not teardown
+            return not is_marked_first and helm_deletes(
+                self._held[live.name], live.manifest, uninstalls=teardown
+            )
+        # Argo CD puts no mark of its own on a CRD, and prunes only what has one.
+        if deployment.deployer is Deployer.ARGO and live.name not in self._deployed.tracked_by(deployment):
+            return False
+        return not is_spared(live.manifest, deployment.deployer, on_removal=teardown)
+
+    def _protect(self, name: str) -> str:
+        return self._invocation.command("protect", name)
+
+
 RELEASE_UNREADABLE = rule(
     "release-unreadable",
     Severity.BLOCK,
@@ -101,9 +221,10 @@ def unreadable(deployment: Deployment, problem: str, remedy: str) -> Finding:
 
 
 def gap_findings(deployment: Deployment) -> Iterator[Finding]:
+    hint = "With --base, the cluster's copy stands in for an encrypted file that has not changed."
     for gap in dict.fromkeys(deployment.gaps):
-        remedy = "With --base, the cluster's copy stands in for an encrypted file that has not changed."
-        yield unreadable(deployment, f"{gap}, so it was checked without that", remedy * ("encrypted" in gap))
+        remedy = hint if "encrypted" in gap else ""
+        yield unreadable(deployment, f"{gap}, so it was checked without that", remedy)
 
 
 def _left_stale(rendered: Rendered, name: str, difference: str) -> Finding:
@@ -138,11 +259,8 @@ def _ownership_refused(rendered: Rendered, crd: Crd, live: Crd, held: set[str]) 
     release = deployment.helm.name
     if crd.name in held or is_marked_for(live.manifest, release):
         return None
-    line = (
-        "take_ownership = true"
-        if deployment.deployer is Deployer.TERRAFORM
-        else "disableTakeOwnership: false"
-    )
+    by_terraform = deployment.deployer is Deployer.TERRAFORM
+    line = "take_ownership = true" if by_terraform else "disableTakeOwnership: false"
     return Finding(
         OWNERSHIP_REFUSED,
         Severity.BLOCK,
@@ -159,7 +277,6 @@ TOO_LARGE = rule(
     "Argo CD would fail to apply the CRD client-side",
     "It keeps a copy of the manifest in an annotation, and the server takes 256 KiB of annotations at most.",
 )
-_ANNOTATIONS_LIMIT = 256 << 10
 
 
 def _too_large(deployment: Deployment, crd: Crd) -> Finding | None:
@@ -184,24 +301,16 @@ CRD_PRUNED = rule(
     """It leaves a Kustomization that prunes, an Application that tracks it, or Terraform's configuration.
     It only warns where all of a release goes and the CRD has no objects. A waiver must name the CRD.""",
 )
-_KEEP_IN_MANIFEST = (
-    "An uninstall ignores marks on the live CRD, so first release a change that gives it "
-    "`helm.sh/resource-policy: keep`, by a chart value or a post-renderer."
-)
 
 
-def deleted(rendered: Rendered, name: str, count: int | None, protect: str) -> Finding:
+def _deleted(rendered: Rendered, name: str, count: int | None, protect: str) -> Finding:
     """`count` is how many objects it has, if that is known."""
     deployment = rendered.deployment
     objects = "all its objects" if count is None else f"its {counted(count, 'object')}"
-    cause = f"{deployment.identity.kind} goes as {rendered.teardown}" if rendered.teardown else ""
-    cause = (
-        f"the {cause}"
-        if cause
-        else "it leaves the templates"
-        if deployment.helm
-        else f"it leaves the {deployment.identity.kind}"
-    )
+    if rendered.teardown:
+        cause = f"the {deployment.identity.kind} goes as {rendered.teardown}"
+    else:
+        cause = f"it leaves the {'templates' if deployment.helm else deployment.identity.kind}"
     remedy = f"To keep it, first run: {protect}\n"
     if deployment.helm and rendered.teardown:
         remedy = _KEEP_IN_MANIFEST
@@ -221,12 +330,11 @@ def _remediation_deletes(
     rendered: Rendered, crd: Crd, live: Crd, held: set[str], protect: str
 ) -> Finding | None:
     """For a templated CRD that has objects."""
-    remediation, helm = rendered.action.remediation if rendered.action else "", rendered.deployment.helm
+    deployer, helm = rendered.deployment.deployer, rendered.deployment.helm
+    remediation = rendered.action.remediation if rendered.action else ""
     uninstalls = remediation == "uninstall"
-    if not (
-        remediation
-        and failure_deletes(Document(crd.manifest, crd.origin), live.manifest, uninstalls=uninstalls)
-    ):
+    document = Document(crd.manifest, crd.origin)
+    if not (remediation and failure_deletes(document, live.manifest, uninstalls=uninstalls)):
         return None
     if uninstalls:
         remedy = "Turn that off, or have the chart give the CRD `helm.sh/resource-policy: keep`."
@@ -234,140 +342,13 @@ def _remediation_deletes(
         return None
     else:
         remedy = f"To keep it, first run: {protect}\n"
-    message = (
-        f"it has objects, and if Helm fails, {rendered.deployment.deployer}'s {remediation} would delete it"
-    )
+    message = f"it has objects, and if Helm fails, {deployer}'s {remediation} would delete it"
     return Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, remedy)
 
 
 def _rollback_fails(rendered: Rendered, crd: Crd, live: Crd) -> Finding | None:
-    if (
-        rendered.action
-        and rendered.action.remediation == "rollback"
-        and crd.storage_version not in live.versions
-    ):
+    rolls_back = rendered.action and rendered.action.remediation == "rollback"
+    if rolls_back and crd.storage_version not in live.versions:
         message = "the storage version changes, so an automatic rollback would fail"
         return Finding(ROLLBACK_WOULD_FAIL, Severity.WARN, crd.name, message)
     return None
-
-
-def _writes_from_crds_folder(rendered: Rendered, *, exists: bool, create_overwrites: bool) -> bool:
-    policy = rendered.action.crds if rendered.action else CrdsPolicy.SKIP
-    overwrites = create_overwrites and rendered.server_side and rendered.deployment.deployer is Deployer.FLUX
-    return policy is CrdsPolicy.REPLACE or (policy is CrdsPolicy.CREATE and (overwrites or not exists))
-
-
-class Forecast:
-    def __init__(self, invocation: Invocation, rendered: Rendered, deployed: DeployedCrds) -> None:
-        self.rendered, self._invocation, self._deployed = rendered, invocation, deployed
-        self._deployment, action = rendered.deployment, rendered.action
-        fires = not action or action.runs_hooks
-        verb = "install" if rendered.installs else "upgrade"
-        copies = [
-            crd
-            for crd in rendered.source.crds
-            if crd.placement is not Placement.HOOK or (fires and verb in crd.hook_events)
-        ]
-        names = sorted(name for name in {crd.name for crd in copies} if not invocation.policy.excludes(name))
-        self._shipped = {name: winning_copy([c for c in copies if c.name == name]) for name in names}
-        # The CRDs that it manages now, as its last manifest has them.
-        self._held = {
-            ObjectName.of(d.manifest).name: d for d in rendered.installed or () if is_crd(d.manifest)
-        }
-        self.leaving = {name for name in self._leaving() if not invocation.policy.excludes(name)}
-        self.lives = deployed.named({*names, *self.leaving})
-        # The CRDs that it writes. One from crds/ then counts as any file does.
-        self.written = {
-            name: replace(crd, placement=Placement.FILE) if crd.placement is Placement.CRDS_FOLDER else crd
-            for name, crd in self._shipped.items()
-            if crd.placement is not Placement.CRDS_FOLDER or self._writes_entry(name)
-        }
-
-    def _writes_entry(self, name: str) -> bool:
-        suspect = self.rendered.server_side and self._deployed.flux_overwrites
-        return _writes_from_crds_folder(self.rendered, exists=name in self.lives, create_overwrites=suspect)
-
-    def is_overwritten_by_accident(self, name: str) -> bool:
-        action, crd = self.rendered.action, self._shipped.get(name)
-        creates = (
-            action and action.crds is CrdsPolicy.CREATE and crd and crd.placement is Placement.CRDS_FOLDER
-        )
-        return bool(creates and name in self.written and name in self.lives)
-
-    def _leaving(self) -> set[str]:
-        deployment, held = self._deployment, set(self._held)
-        if deployment.deployer in (Deployer.FLUX, Deployer.ARGO) and not deployment.helm:
-            held |= self._deployed.tracked_by(deployment)
-        staying = {
-            crd.name
-            for crd in self.rendered.source.crds
-            if crd.placement in (Placement.TEMPLATE, Placement.FILE)
-        }
-        return held if self.rendered.teardown else held - staying
-
-    def consequences(self, written_by_others: set[str]) -> Iterator[CrdEntry | Finding]:
-        """All but the effects of a new schema."""
-        for name, crd in self._shipped.items():
-            if name in self.written:
-                yield from filter(None, self._objections(crd, self.lives.get(name)))
-            elif name not in written_by_others:
-                yield from self._left_alone(crd, self.lives.get(name))
-        for name in sorted(self.leaving & self.lives.keys()):
-            live = self.lives[name]
-            if live.terminating:
-                continue
-            if self._is_deleted(live):
-                yield deleted(self.rendered, name, self._deployed.count(live), self._protect(name))
-                yield CrdEntry(name, Action.DELETE)
-            elif name not in self._shipped and name not in written_by_others:
-                message = f"it is no longer deployed, and {self._deployment.deployer} leaves it in place"
-                unsure = self._deployment.deployer is Deployer.UNKNOWN and not is_spared(
-                    live.manifest, Deployer.UNKNOWN
-                )
-                if unsure:
-                    message = "it leaves the checkout, and whatever applies these files may prune it"
-                remedy = f"To keep it, first run: {self._protect(name)}" * unsure
-                yield Finding(CRD_DROPPED, Severity.WARN if unsure else Severity.INFO, name, message, remedy)
-                yield CrdEntry(name, Action.SKIP, note="no longer deployed")
-
-    def _objections(self, crd: Crd, live: Crd | None) -> Iterator[Finding | None]:
-        rendered, held = self.rendered, set() if self.rendered.teardown else set(self._held)
-        yield _too_large(self._deployment, crd)
-        if live is None or (crd.name in self.leaving and self._is_deleted(live)):
-            return
-        yield _ownership_refused(rendered, crd, live, held)
-        if crd.placement is Placement.TEMPLATE:
-            yield _rollback_fails(rendered, crd, live)
-            undone = _remediation_deletes(rendered, crd, live, held, self._protect(crd.name))
-            yield undone if undone and self._deployed.count(live) != 0 else None
-
-    def _left_alone(self, crd: Crd, live: Crd | None) -> Iterator[CrdEntry | Finding]:
-        changes = spec_changes(live, desired_crd(crd, live, None))[0] if live else []
-        if live and (not changes or downgrade(live, crd, (None, None))):
-            yield CrdEntry(crd.name, Action.UNCHANGED)
-            return
-        yield CrdEntry(crd.name, Action.SKIP, note="left as it is")
-        if live or self._deployed.cluster:
-            lack = (
-                f"the deployed CRD lacks {counted(len(changes), 'change')}"
-                if live
-                else "the cluster lacks this CRD"
-            )
-            yield _left_stale(self.rendered, crd.name, lack)
-
-    def _is_deleted(self, live: Crd) -> bool:
-        deployment, teardown = self._deployment, bool(self.rendered.teardown)
-        if not (teardown or (deployment.prunes and self.rendered.change.after)):
-            return False
-        if deployment.helm:
-            is_marked_first = deployment.helm.is_staged and not teardown
-            return not is_marked_first and helm_deletes(
-                self._held[live.name], live.manifest, uninstalls=teardown
-            )
-        # Argo CD puts no mark of its own on a CRD, and prunes only what has one.
-        if deployment.deployer is Deployer.ARGO and live.name not in self._deployed.tracked_by(deployment):
-            return False
-        return not is_spared(live.manifest, deployment.deployer, on_removal=teardown)
-
-    def _protect(self, name: str) -> str:
-        return self._invocation.command("protect", name)

@@ -1,4 +1,8 @@
-"""Judges each changed release by what its deployer will do, and by what the others bring with them."""
+"""Judges each changed release by what its deployer will do, and by what the others bring with them.
+
+The checks are those of `diff`, which counts on crdsafe to apply the change. So the plan loses its steps, and
+a finding that relies on one of them is restated.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -53,12 +57,8 @@ class Judge:
         resting: Callable[[Crd], list[Document]],
         given: tuple[Document, ...] | None,
     ) -> None:
-        self._invocation, self._deployed, self._forecasts, self._given = (
-            invocation,
-            deployed,
-            forecasts,
-            given,
-        )
+        self._invocation, self._deployed = invocation, deployed
+        self._forecasts, self._given = forecasts, given
         self._after = {forecast: objects_after(forecast.rendered) for forecast in forecasts}
         self._before = {forecast: objects_before(forecast.rendered) for forecast in forecasts}
         self._changing = {
@@ -86,9 +86,8 @@ class Judge:
         gaps += (each for each in (*settled, *cascades) if isinstance(each, Unchecked))
         assessments = (*(self._as_deployer(a, forecast) for a in survey.assessments), *users)
         whole = replace(survey, source=replace(survey.source, objects=()), assessments=assessments)
-        plan = crd_plan(
-            heading, whole, policy, HelmPart(findings=findings, unchecked=tuple(gaps)), migrate=False
-        )
+        helm_part = HelmPart(findings=findings, unchecked=tuple(gaps))
+        plan = crd_plan(heading, whole, policy, helm_part, migrate=False)
         entries = {entry.name: entry for entry in (*plan.crds, *consequences) if isinstance(entry, CrdEntry)}
         restated = (self._restated(finding, forecast) for finding in plan.findings)
         return replace(
@@ -118,9 +117,8 @@ class Judge:
             stored = tuple(instances((*source.objects, *files), crd))
             baseline = Source(tuple(filter(None, [forecast.lives.get(crd.name)])), rendered.installed_chart)
             known = stored if stored or self._given is not None else None
-            (found,) = survey_offline(
-                self._invocation, Source((crd,), source.chart), baseline, known
-            ).assessments
+            survey = survey_offline(self._invocation, Source((crd,), source.chart), baseline, known)
+            (found,) = survey.assessments
             assessments.append(found)
             if stored and self._given is None and found.comparison.needs_evidence:
                 gaps.append(Unchecked(crd.name, "only the objects in the checkout were checked"))
@@ -141,20 +139,14 @@ class Judge:
 
     def _settled_kinds(self, forecast: Forecast) -> Iterator[Assessment | Unchecked]:
         """Its custom resources whose CRDs stay as they are."""
-        objects = self._after[forecast]
+        objects, cluster = self._after[forecast], self._deployed.cluster
         judged = {(crd.group, crd.kind) for crd in (*forecast.written.values(), *self._changing.values())}
         kinds = {(group_version_of(d.manifest)[0], str(d.manifest.get("kind"))) for d in objects} - judged
         for group, kind in sorted(kinds):
             if crd := self._deployed.of_kind(group, kind):
                 comparison, release = Comparison(crd, crd, Action.UNCHANGED), self._release(forecast)
-                yield assess_crd(
-                    self._invocation,
-                    self._deployed.cluster,
-                    comparison,
-                    Source((), objects=objects),
-                    release,
-                    (),
-                )
+                source = Source((), objects=objects)
+                yield assess_crd(self._invocation, cluster, comparison, source, release, ())
             elif not group.endswith(".toolkit.fluxcd.io") and GROUPS.get(kind) != group:
                 yield Unchecked("", f"no CRD was found for {kind}.{group}")
 
@@ -175,14 +167,10 @@ class Judge:
             yield from cascade_gaps(deletion)
 
     def _rival(self, crd: Crd, others: Sequence[Forecast]) -> Finding | None:
-        copies = ((other.rendered.deployment, other.written.get(crd.name)) for other in others)
-        rivals = [
-            str(deployment.identity) for deployment, copy in copies if copy and any(spec_changes(copy, crd))
-        ]
-        found = duplicate(crd, [crd] * bool(rivals))
-        return found and replace(
-            found, message=f"{', '.join(rivals)} applies a different copy, and the later one wins"
-        )
+        copies = ((other.rendered.deployment.identity, other.written.get(crd.name)) for other in others)
+        rivals = ", ".join(str(owner) for owner, copy in copies if copy and any(spec_changes(copy, crd)))
+        found = duplicate(crd, [crd] if rivals else [])
+        return found and replace(found, message=f"{rivals} applies a different copy, and the later one wins")
 
     def _as_deployer(self, assessment: Assessment, forecast: Forecast) -> Assessment:
         """The deployer is no foreign owner, and nor is a release that gives the CRD up in this change."""
@@ -200,10 +188,8 @@ class Judge:
     def _restated(self, finding: Finding, forecast: Forecast) -> Finding | None:
         """Some findings count on steps that crdsafe would take, and no deployer does."""
         if finding.rule is VERSION_KEPT:
-            if (
-                not forecast.rendered.deployment.helm
-                or forecast.written[finding.crd].placement is Placement.TEMPLATE
-            ):
+            by_helm = forecast.rendered.deployment.helm
+            if not by_helm or forecast.written[finding.crd].placement is Placement.TEMPLATE:
                 return None
             message = (
                 f"{finding.version} stops being served before Helm has moved the release's objects off it"

@@ -1,4 +1,7 @@
-"""Finds the file and line that cause a finding."""
+"""The file and line that cause a finding, so that a pull request can show it there.
+
+Parsed and built manifests have no line numbers, so the text is searched, and the answer is a best guess.
+"""
 
 import re
 from collections.abc import Callable
@@ -56,9 +59,8 @@ class Places:
         for cited in (deployment.pin, *deployment.cited):
             numbers = [number for number, line in _lines(self._read, cited) if setting.search(line)]
             if numbers:
-                return cited.file, next(
-                    (n for n in numbers if cited.file == file and n >= pinned), numbers[0]
-                )
+                from_pin = (n for n in numbers if cited.file == file and n >= pinned)
+                return cited.file, next(from_pin, numbers[0])
         return file, pinned
 
 
@@ -104,10 +106,8 @@ def _place(read: Read, cited: Citation) -> Place:
     found = next((number for number, line in lines if re.match(r"""\s*["']?kind["']?\s*:""", line)), 1)
     for key in cited.keys:
         pattern = re.compile(rf"""(?<![\w.-]){re.escape(key)}["']?\s*[:={{]""")
-        position = next(
-            (n for n, (_, line) in enumerate(lines) if pattern.search(line.partition("#")[0])), None
-        )
-        if position is None:
+        matches = (n for n, (_, line) in enumerate(lines) if pattern.search(line.partition("#")[0]))
+        if (position := next(matches, None)) is None:
             break
         found, lines = lines[position][0], lines[position + 1 :]
     return cited.file, found

@@ -1,5 +1,7 @@
-"""The objects of a release, CRDs aside, before and after a change.
-Renders a deployment as its deployer would, and finds what it replaces.
+"""Renders a deployment as its deployer would, and finds what it replaces and which objects it deletes.
+
+Flux and Terraform keep real Helm releases, so with a cluster, what is replaced is the release's stored
+manifest. Otherwise it is the render of the earlier side.
 """
 
 import re
@@ -33,80 +35,12 @@ from kubectl_crdsafe.features.gitops.values import assign, integer_flags, merged
 from kubectl_crdsafe.kube.crd import Placement, is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.markers import HELM_HOOK
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, dig, group_version_of
+from kubectl_crdsafe.releases import render
 from kubectl_crdsafe.releases.deletions import helm_deletes
-from kubectl_crdsafe.releases.render import (
-    chart_of,
-    manifests_of,
-    render_release,
-    render_template,
-    source_of,
-)
 from kubectl_crdsafe.releases.source import ChartRequest, Source
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
-
-
-def without_hooks(documents: tuple[Document, ...]) -> tuple[Document, ...]:
-    return tuple(document for document in documents if HELM_HOOK not in document.helm_annotations)
-
-
-def custom_resources(documents: tuple[Document, ...], deployment: Deployment) -> tuple[Document, ...]:
-    """Each with its namespace, so that those of several releases can be told apart. No encrypted one."""
-
-    def placed(document: Document) -> Document:
-        metadata = document.manifest.get("metadata") or {}
-        namespace = {"namespace": deployment.namespace} if deployment.namespace else {}
-        return replace(document, manifest=document.manifest | {"metadata": namespace | metadata})
-
-    custom = (d for d in documents if not is_built_in(group_version_of(d.manifest)[0]))
-    return tuple(placed(d) for d in custom if "sops" not in d.manifest and ObjectName.of(d.manifest).name)
-
-
-def objects_after(rendered: Rendered) -> tuple[Document, ...]:
-    return custom_resources(rendered.source.objects, rendered.deployment)
-
-
-def objects_before(rendered: Rendered) -> tuple[Document, ...]:
-    """Those that the change rewrites or deletes."""
-    deployment, after = rendered.deployment, objects_after(rendered)
-    if rendered.installed is None:
-        # What the old manifests set is unknown, so no field counts as dropped.
-        bare = ({key: d.manifest.get(key) for key in ("apiVersion", "kind", "metadata")} for d in after)
-        return () if deployment.helm else tuple(Document(manifest, "") for manifest in bare)
-    staying = {_identity(d) for d in (*after, *custom_resources(deleted_objects(rendered), deployment))}
-    return tuple(d for d in custom_resources(rendered.installed, deployment) if _identity(d) in staying)
-
-
-def deleted_objects(rendered: Rendered) -> tuple[Document, ...]:
-    deployment, teardown = rendered.deployment, bool(rendered.teardown)
-    if not (teardown or (deployment.prunes and rendered.change.after)):
-        return ()
-    staying = set() if teardown else set(map(_identity, rendered.source.objects))
-
-    def is_deleted(document: Document) -> bool:
-        if deployment.helm:
-            return helm_deletes(document, document.manifest, uninstalls=teardown)
-        return not is_spared(document.manifest, deployment.deployer, on_removal=teardown)
-
-    installed = (d for d in rendered.installed or () if not is_crd(d.manifest))
-    return tuple(d for d in installed if _identity(d) not in staying and is_deleted(d))
-
-
-def leaves_all_behind(manifest: Json) -> bool:
-    """Whether it is an Application whose deletion touches nothing that it deployed."""
-    return manifest.get("kind") == APPLICATION and FINALIZER not in str(
-        dig(manifest, "metadata", "finalizers")
-    )
-
-
-def namespaces(documents: Iterable[Document]) -> set[str]:
-    return {ObjectName.of(d.manifest).name for d in documents if d.manifest.get("kind") == "Namespace"}
-
-
-def _identity(document: Document) -> object:
-    manifest = document.manifest
-    return group_version_of(manifest)[0], str(manifest.get("kind")), ObjectName.of(manifest)
 
 
 class Renderer:
@@ -114,34 +48,33 @@ class Renderer:
 
     def __init__(self, offline: Helm, cluster: Cluster | None, connected: Helm | None) -> None:
         self.cluster, self.scratch = cluster, offline.scratch
-        self.builder = Builder(offline.scratch)
+        self._builder = Builder(offline.scratch)
         self._offline, self._connected = offline, connected
         self._charts = ChartStore(offline)
         self._sources: Once[Source] = Once()
         self._discovery: Once[Discovery] = Once()
         self._live: Once[Json | None] = Once()
 
-    def discovery(self, cluster: Cluster) -> Discovery:
-        return self._discovery.get((), lambda: discover(cluster))
+    def resource_of(self, group: str, kind: str) -> Resource | None:
+        return next((r for r in self._served() if (r.group, r.kind) == (group, kind)), None)
+
+    def _served(self) -> Iterable[Resource]:
+        cluster = self.cluster
+        return self._discovery.get((), lambda: discover(cluster)).resources if cluster else ()
 
     def live_object(self, group: str, kind: str, name: ObjectName) -> Document | None:
-        if not (cluster := self.cluster):
+        cluster, resource = self.cluster, self.resource_of(group, kind)
+        if not (cluster and resource):
             return None
-        resource = next(
-            (r for r in self.discovery(cluster).resources if (r.group, r.kind) == (group, kind)), None
-        )
-        found = resource and self._live.get(
-            (kind, name), lambda: cluster.get(resource, name.name, name.namespace)
-        )
+        found = self._live.get((kind, name), lambda: cluster.get(resource, name.name, name.namespace))
         return Document(found, "the cluster") if found else None
 
     def rendered(self, change: DeploymentChange) -> Rendered:
         if change.latest.failure:
             raise change.latest.failure
-        rendered = (
-            self._with_helm_release(change) if self.cluster and change.latest.helm else self._plain(change)
-        )
-        helm, old, new = change.latest.helm, rendered.installed_chart, rendered.source.chart
+        helm = change.latest.helm
+        rendered = self._with_helm_release(change) if self.cluster and helm else self._plain(change)
+        old, new = rendered.installed_chart, rendered.source.chart
         if helm and helm.reinstalls_renamed_chart and old and new and old.name != new.name:
             rendered = replace(rendered, teardown=f"its chart changes from {old.name} to {new.name}")
         action = rendered.action
@@ -154,17 +87,12 @@ class Renderer:
         assert self.cluster
         assert helm
         current = ReleaseStore(self.cluster).current(ObjectName(helm.stored_in, helm.name.name))
-        source = (
-            self.source(change.after, upgrades=bool(current and not change.teardown))
-            if change.after
-            else Source(())
-        )
+        upgrades = bool(current and not change.teardown)
+        source = self.source(change.after, upgrades=upgrades) if change.after else Source(())
         if current is None:
             return Rendered(change, source)
-        installed = manifests_of(current)
-        return Rendered(
-            change, source, installed, chart_of(current), (), change.teardown, current.server_side
-        )
+        installed, chart = render.manifests_of(current), render.chart_of(current)
+        return Rendered(change, source, installed, chart, (), change.teardown, current.server_side)
 
     def _plain(self, change: DeploymentChange) -> Rendered:
         before, after = change.before, change.after
@@ -195,10 +123,9 @@ class Renderer:
     def _part(self, part: Chart | Folder | Document, deployment: Deployment, upgrades: bool) -> Source:
         if isinstance(part, Chart):
             upgrades = upgrades and deployment.helm is not None
-            return self._sources.get(
-                (repr(part), repr(deployment.helm), upgrades), lambda: self._chart(part, deployment, upgrades)
-            )
-        documents = self.builder.build(part) if isinstance(part, Folder) else [well_formed(part)]
+            key = repr(part), repr(deployment.helm), upgrades
+            return self._sources.get(key, lambda: self._chart(part, deployment, upgrades))
+        documents = self._builder.build(part) if isinstance(part, Folder) else [well_formed(part)]
         others = tuple(document for document in documents if not is_crd(document.manifest))
         return Source(tuple(crds_in_files(documents)), objects=others)
 
@@ -238,11 +165,13 @@ class Renderer:
             if not upgrades:
                 # Helm's dry run of an install refuses a name that is in use, as it is before a reinstall.
                 command = ["upgrade", "--install", name, f"--namespace={namespace}", "--reset-values"]
-            return render_release(self._connected, ChartRequest(path, (), flags), command, self.cluster)[0]
-        release = (f"--name-template={name}", f"--namespace={namespace}", *["--is-upgrade"] * upgrades)
-        return render_template(
-            self._offline, ChartRequest(path, (), (*release, *self._capabilities(chart), *flags)), None
-        )
+            return render.render_release(
+                self._connected, ChartRequest(path, (), flags), command, self.cluster
+            )[0]
+        release = [f"--name-template={name}", f"--namespace={namespace}"]
+        release += ["--is-upgrade"] if upgrades else []
+        request = ChartRequest(path, (), (*release, *self._capabilities(chart), *flags))
+        return render.render_template(self._offline, request, None)
 
     def _defaults(self, chart: Chart) -> Json | None:
         defaults: Json = {}
@@ -263,7 +192,7 @@ class Renderer:
             return []
         flags = [f"--kube-version={self.cluster.git_version}"]
         if not any(flag.startswith("--api-versions") for flag in chart.flags):
-            resources = self.discovery(self.cluster).resources
+            resources = self._served()
             flags += sorted({f"-a{r.api_version}{kind}" for r in resources for kind in ("", f"/{r.kind}")})
         return flags
 
@@ -274,7 +203,67 @@ class Renderer:
         documents += source.objects
         hooks = [] if with_hooks else [d for d in documents if HELM_HOOK in d.helm_annotations]
         shown = documents if with_hooks else without_hooks(tuple(documents))
-        patched = source_of(
-            (*(self.builder.patched(shown, kustomization) if shown else ()), *hooks), source.chart
-        )
+        built = self._builder.patched(shown, kustomization) if shown else []
+        patched = render.source_of((*built, *hooks), source.chart)
         return replace(patched, crds=(*in_folder, *patched.crds))
+
+
+def without_hooks(documents: tuple[Document, ...]) -> tuple[Document, ...]:
+    return tuple(document for document in documents if HELM_HOOK not in document.helm_annotations)
+
+
+def custom_resources(documents: tuple[Document, ...], deployment: Deployment) -> tuple[Document, ...]:
+    """Each with its namespace, so that those of several releases can be told apart. No encrypted one."""
+
+    def placed(document: Document) -> Document:
+        metadata = document.manifest.get("metadata") or {}
+        namespace = {"namespace": deployment.namespace} if deployment.namespace else {}
+        return replace(document, manifest=document.manifest | {"metadata": namespace | metadata})
+
+    custom = (d for d in documents if not is_built_in(group_version_of(d.manifest)[0]))
+    return tuple(placed(d) for d in custom if "sops" not in d.manifest and ObjectName.of(d.manifest).name)
+
+
+def objects_after(rendered: Rendered) -> tuple[Document, ...]:
+    return custom_resources(rendered.source.objects, rendered.deployment)
+
+
+def objects_before(rendered: Rendered) -> tuple[Document, ...]:
+    """Those that the change rewrites or deletes."""
+    deployment, after = rendered.deployment, objects_after(rendered)
+    if rendered.installed is None:
+        # What the old manifests set is unknown, so no field counts as dropped.
+        bare = ({key: d.manifest.get(key) for key in ("apiVersion", "kind", "metadata")} for d in after)
+        return () if deployment.helm else tuple(Document(manifest, "") for manifest in bare)
+    staying = {_identity(d) for d in (*after, *custom_resources(deleted_objects(rendered), deployment))}
+    return tuple(d for d in custom_resources(rendered.installed, deployment) if _identity(d) in staying)
+
+
+def deleted_objects(rendered: Rendered) -> tuple[Document, ...]:
+    deployment, teardown = rendered.deployment, bool(rendered.teardown)
+    if not rendered.deletes:
+        return ()
+    staying = set() if teardown else set(map(_identity, rendered.source.objects))
+
+    def is_deleted(document: Document) -> bool:
+        if deployment.helm:
+            return helm_deletes(document, document.manifest, uninstalls=teardown)
+        return not is_spared(document.manifest, deployment.deployer, on_removal=teardown)
+
+    installed = (d for d in rendered.installed or () if not is_crd(d.manifest))
+    return tuple(d for d in installed if _identity(d) not in staying and is_deleted(d))
+
+
+def _identity(document: Document) -> object:
+    manifest = document.manifest
+    return group_version_of(manifest)[0], str(manifest.get("kind")), ObjectName.of(manifest)
+
+
+def leaves_all_behind(manifest: Json) -> bool:
+    """Whether it is an Application whose deletion touches nothing that it deployed."""
+    finalizers = dig(manifest, "metadata", "finalizers")
+    return manifest.get("kind") == APPLICATION and FINALIZER not in str(finalizers)
+
+
+def namespaces(documents: Iterable[Document]) -> set[str]:
+    return {ObjectName.of(d.manifest).name for d in documents if d.manifest.get("kind") == "Namespace"}

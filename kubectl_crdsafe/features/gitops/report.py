@@ -1,6 +1,6 @@
-"""Pure: text, JSON and Markdown.
-What the gate found, for one release and for all.
-Several releases in one report: each one that has something to say, the worst first, then one verdict.
+"""What the gate found in several releases, as one report in text, JSON or Markdown.
+
+Each release that has something to say is shown, the worst first, and then one verdict for all.
 """
 
 from collections import Counter
@@ -8,23 +8,18 @@ from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.plan import Action, Heading, Outcome, Plan, Verdict
+from kubectl_crdsafe.core.report import markdown_plan
 from kubectl_crdsafe.core.report.data import outcome_data, waiver_lines
 from kubectl_crdsafe.core.report.findings_text import MAX_FINDINGS, limited, paragraphs
 from kubectl_crdsafe.core.report.markdown import PAGE_LIMIT, Block, Page, code, table
-from kubectl_crdsafe.core.report.markdown_plan import (
-    finding_blocks,
-    heading_block,
-    outcome_page,
-    waivers_block,
-)
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import heading_text, plan_text
 from kubectl_crdsafe.features.gitops.forecast import RELEASE_UNREADABLE
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted
 
-# The worst first.
-_STATES = ("blocked", "not fully checked", "safe", "with no CRD to change")
+_BLOCKED, _UNREAD, _SAFE, _UNCHANGED = "blocked", "not fully checked", "safe", "with no CRD to change"
+_WORST_FIRST = _BLOCKED, _UNREAD, _SAFE, _UNCHANGED
 _SMALLEST_PAGE = 3000
 
 
@@ -59,9 +54,8 @@ def releases_data(plan: ReleasesPlan) -> Json:
 
 
 def releases_text(plan: ReleasesPlan, style: Style) -> str:
-    sections = [
-        plan_text(_about_all(plan), style, title=f"{heading_text(plan.heading)}  plan {plan.digest}".lstrip())
-    ]
+    title = f"{heading_text(plan.heading)}  plan {plan.digest}".lstrip()
+    sections = [plan_text(_about_all(plan), style, title=title)]
     for release in _shown(plan, style):
         versions = heading_text(Heading(before=release.plan.heading.before, after=release.plan.heading.after))
         title = "  ".join(filter(None, (f"{release.kind} {release.name}", versions, _place(release))))
@@ -75,22 +69,21 @@ def releases_page(plan: ReleasesPlan, style: Style) -> Page:
     shown = _shown(plan, style)
     rows = ((code(f"{r.kind} {r.name}"), code(_place(r)), _state(r)) for r in shown)
     summary = table(("Release", "Where", "Verdict"), rows)
-    share = max(
-        (PAGE_LIMIT - len(summary.render(PAGE_LIMIT // 2).encode()) - _SMALLEST_PAGE) // max(len(shown), 1),
-        _SMALLEST_PAGE,
-    )
+    room = PAGE_LIMIT - len(summary.render(PAGE_LIMIT // 2).encode()) - _SMALLEST_PAGE
+    share = max(room // max(len(shown), 1), _SMALLEST_PAGE)
     pages = []
     for release in shown:
         own = _with_places(release)
         # Without the first block, which would give the cluster and a digest again.
-        blocks = outcome_page(Outcome(own), style).blocks[1:]
+        blocks = markdown_plan.outcome_page(Outcome(own), style).blocks[1:]
         versions = " → ".join(map(code, filter(None, (own.heading.before, own.heading.after))))
-        title = " ".join(
-            filter(None, (code(f"{release.kind} {release.name}"), versions, "in", code(_place(release))))
-        )
-        pages.append(Page(title, blocks).render(share, "#### "))
-    opening = [heading_block(plan.heading, plan.digest), *finding_blocks(_about_all(plan), style)]
-    return Page(_tally(plan), [*opening, summary, Block(pages), waivers_block(plan, style)])
+        words = code(f"{release.kind} {release.name}"), versions, "in", code(_place(release))
+        pages.append(Page(" ".join(filter(None, words)), blocks).render(share, "#### "))
+    opening = [
+        markdown_plan.heading_block(plan.heading, plan.digest),
+        *markdown_plan.finding_blocks(_about_all(plan), style),
+    ]
+    return Page(_tally(plan), [*opening, summary, Block(pages), markdown_plan.waivers_block(plan, style)])
 
 
 def _about_all(plan: ReleasesPlan) -> Plan:
@@ -99,25 +92,26 @@ def _about_all(plan: ReleasesPlan) -> Plan:
 
 
 def _shown(plan: ReleasesPlan, style: Style) -> list[ReleasePlan]:
-    def speaks(release: ReleasePlan) -> bool:
-        return bool(
-            release.plan.verdict is not Verdict.UNCHANGED or release.plan.findings or release.plan.unchecked
-        )
+    def speaks(own: Plan) -> bool:
+        return bool(own.verdict is not Verdict.UNCHANGED or own.findings or own.unchecked)
 
-    shown = (release for release in plan.releases if style.verbose or speaks(release))
-    return sorted(shown, key=lambda release: _STATES.index(_state(release)))
+    shown = (release for release in plan.releases if style.verbose or speaks(release.plan))
+    return sorted(shown, key=lambda release: _WORST_FIRST.index(_state(release)))
 
 
 def _state(release: ReleasePlan) -> str:
     plan = release.plan
+    if plan.blockers:
+        return _BLOCKED
+    if any(finding.rule is RELEASE_UNREADABLE for finding in plan.findings):
+        return _UNREAD
     deletes = any(crd.action is Action.DELETE for crd in plan.crds)
-    unread = any(finding.rule is RELEASE_UNREADABLE for finding in plan.findings)
-    return _STATES[[bool(plan.blockers), unread, plan.verdict is Verdict.SAFE or deletes, True].index(True)]
+    return _SAFE if plan.verdict is Verdict.SAFE or deletes else _UNCHANGED
 
 
 def _tally(plan: ReleasesPlan) -> str:
     counts = Counter(map(_state, plan.releases))
-    shares = ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state])
+    shares = ", ".join(f"{counts[state]:,} {state}" for state in _WORST_FIRST if counts[state])
     verdict = "Blocked" if plan.blockers else "Nothing blocks"
     checked = f"Of {counted(len(plan.releases), 'release')}: {shares}." if shares else "No release changes."
     return f"{verdict}. {checked}"

@@ -1,5 +1,7 @@
-"""The Kubernetes object that a resource of a Terraform plan stands for.
-Reads the output of `terraform show -json` for a plan.
+"""The Helm releases and Kubernetes objects that change in a plan, as `terraform show -json` prints it.
+
+A plan holds secrets in plain text, so no message may quote it. A value that is known only after the apply
+makes a gap, or a failure if nothing can be rendered without it.
 """
 
 import os
@@ -35,7 +37,7 @@ from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 
 # By the type of the resource, the argument that describes the object.
-ARGUMENTS = {
+_ARGUMENTS = {
     "kubernetes_manifest": "manifest",
     "kubectl_manifest": "yaml_body",
     "kubernetes_namespace": "metadata",
@@ -44,34 +46,6 @@ ARGUMENTS = {
 _HOW = "Make it with: terraform plan -out=plan.bin && terraform show -json plan.bin > plan.json"
 _ESSENTIAL = ("name", "namespace", "chart", "repository", "version")
 _VALUES = ("values", "set", "set_list", "set_sensitive")
-
-
-def _manifest_of(resource: Fields, side: str) -> Json:
-    """Empty where nothing of it is known."""
-    state, argument = resource["change"][side], ARGUMENTS[resource.text("type")]
-    if argument == "metadata":
-        name = next((each.text("name") for each in state.each(argument)), "")
-        return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
-    if argument == "manifest":
-        return state[argument].data
-    manifest = Fields(parse_values(state.text(argument), argument))
-    if namespace := state.text("override_namespace"):
-        return manifest.data | {"metadata": manifest["metadata"].data | {"namespace": namespace}}
-    return manifest.data
-
-
-def _may_matter(resource: Fields) -> bool:
-    """A CRD, a custom resource, a Namespace that is deleted, or an object of unknown kind."""
-    manifest = next((each for each in _manifests(resource) if each.get("apiVersion")), None)
-    if manifest and manifest.get("kind") == "Namespace":
-        return "delete" in resource["change"].texts("actions")
-    return not manifest or is_crd(manifest) or not is_built_in(group_version_of(manifest)[0])
-
-
-def _manifests(resource: Fields) -> Iterator[Json]:
-    for side in "after", "before":
-        with suppress(InputError):
-            yield _manifest_of(resource, side)
 
 
 class TerraformPlan:
@@ -122,14 +96,14 @@ class TerraformPlan:
         try:
             if kind == "helm_release":
                 return self._helm_release(common, state, unknown, configured)
-            argument, manifest = ARGUMENTS[kind], _manifest_of(resource, side)
+            argument, manifest = _ARGUMENTS[kind], _manifest_of(resource, side)
             is_late = argument != "metadata" and _has_mark(unknown.data.get(argument))
             if is_late and not manifest:
                 raise _known_late(argument)
             return replace(
                 common,
                 parts=(Document(manifest, file),),
-                gaps=("a part of its manifest is known only after the apply",) * is_late,
+                gaps=("a part of its manifest is known only after the apply",) if is_late else (),
                 must_create=kind == "kubernetes_manifest" and change.texts("actions") == ["create"],
             )
         except CrdsafeError as error:
@@ -138,63 +112,47 @@ class TerraformPlan:
     def _helm_release(
         self, common: Deployment, state: Fields, unknown: Fields, configured: set[str]
     ) -> Deployment:
-        # With no version given, the provider picks the newest at the apply.
-        late = [
-            key for key in _ESSENTIAL if unknown.data.get(key) and (key in configured or key != "version")
-        ]
-        if late:
-            raise _known_late(late[0])
-        gaps = [
-            f"a part of its {key} is known only after the apply"
-            for key in _VALUES
-            if _has_mark(unknown.data.get(key))
-        ]
-        gaps += ["a plan does not hold the values of set_wo"] * bool(
-            "set_wo" in configured or state.data.get("set_wo")
-        )
-        gaps += ["its postrender program is never run"] * bool(state.data.get("postrender"))
+        for key in _ESSENTIAL:
+            # With no version given, the provider picks the newest at the apply.
+            if unknown.data.get(key) and (key in configured or key != "version"):
+                raise _known_late(key)
+        late = (key for key in _VALUES if _has_mark(unknown.data.get(key)))
+        gaps = [f"a part of its {key} is known only after the apply" for key in late]
+        if "set_wo" in configured or state.data.get("set_wo"):
+            gaps.append("a plan does not hold the values of set_wo")
+        if state.data.get("postrender"):
+            gaps.append("its postrender program is never run")
         release = ObjectName(state.text("namespace", "default"), state.required("name"))
         layers = (parse_values(text, f"values[{n}]") for n, text in enumerate(state.texts("values")))
         chart = Chart(
             self._address(state), release, value_files=tuple(layers), settings=tuple(_settings(state))
         )
-        atomic = state.flag("atomic")
-        action = HelmAction(
-            takes_ownership=state.flag("take_ownership"), runs_hooks=not state.flag("disable_webhooks")
-        )
-        habits = HelmHabits(
-            release,
-            release.namespace,
-            replace(
-                action,
-                crds=CrdsPolicy.SKIP if state.flag("skip_crds") else CrdsPolicy.CREATE,
-                remediation="uninstall" * atomic,
-            ),
-            replace(action, crds=CrdsPolicy.SKIP, remediation="rollback" * atomic),
-            tuple(
-                f"--{key.replace('_', '-')}" for key in ("reset_values", "reuse_values") if state.flag(key)
-            ),
-        )
-        if self._has_stage(release):
-            install, upgrade = (
-                replace(a, crds=CrdsPolicy.REPLACE, takes_ownership=True)
-                for a in (habits.install, habits.upgrade)
-            )
-            habits = replace(habits, install=install, upgrade=upgrade, is_staged=True)
+        habits = self._habits(state, release)
         return replace(common, parts=(chart,), helm=habits, namespace=release.namespace, gaps=tuple(gaps))
+
+    def _habits(self, state: Fields, release: ObjectName) -> HelmHabits:
+        atomic, takes_ownership = state.flag("atomic"), state.flag("take_ownership")
+        action = HelmAction(takes_ownership=takes_ownership, runs_hooks=not state.flag("disable_webhooks"))
+        crds = CrdsPolicy.SKIP if state.flag("skip_crds") else CrdsPolicy.CREATE
+        install = replace(action, crds=crds, remediation="uninstall" if atomic else "")
+        upgrade = replace(action, crds=CrdsPolicy.SKIP, remediation="rollback" if atomic else "")
+        flags = [f"--{key.replace('_', '-')}" for key in ("reset_values", "reuse_values") if state.flag(key)]
+        if is_staged := self._has_stage(release):
+            install = replace(install, crds=CrdsPolicy.REPLACE, takes_ownership=True)
+            upgrade = replace(upgrade, crds=CrdsPolicy.REPLACE, takes_ownership=True)
+        return HelmHabits(release, release.namespace, install, upgrade, tuple(flags), is_staged=is_staged)
 
     def _has_stage(self, release: ObjectName) -> bool:
         """Whether the plan runs the example module's `crdsafe apply` for this release."""
         wanted = {f"--release={release.name}", f"--namespace={release.namespace}"}
-        changes = (
-            r["change"] for r in self._plan.each("resource_changes") if r.text("type") == "terraform_data"
-        )
+        resources = self._plan.each("resource_changes")
+        changes = (each["change"] for each in resources if each.text("type") == "terraform_data")
         running = (change["after"] for change in changes if "create" in change.texts("actions"))
         return any(wanted <= set(leaves(stage.data.get("triggers_replace"))) for stage in running)
 
     def _address(self, state: Fields) -> ChartAddress:
         name, repository = state.required("chart").strip(), state.text("repository")
-        version = state.text("version", ">0.0.0-0" * state.flag("devel"))
+        version = state.text("version", ">0.0.0-0" if state.flag("devel") else "")
         if "://" in repository:
             login = state.text("repository_username"), state.text("repository_password")
             return replace(remote_chart(name, repository, version), login=login)
@@ -222,22 +180,15 @@ class TerraformPlan:
     def _configuration(self, resource: Fields) -> tuple[str, set[str]]:
         """The file that declares the resource, or failing that the plan, and the arguments that it gives."""
         module, folder = self._plan["configuration"]["root_module"], self._root
-        for name in re.findall(
-            r"module\.([\w-]+)", re.sub(r'\[".*?"\]', "", resource.text("module_address"))
-        ):
+        without_keys = re.sub(r'\[".*?"\]', "", resource.text("module_address"))
+        for name in re.findall(r"module\.([\w-]+)", without_keys):
             call = module["module_calls"][name]
             module, folder = call["module"], folder / call.text("source")
         kind, name = resource.text("type"), resource.text("name")
-        block = next(
-            (r for r in module.each("resources") if r.text("address") == f"{kind}.{name}"), Fields({})
-        )
-        heading = f'resource "{kind}" "{name}"'.encode()
-        files = (
-            os.path.normpath(file)
-            for file in sorted(folder.glob("*.tf"))
-            if file.is_file() and heading in file.read_bytes()
-        )
-        return next(files, self._file), set(block["expressions"].data)
+        blocks = (each for each in module.each("resources") if each.text("address") == f"{kind}.{name}")
+        block, heading = next(blocks, Fields({})), f'resource "{kind}" "{name}"'.encode()
+        files = (f for f in sorted(folder.glob("*.tf")) if f.is_file() and heading in f.read_bytes())
+        return next(map(os.path.normpath, files), self._file), set(block["expressions"].data)
 
 
 def _known_late(argument: str) -> InputError:
@@ -249,8 +200,36 @@ def _known_late(argument: str) -> InputError:
 def _is_wanted(resource: Fields) -> bool:
     kind = resource.text("type")
     return resource.text("mode") != "data" and (
-        kind == "helm_release" or (kind in ARGUMENTS and _may_matter(resource))
+        kind == "helm_release" or (kind in _ARGUMENTS and _may_matter(resource))
     )
+
+
+def _may_matter(resource: Fields) -> bool:
+    """A CRD, a custom resource, a Namespace that is deleted, or an object of unknown kind."""
+    manifest = next((each for each in _manifests(resource) if each.get("apiVersion")), None)
+    if manifest and manifest.get("kind") == "Namespace":
+        return "delete" in resource["change"].texts("actions")
+    return not manifest or is_crd(manifest) or not is_built_in(group_version_of(manifest)[0])
+
+
+def _manifests(resource: Fields) -> Iterator[Json]:
+    for side in "after", "before":
+        with suppress(InputError):
+            yield _manifest_of(resource, side)
+
+
+def _manifest_of(resource: Fields, side: str) -> Json:
+    """Empty where nothing of it is known."""
+    state, argument = resource["change"][side], _ARGUMENTS[resource.text("type")]
+    if argument == "metadata":
+        name = next((each.text("name") for each in state.each(argument)), "")
+        return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+    if argument == "manifest":
+        return state[argument].data
+    manifest = Fields(parse_values(state.text(argument), argument))
+    if namespace := state.text("override_namespace"):
+        return manifest.data | {"metadata": manifest["metadata"].data | {"namespace": namespace}}
+    return manifest.data
 
 
 def _settings(state: Fields) -> Iterator[tuple[str, str, bool]]:

@@ -1,4 +1,7 @@
-"""Finds what a checkout deploys. A folder is built only if its text may hold what is sought."""
+"""What a checkout deploys, followed from Kustomizations and Applications down to the releases that they hold.
+
+Building a folder is slow, so one is built, or "opened", only if its text may hold what is sought.
+"""
 
 import re
 from collections import defaultdict
@@ -9,6 +12,7 @@ from dataclasses import replace
 from kubectl_crdsafe.clients.concurrency import concurrently
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.features.gitops import fields as kinds
+from kubectl_crdsafe.features.gitops import folders
 from kubectl_crdsafe.features.gitops.argo import ApplicationReader, application_set
 from kubectl_crdsafe.features.gitops.checkout import Checkout, joined
 from kubectl_crdsafe.features.gitops.deployment import (
@@ -22,14 +26,6 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.fields import Declaration, citation, declares
 from kubectl_crdsafe.features.gitops.flux import FluxReader
-from kubectl_crdsafe.features.gitops.folders import (
-    entries_under,
-    is_only_a_chart,
-    kustomization_in,
-    kustomized_folder,
-    plain_folder,
-    templates_releases,
-)
 from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
 
@@ -38,11 +34,6 @@ _DECLARES_OTHERS = re.compile(rb"kustomize\.toolkit\.fluxcd\.io/v\d|kind\W+Appli
 # A name that is put together need not be in the text whole.
 _COMPOSED_NAME = re.compile(rb"name\W+[\w.-]*(\$\{|\{\{)|name(Prefix|Suffix)")
 _USUAL_NAMESPACES = {kinds.APPLICATION: "argocd", kinds.APPLICATION_SET: "argocd"}
-
-
-def may_name(text: bytes, name: str) -> bool:
-    stem = re.escape(name).encode()
-    return bool(re.search(rb"(?<![\w-])%s(?![\w-])" % stem, text) or _COMPOSED_NAME.search(text))
 
 
 class Tree:
@@ -64,10 +55,12 @@ class Tree:
     def discover(self, start: str) -> "Tree":
         """Whatever a Kustomization, an Application or an overlay takes in counts only as part of that."""
         checkout = self.checkout
-        paths = [start] if checkout.is_file(start) or kustomization_in(checkout, start) else []
+        paths = [start] if checkout.is_file(start) or folders.kustomization_in(checkout, start) else []
         if not paths and checkout.is_folder(start):
-            paths = list(entries_under(checkout, start, (".yaml", ".yml", ".json")))
-        charts = [path for path in paths if checkout.is_folder(path) and is_only_a_chart(checkout, path)]
+            paths = list(folders.entries_under(checkout, start, (".yaml", ".yml", ".json")))
+        charts = [
+            path for path in paths if checkout.is_folder(path) and folders.is_only_a_chart(checkout, path)
+        ]
         roots = [_root(path) for path in paths if path not in charts]
         taken = {file for root in roots for file in self._files([root]) - {self._key_file(root)}}
         # Those that lead to others go first, so that most of what they take in is never built alone.
@@ -90,7 +83,7 @@ class Tree:
             ]
         self._drop_repeats()
         unused = (chart for chart in charts if joined(chart, "Chart.yaml") not in taken)
-        self.declarations += (_root(chart) for chart in unused if templates_releases(checkout, chart))
+        self.declarations += (_root(chart) for chart in unused if folders.templates_releases(checkout, chart))
         return self
 
     def open_where(self, sieve: Callable[[bytes], object], start: int = 0) -> None:
@@ -115,10 +108,10 @@ class Tree:
             except CrdsafeError as error:
                 return error
 
+        # Reading one may have opened another, in search of its source.
         due = {d: deployment for d, deployment in due.items() if d not in self._opened}
-        for (parent, deployment), found in zip(
-            due.items(), concurrently(contents, due.values()), strict=True
-        ):
+        built = concurrently(contents, due.values())
+        for (parent, deployment), found in zip(due.items(), built, strict=True):
             if isinstance(found, CrdsafeError):
                 self._deployments[parent] = replace(deployment, failure=found)
                 found = ()
@@ -142,9 +135,8 @@ class Tree:
             except CrdsafeError as error:
                 deployer = Deployer.ARGO if declaration.identity.kind in _USUAL_NAMESPACES else Deployer.FLUX
                 deployer = deployer if declaration.parent else Deployer.UNKNOWN
-                found = Deployment(
-                    declaration.identity, deployer, failure=error, cited=(citation(declaration.document),)
-                )
+                cited = (citation(declaration.document),)
+                found = Deployment(declaration.identity, deployer, failure=error, cited=cited)
             self._reading.remove(declaration)
             above = self.deployment(declaration.parent) if declaration.parent else None
             self._deployments[declaration] = _within(found, above) if above else found
@@ -161,16 +153,15 @@ class Tree:
         checkout, kind = self.checkout, declaration.identity.kind
         if kind == kinds.MANIFESTS:
             path = declaration.document.origin
-            if checkout.is_folder(path) and is_only_a_chart(checkout, path):
+            if not checkout.is_folder(path):
+                whole = folders.plain_folder(checkout, path, [path])
+            elif folders.is_only_a_chart(checkout, path):
                 raise InputError(
                     "it is a chart that deploys other releases, and nothing here says with which values",
                     "Commit the Application that deploys it here, or check its render with --gitops.",
                 )
-            whole = (
-                kustomized_folder(checkout, path, {})
-                if checkout.is_folder(path)
-                else plain_folder(checkout, path, [path])
-            )
+            else:
+                whole = folders.kustomized_folder(checkout, path, {})
             cited = (Citation(self._key_file(declaration)),)
             return Deployment(declaration.identity, Deployer.UNKNOWN, (whole,), cited=cited)
         if kind == kinds.APPLICATION_SET:
@@ -187,10 +178,8 @@ class Tree:
             found = None if found and self._is_pruned(kind, name) else found
         elif "sops" in found.manifest:
             # The cluster has the plain text of an encrypted file, unless that is what changes.
-            file = found.origin
-            found = (
-                self._renderer.live_object(_group_of(kind), kind, name) if self._is_as_before(file) else None
-            )
+            file, group = found.origin, _group_of(kind)
+            found = self._renderer.live_object(group, kind, name) if self._is_as_before(file) else None
             if not found:
                 raise InputError(f"{kind} {name} is encrypted in {file}")
         self.referred[asker].append(found and found.manifest.get("spec"))
@@ -201,15 +190,13 @@ class Tree:
     ) -> tuple[Deployment, Document] | None:
         """With what deploys it. Of several, the one that is nearest to `asker`."""
         group = _group_of(kind)
-
         # In a generator, Kustomize spells the kind with a small letter.
         sign = re.compile((group or rf"kind\W+{kind}\b|{kind[1:]}Generator").encode())
 
         def may_hold(holder: Declaration) -> bool:
-            readable = holder.identity.kind != kinds.HELM_RELEASE and holder not in self._reading
-            return (
-                readable and bool(sign.search(self.text(holder))) and may_name(self.text(holder), name.name)
-            )
+            if holder.identity.kind == kinds.HELM_RELEASE or holder in self._reading:
+                return False
+            return bool(sign.search(self.text(holder))) and may_name(self.text(holder), name.name)
 
         def opened() -> Iterator[tuple[Declaration, tuple[Document, ...]]]:
             near = (*asker.ancestors, *(d for d in self._opened if d.root is asker.root)) if asker else ()
@@ -249,7 +236,7 @@ class Tree:
     def _key_file(self, root: Declaration) -> str:
         path = root.document.origin
         with suppress(InputError):
-            return (self.checkout.is_folder(path) and kustomization_in(self.checkout, path)) or path
+            return (self.checkout.is_folder(path) and folders.kustomization_in(self.checkout, path)) or path
         return path
 
     def _files(self, declarations: Iterable[Declaration]) -> set[str]:
@@ -261,7 +248,13 @@ class Tree:
         deepest: dict[object, Declaration] = {}
         for each in sorted(self.declarations, key=lambda d: len(list(d.ancestors))):
             deepest[each.identity, each.document.origin, each.root] = each
-        self.declarations = [d for d in self.declarations if d in set(deepest.values())]
+        kept = set(deepest.values())
+        self.declarations = [d for d in self.declarations if d in kept]
+
+
+def may_name(text: bytes, name: str) -> bool:
+    stem = re.escape(name).encode()
+    return bool(re.search(rb"(?<![\w-])%s(?![\w-])" % stem, text) or _COMPOSED_NAME.search(text))
 
 
 def _root(path: str) -> Declaration:
@@ -275,8 +268,8 @@ def _group_of(kind: str) -> str:
 def _within(deployment: Deployment, above: Deployment) -> Deployment:
     """What went into the manifest of a deployment bears on it too."""
     name = deployment.identity.name.name.encode()
-    folders = (part for part in above.parts if isinstance(part, Folder) and part.kustomization)
-    patches = (Citation(file) for folder in folders for file, data in folder.files.items() if name in data)
+    built = (part for part in above.parts if isinstance(part, Folder) and part.kustomization)
+    patches = (Citation(file) for folder in built for file, data in folder.files.items() if name in data)
     own = {cited.file for cited in deployment.cited}
     cited = (*deployment.cited, *(patch for patch in patches if patch.file not in own), *above.cited)
     return replace(deployment, cited=cited, secrets=deployment.secrets | above.secrets)

@@ -1,5 +1,7 @@
-"""Merges chart values as the deployers do before they call Helm, so that none goes on a command line.
-Keeps secret values out of reports, though a chart may put them in a name or an error.
+"""Chart values: merged as the deployers merge them before they call Helm, and kept out of reports.
+
+Any value may be a secret. So Helm gets them in a file, and a report is scrubbed of those known to be secret,
+since a chart may put one in a name or an error.
 """
 
 import base64
@@ -21,7 +23,6 @@ _WORDS = {"true": True, "false": False, "null": None}
 _WITHHELD = "(withheld)"
 # A shorter one turns up inside other words by chance.
 _DISTINCTIVE = 8
-
 _ASSIGNMENT = re.compile(rf"((?:\\.|[^\\=,])+)=(?:\{{((?:\\.|[^\\}}])*)\}}|({_PLAIN}))(?:,|\Z)", re.DOTALL)
 _ITEM = re.compile(rf"({_PLAIN}),", re.DOTALL)
 
@@ -59,28 +60,9 @@ def assign(values: Json, name: str, text: str, *, as_string: bool = False) -> No
         if not (found := _ASSIGNMENT.match(line, position)):
             raise InputError(f"Helm could not set {name} to its value", r"Write each comma in it as \,")
         value = typed(found[3]) if found[2] is None else list(map(typed, _ITEM.findall(found[2] + ",")))
-        _put(
-            values,
-            [int(index) if index else _unescaped(key) for index, key in _STEP.findall(found[1])],
-            value,
-        )
+        steps = [int(index) if index else _unescaped(key) for index, key in _STEP.findall(found[1])]
+        _put(values, steps, value)
         position = found.end()
-
-
-def escaped(text: str) -> str:
-    return re.sub(r"[\\,.=\[\]{}]", r"\\\g<0>", text)
-
-
-def integer_flags(value: Any, path: str = "") -> Iterator[str]:
-    """The flags that make integers again of those that were assigned."""
-    if isinstance(value, SetInteger):
-        yield f"--set={path[1:]}={value}"
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from integer_flags(item, f"{path}.{escaped(key)}")
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from integer_flags(item, f"{path}[{index}]")
 
 
 def _unescaped(text: str) -> str:
@@ -99,6 +81,22 @@ def _put(holder: Any, steps: list[Any], value: Any) -> Any:
         holder = holder if isinstance(holder, dict) else {}
         holder[step] = _put(holder.get(step), rest, value)
     return holder
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"[\\,.=\[\]{}]", r"\\\g<0>", text)
+
+
+def integer_flags(value: Any, path: str = "") -> Iterator[str]:
+    """The flags that make integers again of those that were assigned."""
+    if isinstance(value, SetInteger):
+        yield f"--set={path[1:]}={value}"
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from integer_flags(item, f"{path}.{escaped(key)}")
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from integer_flags(item, f"{path}[{index}]")
 
 
 def leaves(value: Any) -> Iterator[str]:
@@ -149,17 +147,13 @@ def scrubbed(plan: Plan, secrets: Collection[str]) -> Plan:
             objects=tuple(map(clean_object, finding.objects)),
         )
 
-    heading = plan.heading
+    release, before, after = map(clean, (plan.heading.release, plan.heading.before, plan.heading.after))
     return replace(
         plan,
-        heading=replace(
-            heading, release=clean(heading.release), before=clean(heading.before), after=clean(heading.after)
-        ),
+        heading=replace(plan.heading, release=release, before=before, after=after),
         crds=tuple(replace(entry, note=clean(entry.note)) for entry in plan.crds),
         findings=tuple(map(clean_finding, plan.findings)),
-        unchecked=tuple(
-            replace(gap, reason=clean(gap.reason), path=clean(gap.path)) for gap in plan.unchecked
-        ),
+        unchecked=tuple(replace(u, reason=clean(u.reason), path=clean(u.path)) for u in plan.unchecked),
     )
 
 

@@ -1,12 +1,11 @@
-"""The steps of `guard on` and `guard off`, and what `guard status` finds.
-From the guard as it is, and as it is wanted, to steps.
-Writes the guard's two objects, and sees that the server acts on them.
-`guard`: have the API server refuse the deletion of CRDs, whoever asks for it.
-`guard status` as text, JSON and Markdown.
+"""`guard`: have the API server refuse the deletion of CRDs, whoever asks for it.
+
+The guard is a ValidatingAdmissionPolicy and its binding. A server can store them without acting on them, so
+turning it on or off is done only once dry-run deletions show the change.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
@@ -50,15 +49,6 @@ _LOADING_TIME = 30
 
 
 @dataclass(frozen=True)
-class GuardStatus:
-    heading: Heading
-    guard: AdmissionGuard
-    # The CRDs whose deletion it refuses, and those that `guard allow` has released.
-    guarded: tuple[str, ...]
-    released: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class _GuardPartStep(Step):
     """A step on the policy or on its binding."""
 
@@ -87,6 +77,30 @@ class PutGuardPart(_GuardPartStep):
         return (Permission.to("patch" if self.live else "create", self.resource, name=GUARD_NAME),)
 
 
+@perform.register
+def _put(step: PutGuardPart, run: Run) -> None:
+    try:
+        if step.live:
+            run.cluster.patch(step.resource, _NAME, Patch.JSON, _replacing(step.live, step.manifest))
+        else:
+            run.cluster.create(step.resource, step.manifest)
+    except ApiError as error:
+        # After a lost reply, the conflict is with this very write.
+        landed = error.resent and run.cluster.get(step.resource, GUARD_NAME)
+        if dig(landed, "spec") != step.manifest["spec"]:
+            raise
+
+
+def _replacing(live: Json, manifest: Json) -> list[Json]:
+    """An apply would keep what others have added to the spec."""
+    metadata, annotations = live["metadata"], annotations_of(live) | annotations_of(manifest)
+    return [
+        *({"op": "test", "path": f"/metadata/{k}", "value": metadata[k]} for k in ("uid", "generation")),
+        {"op": "add", "path": "/metadata/annotations", "value": annotations},
+        {"op": "add", "path": "/spec", "value": manifest["spec"]},
+    ]
+
+
 @dataclass(frozen=True)
 class RemoveGuardPart(_GuardPartStep):
     action = "remove-guard"
@@ -105,18 +119,20 @@ class RemoveGuardPart(_GuardPartStep):
         return Scope(patched=found, deletions=(Deletion(found),))
 
 
+@perform.register
+def _remove(step: RemoveGuardPart, run: Run) -> None:
+    run.cluster.delete(step.resource, _NAME, step.live["metadata"]["uid"])
+
+
 @dataclass(frozen=True)
 class AwaitGuard(Step):
     """The server takes a moment to load a policy, so try deletions as dry runs until it has."""
 
     action = "wait"
+    target = GUARD_NAME
     guard: AdmissionGuard
     # Each CRD to try, and whether its deletion is to be refused.
     trials: tuple[tuple[str, bool], ...]
-
-    @property
-    def target(self) -> str:
-        return GUARD_NAME
 
     def describe(self) -> str:
         return f"wait until the guard is {self.guard}"
@@ -126,67 +142,8 @@ class AwaitGuard(Step):
         return tuple(Permission.to("delete", CRDS, name=name) for name, _ in self.trials)
 
 
-def _installing(wanted: AdmissionGuard, policy: Json | None, binding: Json | None) -> list[Step]:
-    if guard_of(policy, binding) == wanted:
-        return []
-    return [
-        PutGuardPart(POLICIES, policy, wanted.policy()),
-        PutGuardPart(BINDINGS, binding, wanted.binding()),
-    ]
-
-
-def _removing(policy: Json | None, binding: Json | None, crds: Sequence[Json]) -> Iterator[Step]:
-    parts = tuple((resource, live) for resource, live in ((BINDINGS, binding), (POLICIES, policy)) if live)
-    yield from (RemoveGuardPart(*part) for part in parts)
-    # Left in place, a mark would release its CRD from the next guard too.
-    for crd in crds:
-        if DELETION_ALLOWED in annotations_of(crd):
-            yield AnnotateCrd(Crd(crd), {DELETION_ALLOWED: None}, "take the guard's mark off")
-
-
-def _awaiting(before: AdmissionGuard, wanted: AdmissionGuard, crds: Sequence[Json]) -> AwaitGuard:
-    """Tries one CRD that comes under the guard, one that stays under it, and one that leaves it."""
-    samples = {(before.refuses(crd), wanted.refuses(crd)): crd["metadata"]["name"] for crd in crds}
-    return AwaitGuard(wanted, tuple((name, will) for (was, will), name in samples.items() if was or will))
-
-
 @perform.register
-def _put(step: PutGuardPart, run: Run) -> None:
-    try:
-        if step.live:
-            run.cluster.patch(step.resource, _NAME, Patch.JSON, _replacing(step.live, step.manifest))
-        else:
-            run.cluster.create(step.resource, step.manifest)
-    except ApiError as error:
-        # After a lost reply, the conflict is with this very write.
-        landed = error.resent and run.cluster.get(step.resource, GUARD_NAME)
-        if dig(landed, "spec") != step.manifest["spec"]:
-            raise
-
-
-def _replacing(live: Json, manifest: Json) -> list[Json]:
-    """An apply would keep what others have added to the spec."""
-    return [
-        *(
-            {"op": "test", "path": f"/metadata/{k}", "value": live["metadata"][k]}
-            for k in ("uid", "generation")
-        ),
-        {
-            "op": "add",
-            "path": "/metadata/annotations",
-            "value": annotations_of(live) | annotations_of(manifest),
-        },
-        {"op": "add", "path": "/spec", "value": manifest["spec"]},
-    ]
-
-
-@perform.register
-def _remove(step: RemoveGuardPart, run: Run) -> None:
-    run.cluster.delete(step.resource, _NAME, step.live["metadata"]["uid"])
-
-
-@perform.register
-def await_guard(step: AwaitGuard, run: Run) -> None:
+def _await(step: AwaitGuard, run: Run) -> None:
     def pending() -> str | None:
         for name, to_refuse in step.trials:
             if _is_refused(run.cluster, name) != to_refuse:
@@ -236,22 +193,42 @@ def turn_on(invocation: Invocation, wanted: AdmissionGuard) -> Outcome:
             f"Until then, keep deployers from deleting a CRD with: {invocation.command('protect', 'CRD')}",
         )
     policy, binding, crds = _read(invocation)
-    writes, wait = _installing(wanted, policy, binding), _awaiting(guard_of(policy, binding), wanted, crds)
-    if not (writes or invocation.dry_run):
+    current = guard_of(policy, binding)
+    wait = _awaiting(current, wanted, crds)
+    steps: tuple[Step, ...] = ()
+    if current != wanted:
+        put_policy = PutGuardPart(POLICIES, policy, wanted.policy())
+        steps = put_policy, PutGuardPart(BINDINGS, binding, wanted.binding()), wait
+    elif not invocation.dry_run:
         # An earlier try may have stopped short of this.
-        await_guard(wait, invocation.start_run())
+        _await(wait, invocation.start_run())
     untried = wanted.mode is GuardMode.ON and not any(map(wanted.refuses, crds))
     gaps = (Unchecked("", "no CRD is under the guard yet, so no deletion can be tried"),) if untried else ()
-    return carry_out(
-        Plan(invocation.heading(), unchecked=gaps, steps=(*writes, wait) if writes else ()), invocation
-    )
+    return carry_out(Plan(invocation.heading(), unchecked=gaps, steps=steps), invocation)
 
 
 def turn_off(invocation: Invocation) -> Outcome:
     policy, binding, crds = _read(invocation)
-    writes = tuple(_removing(policy, binding, crds))
+    parts = (BINDINGS, binding), (POLICIES, policy)
+    writes: list[Step] = [RemoveGuardPart(resource, live) for resource, live in parts if live]
+    # Left in place, a mark would release its CRD from the next guard too.
+    marked = (Crd(crd) for crd in crds if DELETION_ALLOWED in annotations_of(crd))
+    writes += (AnnotateCrd(crd, {DELETION_ALLOWED: None}, "take the guard's mark off") for crd in marked)
     wait = _awaiting(guard_of(policy, binding), AdmissionGuard(), crds)
     return carry_out(Plan(invocation.heading(), steps=(*writes, wait) if writes else ()), invocation)
+
+
+def _awaiting(before: AdmissionGuard, wanted: AdmissionGuard, crds: Sequence[Json]) -> AwaitGuard:
+    """Tries one CRD that comes under the guard, one that stays under it, and one that leaves it."""
+    samples = {(before.refuses(crd), wanted.refuses(crd)): crd["metadata"]["name"] for crd in crds}
+    return AwaitGuard(wanted, tuple((name, will) for (was, will), name in samples.items() if was or will))
+
+
+def _read(invocation: Invocation) -> tuple[Json | None, Json | None, list[Json]]:
+    """The policy, its binding, and the metadata of every CRD."""
+    cluster = invocation.cluster
+    crds = list(crd_metadata(cluster).values())
+    return cluster.get(POLICIES, GUARD_NAME), cluster.get(BINDINGS, GUARD_NAME), crds
 
 
 def allow(invocation: Invocation, names: Sequence[str]) -> Outcome:
@@ -274,6 +251,15 @@ def allow(invocation: Invocation, names: Sequence[str]) -> Outcome:
     return carry_out(plan, invocation)
 
 
+@dataclass(frozen=True)
+class GuardStatus:
+    heading: Heading
+    guard: AdmissionGuard
+    # The CRDs whose deletion it refuses, and those that `guard allow` has released.
+    guarded: tuple[str, ...]
+    released: tuple[str, ...]
+
+
 def guard_status(invocation: Invocation) -> GuardStatus:
     policy, binding, crds = _read(invocation)
     guard = guard_of(policy, binding)
@@ -283,13 +269,6 @@ def guard_status(invocation: Invocation) -> GuardStatus:
         tuple(crd["metadata"]["name"] for crd in crds if guard.refuses(crd)),
         tuple(crd["metadata"]["name"] for crd in crds if is_released(crd)),
     )
-
-
-def _read(invocation: Invocation) -> tuple[Json | None, Json | None, list[Json]]:
-    """The policy, its binding, and the metadata of every CRD."""
-    cluster = invocation.cluster
-    crds = list(crd_metadata(cluster).values())
-    return cluster.get(POLICIES, GUARD_NAME), cluster.get(BINDINGS, GUARD_NAME), crds
 
 
 def guard_text(status: GuardStatus, turn_on: str, style: Style) -> str:
