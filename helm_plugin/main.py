@@ -11,8 +11,7 @@ from helm_plugin.host import HELM
 from kubectl_crdsafe import __version__
 from kubectl_crdsafe.cli.commands.crds import apply_installed
 from kubectl_crdsafe.cli.commands.protect import protect
-from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
-from kubectl_crdsafe.cli.host import show_debug
+from kubectl_crdsafe.cli.host import HELP_SETTINGS, run_plugin, show_debug
 from kubectl_crdsafe.cli.main import SHARED_COMMANDS
 from kubectl_crdsafe.clients import interrupts
 

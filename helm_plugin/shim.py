@@ -37,7 +37,7 @@ def main() -> None:
     if guarded is None:
         from helm_plugin.helm_diff import diff_upgrade
         from helm_plugin.host import HELM
-        from kubectl_crdsafe.cli.entry import run_plugin
+        from kubectl_crdsafe.cli.host import run_plugin
 
         run_plugin(diff_upgrade, HELM, diffed or [])
 

@@ -64,7 +64,7 @@ def _matching(names: Names, context: click.Context, unfinished: str) -> list[Com
 
 
 def _rules(_context: click.Context, _unfinished: str) -> Iterable[str]:
-    from kubectl_crdsafe.core.rules import all_rules
+    from kubectl_crdsafe.core.findings import all_rules
 
     return (rule.id for rule in all_rules())
 

@@ -1,24 +1,33 @@
-"""The program that a plugin runs under, and the log that it prints on stderr.
+"""A plugin as a process under its host: every ending becomes an exit code, and every error one message.
 
 kubectl and Helm differ only in the plugin's name and in how a cluster is chosen. Under both, the server's
-warnings are always printed, and the rest of the log with `--debug`.
+warnings are always printed on stderr, and the rest of the log with `--debug`.
 """
 
+import atexit
+import gc
+import io
 import logging
 import os
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
 import click
 
+from kubectl_crdsafe.clients import interrupts
+from kubectl_crdsafe.clients.client_library import import_sparingly
 from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.errors import CrdsafeError, ExitCode
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.durations import parse_duration
 
 ERASE_LINE = "\r\x1b[K"
+HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 @dataclass(frozen=True)
@@ -104,13 +113,13 @@ class _ToStderr(logging.Handler):
             self._warnings.add(line)
         # A closed pipe must not stop a write half way.
         with suppress(OSError):
-            print(erase_progress() + line, end="", file=sys.stderr, flush=True)
+            print(_erase_progress() + line, end="", file=sys.stderr, flush=True)
 
 
 _HANDLER = _ToStderr()
 
 
-def show_log() -> None:
+def _show_log() -> None:
     log.addHandler(_HANDLER)
 
 
@@ -118,9 +127,62 @@ def show_debug() -> None:
     log.setLevel(logging.DEBUG)
 
 
-def erase_progress() -> str:
+def _erase_progress() -> str:
     return ERASE_LINE if can_draw(sys.stderr) else ""
 
 
 def can_draw(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def run_plugin(commands: click.Command, host: Host, arguments: Sequence[str]) -> NoReturn:
+    # Parsed manifests are large and free of cycles: the default rate would scan them again and again.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    interrupts.catch()
+    import_sparingly()
+    _show_log()
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = commands.main(list(arguments), prog_name=host.program, obj=host, standalone_mode=False)
+    except click.ClickException as error:
+        # click would exit 2, which here means "there are changes".
+        error.show()
+        code = ExitCode.ERROR
+    except (click.Abort, KeyboardInterrupt):
+        code = _fail(CrdsafeError("interrupted"))
+    except CrdsafeError as error:
+        code = _fail(error)
+    except OSError as error:
+        # Such as a report that is redirected to a full disk, which Python's exit would try again.
+        check = "Check the free space and permissions of what it writes to, then run the command again."
+        _exit_at_once(_fail(CrdsafeError(f"cannot go on: {error}", check)))
+    # Outside the bundle, a caller may want to catch SystemExit and go on.
+    if getattr(sys, "frozen", False) or (code and threading.active_count() > 1):
+        _exit_at_once(int(code or 0))
+    # Spares a last scan of everything on the way out.
+    gc.freeze()
+    sys.exit(int(code or 0))
+
+
+def _exit_at_once(code: int) -> NoReturn:
+    """Python's own exit takes everything apart first, which is slow.
+
+    It also waits for other threads, which may hang, or go on writing after the report of a stop.
+    """
+    try:
+        atexit._run_exitfuncs()
+        for stream in sys.stdout, sys.stderr:
+            stream.flush()
+    except OSError:
+        code = code or ExitCode.ERROR
+    finally:
+        os._exit(code)
+
+
+def _fail(error: CrdsafeError) -> int:
+    from kubectl_crdsafe.core.report.text import error_text
+
+    sys.stderr.write(_erase_progress() + error_text(error))
+    return error.exit_code

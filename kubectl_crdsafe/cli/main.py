@@ -10,8 +10,7 @@ from kubectl_crdsafe.cli.commands.crds import apply, diff, export, migrate, repa
 from kubectl_crdsafe.cli.commands.protect import guard, protect_or_filter
 from kubectl_crdsafe.cli.commands.reports import explain, status, version
 from kubectl_crdsafe.cli.commands.unstick import unstick
-from kubectl_crdsafe.cli.entry import HELP_SETTINGS, run_plugin
-from kubectl_crdsafe.cli.host import KUBECTL
+from kubectl_crdsafe.cli.host import HELP_SETTINGS, KUBECTL, run_plugin
 
 # The commands that are the same under both hosts.
 SHARED_COMMANDS = (backup, explain, guard, migrate, move, repair, restore, status, unstick, version)

@@ -16,8 +16,7 @@ from kubectl_crdsafe.cli.host import ERASE_LINE, can_draw
 from kubectl_crdsafe.core.console import EarlyResult, Progress
 from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.core.report.data import annotations, outcome_data
-from kubectl_crdsafe.core.report.markdown import Page
-from kubectl_crdsafe.core.report.markdown_plan import outcome_page
+from kubectl_crdsafe.core.report.markdown import Page, outcome_page
 from kubectl_crdsafe.core.report.style import Style, printable, printable_lines
 from kubectl_crdsafe.core.report.text import error_text, outcome_text, plan_text
 from kubectl_crdsafe.kube.objects import Json

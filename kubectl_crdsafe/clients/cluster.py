@@ -1,18 +1,22 @@
-"""One cluster's API, in raw JSON.
+"""One cluster's API, in raw JSON, with many requests at once but no more than a busy server should get.
 
 The Kubernetes client's typed models would drop the fields that they do not know. A context's name and a
 server's address can both change, so a cluster is told from another by the uid of its kube-system namespace.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 from urllib.parse import quote
 
-from kubectl_crdsafe.clients.concurrency import AT_ONCE, in_advance
 from kubectl_crdsafe.clients.kubeconfig import resolve
 from kubectl_crdsafe.clients.lists import FIRST_PAGE, LARGEST_REPLY, PAGE_SIZE, Fetch, Watch, WriteLog, pages
 from kubectl_crdsafe.clients.transport import JSON, Transport, in_background
@@ -25,9 +29,76 @@ from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Resource, dig
 
+# Requests in flight. The server queues what it cannot take yet, or says when to come back.
+AT_ONCE = 32
+# Fewer where each holds several copies of an object, which may be large.
+OBJECTS_AT_ONCE = 8
+_BATCH = 100
+_ATTEMPTS = 20
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 # A list is given up once it has brought this many objects for each one that is wanted.
 _LISTED_FOR_EACH = 3
+
+
+def concurrently(
+    request: Callable[[Item], Answer], items: Iterable[Item], workers: int = AT_ONCE
+) -> list[Answer]:
+    """The answers, in order. The first failure, or an interrupt, drops what has not started."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(pool.map(request, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_advance(request: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """Like `concurrently`, for answers that are too large to hold all at once."""
+    started: deque[Future[Answer]] = deque()
+    for item in items:
+        started.append(in_background(partial(request, item)))
+        if len(started) >= AT_ONCE:
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()
+
+
+def paced(
+    write: Callable[[Item], Answer], items: Iterable[Item], rate: float
+) -> Iterator[tuple[Item, Answer]]:
+    """Each item with its answer, in order. Items are taken a batch at a time, so they can be a stream."""
+    lock, next_turn = threading.Lock(), 0.0
+
+    def in_turn(item: Item) -> Answer:
+        nonlocal next_turn
+        with lock:
+            now = time.monotonic()
+            turn = max(now, next_turn)
+            next_turn = turn + 1 / rate
+        time.sleep(turn - now)
+        return write(item)
+
+    stream = iter(items)
+    while batch := list(islice(stream, _BATCH)):
+        yield from zip(batch, concurrently(in_turn, batch, OBJECTS_AT_ONCE), strict=True)
+
+
+def retry_on_conflict(
+    write: Callable[[], Answer],
+    *,
+    statuses: Collection[int] = (409,),
+    before_retry: Callable[[ApiError], object] = lambda _: None,
+) -> Answer:
+    """`write` or `before_retry` must read afresh. Either may raise to stop; the last conflict is raised."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return write()
+        except ApiError as error:
+            if error.status not in statuses:
+                raise
+            before_retry(error)
+    return write()
 
 
 class Patch(StrEnum):

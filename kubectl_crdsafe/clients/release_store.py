@@ -12,8 +12,7 @@ from functools import partial
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, retry_on_conflict
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError, tolerating
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.objects import CONFIG_MAPS, SECRETS, Json, ObjectName, Resource, dig, labels_of

@@ -17,9 +17,8 @@ import orjson
 import urllib3
 
 from kubectl_crdsafe.clients.credentials import Channel, open_channel
-from kubectl_crdsafe.clients.kubeconfig import Target, without_password
+from kubectl_crdsafe.clients.kubeconfig import Target, is_loopback, without_password
 from kubectl_crdsafe.clients.log import log
-from kubectl_crdsafe.clients.proxies import is_loopback
 from kubectl_crdsafe.clients.withholding import warning_without_values, without_values
 from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
 from kubectl_crdsafe.kube.objects import CRDS, Json, dig

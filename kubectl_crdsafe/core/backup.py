@@ -17,18 +17,15 @@ from typing import cast
 from kubectl_crdsafe.clients.backups import merge
 from kubectl_crdsafe.clients.backups.store import as_found, backup_root, manifests, offsets, read_manifest
 from kubectl_crdsafe.clients.backups.writer import Content, Journal, amend, passing_backup, write_backup
-from kubectl_crdsafe.clients.cluster import Cluster, begun, identity_of
-from kubectl_crdsafe.clients.concurrency import concurrently, in_advance
+from kubectl_crdsafe.clients.cluster import Cluster, begun, concurrently, identity_of, in_advance
 from kubectl_crdsafe.clients.lists import PAGE_SIZE
 from kubectl_crdsafe.core.console import EarlyResult
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, rule
 from kubectl_crdsafe.core.listing import is_conversion_failure, missing_version, missing_version_advice
 from kubectl_crdsafe.core.plan import NOT_SAVED_ID, SavedBackup
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, Saved, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.backup import Attempt, Backup, Holds, ObjectChange, Why, last_seen
 from kubectl_crdsafe.kube.crd import Crd

@@ -11,11 +11,10 @@ from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.core import tries
 from kubectl_crdsafe.core.backup import SaveBackup, after_a_backup, save, unsavable
 from kubectl_crdsafe.core.count import counted_outcome
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import PLAN_DIFFERS_ID, Action, Heading, Outcome, Plan
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.core.runner import execute
 from kubectl_crdsafe.core.steps import require_permissions

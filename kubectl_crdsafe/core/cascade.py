@@ -11,8 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import AT_ONCE, concurrently
+from kubectl_crdsafe.clients.cluster import AT_ONCE, Cluster, concurrently
 from kubectl_crdsafe.core.findings import (
     MAX_LISTED_OBJECTS,
     AffectedObject,
@@ -20,9 +19,9 @@ from kubectl_crdsafe.core.findings import (
     Rule,
     Severity,
     Unchecked,
+    rule,
 )
 from kubectl_crdsafe.core.listing import Scan
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.errors import ApiError, tolerating
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in

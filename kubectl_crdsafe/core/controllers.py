@@ -12,8 +12,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.grants import Grant, Reach, grants_in
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import (

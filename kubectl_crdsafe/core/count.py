@@ -11,8 +11,7 @@ from functools import cached_property, reduce
 from itertools import compress
 
 from kubectl_crdsafe.clients.backups.store import as_found, crd_manifests, manifests
-from kubectl_crdsafe.clients.cluster import begun
-from kubectl_crdsafe.clients.concurrency import concurrently, in_advance
+from kubectl_crdsafe.clients.cluster import begun, concurrently, in_advance
 from kubectl_crdsafe.clients.lists import PAGE_SIZE
 from kubectl_crdsafe.clients.transport import in_background
 from kubectl_crdsafe.core.backup import SaveBackup

@@ -14,8 +14,17 @@ from kubectl_crdsafe.clients.kubeconfig import context_names
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Outcome, Verdict
 from kubectl_crdsafe.core.report.data import API_VERSION, outcome_data
-from kubectl_crdsafe.core.report.markdown import PAGE_LIMIT, Block, Page, code, paragraph, prose, table
-from kubectl_crdsafe.core.report.markdown_plan import error_line, outcome_page
+from kubectl_crdsafe.core.report.markdown import (
+    PAGE_LIMIT,
+    Block,
+    Page,
+    code,
+    error_line,
+    outcome_page,
+    paragraph,
+    prose,
+    table,
+)
 from kubectl_crdsafe.core.report.style import Style, aligned
 from kubectl_crdsafe.core.report.text import error_text, plan_text, verdict_text
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode, InputError

@@ -11,11 +11,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import filterfalse, islice, pairwise
 
 from kubectl_crdsafe.clients.backups.writer import Content
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.lists import Watch, WriteLog, Writes
 from kubectl_crdsafe.core.backup import add
 from kubectl_crdsafe.core.run import Run
-from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.errors import ApiError, ClusterError, CrdsafeError
 from kubectl_crdsafe.kube.backup import Holds, ObjectChange, Why, last_seen
 from kubectl_crdsafe.kube.crd import Crd

@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.core.findings import Suggest
 from kubectl_crdsafe.errors import ApiError, ClusterError

@@ -11,8 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, rule
 from kubectl_crdsafe.kube.backup import ObjectChange, Why, last_seen, standing_promises
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import (

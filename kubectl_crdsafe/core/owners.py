@@ -7,8 +7,7 @@ that has that kind and name now.
 from collections.abc import Callable
 from functools import cached_property, partial
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, retry_on_conflict
 from kubectl_crdsafe.clients.discovery import Discovery, discover
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import LiveObject

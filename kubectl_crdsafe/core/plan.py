@@ -14,8 +14,7 @@ import orjson
 
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.policy import Policy, Waiver
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Document

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from fnmatch import fnmatchcase
 
-from kubectl_crdsafe.core.findings import Finding, Rule, Severity
-from kubectl_crdsafe.core.rules import rule_named
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity, rule_named
 from kubectl_crdsafe.errors import InputError
 
 

@@ -23,13 +23,12 @@ from kubectl_crdsafe.core.listing import is_conversion_failure, missing_version
 from kubectl_crdsafe.core.losses import CountSheet
 from kubectl_crdsafe.core.plan import SavedBackup
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.backup import Attempt, Backup
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.schema.normalise import normalise_spec
+from kubectl_crdsafe.schema.diff import normalise_spec
 
 
 @dataclass(frozen=True)

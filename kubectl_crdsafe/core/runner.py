@@ -13,7 +13,7 @@ from functools import partial
 from itertools import count, groupby
 
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.clients.concurrency import AT_ONCE
+from kubectl_crdsafe.clients.cluster import AT_ONCE
 from kubectl_crdsafe.core import tries
 from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.console import Progress

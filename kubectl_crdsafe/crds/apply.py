@@ -9,14 +9,12 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, retry_on_conflict
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.latecomers import Latecomers
 from kubectl_crdsafe.core.plan import Action
 from kubectl_crdsafe.core.run import CrdWrite, Run, list_failure, may_break_lists, perform, recover
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import CrdStep, Permission
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.compare import Comparison, desired_crd
 from kubectl_crdsafe.crds.harm import harm_to
 from kubectl_crdsafe.crds.managed_fields import folded_managers
@@ -25,7 +23,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.markers import LAST_APPLIED
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, dig
 from kubectl_crdsafe.kube.release import owning_release
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.words import some_of
 
 _SEE_WAYS_ON = "Run the same command again, to see the ways on."

@@ -14,7 +14,7 @@ from kubectl_crdsafe.crds.serving import await_served
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import dig
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 
 _LONGEST_PROBE = 60
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding
-from kubectl_crdsafe.core.scope import Edit
+from kubectl_crdsafe.core.steps import Edit
 from kubectl_crdsafe.crds.accounting import Drop, DropKind, by_kind
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.replacements import Replacements
@@ -24,7 +24,7 @@ from kubectl_crdsafe.schema.consequences import is_enforced
 from kubectl_crdsafe.schema.hits import Effect, Hit, Prediction, Undecided
 from kubectl_crdsafe.schema.pruning import Stranded
 from kubectl_crdsafe.schema.replay import Admission, Replay
-from kubectl_crdsafe.schema.version import Version
+from kubectl_crdsafe.schema.transition import Version
 
 _REPORT_EVERY = 2000
 

@@ -1,18 +1,16 @@
-"""Turns each change, and what the objects said of it, into findings.
+"""Turns each change to a CRD, and what the objects said of it, into findings.
 
 A change that could hurt an object blocks, unless every object was checked and none is hurt. Each effect is
 traced to the change that causes it. What is wrong with a manifest whatever changes has rules of its own.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Unchecked
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Unchecked, rule
 from kubectl_crdsafe.core.plan import Action
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.accounting import overlaps
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.evidence import (
     Evidence,
@@ -23,10 +21,13 @@ from kubectl_crdsafe.crds.evidence import (
     with_objects,
 )
 from kubectl_crdsafe.crds.replacements import Replacements
+from kubectl_crdsafe.crds.rewriter import PlannedRewrite
 from kubectl_crdsafe.crds.rules.changes import Change, Risk, shown
 from kubectl_crdsafe.crds.rules.fields import PRUNING_KEYWORDS
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Json, SchemaPath, format_path
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import Document, Json, SchemaPath, format_path
+from kubectl_crdsafe.kube.workloads import WorkloadName
 from kubectl_crdsafe.schema.consequences import consequence
 from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
 from kubectl_crdsafe.words import counted
@@ -38,6 +39,68 @@ _OUTCOMES = {
     Harm.DEFAULTED: "would gain a value",
     Harm.REPLACED: "would be hurt, but {by} replaces {them}",
 }
+
+
+@dataclass(frozen=True)
+class Writers:
+    """A controller that writes whole objects back erases every field that its own types lack."""
+
+    # The workloads that Helm replaces and that may be one, each with the labels of its pods.
+    replaced: Mapping[WorkloadName, Mapping[str, str]] = field(default_factory=dict)
+    # Those that it does not replace, in words.
+    staying: tuple[str, ...] = ()
+    # Whether the objects themselves show that there is one, and whether one is taken to be running.
+    seen: bool = False
+    running: bool = False
+    gaps: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assessment:
+    comparison: Comparison
+    # None where the change cannot matter to objects.
+    evidence: Evidence | None = None
+    manifests: tuple[ManifestCheck, ...] = ()
+    # Why the incoming conversion webhook cannot answer, where it is new and was looked for.
+    webhook_absence: str | None = None
+    # Under `--rewrite`: the programs, what they are to do if any object needs it, and the mended files.
+    programs: tuple[str, ...] = ()
+    rewrite: PlannedRewrite | None = None
+    mended: tuple[Document, ...] = ()
+    # The objects that name an owner at a retiring version, and the kinds in which that could not be seen.
+    dependents: tuple[LiveObject, ...] = ()
+    unlisted_dependents: tuple[str, ...] = ()
+    # What would go with those, and the kinds among them that this account may not patch.
+    below_dependents: tuple[LiveObject, ...] = ()
+    unpatchable_kinds: tuple[str, ...] = ()
+    # Under `--rewrite`: who writes the objects back, and so would erase the new shape.
+    writers: Writers = field(default_factory=Writers)
+
+    @property
+    def may_hurt(self) -> bool:
+        """Whether the objects must be saved. Of those that cannot be read, only a block says so."""
+        if not (self.comparison.needs_evidence and self.evidence):
+            return False
+        narrows = any(change.risk in (Risk.NARROWS, Risk.OPAQUE) for change in self.comparison.changes)
+        return self.evidence.listed or narrows or self.relies_on_webhook
+
+    @property
+    def may_have_objects(self) -> bool:
+        return bool(self.evidence and self.evidence.may_have_objects)
+
+    @property
+    def relies_on_webhook(self) -> bool:
+        """Whether existing objects will need a conversion that nobody has seen work."""
+        comparison = self.comparison
+        desired = comparison.desired
+        several = len({*desired.versions, *comparison.dropped_stored}) > 1
+        untried = comparison.changes_converter or comparison.moves_storage
+        return self.may_have_objects and desired.conversion_webhook is not None and several and untried
+
+    @property
+    def conversion_is_unknown(self) -> bool:
+        return self.relies_on_webhook or (self.may_have_objects and self.comparison.prefers_untried_version)
+
 
 CHECK_UNEVALUATED = rule(
     "check-unevaluated",
@@ -264,20 +327,3 @@ def _key(
         named, what = UNKNOWN_FIELD, f"the CRD does not know {path}"
     excused = upgraded if check.from_files else check.settled or (named is UNKNOWN_FIELD and not server_side)
     return named, Severity.WARN if excused else Severity.BLOCK, hit.version, path, what
-
-
-# `releases/` words these two.
-FORCE_ERASES = rule(
-    "force-erases-values",
-    Severity.BLOCK,
-    "Under `--force`, Helm replaces a custom resource that holds values which the chart never stated",
-    """People or controllers have set them, and a merge would keep them. Helm 4 calls the flag
-    `--force-replace`. Under the waiver they are saved, and the undo brings them back.""",
-)
-HELM_OVERWRITES_EDIT = rule(
-    "helm-overwrites-edit",
-    Severity.BLOCK,
-    "Helm changes a value that someone else has set in one of the chart's own custom resources",
-    """The chart has the last word on what it states, so this only warns, unless a `--rewrite` was to carry
-    that value. The object is saved, and the undo brings the edit back.""",
-)

@@ -16,8 +16,7 @@ import orjson
 
 from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents, to_utf8
 from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES
-from kubectl_crdsafe.core.findings import Finding, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.crds.shape import find_flaw
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd

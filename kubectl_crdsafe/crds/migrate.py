@@ -10,12 +10,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
 from kubectl_crdsafe.core.count import count_while_served
 from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import CrdStep, Permission
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.managed_fields import relabelled
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops, rewritten_as_it_is
 from kubectl_crdsafe.crds.serving import await_served
@@ -23,7 +21,7 @@ from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, dig
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, refusals
 

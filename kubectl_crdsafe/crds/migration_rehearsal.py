@@ -9,12 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import paced
-from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Suggest
-from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.core.scope import Edit
-from kubectl_crdsafe.core.steps import require_permissions
+from kubectl_crdsafe.clients.cluster import Cluster, paced
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Suggest, rule
+from kubectl_crdsafe.core.steps import Edit, require_permissions
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.migrate import MigrateObjects, is_gone
 from kubectl_crdsafe.crds.object_writes import admission_findings, rewritten_as_it_is
@@ -23,8 +20,8 @@ from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
 from kubectl_crdsafe.schema.consequences import Rewriting
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.hits import Hit, Prediction, Undecided
-from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted
 

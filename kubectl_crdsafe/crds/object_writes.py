@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.core.backup import promise
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.policy import Waiver
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.errors import ApiError

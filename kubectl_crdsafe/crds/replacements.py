@@ -4,14 +4,13 @@ A change does not hurt an object that the same upgrade mends or removes, but Hel
 others have set in it. Throughout, `before` and `after` are the manifests of the two revisions.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kubectl_crdsafe.core.scope import Edit
+from kubectl_crdsafe.core.steps import Edit
 from kubectl_crdsafe.kube.crd import Crd, instances
-from kubectl_crdsafe.kube.field_owners import is_set_by_others, others_values
-from kubectl_crdsafe.kube.helm_writes import as_applied, as_helm_leaves_it
-from kubectl_crdsafe.kube.markers import BOTH_SHAPES, HELM_HOOK, LAST_APPLIED, is_kept
+from kubectl_crdsafe.kube.field_owners import as_applied, as_helm_leaves_it, is_set_by_others
+from kubectl_crdsafe.kube.markers import BOTH_SHAPES, HELM_HOOK, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, ObjectPath, group_version_of
 from kubectl_crdsafe.kube.values import (
     ABSENT,
@@ -21,7 +20,6 @@ from kubectl_crdsafe.kube.values import (
     missing_values,
     same_json,
     value_at,
-    values_of,
 )
 from kubectl_crdsafe.schema.hits import Effect, Hit
 from kubectl_crdsafe.schema.replay import Replay
@@ -96,9 +94,9 @@ class Replacements:
         )
         remaining = {(hit.effect, hit.path) for hit in replay.predict(afterwards).hits}
         # The chart gives up its own value, and not one that someone has set in its place.
-        edits = (hit.path for hit in hits if _is_edited(live, before, hit.path))
+        edits = (hit.path for hit in hits if is_edited(live, before, hit.path))
         remaining |= {
-            (Effect.LOSES_DATA, p) for p in edits if not _is_taken_up(value_at(live, p), before, after)
+            (Effect.LOSES_DATA, p) for p in edits if not is_taken_up(value_at(live, p), before, after)
         }
         return [hit for hit in hits if (hit.effect, hit.path) not in remaining]
 
@@ -108,32 +106,7 @@ def _stops_server_side_apply(hit: Hit) -> bool:
     return hit.effect is Effect.INVALID and hit.keyword == "type"
 
 
-def never_stated(live: Json, before: Json, left: Json) -> Iterator[ObjectPath]:
-    """The values that are gone from `left`, whoever or whatever put them there."""
-    for path, value, there in missing_values(values_of(live), values_of(left)):
-        is_stated = value_at(before, path) is not ABSENT
-        if there is ABSENT and not is_stated and not is_blank(value) and path[-1] != LAST_APPLIED:
-            yield path
-
-
-def overwritten(live: Json, before: Json, after: Json, left: Json) -> Iterator[ObjectPath]:
-    """The values that others have set, and that `left` lacks or has otherwise."""
-    for path, value, there in missing_values(values_of(live), values_of(left)):
-        survives = _is_within(value, there) or (there is ABSENT and _is_taken_up(value, before, after))
-        if _is_edited(live, before, path) and not survives and path[-1] != LAST_APPLIED:
-            yield path
-
-
-def carried_in_vain(live: Json, before: Json, after: Json, rewritten: Json) -> Iterator[ObjectPath]:
-    """The values that a rewrite moves, if the chart then states another value where it has put one."""
-    new = missing_values(content(rewritten), content(live))
-    if any(not same_json(value, value_at(after, path, value)) for path, value, _ in new):
-        for theirs in others_values(live, rewritten):
-            if not same_json(theirs.value, theirs.stated[0]) and _is_edited(live, before, theirs.path):
-                yield theirs.path
-
-
-def _is_edited(live: Json, before: Json, path: ObjectPath) -> bool:
+def is_edited(live: Json, before: Json, path: ObjectPath) -> bool:
     value, stated = value_at(live, path), value_at(before, path)
     is_filler = stated is ABSENT and is_blank(value)
     # The journal's copies do not say who has set what.
@@ -141,13 +114,6 @@ def _is_edited(live: Json, before: Json, path: ObjectPath) -> bool:
     return is_theirs and not (is_filler or contains(value, stated))
 
 
-def _is_taken_up(value: object, before: Json, after: Json) -> bool:
+def is_taken_up(value: object, before: Json, after: Json) -> bool:
     """Whether the chart now states that value itself, perhaps under another name."""
     return any(same_json(value, new) for _, new, _ in missing_values(content(after), content(before)))
-
-
-def _is_within(items: object, stated: object) -> bool:
-    """Whether the chart has taken up all that someone added to a list."""
-    if not (isinstance(items, list) and isinstance(stated, list)):
-        return False
-    return all(any(contains(item, other) for other in stated) for item in items)

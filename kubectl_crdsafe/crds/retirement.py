@@ -1,14 +1,177 @@
-"""Versions that go away: what is stored in them, and who still uses them."""
+"""Versions that go away: what is stored in them, who writes at them, and which dependents name them.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+The garbage collector looks an owner up at the version in `ownerReferences`, and may delete a dependent whose
+owner it cannot find. So the references are first pointed at a version that stays.
+"""
 
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, Unchecked
-from kubectl_crdsafe.core.listing import missing_version, missing_version_advice, missing_version_harm
-from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.crds.assessment import Assessment
-from kubectl_crdsafe.crds.dependents import dependent_findings
-from kubectl_crdsafe.words import some_of
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kubectl_crdsafe.clients.cluster import Cluster, paced
+from kubectl_crdsafe.core.backup import SaveBackup
+from kubectl_crdsafe.core.cascade import OwnerGraph, is_made_again
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, Unchecked, rule
+from kubectl_crdsafe.core.listing import Scan, missing_version, missing_version_advice, missing_version_harm
+from kubectl_crdsafe.core.owners import patch_owners
+from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
+from kubectl_crdsafe.crds.harm import Assessment
+from kubectl_crdsafe.crds.object_writes import AdmissionDrops
+from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.live_object import LiveObject
+from kubectl_crdsafe.kube.objects import Json, group_version_of, owners_of
+from kubectl_crdsafe.schema.round_trip import RoundTrip
+from kubectl_crdsafe.words import counted, refusals, some_of
+
+
+def with_dependents(
+    cluster: Cluster,
+    assessments: tuple[Assessment, ...],
+    may_not: Callable[[set[Permission]], set[Permission]] | None,
+) -> tuple[Assessment, ...]:
+    """A dependent can be of any kind, so this scans the cluster, but only if an owner could be affected."""
+    if not any(map(_could_have_some, assessments)):
+        return assessments
+    scan = Scan(cluster)
+    scan.everything()
+    graph = OwnerGraph(scan.objects, {(r.group, r.kind): r.namespaced for r in scan.discovery.resources})
+    unlisted = tuple(sorted(kind for kind, _ in scan.failures))
+
+    def completed(assessment: Assessment) -> Assessment:
+        crd, retiring = assessment.comparison.desired, assessment.comparison.retiring
+        dependents = [
+            found
+            for found in scan.objects.values()
+            if any(_names_owner_at(reference, crd, retiring) for reference in found.owners)
+        ]
+        needed = {Permission.to("patch", f.resource, f.name.namespace): f.resource for f in dependents}
+        refused = may_not(set(needed)) if may_not else set()
+        return replace(
+            assessment,
+            dependents=tuple(dependents),
+            unlisted_dependents=unlisted,
+            below_dependents=tuple(graph.going_with(dependents)),
+            unpatchable_kinds=tuple(sorted({needed[permission].qualified_name for permission in refused})),
+        )
+
+    return tuple(completed(each) if _could_have_some(each) else each for each in assessments)
+
+
+def _could_have_some(assessment: Assessment) -> bool:
+    comparison = assessment.comparison
+    return bool(comparison.retiring and comparison.desired.served_versions and assessment.may_have_objects)
+
+
+OWNER_USES_VERSION = rule(
+    "owner-uses-version",
+    Severity.BLOCK,
+    "Objects name their owner at a version that stops being served",
+    """The garbage collector looks an owner up at the version in `ownerReferences`. Until it next reads
+    discovery, within half a minute, it can take that owner for gone and delete the dependent. After that it
+    never collects the dependent at all. crdsafe saves the dependents and repoints them first, and then only
+    warns. It blocks where this account may not patch them.""",
+)
+
+
+def _dependent_findings(assessment: Assessment, version: str) -> Iterator[Finding]:
+    crd = assessment.comparison.desired
+    names = sorted(
+        str(found)
+        for found in assessment.dependents
+        if any(_names_owner_at(reference, crd, [version]) for reference in found.owners)
+    )
+    if names:
+        message = f"{version} is in the ownerReferences of {counted(len(names), 'object')}: {some_of(names)}"
+        found = Finding(OWNER_USES_VERSION, Severity.WARN, crd.name, message, version=version)
+        if kinds := assessment.unpatchable_kinds:
+            remedy = (
+                f"Kubernetes may delete them, and this account may not repoint them. Get permission to patch "
+                f"{some_of(kinds)}, or have the references changed to {crd.preferred_version}."
+            )
+            found = replace(found, severity=Severity.BLOCK, remedy=remedy)
+        yield found
+
+
+def unseen_dependents(assessments: Iterable[Assessment]) -> Iterator[Unchecked]:
+    for kinds in {assessment.unlisted_dependents for assessment in assessments} - {()}:
+        unlisted = f"{counted(len(kinds), 'kind')} that cannot be listed"
+        yield Unchecked(
+            "", f"the ownerReferences of {unlisted} may name a version that goes: {some_of(kinds)}"
+        )
+
+
+@dataclass(frozen=True)
+class RepointDependents(CrdStep):
+    """Runs while the old versions and the new one are all served, so that no owner is ever out of reach."""
+
+    action = "repoint-dependents"
+    retiring: tuple[str, ...]
+    staying: str
+    # Those that the plan found. Their kinds are listed afresh, since controllers go on making dependents.
+    dependents: tuple[LiveObject, ...]
+    # What would go with them, should the garbage collector take one.
+    below: tuple[LiveObject, ...] = ()
+
+    @property
+    def scope(self) -> Scope:
+        saved = (found for found in (*self.dependents, *self.below) if not is_made_again(found))
+        return Scope(patched=tuple(saved))
+
+    def describe(self) -> str:
+        return f"point ownerReferences to a {self.crd.kind} at {self.staying}"
+
+
+@perform.register
+def _repoint_all(step: RepointDependents, run: Run) -> None:
+    scan = Scan(run.cluster, as_stored=True, wanted=lambda o: _repointed(step, o.owners) != o.owners)
+    scan.list(sorted({found.resource.qualified_name for found in step.dependents}))
+    due = list(scan.objects.values())
+    if late := [found for found in due if found not in step.dependents]:
+        perform(SaveBackup(replace(step, dependents=tuple(late), below=()).scope), run)
+    failures = {kind: error.problem for (kind, _), error in scan.failures.items()}
+    drops = {kind: AdmissionDrops(kind, run) for kind in {found.resource.qualified_name for found in due}}
+    answers = paced(partial(_repoint, run.cluster, step, drops), due, OBJECTS_PER_SECOND)
+    failures |= {str(found): failure for found, failure in answers if failure}
+    for of_kind in drops.values():
+        of_kind.report()
+    if not failures:
+        return
+    problem = f"some ownerReferences still name a {step.crd.kind} at {', '.join(step.retiring)}"
+    if not run.policy.allows(OWNER_USES_VERSION, step.target):
+        raise ClusterError(
+            f"{problem}, so that stays served:{refusals(failures)}",
+            f"Have them changed to {step.staying}, then run the same command again. To accept that "
+            f"Kubernetes may delete them, add: --allow {OWNER_USES_VERSION.id}:{step.target}",
+        )
+    run.console.note(f"Warning: {problem}. Have them changed to {step.staying}:{refusals(failures)}")
+
+
+def _repoint(
+    cluster: Cluster, step: RepointDependents, drops: dict[str, AdmissionDrops], found: LiveObject
+) -> str:
+    """Why it could not be done, if so."""
+
+    def objection(live: Json, rehearsed: Json) -> str:
+        dropped = RoundTrip(None, found.resource.version).dropped(live, rehearsed)
+        return drops[found.resource.qualified_name].refusal(live, dropped)
+
+    return patch_owners(
+        cluster, found, lambda live: {"ownerReferences": _repointed(step, owners_of(live))}, objection
+    )
+
+
+def _repointed(step: RepointDependents, owners: list[Json]) -> list[Json]:
+    staying = {"apiVersion": f"{step.crd.group}/{step.staying}"}
+    return [owner | staying if _names_owner_at(owner, step.crd, step.retiring) else owner for owner in owners]
+
+
+def _names_owner_at(reference: Json, crd: Crd, versions: Collection[str]) -> bool:
+    group, version = group_version_of(reference)
+    return (group, reference["kind"]) == (crd.group, crd.kind) and version in versions
+
 
 STORED_VERSION_REMOVED = rule(
     "stored-version-removed",
@@ -51,7 +214,7 @@ def retirement_findings(assessment: Assessment, *, migrate: bool) -> Iterator[Fi
         yield Finding(NO_VERSION_SERVED, Severity.BLOCK, name, message, "Delete the objects first.")
     for version in comparison.retiring:
         yield from _managers(assessment, version, migrate)
-        yield from dependent_findings(assessment, version)
+        yield from _dependent_findings(assessment, version)
 
 
 MANAGER_USES_VERSION = rule(

@@ -11,14 +11,11 @@ from functools import partial
 from typing import Any
 
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.clients.cluster import Patch, begun
-from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Patch, begun, paced, retry_on_conflict
 from kubectl_crdsafe.core.backup import promise
-from kubectl_crdsafe.core.findings import Finding, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.run import Run, perform, recover
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import CrdStep, Permission
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.accounting import DropKind, Intent, NullFault
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
@@ -33,8 +30,8 @@ from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig, format_path
 from kubectl_crdsafe.kube.values import ABSENT, same_json, value_at, values_of, with_value
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.hits import Hit
-from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, refusals, some_of
 

@@ -11,13 +11,12 @@ from pathlib import Path
 
 from kubectl_crdsafe.clients.jq_program import JqProgram
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.accounting import field_name, wording_of
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.evidence import Evidence, with_objects
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewrite import rewrite_failed, value_dropped
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite, Rewriter

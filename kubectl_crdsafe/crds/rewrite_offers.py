@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.core.findings import Finding
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.evidence import Harm, Tally
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.kube.crd import Crd

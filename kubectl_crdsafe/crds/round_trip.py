@@ -13,18 +13,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from kubectl_crdsafe.clients.backups.store import as_found, manifests
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, perform, recover
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import CrdStep, Permission, Step, denied
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope, Step, denied
 from kubectl_crdsafe.crds.apply import ApplyCrd, applying, write_crd
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.migrate import MigrateObjects, await_storage, is_gone
 from kubectl_crdsafe.crds.migration_rehearsal import MIGRATION_UNCHECKED
 from kubectl_crdsafe.crds.object_writes import rewritten_as_it_is, to_values_of
@@ -36,8 +33,8 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path
 from kubectl_crdsafe.kube.values import value_at, with_value
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.hits import Hit
-from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.schema.pruning import Pruner
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, some_of

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import concurrently
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.steps import Step, require_permissions
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.evidence import Tally, with_objects

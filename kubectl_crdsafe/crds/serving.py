@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.webhooks import is_dismantled
 from kubectl_crdsafe.core import listing

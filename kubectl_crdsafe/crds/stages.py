@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.conversion import SwitchConversion
-from kubectl_crdsafe.crds.dependents import RepointDependents
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.migrate import MendManagedFields, MigrateObjects
+from kubectl_crdsafe.crds.retirement import RepointDependents
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.kube.crd import Crd
 

@@ -13,9 +13,6 @@ from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Res
 FOREGROUND = "foregroundDeletion"
 CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
 NAMESPACE_CLEANUP = "kubernetes"
-# Forcing this leaves objects in etcd, which come back with the next CRD of that name. The same holds for
-# NAMESPACE_CLEANUP in a namespace's `spec`, but in `metadata` that name means nothing.
-NEVER_FORCED = (CRD_CLEANUP,)
 _BUILT_IN_GROUPS = (
     "admissionregistration",
     "apiextensions",
@@ -32,6 +29,10 @@ _BUILT_IN_GROUPS = (
     "scheduling",
     "storage",
 )
+
+# Forcing this leaves objects in etcd, which come back with the next CRD of that name. The same holds for
+# NAMESPACE_CLEANUP in a namespace's `spec`, but in `metadata` that name means nothing.
+NEVER_FORCED = (CRD_CLEANUP,)
 
 
 def domain_of(finalizer: str) -> str:

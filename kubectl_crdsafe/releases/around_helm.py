@@ -9,12 +9,11 @@ Helm, or Helm gets a stand-in.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
-from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.rewrite import AddNewShape, CarryLastValues, MarkRewrite, RewriteObjects
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite
 from kubectl_crdsafe.crds.serving import ConfirmListing

@@ -7,10 +7,9 @@ CA. To make it apply anything other than the chart takes Helm's one post-rendere
 from collections.abc import Iterable, Iterator
 
 from kubectl_crdsafe.clients.webhooks import MissingService
-from kubectl_crdsafe.core.findings import Finding, Severity
-from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.crds.compare import Comparison, has_injected_ca
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds

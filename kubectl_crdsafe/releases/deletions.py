@@ -20,14 +20,12 @@ from kubectl_crdsafe.core.cascade import (
     live_objects,
     owner_graph,
 )
-from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, rule
 from kubectl_crdsafe.core.latecomers import following
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.losses import Announcements
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject

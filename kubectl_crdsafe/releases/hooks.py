@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.live import visible_crd_metadata
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.markers import HELM_HOOK

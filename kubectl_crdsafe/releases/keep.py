@@ -9,13 +9,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from kubectl_crdsafe.core.cascade import cascade_gaps, naming_objects
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step, denied
+from kubectl_crdsafe.core.steps import Permission, Scope, Step, denied
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.guard import passing_the_guard
@@ -57,7 +55,7 @@ from kubectl_crdsafe.releases.source import (
 from kubectl_crdsafe.releases.steps import RevertRelease, RunHelm
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, survey_cluster
 from kubectl_crdsafe.releases.verify import VerifyCrds
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 
 
 class CrdKeeper:

@@ -9,22 +9,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.cascade import live_objects
-from kubectl_crdsafe.core.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity, rule
 from kubectl_crdsafe.core.listing import Scan
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
-from kubectl_crdsafe.crds.harm import FORCE_ERASES, HELM_OVERWRITES_EDIT, UNKNOWN_FIELD
+from kubectl_crdsafe.crds.harm import UNKNOWN_FIELD, Assessment
 from kubectl_crdsafe.crds.live import readable_crds
-from kubectl_crdsafe.crds.replacements import carried_in_vain, never_stated, overwritten
+from kubectl_crdsafe.crds.replacements import is_edited, is_taken_up
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
-from kubectl_crdsafe.kube.field_owners import Owners, is_set_by_others
-from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it, as_replaced
+from kubectl_crdsafe.kube.field_owners import (
+    Owners,
+    as_helm_leaves_it,
+    as_replaced,
+    is_set_by_others,
+    others_values,
+)
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
-from kubectl_crdsafe.kube.markers import HELM_HOOK
+from kubectl_crdsafe.kube.markers import HELM_HOOK, LAST_APPLIED
 from kubectl_crdsafe.kube.objects import (
     Document,
     Json,
@@ -36,11 +39,13 @@ from kubectl_crdsafe.kube.objects import (
 )
 from kubectl_crdsafe.kube.values import (
     ABSENT,
+    contains,
     content,
     is_blank,
     missing_values,
     same_json,
     value_at,
+    values_of,
     with_value,
 )
 from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS, WITHOUT_ATOMIC
@@ -53,6 +58,54 @@ from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.pruning import Pruner
 from kubectl_crdsafe.schema.replay import Admission
 from kubectl_crdsafe.words import counted
+
+# `releases/` words these two.
+FORCE_ERASES = rule(
+    "force-erases-values",
+    Severity.BLOCK,
+    "Under `--force`, Helm replaces a custom resource that holds values which the chart never stated",
+    """People or controllers have set them, and a merge would keep them. Helm 4 calls the flag
+    `--force-replace`. Under the waiver they are saved, and the undo brings them back.""",
+)
+HELM_OVERWRITES_EDIT = rule(
+    "helm-overwrites-edit",
+    Severity.BLOCK,
+    "Helm changes a value that someone else has set in one of the chart's own custom resources",
+    """The chart has the last word on what it states, so this only warns, unless a `--rewrite` was to carry
+    that value. The object is saved, and the undo brings the edit back.""",
+)
+
+
+def _never_stated(live: Json, before: Json, left: Json) -> Iterator[ObjectPath]:
+    """The values that are gone from `left`, whoever or whatever put them there."""
+    for path, value, there in missing_values(values_of(live), values_of(left)):
+        is_stated = value_at(before, path) is not ABSENT
+        if there is ABSENT and not is_stated and not is_blank(value) and path[-1] != LAST_APPLIED:
+            yield path
+
+
+def _overwritten(live: Json, before: Json, after: Json, left: Json) -> Iterator[ObjectPath]:
+    """The values that others have set, and that `left` lacks or has otherwise."""
+    for path, value, there in missing_values(values_of(live), values_of(left)):
+        survives = _is_within(value, there) or (there is ABSENT and is_taken_up(value, before, after))
+        if is_edited(live, before, path) and not survives and path[-1] != LAST_APPLIED:
+            yield path
+
+
+def _carried_in_vain(live: Json, before: Json, after: Json, rewritten: Json) -> Iterator[ObjectPath]:
+    """The values that a rewrite moves, if the chart then states another value where it has put one."""
+    new = missing_values(content(rewritten), content(live))
+    if any(not same_json(value, value_at(after, path, value)) for path, value, _ in new):
+        for theirs in others_values(live, rewritten):
+            if not same_json(theirs.value, theirs.stated[0]) and is_edited(live, before, theirs.path):
+                yield theirs.path
+
+
+def _is_within(items: object, stated: object) -> bool:
+    """Whether the chart has taken up all that someone added to a list."""
+    if not (isinstance(items, list) and isinstance(stated, list)):
+        return False
+    return all(any(contains(item, other) for other in stated) for item in items)
 
 
 @dataclass(frozen=True)
@@ -201,12 +254,12 @@ class OwnObjects:
         left = self.as_left(each, live) if live["metadata"]["uid"] == found.uid else live
         harms: dict[ObjectPath, _Harm] = {}
         if overwrites:
-            harms |= dict.fromkeys(overwritten(live, each.before, each.after, left), _OVERWRITTEN)
+            harms |= dict.fromkeys(_overwritten(live, each.before, each.after, left), _OVERWRITTEN)
         if rewrite and rewrite.resource == found.resource:
-            paths = carried_in_vain(live, each.before, each.after, rewrite.leaves(live))
+            paths = _carried_in_vain(live, each.before, each.after, rewrite.leaves(live))
             harms |= dict.fromkeys(paths, _CARRIED_IN_VAIN)
         if options.force:
-            harms |= dict.fromkeys(never_stated(live, each.before, left), _FORCED_OUT)
+            harms |= dict.fromkeys(_never_stated(live, each.before, left), _FORCED_OUT)
         return harms
 
     def findings(self) -> Iterator[Finding]:

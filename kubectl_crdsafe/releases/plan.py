@@ -14,9 +14,9 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Plan
 from kubectl_crdsafe.core.policy import Allowance
 from kubectl_crdsafe.core.steps import Step, denied
-from kubectl_crdsafe.crds.dependents import with_dependents
 from kubectl_crdsafe.crds.hidden_values import with_hidden_values
 from kubectl_crdsafe.crds.migration_plan import with_migration_checks, with_stranded_values
+from kubectl_crdsafe.crds.retirement import with_dependents
 from kubectl_crdsafe.crds.round_trip import with_storage_rehearsals
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER
 from kubectl_crdsafe.kube.live_object import LiveObject

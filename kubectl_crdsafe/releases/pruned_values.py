@@ -10,13 +10,11 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import concurrently, retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently, retry_on_conflict
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.field_owners import HELM_MANAGERS

@@ -18,7 +18,7 @@ from kubectl_crdsafe.releases.deletions import helm_deletions
 from kubectl_crdsafe.releases.hooks import as_helm_treats_it
 from kubectl_crdsafe.releases.render import render_release
 from kubectl_crdsafe.releases.source import ChartRequest, ReleaseTarget, Source, leaving_names
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.words import some_of
 
 _CHECK_AGAIN = "Run the same command again, to have that checked."

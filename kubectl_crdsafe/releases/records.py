@@ -10,8 +10,8 @@ from functools import cache
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, in_use
+from kubectl_crdsafe.core.findings import Severity, Suggest, rule
 from kubectl_crdsafe.crds.live import crd_metadata, visible_crd_metadata
-from kubectl_crdsafe.crds.rules.state import Templated
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.markers import MANAGED_BY
@@ -170,3 +170,41 @@ def _installed(
     except CrdsafeError as error:
         return error.problem
     return InstalledRelease(tuple(history), records[0], manifests[0], manifests[-1])
+
+
+@dataclass(frozen=True)
+class Templated:
+    """A CRD's place in the manifest of a release, which is what makes Helm delete it."""
+
+    release: ObjectName
+    # Whether the manifest's own copy says to keep it.
+    kept: bool
+    # The namespace of the release's records, if that is known.
+    stored_in: str = ""
+
+    @property
+    def stored_as(self) -> ObjectName:
+        return ObjectName(self.stored_in or self.release.namespace, self.release.name)
+
+
+UNINSTALL_DELETES = rule(
+    "uninstall-deletes",
+    Severity.WARN,
+    "A plain helm uninstall would delete a CRD",
+    """Uninstall reads helm.sh/resource-policy from the release's manifest and ignores the live CRD.
+    `protect --release` marks that manifest, until the next upgrade renders it anew. For a lasting mark, have
+    the chart carry the annotation: `protect -f` can add it.""",
+)
+
+
+def uninstall_harm(place: Templated) -> str:
+    return f"a plain helm uninstall of {place.release} deletes it, with its objects"
+
+
+def safe_uninstall(place: Templated, suggest: Suggest) -> str:
+    release = place.stored_as
+    return suggest("helm", "crdsafe", "uninstall", release.name, "-n", release.namespace, "--keep-crds")
+
+
+def protect_command(place: Templated, suggest: Suggest) -> str:
+    return suggest("crdsafe", "protect", "--release", place.stored_as.name, "-n", place.stored_as.namespace)

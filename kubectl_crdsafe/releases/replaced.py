@@ -10,11 +10,10 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.crds.live import readable_crds

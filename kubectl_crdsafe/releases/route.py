@@ -12,12 +12,11 @@ from functools import partial
 from pathlib import Path
 
 from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.evidence import Harm
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.errors import CrdsafeError, HelmError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName
@@ -25,7 +24,7 @@ from kubectl_crdsafe.releases.chart import chart_version, chart_words, pinned
 from kubectl_crdsafe.releases.render import render_release, render_template
 from kubectl_crdsafe.releases.source import ChartRequest
 from kubectl_crdsafe.releases.survey import Survey
-from kubectl_crdsafe.releases.version_users import VersionUsers
+from kubectl_crdsafe.releases.wedged import VersionUsers
 from kubectl_crdsafe.words import counted, numbered, some_of
 
 Number = tuple[int, ...]

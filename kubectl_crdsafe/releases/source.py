@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubectl_crdsafe.core.findings import Finding
-from kubectl_crdsafe.core.scope import Edit
+from kubectl_crdsafe.core.steps import Edit
 from kubectl_crdsafe.crds.replacements import Redeployment
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.kube.backup import ReleaseBefore

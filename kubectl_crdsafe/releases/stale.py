@@ -15,11 +15,10 @@ from pathlib import Path
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.clients.release_store import ReleaseStore
-from kubectl_crdsafe.core.findings import Unchecked
+from kubectl_crdsafe.core.findings import Severity, Unchecked, rule
 from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
 from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, VERSION_REMOVED
@@ -313,3 +312,13 @@ def _listed_for(release: Release, listed: Iterable[Json]) -> str | None:
         if [name, entry["version"], entry["app_version"], entry["description"]] == wanted:
             return str(entry["name"])
     return None
+
+
+STALE_CRD = rule(
+    "stale-crd",
+    Severity.WARN,
+    "A chart has a newer CRD than the cluster, or one that the cluster lacks",
+    """Plain `helm upgrade` never touches `crds/`, and by default nor do Flux and Terraform, so the server
+    prunes the fields that the new controller reads. A newer or foreign live copy is not stale.
+    `apply --release NAME` brings the CRDs up to date.""",
+)

@@ -19,8 +19,7 @@ from kubectl_crdsafe.codec.stored_manifest import (
 )
 from kubectl_crdsafe.core.latecomers import following
 from kubectl_crdsafe.core.run import Run, perform, recover
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.core.tries import noting_revisions
 from kubectl_crdsafe.errors import ClusterError, HelmError
 from kubectl_crdsafe.kube.crd import Crd

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import count
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.transport import in_background
 from kubectl_crdsafe.clients.webhooks import why_absent
 from kubectl_crdsafe.core.console import Progress
@@ -18,17 +17,14 @@ from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import CrdEntry, Heading, Plan, digest_of, spec_digest
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.crds.apply import manager_for
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
-from kubectl_crdsafe.crds.dependents import unseen_dependents
 from kubectl_crdsafe.crds.evidence import EvidenceCollector
-from kubectl_crdsafe.crds.harm import Blame, harm_findings, manifest_findings, unchecked
+from kubectl_crdsafe.crds.harm import Assessment, Blame, harm_findings, manifest_findings, unchecked
 from kubectl_crdsafe.crds.live import name_holders
 from kubectl_crdsafe.crds.replacements import Replacements
-from kubectl_crdsafe.crds.retirement import retirement_findings
+from kubectl_crdsafe.crds.retirement import retirement_findings, unseen_dependents
 from kubectl_crdsafe.crds.rewrite_check import drop_findings, planned_rewrite, rewrite_findings, rewriter_for
 from kubectl_crdsafe.crds.rewrite_offers import with_offers
 from kubectl_crdsafe.crds.rules.definition import NAMES_CHANGED
@@ -44,7 +40,7 @@ from kubectl_crdsafe.releases.hooks import hook_job_findings
 from kubectl_crdsafe.releases.records import disowned, possibly_existing
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
 from kubectl_crdsafe.releases.steps import RunHelm
-from kubectl_crdsafe.releases.version_users import VersionUsers, user_findings, version_users
+from kubectl_crdsafe.releases.wedged import VersionUsers, user_findings, version_users
 from kubectl_crdsafe.releases.writers import rollback_findings, writer_findings
 
 

@@ -11,13 +11,12 @@ from dataclasses import replace
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_resource
 from kubectl_crdsafe.codec.stored_manifest import sparing
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.steps import Step, denied
 from kubectl_crdsafe.crds.apply import AnnotateCrd, ApplyCrd
-from kubectl_crdsafe.crds.assessment import Assessment
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd

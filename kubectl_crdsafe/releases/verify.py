@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.backups.store import as_found, manifests, saved_crds
-from kubectl_crdsafe.clients.cluster import Patch
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Patch, concurrently
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.run import Run, perform, recover
 from kubectl_crdsafe.core.steps import Step
@@ -18,8 +17,8 @@ from kubectl_crdsafe.kube.backup import Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import DEFAULT_KEEP, is_kept, refuses_keep
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.hits import Effect
-from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.words import counted, some_of
 
 

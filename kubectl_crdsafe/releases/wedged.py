@@ -1,29 +1,38 @@
-"""Releases that Helm can no longer work on, each with the command that mends it.
+"""Releases that Helm can no longer work on, or could not after a change, and the command that mends each.
 
-Either the stored manifest names a version or kind that the cluster does not serve, or the last revision was
-left unfinished. `repair`, `status` and the Helm commands all report these.
+Helm looks up every object of a stored manifest at the version that it names, and fails if that is not served.
+It also stops at a revision that was left unfinished. `repair`, `status` and the Helm commands report these.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import Discovery, discover
-from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect
 from kubectl_crdsafe.core.backup import serve_command
-from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Suggest
+from kubectl_crdsafe.core.findings import (
+    MAX_LISTED_OBJECTS,
+    AffectedObject,
+    Finding,
+    Severity,
+    Suggest,
+    in_current_context,
+    rule,
+)
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.live import readable_crds, visible_crd_metadata
-from kubectl_crdsafe.errors import HelmError
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.errors import ClusterError, CrdsafeError, HelmError
+from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.objects import Document, ObjectName, Resource
-from kubectl_crdsafe.kube.release import Revision
+from kubectl_crdsafe.kube.objects import Document, ObjectName, Resource, group_version_of
+from kubectl_crdsafe.kube.release import Release, Revision
 from kubectl_crdsafe.releases.render import manifests_of
+from kubectl_crdsafe.words import counted, some_of
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ class ServedKinds:
         return list(visible_crd_metadata(self._cluster))
 
 
-def repair_command(release: ObjectName, suggest: Suggest, *flags: str) -> str:
+def _repair_command(release: ObjectName, suggest: Suggest, *flags: str) -> str:
     """`release` has the namespace of the records."""
     return suggest("crdsafe", "repair", release.name, "-n", release.namespace, *flags)
 
@@ -116,7 +125,7 @@ RELEASE_WEDGED = rule(
 
 def wedged(unserved: UnservedKind, release: ObjectName, suggest: Suggest, *flags: str) -> Finding:
     """The remedy is a bare command."""
-    crd, remedy = unserved.crd, repair_command(release, suggest, *flags)
+    crd, remedy = unserved.crd, _repair_command(release, suggest, *flags)
     if unserved.served_as:
         cause = f"the cluster serves that kind as {unserved.served_as.api_version} instead"
     elif crd:
@@ -155,7 +164,7 @@ def unfinished(revision: Revision, suggest: Suggest) -> Finding:
         f"revision {revision.number} of release {revision.release} is {revision.status}; unless a Helm is "
         "still at work on it, it will stay so, and Helm will refuse to upgrade it"
     )
-    remedy = repair_command(revision.release, suggest, "--mark-failed")
+    remedy = _repair_command(revision.release, suggest, "--mark-failed")
     return Finding(RELEASE_UNFINISHED, Severity.BLOCK, "", message, remedy)
 
 
@@ -177,7 +186,7 @@ def naming_the_repair(invocation: Invocation, release: ObjectName) -> Iterator[N
     except HelmError as error:
         store = ReleaseStore(invocation.cluster)
         if "another operation (" in error.output and (history := store.history(release)):
-            repair = repair_command(history[-1].release, invocation.suggest, "--mark-failed")
+            repair = _repair_command(history[-1].release, invocation.suggest, "--mark-failed")
             error.problem += f"\nRevision {history[-1].number} of release {release} is {history[-1].status}."
             error.next_step = f"If no Helm is at work on it, one was killed. First run: {repair}"
         elif "current release" in error.output and (current := store.current(release)):
@@ -186,3 +195,90 @@ def naming_the_repair(invocation: Invocation, release: ObjectName) -> Iterator[N
                 error.problem = "\n".join(finding.message for finding in findings)
                 error.next_step = "\n".join(dict.fromkeys(finding.remedy.rstrip() for finding in findings))
         raise
+
+
+@dataclass(frozen=True)
+class VersionUsers:
+    """The other Helm releases whose stored manifests use a version that is going."""
+
+    # By (CRD, version).
+    releases: dict[tuple[str, str], list[ObjectName]] = field(default_factory=dict)
+    # Why some releases could not be read.
+    unreadable: tuple[str, ...] = ()
+    # Spells the command that mends one of them.
+    suggest: Suggest = in_current_context
+
+
+def version_users(
+    invocation: Invocation, comparisons: Sequence[Comparison], own: ObjectName | None
+) -> VersionUsers:
+    retiring = [comparison for comparison in comparisons if comparison.retiring]
+    if not retiring:
+        return VersionUsers()
+    store = ReleaseStore(invocation.cluster)
+    try:
+        histories = store.histories()
+    except ClusterError as error:
+        return VersionUsers(unreadable=(error.problem,))
+
+    def uses(record: Release | ClusterError) -> set[tuple[str, str]] | str:
+        if isinstance(record, ClusterError):
+            return record.problem
+        if not any(comparison.desired.group in record.manifest for comparison in retiring):
+            return set()
+        try:
+            documents = manifests_of(record)
+        except CrdsafeError as error:
+            return error.problem
+        found = ((c, d) for c in retiring for d in instances(documents, c.desired))
+        return {(comparison.name, group_version_of(document.manifest)[1]) for comparison, document in found}
+
+    revisions = [
+        found for name, history in sorted(histories.items()) if name != own and (found := in_effect(history))
+    ]
+    releases, unreadable = defaultdict(list), []
+    found_in = {revision: uses(record) for revision, record in store.read_each(revisions)}
+    for revision in revisions:
+        if isinstance(used := found_in[revision], str):
+            unreadable.append(used)
+        else:
+            for key in used:
+                releases[key].append(revision.release)
+    return VersionUsers(dict(releases), tuple(unreadable), invocation.suggest)
+
+
+RELEASE_USES_VERSION = rule(
+    "release-uses-version",
+    Severity.BLOCK,
+    "Another Helm release's stored manifest uses a version that stops being served",
+    """Helm could no longer upgrade, roll back or uninstall that release. Releases that cannot be read only
+    warn.""",
+)
+
+
+def user_findings(comparison: Comparison, users: VersionUsers) -> Iterator[Finding]:
+    name = comparison.name
+    for version in comparison.retiring:
+        if releases := users.releases.get((name, version)):
+            many, which = counted(len(releases), "Helm release"), some_of(releases, limit=10)
+            message = f"{many} with {version} objects could no longer be upgraded: {which}"
+            found = Finding(RELEASE_USES_VERSION, Severity.BLOCK, name, message, version=version)
+            yield _with_repairs(found, comparison, releases, users.suggest)
+        if users.unreadable:
+            message = f"other Helm releases may use {version}: {some_of(users.unreadable, limit=2)}"
+            yield Finding(RELEASE_USES_VERSION, Severity.WARN, name, message, version=version)
+
+
+def _with_repairs(
+    found: Finding, comparison: Comparison, releases: list[ObjectName], suggest: Suggest
+) -> Finding:
+    def repairs(*flags: str) -> str:
+        return " && ".join(_repair_command(release, suggest, *flags) for release in releases)
+
+    desired, live = comparison.desired, comparison.live
+    if live and set(live.served_versions) & set(desired.served_versions):
+        how = "Upgrade those releases to a version that stays first, or point their stored manifests at one"
+        flags = (f"--away-from={desired.group}/{version}" for version in comparison.retiring)
+        return found.mended_by(how, repairs(*flags))
+    advice = "No version that stays is served yet. If you accept this, mend them afterwards"
+    return replace(found, remedy=f"{advice}: {repairs()}\n")

@@ -11,11 +11,10 @@ from itertools import islice
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.controllers import Surroundings, applies_manifests, read_surroundings
-from kubectl_crdsafe.core.findings import Finding, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
-from kubectl_crdsafe.crds.assessment import Assessment, Writers
+from kubectl_crdsafe.crds.harm import Assessment, Writers
 from kubectl_crdsafe.errors import ClusterError, UnreachableError, tolerating
 from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names
 from kubectl_crdsafe.kube.live_object import LiveObject

@@ -7,10 +7,16 @@ from functools import reduce
 
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.schema.diff import EMBEDDED, PRESERVE, accepted_types
+from kubectl_crdsafe.schema.diff import (
+    CEL_RULES,
+    COMBINATORS,
+    EMBEDDED,
+    PRESERVE,
+    accepted_types,
+    normalise_schema,
+)
 from kubectl_crdsafe.schema.embedded import RESOURCE_FIELDS
-from kubectl_crdsafe.schema.keywords import LIST_TYPE
-from kubectl_crdsafe.schema.normalise import CEL_RULES, COMBINATORS, normalise_schema
+from kubectl_crdsafe.schema.openapi import LIST_TYPE
 
 _ANYTHING: Json = {PRESERVE: True, "nullable": True}
 _MEMBERS = ("items", "additionalProperties")

@@ -16,9 +16,9 @@ from kubectl_crdsafe.schema import embedded
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, is_transition
 from kubectl_crdsafe.schema.defaulting import Gain, apply_defaults
 from kubectl_crdsafe.schema.hits import Failure, Hit, Prediction, Undecided
-from kubectl_crdsafe.schema.keywords import LIST_TYPE
 from kubectl_crdsafe.schema.node import Node
-from kubectl_crdsafe.schema.version import Version, without_echoes
+from kubectl_crdsafe.schema.openapi import LIST_TYPE
+from kubectl_crdsafe.schema.transition import Version, without_echoes
 
 # From Kubernetes 1.30 on, a write may keep a failure in a value that it leaves unchanged.
 _RATCHETING_MINOR = 30

@@ -1,6 +1,6 @@
 """Where two schemas differ, keyword by keyword. What a difference means is for the rules to say.
 
-Nodes are compared as the server stores them, so an empty keyword or the order of an enum is no difference.
+They are compared as the server stores them, so a default, an empty keyword or an enum's order is none.
 """
 
 from collections.abc import Iterator
@@ -9,11 +9,14 @@ from typing import Any
 
 import orjson
 
-from kubectl_crdsafe.kube.objects import Each, Json, SchemaPath
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.objects import Each, Json, SchemaPath, dig
 from kubectl_crdsafe.kube.values import same_json
 from kubectl_crdsafe.schema.formats import unfit_bound
-from kubectl_crdsafe.schema.normalise import COMBINATORS, normalise_node, normalise_schema
 
+COMBINATORS = ("allOf", "anyOf", "oneOf")
+CEL_RULES = "x-kubernetes-validations"
+_BOUNDS = ("minimum", "maximum", "multipleOf")
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
@@ -26,9 +29,89 @@ _IMPLICIT: Json = {
     "kind": {"type": "string"},
     "metadata": {"type": "object"},
 }
+_INT_OR_STRING_SPELLED_OUT = [{"type": "integer"}, {"type": "string"}]
+
+# Pointers in Go, whose zero value is stored.
+_ZERO_COUNTS = frozenset(
+    (
+        *_BOUNDS,
+        *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+        *("default", "example", "additionalProperties", "additionalItems", "items", "not"),
+    )
+)
+
+
+def same_spec(one: Crd, other: Crd) -> bool:
+    return same_json(normalise_spec(one.spec), normalise_spec(other.spec)) and all(
+        one.schema(name) == other.schema(name)
+        or same_json(normalise_schema(one.schema(name)), normalise_schema(other.schema(name)))
+        for name in one.versions
+    )
+
+
+def normalise_spec(spec: Json) -> Json:
+    """Everything but the schemas, which are large and mostly need no look. Versions are keyed by name."""
+    normal = _without_empty(spec)
+    kind = spec["names"]["kind"]
+    normal["names"] = {"singular": kind.lower(), "listKind": f"{kind}List", **_without_empty(spec["names"])}
+    normal["conversion"] = _conversion(spec.get("conversion") or {})
+    normal["versions"] = {version["name"]: _version(version) for version in spec["versions"]}
+    return normal
+
+
+def _conversion(conversion: Json) -> Json:
+    normal = {"strategy": "None", **_without_empty(conversion)}
+    if config := dig(conversion, "webhook", "clientConfig"):
+        config = _without_empty(config)
+        if "service" in config:
+            config["service"] = {"port": 443, **_without_empty(config["service"])}
+        normal["webhook"] = {**_without_empty(conversion["webhook"]), "clientConfig": config}
+    return normal
+
+
+def _version(version: Json) -> Json:
+    normal = {"served": False, "storage": False, **_without_empty(version)}
+    if columns := normal.get("additionalPrinterColumns"):
+        normal["additionalPrinterColumns"] = [_without_empty(column) for column in columns]
+    subresources = normal.pop("subresources", {})
+    # `status: {}` is what switches the subresource on.
+    if present := {name: _without_empty(value) for name, value in subresources.items() if value is not None}:
+        normal["subresources"] = present
+    normal.pop("schema", None)
+    return normal
+
+
+def _normalise_node(node: Json) -> Json:
+    """One schema node, leaving the nodes below it as they are."""
+    normal = {k: v for k, v in node.items() if v or (v is not None and k in _ZERO_COUNTS)}
+    for bound in normal.keys() & _BOUNDS:
+        if abs(normal[bound]) > 2**53:
+            normal[bound] = float(normal[bound])
+    if CEL_RULES in normal:
+        normal[CEL_RULES] = [_without_empty(rule) for rule in normal[CEL_RULES]]
+    return normal
+
+
+def normalise_schema(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return {} if node is None else node
+    normal = _normalise_node(node)
+    for keyword, value in normal.items():
+        if keyword == "properties":
+            normal[keyword] = {name: normalise_schema(child) for name, child in value.items()}
+        elif keyword in ("items", "not", "additionalProperties"):
+            normal[keyword] = normalise_schema(value)
+        elif keyword in COMBINATORS:
+            normal[keyword] = [normalise_schema(child) for child in value]
+    return normal
+
+
+def _without_empty(mapping: Json) -> Json:
+    return {key: value for key, value in mapping.items() if value}
+
+
 _UNORDERED = ("required", "enum", "x-kubernetes-list-map-keys", "x-kubernetes-validations", *COMBINATORS)
 _WALKED = ("type", _INT_OR_STRING, "properties", "items", "additionalProperties")
-_INT_OR_STRING_SPELLED_OUT = [{"type": "integer"}, {"type": "string"}]
 
 
 @dataclass(frozen=True)
@@ -89,7 +172,7 @@ def _diff_node(
 
 
 def _prepared(node: Json) -> Json:
-    normal = normalise_node(node)
+    normal = _normalise_node(node)
     if _INT_OR_STRING in normal and normal.get("anyOf") == _INT_OR_STRING_SPELLED_OUT:
         del normal["anyOf"]
     return normal

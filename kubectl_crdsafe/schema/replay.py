@@ -11,8 +11,7 @@ from kubectl_crdsafe.kube.objects import Json, group_version_of
 from kubectl_crdsafe.schema import embedded
 from kubectl_crdsafe.schema.hits import Failure, Hit, Prediction, Undecided
 from kubectl_crdsafe.schema.pruning import Loss
-from kubectl_crdsafe.schema.transition import Transition
-from kubectl_crdsafe.schema.version import Version, without_echoes
+from kubectl_crdsafe.schema.transition import Transition, Version, without_echoes
 
 _UNHARMED = Prediction()
 

@@ -2,9 +2,9 @@
 
 import json
 
+from kubectl_crdsafe.core.findings import all_rules
 from kubectl_crdsafe.core.options import POLICY_SCHEMA
 from kubectl_crdsafe.core.report.rules import rules_reference
-from kubectl_crdsafe.core.rules import all_rules
 from tests.support.shell import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]

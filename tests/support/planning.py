@@ -2,10 +2,9 @@
 
 from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import CompareOptions, compare
 from kubectl_crdsafe.crds.evidence import EvidenceCollector
-from kubectl_crdsafe.crds.harm import Blame
+from kubectl_crdsafe.crds.harm import Assessment, Blame
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rules.provenance import KnownReleases
 from kubectl_crdsafe.kube.crd import Crd, Placement

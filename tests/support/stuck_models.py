@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from kubectl_crdsafe.core.controllers import Surroundings, grants_in, workload_of
+from kubectl_crdsafe.core.controllers import Surroundings, workload_of
+from kubectl_crdsafe.core.grants import grants_in
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import NAMESPACES, Resource

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from kubectl_crdsafe.core.findings import all_rules
 from kubectl_crdsafe.core.report.rules import rules_reference
-from kubectl_crdsafe.core.rules import all_rules
 from tests.support.manual import PAGES, RULES_PAGE
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 from typing import get_args, get_origin, get_type_hints
 
-from kubectl_crdsafe.core.rules import all_rules
+from kubectl_crdsafe.core.findings import all_rules
 from kubectl_crdsafe.core.run import perform, recover
 from kubectl_crdsafe.core.steps import Step
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import kubectl_crdsafe
-from kubectl_crdsafe.core.rules import all_rules
+from kubectl_crdsafe.core.findings import all_rules
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 

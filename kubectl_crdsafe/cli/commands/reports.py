@@ -64,8 +64,8 @@ def status(
 def explain(rule: str | None, output: str, verbose: bool) -> None:
     """Say what a rule means, or list the rules."""
     from kubectl_crdsafe.cli.terminal import Terminal
+    from kubectl_crdsafe.core.findings import all_rules, rule_named
     from kubectl_crdsafe.core.report.rules import rules_data, rules_page, rules_text
-    from kubectl_crdsafe.core.rules import all_rules, rule_named
 
     rules = [rule_named(rule)] if rule else all_rules()
     terminal = Terminal(output, verbose=verbose or bool(rule))

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import orjson
 
-from kubectl_crdsafe.clients.backups.index import (
+from kubectl_crdsafe.clients.backups.store import (
     AS_FOUND,
     INDEX,
     INDEX_CHECKSUM,

@@ -1,23 +1,182 @@
-"""A plan and its outcome for a terminal: the cluster, the worst first, then a verdict and what to run."""
+"""A plan and its outcome for a terminal, within a screen.
 
-from collections import defaultdict
+What needs a decision comes first, then what touches objects, then counts of the rest and a verdict. A blocked
+report ends with the one command that goes on.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from kubectl_crdsafe.core.backup import SaveBackup
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.report.causes import shared_causes
+from kubectl_crdsafe.core.report.causes import SharedCause, is_minor, shared_causes
 from kubectl_crdsafe.core.report.data import waiver_lines
-from kubectl_crdsafe.core.report.findings_text import findings_lines, paragraphs, way_on
-from kubectl_crdsafe.core.report.style import Style, printable, printable_lines
+from kubectl_crdsafe.core.report.style import Style, aligned, printable, printable_lines
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.words import counted, some_of
 
+MAX_ALIKE = 3
+MAX_FINDINGS = 12
+
+_MARKS = {
+    Action.DELETE: ("-", "red"),
+    Action.SKIP: ("!", "cyan"),
+    Action.UPDATE: ("~", "yellow"),
+    Action.CREATE: ("+", "green"),
+    Action.UNCHANGED: ("=", "dim"),
+}
+_LABEL_COLOURS = {"BLOCK": "red", "allow": "cyan", "warn": "yellow", "info": "dim"}
+_INDENT = " " * 11
+# Past this many, a blocking cause is shown only if it is the first of its rule.
+_MOST_BLOCKS = 10
+Sections = Sequence[tuple[CrdEntry, list[Finding]]]
 _MAX_LINES = 12
 # A screen has 25 lines, of which the backup, the verdict and the next command take three.
 _PLAN_LINES = 22
 _SHORT_LISTING = 2
 _STEP_LINES = 6
+
+
+def paragraphs(blocks: Iterable[list[str]]) -> str:
+    return "".join("\n".join(block) + "\n\n" for block in blocks if block)
+
+
+def limited(lines: Sequence[str], limit: int, style: Style) -> Iterator[str]:
+    shown = lines if style.verbose else lines[:limit]
+    yield from (f"    {printable(line)}" for line in shown)
+    if len(shown) < len(lines):
+        yield style.paint(f"    and {len(lines) - len(shown):,} more (-v lists them)", "dim")
+
+
+def unchecked_lines(unchecked: Sequence[Unchecked], style: Style) -> list[str]:
+    kinds: dict[str, list[str]] = {}
+    for entry in unchecked:
+        kinds.setdefault(entry.reason, []).append(entry.crd)
+    limit = len(unchecked) if style.verbose else MAX_ALIKE
+    lines = [
+        ": ".join(filter(None, (some_of(names, limit=limit), reason))) for reason, names in kinds.items()
+    ]
+    return ["Not checked:", *limited(lines, MAX_FINDINGS, style)] if lines else []
+
+
+def _findings_lines(
+    sections: Sections, style: Style, room: int, said_later: Collection[str] = ()
+) -> list[str]:
+    """At most `room` lines, unless blocks need more. `said_later` is advice that the report ends with."""
+    found = shared_causes(sections, verbose=style.verbose)
+    needed = found if style.verbose else _blocks_to_show(found)
+    optional = [] if style.verbose else [cause for cause in found if not cause.alike[0].first.blocks][:room]
+    while True:
+        shown = [*needed, *optional]
+        named = {entry.name for cause in shown for entry in cause.entries}
+        lines = [
+            *_causes(shown, style, said_later),
+            *_other_crds([entry for entry, _ in sections if entry.name not in named], style),
+            *_counts(sections, [cause for cause in found if cause not in shown], named, style),
+        ]
+        if len(lines) <= room or not optional:
+            return lines
+        optional.pop()
+
+
+def _blocks_to_show(found: list[SharedCause]) -> list[SharedCause]:
+    seen, shown = set(), []
+    for position, cause in enumerate(found):
+        first = cause.alike[0].first
+        if first.blocks and (position < _MOST_BLOCKS or first.rule.id not in seen):
+            shown.append(cause)
+        seen.add(first.rule.id)
+    return shown
+
+
+def _causes(shown: list[SharedCause], style: Style, said_later: Collection[str]) -> Iterator[str]:
+    by_crds: defaultdict[tuple[CrdEntry, ...], list[SharedCause]] = defaultdict(list)
+    for cause in shown:
+        by_crds[tuple(dict.fromkeys(cause.entries))].append(cause)
+    given: set[str] = set()
+    for entries, group in by_crds.items():
+        if any(entry.name for entry in entries):
+            yield _title(entries, style)
+        wholes = [cause.whole for cause in group]
+        rows = (((f"{c.label:<5}", _LABEL_COLOURS[c.label]), c.title, c.sentence) for c in wholes)
+        for cause, line in zip(group, aligned(rows, style, gap=2), strict=True):
+            yield f"    {line}"
+            advice = _advice(cause, said_later).splitlines()
+            # Numbered steps make sense only together.
+            is_whole = style.verbose or any(line.startswith("1. ") for line in advice)
+            yield from (_INDENT + printable(line) for line in advice if is_whole or line not in given)
+            given.update(advice)
+
+
+def _advice(cause: SharedCause, said_later: Collection[str]) -> str:
+    first, *others = dict.fromkeys(each.first.advice_without(said_later) for each in cause.alike)
+    return first + (f"\nThe same goes for {counted(len(others), 'other CRD')}." if first and others else "")
+
+
+def _other_crds(entries: list[CrdEntry], style: Style) -> Iterator[str]:
+    """One line for each thing that is done to them."""
+    groups: defaultdict[object, list[CrdEntry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: list(_MARKS).index(entry.action)):
+        is_written = entry.action not in (Action.UNCHANGED, Action.SKIP)
+        if entry.name and (style.verbose or entry.note or is_written):
+            groups[entry.name if style.verbose else entry.action].append(entry)
+    yield from (_title(group, style) for group in groups.values())
+
+
+def _title(entries: Sequence[CrdEntry], style: Style) -> str:
+    mark, colour = _MARKS[min((entry.action for entry in entries), key=list(_MARKS).index)]
+    title = style.paint(f"{mark} {some_of([entry.name for entry in entries if entry.name])}", colour)
+    counts = [entry.objects_checked for entry in entries if entry.objects_checked is not None]
+    notes = [
+        note if len(entries) == count else f"{note} ({count:,})"
+        for note, count in Counter(entry.note for entry in entries if entry.note).most_common(3)
+    ]
+    remark = ", ".join([*notes, *([f"{counted(sum(counts), 'object')} checked"] if counts else [])])
+    return f"{title}    {style.paint(remark, 'dim')}" if remark else title
+
+
+def _counts(sections: Sections, hidden: list[SharedCause], named: set[str], style: Style) -> Iterator[str]:
+    minor = {(f.crd, f.rule.id, f.message, f.severity) for _, found in sections for f in found if is_minor(f)}
+    cleared = sum(severity is Severity.WARN for *_, severity in minor)
+    added = sum(rule == "field-added" and severity is Severity.INFO for _, rule, _, severity in minor)
+    labels = Counter(cause.alike[0].label for cause in hidden)
+    listed_by_verbose = [
+        (labels["BLOCK"], "more block", ""),
+        (labels["allow"], "more accepted finding", ""),
+        (labels["warn"], "more warning", ""),
+        (cleared, "stricter check that affects no object", "stricter checks that affect no object"),
+        (added, "field added", "fields added"),
+        (len(minor) - cleared - added, "harmless change", ""),
+    ]
+    quiet = (e for e, _ in sections if e.action is Action.UNCHANGED and not (e.note or e.name in named))
+    descriptions = sum(entry.descriptions_changed for entry, _ in sections)
+    rest = [
+        (descriptions, "description changed", "descriptions changed"),
+        (0 if style.verbose else sum(1 for _ in quiet), "CRD unchanged", "CRDs unchanged"),
+    ]
+    folded = [] if style.verbose else [part for part in listed_by_verbose if part[0]]
+    if parts := [counted(*part) for part in (*folded, *rest) if part[0]]:
+        yield style.paint(", ".join(parts) + (" (-v lists them)" if folded else ""), "dim")
+
+
+def way_on(blockers: Sequence[Finding], command_line: str) -> tuple[list[str], set[str]]:
+    """The closing lines, and the advice that they hold. With no `command_line`, they give only flags."""
+    if not blockers:
+        return [], set()
+    if first := next((found for found in blockers if found.run_first or not found.flag), None):
+        if not first.run_first:
+            opening, *steps = map(printable, first.remedy.splitlines() or [""])
+            return [opening if steps else f"First: {opening}", *(f"  {s}" for s in steps)], {first.remedy}
+        advice = first.remedy.removesuffix(f" {first.run_first}\n")
+        return [printable(advice), f"  {printable(first.run_first)}"], {first.remedy}
+    flags = dict.fromkeys(found.flag for found in blockers)
+    said = {*flags, *(found.remedy for found in blockers if found.go_on_with)}
+    harmless = all(found.go_on_with for found in blockers)
+    purpose = "To go on with no loss" if harmless else "To accept every block and go on"
+    line = " ".join(filter(None, (command_line, *flags)))
+    return [f"{purpose}, {'run' if command_line else 'add'}:", f"  {printable(line)}"], said
 
 
 def heading_text(heading: Heading) -> str:
@@ -52,7 +211,7 @@ def plan_text(plan: Plan, style: Style, *, before_outcome: bool = False, title: 
     rest = [*_unchecked(plan, style), *waivers, *_steps(plan, style)]
     room = _PLAN_LINES - len(paragraphs([heading, [""], rest]).splitlines()) + 1
     said_later = way_on(plan.blockers, "")[1] if before_outcome else ()
-    return paragraphs([heading, findings_lines(sections(plan), style, room, said_later), rest])
+    return paragraphs([heading, _findings_lines(sections(plan), style, room, said_later), rest])
 
 
 def _unchecked(plan: Plan, style: Style) -> list[str]:
@@ -141,7 +300,7 @@ def outcome_text(outcome: Outcome, style: Style, command_line: str = "") -> str:
     late = [finding for finding in outcome.findings if finding.severity is Severity.BLOCK]
     # Their remedies are the undo and the error's next step, which follow.
     said = [finding.remedy for finding in late]
-    lines = findings_lines(sections(Plan(Heading(), findings=tuple(late))), style, _PLAN_LINES, said)
+    lines = _findings_lines(sections(Plan(Heading(), findings=tuple(late))), style, _PLAN_LINES, said)
     lines.append(style.paint(verdict, "red" if failed else "green"))
     if outcome.error and outcome.done < len(outcome.plan.steps):
         steps = [step.describe() for step in outcome.plan.steps]

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from os.path import commonprefix
 
-from kubectl_crdsafe.core.findings import Rule, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Rule, Severity, rule
 from kubectl_crdsafe.kube.objects import SchemaPath, format_path
 from kubectl_crdsafe.schema.diff import Difference
 

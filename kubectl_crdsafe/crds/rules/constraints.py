@@ -4,12 +4,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kubectl_crdsafe.core.findings import Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Severity, rule
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, change, classifies, from_to, shown
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.schema.diff import EMBEDDED, UNFIT_BOUND, Difference, canonical
-from kubectl_crdsafe.schema.normalise import CEL_RULES, COMBINATORS, normalise_schema
+from kubectl_crdsafe.schema.diff import (
+    CEL_RULES,
+    COMBINATORS,
+    EMBEDDED,
+    UNFIT_BOUND,
+    Difference,
+    canonical,
+    normalise_schema,
+)
 from kubectl_crdsafe.words import some_of
 
 _LOWER_COUNTS = ("minLength", "minItems", "minProperties")

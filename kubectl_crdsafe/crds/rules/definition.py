@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from kubectl_crdsafe.core.findings import Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Severity, rule
 from kubectl_crdsafe.crds.rules.changes import UNKNOWN_CHANGE, Change, Risk, crd_change, from_to
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.kube.values import same_json
-from kubectl_crdsafe.schema.normalise import normalise_spec
+from kubectl_crdsafe.schema.diff import normalise_spec
 from kubectl_crdsafe.words import some_of
 
 _KNOWN_IN_SPEC = ("group", "scope", "names", "versions", "conversion")

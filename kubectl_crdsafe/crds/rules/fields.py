@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from kubectl_crdsafe.core.findings import Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Severity, rule
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, Risk, change, classifies, shown
 from kubectl_crdsafe.schema.diff import ANY_TYPE, EMBEDDED, PRESERVE, Difference
 

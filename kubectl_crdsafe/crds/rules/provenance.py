@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import semver
 
-from kubectl_crdsafe.core.findings import Finding, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.kube.crd import Crd, CrdNames, Placement
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import ObjectName, Resource

@@ -7,8 +7,7 @@ objects are listed even where the CRD looks finished.
 from collections.abc import Sequence
 from functools import partial
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.carry_out import carry_out
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import missing_version

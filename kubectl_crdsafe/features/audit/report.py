@@ -7,11 +7,18 @@ from itertools import groupby
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.fleet import ClusterReport
 from kubectl_crdsafe.core.report.data import API_VERSION, finding_data
-from kubectl_crdsafe.core.report.findings_text import paragraphs, unchecked_lines
-from kubectl_crdsafe.core.report.markdown import Page, code, paragraph, prose, table
-from kubectl_crdsafe.core.report.markdown_plan import heading_block, unchecked_block, worst_first_blocks
+from kubectl_crdsafe.core.report.markdown import (
+    Page,
+    code,
+    heading_block,
+    paragraph,
+    prose,
+    table,
+    unchecked_block,
+    worst_first_blocks,
+)
 from kubectl_crdsafe.core.report.style import Cell, Style, aligned, printable
-from kubectl_crdsafe.core.report.text import heading_text
+from kubectl_crdsafe.core.report.text import heading_text, paragraphs, unchecked_lines
 from kubectl_crdsafe.features.audit.state import CrdStatus, Status
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted, some_of

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.webhooks import why_absent
 from kubectl_crdsafe.core.controllers import Controller, Surroundings, judge, read_surroundings
 from kubectl_crdsafe.core.findings import Finding, Unchecked
@@ -19,13 +18,12 @@ from kubectl_crdsafe.core.listing import is_conversion_failure, missing_version
 from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rules.changes import shown
-from kubectl_crdsafe.crds.rules.state import Templated
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.admission_guard import AdmissionGuard
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, format_path
-from kubectl_crdsafe.releases.records import Releases
+from kubectl_crdsafe.releases.records import Releases, Templated
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import some_of
 

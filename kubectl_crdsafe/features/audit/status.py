@@ -1,21 +1,302 @@
-"""`status`: the audit of one cluster's CRDs and Helm releases. It writes nothing and prints nothing."""
+"""`status`: what could go wrong with a cluster's CRDs, and what plain Helm has done to its releases.
+
+It writes nothing. Every risk is a warning, and its remedy is a whole command and nothing else.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.backup import serve_command
+from kubectl_crdsafe.core.findings import (
+    MAX_LISTED_OBJECTS,
+    AffectedObject,
+    Finding,
+    Rule,
+    Severity,
+    Suggest,
+    Unchecked,
+    rule,
+)
 from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.listing import missing_version_harm, put_version_back
 from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.crds.live import named_crds
+from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING
+from kubectl_crdsafe.crds.rules import state as crd_state
 from kubectl_crdsafe.errors import ExitCode, InputError
-from kubectl_crdsafe.features.audit.risks import release_risks, status_of
-from kubectl_crdsafe.features.audit.state import AuditOptions, Status, crd_facts
-from kubectl_crdsafe.kube.crd import Crd, instances
-from kubectl_crdsafe.kube.objects import CRDS, ObjectName
+from kubectl_crdsafe.features.audit.state import AuditOptions, CrdFacts, CrdStatus, Status, crd_facts
+from kubectl_crdsafe.kube import markers
+from kubectl_crdsafe.kube.crd import Crd, crd_names, instances
+from kubectl_crdsafe.kube.managing_tools import managing_tool
+from kubectl_crdsafe.kube.objects import CRDS, ObjectName, format_path
 from kubectl_crdsafe.kube.release import owning_release
-from kubectl_crdsafe.releases.records import InstalledRelease, Releases
-from kubectl_crdsafe.releases.stale import ShippedCrds
+from kubectl_crdsafe.releases.pruned_values import PutValuesBack, pruned_values
+from kubectl_crdsafe.releases.records import (
+    UNINSTALL_DELETES,
+    InstalledRelease,
+    Releases,
+    Templated,
+    protect_command,
+    safe_uninstall,
+    uninstall_harm,
+)
+from kubectl_crdsafe.releases.stale import STALE_CRD, ShippedCrd, ShippedCrds, Standing, given_chart
+from kubectl_crdsafe.releases.wedged import ServedKinds, UnservedKind, unfinished, wedged
+from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.words import some_of
+
+
+def _status_of(facts: CrdFacts, suggest: Suggest, *, guarded: bool) -> CrdStatus:
+    """`guarded` says whether the guard refuses the CRD's deletion."""
+    crd = facts.crd
+    releases = [*(place.release for place in facts.templated), owning_release(crd.manifest)]
+    helm = ", ".join(f"Helm {release}" for release in dict.fromkeys(releases) if release)
+    owner = helm or managing_tool(crd) or crd.labels.get(markers.MANAGED_BY, "")
+    faults = (
+        Finding(risk, Severity.WARN, crd.name, message, command)
+        for risk, message, command in _faults(facts, suggest)
+    )
+    risks = (*faults, *_objects(facts, suggest), *_ownership(facts, suggest, guarded))
+    served, stored = tuple(crd.served_versions), tuple(crd.stored_versions)
+    return CrdStatus(crd.name, owner, served, stored, facts.objects, risks)
+
+
+NOT_ESTABLISHED = rule(
+    "not-established",
+    Severity.WARN,
+    "The server does not serve a CRD",
+    "Usually one of its names belongs to another CRD of the same group.",
+)
+
+UNLISTABLE = rule(
+    "unlistable",
+    Severity.WARN,
+    "The objects of a CRD cannot be listed",
+    "They cannot be checked or backed up, and garbage collection and the deletion of namespaces may stall.",
+)
+
+STALE_STORED_VERSIONS = rule(
+    "stale-stored-versions",
+    Severity.WARN,
+    "Objects may still be stored in an old version",
+    "The server refuses any CRD that drops a version listed in status.storedVersions. `migrate` clears it.",
+)
+
+
+def _faults(facts: CrdFacts, suggest: Suggest) -> Iterator[tuple[Rule, str, str]]:
+    crd = facts.crd
+    unstick = suggest("crdsafe", "unstick", f"crd/{crd.name}")
+    if crd.terminating:
+        yield (
+            crd_state.TERMINATING,
+            f"it has been deleting since {crd.metadata['deletionTimestamp']}",
+            unstick,
+        )
+    if markers.BYPASS_MARK in crd.labels:
+        yield (
+            crd_state.BYPASS_LEFT,
+            "unstick is bypassing its conversion webhook, or was killed doing so",
+            unstick,
+        )
+    if backup := crd.annotations.get(markers.RULES_LIFTED):
+        message = "a restore has lifted some of its checks, and is still running or was killed"
+        yield crd_state.RULE_LIFTED, message, suggest("crdsafe", "restore", backup)
+    if crd.condition("Established").get("status") != "True":
+        why = crd.condition("NamesAccepted").get("message") or "the server has not said why"
+        yield NOT_ESTABLISHED, f"it is not served: {why}", suggest("kubectl", "describe", "crd", crd.name)
+    if facts.webhook_fault:
+        look: tuple[str, ...] = ("get", "crd", crd.name, "-o", "jsonpath={.spec.conversion}")
+        if service := (crd.conversion_webhook or {}).get("service"):
+            look = ("describe", "service", service["name"], "-n", service["namespace"])
+        message = f"its conversion webhook does not answer: {facts.webhook_fault}"
+        yield crd_state.DEAD_WEBHOOK, message, suggest("kubectl", *look)
+    if missing := facts.missing_version:
+        put_back = put_version_back(crd.name, missing, suggest)
+        yield STORED_VERSION_MISSING, missing_version_harm(missing), put_back
+    if facts.list_fault:
+        message = f"its objects cannot be listed: {facts.list_fault}"
+        yield UNLISTABLE, message, suggest("kubectl", "get", crd.name, "--all-namespaces")
+    if not crd.served_versions:
+        serve = serve_command(crd, crd.storage_version, suggest)
+        yield UNLISTABLE, "it serves no version, so any objects are out of reach", serve
+    if stale := [version for version in crd.stored_versions if version != crd.storage_version]:
+        message = f"an upgrade that drops {', '.join(stale)} will be refused"
+        yield STALE_STORED_VERSIONS, message, suggest("crdsafe", "migrate", crd.name)
+
+
+CONTROLLER_ABSENT = rule(
+    "controller-absent",
+    Severity.WARN,
+    "Objects hold a finalizer whose controller is absent",
+    """Deleting them, their namespace or their CRD will hang. Install the controller again first, so that it
+    can clean up. Once they are being deleted, `unstick` can remove the finalizer instead.""",
+)
+
+OBJECT_INVALID = rule(
+    "object-invalid",
+    Severity.WARN,
+    "Objects are invalid under their own CRD",
+    "The CRD was tightened after they were written. Only `status --check-objects` looks for this.",
+)
+
+
+def _objects(facts: CrdFacts, suggest: Suggest) -> Iterator[Finding]:
+    crd = facts.crd.name
+    for finalizer, places in facts.abandoned.items():
+        count = sum(held.tally.count for held in places)
+        named = tuple(found for held in places for found in held.tally.objects)[:MAX_LISTED_OBJECTS]
+        message = f"the controller of the finalizer {finalizer} is absent, so deleting them "
+        if any(held.any_deleting for held in places):
+            message, command = message + "hangs", suggest("crdsafe", "unstick", "-A", "--dry-run")
+        else:
+            message += "will hang. Install it again, or save them now and use unstick when they are to go"
+            command = suggest("crdsafe", "backup", crd)
+        yield Finding(
+            CONTROLLER_ABSENT, Severity.WARN, crd, message, command, object_count=count, objects=named
+        )
+    for message, tally in facts.invalid.items():
+        first, named = tally.objects[0].name, tuple(tally.objects)
+        where = ("-n", first.namespace) if first.namespace else ()
+        edit = suggest("kubectl", "edit", crd, first.name, *where)
+        yield Finding(
+            OBJECT_INVALID, Severity.WARN, crd, message, edit, object_count=tally.count, objects=named
+        )
+
+
+UPGRADE_DELETES = rule(
+    "upgrade-deletes",
+    Severity.WARN,
+    "A Helm upgrade or rollback that drops a CRD would delete it",
+    """The CRD is in a release's manifest, and the live CRD lacks helm.sh/resource-policy: keep. If a later
+    chart or value leaves it out, Helm deletes it with all its objects. `protect` adds the annotation.""",
+)
+
+RELEASE_GONE = rule(
+    "release-gone",
+    Severity.WARN,
+    "A CRD is marked as part of a Helm release that no longer exists",
+    "Helm refuses to install it from a release with another name or namespace while those marks stay.",
+)
+
+
+def _ownership(facts: CrdFacts, suggest: Suggest, guarded: bool) -> Iterator[Finding]:
+    crd = facts.crd
+    for place in () if guarded else facts.templated:
+        protect, release = protect_command(place, suggest), str(place.stored_as)
+        if not markers.is_kept(crd.manifest):
+            message = f"an upgrade of {place.release} that drops it deletes it, with its objects"
+            yield Finding(UPGRADE_DELETES, Severity.WARN, crd.name, message, protect, release=release)
+        if not place.kept:
+            message = uninstall_harm(place)
+            yield Finding(UNINSTALL_DELETES, Severity.WARN, crd.name, message, protect, release=release)
+    if facts.release_gone:
+        marks = f"{markers.RELEASE_NAME}-", f"{markers.RELEASE_NAMESPACE}-"
+        unmark = suggest("kubectl", "annotate", "crd", crd.name, *marks)
+        message = f"release {owning_release(crd.manifest)} no longer exists"
+        yield Finding(RELEASE_GONE, Severity.WARN, crd.name, message, unmark)
+
+
+def _release_risks(
+    invocation: Invocation,
+    releases: Sequence[InstalledRelease],
+    shipped: ShippedCrds,
+    lives: Sequence[Crd],
+    charts: Sequence[str],
+    guarded: Collection[str],
+) -> tuple[list[Finding], list[Unchecked]]:
+    cluster, suggest = invocation.cluster, invocation.suggest
+    records = {each.record.stored_as: each.record for each in releases}
+    stale = [each for each in shipped.beside(lives) if each.standing in (Standing.MISSING, Standing.BEHIND)]
+
+    def command(release: ObjectName, crd: str) -> str:
+        shippers = {each.release.stored_as for each in stale if each.copy.name == crd}
+        if shippers and release not in shippers:
+            return _catch_up_command(None, suggest, charts)
+        return _catch_up_command(release, suggest, filter(None, [given_chart(records[release], charts)]))
+
+    risks = [_stale_risk(each, command(each.release.stored_as, each.copy.name)) for each in stale]
+    values, gaps = pruned_values(cluster, releases, lives, {each.copy.name: each.copy for each in stale})
+    risks += _pruned_risks(values, command)
+    # A release that names what a stale CRD lacks is mended by that CRD, and not by editing its record.
+    coming = {(f"{e.copy.group}/{name}", e.copy.kind) for e in stale for name in e.copy.served_versions}
+    served = ServedKinds(cluster)
+    for each in releases:
+        same = each.documents is each.last_documents
+        unserved = served.unserved(each.documents if same else (*each.documents, *each.last_documents))
+        lasting = [kind for kind in unserved if (kind.api_version, kind.kind) not in coming]
+        is_guarded = not crd_names(each.last_documents).isdisjoint(guarded)
+        risks += _record_risks(each, lasting, suggest, guarded=is_guarded)
+    return risks, [*shipped.gaps, *gaps]
+
+
+def _catch_up_command(release: ObjectName | None, suggest: Suggest, charts: Iterable[str]) -> str:
+    which = ("--release", release.name, "-n", release.namespace) if release else ("--all-releases",)
+    return suggest("crdsafe", "apply", *which, *(f"--chart={chart}" for chart in charts))
+
+
+def _stale_risk(shipped: ShippedCrd, command: str) -> Finding:
+    release = shipped.release
+    chart = f"chart {release.chart_name} {release.chart_version}"
+    if shipped.standing is Standing.MISSING:
+        message = f"the installed {chart} has it, and the cluster does not"
+    else:
+        message = f"the cluster's copy is older than that of the installed {chart}"
+    return Finding(
+        STALE_CRD,
+        Severity.WARN,
+        shipped.copy.name,
+        message,
+        command,
+        release=str(release.stored_as),
+    )
+
+
+VALUES_PRUNED = rule(
+    "values-pruned",
+    Severity.WARN,
+    "A release's own object lacks values that its manifest sets",
+    """Its CRD does not know them, or has changed since Helm wrote the object and nobody else has edited that.
+    Helm 3 does not send an unchanged manifest again, so `apply --release NAME` puts them back once it has
+    mended the CRD.""",
+)
+
+
+def _pruned_risks(
+    steps: Iterable[PutValuesBack], command: Callable[[ObjectName, str], str]
+) -> Iterator[Finding]:
+    """`command` is given a release and a CRD."""
+    alike = defaultdict(list)
+    for step in steps:
+        alike[step.release.stored_as, step.resource.qualified_name].append(step)
+    for (release, crd), found in alike.items():
+        paths = list(dict.fromkeys(format_path(path) for step in found for path in step.paths))
+        objects = (AffectedObject(s.name, format_path(s.paths[0]), Effect.LOSES_DATA) for s in found)
+        yield Finding(
+            VALUES_PRUNED,
+            Severity.WARN,
+            crd,
+            f"the release sets {some_of(paths)}, which a stale CRD has pruned",
+            command(release, crd),
+            object_count=len(found),
+            objects=tuple(objects)[:MAX_LISTED_OBJECTS],
+            release=str(release),
+        )
+
+
+def _record_risks(
+    release: InstalledRelease, unserved: Sequence[UnservedKind], suggest: Suggest, *, guarded: bool
+) -> Iterator[Finding]:
+    """`guarded` says whether the guard refuses the deletion of a CRD that the release templates."""
+    name, last = release.record.stored_as, release.history[-1]
+    found = [wedged(kind, name, suggest) for kind in unserved]
+    if last.status == "uninstalling" and guarded and not found:
+        message = "the guard has stopped a plain helm uninstall. This finishes it, and keeps the CRDs"
+        finish = safe_uninstall(Templated(name, False), suggest)
+        found.append(replace(unfinished(last, suggest), message=message, remedy=finish))
+    elif last.is_unfinished:
+        found.append(unfinished(last, suggest))
+    return (replace(finding, severity=Severity.WARN, release=str(name)) for finding in found)
 
 
 def read_status(
@@ -40,8 +321,8 @@ def read_status(
     guard = read_guard(cluster)
     guarded = {crd.name for crd in crds if guard.refuses(crd.manifest)}
     facts, unchecked = crd_facts(cluster, crds, releases, check_objects=options.check_objects)
-    statuses = [status_of(each, invocation.suggest, guarded=each.crd.name in guarded) for each in facts]
-    risks, gaps = release_risks(invocation, installed, shipped, crds, options.charts, guarded)
+    statuses = [_status_of(each, invocation.suggest, guarded=each.crd.name in guarded) for each in facts]
+    risks, gaps = _release_risks(invocation, installed, shipped, crds, options.charts, guarded)
     risks = [risk for risk in risks if (is_wanted(risk.crd) if risk.crd else not names)]
     risks += (risk for crd in statuses for risk in crd.risks)
     by_crd: dict[str, list[Finding]] = defaultdict(list)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.core.carry_out import reviewed
 from kubectl_crdsafe.core.findings import Finding, Unchecked

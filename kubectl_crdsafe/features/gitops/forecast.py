@@ -11,15 +11,13 @@ from dataclasses import replace
 
 import orjson
 
-from kubectl_crdsafe.clients.concurrency import concurrently
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
 from kubectl_crdsafe.crds.live import visible_crd_metadata
 from kubectl_crdsafe.crds.rules.provenance import downgrade, winning_copy
-from kubectl_crdsafe.crds.rules.state import STALE_CRD
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.gitops.deployment import (
     CrdsPolicy,
@@ -38,6 +36,7 @@ from kubectl_crdsafe.kube.release import is_marked_for
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, failure_deletes, helm_deletes
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
+from kubectl_crdsafe.releases.stale import STALE_CRD
 from kubectl_crdsafe.words import counted
 
 _ANNOTATIONS_LIMIT = 256 << 10

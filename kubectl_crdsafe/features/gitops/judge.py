@@ -11,8 +11,8 @@ from kubectl_crdsafe.core.cascade import cascade_findings, cascade_gaps
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
-from kubectl_crdsafe.crds.assessment import Assessment
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, duplicate
 from kubectl_crdsafe.features.gitops.deployment import Deployer
 from kubectl_crdsafe.features.gitops.fields import GROUPS
@@ -39,8 +39,8 @@ from kubectl_crdsafe.releases.survey import (
     survey_cluster,
     survey_offline,
 )
-from kubectl_crdsafe.releases.version_users import RELEASE_USES_VERSION
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.releases.wedged import RELEASE_USES_VERSION
+from kubectl_crdsafe.schema.diff import same_spec
 
 _KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
 _OVERWRITE_NOTE = "Flux 2.8 and early 2.9 apply it even under `crds: Create`; `Skip` stops that"

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.plan import Action, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.report import markdown_plan
+from kubectl_crdsafe.core.report import markdown
 from kubectl_crdsafe.core.report.data import outcome_data, waiver_lines
-from kubectl_crdsafe.core.report.findings_text import MAX_FINDINGS, limited, paragraphs
 from kubectl_crdsafe.core.report.markdown import PAGE_LIMIT, Block, Page, code, table
 from kubectl_crdsafe.core.report.style import Style
-from kubectl_crdsafe.core.report.text import heading_text, plan_text
+from kubectl_crdsafe.core.report.text import MAX_FINDINGS, heading_text, limited, paragraphs, plan_text
 from kubectl_crdsafe.features.gitops.forecast import RELEASE_UNREADABLE
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted
@@ -75,15 +74,15 @@ def releases_page(plan: ReleasesPlan, style: Style) -> Page:
     for release in shown:
         own = _with_places(release)
         # Without the first block, which would give the cluster and a digest again.
-        blocks = markdown_plan.outcome_page(Outcome(own), style).blocks[1:]
+        blocks = markdown.outcome_page(Outcome(own), style).blocks[1:]
         versions = " → ".join(map(code, filter(None, (own.heading.before, own.heading.after))))
         words = code(f"{release.kind} {release.name}"), versions, "in", code(_place(release))
         pages.append(Page(" ".join(filter(None, words)), blocks).render(share, "#### "))
     opening = [
-        markdown_plan.heading_block(plan.heading, plan.digest),
-        *markdown_plan.finding_blocks(_about_all(plan), style),
+        markdown.heading_block(plan.heading, plan.digest),
+        *markdown.finding_blocks(_about_all(plan), style),
     ]
-    return Page(_tally(plan), [*opening, summary, Block(pages), markdown_plan.waivers_block(plan, style)])
+    return Page(_tally(plan), [*opening, summary, Block(pages), markdown.waivers_block(plan, style)])
 
 
 def _about_all(plan: ReleasesPlan) -> Plan:

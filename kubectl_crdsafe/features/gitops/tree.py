@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.features.gitops import fields as kinds
 from kubectl_crdsafe.features.gitops import folders

@@ -13,8 +13,7 @@ from typing import Any
 
 from kubectl_crdsafe.clients.backups.store import manifests
 from kubectl_crdsafe.clients.backups.writer import Journal
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.codec.stored_manifest import without_stand_ins
 from kubectl_crdsafe.core.cascade import live_objects
 from kubectl_crdsafe.core.controllers import applies_manifests
@@ -23,13 +22,13 @@ from kubectl_crdsafe.kube.backup import Backup, standing_promises
 from kubectl_crdsafe.kube.field_owners import (
     OthersValue,
     Owners,
+    as_helm_leaves_it,
     is_set_by_others,
     item_key,
     listed,
     others_values,
     place_in,
 )
-from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import OWN_MANAGER, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of

@@ -16,8 +16,7 @@ from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.crds.migrate import MendManagedFields
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd

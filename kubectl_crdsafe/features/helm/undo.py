@@ -13,18 +13,15 @@ from kubectl_crdsafe.clients.backups.store import saved_crds
 from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
 from kubectl_crdsafe.codec.stored_manifest import with_stand_ins, without_stand_ins
-from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.core.policy import Allowance, Waiver
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, perform, recover
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.core.tries import Lineage
-from kubectl_crdsafe.crds.assessment import Writers
-from kubectl_crdsafe.crds.harm import HELM_OVERWRITES_EDIT
+from kubectl_crdsafe.crds.harm import Writers
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.helm.commands import ReleaseCommand
@@ -45,6 +42,7 @@ from kubectl_crdsafe.kube.release import Release, is_marked_for, record_name
 from kubectl_crdsafe.kube.workloads import replaced_workloads
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
 from kubectl_crdsafe.releases.deletions import deleted_between, dropped_manifests, helm_deletes
+from kubectl_crdsafe.releases.own_objects import HELM_OVERWRITES_EDIT
 from kubectl_crdsafe.releases.plan import ReleaseUndo, Rollbacks
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import firing_hooks

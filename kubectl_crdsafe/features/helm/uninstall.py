@@ -10,19 +10,30 @@ from dataclasses import dataclass, field, replace
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource
 from kubectl_crdsafe.codec.stored_manifest import hiding, keeping, spared_crds, without_hiding
 from kubectl_crdsafe.core.cascade import Deletion, cascade_findings, cascade_gaps, deletion_of
-from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
+from kubectl_crdsafe.core.findings import (
+    MAX_LISTED_OBJECTS,
+    AffectedObject,
+    Finding,
+    Severity,
+    Unchecked,
+    rule,
+)
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.guard import passing_the_guard
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds, visible_crd_metadata
 from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_with_helm
-from kubectl_crdsafe.features.helm.finalizers import controller_findings, say_what_is_left
-from kubectl_crdsafe.features.helm.teardown import Inventory, Population, TearDown, inventory
+from kubectl_crdsafe.features.helm.teardown import (
+    Inventory,
+    Population,
+    TearDown,
+    controller_findings,
+    inventory,
+    say_what_is_left,
+)
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject

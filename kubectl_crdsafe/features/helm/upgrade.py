@@ -11,10 +11,9 @@ from kubectl_crdsafe.clients.credentials import preload_client
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
 from kubectl_crdsafe.core.carry_out import reviewed
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.server_verdict import with_server_verdict

@@ -16,13 +16,11 @@ from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan
 from kubectl_crdsafe.core.report.data import API_VERSION
-from kubectl_crdsafe.core.report.markdown import Page, paragraph, prose
-from kubectl_crdsafe.core.report.markdown_plan import heading_block
+from kubectl_crdsafe.core.report.markdown import Page, heading_block, paragraph, prose
 from kubectl_crdsafe.core.report.style import Style, printable
 from kubectl_crdsafe.core.report.text import heading_text
 from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.guard import releasing
 from kubectl_crdsafe.crds.live import crd_metadata, named_crds

@@ -17,13 +17,19 @@ from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.crds.manifests import read_manifests
-from kubectl_crdsafe.crds.rules.state import TERMINATING, UNINSTALL_DELETES, protect_command, uninstall_harm
+from kubectl_crdsafe.crds.rules.state import TERMINATING
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, is_crd
 from kubectl_crdsafe.kube.live_object import domain_of, is_built_in, is_kubernetes_own
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, annotations_of, dig, group_version_of
-from kubectl_crdsafe.releases.records import Releases, release_crds
+from kubectl_crdsafe.releases.records import (
+    UNINSTALL_DELETES,
+    Releases,
+    protect_command,
+    release_crds,
+    uninstall_harm,
+)
 from kubectl_crdsafe.releases.steps import EditRelease
 from kubectl_crdsafe.words import some_of
 

@@ -17,7 +17,7 @@ from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
 from kubectl_crdsafe.core.report.data import API_VERSION
 from kubectl_crdsafe.core.report.markdown import Page, bullets, code, prose, table
 from kubectl_crdsafe.core.report.style import Style, aligned, printable
-from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.kube.backup import RETRY_WINDOW, Backup, BackupListing, Retention

@@ -10,8 +10,7 @@ from functools import cached_property, partial
 from itertools import islice
 
 from kubectl_crdsafe.clients.backups.store import offsets, read_manifest
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import OBJECTS_AT_ONCE, concurrently
+from kubectl_crdsafe.clients.cluster import OBJECTS_AT_ONCE, Cluster, concurrently
 from kubectl_crdsafe.clients.discovery import Discovery, discover
 from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.core.policy import Policy
@@ -47,7 +46,7 @@ from kubectl_crdsafe.kube.objects import (
     owners_of,
 )
 from kubectl_crdsafe.kube.values import ABSENT, contains, content, same_json, value_at
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.replay import Admission
 
 _MAY_LACK_VALUES = (RestoreAction.INTACT, RestoreAction.EDITED, RestoreAction.FINISH, RestoreAction.OVERWRITE)

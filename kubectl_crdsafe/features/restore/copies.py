@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from kubectl_crdsafe.clients.cluster import Patch
-from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Patch, paced, retry_on_conflict
 from kubectl_crdsafe.core.cascade import Deletion
 from kubectl_crdsafe.core.latecomers import note_if_late
 from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.crds.managed_fields import handed_back, relabelled
 from kubectl_crdsafe.crds.object_writes import to_values_of
 from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating

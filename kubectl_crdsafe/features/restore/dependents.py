@@ -11,15 +11,13 @@ from functools import partial
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently, paced
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently, paced
 from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.listing import Scan, is_conversion_failure
 from kubectl_crdsafe.core.owners import OwnerLookup, patch_owners
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.run import Run, perform, recover
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import CrdStep, Permission, Step
+from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.restore.saved import Dependent, SavedObject, lacks_owner, owner_key, with_owners
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND

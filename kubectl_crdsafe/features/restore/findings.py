@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Rule, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Rule, Severity, rule
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER
 from kubectl_crdsafe.crds.rules.state import RULE_LIFTED
 from kubectl_crdsafe.features.restore.saved import BackupComparison, RestoreAction, SavedObject

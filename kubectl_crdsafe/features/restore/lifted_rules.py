@@ -19,9 +19,9 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import RULES_LIFTED
 from kubectl_crdsafe.kube.objects import Each, Json, SchemaPath, format_path
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, is_transition
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.schema.node import Node
-from kubectl_crdsafe.schema.normalise import same_spec
 from kubectl_crdsafe.schema.replay import Admission
 from kubectl_crdsafe.words import counted, some_of
 

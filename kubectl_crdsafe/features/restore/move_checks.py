@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import OBJECTS_AT_ONCE, concurrently
+from kubectl_crdsafe.clients.cluster import OBJECTS_AT_ONCE, Cluster, concurrently
 from kubectl_crdsafe.clients.lists import PAGE_SIZE
-from kubectl_crdsafe.core.findings import Finding, Rule, Severity
+from kubectl_crdsafe.core.findings import Finding, Rule, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.harm import CHECK_UNEVALUATED
 from kubectl_crdsafe.crds.rewrite import rewrite_failed, value_dropped

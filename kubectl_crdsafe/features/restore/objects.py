@@ -8,13 +8,11 @@ import time
 from dataclasses import dataclass
 
 from kubectl_crdsafe.clients.backups.store import read_manifest
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import paced, retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
 from kubectl_crdsafe.core.console import Progress
 from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.crds.managed_fields import handed_back, relabelled
 from kubectl_crdsafe.crds.object_writes import setting, unless_changed
 from kubectl_crdsafe.errors import ApiError, ClusterError

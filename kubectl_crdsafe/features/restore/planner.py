@@ -11,14 +11,13 @@ from functools import partial
 
 from kubectl_crdsafe.clients.backups.store import crds_saved_since, left_alone, read_listing, saved_crds
 from kubectl_crdsafe.clients.backups.writer import Journal
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.core.cascade import Deletion
 from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.core.policy import Allowance, Policy
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.guard import revoked_releases
 from kubectl_crdsafe.crds.migrate import MigrateObjects
@@ -55,7 +54,7 @@ from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED
 from kubectl_crdsafe.releases.plan import ReleaseUndo, plan_crds
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.takeover import given_back
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.words import counted
 
 _NO_RELEASE = ReleaseUndo()

@@ -11,8 +11,7 @@ from functools import cached_property
 from itertools import islice
 
 from kubectl_crdsafe.clients.backups.store import manifests
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import OBJECTS_AT_ONCE, concurrently
+from kubectl_crdsafe.clients.cluster import OBJECTS_AT_ONCE, Cluster, concurrently
 from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.crds.accounting import Account, Drop, DropKind, Program, by_kind
 from kubectl_crdsafe.crds.evidence import Tally
@@ -39,7 +38,7 @@ from kubectl_crdsafe.schema.hits import Effect, Hit, Undecided
 from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.replay import Admission
 from kubectl_crdsafe.schema.round_trip import RoundTrip
-from kubectl_crdsafe.schema.version import Version
+from kubectl_crdsafe.schema.transition import Version
 from kubectl_crdsafe.words import some_of
 
 # On a copy until its owners and field managers are set. The value is the original's uid.

@@ -22,7 +22,7 @@ from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 
 _PURPOSE = "so that its objects can be listed"
 

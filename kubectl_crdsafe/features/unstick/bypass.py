@@ -9,10 +9,9 @@ from typing import Any
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently
 from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
-from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.unstick.steps import ObjectStep, edit, leave_recreated_namespace
 from kubectl_crdsafe.kube.admission_guard import BINDINGS

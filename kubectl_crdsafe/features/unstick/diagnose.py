@@ -11,8 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.discovery import Discovery
 from kubectl_crdsafe.clients.withholding import without_values
 from kubectl_crdsafe.core.cascade import Deletion, owner_graph

@@ -12,8 +12,7 @@ from fnmatch import fnmatchcase
 
 from kubectl_crdsafe.core.cascade import cascade_findings
 from kubectl_crdsafe.core.controllers import Controller
-from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Rule, Severity
-from kubectl_crdsafe.core.rules import rule
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Rule, Severity, rule
 from kubectl_crdsafe.features.unstick.decisions import Consent, Decision, FinalizerGroup
 from kubectl_crdsafe.features.unstick.steps import RemoveFinalizer
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis

@@ -9,13 +9,11 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.concurrency import concurrently
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.cascade import is_made_again
-from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.findings import Severity, rule
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.features.unstick.decisions import Consent, Decision
 from kubectl_crdsafe.features.unstick.finalizers import CLEANUP_SKIPPED, FINALIZER_HELD, about, too_recent

@@ -11,9 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
-from kubectl_crdsafe.clients.concurrency import concurrently
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently, path_of
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, rule
 from kubectl_crdsafe.core.listing import (
     Scan,
     is_conversion_failure,
@@ -22,7 +21,6 @@ from kubectl_crdsafe.core.listing import (
     missing_version_harm,
 )
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.core.rules import rule
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING
 from kubectl_crdsafe.crds.rules.state import BYPASS_LEFT, DEAD_WEBHOOK

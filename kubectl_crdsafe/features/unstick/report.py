@@ -13,23 +13,28 @@ from kubectl_crdsafe.core.controllers import Controller
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.core.report.data import outcome_data
-from kubectl_crdsafe.core.report.findings_text import (
-    MAX_ALIKE,
-    MAX_FINDINGS,
-    limited,
-    paragraphs,
-    unchecked_lines,
-)
-from kubectl_crdsafe.core.report.markdown import Page, code, paragraph, preformatted, prose
-from kubectl_crdsafe.core.report.markdown_plan import (
+from kubectl_crdsafe.core.report.markdown import (
+    Page,
+    code,
     ending_block,
     finding_blocks,
     heading_block,
+    paragraph,
+    preformatted,
+    prose,
     steps_block,
     unchecked_block,
 )
 from kubectl_crdsafe.core.report.style import Style, printable
-from kubectl_crdsafe.core.report.text import count_text, heading_text
+from kubectl_crdsafe.core.report.text import (
+    MAX_ALIKE,
+    MAX_FINDINGS,
+    count_text,
+    heading_text,
+    limited,
+    paragraphs,
+    unchecked_lines,
+)
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.features.unstick import stuck
 from kubectl_crdsafe.features.unstick.decisions import Decision, Decisions, FinalizerGroup, UnstickOutcome

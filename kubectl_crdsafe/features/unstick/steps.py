@@ -9,12 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
-from kubectl_crdsafe.clients.concurrency import retry_on_conflict
+from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of, retry_on_conflict
 from kubectl_crdsafe.core.cascade import Deletion, is_made_again
 from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
-from kubectl_crdsafe.core.scope import Scope
-from kubectl_crdsafe.core.steps import Permission, Step
+from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import NAMESPACE_CLEANUP, NEVER_FORCED, LiveObject
 from kubectl_crdsafe.kube.markers import BYPASS_MARK

@@ -13,8 +13,8 @@ from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath
 from kubectl_crdsafe.schema.cel.rewrite import rewrite, tokenize
 from kubectl_crdsafe.schema.cel.values import Duration, spellings, to_cel
 from kubectl_crdsafe.schema.hits import Failure
-from kubectl_crdsafe.schema.keywords import LIST_TYPE, map_list_key
 from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.schema.openapi import LIST_TYPE, map_list_key
 
 KEYWORD = "x-kubernetes-validations"
 

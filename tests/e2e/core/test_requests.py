@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from kubectl_crdsafe.clients import credential_plugin, transport
+from kubectl_crdsafe.clients import credentials, transport
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.errors import ApiError, InputError, UnreachableError
 from kubectl_crdsafe.kube.connection import Connection
@@ -106,7 +106,7 @@ def test_a_token_is_renewed_each_time_it_expires(connect, plane, tmp_path, sourc
 def test_a_credential_plugin_that_hangs_or_gives_nothing_is_one_error(connect, monkeypatch):
     with pytest.raises(InputError, match="no token and no certificate"):
         read(connect(passing, plugin("print('{\"status\": null}')")))
-    monkeypatch.setattr(credential_plugin, "TIMEOUT", 0.2)
+    monkeypatch.setattr(credentials, "TIMEOUT", 0.2)
     with pytest.raises(InputError, match="gave no answer"):
         read(connect(passing, plugin("import time; time.sleep(3600)")))
 

@@ -2,7 +2,7 @@
 
 import random
 
-from kubectl_crdsafe.kube.helm_writes import as_helm_leaves_it
+from kubectl_crdsafe.kube.field_owners import as_helm_leaves_it
 from tests.support.builders import INTEGER, STRING, obj
 
 LIST = {"type": "array", "items": STRING}

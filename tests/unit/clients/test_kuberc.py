@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from kubectl_crdsafe.clients.credential_plugin import check_allowed
+from kubectl_crdsafe.clients.credentials import check_allowed
 from kubectl_crdsafe.errors import InputError
 
 

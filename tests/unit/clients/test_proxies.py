@@ -1,7 +1,6 @@
 import pytest
 
-from kubectl_crdsafe.clients.kubeconfig import Target
-from kubectl_crdsafe.clients.proxies import proxy_for
+from kubectl_crdsafe.clients.kubeconfig import Target, proxy_for
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from kubectl_crdsafe.core.cascade import Deletion, OwnerGraph, cascade_findings
-from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, SECRETS, Resource
 

@@ -1,8 +1,7 @@
 from dataclasses import replace
 
-from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity
+from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity, rule_named
 from kubectl_crdsafe.core.plan import Heading, Plan, spec_digest
-from kubectl_crdsafe.core.rules import rule_named
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName
 from tests.support.builders import crd

@@ -9,8 +9,7 @@ from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.core.findings import AffectedObject, Finding, Rule, Severity, Unchecked
 from kubectl_crdsafe.core.fleet import FleetReport, outcome_report
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
-from kubectl_crdsafe.core.report.markdown import Page, bullets, code, preformatted, prose, table
-from kubectl_crdsafe.core.report.markdown_plan import outcome_page
+from kubectl_crdsafe.core.report.markdown import Page, bullets, code, outcome_page, preformatted, prose, table
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import CrdsafeError

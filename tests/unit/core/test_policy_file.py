@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from kubectl_crdsafe.core.findings import Severity
+from kubectl_crdsafe.core.findings import Severity, rule_named
 from kubectl_crdsafe.core.options import POLICY_SCHEMA, policy_of
 from kubectl_crdsafe.core.policy import Rewrite
-from kubectl_crdsafe.core.rules import rule_named
 from kubectl_crdsafe.errors import InputError
 from tests.support.manual import POLICY_SCHEMA_FILE
 

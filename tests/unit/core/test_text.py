@@ -1,10 +1,9 @@
 from dataclasses import replace
 
-from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity, Unchecked
+from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity, Unchecked, rule_named
 from kubectl_crdsafe.core.plan import Action, Count, CrdEntry, Heading, Outcome, Plan, SavedBackup
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import outcome_text, plan_text, verdict_text
-from kubectl_crdsafe.core.rules import rule_named
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.migrate import MigrateObjects
 from kubectl_crdsafe.errors import CrdsafeError

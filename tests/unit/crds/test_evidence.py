@@ -7,14 +7,13 @@ from kubectl_crdsafe.core.plan import Heading, Verdict
 from kubectl_crdsafe.core.policy import Policy, Waiver
 from kubectl_crdsafe.core.report.causes import causes
 from kubectl_crdsafe.crds import evidence
-from kubectl_crdsafe.crds.assessment import Assessment
-from kubectl_crdsafe.crds.harm import Blame
+from kubectl_crdsafe.crds.harm import Assessment, Blame
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.objects import Document
 from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan
-from kubectl_crdsafe.schema.version import Version
+from kubectl_crdsafe.schema.transition import Version
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.planning import compared, planned
 

@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubectl_crdsafe.core.findings import Finding, Severity
+from kubectl_crdsafe.core.findings import Finding, Severity, all_rules
 from kubectl_crdsafe.core.policy import Allowance, Policy, parse_waiver
-from kubectl_crdsafe.core.rules import all_rules
 from kubectl_crdsafe.crds.rules.provenance import CRD_TERMINATING, FOREIGN_OWNER
 from kubectl_crdsafe.errors import InputError
 

@@ -4,7 +4,7 @@ import pytest
 
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.schema.replay import Replay
-from kubectl_crdsafe.schema.version import Version
+from kubectl_crdsafe.schema.transition import Version
 from tests.support.corpus import CORPUS, corpus_bytes
 from tests.support.corpus_objects import corpus_crds, corpus_manifests
 

@@ -6,7 +6,7 @@ from collections import Counter
 from kubectl_crdsafe.schema.defaulting import apply_defaults
 from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.pruning import prune
-from kubectl_crdsafe.schema.version import is_settled
+from kubectl_crdsafe.schema.transition import is_settled
 from tests.support.builders import STRING, obj
 
 # Few names, so that schemas and values meet. Neither needs to be valid.

@@ -7,7 +7,7 @@ import pytest
 
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.kube.crd import Crd, is_crd
-from kubectl_crdsafe.schema.normalise import same_spec
+from kubectl_crdsafe.schema.diff import same_spec
 from tests.support.binaries import HELM_VERSIONS
 from tests.support.builders import INTEGER, crd, obj
 from tests.support.charts import config_map, when, write_chart

@@ -7,7 +7,7 @@ from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.core.runner import execute
-from kubectl_crdsafe.core.scope import Scope
+from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject

@@ -12,10 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubectl_crdsafe.clients.backups.index import DamagedBackupError, decode_index, encode_index, file_path
 from kubectl_crdsafe.clients.backups.store import (
+    DamagedBackupError,
     backup_root,
     choose,
+    decode_index,
+    encode_index,
+    file_path,
     offsets,
     read_index,
     read_listing,

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubectl_crdsafe.clients import concurrency
+from kubectl_crdsafe.clients import cluster
 from kubectl_crdsafe.crds.managed_fields import handed_back, relabelled
 from kubectl_crdsafe.features.restore.saved import with_owners
 
@@ -15,14 +15,14 @@ def entry(manager, *fields, version="g/v1", operation="Update"):
 
 def test_writes_take_turns_at_the_rate(monkeypatch):
     pauses = []
-    monkeypatch.setattr(concurrency, "time", SimpleNamespace(monotonic=lambda: 100.0, sleep=pauses.append))
+    monkeypatch.setattr(cluster, "time", SimpleNamespace(monotonic=lambda: 100.0, sleep=pauses.append))
 
-    assert list(concurrency.paced(str, range(250), rate=50)) == [(n, str(n)) for n in range(250)]
+    assert list(cluster.paced(str, range(250), rate=50)) == [(n, str(n)) for n in range(250)]
     assert sorted(pauses) == pytest.approx([n / 50 for n in range(250)])
 
 
 def test_an_endless_stream_is_taken_a_batch_at_a_time():
-    assert next(concurrency.paced(str, itertools.count(), rate=1e9)) == (0, "0")
+    assert next(cluster.paced(str, itertools.count(), rate=1e9)) == (0, "0")
 
 
 def test_entries_that_become_duplicates_are_merged_and_a_version_that_stays_is_left():
