@@ -15,15 +15,8 @@ from functools import cached_property
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.grants import Grant, Reach, grants_in
 from kubectl_crdsafe.errors import ApiError
-from kubectl_crdsafe.kube.live_object import (
-    FOREGROUND,
-    NAMESPACE_CLEANUP,
-    LiveObject,
-    domain_of,
-    epoch,
-    is_built_in,
-    is_kubernetes_own,
-)
+from kubectl_crdsafe.kube import live_object
+from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName, Resource, dig, labels_of
 from kubectl_crdsafe.words import some_of
@@ -36,7 +29,7 @@ _DEPLOYERS_DOMAINS = ("argoproj.io", "fluxcd.io", "cattle.io")
 # Every Kubebuilder project's program, and so its field manager, has this name.
 _COMMON_MANAGER = "manager"
 _OWN_REMOVERS = {
-    FOREGROUND: "the garbage collector removes it once the dependents that block it are gone",
+    live_object.FOREGROUND: "the garbage collector removes it once the dependents that block it are gone",
     "orphan": "the garbage collector removes it once the dependents are released",
     "kubernetes.io/pvc-protection": "it goes once no pod uses the claim",
     "kubernetes.io/pv-protection": "it goes once no claim is bound to the volume",
@@ -128,7 +121,7 @@ def read_surroundings(cluster: Cluster, held: Collection[LiveObject], now: float
 
     *rbac, leases, namespaces = concurrently(read, [(r, "") for r in (*_RBAC, _LEASES, NAMESPACES)])
     resources = {found.resource for found in held}
-    domains = {domain_of(finalizer) for found in held for finalizer in found.add_on_finalizers}
+    domains = {live_object.domain_of(finalizer) for found in held for finalizer in found.add_on_finalizers}
     grants = [
         grant
         for grant in grants_in(roles=rbac[0] + rbac[1], bindings=rbac[2] + rbac[3])
@@ -200,7 +193,7 @@ def live_leases(items: list[Json], now: float) -> Iterator[Lease]:
         renewed = spec.get("renewTime") or spec.get("acquireTime")
         if not (renewed and spec.get("holderIdentity")):
             continue
-        if epoch(renewed) + spec.get("leaseDurationSeconds", 0) + _LEASE_SLACK > now:
+        if live_object.epoch(renewed) + spec.get("leaseDurationSeconds", 0) + _LEASE_SLACK > now:
             managers = (entry.get("manager", "") for entry in item["metadata"].get("managedFields") or [])
             yield Lease(ObjectName.of(item), spec["holderIdentity"], tuple(managers))
 
@@ -239,10 +232,10 @@ class _Sign:
 
 def judge(finalizer: str, objects: Sequence[LiveObject], surroundings: Surroundings) -> Judgement:
     """`objects` share one namespace, since a controller may serve some namespaces and not others."""
-    if is_kubernetes_own(finalizer):
+    if live_object.is_kubernetes_own(finalizer):
         remover = _OWN_REMOVERS.get(finalizer, "one of its controllers should remove it")
         return Judgement(Controller.UNKNOWN, (f"Kubernetes' own finalizer: {remover}",))
-    if finalizer == NAMESPACE_CLEANUP:
+    if finalizer == live_object.NAMESPACE_CLEANUP:
         reason = "Kubernetes acts on this name only in a namespace's spec, and never removes it from metadata"
         return Judgement(Controller.ABSENT, (reason,))
     case = _Case(finalizer, objects, surroundings)
@@ -269,7 +262,7 @@ class _Case:
 
     @cached_property
     def _custom(self) -> list[LiveObject]:
-        return [found for found in self.objects if not is_built_in(found.resource.group)]
+        return [found for found in self.objects if not live_object.is_built_in(found.resource.group)]
 
     @cached_property
     def _managers(self) -> set[str]:
@@ -277,14 +270,14 @@ class _Case:
         reporters = {
             e["manager"] for o in self._custom for e in _entries(o) if e.get("subresource") == "status"
         }
-        deployers_own = domain_of(self.finalizer).endswith(_DEPLOYERS_DOMAINS)
+        deployers_own = live_object.domain_of(self.finalizer).endswith(_DEPLOYERS_DOMAINS)
         adders = (manager for manager in self.added_by if deployers_own or manager not in _DEPLOYERS)
         return {manager for manager in (*adders, *reporters) if not _is_client(manager)}
 
     @cached_property
     def _words(self) -> frozenset[str]:
         kinds = {f"{found.resource.kind} {found.resource.group}" for found in self._custom}
-        return _words_in((domain_of(self.finalizer), *self._managers, *kinds))
+        return _words_in((live_object.domain_of(self.finalizer), *self._managers, *kinds))
 
     @property
     def _namespace(self) -> str:
@@ -311,7 +304,7 @@ class _Case:
         state = Controller.RUNNING if workload.ready else Controller.FAILING
         names = (str(workload.name), workload.account.name, *workload.marks)
         alike = _resembles(self._words, names) or self._managers & {workload.name.name, *workload.programs}
-        owns_domain = any(grant.names_group(domain_of(self.finalizer)) for grant in grants)
+        owns_domain = any(grant.names_group(live_object.domain_of(self.finalizer)) for grant in grants)
         if covered := self._covered(grants, Reach.SPECIFIC):
             text = f"{workload} may update {_kinds(covered)}"
             bound_here = self._covered([grant for grant in grants if grant.namespace], Reach.SPECIFIC)
@@ -353,7 +346,7 @@ class _Case:
         for found in filter(lambda found: found.deleting, self.objects):
             for entry in _entries(found):
                 if entry["manager"] in self._managers and entry.get("time"):
-                    later = epoch(entry["time"]) - (found.deleting_since or 0)
+                    later = live_object.epoch(entry["time"]) - (found.deleting_since or 0)
                     # Times are in whole seconds, and a controller reports on a deletion within the first.
                     if later > 0 or (later == 0 and entry.get("subresource")):
                         yield _Sign(

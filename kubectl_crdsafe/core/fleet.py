@@ -13,18 +13,9 @@ from typing import TypeVar
 from kubectl_crdsafe.clients.kubeconfig import context_names
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Outcome, Verdict
+from kubectl_crdsafe.core.report import markdown
 from kubectl_crdsafe.core.report.data import API_VERSION, outcome_data
-from kubectl_crdsafe.core.report.markdown import (
-    PAGE_LIMIT,
-    Block,
-    Page,
-    code,
-    error_line,
-    outcome_page,
-    paragraph,
-    prose,
-    table,
-)
+from kubectl_crdsafe.core.report.markdown import Block, Page
 from kubectl_crdsafe.core.report.style import Style, aligned
 from kubectl_crdsafe.core.report.text import error_text, plan_text, verdict_text
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode, InputError
@@ -105,7 +96,7 @@ def outcome_report(outcome: Outcome) -> ClusterReport:
         verdict_text(outcome, untouched=""),
         lambda style: plan_text(plan, style),
         lambda: outcome_data(outcome),
-        lambda style: outcome_page(outcome, style),
+        lambda style: markdown.outcome_page(outcome, style),
         quiet=plan.verdict is Verdict.UNCHANGED and not (plan.findings or plan.unchecked),
     )
 
@@ -153,12 +144,17 @@ class FleetReport:
         return {"apiVersion": API_VERSION, "verdict": self._verdict, "clusters": clusters}
 
     def page(self, style: Style) -> Page:
-        rows = ((code(context), prose(report.summary)) for context, report in self._worst_first)
-        verdicts, detailed = table(("Context", "Verdict"), rows), self._detailed(style)
-        room = PAGE_LIMIT - len(verdicts.render(PAGE_LIMIT // 2).encode()) - _SMALLEST_PAGE
+        rows = (
+            (markdown.code(context), markdown.prose(report.summary)) for context, report in self._worst_first
+        )
+        verdicts, detailed = markdown.table(("Context", "Verdict"), rows), self._detailed(style)
+        room = markdown.PAGE_LIMIT - len(verdicts.render(markdown.PAGE_LIMIT // 2).encode()) - _SMALLEST_PAGE
         share = max(room // max(len(detailed), 1), _SMALLEST_PAGE)
         pages = Block(
-            [r.page(style).render(share, f"#### {code(context)}: ") for context, r in detailed.items()]
+            [
+                r.page(style).render(share, f"#### {markdown.code(context)}: ")
+                for context, r in detailed.items()
+            ]
         )
         return Page(self._tally, [verdicts, pages])
 
@@ -169,6 +165,6 @@ def _error_report(context: str, error: CrdsafeError) -> ClusterReport:
         "Not checked.",
         lambda style: f"{style.paint(f'Context {context}', 'bold')}\n\n{error_text(error)}\n",
         lambda: None,
-        lambda style: Page("Not checked.", [paragraph(error_line(error))]),
+        lambda style: Page("Not checked.", [markdown.paragraph(markdown.error_line(error))]),
         error=error,
     )

@@ -10,16 +10,10 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.crds import hidden_values, round_trip
+from kubectl_crdsafe.crds import hidden_values, migration_rehearsal, round_trip
 from kubectl_crdsafe.crds.live import may_have_objects
 from kubectl_crdsafe.crds.migrate import MigrateObjects, WidenStoredVersions
-from kubectl_crdsafe.crds.migration_rehearsal import (
-    EarlierSteps,
-    Rehearser,
-    migration_obstacles,
-    rehearsal_findings,
-    validates_alike,
-)
+from kubectl_crdsafe.crds.migration_rehearsal import EarlierSteps, Rehearser
 from kubectl_crdsafe.crds.replacements import Redeployment, Replacements
 from kubectl_crdsafe.crds.retirement import missing_version_findings
 from kubectl_crdsafe.crds.rewrite import RewriteObjects
@@ -34,12 +28,12 @@ def with_migration_checks(
     findings: list[Finding] = []
     gaps: list[Unchecked] = []
     for step, live in _migrations(invocation.cluster, plan):
-        if obstacles := list(migration_obstacles(step.crd)):
+        if obstacles := list(migration_rehearsal.migration_obstacles(step.crd)):
             findings += obstacles
             continue
         earlier = _earlier_steps(plan, step, redeployment or Redeployment())
         rehearsal = Rehearser(invocation.cluster, step, live, earlier).rehearse(invocation.console.progress)
-        findings += rehearsal_findings(live, step.crd, rehearsal, invocation.suggest)
+        findings += migration_rehearsal.rehearsal_findings(live, step.crd, rehearsal, invocation.suggest)
         gaps += (Unchecked(live.name, reason) for reason in sorted(rehearsal.gaps))
         # Where the plan moves storage, a step of it rehearses the conversion.
         if round_trip.converted_from(live, step.crd) and live.storage_version == step.crd.storage_version:
@@ -56,7 +50,7 @@ def _conversion_losses(
     invocation: Invocation, step: MigrateObjects, live: Crd, earlier: EarlierSteps
 ) -> tuple[list[Finding], bool]:
     """What today's webhook loses, and whether that is all there is to know before the migration."""
-    if earlier.edit or not validates_alike(live, step.crd):
+    if earlier.edit or not migration_rehearsal.validates_alike(live, step.crd):
         return [], False
     versions = round_trip.converted_from(live, step.crd)
     served = [name for name in versions if name in live.served_versions]

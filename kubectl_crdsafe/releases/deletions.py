@@ -10,16 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
+from kubectl_crdsafe.core import cascade
 from kubectl_crdsafe.core.backup import SaveBackup
-from kubectl_crdsafe.core.cascade import (
-    Deletion,
-    OwnerGraph,
-    cascade_findings,
-    deletion_of,
-    foreseen_findings,
-    live_objects,
-    owner_graph,
-)
+from kubectl_crdsafe.core.cascade import Deletion, OwnerGraph
 from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, rule
 from kubectl_crdsafe.core.latecomers import following
 from kubectl_crdsafe.core.listing import Scan
@@ -97,9 +90,9 @@ def helm_deletions(
     undoing = partial(failure_deletes, uninstalls=release.chart is None, forced=release.options.force)
     dropped = deleted_between(scan, *changes[0], namespace, partial(helm_deletes, uninstalls=False))
     taken_back = deleted_between(scan, *changes[1], namespace, undoing)
-    certain = tuple(dict.fromkeys((*dropped, *live_objects(scan, regardless, namespace))))
-    possible = tuple(dict.fromkeys((*taken_back, *live_objects(scan, on_failure, namespace))))
-    graph = owner_graph(scan, (*certain, *possible))
+    certain = tuple(dict.fromkeys((*dropped, *cascade.live_objects(scan, regardless, namespace))))
+    possible = tuple(dict.fromkeys((*taken_back, *cascade.live_objects(scan, on_failure, namespace))))
+    graph = cascade.owner_graph(scan, (*certain, *possible))
     records = records_in(graph, release.stored_as)
     return Deletion(certain, graph, expendable=records), Deletion(possible, graph, expendable=records)
 
@@ -115,7 +108,7 @@ def deleted_between(
     cluster_scoped = {(r.group, r.kind) for r in scan.discovery.resources if not r.namespaced}
     leaving = dropped_manifests(before, after, namespace, cluster_scoped)
     stored = {_identity(d.manifest, namespace, cluster_scoped): d for d in leaving}
-    for found in live_objects(scan, (d.manifest for d in leaving), namespace):
+    for found in cascade.live_objects(scan, (d.manifest for d in leaving), namespace):
         resource = found.resource
         live = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": found.metadata}
         if goes(stored.get(_identity(live, namespace, cluster_scoped), Document(live, "")), live):
@@ -123,12 +116,12 @@ def deleted_between(
 
 
 def deletion_findings(certain: Deletion, possible: Deletion) -> Iterator[Finding]:
-    yield from cascade_findings(
+    yield from cascade.cascade_findings(
         certain,
         "To leave the cause in place, keep it in the chart as an ordinary template, or if it is not a hook, "
         "annotate it with helm.sh/resource-policy=keep.",
     )
-    for finding in cascade_findings(possible, WITHOUT_ATOMIC):
+    for finding in cascade.cascade_findings(possible, WITHOUT_ATOMIC):
         yield replace(finding, message=f"if Helm fails and --atomic undoes its work, {finding.message}")
 
 
@@ -226,7 +219,7 @@ def _save_newcomers(crd: Crd, step: DeleteCrds, run: Run) -> None:
         names = []
     if not names:
         return
-    deletion = deletion_of(run.cluster, [crd])
+    deletion = cascade.deletion_of(run.cluster, [crd])
     perform(SaveBackup(Scope(deletions=(deletion,))), run)
     message = f"it is deleted with {counted(len(names), 'object')}"
     listed = tuple(AffectedObject(name, effect=Effect.LOSES_DATA) for name in names[:MAX_LISTED_OBJECTS])
@@ -235,7 +228,7 @@ def _save_newcomers(crd: Crd, step: DeleteCrds, run: Run) -> None:
     )
     unsaid = [
         finding
-        for finding in (replace(found, loses_all=True), *foreseen_findings(deletion))
+        for finding in (replace(found, loses_all=True), *cascade.foreseen_findings(deletion))
         if not all(Announcements(run.shown, finding.crd).name_object(each.name) for each in finding.objects)
     ]
     # The waiver covers them, and the user must still hear of them.

@@ -20,16 +20,11 @@ from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.findings import Severity, Unchecked, rule
 from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
+from kubectl_crdsafe.crds.rules import provenance
 from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, VERSION_REMOVED
 from kubectl_crdsafe.crds.rules.fields import FIELD_ADDED, FIELD_REMOVED
-from kubectl_crdsafe.crds.rules.provenance import (
-    ChartVersion,
-    KnownReleases,
-    downgrade,
-    foreign_owner,
-    winning_copy,
-)
+from kubectl_crdsafe.crds.rules.provenance import ChartVersion, KnownReleases
 from kubectl_crdsafe.errors import ClusterError, HelmError, InputError
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import last_spec_write
@@ -81,14 +76,14 @@ def standing_of(
     changes, reworded = spec_changes(live, desired)
     if not (changes or reworded):
         return Standing.CURRENT
-    if foreign_owner(live, copy, owners):
+    if provenance.foreign_owner(live, copy, owners):
         return Standing.FOREIGN
     written_since = last_spec_write(live.metadata) > release.deployed_at
     came_with = next((chart for chart, old in earlier() if _stems_from(live, old, desired, changes)), None)
     installed = chart_of(release)
-    if downgrade(live, desired, (came_with, installed)):
+    if provenance.downgrade(live, desired, (came_with, installed)):
         return Standing.NEWER
-    if downgrade(desired, live, (installed, came_with)) or came_with:
+    if provenance.downgrade(desired, live, (installed, came_with)) or came_with:
         return Standing.BEHIND
     if not changes:
         return Standing.CURRENT if written_since else Standing.REWORDED
@@ -193,7 +188,7 @@ class ShippedCrds:
         record = release.record
         if live and all(_is_plainly_same(Crd(document.manifest), live) for document in documents):
             return ShippedCrd(record, live, Standing.CURRENT)
-        copy = _with_flux_labels(winning_copy(source_of(documents, None).crds), release)
+        copy = _with_flux_labels(provenance.winning_copy(source_of(documents, None).crds), release)
         if live is None:
             return ShippedCrd(record, copy, Standing.MISSING)
         owner = owning_release(live.manifest)

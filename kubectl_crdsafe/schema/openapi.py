@@ -11,15 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from kubectl_crdsafe.kube.objects import Json, ObjectPath
-from kubectl_crdsafe.schema import embedded
-from kubectl_crdsafe.schema.formats import (
-    INT64,
-    compile_pattern,
-    format_check,
-    matches,
-    unfit_bound,
-    value_range,
-)
+from kubectl_crdsafe.schema import embedded, formats
 from kubectl_crdsafe.schema.hits import Failure
 from kubectl_crdsafe.schema.node import Node, identity
 
@@ -33,14 +25,18 @@ _UNREADABLE = "kubernetes:unreadable"
 
 
 def _pattern(schema: Json, value: Any) -> Faults:
-    if isinstance(value, str) and not matches(schema["pattern"], value):
+    if isinstance(value, str) and not formats.matches(schema["pattern"], value):
         yield ()
 
 
 def _format(schema: Json, value: Any) -> Faults:
-    if isinstance(value, str) and (check := format_check(schema.get("format") or "")) and not check(value):
+    if (
+        isinstance(value, str)
+        and (check := formats.format_check(schema.get("format") or ""))
+        and not check(value)
+    ):
         yield ()
-    if _is_number(value) and unfit_bound(schema):
+    if _is_number(value) and formats.unfit_bound(schema):
         yield ()
 
 
@@ -193,7 +189,7 @@ def _explain(error: Any, node: Node, value: Any, path: ObjectPath) -> Iterator[F
         yield Failure((*path, name), (*node.path, name), keyword)
     elif keyword in ("minimum", "maximum"):
         # The library's own bounds hold only the range of the type or format.
-        fits_type = node.type == "number" or INT64[0] <= value <= INT64[1]
+        fits_type = node.type == "number" or formats.INT64[0] <= value <= formats.INT64[1]
         yield Failure(path, node.path, "format" if fits_type else "type")
     else:
         yield Failure(path, node.path, keyword)
@@ -210,7 +206,7 @@ def unreadable_checks(schema: Json) -> Iterator[tuple[str, str, str]]:
                 yield keyword, part["type"], "there is no such type"
             try:
                 if part.get("pattern"):
-                    compile_pattern(part["pattern"])
+                    formats.compile_pattern(part["pattern"])
             except ValueError as error:
                 yield keyword, part["pattern"], f"the pattern does not compile: {error}"
 
@@ -246,7 +242,7 @@ def _translate_own(schema: Json) -> Json:
             translated["enum"] = [member for member in schema["enum"] if member is not None]
         elif _is_in_force(schema, keyword):
             translated[_PLUGGED + keyword] = [keyword, _own(schema)]
-    if unfit_bound(schema):
+    if formats.unfit_bound(schema):
         translated[_PLUGGED + "format"] = ["format", _own(schema)]
     if combinators := _translate_combinators(schema, skip=unreadable):
         # The server never runs combinators on a null.
@@ -267,7 +263,7 @@ def _is_in_force(schema: Json, keyword: str) -> bool:
 
 
 def _has_string_format(schema: Json) -> bool:
-    return format_check(schema.get("format") or "") is not None
+    return formats.format_check(schema.get("format") or "") is not None
 
 
 def _translate_type(schema: Json) -> Json:
@@ -283,7 +279,7 @@ def _translate_type(schema: Json) -> Json:
         return {}
     untyped = not declared and "integer" not in types
     translated: Json = {"type": [*types, "null"] if schema.get("nullable") or untyped else types}
-    if limits := value_range(schema):
+    if limits := formats.value_range(schema):
         translated |= {"minimum": limits[0], "maximum": limits[1]}
     return translated
 

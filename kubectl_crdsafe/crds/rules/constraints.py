@@ -7,15 +7,8 @@ from dataclasses import replace
 from kubectl_crdsafe.core.findings import Severity, rule
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, change, classifies, from_to, shown
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.schema.diff import (
-    CEL_RULES,
-    COMBINATORS,
-    EMBEDDED,
-    UNFIT_BOUND,
-    Difference,
-    canonical,
-    normalise_schema,
-)
+from kubectl_crdsafe.schema import diff
+from kubectl_crdsafe.schema.diff import Difference
 from kubectl_crdsafe.words import some_of
 
 _LOWER_COUNTS = ("minLength", "minItems", "minProperties")
@@ -52,7 +45,9 @@ ENUM_NARROWED = rule(
 
 @classifies("enum")
 def _enum_changes(difference: Difference) -> Iterator[Change]:
-    old, new = ({canonical(v): shown(v) for v in side or ()} for side in (difference.old, difference.new))
+    old, new = (
+        {diff.canonical(v): shown(v) for v in side or ()} for side in (difference.old, difference.new)
+    )
     if not new:
         yield change(RELAXED, difference, "is no longer limited to a list of values")
     elif not old:
@@ -122,7 +117,7 @@ def _format_changes(difference: Difference) -> Iterator[Change]:
     yield change(RELAXED if wider else FORMAT_CHANGED, difference, _setting(difference))
 
 
-@classifies(UNFIT_BOUND)
+@classifies(diff.UNFIT_BOUND)
 def _bound_stops_fitting(difference: Difference) -> Iterator[Change]:
     what = f"has a `{difference.new}` that its type cannot hold, so from Kubernetes 1.36 on no value passes"
     yield change(FORMAT_CHANGED, replace(difference, keyword="format"), what)
@@ -136,7 +131,7 @@ EMBEDDING_CHANGED = rule(
 )
 
 
-@classifies(EMBEDDED)
+@classifies(diff.EMBEDDED)
 def _embedding_changes(difference: Difference) -> Iterator[Change]:
     what = f"is {'now' if difference.new else 'no longer'} an embedded resource"
     yield change(EMBEDDING_CHANGED, difference, what)
@@ -150,12 +145,13 @@ COMBINATOR_CHANGED = rule(
 )
 
 
-@classifies(*COMBINATORS, "not")
+@classifies(*diff.COMBINATORS, "not")
 def _combinator_changes(difference: Difference) -> Iterator[Change]:
     keyword, wider = difference.keyword, difference.new is None
     if keyword in ("allOf", "anyOf") and difference.old and difference.new:
         old, new = (
-            {canonical(normalise_schema(b)) for b in side} for side in (difference.old, difference.new)
+            {diff.canonical(diff.normalise_schema(b)) for b in side}
+            for side in (difference.old, difference.new)
         )
         wider = new <= old if keyword == "allOf" else new >= old
     what = "loses its" if difference.new is None else "has a new" if difference.old is None else "changes its"
@@ -195,7 +191,7 @@ CEL_RULE_ADDED = rule(
 )
 
 
-@classifies(CEL_RULES)
+@classifies(diff.CEL_RULES)
 def _cel_changes(difference: Difference) -> Iterator[Change]:
     old, new = ({_meaning(r): r["rule"] for r in side or ()} for side in (difference.old, difference.new))
     changed = [text for meaning, text in (old | new).items() if (meaning in old) != (meaning in new)]

@@ -10,15 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from kubectl_crdsafe.errors import CrdsafeError
+from kubectl_crdsafe.features.gitops import deployment
 from kubectl_crdsafe.features.gitops.chart_store import local_chart
 from kubectl_crdsafe.features.gitops.checkout import Checkout, ElsewhereError, FluxFiles
-from kubectl_crdsafe.features.gitops.deployment import (
-    Deployer,
-    Deployment,
-    DeploymentChange,
-    Identity,
-    is_spared,
-)
+from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange, Identity
 from kubectl_crdsafe.features.gitops.fields import GROUPS, HELM_RELEASE, KUSTOMIZATION, Declaration
 from kubectl_crdsafe.features.gitops.tree import SOURCE_GROUP, Tree, may_name
 from kubectl_crdsafe.kube.objects import ObjectName, group_version_of
@@ -158,7 +153,7 @@ def _is_deleted(
         deletes = (holder.prunes or holder.deployer is Deployer.UNKNOWN) and not holder.failure
     else:
         deletes = not parent.parent or (holder.deletes_on_removal and _is_deleted(old, parent, new, later))
-    return deletes and not is_spared(declaration.document.manifest, holder.deployer)
+    return deletes and not deployment.is_spared(declaration.document.manifest, holder.deployer)
 
 
 def _is_loose(tree: Tree, declaration: Declaration) -> bool:

@@ -18,17 +18,9 @@ from kubectl_crdsafe.codec.stored_manifest import without_stand_ins
 from kubectl_crdsafe.core.cascade import live_objects
 from kubectl_crdsafe.core.controllers import applies_manifests
 from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.kube import field_owners
 from kubectl_crdsafe.kube.backup import Backup, standing_promises
-from kubectl_crdsafe.kube.field_owners import (
-    OthersValue,
-    Owners,
-    as_helm_leaves_it,
-    is_set_by_others,
-    item_key,
-    listed,
-    others_values,
-    place_in,
-)
+from kubectl_crdsafe.kube.field_owners import OthersValue, Owners
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import OWN_MANAGER, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
@@ -68,7 +60,7 @@ class OthersEdits:
         # The values that the rollback would overwrite although the command did not, and those that must go.
         self.kept: list[OthersValue] = []
         self.lost: list[OthersValue] = []
-        for theirs in others_values(live, self._back, *self._starts):
+        for theirs in field_owners.others_values(live, self._back, *self._starts):
             if (group := self._group_of(theirs)) is not None:
                 group.append(theirs)
 
@@ -93,7 +85,9 @@ class OthersEdits:
 
     @property
     def has_company(self) -> bool:
-        return any(theirs.path[0] != "metadata" for theirs in others_values(self._live)) or bool(self.lost)
+        return any(theirs.path[0] != "metadata" for theirs in field_owners.others_values(self._live)) or bool(
+            self.lost
+        )
 
     def stand_in(self) -> Json | None:
         """The manifest for Helm to apply, if that is not the old one."""
@@ -107,7 +101,7 @@ class OthersEdits:
         values = self._spared(Owners.of(self._live, updates=True), live, back, *since)
         values |= {"metadata": {part: dig(values, "metadata", part) or {} for part in marks}}
         kept = {theirs.path for theirs in self.kept}
-        for theirs in others_values(self._live, values):
+        for theirs in field_owners.others_values(self._live, values):
             if theirs.path in kept and theirs.stated[0] is not ABSENT:
                 values = with_value(values, theirs.places[0], theirs.value)
         return None if same_json(values, back) else with_values(self._back, values)
@@ -130,7 +124,7 @@ class OthersEdits:
         for item, name in zip(back, names, strict=True):
             if name:
                 items.append(self._spared(owners.below(name), *(_item(side, name) for side in sides)))
-            elif not all(item in listed(each) for each in since):
+            elif not all(item in field_owners.listed(each) for each in since):
                 items.append(item)
         return [item for item in items if item is not ABSENT]
 
@@ -163,7 +157,7 @@ def _only(members: Json, keys: Json) -> Json:
 
 
 def _item(items: Any, name: str) -> Any:
-    at = place_in(listed(items), item_key(name))
+    at = field_owners.place_in(field_owners.listed(items), field_owners.item_key(name))
     return ABSENT if at is None else items[at]
 
 
@@ -225,7 +219,9 @@ class HeldObjects:
         if is_built_in((key := key_of(manifest))[0]) or (back := self._back.get(key)) is None:
             return manifest
         for start in self._starts:
-            manifest = as_helm_leaves_it(manifest, start.get(key, back), back, server_side=self._server_side)
+            manifest = field_owners.as_helm_leaves_it(
+                manifest, start.get(key, back), back, server_side=self._server_side
+            )
         return manifest
 
     def needs(self, began: str) -> RollbackNeeds:
@@ -279,7 +275,7 @@ class HeldObjects:
             *(
                 path
                 for path, value, there in missing_values(values_of(restored), values_of(saved))
-                if is_set_by_others(live, path) and not (there is ABSENT and is_blank(value))
+                if field_owners.is_set_by_others(live, path) and not (there is ABSENT and is_blank(value))
             ),
             # A removal brings no other manager.
             *(

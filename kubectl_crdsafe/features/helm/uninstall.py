@@ -25,15 +25,9 @@ from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.guard import passing_the_guard
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds, visible_crd_metadata
+from kubectl_crdsafe.features.helm import teardown
 from kubectl_crdsafe.features.helm.commands import ReleaseCommand, run_with_helm
-from kubectl_crdsafe.features.helm.teardown import (
-    Inventory,
-    Population,
-    TearDown,
-    controller_findings,
-    inventory,
-    say_what_is_left,
-)
+from kubectl_crdsafe.features.helm.teardown import Inventory, Population, TearDown
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -59,7 +53,7 @@ def uninstall(
     plan, helm, inventories = uninstall_plan(invocation, releases, command, keep_crds=keep_crds)
     code = run_with_helm(invocation, plan, helm)
     if invocation.helm.has_run and not invocation.dry_run:
-        say_what_is_left(invocation, inventories)
+        teardown.say_what_is_left(invocation, inventories)
     return code
 
 
@@ -77,7 +71,9 @@ def uninstall_plan(
         history = store.history(release)
         if history and history[-1].status != "uninstalled":
             last = store.read(release, history[-1].number)
-            found = inventory(cluster, last, options, planner.torn_down, checks_ownership=checks_ownership)
+            found = teardown.inventory(
+                cluster, last, options, planner.torn_down, checks_ownership=checks_ownership
+            )
             unstick = invocation.command("unstick", "--release", last.name.name, "-n", last.name.namespace)
             if_stuck = f"Helm has not been run. See what holds the objects with: {unstick}"
             planner.add(found, if_stuck, list(_hook_harm(invocation, found)))
@@ -90,7 +86,7 @@ def uninstall_plan(
             unfinished += 1
         # For any other, Helm deletes nothing, and its own message is the right one.
     for found, going in added:
-        planner.note(*controller_findings(invocation, found, going | planner.torn_down))
+        planner.note(*teardown.controller_findings(invocation, found, going | planner.torn_down))
     label = ", ".join(map(str, releases))
     helm = RunHelm(command.arguments, label)
     released = passing_the_guard(cluster, planner.collected)

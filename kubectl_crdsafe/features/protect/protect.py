@@ -23,13 +23,8 @@ from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, is_crd
 from kubectl_crdsafe.kube.live_object import domain_of, is_built_in, is_kubernetes_own
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, annotations_of, dig, group_version_of
-from kubectl_crdsafe.releases.records import (
-    UNINSTALL_DELETES,
-    Releases,
-    protect_command,
-    release_crds,
-    uninstall_harm,
-)
+from kubectl_crdsafe.releases import records
+from kubectl_crdsafe.releases.records import Releases
 from kubectl_crdsafe.releases.steps import EditRelease
 from kubectl_crdsafe.words import some_of
 
@@ -50,7 +45,7 @@ _CONTESTED = (
 
 def protect(invocation: Invocation, names: Sequence[str], release: str) -> Outcome:
     cluster, owner = invocation.cluster, ObjectName(invocation.namespace, release)
-    found = release_crds(cluster, owner) if release else named_crds(cluster, names)
+    found = records.release_crds(cluster, owner) if release else named_crds(cluster, names)
     crds = [crd for crd in found if not invocation.policy.excludes(crd.name)]
     if not crds:
         problem = "--exclude leaves no CRD" if found else f"release {owner} has no CRD on the cluster"
@@ -60,11 +55,11 @@ def protect(invocation: Invocation, names: Sequence[str], release: str) -> Outco
     marked = {edit.release.stored_as for edit in edits}
     findings = [
         Finding(
-            UNINSTALL_DELETES,
+            records.UNINSTALL_DELETES,
             Severity.WARN,
             crd.name,
-            f"even so, {uninstall_harm(place)}",
-            f"To mark its stored manifest too: {protect_command(place, invocation.suggest)}",
+            f"even so, {records.uninstall_harm(place)}",
+            f"To mark its stored manifest too: {records.protect_command(place, invocation.suggest)}",
         )
         for crd in crds
         for place in releases.templated[crd.name]

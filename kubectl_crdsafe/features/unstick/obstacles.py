@@ -12,14 +12,9 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently, path_of
+from kubectl_crdsafe.core import listing
 from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, rule
-from kubectl_crdsafe.core.listing import (
-    Scan,
-    is_conversion_failure,
-    missing_version,
-    missing_version_advice,
-    missing_version_harm,
-)
+from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING
@@ -176,7 +171,7 @@ def _suspects(scan: Scan, doomed: Collection[LiveObject]) -> dict[str, set[LiveO
             holder = namespaces.get(found.name.namespace, found)
             suspects[found.resource.qualified_name] |= {found, holder}
     for (kind, namespace), error in scan.failures.items():
-        if is_conversion_failure(error) and namespace in namespaces:
+        if listing.is_conversion_failure(error) and namespace in namespaces:
             suspects[kind].add(namespaces[namespace])
     return suspects
 
@@ -210,7 +205,7 @@ def _failure_at(cluster: Cluster, crd: Crd, version: str, held: set[LiveObject])
         for name in own if len(crd.stored_versions) > 1 else own[:1]:
             cluster.get(resource, name.name, name.namespace)
     except ApiError as error:
-        if not is_conversion_failure(error):
+        if not listing.is_conversion_failure(error):
             raise
         return error.message
     return None
@@ -239,7 +234,7 @@ def missing_versions(scan: Scan, holders: list[LiveObject]) -> list[MissingVersi
     held: dict[tuple[str, str], set[LiveObject]] = defaultdict(set)
     errors = {}
     for (kind, namespace), error in sorted(scan.failures.items()):
-        if version := missing_version(error.problem):
+        if version := listing.missing_version(error.problem):
             errors[kind, version] = error.problem
             held[kind, version].update(
                 filter(None, map(named.get, (f"crd/{kind}", f"namespace/{namespace}")))
@@ -273,8 +268,8 @@ def decide_on_obstacle(
     elif isinstance(obstacle, DeadConversion):
         finding, steps, question = _conversion(obstacle, diagnosis)
     elif isinstance(obstacle, MissingVersion):
-        harm = missing_version_harm(obstacle.version)
-        advice = missing_version_advice(obstacle.crd, obstacle.version, suggest)
+        harm = listing.missing_version_harm(obstacle.version)
+        advice = listing.missing_version_advice(obstacle.crd, obstacle.version, suggest)
         finding = about(STORED_VERSION_MISSING, obstacle.crd, obstacle.holds, harm, advice)
         return Decision(obstacle, (finding,))
     else:

@@ -12,19 +12,9 @@ from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.controllers import Controller
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.plan import Heading
+from kubectl_crdsafe.core.report import markdown
 from kubectl_crdsafe.core.report.data import outcome_data
-from kubectl_crdsafe.core.report.markdown import (
-    Page,
-    code,
-    ending_block,
-    finding_blocks,
-    heading_block,
-    paragraph,
-    preformatted,
-    prose,
-    steps_block,
-    unchecked_block,
-)
+from kubectl_crdsafe.core.report.markdown import Page
 from kubectl_crdsafe.core.report.style import Style, printable
 from kubectl_crdsafe.core.report.text import (
     MAX_ALIKE,
@@ -294,15 +284,17 @@ def unstick_page(ended: UnstickOutcome, next_command: str, style: Style) -> Page
     after = assessment_text(ended.last, None, style).partition("\n")[2] if outcome.done else ""
     due = outcome.plan.steps and not outcome.executed
     return Page(
-        prose(_verdict(ended)),
+        markdown.prose(_verdict(ended)),
         [
-            heading_block(outcome.plan.heading),
-            ending_block(outcome),
-            *finding_blocks(outcome.plan, style),
-            unchecked_block(outcome.plan.unchecked),
-            preformatted(before, "What held the deletion" if outcome.done else "What holds the deletion"),
-            preformatted(after, "What remains"),
-            steps_block(outcome.plan.steps, outcome.done),
-            paragraph(f"Next: {code(next_command)}" if due else ""),
+            markdown.heading_block(outcome.plan.heading),
+            markdown.ending_block(outcome),
+            *markdown.finding_blocks(outcome.plan, style),
+            markdown.unchecked_block(outcome.plan.unchecked),
+            markdown.preformatted(
+                before, "What held the deletion" if outcome.done else "What holds the deletion"
+            ),
+            markdown.preformatted(after, "What remains"),
+            markdown.steps_block(outcome.plan.steps, outcome.done),
+            markdown.paragraph(f"Next: {markdown.code(next_command)}" if due else ""),
         ],
     )
