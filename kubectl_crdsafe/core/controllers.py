@@ -18,7 +18,7 @@ from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube import live_object
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
-from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName, Resource, dig, labels_of
+from kubectl_crdsafe.kube.objects import LEASES, NAMESPACES, PODS, Json, ObjectName, Resource, dig, labels_of
 from kubectl_crdsafe.words import some_of
 
 # These write a finalizer that a manifest holds, and never remove one.
@@ -40,18 +40,16 @@ _RBAC = [
     Resource("rbac.authorization.k8s.io", "v1", f"{kind.lower()}s", kind, not kind.startswith("Cluster"))
     for kind in ("ClusterRole", "Role", "ClusterRoleBinding", "RoleBinding")
 ]
-_PODS = Resource("", "v1", "pods", "Pod", True)
 _WORKLOADS = [
     Resource("apps", "v1", "deployments", "Deployment", True),
     Resource("apps", "v1", "statefulsets", "StatefulSet", True),
     Resource("apps", "v1", "daemonsets", "DaemonSet", True),
     Resource("batch", "v1", "cronjobs", "CronJob", True),
-    _PODS,
+    PODS,
 ]
-_LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", True)
 _SELECTORS = {
-    _PODS: "status.phase!=Succeeded,status.phase!=Failed",
-    _LEASES: "metadata.namespace!=kube-node-lease",
+    PODS: "status.phase!=Succeeded,status.phase!=Failed",
+    LEASES: "metadata.namespace!=kube-node-lease",
     NAMESPACES: "status.phase=Terminating",
 }
 _APPLICATION_LABELS = ("app", "app.kubernetes.io/name", "app.kubernetes.io/part-of")
@@ -119,7 +117,7 @@ def read_surroundings(cluster: Cluster, held: Collection[LiveObject], now: float
             unread[resource.plural] = "forbidden" if error.status == 403 else error.message
             return []
 
-    *rbac, leases, namespaces = concurrently(read, [(r, "") for r in (*_RBAC, _LEASES, NAMESPACES)])
+    *rbac, leases, namespaces = concurrently(read, [(r, "") for r in (*_RBAC, LEASES, NAMESPACES)])
     resources = {found.resource for found in held}
     domains = {live_object.domain_of(finalizer) for found in held for finalizer in found.add_on_finalizers}
     grants = [
@@ -201,7 +199,7 @@ def live_leases(items: list[Json], now: float) -> Iterator[Lease]:
 def _placed(cluster: Cluster, lease: Lease) -> Lease:
     """By convention, a holder's identity is its host name, an underscore and a random part."""
     with suppress(ApiError):
-        if (host := lease.holder.partition("_")[0]) and cluster.get(_PODS, host, lease.name.namespace):
+        if (host := lease.holder.partition("_")[0]) and cluster.get(PODS, host, lease.name.namespace):
             return replace(lease, held_by_pod=True)
     return lease
 

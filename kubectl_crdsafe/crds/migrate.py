@@ -20,12 +20,11 @@ from kubectl_crdsafe.crds.serving import await_served
 from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, dig
+from kubectl_crdsafe.kube.objects import CRDS, LEASES, Json, ObjectName, Resource, dig
 from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted, refusals
 
-_LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", True)
 _SWITCH_TIMEOUT = 60
 # How long the API server itself gives its peers to notice a change to a CRD.
 _PEER_DELAY = 5
@@ -198,7 +197,7 @@ def _switch_pending(cluster: Cluster, crd: Crd) -> str | None:
 def _has_one_api_server(cluster: Cluster) -> bool:
     label = "apiserver.kubernetes.io/identity=kube-apiserver"
     try:
-        return len(list(cluster.list(_LEASES, "kube-system", labels=label, metadata_only=True))) == 1
+        return len(list(cluster.list(LEASES, "kube-system", labels=label, metadata_only=True))) == 1
     except ApiError:
         return False
 

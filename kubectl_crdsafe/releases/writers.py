@@ -19,7 +19,7 @@ from kubectl_crdsafe.errors import ClusterError, UnreachableError, tolerating
 from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import ADDED, BOTH_SHAPES
-from kubectl_crdsafe.kube.objects import Json, Resource, dig
+from kubectl_crdsafe.kube.objects import PODS, Json, Resource, dig
 from kubectl_crdsafe.kube.workloads import WorkloadName, has_reported, is_rolled_out, replaced_workloads
 from kubectl_crdsafe.releases.conversion import can_hold_converter_back
 from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS, WITHOUT_ATOMIC
@@ -28,7 +28,6 @@ from kubectl_crdsafe.words import some_of
 
 _SAMPLE = 500
 _MARKS = ("f:annotations", "f:labels", "f:finalizers")
-_PODS = Resource("", "v1", "pods", "Pod", True)
 
 
 def with_writers(
@@ -175,6 +174,6 @@ def has_old_pods(cluster: Cluster, name: WorkloadName, labels: Mapping[str, str]
     pods: list[Json] = []
     if labels:
         with tolerating(403):
-            pods = list(cluster.list(_PODS, name.name.namespace, labels=selector, metadata_only=True))
+            pods = list(cluster.list(PODS, name.name.namespace, labels=selector, metadata_only=True))
     # A status does not count the pods that are shutting down, and those still write.
     return any(live is None or pod["metadata"].get("deletionTimestamp") for pod in pods)

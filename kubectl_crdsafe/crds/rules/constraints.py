@@ -9,11 +9,11 @@ from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, change, classifi
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.schema import diff
 from kubectl_crdsafe.schema.diff import Difference
+from kubectl_crdsafe.schema.openapi import LIST_TYPE
 from kubectl_crdsafe.words import some_of
 
 _LOWER_COUNTS = ("minLength", "minItems", "minProperties")
 _WIDER_FORMATS = (("int32", "int64"), ("float", "double"))
-_LIST_TYPE = "x-kubernetes-list-type"
 _QUOTED_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//.*\n)|\s+""")
 
 REQUIRED_ADDED = rule(
@@ -173,11 +173,11 @@ MERGING_CHANGED = rule(
 )
 
 
-@classifies(_LIST_TYPE, "x-kubernetes-list-map-keys", "x-kubernetes-map-type")
+@classifies(LIST_TYPE, "x-kubernetes-list-map-keys", "x-kubernetes-map-type")
 def _topology_changes(difference: Difference) -> Iterator[Change]:
     keyed = difference.keyword.endswith("keys") and difference.old and difference.new
     if keyed or difference.new in ("set", "map"):
-        yield change(LIST_TYPE_CHANGED, replace(difference, keyword=_LIST_TYPE), _setting(difference))
+        yield change(LIST_TYPE_CHANGED, replace(difference, keyword=LIST_TYPE), _setting(difference))
     else:
         yield change(MERGING_CHANGED, difference, _setting(difference))
 
