@@ -37,20 +37,14 @@ def take_backup(
     found = release_crds(cluster, owner) if release else named_crds(cluster, names)
     crds = tuple(crd for crd in found if not invocation.policy.excludes(crd.name))
     if not crds:
-        problem = (
-            "--exclude leaves no CRD to back up" if found else f"release {owner} has no CRD on the cluster"
-        )
-        raise InputError(problem, "Name the CRDs to back up.")
+        why = "--exclude leaves no CRD to back up" if found else f"release {owner} has no CRD on the cluster"
+        raise InputError(why, "Name the CRDs to back up.")
     entries = tuple(CrdEntry(crd.name, Action.UNCHANGED, note="with its objects") for crd in crds)
     heading = invocation.heading(str(owner) if release else "")
     deletion = deletion_of(cluster, crds) if dependents else Deletion()
-    plan = Plan(
-        heading,
-        entries,
-        tuple(foreseen_findings(deletion)),
-        tuple(cascade_gaps(deletion)),
-        leads_to=Scope(at_risk=tuple(crd.name for crd in crds), deletions=(deletion,)),
-    )
+    findings, unchecked = tuple(foreseen_findings(deletion)), tuple(cascade_gaps(deletion))
+    scope = Scope(at_risk=tuple(crd.name for crd in crds), deletions=(deletion,))
+    plan = Plan(heading, entries, findings, unchecked, leads_to=scope)
     return carry_out(plan, replace(invocation, yes=True))
 
 
@@ -112,9 +106,8 @@ def listing_text(listing: BackupListing, style: Style) -> str:
 def listing_page(listing: BackupListing) -> Page:
     problems = (f"**Unreadable:** {prose(error.problem)}" for error in listing.unreadable.values())
     newest_first = (tuple(map(code, row)) for row in reversed(_rows(listing.backups)))
-    return Page(
-        f"{counted(len(listing.backups), 'backup')}.", [bullets(problems), table(_TITLES, newest_first)]
-    )
+    summary = f"{counted(len(listing.backups), 'backup')}."
+    return Page(summary, [bullets(problems), table(_TITLES, newest_first)])
 
 
 def _rows(backups: Sequence[Backup]) -> list[tuple[str, ...]]:

@@ -130,11 +130,8 @@ class KindComparison:
     def _is_same(self, saved: Json, live: Json) -> bool:
         """Or made in its place by the command, as a hook is, or by this restore."""
         uid = saved["metadata"]["uid"]
-        successors = (
-            dig(change.after, "metadata", "uid")
-            for change in self.kind.changes(uid)
-            if change.why is Why.PROMISED
-        )
+        promised = (change for change in self.kind.changes(uid) if change.why is Why.PROMISED)
+        successors = (dig(change.after, "metadata", "uid") for change in promised)
         is_recreated = self.kind.crd is not None and uid in self.kind.recreated
         return uid == live["metadata"]["uid"] or is_recreated or live["metadata"]["uid"] in successors
 
@@ -187,18 +184,11 @@ class KindComparison:
         read = self._read(offset)
         saved = self._recovery.wanted(read)
         uid, live_uid = saved["metadata"]["uid"], dig(live, "metadata", "uid") or ""
+        name, owners = ObjectName.of(saved), tuple(map(self._options.new_owner, owners_of(saved)))
+        action, account = self._fate(saved, live), built_ins.account_of(saved)
+        lost = tuple(format_path(p) for p in self._recovery.left_out(read) if value_at(live, p) is ABSENT)
         found = SavedObject(
-            self.kind,
-            offset,
-            ObjectName.of(saved),
-            uid,
-            tuple(map(self._options.new_owner, owners_of(saved))),
-            self._fate(saved, live),
-            live_uid,
-            account=built_ins.account_of(saved),
-            left_out=tuple(
-                format_path(p) for p in self._recovery.left_out(read) if value_at(live, p) is ABSENT
-            ),
+            self.kind, offset, name, uid, owners, action, live_uid, account=account, left_out=lost
         )
         is_new = found.action in (RestoreAction.CREATE, RestoreAction.FINISH) and live_uid != uid
         if is_new and self._admission:
@@ -213,12 +203,10 @@ class KindComparison:
                 found = replace(found, planned=planned)
         if found.action.writes:
             return found
-        return replace(
-            found,
-            action=RestoreAction.MEND if recovered.paths else found.action,
-            recovered=tuple(map(format_path, recovered.paths)),
-            unplaced=tuple(map(format_path, recovered.unplaced)),
-        )
+        action = RestoreAction.MEND if recovered.paths else found.action
+        paths = tuple(map(format_path, recovered.paths))
+        unplaced = tuple(map(format_path, recovered.unplaced))
+        return replace(found, action=action, recovered=paths, unplaced=unplaced)
 
     def _fate(self, saved: Json, live: Json | None) -> RestoreAction:
         crd = self.kind.crd
@@ -264,11 +252,9 @@ def survey(
     if not (comparisons or any(owners_of(saved.manifest) for saved, _ in crds)):
         return BackupComparison()
     discovery = discover(cluster)
-    objects = [
-        saved
-        for comparison in comparisons
-        for saved in comparison.objects(cluster, _will_be_served(comparison.kind, discovery))
-    ]
+    objects: list[SavedObject] = []
+    for comparison in comparisons:
+        objects += comparison.objects(cluster, _will_be_served(comparison.kind, discovery))
     objects = _needing_namespaces(cluster, objects)
     dependents, unchecked = find_dependents(cluster, objects, policy)
     refused = [found for comparison in comparisons for found in comparison.refused(cluster, objects)]
@@ -279,12 +265,8 @@ def survey(
     def will_exist(reference: Json, namespace: str) -> bool:
         return reference["uid"] in present or owners.current(reference, namespace) is not None
 
-    orphans = (
-        saved
-        for saved in objects
-        if saved.action is RestoreAction.CREATE
-        and not all(will_exist(r, saved.name.namespace) for r in saved.owners)
-    )
+    created = (saved for saved in objects if saved.action is RestoreAction.CREATE)
+    orphans = (s for s in created if not all(will_exist(owner, s.name.namespace) for owner in s.owners))
     renewed = {saved.uid for saved in objects if saved.live_uid != saved.uid}
     orphaned_crds = []
     for crd, live in crds:
@@ -310,11 +292,8 @@ def _lost_owners(saved: Crd, live: Crd | None, renewed: set[str]) -> list[Json]:
         return owners_of(saved.manifest)
     # A reference that was taken off the same CRD, while its owner lived on, is somebody's edit.
     is_new, held = live.metadata["uid"] != saved.metadata["uid"], owners_of(live.manifest)
-    return [
-        reference
-        for reference in owners_of(saved.manifest)
-        if (is_new or reference["uid"] in renewed) and lacks_owner(held, reference)
-    ]
+    at_risk = (owner for owner in owners_of(saved.manifest) if is_new or owner["uid"] in renewed)
+    return [owner for owner in at_risk if lacks_owner(held, owner)]
 
 
 def _will_be_served(kind: SavedKind, discovery: Discovery) -> bool:

@@ -128,14 +128,13 @@ def _with_status(run: Run, kind: MovedKind, twin: Json, status: Json) -> Json:
     reported = any(e.get("manager") != OWN_MANAGER and dig(e, "fieldsV1", "f:status") for e in writers)
     wanted = status | (twin.get("status") or {}) if reported else status
     patch = {"metadata": guard, "status": wanted}
+    subject = f"{kind.new.kind} {name}"
     with tolerating(422):
         twin = run.cluster.patch(kind.target, name, Patch.MERGE, patch, subresource=subresource)
         if not contains(twin.get("status") or {}, wanted):
-            run.console.note(
-                f"{kind.new.kind} {name} comes without some of its status, which the new CRD lacks."
-            )
+            run.console.note(f"{subject} comes without some of its status, which the new CRD lacks.")
         return twin
-    run.console.note(f"{kind.new.kind} {name} comes without its status, which the new CRD refuses.")
+    run.console.note(f"{subject} comes without its status, which the new CRD refuses.")
     return twin
 
 

@@ -172,11 +172,8 @@ class _RenewedOwners:
         name, uid, references = found.name, found.uid, found.owners
         dangling = [reference for reference in references if self._is_stale(reference, name)]
         # The garbage collector strips the reference from an orphan, and from what has other owners.
-        stripped = [
-            reference
-            for reference in self._saved_references.get(uid, ())
-            if self._is_stale(reference, name) and lacks_owner(references, reference)
-        ]
+        stale = (ref for ref in self._saved_references.get(uid, ()) if self._is_stale(ref, name))
+        stripped = [reference for reference in stale if lacks_owner(references, reference)]
         awaited = _awaited({"metadata": found.metadata})
         if found.deleting or not (dangling or stripped or any(self._is_stale(ref, name) for ref in awaited)):
             return None

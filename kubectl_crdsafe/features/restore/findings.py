@@ -28,9 +28,8 @@ OTHER_CLUSTER = rule(
 
 def other_cluster(backup: Backup, cluster: ClusterIdentity) -> Iterator[Finding]:
     if not backup.cluster.is_same(cluster):
-        message = (
-            f"backup {backup.id} is of another cluster: {backup.cluster.context} at {backup.cluster.server}"
-        )
+        theirs = f"{backup.cluster.context} at {backup.cluster.server}"
+        message = f"backup {backup.id} is of another cluster: {theirs}"
         yield Finding(OTHER_CLUSTER, Severity.BLOCK, "", message, "Check the context.")
 
 
@@ -152,24 +151,16 @@ def object_findings(survey: BackupComparison) -> Iterator[Finding]:
     for action, wording in _BY_ACTION.items():
         alike = (saved for saved in survey.objects if saved.action is action)
         yield from _findings(*wording, alike, lambda saved: saved.recovered)
-    yield from _findings(
-        EDITS_KEPT,
-        "pruned values of {} stay lost, as their list items were edited or removed",
-        _OVERWRITE,
-        (saved for saved in survey.objects if saved.unplaced),
-        lambda saved: saved.unplaced,
-    )
+    message = "pruned values of {} stay lost, as their list items were edited or removed"
+    unplaced = (saved for saved in survey.objects if saved.unplaced)
+    yield from _findings(EDITS_KEPT, message, _OVERWRITE, unplaced, lambda saved: saved.unplaced)
     for path in sorted({path for saved in survey.objects for path in saved.left_out}):
         message = f"{{}} cannot get {path} back, since the saved CRD has no place for it"
         lacking = (saved for saved in survey.objects if path in saved.left_out)
         yield from _findings(VALUES_LEFT_OUT, message, "The backup still holds it.", lacking)
-    yield from _findings(
-        RULE_LIFTED,
-        "checks of the CRD could refuse what was saved of {}, and are lifted for that write",
-        "",
-        (saved for saved in survey.objects if saved.action.writes and saved.in_the_way),
-        lambda saved: saved.recovered,
-    )
+    message = "checks of the CRD could refuse what was saved of {}, and are lifted for that write"
+    hindered = (saved for saved in survey.objects if saved.action.writes and saved.in_the_way)
+    yield from _findings(RULE_LIFTED, message, "", hindered, lambda saved: saved.recovered)
     for name in survey.orphaned_crds:
         yield Finding(OWNER_MISSING, Severity.WARN, name, "the CRD comes back without an owner that is gone")
     yield from _findings(OWNER_MISSING, "{} to create without an owner that is gone", "", survey.orphans)
@@ -192,13 +183,6 @@ def _findings(
         by_kind[saved.kind.resource].append(saved)
     for resource, group in by_kind.items():
         listed = [AffectedObject(s.name, next(iter(paths(s)), "")) for s in group[:MAX_LISTED_OBJECTS]]
-        yield Finding(
-            found,
-            found.severity,
-            resource.qualified_name,
-            message.replace("{}", counted(len(group), "object")),
-            remedy,
-            resource.version,
-            object_count=len(group),
-            objects=tuple(listed),
-        )
+        worded = message.replace("{}", counted(len(group), "object"))
+        finding = Finding(found, found.severity, resource.qualified_name, worded, remedy, resource.version)
+        yield replace(finding, object_count=len(group), objects=tuple(listed))

@@ -45,9 +45,8 @@ class LiftRules(ApplyCrd):
 @perform.register
 def _lift(step: LiftRules, run: Run) -> None:
     # Said first, since a run that is killed prints no report.
-    run.console.note(
-        f"Lifting the {step.note} of {step.target}. If this run is killed, run it again to end that."
-    )
+    lifting = f"Lifting the {step.note} of {step.target}."
+    run.console.note(f"{lifting} If this run is killed, run it again to end that.")
     perform.dispatch(ApplyCrd)(step, run)
 
 
@@ -74,11 +73,8 @@ def _reinstate_regardless(step: ReinstateRules, run: Run) -> None:
 def checks_failed(admission: Admission, manifest: Json) -> frozenset[Check]:
     """An object can outlive a stricter schema, but cannot be created under it."""
     hits = (hit for hit in admission.predict(manifest).hits if hit.effect is Effect.INVALID)
-    return frozenset(
-        Check(hit.version, hit.schema_path, hit.rule, "" if hit.rule else hit.keyword)
-        for hit in hits
-        if hit.rule or hit.keyword in _LIFTABLE
-    )
+    liftable = (hit for hit in hits if hit.rule or hit.keyword in _LIFTABLE)
+    return frozenset(Check(h.version, h.schema_path, h.rule, "" if h.rule else h.keyword) for h in liftable)
 
 
 def with_rules_lifted(

@@ -188,24 +188,16 @@ def _with_copies(invocation: Invocation, plan: Plan, kinds: list[MovedKind], opt
 def _deleting(
     invocation: Invocation, surveys: list[MoveSurvey], rate: float
 ) -> tuple[DeleteOriginals, list[Finding]]:
-    originals = tuple(
-        LiveObject(metadata["uid"], s.kind.source, metadata) for s in surveys for metadata in s.with_twin
-    )
+    originals = tuple(LiveObject(meta["uid"], s.kind.source, meta) for s in surveys for meta in s.with_twin)
     graph = owner_graph(Scan(invocation.cluster), originals)
     uids = frozenset(found.uid for found in originals)
-    orphaned = [
-        found
-        for found in graph.objects.values()
-        if found.uid not in uids and any(owner["uid"] in uids for owner in found.owners)
-    ]
+    others = (found for found in graph.objects.values() if found.uid not in uids)
+    orphaned = [found for found in others if any(owner["uid"] in uids for owner in found.owners)]
     owning = uids.intersection(owner["uid"] for found in orphaned for owner in found.owners)
-    step = DeleteOriginals(
-        tuple(survey.kind for survey in surveys if survey.with_twin),
-        uids if graph.unlisted else owning,
-        rate,
-        Deletion(originals, graph, orphaning=True),
-        tuple(found for found in orphaned if not is_made_again(found)),
-    )
+    kinds = tuple(survey.kind for survey in surveys if survey.with_twin)
+    deletion = Deletion(originals, graph, orphaning=True)
+    lasting = tuple(found for found in orphaned if not is_made_again(found))
+    step = DeleteOriginals(kinds, uids if graph.unlisted else owning, rate, deletion, lasting)
     return step, [found for survey in surveys for found in deletion_findings(survey, owning)]
 
 

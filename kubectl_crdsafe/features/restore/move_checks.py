@@ -175,9 +175,8 @@ def deletion_findings(survey: MoveSurvey, owning: frozenset[str]) -> Iterator[Fi
         found = Finding(STATUS_DROPPED, Severity.WARN, crd, message, remedy, path=".status", loses_all=True)
         yield with_objects(found, tally)
     if held.count:
-        message = (
-            f"deleting {counted(held.count, 'original')} runs finalizers, which may destroy real resources"
-        )
+        originals = counted(held.count, "original")
+        message = f"deleting {originals} runs finalizers, which may destroy real resources"
         remedy = "Leave out --delete-source, or stop the old controller and remove the finalizers first."
         yield with_objects(Finding(ORIGINAL_FINALIZED, Severity.BLOCK, crd, message, remedy), held)
     if owners.count:

@@ -145,12 +145,11 @@ class _Restorer:
                     raise error
                 time.sleep(_LIFT_PAUSE)
 
+        def attempt() -> str | None:
+            return self._attempt(saved, manifest, expect_missing)
+
         try:
-            return retry_on_conflict(
-                lambda: self._attempt(saved, manifest, expect_missing=expect_missing),
-                statuses=(409, 422),
-                before_retry=before_retry,
-            )
+            return retry_on_conflict(attempt, statuses=(409, 422), before_retry=before_retry)
         except ApiError as error:
             if error.is_outage:
                 raise
@@ -173,11 +172,10 @@ class _Restorer:
         is_new = live["metadata"]["uid"] != saved.uid
         wanted = self._wanted(saved, manifest, live)
         live = self._write(saved, wanted, live)
+        awaits_owner = any(uid in self._to_create and not ref for uid, ref in found.items())
         if not (is_new or saved.action is RestoreAction.OVERWRITE):
             owners = []
-        elif len(lasting) < len(saved.owners) or any(
-            uid in self._to_create and not ref for uid, ref in found.items()
-        ):
+        elif len(lasting) < len(saved.owners) or awaits_owner:
             return _NO_OWNER_YET
         self._finish(saved, manifest, live, owners)
         dropped = self._dropped.pop(saved.uid, None)
@@ -263,10 +261,9 @@ class _Restorer:
     def _patch(self, saved: SavedObject, live: Json, operations: list[Json], subresource: str = "") -> Json:
         if not operations:
             return live
+        resource, name = saved.kind.resource, saved.name
         guarded = [unless_changed(live), *operations]
-        return self._cluster.patch(
-            saved.kind.resource, saved.name, Patch.JSON, guarded, subresource=subresource, strict=True
-        )
+        return self._cluster.patch(resource, name, Patch.JSON, guarded, subresource=subresource, strict=True)
 
 
 def _managers(manifest: Json) -> list[Json]:

@@ -75,11 +75,9 @@ class RestorePlanner:
         self._cluster, self._policy = invocation.cluster, invocation.policy
         heading = invocation.heading(after=f"backup {backup.id} ({backup.command})")
         self.bare = Plan(heading, findings=findings)
-        crds = {
-            name: crd
-            for name, crd in saved_crds(backup).items()
-            if options.only is None or crd.metadata["uid"] in options.only
-        }
+        crds = saved_crds(backup)
+        if options.only is not None:
+            crds = {name: crd for name, crd in crds.items() if crd.metadata["uid"] in options.only}
         self._going = {name: crd for name, crd in crds.items() if crd.terminating and not options.revive}
         self._saved = {name: crd for name, crd in crds.items() if name not in self._going}
         self._left = {} if options.overwrite else self._changed_by_others()
@@ -93,14 +91,9 @@ class RestorePlanner:
         """Those among the CRDs that the command did not write, as they are now."""
         untouched = left_alone(self._backup, read_listing(self._backup.folder.parent))
         lives = self._lives(self._saved) if untouched else {}
-        pairs = ((self._saved[name], live) for name, live in lives.items())
-        return {
-            live.name: live
-            for saved, live in pairs
-            if live.name in untouched
-            and live.metadata["uid"] == saved.metadata["uid"]
-            and not same_spec(live, saved)
-        }
+        pairs = ((self._saved[name], live) for name, live in lives.items() if live.name in untouched)
+        kept = ((saved, live) for saved, live in pairs if live.metadata["uid"] == saved.metadata["uid"])
+        return {live.name: live for saved, live in kept if not same_spec(live, saved)}
 
     def listing(self) -> Plan:
         """Where the live CRD is why lists fail, as it may be again once Helm has taken its webhook away."""
@@ -132,9 +125,8 @@ class RestorePlanner:
             files[kind.kind.resource.qualified_name].append(kind)
         views = {name: _Restored(of_kind) for name, of_kind in files.items()}
         leaving = frozenset(found.uid for found in undo.leaving)
-        coming = (
-            _converted_as_now(crd, lives.get(name)) if undo.to_come else crd for name, crd in crds.items()
-        )
+        as_now = (_converted_as_now(crd, lives.get(name)) for name, crd in crds.items())
+        coming = as_now if undo.to_come else crds.values()
         source = Source(tuple(coming), going_back=True, pending_edits=views, pending_deletions=leaving)
         plan = self._crd_plan(source, lives, undo.current)
 
@@ -145,13 +137,9 @@ class RestorePlanner:
         if undo.plans:
             self._recreated = frozenset(s.uid for s in found.objects if s.action is RestoreAction.CREATE)
         findings = (*plan.findings, *map(crd_left_out, self._going.values()), *object_findings(found))
-        unchecked = (
-            *undo.to_come,
-            *(Unchecked(name, _LEFT) for name in self._left),
-            *_left_in_backup(backup, crds, found, policy),
-            *plan.unchecked,
-            *found.unchecked,
-        )
+        left_crds = (Unchecked(name, _LEFT) for name in self._left)
+        left_values = _left_in_backup(backup, crds, found, policy)
+        unchecked = (*undo.to_come, *left_crds, *left_values, *plan.unchecked, *found.unchecked)
         plan = replace(plan, findings=policy.judge(findings), unchecked=unchecked)
         if plan.blockers:
             return self._finished(plan)
@@ -205,13 +193,8 @@ class RestorePlanner:
         converted = {name for name, crd in self._saved.items() if crd.conversion_webhook is not None}
         older = (file for file in backup.files if file.holds is Holds.OLDER_VERSION)
         seconds = (file for file in older if file.resource.qualified_name in converted)
-        files = [
-            file
-            for file in (*backup.object_files, *seconds)
-            if file.count
-            and (name := file.resource.qualified_name) not in self._going
-            and not self._policy.excludes(name)
-        ]
+        filled = [(f, f.resource.qualified_name) for f in (*backup.object_files, *seconds) if f.count]
+        files = [file for file, name in filled if name not in self._going and not self._policy.excludes(name)]
         since = crds_saved_since(self._backup, read_listing(backup.folder.parent))
         return concurrently(partial(self._comparison, since), files)
 
@@ -352,8 +335,7 @@ def _owners_first(objects: Sequence[SavedObject]) -> tuple[tuple[SavedObject, ..
                 if not waiting[saved.uid]:
                     wave.append(saved)
     ring = tuple(saved for saved in objects if waiting[saved.uid])
-    last = {
-        s.uid for s in objects if s.kind.resource.qualified_name in CREATED_LAST and not dependents[s.uid]
-    }
+    limits = (saved for saved in objects if saved.kind.resource.qualified_name in CREATED_LAST)
+    last = {saved.uid for saved in limits if not dependents[saved.uid]}
     earlier = (tuple(saved for saved in wave if saved.uid not in last) for wave in (*waves, ring))
     return tuple(filter(None, (*earlier, tuple(saved for saved in objects if saved.uid in last))))

@@ -50,9 +50,8 @@ def restore(
         parts = [planner.listing, planner.unlistable_crds, planner.converting_back]
         if undo.plans:
             parts += [partial(planner.whole, undo, is_first_pass=True), *undo.plans, planner.listing]
-        outcome = carry_out_parts(
-            parts, planner.whole, invocation, partial(planner.whole, undo), [planner.collected_meanwhile]
-        )
+        with_undo = partial(planner.whole, undo)
+        outcome = carry_out_parts(parts, planner.whole, invocation, with_undo, [planner.collected_meanwhile])
     if not (outcome.exit_code() or invocation.dry_run or invocation.policy.exclude):
         # What was undone is no try for the next run of that command to continue.
         close(last)
@@ -67,9 +66,8 @@ def _with_later_tries(
     added = [flag for flag in last.attempt.restore_flags if flag not in named.attempt.restore_flags]
     if last is not named:
         also = f" Undoing them needs {' and '.join(added)}, so that is added." if added else ""
-        invocation.console.note(
-            f"That command was tried again. {last.id} holds what all its tries saved.{also}"
-        )
+        note = f"That command was tried again. {last.id} holds what all its tries saved.{also}"
+        invocation.console.note(note)
     return last, replace(
         options,
         overwrite=options.overwrite or "--overwrite" in added,

@@ -81,12 +81,8 @@ class RestoreAction(Enum):
 
     @property
     def writes(self) -> bool:
-        return self in (
-            RestoreAction.CREATE,
-            RestoreAction.FINISH,
-            RestoreAction.MEND,
-            RestoreAction.OVERWRITE,
-        )
+        actions = RestoreAction.CREATE, RestoreAction.FINISH, RestoreAction.MEND, RestoreAction.OVERWRITE
+        return self in actions
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,9 +146,8 @@ class SavedObject:
 
     @property
     def exists_afterwards(self) -> bool:
-        return self.action is RestoreAction.CREATE or (
-            bool(self.live_uid) and self.action is not RestoreAction.IS_BEING_DELETED
-        )
+        stays = bool(self.live_uid) and self.action is not RestoreAction.IS_BEING_DELETED
+        return self.action is RestoreAction.CREATE or stays
 
     def __str__(self) -> str:
         return f"{self.kind.resource.kind} {self.name}"
@@ -193,9 +188,8 @@ class BackupComparison:
 def creatable(saved: Json, owners: list[Json]) -> Json:
     """A saved manifest without the metadata that the server sets."""
     was = saved["metadata"]
-    metadata = {
-        key: was[key] for key in ("name", "generateName", "namespace", "labels", "annotations") if key in was
-    }
+    kept = ("name", "generateName", "namespace", "labels", "annotations")
+    metadata = {key: was[key] for key in kept if key in was}
     finalizers = [name for name in was.get("finalizers") or [] if name not in _GARBAGE_COLLECTORS_FINALIZERS]
     metadata |= {"finalizers": finalizers, "ownerReferences": owners}
     return without_generated({**saved, "metadata": metadata})

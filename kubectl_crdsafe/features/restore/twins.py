@@ -186,9 +186,8 @@ class TwinSurveyor:
         self._taken: set[ObjectName] = set()
 
     def survey(self) -> MoveSurvey:
-        originals = (
-            o for o in self._kind.originals(self._cluster) if not dig(o, "metadata", "deletionTimestamp")
-        )
+        listed = self._kind.originals(self._cluster)
+        originals = (original for original in listed if not dig(original, "metadata", "deletionTimestamp"))
         while batch := [(original, self._kind.copy(original)) for original in islice(originals, _BATCH)]:
             answers = concurrently(self._ask, (copy for _, copy in batch), OBJECTS_AT_ONCE)
             for (original, copy), (twin, refusal) in zip(batch, answers, strict=True):
@@ -222,9 +221,8 @@ class TwinSurveyor:
             refusal, twin = NAME_TAKEN, None
         self._taken.add(place)
         unfinished = twin and annotations_of(twin).get(MOVING) == original["metadata"]["uid"]
-        if twin and not (
-            self._kind.holds(twin, copy) and (unfinished or self._stands_in(twin, original, copy))
-        ):
+        holds_copy = twin and self._kind.holds(twin, copy)
+        if twin and not (holds_copy and (unfinished or self._stands_in(twin, original, copy))):
             found.differing.add(name)
             return
         found.with_twin.append(original["metadata"] | {"managedFields": None, "annotations": None})

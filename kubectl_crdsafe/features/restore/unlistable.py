@@ -44,9 +44,8 @@ def unlistable(cluster: Cluster, saved: Crd, live: Crd) -> Unlistable | None:
         return None
     if live.readable_version is None:
         return Unlistable(saved, live, f"{live.name} serves no version") if saved.served_versions else None
-    versions = [
-        v for v in dict.fromkeys((live.readable_version, saved.readable_version)) if v in live.served_versions
-    ]
+    readable = dict.fromkeys((live.readable_version, saved.readable_version))
+    versions = [version for version in readable if version in live.served_versions]
     failures = {version: _failure(cluster, live, str(version)) for version in versions}
     if (error := next(filter(None, failures.values()), None)) is None:
         return None
@@ -69,37 +68,29 @@ def listing_plan(heading: Heading, kinds: Sequence[Unlistable], policy: Policy) 
     due = [kind for kind in kinds if not same_spec(_listable(kind), kind.live)]
     applies = [replace(applying(_listable(kind), kind.live), note=_PURPOSE) for kind in due]
     names = tuple(step.target for step in applies)
-    return Plan(
-        heading,
-        tuple(CrdEntry(name, Action.UPDATE, note=_PURPOSE) for name in names),
-        policy.judge(finding for kind in due for finding in _findings(kind)),
-        tuple(map(put_off, due)),
-        steps=(*applies, AwaitCrds(names)) if due else (),
-    )
+    entries = tuple(CrdEntry(name, Action.UPDATE, note=_PURPOSE) for name in names)
+    findings = policy.judge(finding for kind in due for finding in _findings(kind))
+    steps = (*applies, AwaitCrds(names)) if due else ()
+    return Plan(heading, entries, findings, tuple(map(put_off, due)), steps=steps)
 
 
 def _listable(kind: Unlistable) -> Crd:
     saved, live = kind.saved, kind.live
-    versions = saved.versions | live.versions
     # A version that etcd holds need only be declared. To read it may also take the saved way of serving it.
     model = saved if kind.converter_is_dead or not live.served_versions else live
-    return live.with_spec(
-        conversion=model.spec.get("conversion"),
-        versions=[
-            {**version, "served": name in model.served_versions, "storage": name == model.storage_version}
-            for name, version in versions.items()
-        ],
-    )
+    versions = [
+        {**version, "served": name in model.served_versions, "storage": name == model.storage_version}
+        for name, version in (saved.versions | live.versions).items()
+    ]
+    return live.with_spec(conversion=model.spec.get("conversion"), versions=versions)
 
 
 def _findings(kind: Unlistable) -> Iterator[Finding]:
     switches_off = kind.live.conversion_webhook is not None and _listable(kind).conversion_webhook is None
     if switches_off and not kind.stored_as_saved:
-        message = (
-            "webhook conversion is switched off, and some objects may be stored in another version's shape"
-        )
+        harm = "webhook conversion is switched off, and some objects may be stored in another version's shape"
         remedy = "Get the webhook running, so that they can be checked and saved first."
-        yield Finding(CONVERSION_DISABLED, Severity.BLOCK, kind.live.name, message, remedy)
+        yield Finding(CONVERSION_DISABLED, Severity.BLOCK, kind.live.name, harm, remedy)
 
 
 def put_off(kind: Unlistable) -> Unchecked:
@@ -115,13 +106,11 @@ def needs_converting_back(saved: Crd, live: Crd) -> bool:
 def storing_as_saved(saved: Crd, live: Crd) -> Crd:
     """The live CRD, webhook and all, with the saved storage version."""
     storage = saved.storage_version
-    versions = {storage: saved.versions[storage]} | live.versions
-    return live.with_spec(
-        versions=[
-            {**version, "served": version["served"] or name == storage, "storage": name == storage}
-            for name, version in versions.items()
-        ]
-    )
+    versions = [
+        {**version, "served": version["served"] or name == storage, "storage": name == storage}
+        for name, version in ({storage: saved.versions[storage]} | live.versions).items()
+    ]
+    return live.with_spec(versions=versions)
 
 
 def with_migrations(invocation: Invocation, plan: Plan, crds: list[Crd], rate: float) -> Plan:
