@@ -49,12 +49,8 @@ def assess(diagnosis: Diagnosis, consent: Consent, suggest: Suggest = in_current
         return decide_on_obstacle(obstacle, diagnosis, consent.policy, suggest)
 
     decisions = list(map(decide, diagnosis.obstacles))
-    barred = {
-        found
-        for obstacle, decision in zip(diagnosis.obstacles, decisions, strict=True)
-        if decision.blocks
-        for found in obstacle.holds
-    }
+    decided = zip(diagnosis.obstacles, decisions, strict=True)
+    barred = {found for obstacle, decision in decided if decision.blocks for found in obstacle.holds}
     for group in _groups(diagnosis):
         decisions.append(decide_on_group(group, diagnosis, consent, barred))
     if refused := tuple(refused_writes(diagnosis.refusals, suggest)):
@@ -140,10 +136,8 @@ def _nudges(diagnosis: Diagnosis) -> list[Nudge]:
 def unexplained(diagnosis: Diagnosis, *, held: bool) -> list[Finding]:
     """The objects at the bottom of the tree that nothing is known to hold, or else the roots."""
     explained = diagnosis.behind_obstacles.union(diagnosis.refusals)
-    leaves = (
-        f for f, children in diagnosis.waits_for.items() if f.deleting and not (children or f.finalizers)
-    )
-    waiting = [found for found in leaves if found not in explained]
+    leaves = (found for found, children in diagnosis.waits_for.items() if not children)
+    waiting = [found for found in leaves if found.deleting and not (found.finalizers or found in explained)]
     return [still_deleting(found) for found in waiting or ([] if held else diagnosis.roots)]
 
 
@@ -172,9 +166,8 @@ def _held(assessment: Decisions, given_up: Set[Step]) -> tuple[set[LiveObject], 
     diagnosis = assessment.diagnosis
     # A server may still call the converter for a moment after a bypass has made that needless.
     hopeless = {found for found, said in diagnosis.refusals.items() if "conversion webhook" not in said}
-    slow = {
-        found for found in diagnosis.waits_for if found.deleting and found.resource.qualified_name == "pods"
-    }
+    pods = (found for found in diagnosis.waits_for if found.resource.qualified_name == "pods")
+    slow = {pod for pod in pods if pod.deleting}
     slow.update(diagnosis.refusals)
     for decision in assessment.decisions:
         steps = [step for step in decision.steps if step not in given_up]

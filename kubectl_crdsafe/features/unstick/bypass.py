@@ -98,11 +98,8 @@ class BypassPolicy(Bypass):
 def _bypass_policy(step: BypassPolicy, run: Run) -> None:
     """A policy looks for its parameters before its match conditions, so only the binding can skip."""
     # The mark matches no namespace. It shows that this entry is crdsafe's.
-    namespaces = {
-        "key": "kubernetes.io/metadata.name",
-        "operator": "NotIn",
-        "values": [BYPASS_MARK, *step.namespaces],
-    }
+    skipped = [BYPASS_MARK, *step.namespaces]
+    namespaces = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": skipped}
     rules = [
         {
             "operations": ["UPDATE", "DELETE"],
@@ -115,16 +112,13 @@ def _bypass_policy(step: BypassPolicy, run: Run) -> None:
     ]
 
     def narrow(current: Json) -> None:
-        original = {
-            "match": current["spec"].get("matchResources"),
-            "managedFields": current["metadata"].get("managedFields"),
-        }
+        managers = current["metadata"].get("managedFields")
+        original = {"match": current["spec"].get("matchResources"), "managedFields": managers}
         record = _record(current, _POLICY_RECORD) or original
         match = dict(record["match"] or {})
         selector = match.get("namespaceSelector") or {}
-        match["namespaceSelector"] = selector | {
-            "matchExpressions": [*selector.get("matchExpressions", ()), namespaces]
-        }
+        expressions = [*selector.get("matchExpressions", ()), namespaces]
+        match["namespaceSelector"] = selector | {"matchExpressions": expressions}
         match["excludeResourceRules"] = [*match.get("excludeResourceRules", ()), *rules]
         _write(run.cluster, step.subject, current, {_MATCH: match} | _marked(current, record))
 
@@ -153,9 +147,8 @@ def _bypass_conversion(step: BypassConversion, run: Run) -> None:
         if current["metadata"]["generation"] != step.generation:
             if _is_bypassed(current, step):
                 raise NeedlessStepError(f"{step.subject} has this bypass already")
-            raise ClusterError(
-                f"{step.subject} was changed after the plan was made", "Run the command again."
-            )
+            problem = f"{step.subject} was changed after the plan was made"
+            raise ClusterError(problem, "Run the command again.")
         # Without the webhook, a new object made at any other version would be stored unconverted.
         # With it, every version stays served: the garbage collector takes a 404 for an owner that has gone.
         alone = step.without_webhook and not current["metadata"].get("deletionTimestamp")
@@ -163,11 +156,8 @@ def _bypass_conversion(step: BypassConversion, run: Run) -> None:
             name: [name == step.version or (served and not alone), name == step.version]
             for name, (served, _) in _serving(current).items()
         }
-        original = {
-            "serving": _serving(current),
-            "conversion": None,
-            "managedFields": current["metadata"].get("managedFields"),
-        }
+        managers = current["metadata"].get("managedFields")
+        original = {"serving": _serving(current), "conversion": None, "managedFields": managers}
         record = (_record(current) or original) | {"narrowed": narrowed}
         changes = _serve(current, narrowed)
         if step.without_webhook:
@@ -179,10 +169,9 @@ def _bypass_conversion(step: BypassConversion, run: Run) -> None:
 
 def _is_bypassed(crd: Json, step: BypassConversion) -> bool:
     record, serving = _record(crd), _serving(crd)
-    narrowed = (
-        record is not None and record["narrowed"] == serving and serving.get(step.version) == [True, True]
-    )
-    return narrowed and (crd["spec"]["conversion"] == _NO_CONVERSION) == step.without_webhook
+    if record is None or record["narrowed"] != serving or serving.get(step.version) != [True, True]:
+        return False
+    return bool(crd["spec"]["conversion"] == _NO_CONVERSION) == step.without_webhook
 
 
 def _serving(crd: Json) -> dict[str, list[bool]]:
@@ -311,9 +300,8 @@ def _marked(current: Json, record: Json | None) -> Json:
     """The label lets a later run find the CRD or binding, and the annotation says how it was."""
     changes = {}
     for section, value in ("labels", "true"), ("annotations", orjson.dumps(record).decode()):
-        others = {
-            key: text for key, text in current["metadata"].get(section, {}).items() if key != BYPASS_MARK
-        }
+        marks = current["metadata"].get(section, {})
+        others = {key: text for key, text in marks.items() if key != BYPASS_MARK}
         changes[f"/metadata/{section}"] = others | ({BYPASS_MARK: value} if record else {})
     return changes
 

@@ -61,11 +61,8 @@ class Decisions:
     @property
     def obstructed(self) -> set[LiveObject]:
         """The objects behind an obstacle that stays, or that has yet to be bypassed."""
-        standing = (
-            d
-            for d in self.decisions
-            if d.blocks or any(isinstance(s, Bypass | ResumeDeletion) for s in d.steps)
-        )
+        bypassing = Bypass | ResumeDeletion
+        standing = (d for d in self.decisions if d.blocks or any(isinstance(s, bypassing) for s in d.steps))
         return {found for d in standing if isinstance(d.cause, Obstacle) for found in d.cause.holds}
 
     @property

@@ -217,17 +217,9 @@ class Examiner:
         deletion = _deletion_of_held(scan, waits_for, is_obstructed=bool(in_the_way))
         now = time.monotonic() + self._clock_offset
         held = [found for found in waits_for if not all(map(is_kubernetes_own, found.finalizers))]
-        return Diagnosis(
-            now,
-            waits_for,
-            in_the_way,
-            refusals,
-            conditions,
-            read_surroundings(cluster, held, now) if held else Surroundings(),
-            _unchecked(scan),
-            notes,
-            deletion,
-        )
+        around = read_surroundings(cluster, held, now) if held else Surroundings()
+        unchecked = _unchecked(scan)
+        return Diagnosis(now, waits_for, in_the_way, refusals, conditions, around, unchecked, notes, deletion)
 
     def _in_grace(self, found: LiveObject) -> bool:
         """A pod's deletion timestamp is when its grace period ends, and a busy cluster always has some."""

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from kubectl_crdsafe.core.cascade import cascade_findings
 from kubectl_crdsafe.core.controllers import Controller
@@ -113,12 +114,9 @@ def decide_on_group(
             going = counted(len(dependents), "live dependent")
             message += f"\nKubernetes then deletes {going}: {some_of(dependents)}"
         findings.append(about(CLEANUP_SKIPPED, finalizer, due, message))
-    return Decision(
-        group,
-        tuple(findings),
-        tuple(RemoveFinalizer(found, finalizer) for found in due),
-        f"Remove {finalizer} from {objects} (controller {group.judgement.controller})?",
-    )
+    steps = tuple(RemoveFinalizer(found, finalizer) for found in due)
+    question = f"Remove {finalizer} from {objects} (controller {group.judgement.controller})?"
+    return Decision(group, tuple(findings), steps, question)
 
 
 FINALIZER_HELD = rule(
@@ -200,10 +198,9 @@ def _leaks(group: FinalizerGroup, diagnosis: Diagnosis, consent: Consent) -> Ite
     if owners := [found for found in group.objects if any(map(_holds_data, diagnosis.going_with([found])))]:
         lost = some_of([found for found in diagnosis.going_with(owners) if _holds_data(found)])
         guarding[f"the contents of {lost}, which Kubernetes then deletes"] = owners
+    allows = partial(consent.policy.allows, EXTERNAL_RESOURCE)
     for leak, objects in guarding.items():
-        allowed = consent.policy.allows(EXTERNAL_RESOURCE, group.finalizer) or all(
-            consent.policy.allows(EXTERNAL_RESOURCE, found.resource.qualified_name) for found in objects
-        )
+        allowed = allows(group.finalizer) or all(allows(found.resource.qualified_name) for found in objects)
         finding = about(EXTERNAL_RESOURCE, group.finalizer, objects, f"removing it may leak or lose {leak}")
         yield replace(finding, waived=allowed)
 
@@ -241,7 +238,5 @@ def about(
     broken: Rule, subject: str, objects: Collection[LiveObject], message: str, remedy: str = ""
 ) -> Finding:
     names = sorted(found.name for found in objects)[:MAX_LISTED_OBJECTS]
-    listed = tuple(map(AffectedObject, names))
-    return Finding(
-        broken, broken.severity, subject, message, remedy, object_count=len(objects), objects=listed
-    )
+    count, listed = len(objects), tuple(map(AffectedObject, names))
+    return Finding(broken, broken.severity, subject, message, remedy, object_count=count, objects=listed)

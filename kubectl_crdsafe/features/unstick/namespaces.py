@@ -60,9 +60,7 @@ def decide_on_missing_namespace(missing: MissingNamespace, policy: Policy) -> De
     name, contents = missing.name, missing.contents
     message = f"it was removed with {counted(len(contents), 'object')} still in it"
     finding = about(NAMESPACE_FORCED, name, contents, message)
-    undeleted = sorted(
-        found.type_and_name for found in contents if not (found.deleting or is_made_again(found))
-    )
+    undeleted = sorted(each.type_and_name for each in contents if not (each.deleting or is_made_again(each)))
     if lost := [*undeleted, *(f"any {kind}" for kind in missing.unlisted)]:
         message += f"\nFinishing its deletion also deletes {some_of(lost)}"
         remedy = f"To keep them, create the namespace {name} again, then run this with -n {name}."

@@ -236,9 +236,8 @@ def missing_versions(scan: Scan, holders: list[LiveObject]) -> list[MissingVersi
     for (kind, namespace), error in sorted(scan.failures.items()):
         if version := listing.missing_version(error.problem):
             errors[kind, version] = error.problem
-            held[kind, version].update(
-                filter(None, map(named.get, (f"crd/{kind}", f"namespace/{namespace}")))
-            )
+            waiting = map(named.get, (f"crd/{kind}", f"namespace/{namespace}"))
+            held[kind, version].update(filter(None, waiting))
     return [MissingVersion(frozenset(holds), errors[key], *key) for key, holds in held.items() if holds]
 
 
@@ -382,9 +381,8 @@ WRITE_REFUSED = rule(
 def refused_writes(refusals: Mapping[LiveObject, str], suggest: Suggest) -> Iterator[Finding]:
     guarded = [found for found, reason in refusals.items() if is_guards_refusal(reason)]
     if names := sorted(found.name.name for found in guarded):
-        message = (
-            f"crdsafe's guard refuses the deletion of {some_of(names)}, with which every object would go"
-        )
+        crds = some_of(names)
+        message = f"crdsafe's guard refuses the deletion of {crds}, with which every object would go"
         remedy = f"To back the objects up and let them go: {suggest('crdsafe', 'guard', 'allow', *names)}"
         yield about(WRITE_REFUSED, CRDS.qualified_name, guarded, message, remedy)
     by_reason = defaultdict(list)

@@ -75,11 +75,8 @@ class _Tree:
         self._diagnosis = assessment.diagnosis
         self._style = style
         self._drawn: set[LiveObject] = set()
-        self._controllers = {
-            (found, group.finalizer): group.judgement.controller
-            for group in assessment.groups
-            for found in group.objects
-        }
+        held = ((found, group) for group in assessment.groups for found in group.objects)
+        self._controllers = {(found, group.finalizer): group.judgement.controller for found, group in held}
 
     def lines(self) -> list[str]:
         return [line for node in self._nodes(self._diagnosis.roots, None) for line in node.lines()]
@@ -90,9 +87,8 @@ class _Tree:
         alike: Counter[tuple[str, str]] = Counter()
         undeleted = []
         # Owners come first, so that a dependent is drawn under its owner and not beside it.
-        for found in sorted(
-            objects, key=lambda f: (-len(self._diagnosis.beneath([f])), f.type_and_name, f.name)
-        ):
+        ordered = sorted(objects, key=lambda f: (-len(self._diagnosis.beneath([f])), f.type_and_name, f.name))
+        for found in ordered:
             if found in self._drawn:
                 continue
             self._drawn.add(found)
@@ -213,12 +209,11 @@ def _step_lines(steps: Sequence[Step], style: Style) -> list[str]:
     for step in steps:
         if not isinstance(step, Nudge | SaveBackup):
             alike.setdefault(wording(step), []).append(step)
-    return [
-        f"{words} {counted(len(same), 'object')}"
-        if same[1:] and words != same[0].describe()
-        else same[0].describe()
-        for words, same in alike.items()
-    ]
+    lines = []
+    for words, same in alike.items():
+        first = same[0].describe()
+        lines.append(f"{words} {counted(len(same), 'object')}" if same[1:] and words != first else first)
+    return lines
 
 
 def _verdict(ended: UnstickOutcome) -> str:
@@ -283,18 +278,15 @@ def unstick_page(ended: UnstickOutcome, next_command: str, style: Style) -> Page
     before = assessment_text(ended.first, None, style).partition("\n")[2]
     after = assessment_text(ended.last, None, style).partition("\n")[2] if outcome.done else ""
     due = outcome.plan.steps and not outcome.executed
-    return Page(
-        markdown.prose(_verdict(ended)),
-        [
-            markdown.heading_block(outcome.plan.heading),
-            markdown.ending_block(outcome),
-            *markdown.finding_blocks(outcome.plan, style),
-            markdown.unchecked_block(outcome.plan.unchecked),
-            markdown.preformatted(
-                before, "What held the deletion" if outcome.done else "What holds the deletion"
-            ),
-            markdown.preformatted(after, "What remains"),
-            markdown.steps_block(outcome.plan.steps, outcome.done),
-            markdown.paragraph(f"Next: {markdown.code(next_command)}" if due else ""),
-        ],
-    )
+    title = "What held the deletion" if outcome.done else "What holds the deletion"
+    blocks = [
+        markdown.heading_block(outcome.plan.heading),
+        markdown.ending_block(outcome),
+        *markdown.finding_blocks(outcome.plan, style),
+        markdown.unchecked_block(outcome.plan.unchecked),
+        markdown.preformatted(before, title),
+        markdown.preformatted(after, "What remains"),
+        markdown.steps_block(outcome.plan.steps, outcome.done),
+        markdown.paragraph(f"Next: {markdown.code(next_command)}" if due else ""),
+    ]
+    return Page(markdown.prose(_verdict(ended)), blocks)

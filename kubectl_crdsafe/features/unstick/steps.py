@@ -106,12 +106,9 @@ def _remove_spec_finalizer(step: RemoveSpecFinalizer, run: Run) -> None:
         names = dig(current, "spec", "finalizers") or []
         if NAMESPACE_CLEANUP in names or step.finalizer not in names:
             raise NeedlessStepError(f"{step.finalizer} is not what holds {step.subject}")
-        run.cluster.request(
-            "PUT",
-            path_of(NAMESPACES, name=step.subject.name.name, subresource="finalize"),
-            doing=f"update {step.subject}",
-            body=current | {"spec": {"finalizers": [name for name in names if name != step.finalizer]}},
-        )
+        path = path_of(NAMESPACES, name=step.subject.name.name, subresource="finalize")
+        body = current | {"spec": {"finalizers": [name for name in names if name != step.finalizer]}}
+        run.cluster.request("PUT", path, doing=f"update {step.subject}", body=body)
 
     edit(run.cluster, step.subject, remove)
 

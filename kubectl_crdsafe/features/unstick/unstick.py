@@ -41,9 +41,8 @@ class Request:
 def check_request(targets: Sequence[str], finalizers: Sequence[str]) -> None:
     for target in targets:
         if target.count("/") != 1 or not all(target.split("/")):
-            raise InputError(
-                f"{target!r} is not TYPE/NAME", "Write it like namespace/shop or widget/cart -n shop."
-            )
+            hint = "Write it like namespace/shop or widget/cart -n shop."
+            raise InputError(f"{target!r} is not TYPE/NAME", hint)
     for finalizer in set(finalizers).intersection(NEVER_FORCED):
         raise InputError(
             f"{finalizer} is never removed: that would leave objects in etcd, to come back later",
@@ -240,12 +239,8 @@ class _Rounds:
             findings += (failed_step(step, problem) for step, problem in self._failures.items())
         if not planned:
             findings += assess.unexplained(diagnosis, held=any(finding.blocks for finding in findings))
-        plan = Plan(
-            self._heading,
-            findings=tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.severity.rank, f.waived))),
-            unchecked=diagnosis.unchecked,
-            steps=(*self._done, *self._failures, *planned),
-            is_account=True,
-        )
+        ranked = tuple(sorted(dict.fromkeys(findings), key=lambda f: (f.severity.rank, f.waived)))
+        steps = (*self._done, *self._failures, *planned)
+        plan = Plan(self._heading, (), ranked, diagnosis.unchecked, steps=steps, is_account=True)
         outcome = Outcome(plan, not dry_run, len(self._done), tuple(self._run.backups), error)
         return UnstickOutcome(outcome, self._first, self._last, self._failures)
