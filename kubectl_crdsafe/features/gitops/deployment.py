@@ -166,6 +166,8 @@ class Deployment:
     destination: str = ""
     # What it depends on that could not be had. The rest is still checked.
     gaps: tuple[str, ...] = ()
+    # Those among them that are for want of a decrypted file.
+    encrypted: frozenset[str] = frozenset()
     # Why nothing could be checked.
     failure: CrdsafeError | None = field(default=None, compare=False)
     # The first is its own manifest; the others are what that refers to.

@@ -25,6 +25,10 @@ GROUPS = {
 }
 
 
+class EncryptedError(InputError):
+    """A manifest is there, but only as SOPS has encrypted it."""
+
+
 @dataclass(frozen=True)
 class Fields:
     """A key that is missing or null reads as empty, and one of another type is an error that names it."""

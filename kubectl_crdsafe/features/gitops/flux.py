@@ -26,7 +26,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
     HelmAction,
     HelmHabits,
 )
-from kubectl_crdsafe.features.gitops.fields import Declaration, Fields, citation
+from kubectl_crdsafe.features.gitops.fields import Declaration, EncryptedError, Fields, citation
 from kubectl_crdsafe.features.gitops.folders import kustomized_folder
 from kubectl_crdsafe.features.gitops.values import assign, escaped, leaves, merged, parse_values
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
@@ -46,6 +46,7 @@ class FluxReader:
         self._pin: Citation | None = None
         self._gaps: list[str] = []
         self._secrets: set[str] = set()
+        self._encrypted: set[str] = set()
 
     def kustomization(self) -> Deployment:
         spec = self._spec
@@ -111,6 +112,7 @@ class FluxReader:
             (part,),
             destination=holder and f"the cluster of {holder}",
             gaps=tuple(self._gaps),
+            encrypted=frozenset(self._encrypted),
             cited=tuple(self._cited),
             pin=self._pin,
             secrets=frozenset(self._secrets),
@@ -195,6 +197,8 @@ class FluxReader:
             found = self._find(kind, name)
         except CrdsafeError as error:
             self._gaps.append(error.problem)
+            if isinstance(error, EncryptedError):
+                self._encrypted.add(error.problem)
             return None
         if found is None:
             if not reference.flag("optional"):

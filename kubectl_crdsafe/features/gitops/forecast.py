@@ -222,7 +222,7 @@ def unreadable(deployment: Deployment, problem: str, remedy: str) -> Finding:
 def gap_findings(deployment: Deployment) -> Iterator[Finding]:
     hint = "With --base, the cluster's copy stands in for an encrypted file that has not changed."
     for gap in dict.fromkeys(deployment.gaps):
-        remedy = hint if "encrypted" in gap else ""
+        remedy = hint if gap in deployment.encrypted else ""
         yield unreadable(deployment, f"{gap}, so it was checked without that", remedy)
 
 

@@ -13,7 +13,7 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.harm import Assessment
-from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, duplicate
+from kubectl_crdsafe.crds.rules.provenance import DUPLICATE_CRD, FOREIGN_OWNER
 from kubectl_crdsafe.features.gitops.deployment import Deployer
 from kubectl_crdsafe.features.gitops.fields import GROUPS
 from kubectl_crdsafe.features.gitops.forecast import DeployedCrds, Forecast, gap_findings
@@ -169,8 +169,8 @@ class Judge:
     def _rival(self, crd: Crd, others: Sequence[Forecast]) -> Finding | None:
         copies = ((other.rendered.deployment.identity, other.written.get(crd.name)) for other in others)
         rivals = ", ".join(str(owner) for owner, copy in copies if copy and any(spec_changes(copy, crd)))
-        found = duplicate(crd, [crd] if rivals else [])
-        return found and replace(found, message=f"{rivals} applies a different copy, and the later one wins")
+        message = f"{rivals} applies a different copy, and the later one wins"
+        return Finding(DUPLICATE_CRD, Severity.WARN, crd.name, message) if rivals else None
 
     def _as_deployer(self, assessment: Assessment, forecast: Forecast) -> Assessment:
         """The deployer is no foreign owner, and nor is a release that gives the CRD up in this change."""

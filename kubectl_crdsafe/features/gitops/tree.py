@@ -24,7 +24,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
     Identity,
     is_spared,
 )
-from kubectl_crdsafe.features.gitops.fields import Declaration, citation, declares
+from kubectl_crdsafe.features.gitops.fields import Declaration, EncryptedError, citation, declares
 from kubectl_crdsafe.features.gitops.flux import FluxReader
 from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
@@ -181,7 +181,7 @@ class Tree:
             file, group = found.origin, _group_of(kind)
             found = self._renderer.live_object(group, kind, name) if self._is_as_before(file) else None
             if not found:
-                raise InputError(f"{kind} {name} is encrypted in {file}")
+                raise EncryptedError(f"{kind} {name} is encrypted in {file}")
         self.referred[asker].append(found and found.manifest.get("spec"))
         return found
 

@@ -1,7 +1,7 @@
 """Chart values: merged as the deployers merge them before they call Helm, and kept out of reports.
 
-Any value may be a secret. So Helm gets them in a file, and a report is scrubbed of those known to be secret,
-since a chart may put one in a name or an error.
+Any value may be a secret. So Helm gets them in a file, and only assigned integers on its command line. A
+report is scrubbed of those known to be secret, since a chart may put one in a name or an error.
 """
 
 import base64

@@ -27,7 +27,7 @@ def read(monkeypatch):
         monkeypatch.setenv("PATH", repo.sh.env["PATH"])
         with closing(Helm(None)) as helm:
             checkout, start = open_checkout(str(repo.folder / "cluster"), helm.scratch)
-            tree = Tree(checkout, Renderer(helm, None, None), lambda _: False)
+            tree = Tree(checkout, Renderer(helm, None, None), None)
             tree.discover(start)
             tree.open_where(lambda text: text)
             return {d.identity.name.name: (tree.deployment(d), tree.documents(d)) for d in tree.declarations}
