@@ -9,9 +9,7 @@ from kubectl_crdsafe.kube.objects import CRDS, Json, Resource, annotations_of, d
 GUARD_NAME = "crdsafe-guard"
 _GROUP = "admissionregistration.k8s.io"
 POLICIES = Resource(_GROUP, "v1", "validatingadmissionpolicies", "ValidatingAdmissionPolicy", False)
-BINDINGS = Resource(
-    _GROUP, "v1", "validatingadmissionpolicybindings", "ValidatingAdmissionPolicyBinding", False
-)
+BINDINGS = Resource(_GROUP, "v1", "validatingadmissionpolicybindings", f"{POLICIES.kind}Binding", False)
 FIRST_MINOR = 30
 # On a CRD that may be deleted. The value is its uid, so a copy of the mark releases no other CRD.
 DELETION_ALLOWED = "crdsafe/deletion-allowed"
@@ -62,22 +60,15 @@ class AdmissionGuard:
             *(f"{metadata}.name.matches('^{_regex(glob)}$')" for glob in self.exclude),
         ]
         rule = {"apiGroups": [CRDS.group], "apiVersions": ["*"], "resources": [CRDS.plural], "scope": "*"}
-        spec = {
-            "failurePolicy": "Fail",
-            "matchConstraints": {
-                "matchPolicy": "Equivalent",
-                "namespaceSelector": {},
-                "objectSelector": {},
-                "resourceRules": [{"operations": ["DELETE"], **rule}],
-            },
-            "validations": [
-                {
-                    "expression": " || ".join(passes),
-                    "messageExpression": f'"{_MESSAGE} kubectl crdsafe guard allow " + {metadata}.name',
-                    "reason": "Forbidden",
-                }
-            ],
+        constraints = {
+            "matchPolicy": "Equivalent",
+            "namespaceSelector": {},
+            "objectSelector": {},
+            "resourceRules": [{"operations": ["DELETE"], **rule}],
         }
+        message = f'"{_MESSAGE} kubectl crdsafe guard allow " + {metadata}.name'
+        validation = {"expression": " || ".join(passes), "messageExpression": message, "reason": "Forbidden"}
+        spec = {"failurePolicy": "Fail", "matchConstraints": constraints, "validations": [validation]}
         return _manifest(POLICIES, spec, annotations={_EXCLUDE: ",".join(self.exclude)})
 
     def binding(self) -> Json:
@@ -110,9 +101,5 @@ def _regex(glob: str) -> str:
 
 
 def _manifest(resource: Resource, spec: Json, **metadata: Json) -> Json:
-    return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": {"name": GUARD_NAME, **metadata},
-        "spec": spec,
-    }
+    named = {"name": GUARD_NAME, **metadata}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": named, "spec": spec}

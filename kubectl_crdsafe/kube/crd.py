@@ -221,9 +221,8 @@ class CrdNames:
 
     @classmethod
     def _of(cls, names: Json) -> Self:
-        plural, singular, kind, list_kind = (
-            names.get(key) or "" for key in ("plural", "singular", "kind", "listKind")
-        )
+        keys = "plural", "singular", "kind", "listKind"
+        plural, singular, kind, list_kind = (names.get(key) or "" for key in keys)
         return cls(plural, singular, frozenset(names.get("shortNames") or ()), kind, list_kind)
 
     def shared_with(self, other: "CrdNames") -> set[str]:

@@ -29,10 +29,9 @@ class Owners:
     def of(cls, live: Json, managers: tuple[str, ...] = HELM_MANAGERS, *, updates: bool = False) -> "Owners":
         """`managers` begin the applier's names. With `updates`, what it wrote client-side counts too."""
         own = (entry for entry in _entries(live) if entry["manager"].startswith(managers))
-        return cls(
-            [entry["fieldsV1"] for entry in own if updates or entry.get("operation") == "Apply"],
-            [entry["fieldsV1"] for entry in _entries(live) if not entry["manager"].startswith(managers)],
-        )
+        applied = [entry["fieldsV1"] for entry in own if updates or entry.get("operation") == "Apply"]
+        others = [entry["fieldsV1"] for entry in _entries(live) if not entry["manager"].startswith(managers)]
+        return cls(applied, others)
 
     def below(self, *names: str) -> "Owners":
         def step(field_sets: Sequence[Json]) -> list[Json]:
@@ -189,10 +188,8 @@ def _applied(live: Any, before: Any, after: Any, owners: Owners) -> Any:
     is_atomic = owners.is_whole and after != {}
     if isinstance(live, dict) and (after is ABSENT or isinstance(after, dict)) and not is_atomic:
         was, stated = _mapping(before), _mapping(after)
-        return _present(
-            (key, _applied(*_each(key, live, was, stated), owners.below(f"f:{key}")))
-            for key in {**live, **stated}
-        )
+        sides = {key: _each(key, live, was, stated) for key in {**live, **stated}}
+        return _present((key, _applied(*each, owners.below(f"f:{key}"))) for key, each in sides.items())
     if isinstance(live, list) and owners.others and owners.items:
         keys = [(item_key(name), owners.below(name)) for name in owners.items]
         return _merged_list(live, listed(before), listed(after), keys)

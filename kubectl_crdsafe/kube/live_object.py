@@ -42,9 +42,8 @@ def domain_of(finalizer: str) -> str:
 def is_kubernetes_own(finalizer: str) -> bool:
     """Add-ons such as Gateway API have names under `k8s.io` too."""
     domain = domain_of(finalizer)
-    under_its_domains = f".{domain}".endswith(".kubernetes.io") or (
-        domain.endswith(".k8s.io") and is_built_in(domain)
-    )
+    of_its_groups = domain.endswith(".k8s.io") and is_built_in(domain)
+    under_its_domains = f".{domain}".endswith(".kubernetes.io") or of_its_groups
     return under_its_domains or finalizer in ("orphan", FOREGROUND, CRD_CLEANUP)
 
 
@@ -65,9 +64,7 @@ def written_at(manifest: Json) -> int:
 def last_spec_write(metadata: Json, by: Callable[[str], bool] = lambda _: True) -> float:
     """When one of these field managers last wrote the object's spec, as far as `managedFields` says."""
     entries = (entry for entry in metadata.get("managedFields") or () if by(entry.get("manager", "")))
-    times = (
-        entry["time"] for entry in entries if entry.get("time") and "f:spec" in entry.get("fieldsV1", ())
-    )
+    times = (each["time"] for each in entries if each.get("time") and "f:spec" in each.get("fieldsV1", ()))
     return max(map(epoch, times), default=0)
 
 

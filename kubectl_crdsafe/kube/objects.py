@@ -41,10 +41,8 @@ def list_items(manifest: Json) -> list[Any] | None:
     if not isinstance(items := manifest.get("items"), list):
         return None
     # The API server leaves the type off the items of a typed list.
-    implied = {
-        "apiVersion": manifest.get("apiVersion"),
-        "kind": str(manifest.get("kind")).removesuffix("List"),
-    }
+    kind = str(manifest.get("kind")).removesuffix("List")
+    implied = {"apiVersion": manifest.get("apiVersion"), "kind": kind}
     return [
         item | implied if isinstance(item, dict) and not any(map(item.get, implied)) else item
         for item in items

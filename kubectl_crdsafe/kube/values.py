@@ -89,9 +89,8 @@ def with_value(holder: Any, path: ObjectPath, value: Any) -> Any:
 def overlaid(earlier: Any, later: Any) -> Any:
     """`later` with all that only `earlier` has. Where that cannot be told, as in lists, `earlier` stays."""
     if isinstance(earlier, dict) and isinstance(later, dict):
-        return earlier | {
-            key: overlaid(earlier[key], value) if key in earlier else value for key, value in later.items()
-        }
+        merged = {key: overlaid(earlier[key], now) if key in earlier else now for key, now in later.items()}
+        return earlier | merged
     holds_objects = isinstance(earlier, list) and any(isinstance(item, dict | list) for item in earlier)
     return earlier if holds_objects or type(earlier) is not type(later) else later
 
@@ -132,9 +131,8 @@ def lists_still_short(undone: Any, before: Any, after: Any) -> Iterator[ObjectPa
     """The lists that the change took an item from, and that were edited too much for it to go back in."""
     for path, was, now in missing_values(before, after):
         left = value_at(undone, path)
-        if all(isinstance(side, list) for side in (was, now, left)) and any(
-            not any(_is_like(item, other) for other in (*now, *left)) for item in was
-        ):
+        are_lists = all(isinstance(side, list) for side in (was, now, left))
+        if are_lists and any(not any(_is_like(item, other) for other in (*now, *left)) for item in was):
             yield path
 
 
@@ -176,9 +174,8 @@ def _item_places(live: list[Any], before: list[Any], after: list[Any]) -> Iterab
         for was, now in zip(before, after, strict=True)
     ]
     places = places_in(after, live)
-    places |= {
-        i: at for i, at in places_in(remains, live).items() if i not in places and at not in places.values()
-    }
+    by_remains = places_in(remains, live)
+    places |= {i: at for i, at in by_remains.items() if i not in places and at not in places.values()}
     unplaced = set(range(len(after))) - places.keys()
     if len(live) == len(after) and all(i == at for i, at in places.items()) and len(unplaced) == 1:
         # Nothing has moved, so this one was edited where it is.

@@ -53,6 +53,5 @@ def is_rolled_out(workload: Json) -> bool:
     status = workload.get("status") or {}
     running = status.get("replicas", status.get("currentNumberScheduled", 0))
     updated = status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
-    return bool(
-        status.get("observedGeneration", 0) >= workload["metadata"]["generation"] and updated >= running
-    )
+    is_observed = status.get("observedGeneration", 0) >= workload["metadata"]["generation"]
+    return bool(is_observed and updated >= running)
