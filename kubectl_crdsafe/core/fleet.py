@@ -116,18 +116,15 @@ class FleetReport:
     @property
     def _tally(self) -> str:
         counts = Counter(report.verdict for _, report in self._worst_first)
-        shares = (
-            f"{n:,} {'not checked' if verdict == 'error' else verdict}" for verdict, n in counts.items()
-        )
+        shares = (f"{n:,} {'not checked' if label == 'error' else label}" for label, n in counts.items())
         return f"{counted(len(self._clusters), 'cluster')}: {', '.join(shares)}."
 
     def _detailed(self, style: Style) -> dict[str, ClusterReport]:
         return {context: report for context, report in self._worst_first if style.verbose or not report.quiet}
 
     def text(self, style: Style) -> str:
-        lines = aligned(
-            ((context, (r.summary, _VERDICTS[r.verdict])) for context, r in self._worst_first), style
-        )
+        rows = ((context, (r.summary, _VERDICTS[r.verdict])) for context, r in self._worst_first)
+        lines = aligned(rows, style)
         details = "".join(report.text(style) for report in self._detailed(style).values())
         return details + "\n".join([*lines, "", style.paint(self._tally, _VERDICTS[self._verdict])]) + "\n"
 
@@ -144,19 +141,12 @@ class FleetReport:
         return {"apiVersion": API_VERSION, "verdict": self._verdict, "clusters": clusters}
 
     def page(self, style: Style) -> Page:
-        rows = (
-            (markdown.code(context), markdown.prose(report.summary)) for context, report in self._worst_first
-        )
+        rows = ((markdown.code(context), markdown.prose(r.summary)) for context, r in self._worst_first)
         verdicts, detailed = markdown.table(("Context", "Verdict"), rows), self._detailed(style)
         room = markdown.PAGE_LIMIT - len(verdicts.render(markdown.PAGE_LIMIT // 2).encode()) - _SMALLEST_PAGE
         share = max(room // max(len(detailed), 1), _SMALLEST_PAGE)
-        pages = Block(
-            [
-                r.page(style).render(share, f"#### {markdown.code(context)}: ")
-                for context, r in detailed.items()
-            ]
-        )
-        return Page(self._tally, [verdicts, pages])
+        pages = [r.page(style).render(share, f"#### {markdown.code(name)}: ") for name, r in detailed.items()]
+        return Page(self._tally, [verdicts, Block(pages)])
 
 
 def _error_report(context: str, error: CrdsafeError) -> ClusterReport:

@@ -94,14 +94,11 @@ class SharedCause:
     @property
     def whole(self) -> Cause:
         """As if one CRD had all the objects."""
-        first, *rest = (cause.first for cause in self.alike)
-        total = first.object_count + sum(finding.object_count for finding in rest)
-        joined = replace(
-            first,
-            message=_for_objects(first, counted(total, "object")),
-            object_count=total,
-            objects=tuple(found for finding in (first, *rest) for found in finding.objects),
-        )
+        firsts = [cause.first for cause in self.alike]
+        total = sum(finding.object_count for finding in firsts)
+        message = _for_objects(firsts[0], counted(total, "object"))
+        objects = tuple(found for finding in firsts for found in finding.objects)
+        joined = replace(firsts[0], message=message, object_count=total, objects=objects)
         others = (f for cause in self.alike for f in cause.findings if f.message != cause.first.message)
         return Cause((joined, *others))
 

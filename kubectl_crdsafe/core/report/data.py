@@ -144,7 +144,5 @@ def _command(level: str, properties: dict[str, str], *lines: str) -> str:
     def escaped(text: str) -> str:
         return printable(text).replace("%", "%25")
 
-    settings = ",".join(
-        f"{k}={escaped(v).replace(':', '%3A').replace(',', '%2C')}" for k, v in properties.items()
-    )
-    return f"::{level} {settings}::{'%0A'.join(map(escaped, lines))}"
+    settings = (f"{k}={escaped(v).replace(':', '%3A').replace(',', '%2C')}" for k, v in properties.items())
+    return f"::{level} {','.join(settings)}::{'%0A'.join(map(escaped, lines))}"

@@ -199,10 +199,8 @@ def waivers_block(plan: Plan, style: Style) -> Block:
 
 
 def unchecked_block(unchecked: Iterable[Unchecked]) -> Block:
-    lines = dict.fromkeys(
-        ": ".join(filter(None, (code(entry.crd), code(entry.path), prose(entry.reason))))
-        for entry in unchecked
-    )
+    parts = ((code(entry.crd), code(entry.path), prose(entry.reason)) for entry in unchecked)
+    lines = dict.fromkeys(": ".join(filter(None, each)) for each in parts)
     return bullets((f"Not checked: {line}" for line in lines), f"{counted(len(lines), 'thing')} not checked")
 
 
@@ -244,6 +242,5 @@ def steps_block(steps: Sequence[Step], done: int) -> Block:
         for position, step in enumerate(steps)
     )
     final = sum(step.irreversible for step in steps)
-    return bullets(
-        lines, counted(len(steps), "step") + (f", of which {final:,} cannot be undone" if final else "")
-    )
+    summary = counted(len(steps), "step") + (f", of which {final:,} cannot be undone" if final else "")
+    return bullets(lines, summary)

@@ -55,9 +55,7 @@ def unchecked_lines(unchecked: Sequence[Unchecked], style: Style) -> list[str]:
     for entry in unchecked:
         kinds.setdefault(entry.reason, []).append(entry.crd)
     limit = len(unchecked) if style.verbose else MAX_ALIKE
-    lines = [
-        ": ".join(filter(None, (some_of(names, limit=limit), reason))) for reason, names in kinds.items()
-    ]
+    lines = [": ".join(filter(None, (some_of(crds, limit=limit), reason))) for reason, crds in kinds.items()]
     return ["Not checked:", *limited(lines, MAX_FINDINGS, style)] if lines else []
 
 
@@ -129,10 +127,8 @@ def _title(entries: Sequence[CrdEntry], style: Style) -> str:
     mark, colour = _MARKS[min((entry.action for entry in entries), key=list(_MARKS).index)]
     title = style.paint(f"{mark} {some_of([entry.name for entry in entries if entry.name])}", colour)
     counts = [entry.objects_checked for entry in entries if entry.objects_checked is not None]
-    notes = [
-        note if len(entries) == count else f"{note} ({count:,})"
-        for note, count in Counter(entry.note for entry in entries if entry.note).most_common(3)
-    ]
+    commonest = Counter(entry.note for entry in entries if entry.note).most_common(3)
+    notes = [note if len(entries) == count else f"{note} ({count:,})" for note, count in commonest]
     remark = ", ".join([*notes, *([f"{counted(sum(counts), 'object')} checked"] if counts else [])])
     return f"{title}    {style.paint(remark, 'dim')}" if remark else title
 
@@ -238,13 +234,9 @@ def _steps(plan: Plan, style: Style) -> list[str]:
     # Where some must go unlisted, it is never those that cannot be undone.
     ranked = sorted(kinds.values(), key=lambda alike: (not alike[0].irreversible, alike[0].routine))
     shown = [alike for alike in kinds.values() if alike in ranked[:_STEP_LINES]]
-    lines = [
-        step_text(first) + (f", and {len(rest):,} more like it" if rest else "") for first, *rest in shown
-    ]
-    return [
-        f"Steps, in short (-v lists all {len(plan.steps):,}):",
-        *(f"  {printable(line)}" for line in lines),
-    ]
+    lines = [step_text(step) + (f", and {len(rest):,} more like it" if rest else "") for step, *rest in shown]
+    title = f"Steps, in short (-v lists all {len(plan.steps):,}):"
+    return [title, *(f"  {printable(line)}" for line in lines)]
 
 
 def step_text(step: Step) -> str:
