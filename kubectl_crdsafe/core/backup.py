@@ -147,9 +147,8 @@ def _unlisted_finding(crd: str, problem: str) -> Finding:
 def _unserved_finding(crd: Crd, version: str, suggest: Suggest) -> Finding:
     message = f"etcd may hold its objects as {version}, which is not served, so they cannot be saved whole"
     found = Finding(OBJECTS_NOT_SAVED, Severity.BLOCK, crd.name, message, version=version)
-    return found.mended_by(
-        f"Serve {version}, then run the same command again", serve_command(crd, version, suggest)
-    )
+    advice = f"Serve {version}, then run the same command again"
+    return found.mended_by(advice, serve_command(crd, version, suggest))
 
 
 def serve_command(crd: Crd, version: str, suggest: Suggest) -> str:

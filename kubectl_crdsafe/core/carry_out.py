@@ -112,9 +112,8 @@ def _joined(before: Outcome, after: Outcome) -> Outcome:
         steps=(*before.plan.steps, *after.plan.steps),
         is_account=True,
     )
-    return replace(
-        after, plan=plan, executed=before.executed or after.executed, done=before.done + after.done
-    )
+    executed = before.executed or after.executed
+    return replace(after, plan=plan, executed=executed, done=before.done + after.done)
 
 
 def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Planner | None) -> Outcome:

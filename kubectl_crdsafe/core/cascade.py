@@ -73,9 +73,7 @@ class OwnerGraph:
         queue = list(deleted)
         while queue:
             parent = queue.pop()
-            orphaned = (
-                found for found in self._dependents[parent.uid] if self._is_garbage(found, lost_owners)
-            )
+            orphaned = (each for each in self._dependents[parent.uid] if self._is_garbage(each, lost_owners))
             for found in (*orphaned, *(() if by_owner_only else self.contents(parent))):
                 if found not in going:
                     going.add(found)
@@ -283,11 +281,8 @@ def cascade_findings(deletion: Deletion, remedy: str = _KEEP_THE_CAUSE) -> Itera
         yield _about(DELETION_CASCADES, kind, objects, message, remedy)
     for subject, message in _out_of_sight(deletion):
         yield Finding(DELETION_CASCADES, Severity.BLOCK, subject, message, remedy, loses_all=True)
-    others = (
-        found
-        for found in deletion.going - blocked
-        if found.resource.qualified_name not in deletion.crd_names or found in deletion.dependents
-    )
+    going, crds = deletion.going - blocked, deletion.crd_names
+    others = (one for one in going if one.resource.qualified_name not in crds or one in deletion.dependents)
     yield from _going_too(others, "Kubernetes will delete")
 
 

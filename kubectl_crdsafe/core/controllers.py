@@ -120,11 +120,8 @@ def read_surroundings(cluster: Cluster, held: Collection[LiveObject], now: float
     *rbac, leases, namespaces = concurrently(read, [(r, "") for r in (*_RBAC, LEASES, NAMESPACES)])
     resources = {found.resource for found in held}
     domains = {live_object.domain_of(finalizer) for found in held for finalizer in found.add_on_finalizers}
-    grants = [
-        grant
-        for grant in grants_in(roles=rbac[0] + rbac[1], bindings=rbac[2] + rbac[3])
-        if any(map(grant.reach, resources)) or any(map(grant.names_group, domains))
-    ]
+    granted = grants_in(roles=rbac[0] + rbac[1], bindings=rbac[2] + rbac[3])
+    grants = [g for g in granted if any(map(g.reach, resources)) or any(map(g.names_group, domains))]
     # Pods are many, so they are read only where an account has such a right.
     homes = {grant.account.namespace for grant in grants if grant.account}
     places = [(r, home) for home in ([""] if "" in homes else sorted(homes)) for r in _WORKLOADS]
@@ -150,19 +147,13 @@ def workload_of(kind: str, item: Json) -> Workload:
     name, containers = ObjectName.of(item), template["spec"].get("containers") or []
     labels = labels_of(item) | labels_of(template)
     ready, state = _readiness(kind, item)
-    programs = (word for c in containers for word in (c["name"], *(c.get("command") or [])[:1]))
-    return Workload(
-        kind,
-        name,
-        ObjectName(name.namespace, template["spec"].get("serviceAccountName") or "default"),
-        ready,
-        state + (", being deleted" if item["metadata"].get("deletionTimestamp") else ""),
-        marks=(
-            *(_repository(container.get("image", "")) for container in containers),
-            *(labels[key] for key in _APPLICATION_LABELS if key in labels),
-        ),
-        programs=tuple(program.rpartition("/")[2] for program in programs),
-    )
+    state += ", being deleted" if item["metadata"].get("deletionTimestamp") else ""
+    account = ObjectName(name.namespace, template["spec"].get("serviceAccountName") or "default")
+    images = (_repository(container.get("image", "")) for container in containers)
+    marks = (*images, *(labels[key] for key in _APPLICATION_LABELS if key in labels))
+    words = (word for c in containers for word in (c["name"], *(c.get("command") or [])[:1]))
+    programs = tuple(word.rpartition("/")[2] for word in words)
+    return Workload(kind, name, account, ready, state, marks, programs)
 
 
 def _readiness(kind: str, item: Json) -> tuple[bool, str]:
@@ -265,9 +256,8 @@ class _Case:
     @cached_property
     def _managers(self) -> set[str]:
         """After a restore or an install by Helm, only the status still names the controller."""
-        reporters = {
-            e["manager"] for o in self._custom for e in _entries(o) if e.get("subresource") == "status"
-        }
+        entries = (entry for found in self._custom for entry in _entries(found))
+        reporters = {entry["manager"] for entry in entries if entry.get("subresource") == "status"}
         deployers_own = live_object.domain_of(self.finalizer).endswith(_DEPLOYERS_DOMAINS)
         adders = (manager for manager in self.added_by if deployers_own or manager not in _DEPLOYERS)
         return {manager for manager in (*adders, *reporters) if not _is_client(manager)}
@@ -322,9 +312,8 @@ class _Case:
     def outsiders(self) -> Iterator[_Sign]:
         """A managed control plane runs controllers as users, with no workload to show for it."""
         for grant in self.around.grants:
-            if _resembles(self._words, [grant.user.partition("@")[0]]) and any(
-                self._covered([grant], reach) for reach in Reach
-            ):
+            alike = _resembles(self._words, [grant.user.partition("@")[0]])
+            if alike and any(self._covered([grant], reach) for reach in Reach):
                 yield _Sign(Controller.UNKNOWN, f"user {grant.user}, outside the cluster, may update them")
 
     def leases(self) -> Iterator[_Sign]:
@@ -336,9 +325,8 @@ class _Case:
             elif _resembles(self._words, (lease.name.name, lease.holder)):
                 yield _Sign(Controller.UNKNOWN, f"{text}, and resembles this finalizer")
             elif managers and not lease.held_by_pod:
-                yield _Sign(
-                    Controller.UNKNOWN, f"{text}, and renewed by a program also named {min(managers)}"
-                )
+                text += f", and renewed by a program also named {min(managers)}"
+                yield _Sign(Controller.UNKNOWN, text)
 
     def writes(self) -> Iterator[_Sign]:
         for found in filter(lambda found: found.deleting, self.objects):
@@ -347,16 +335,13 @@ class _Case:
                     later = live_object.epoch(entry["time"]) - (found.deleting_since or 0)
                     # Times are in whole seconds, and a controller reports on a deletion within the first.
                     if later > 0 or (later == 0 and entry.get("subresource")):
-                        yield _Sign(
-                            Controller.UNKNOWN, f"{entry['manager']} has written since the deletion began"
-                        )
+                        text = f"{entry['manager']} has written since the deletion began"
+                        yield _Sign(Controller.UNKNOWN, text)
 
     def absences(self) -> Iterator[str]:
         idle = {g.account for g in self.around.grants if g.account and self._covered([g], Reach.SPECIFIC)}
         # The controller manager's accounts have no workloads, and would bury the one that matters.
-        named = sorted(
-            str(account) for account in idle if account.name and account.namespace != "kube-system"
-        )
+        named = sorted(str(each) for each in idle if each.name and each.namespace != "kube-system")
         if named:
             yield f"service account {some_of(named)} may update them, but no workload runs as it"
         kinds = _kinds(self.objects)
@@ -392,6 +377,5 @@ def _resembles(words: frozenset[str], names: Iterable[str]) -> bool:
 
 def _alike(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=len)
-    return short == long or (
-        len(short) >= _SHORTEST_PART and (long.startswith(short) or long.endswith(short))
-    )
+    is_part = len(short) >= _SHORTEST_PART and (long.startswith(short) or long.endswith(short))
+    return short == long or is_part

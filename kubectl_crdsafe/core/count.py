@@ -66,9 +66,8 @@ def counted_outcome(outcome: Outcome, run: Run) -> Outcome:
     if error and sheet.hurt:
         error.exit_code = ExitCode.ERROR
     total = sum(file.count for file in files if file.holds not in (Holds.CRD, Holds.OLDER_VERSION))
-    count = Count(
-        sheet.objects, sheet.changed_by_others, len(sheet.hurt), total - sheet.objects, bool(problems)
-    )
+    not_counted = total - sheet.objects
+    count = Count(sheet.objects, sheet.changed_by_others, len(sheet.hurt), not_counted, bool(problems))
     return replace(outcome, error=error, findings=(*loss_findings(sheet, undo), *run.findings), count=count)
 
 
@@ -176,9 +175,7 @@ class _Counter:
         erased = Announcements(self._run.erased_by_writes, kind)
         return ValueCount(version, was or crd, later, announced, erased, converts=converts)
 
-    def _compare(
-        self, kind: str, saved: Json, live: Json, values: ValueCount, asks_watch: bool = True
-    ) -> bool:
+    def _compare(self, kind: str, saved: Json, live: Json, values: ValueCount, catch_up: bool = True) -> bool:
         """Whether someone else has changed it."""
         uid, journal = saved["metadata"]["uid"], self._saved.journal
         changes = [c for c in journal.changes(uid) if c.before["apiVersion"] == saved["apiVersion"]]
@@ -187,10 +184,10 @@ class _Counter:
             # The step that made them may be yet to come.
             return False
         found = values.compare(saved, live, changes)
-        if found.lost and asks_watch and (follower := self._run.followers.get(kind)):
+        if found.lost and catch_up and (follower := self._run.followers.get(kind)):
             # Someone may have removed the value on purpose since the last step.
             follower.note_writes_up_to(live)
-            return self._compare(kind, saved, live, values, asks_watch=False)
+            return self._compare(kind, saved, live, values, catch_up=False)
         if found.lost:
             self._sheet.note_loss(kind, ObjectName.of(saved), found.lost)
         if gone := [*found.lost, *found.accepted]:
@@ -242,9 +239,8 @@ class _Counter:
             if lost := [p for p in self._lost_in(moves[-1]) if not announced.name_value(name, p)]:
                 self._sheet.note_loss(kind, name, lost)
             return False
-        was_going = saved["metadata"].get("deletionTimestamp") or (
-            kind in self._crds and self._crds[kind].terminating
-        )
+        crd = self._crds.get(kind)
+        was_going = saved["metadata"].get("deletionTimestamp") or (crd and crd.terminating)
         if was_going or uid in self._asked_to_go or announced.name_object(name):
             return False
         if with_crd or uid in self._may_go:

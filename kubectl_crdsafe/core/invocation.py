@@ -93,9 +93,8 @@ class Invocation:
     def ask(self, question: str) -> bool:
         """Whether the user agrees to a change. With nobody to ask, the command ends."""
         if not self.console.interactive:
-            raise CrdsafeError(
-                "there is no terminal to ask on, so nothing was changed", "Add --yes to go ahead."
-            )
+            problem = "there is no terminal to ask on, so nothing was changed"
+            raise CrdsafeError(problem, "Add --yes to go ahead.")
         return self.console.ask(question)
 
     def start_run(self) -> Run:

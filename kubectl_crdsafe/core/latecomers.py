@@ -113,9 +113,8 @@ class Latecomers:
             before = [state for state in writes.states if written_at(state) < changed_at < written_at(last)]
             return [*before[-1:], last]
 
-        return _batches(
-            state for writes in self.log.take() if not writes.is_gone for state in unpruned(writes)
-        )
+        existing = (writes for writes in self.log.take() if not writes.is_gone)
+        return _batches(state for writes in existing for state in unpruned(writes))
 
     def save_up_to_change(self) -> int | None:
         """For a change that is not crdsafe's own write. Returns how far it got, or None if the CRD goes."""
@@ -145,9 +144,8 @@ class Latecomers:
         run, kind = self._run, self._crd.name
         if not (objects and (saved := run.saved)):
             return
-        pruners = [
-            (crd, Pruner(crd, self._resource.version)) for crd in (*self._earlier, self._crd, written) if crd
-        ]
+        states = (*self._earlier, self._crd, written)
+        pruners = [(crd, Pruner(crd, self._resource.version)) for crd in states if crd]
 
         def is_pruned(was: Json, now: Json) -> bool:
             passed = (pruner for crd, pruner in pruners if written_at(now) > written_at(crd.manifest))

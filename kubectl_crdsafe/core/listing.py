@@ -102,10 +102,8 @@ class Scan:
     def get(self, kind: str, name: str, namespace: str) -> LiveObject | None:
         versions = self.versions(kind)
         if not versions and any(resource.qualified_name == kind for resource in self.discovery.resources):
-            raise ClusterError(
-                f"cannot read {kind}: their API server does not answer",
-                "See which one with: kubectl get apiservices",
-            )
+            problem = f"cannot read {kind}: their API server does not answer"
+            raise ClusterError(problem, "See which one with: kubectl get apiservices")
         for resource in versions:
             try:
                 manifest = self.cluster.get(resource, name, namespace)
@@ -148,9 +146,8 @@ class Scan:
 def _slimmed(item: Json) -> Json:
     """Drop the bulky parts that no diagnosis reads, since a scan holds every object of a cluster."""
     metadata, annotations = item["metadata"], annotations_of(item)
-    metadata["annotations"] = {
-        k: annotations[k] for k in (RELEASE_NAME, RELEASE_NAMESPACE, AWAITING_OWNERS) if k in annotations
-    }
+    needed = RELEASE_NAME, RELEASE_NAMESPACE, AWAITING_OWNERS
+    metadata["annotations"] = {key: annotations[key] for key in needed if key in annotations}
     if not metadata.get("deletionTimestamp"):
         metadata.pop("managedFields", None)
     return item

@@ -216,12 +216,8 @@ class ValueCount:
             present, earlier = (paths - self._before.paths(saved) for paths in (present, earlier))
         # Where the field is back, someone may have set it anew, or part of it.
         gone = [path for path in differing if earlier and self._is_unset(now, path)]
-        return present | {
-            top if self._is_unset(now, top) else path
-            for top in earlier
-            for path in gone
-            if is_below(path, top)
-        }
+        gone_below = ((top, path) for top in earlier for path in gone if is_below(path, top))
+        return present | {top if self._is_unset(now, top) else path for top, path in gone_below}
 
     def _is_erased_by_writes(self, saved: Json, now: Json, path: ObjectPath) -> bool:
         is_named = self._erased_by_writes.name_place(path)

@@ -107,9 +107,8 @@ def _document(path: Path) -> Json:
     try:
         documents = load_documents(path.read_bytes(), str(path))
     except OSError as error:
-        raise InputError(
-            f"cannot read the policy {path}: {error.strerror}", "Check --policy, or CRDSAFE_POLICY."
-        ) from None
+        problem = f"cannot read the policy {path}: {error.strerror}"
+        raise InputError(problem, "Check --policy, or CRDSAFE_POLICY.") from None
     if len(documents) != 1:
         raise InputError(f"{path} holds {len(documents)} YAML documents, and a policy is one", _FORM)
     validator = jsonschema_rs.Draft202012Validator(POLICY_SCHEMA, validate_formats=True, mask="it")
@@ -123,10 +122,9 @@ def _document(path: Path) -> Json:
 def _waiver(entry: Json, origin: str) -> Waiver:
     expires = date.fromisoformat(entry["expires"]) if "expires" in entry else None
     expired = bool(expires and expires < datetime.now(UTC).date())
+    waiver = Waiver(entry["rule"], entry.get("crd"), entry.get("path"), entry["reason"], expires, expired)
     try:
-        return checked_waiver(
-            Waiver(entry["rule"], entry.get("crd"), entry.get("path"), entry["reason"], expires, expired)
-        )
+        return checked_waiver(waiver)
     except InputError as error:
         raise InputError(f"{origin}: {error.problem}", error.next_step) from None
 
@@ -134,20 +132,16 @@ def _waiver(entry: Json, origin: str) -> Waiver:
 def _digest(given: str | None) -> str | None:
     """An empty one is a pipeline's unset variable, and must not turn the check off."""
     if given is not None and not re.fullmatch(f"[0-9a-f]{{{DIGEST_LENGTH}}}", given):
-        raise InputError(
-            f"--expect-plan {given!r} is not the digest of a plan",
-            f"Give the {DIGEST_LENGTH} characters that follow `plan` in the heading of a report.",
-        )
+        advice = f"Give the {DIGEST_LENGTH} characters that follow `plan` in the heading of a report."
+        raise InputError(f"--expect-plan {given!r} is not the digest of a plan", advice)
     return given
 
 
 def _rewrite(given: str) -> Rewrite:
     crd, _, program = given.partition("=")
     if not (re.fullmatch(r"[\w-][\w.-]*", crd) and program.strip()):
-        raise InputError(
-            "--rewrite takes CRD=JQ or CRD=@FILE",
-            "For example: --rewrite 'widgets.example.com=.spec.new = .spec.old | del(.spec.old)'",
-        )
+        example = "For example: --rewrite 'widgets.example.com=.spec.new = .spec.old | del(.spec.old)'"
+        raise InputError("--rewrite takes CRD=JQ or CRD=@FILE", example)
     return Rewrite(crd, jq_text(program), one_off=True)
 
 

@@ -146,9 +146,8 @@ def _harm_digest(findings: Iterable[Finding]) -> str:
     """Of what is blocked or waived, in whatever order it was found."""
     aside = PLAN_DIFFERS_ID, NOT_SAVED_ID
     harms = (f for f in findings if f.severity is Severity.BLOCK and f.rule.id not in aside)
-    return digest_of(
-        sorted({digest_of(f.rule.id, f.crd, f.version, f.path, f.waived, _objects(f)) for f in harms})
-    )
+    digests = {digest_of(f.rule.id, f.crd, f.version, f.path, f.waived, _objects(f)) for f in harms}
+    return digest_of(sorted(digests))
 
 
 def _objects(finding: Finding) -> object:

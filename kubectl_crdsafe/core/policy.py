@@ -113,17 +113,13 @@ def parse_waiver(text: str) -> Waiver:
 def checked_waiver(waiver: Waiver) -> Waiver:
     rule_id, crd = rule_named(waiver.rule_id).id, waiver.crd
     if crd is not None and (not crd or any(mark in crd for mark in "*?[, ")):
-        raise InputError(
-            f"the waiver {rule_id}:{crd} does not name one CRD",
-            "Give a CRD's full name, or none for every CRD, as in RULE, RULE:CRD or RULE:CRD:PATH.",
-        )
+        advice = "Give a CRD's full name, or none for every CRD, as in RULE, RULE:CRD or RULE:CRD:PATH."
+        raise InputError(f"the waiver {rule_id}:{crd} does not name one CRD", advice)
     if waiver.path is not None and not waiver.path.startswith((".", "[")):
-        raise InputError(
-            f"the waiver {waiver} does not name a path", "Write it as the finding does, such as .spec.size."
-        )
+        advice = "Write it as the finding does, such as .spec.size."
+        raise InputError(f"the waiver {waiver} does not name a path", advice)
     if not crd and rule_id in ("helm-deletes-crd", "deletion-cascades", "crd-pruned"):
         # Left in a pipeline, a blanket waiver would one day delete objects that nobody had in mind.
-        raise InputError(
-            f"the waiver {waiver} must name the CRD that may go", f"Write {rule_id}:CRD, once for each."
-        )
+        advice = f"Write {rule_id}:CRD, once for each."
+        raise InputError(f"the waiver {waiver} must name the CRD that may go", advice)
     return waiver

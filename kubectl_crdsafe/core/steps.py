@@ -183,11 +183,10 @@ class CrdStep(Step):
 
 def require_permissions(cluster: Cluster, steps: Iterable[Step], *, is_first: bool = True) -> None:
     if missing := denied(cluster, {permission for step in steps for permission in step.permissions}):
-        lines = sorted({_describe(permission) for permission in missing})
-        raise ClusterError(
-            "this account lacks permissions that the plan needs:" + "".join(f"\n  {line}" for line in lines),
-            "Ask for them, or use an account that has them." + (" Nothing was changed." if is_first else ""),
-        )
+        lines = "".join(f"\n  {line}" for line in sorted(set(map(_describe, missing))))
+        untouched = " Nothing was changed." if is_first else ""
+        advice = f"Ask for them, or use an account that has them.{untouched}"
+        raise ClusterError(f"this account lacks permissions that the plan needs:{lines}", advice)
 
 
 def _describe(permission: Permission) -> str:
@@ -216,10 +215,7 @@ def _refused(cluster: Cluster, permissions: set[Permission]) -> set[Permission]:
 def _allowed(cluster: Cluster, permission: Permission) -> bool:
     resource, _, subresource = permission.resource.partition("/")
     attributes = {**vars(permission), "resource": resource, "subresource": subresource}
-    review = cluster.request(
-        "POST",
-        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-        doing="check this account's permissions",
-        body={"spec": {"resourceAttributes": attributes}},
-    )
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    body = {"spec": {"resourceAttributes": attributes}}
+    review = cluster.request("POST", path, doing="check this account's permissions", body=body)
     return bool(dig(review, "status", "allowed"))

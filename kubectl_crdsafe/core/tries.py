@@ -223,9 +223,8 @@ class Lineage:
         if self._descends(release, numbers):
             return True
         known = self._read_each(numbers) if self._is_same_installation(release) else ()
-        return any(
-            release.has_input_of(each) and deploys_the_same(release.manifest, each.manifest) for each in known
-        )
+        same_input = filter(release.has_input_of, known)
+        return any(deploys_the_same(release.manifest, each.manifest) for each in same_input)
 
     def _descends(self, release: Release, numbers: Collection[int]) -> bool:
         """Whether it is one of them, or a rollback to one, or to such a rollback."""
@@ -233,11 +232,8 @@ class Lineage:
         is_named = release.revision in numbers or (earlier and earlier in numbers)
         if is_named and self._is_same_installation(release):
             return True
-        return (
-            earlier in self._numbers
-            and earlier < release.revision
-            and self._descends(self._stored(earlier), numbers)
-        )
+        has_earlier = earlier in self._numbers and earlier < release.revision
+        return has_earlier and self._descends(self._stored(earlier), numbers)
 
     def _read_each(self, numbers: Collection[int]) -> Iterator[Release]:
         stored = (self._stored(number) for number in numbers if number in self._numbers)
