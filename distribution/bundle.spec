@@ -18,7 +18,7 @@ UNUSED = [
 
 
 def own_modules():
-    """All of them: rules are found by listing a package, and the entry point imports by name."""
+    """All of them, since the entry point imports by name."""
     sources = (path.relative_to(PROJECT) for name in PACKAGES for path in (PROJECT / name).rglob("*.py"))
     return [".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in sources]
 

@@ -1,18 +1,18 @@
 """Rules, and what they find.
 
-A rule is declared beside the function that words it and nothing lists them, so they are found by importing
-the package's modules. A finding keeps the harm apart from the ways past it, so that a report can give the
-same advice once and end with one command that goes on.
+A rule is declared beside the function that words it. `make docs` gathers them all into an index, so that
+`explain` and `--allow` need not load every feature. A finding keeps the harm apart from the ways past it, so
+that a report can give the same advice once and end with one command that goes on.
 """
 
 import difflib
+import json
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from importlib import import_module
-from inspect import cleandoc
-from pkgutil import walk_packages
+from functools import cache
+from pathlib import Path
 
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import ObjectName
@@ -21,7 +21,7 @@ from kubectl_crdsafe.schema.hits import Effect
 MAX_LISTED_OBJECTS = 1000
 # Gives a whole command line, for the same cluster, from a program and its arguments.
 Suggest = Callable[..., str]
-_PACKAGE = "kubectl_crdsafe"
+RULE_INDEX = Path(__file__).with_name("rules.json")
 
 
 class Severity(StrEnum):
@@ -142,33 +142,20 @@ def in_current_context(program: str, *words: str) -> str:
     return shlex.join((*host, program, *words))
 
 
-_RULES: dict[str, Rule] = {}
-
-
 def rule(rule_id: str, severity: Severity, summary: str, explanation: str, *, waivable: bool = True) -> Rule:
-    new = Rule(rule_id, severity, summary, " ".join(cleandoc(explanation).split()), waivable)
-    if new.id in _RULES:
-        raise ValueError(f"rule {new.id} is declared twice")
-    _RULES[new.id] = new
-    return new
+    return Rule(rule_id, severity, summary, " ".join(explanation.split()), waivable)
 
 
+@cache
 def all_rules() -> list[Rule]:
-    list(_importing())
-    return sorted(_RULES.values(), key=lambda found: found.id)
+    listed = json.loads(RULE_INDEX.read_bytes())
+    return [Rule(**each | {"severity": Severity(each["severity"])}) for each in listed]
 
 
 def rule_named(rule_id: str) -> Rule:
-    if not (rule_id in _RULES or any(rule_id in _RULES for _ in _importing())):
-        close = difflib.get_close_matches(rule_id, _RULES, n=1)
+    rules = {each.id: each for each in all_rules()}
+    if rule_id not in rules:
+        close = difflib.get_close_matches(rule_id, rules, n=1)
         hint = f"Did you mean {close[0]}?" if close else "The `explain` command lists the rules."
         raise InputError(f"there is no rule named {rule_id!r}", hint)
-    return _RULES[rule_id]
-
-
-def _importing() -> Iterator[str]:
-    """Yields each module's name once it is imported, lowest layer first, so that a search can stop early."""
-    for layer in "core", "crds", "releases", "features":
-        package = import_module(f"{_PACKAGE}.{layer}")
-        for module in walk_packages(package.__path__, f"{package.__name__}."):
-            yield import_module(module.name).__name__
+    return rules[rule_id]

@@ -4,11 +4,16 @@ import pytest
 
 from kubectl_crdsafe.core.findings import all_rules
 from kubectl_crdsafe.core.report.rules import rules_reference
-from tests.support.manual import PAGES, RULES_PAGE
+from tests.support.manual import PAGES, RULES_PAGE, declared_rules
 
 
 def test_the_rules_page_is_current():
     assert RULES_PAGE.read_text() == rules_reference(all_rules()), "run: make docs"
+
+
+def test_the_index_has_every_declared_rule_once():
+    assert all_rules() == declared_rules(), "run: make docs"
+    assert len({rule.id for rule in all_rules()}) == len(all_rules())
 
 
 def test_the_fixed_rule_ids_exist():

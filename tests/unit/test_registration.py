@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 from typing import get_args, get_origin, get_type_hints
 
-from kubectl_crdsafe.core.findings import all_rules
 from kubectl_crdsafe.core.run import perform, recover
 from kubectl_crdsafe.core.steps import Step
+from tests.support.manual import every_module
 
 EVERYTHING = """
 import importlib, pkgutil, kubectl_crdsafe
@@ -28,7 +28,7 @@ def test_comparing_knows_every_keyword():
 
 
 def test_every_step_is_declared_where_it_is_performed():
-    all_rules()
+    every_module()
     verbs = [*perform.registry.items(), *recover.registry.items()]
 
     apart = [
@@ -58,6 +58,6 @@ def test_no_step_holds_a_function():
             for part in get_args(kind):
                 yield from functions_in(part, path, seen)
 
-    all_rules()
+    every_module()
 
     assert [path for step in kinds_of(Step) for path in functions_in(step, step.__name__, set())] == []

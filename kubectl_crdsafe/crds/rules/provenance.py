@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import semver
-
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.kube.crd import Crd, CrdNames, Placement
 from kubectl_crdsafe.kube.managing_tools import managing_tool
@@ -73,6 +71,9 @@ def _precedence(version: str) -> tuple[object, ...] | None:
     """A key that sorts as semantic versions do, or None for what is no version."""
     if not (match := re.fullmatch(_VERSION, version)):
         return None
+    # Imported late, since few CRDs have a version.
+    import semver
+
     numbers = [*map(int, match[1].split(".")), 0, 0][:4]
     # Some projects count in four numbers, so the library orders only the pre-releases.
     return numbers, semver.Version(0, prerelease=match[2])
