@@ -42,17 +42,14 @@ def with_new_versions(both: Crd, desired: Crd) -> Crd:
         version = {**desired.versions[name], "storage": False}
         if desired.conversion_webhook is not None:
             return version
-        schema = _either(
-            normalise_schema(both.schema(both.storage_version)), normalise_schema(desired.schema(name))
-        )
+        stored = normalise_schema(both.schema(both.storage_version))
+        schema = _either(stored, normalise_schema(desired.schema(name)))
         return version | {"schema": {"openAPIV3Schema": schema}}
 
-    kept = (
-        {**v, "served": v["served"] or name in desired.served_versions} for name, v in both.versions.items()
-    )
-    return both.with_spec(
-        versions=[*kept, *(added(name) for name in desired.versions if name not in both.versions)]
-    )
+    served = desired.served_versions
+    kept = ({**v, "served": v["served"] or name in served} for name, v in both.versions.items())
+    new = (added(name) for name in desired.versions if name not in both.versions)
+    return both.with_spec(versions=[*kept, *new])
 
 
 def _either(old: Json, new: Json) -> Json:
@@ -106,9 +103,7 @@ def _without_rules(node: Json) -> Json:
 
 
 def _loses_a_type(old: Json, merged: Json) -> bool:
-    pairs: list[tuple[Json, Json]] = [
-        (child, _fields(merged).get(name) or child) for name, child in _fields(old).items()
-    ]
+    pairs = [(child, _fields(merged).get(name) or child) for name, child in _fields(old).items()]
     pairs += [(old[key], merged[key]) for key in _MEMBERS if isinstance(old.get(key), dict) and key in merged]
     return merged is _ANYTHING or any(was is not now and _loses_a_type(was, now) for was, now in pairs)
 

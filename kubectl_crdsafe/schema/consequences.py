@@ -110,9 +110,8 @@ class Rewriting:
         standing = [found for found in failures if not self._is_overlooked(found, old, new)]
         standing += self._upset_transitions(gains)
         outcomes = map(target.failed, without_echoes(standing))
-        return Prediction.of(
-            o for o in outcomes if isinstance(o, Undecided) or is_enforced(o, self._crd, self._server_minor)
-        )
+        crd, minor = self._crd, self._server_minor
+        return Prediction.of(o for o in outcomes if isinstance(o, Undecided) or is_enforced(o, crd, minor))
 
     def _as_stored(self, manifest: Json) -> Json:
         if self._stored is None:

@@ -32,13 +32,11 @@ _IMPLICIT: Json = {
 _INT_OR_STRING_SPELLED_OUT = [{"type": "integer"}, {"type": "string"}]
 
 # Pointers in Go, whose zero value is stored.
-_ZERO_COUNTS = frozenset(
-    (
-        *_BOUNDS,
-        *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
-        *("default", "example", "additionalProperties", "additionalItems", "items", "not"),
-    )
-)
+_ZERO_COUNTS = {
+    *_BOUNDS,
+    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+    *("default", "example", "additionalProperties", "additionalItems", "items", "not"),
+}
 
 
 def same_spec(one: Crd, other: Crd) -> bool:

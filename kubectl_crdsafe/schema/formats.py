@@ -66,9 +66,8 @@ def _shaped(pattern: str) -> Check:
 
 
 def _uuid(version: str, variant: str) -> Check:
-    return _shaped(
-        "(?i)" + f"x{{8}}-?x{{4}}-?{version}x{{3}}-?{variant}x{{3}}-?x{{12}}".replace("x", "[0-9a-f]")
-    )
+    shape = f"x{{8}}-?x{{4}}-?{version}x{{3}}-?{variant}x{{3}}-?x{{12}}"
+    return _shaped("(?i)" + shape.replace("x", "[0-9a-f]"))
 
 
 def _is_hostname(text: str) -> bool:
@@ -89,9 +88,8 @@ def _is_isbn10(text: str) -> bool:
     digits = re.sub(r"[ \t\n\f\r-]", "", text)
     if not _shaped(r"\d{9}[\dX]")(digits):
         return False
-    return (
-        sum(place * (10 if digit == "X" else int(digit)) for place, digit in enumerate(digits, 1)) % 11 == 0
-    )
+    total = sum(place * (10 if digit == "X" else int(digit)) for place, digit in enumerate(digits, 1))
+    return total % 11 == 0
 
 
 def _is_isbn13(text: str) -> bool:

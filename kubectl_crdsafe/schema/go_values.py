@@ -125,11 +125,9 @@ def parse_duration(text: str) -> int | None:
     for number, unit in re.findall(r"([0-9]+)[ \t\n\f\r]*([A-Za-zµ]+)", text):
         if _TOO_MANY_DIGITS.search(number) or int(number) >= 2**63:
             return None
-        terms += [
-            int(number) * size
-            for abbreviations, word, size in _SPELLED_UNITS
-            if unit.lower() in abbreviations or unit.lower().startswith(word)
-        ]
+        for abbreviations, word, size in _SPELLED_UNITS:
+            if unit.lower() in abbreviations or unit.lower().startswith(word):
+                terms.append(int(number) * size)
     return sum(terms) if terms else None
 
 

@@ -58,10 +58,8 @@ class Prediction:
     @classmethod
     def of(cls, outcomes: Iterable[Hit | Undecided]) -> "Prediction":
         distinct = dict.fromkeys(outcomes)
-        return cls(
-            tuple(outcome for outcome in distinct if isinstance(outcome, Hit)),
-            tuple(outcome for outcome in distinct if isinstance(outcome, Undecided)),
-        )
+        hits = tuple(outcome for outcome in distinct if isinstance(outcome, Hit))
+        return cls(hits, tuple(outcome for outcome in distinct if isinstance(outcome, Undecided)))
 
 
 class Failure(NamedTuple):

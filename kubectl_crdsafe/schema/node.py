@@ -82,11 +82,8 @@ class Node:
 def _has(schema: Any, keyword: str) -> bool:
     if not isinstance(schema, dict):
         return False
-    below = (
-        *(schema.get("properties") or {}).values(),
-        schema.get("items"),
-        schema.get("additionalProperties"),
-    )
+    fields = schema.get("properties") or {}
+    below = (*fields.values(), schema.get("items"), schema.get("additionalProperties"))
     return schema.get(keyword) is not None or any(_has(child, keyword) for child in below)
 
 

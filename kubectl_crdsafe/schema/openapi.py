@@ -30,11 +30,8 @@ def _pattern(schema: Json, value: Any) -> Faults:
 
 
 def _format(schema: Json, value: Any) -> Faults:
-    if (
-        isinstance(value, str)
-        and (check := formats.format_check(schema.get("format") or ""))
-        and not check(value)
-    ):
+    check = formats.format_check(schema.get("format") or "") if isinstance(value, str) else None
+    if check and not check(value):
         yield ()
     if _is_number(value) and formats.unfit_bound(schema):
         yield ()
@@ -217,9 +214,7 @@ def _parts(schema: Any) -> Iterator[Json]:
             yield from _parts(member)
     elif isinstance(schema, dict):
         yield schema
-        yield from _parts(
-            [schema.get(keyword) for keyword in ("items", "additionalProperties", *COMBINATORS)]
-        )
+        yield from _parts([schema.get(key) for key in ("items", "additionalProperties", *COMBINATORS)])
         yield from _parts(list((schema.get("properties") or {}).values()))
 
 

@@ -82,9 +82,8 @@ class Replay:
         is_used = {*new.served_versions, *old.stored_versions, old.storage_version}
         crossed = crossings(old, new, read_at)
         # A comparison with the object as it is now leaves nothing for another to find.
-        staying = (
-            name for name in new.versions if name in was_used & is_used and crossed.get(name) != read_at
-        )
+        in_use = was_used & is_used
+        staying = (name for name in new.versions if name in in_use and crossed.get(name) != read_at)
         return [*((name, name) for name in staying), *crossed.items()]
 
 

@@ -65,9 +65,8 @@ class Version:
         return Decoded(pruned, losses, *apply_defaults(self.root, pruned))
 
     def unevaluable(self) -> list[Undecided]:
-        patterns = [
-            (node.path, *found) for node in self.root.walk() for found in unreadable_checks(node.schema)
-        ]
+        nodes = self.root.walk()
+        patterns = [(node.path, *found) for node in nodes for found in unreadable_checks(node.schema)]
         rules = [
             (rule.node.path, KEYWORD, rule.text, why) for rule in self.rules if (why := rule.compile_error())
         ]
@@ -128,12 +127,8 @@ class Transition:
 
     @cached_property
     def changes_nothing(self) -> bool:
-        before, after = self.before, self.after
-        return (
-            before.name == after.name
-            and before.prunes == after.prunes
-            and before.root.schema == after.root.schema
-        )
+        old, new = self.before, self.after
+        return old.name == new.name and old.prunes == new.prunes and old.root.schema == new.root.schema
 
     def reshaping(self, manifest: Json, decoded: Decoded) -> Iterator[Hit]:
         """The values that the object loses and gains."""
@@ -166,14 +161,11 @@ class Transition:
         at_path: dict[tuple[ObjectPath, str], list[Failure]] = {}
         for failure in known:
             at_path.setdefault((failure.path, failure.keyword), []).append(failure)
-        fresh = [
-            failure
-            for failure in failures
-            if not any(
-                self._excuses(old, failure, was, value)
-                for old in at_path.get((failure.path, failure.keyword), ())
-            )
-        ]
+        fresh = []
+        for failure in failures:
+            earlier = at_path.get((failure.path, failure.keyword), ())
+            if not any(self._excuses(old, failure, was, value) for old in earlier):
+                fresh.append(failure)
         return [self.after.failed(failure) for failure in without_echoes(fresh)]
 
     def _excuses(self, old: Failure, new: Failure, was: Json, value: Json) -> bool:

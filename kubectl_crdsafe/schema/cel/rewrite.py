@@ -22,16 +22,8 @@ _ARITHMETIC = {"+", "-", "*", "/", "%"}
 
 # A macro names a value, which the rule can then use many times over.
 _MACROS = {
-    "all",
-    "exists",
-    "exists_one",
-    "existsOne",
-    "filter",
-    "map",
-    "transformList",
-    "optMap",
-    "optFlatMap",
-    "bind",
+    *("all", "exists", "exists_one", "existsOne", "filter", "map", "transformList"),
+    *("optMap", "optFlatMap", "bind"),
 }
 _ITEM_BYTES = 32
 
@@ -56,16 +48,13 @@ _METHODS = {
         "_a.all(x, type(x) in [string, int, bool]) ? _r.format(_a) : _doubt('format() of this type')"
     ),
 }
+_CUTS_AND_SEARCHES = ("substring", "split", "indexOf", "lastIndexOf")
 _RENAMED = {
     ("existsOne", 2): "exists_one",
     ("exists_one", 3): "existsOne",
     ("replace", 2): "_replace",
     ("replace", 3): "_replace",
-    **{
-        (name, count): f"_{name}"
-        for name in ("substring", "split", "indexOf", "lastIndexOf")
-        for count in (1, 2)
-    },
+    **{(name, count): f"_{name}" for name in _CUTS_AND_SEARCHES for count in (1, 2)},
 }
 _PERMUTED = "type(_r) == list && type(_a) == list && size(_r) == size(_a) && sets.contains(_r, _a)"
 _OPERATORS = {*_ARITHMETIC, "==", "!=", "<", "<=", ">", ">=", "&&", "||", "!", "?", ":", "in"}

@@ -83,11 +83,8 @@ class CompiledRule:
         else:
             program = self._programs[has_old]
             verdict = evaluate(program, subject.typed, self._zeros)
-            if (
-                self._may_compare_sets
-                and subject.sorted
-                and evaluate(program, subject.sorted, self._zeros) != verdict
-            ):
+            reordered = self._may_compare_sets and subject.sorted
+            if reordered and evaluate(program, reordered, self._zeros) != verdict:
                 verdict = RuleResult(doubt="it depends on the order in a set or map list")
         if verdict.holds:
             return None
@@ -106,9 +103,8 @@ class CompiledRule:
 
         optional = "optional.of(self)" if has_old else "optional.none()"
         try:
-            return compile_rule(
-                rewrite(self.text, optional if self.optional_old_self else "self", self._unordered())
-            )
+            old_self = optional if self.optional_old_self else "self"
+            return compile_rule(rewrite(self.text, old_self, self._unordered()))
         except ValueError as error:
             return f"the rule does not compile: {error}"
 
