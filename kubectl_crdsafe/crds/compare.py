@@ -14,7 +14,6 @@ from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.rules import constraints, fields, provenance  # noqa: F401 (they register keywords)
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, classify
 from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, definition_changes, metadata_changes
-from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import CRDS, ObjectName
@@ -95,8 +94,7 @@ class Comparison:
 class CompareOptions:
     policy: Policy
     owners: provenance.KnownReleases
-    # The chart that the live CRDs came with and the incoming one, where known.
-    charts: tuple[ChartVersion | None, ChartVersion | None]
+    charts: provenance.Charts
     going_back: bool
     # Whether Helm replaces templates outright, as under `--force`.
     replacing: bool = False
@@ -200,9 +198,7 @@ def _across_versions(old: Crd, new: Crd) -> Iterable[Change]:
 def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Crd:
     """`release` is the Helm release that is to own the CRD, if any."""
     labels = {key: value or "" for key, value in source.labels.items()}
-    annotations = {
-        key: value or "" for key, value in source.annotations.items() if key != markers.LAST_APPLIED
-    }
+    annotations = {key: text or "" for key, text in source.annotations.items() if key != markers.LAST_APPLIED}
     if source.placement in (Placement.CRDS_FOLDER, Placement.HOOK) and markers.refuses_keep(source.manifest):
         # It means nothing there, and would overwrite the keep on a CRD that has just left the templates.
         del annotations[markers.RESOURCE_POLICY]
@@ -211,7 +207,7 @@ def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Cr
         annotations |= {markers.RELEASE_NAME: release.name, markers.RELEASE_NAMESPACE: release.namespace}
     stated = {*labels, *annotations}
     if live:
-        _carry_protection(live, labels, annotations, adopted=release is not None)
+        _carry_guards(live, labels, annotations, adopted=release is not None)
     metadata = {"name": source.name, "labels": labels, "annotations": annotations}
     metadata["finalizers"] = [f for f in source.metadata.get("finalizers") or () if "apiextensions" not in f]
     manifest = {
@@ -224,9 +220,7 @@ def desired_crd(source: Crd, live: Crd | None, release: ObjectName | None) -> Cr
     return _with_conversion(replace(source, manifest=manifest, carried=carried), live)
 
 
-def _carry_protection(
-    live: Crd, labels: dict[str, str], annotations: dict[str, str], *, adopted: bool
-) -> None:
+def _carry_guards(live: Crd, labels: dict[str, str], annotations: dict[str, str], *, adopted: bool) -> None:
     if adopted:
         # Helm writes a template's own policy over the live one, whatever is applied before.
         prevailing = {key: value for key, value in annotations.items() if key == markers.RESOURCE_POLICY}

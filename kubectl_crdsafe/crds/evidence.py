@@ -208,10 +208,8 @@ class EvidenceCollector:
             if hidden := (self._narrowed_versions & in_use) - set(live.served_versions):
                 return f"only the webhook knows the objects at {min(hidden)}, which is not served", ""
         elif live.conversion_webhook is not None and (hidden := stored - {live.readable_version}):
-            return (
-                f"objects may be stored as {min(hidden)}, and will no longer be converted from it",
-                f"Run `migrate {live.name}` first, while the webhook still converts them.",
-            )
+            gap = f"objects may be stored as {min(hidden)}, and will no longer be converted from it"
+            return gap, f"Run `migrate {live.name}` first, while the webhook still converts them."
         return "", ""
 
     @property
@@ -304,12 +302,10 @@ class EvidenceCollector:
                 continue
             judged = version if version in new.served_versions else None
             prediction = replay.predict(versions[version].decode(document.manifest).value)
-            elsewhere = Prediction(
-                tuple(hit for hit in prediction.hits if hit.version != judged),
-                tuple(check for check in prediction.undecided if check.version != judged),
-            )
+            hits = tuple(hit for hit in prediction.hits if hit.version != judged)
+            undecided = tuple(check for check in prediction.undecided if check.version != judged)
             name = self._replacements.name_of(document.manifest, from_files=True)
-            self._record(name, elsewhere, origin=document.origin)
+            self._record(name, Prediction(hits, undecided), origin=document.origin)
 
     def replay_manifests(self, documents: list[Document], *, from_files: bool) -> list[ManifestCheck]:
         """What the change does to a manifest joins the evidence. What is wrong with it anyway is returned."""
@@ -328,9 +324,8 @@ class EvidenceCollector:
                 earlier = before.predict(manifest)
                 known = {(hit.effect, hit.path, hit.keyword, hit.rule) for hit in earlier.hits}
                 standing = tuple(h for h in standing if (h.effect, h.path, h.keyword, h.rule) in known)
-                prediction = Prediction(
-                    prediction.hits, tuple(set(prediction.undecided) - set(earlier.undecided))
-                )
+                newly_undecided = set(prediction.undecided) - set(earlier.undecided)
+                prediction = Prediction(prediction.hits, tuple(newly_undecided))
             caused = tuple(hit for hit in prediction.hits if hit not in standing)
             undecided = prediction.undecided if comparison.writes else ()
             self._record(name, Prediction(caused, undecided), origin=origin)

@@ -39,6 +39,8 @@ _OUTCOMES = {
     Harm.DEFAULTED: "would gain a value",
     Harm.REPLACED: "would be hurt, but {by} replaces {them}",
 }
+# What one finding on manifests is about: its rule, severity, version, path and wording.
+_Fault = tuple[Rule, Severity, str, str, str]
 
 
 @dataclass(frozen=True)
@@ -167,16 +169,14 @@ def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int |
         severity, outcome = Severity.BLOCK, "would become invalid"
         if Effect.LOSES_DATA in tally.samples:
             each_has_both = set(tally.effects.values()) == {tally.count}
-            outcome = (
-                "would lose a value and become invalid" if each_has_both else f"{outcome} or lose a value"
-            )
+            both = "would lose a value and become invalid"
+            outcome = both if each_has_both else f"{outcome} or lose a value"
         remedy = f"Correct the objects first; otherwise {consequence(invalid, crd, server_minor)}."
     else:
         severity, outcome, remedy = Severity.BLOCK, "would lose a value", "Move the value first."
     message = f"{change.message}, and {counted(tally.count, 'object')} {outcome}"
-    return with_objects(
-        Finding(change.rule, severity, crd.name, message, remedy, change.version, change.path), tally
-    )
+    found = Finding(change.rule, severity, crd.name, message, remedy, change.version, change.path)
+    return with_objects(found, tally)
 
 
 def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Finding:
@@ -303,7 +303,7 @@ VERSION_NOT_SERVED = rule(
 def manifest_findings(assessment: Assessment, *, server_side: bool) -> Iterator[Finding]:
     comparison = assessment.comparison
     upgraded = comparison.action is Action.UPDATE
-    tallies: defaultdict[tuple[Rule, Severity, str, str, str], Tally] = defaultdict(Tally)
+    tallies: defaultdict[_Fault, Tally] = defaultdict(Tally)
     for check in assessment.manifests:
         if not check.served:
             key = (VERSION_NOT_SERVED, Severity.BLOCK, check.version, "", f"{check.version} is not served")
@@ -317,9 +317,7 @@ def manifest_findings(assessment: Assessment, *, server_side: bool) -> Iterator[
         yield with_objects(Finding(named, severity, comparison.name, message, remedy, version, path), tally)
 
 
-def _key(
-    hit: Hit, check: ManifestCheck, upgraded: bool, server_side: bool
-) -> tuple[Rule, Severity, str, str, str]:
+def _key(hit: Hit, check: ManifestCheck, upgraded: bool, server_side: bool) -> _Fault:
     path = format_path(hit.schema_path)
     if hit.effect is Effect.INVALID:
         named, what = MANIFEST_INVALID, f"{path} fails {shown(hit.rule) if hit.rule else f'`{hit.keyword}`'}"

@@ -76,10 +76,8 @@ def _read_path(path: str) -> list[Document]:
     if path == "-":
         return _parse_given(_read_stdin(), "standard input", "Check the command that feeds it.")
     if _URL.match(path):
-        raise InputError(
-            f"{path} is a URL, and -f reads only files, folders and standard input",
-            "Download it first, or pipe it to -f -. If it is a chart, pass it without -f.",
-        )
+        remedy = "Download it first, or pipe it to -f -. If it is a chart, pass it without -f."
+        raise InputError(f"{path} is a URL, and -f reads only files, folders and standard input", remedy)
     if not path:
         raise InputError("the path of a manifest is empty", "Name a file or folder, or - for standard input.")
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where access is denied
@@ -90,10 +88,8 @@ def _read_path(path: str) -> list[Document]:
 
 def _parse_given(data: bytes, origin: str, if_empty: str) -> list[Document]:
     if data.startswith(_GZIP_MAGIC):
-        raise InputError(
-            f"{origin} is a compressed archive, not a manifest",
-            "If it is a chart, pass it without -f. Otherwise unpack it first.",
-        )
+        remedy = "If it is a chart, pass it without -f. Otherwise unpack it first."
+        raise InputError(f"{origin} is a compressed archive, not a manifest", remedy)
     text = to_utf8(data, origin)
     if not text or text.isspace():
         raise InputError(f"{origin} is empty", if_empty)
@@ -133,9 +129,8 @@ def _read_folder(folder: Path) -> list[Document]:
                 raise
     documents = [document for document in documents if group_version_of(document.manifest)[0] != _KUSTOMIZE]
     if not documents:
-        raise InputError(
-            f"{folder} holds no manifests", "Name a folder with manifests in .yaml, .yml or .json files."
-        )
+        remedy = "Name a folder with manifests in .yaml, .yml or .json files."
+        raise InputError(f"{folder} holds no manifests", remedy)
     return documents
 
 
@@ -174,9 +169,8 @@ def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
         if kind not in _LISTS_OF_CRDS and not (kind.endswith("List") and "items" in manifest):
             yield Document(manifest, origin)
         elif manifest.get("items", "missing") is not None:
-            raise InputError(
-                f"{origin} is a {kind} without a list of items", "Put the manifests under items."
-            )
+            problem = f"{origin} is a {kind} without a list of items"
+            raise InputError(problem, "Put the manifests under items.")
         return
     annotations = annotations_of(manifest)
     for number, item in enumerate(items, 1):
@@ -187,9 +181,8 @@ def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
 def _as_manifest(value: Any, origin: str, *, whole_file: bool) -> Json:
     problem = f"{origin} is not a Kubernetes manifest"
     if isinstance(value, list):
-        raise InputError(
-            f"{problem}: it is a bare list", "Separate manifests with ---, or make them the items of a List."
-        )
+        remedy = "Separate manifests with ---, or make them the items of a List."
+        raise InputError(f"{problem}: it is a bare list", remedy)
     if not isinstance(value, dict):
         raise InputError(f"{problem}: it is plain text", "Check the command or download that wrote it.")
     missing = [key for key in ("apiVersion", "kind") if not (value.get(key) and isinstance(value[key], str))]
@@ -208,10 +201,8 @@ def _refuse_template(text: bytes, origin: str, faulty_lines: range) -> None:
     lines = text.split(b"\n", faulty_lines[-1])
     for number in (faulty_lines[0], faulty_lines[-1]):
         if b"{{" in lines[number - 1]:
-            raise InputError(
-                f"{origin}, line {number}: not valid YAML: it looks like an unrendered Helm template",
-                _PASS_THE_CHART,
-            )
+            problem = f"{origin}, line {number}: not valid YAML: it looks like an unrendered Helm template"
+            raise InputError(problem, _PASS_THE_CHART)
 
 
 def _refuse_joined_documents(text: bytes, origin: str) -> None:
@@ -225,10 +216,8 @@ def _refuse_joined_documents(text: bytes, origin: str) -> None:
         bodies += bool(found["body"])
         if earlier in (CRDS.kind, *_LISTS_OF_CRDS) and (kind != earlier or bodies > 1):
             line = text.count(b"\n", 0, found.start()) + 1
-            raise InputError(
-                f"{origin}, line {line}: this key would overwrite the {earlier} above it",
-                "Put a line of --- between manifests.",
-            )
+            problem = f"{origin}, line {line}: this key would overwrite the {earlier} above it"
+            raise InputError(problem, "Put a line of --- between manifests.")
 
 
 def as_crd(document: Document, placement: Placement) -> Crd:
@@ -237,15 +226,11 @@ def as_crd(document: Document, placement: Placement) -> Crd:
     subject = f"{document.origin}: {f'CRD {name}' if name and isinstance(name, str) else 'a CRD'}"
     api_version, kind = manifest.get("apiVersion"), manifest.get("kind")
     if api_version == f"{CRDS.group}/v1beta1":
-        raise InputError(
-            f"{subject} is {api_version}, which Kubernetes has not served since 1.22",
-            f"Use a newer release of it, or convert it to {CRDS.api_version}.",
-        )
+        problem = f"{subject} is {api_version}, which Kubernetes has not served since 1.22"
+        raise InputError(problem, f"Use a newer release of it, or convert it to {CRDS.api_version}.")
     if (api_version, kind) != (CRDS.api_version, CRDS.kind):
-        raise InputError(
-            f"{subject} has apiVersion {api_version} and kind {kind}",
-            f"Make them {CRDS.api_version} and {CRDS.kind}.",
-        )
+        problem = f"{subject} has apiVersion {api_version} and kind {kind}"
+        raise InputError(problem, f"Make them {CRDS.api_version} and {CRDS.kind}.")
     if flaw := find_flaw(manifest):
         raise InputError(f"{subject} is malformed: {flaw}", "Correct it and run again.")
     return Crd(_with_null_labels_empty(manifest), placement, document.origin)
@@ -271,10 +256,8 @@ def crds_in_files(documents: Sequence[Document]) -> list[Crd]:
         first = crds.setdefault(crd.name, crd)
         # Unlike `==`, this tells `true` from `1`.
         if first is not crd and canonical(first.manifest) != canonical(crd.manifest):
-            raise InputError(
-                f"two different CRDs are named {crd.name}: in {first.origin} and in {crd.origin}",
-                "Pass only the one that you want.",
-            )
+            problem = f"two different CRDs are named {crd.name}: in {first.origin} and in {crd.origin}"
+            raise InputError(problem, "Pass only the one that you want.")
     return list(crds.values())
 
 

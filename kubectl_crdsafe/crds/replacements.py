@@ -87,17 +87,15 @@ class Replacements:
         if self._how.server_side and any(map(_stops_server_side_apply, hits)):
             return []
         before, after = self._before[name], self._after[name]
-        afterwards = (
-            as_applied(live, before, after, self._how.applies_as)
-            if self._how.applies_as
-            else as_helm_leaves_it(live, before, after, server_side=self._how.server_side)
-        )
+        if self._how.applies_as:
+            afterwards = as_applied(live, before, after, self._how.applies_as)
+        else:
+            afterwards = as_helm_leaves_it(live, before, after, server_side=self._how.server_side)
         remaining = {(hit.effect, hit.path) for hit in replay.predict(afterwards).hits}
         # The chart gives up its own value, and not one that someone has set in its place.
         edits = (hit.path for hit in hits if is_edited(live, before, hit.path))
-        remaining |= {
-            (Effect.LOSES_DATA, p) for p in edits if not is_taken_up(value_at(live, p), before, after)
-        }
+        overridden = (path for path in edits if not is_taken_up(value_at(live, path), before, after))
+        remaining |= {(Effect.LOSES_DATA, path) for path in overridden}
         return [hit for hit in hits if (hit.effect, hit.path) not in remaining]
 
 

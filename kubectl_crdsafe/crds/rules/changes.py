@@ -108,9 +108,8 @@ def change(named: Rule, difference: Difference, what: str, risk: Risk | None = N
     """A schema change. `what` continues a sentence whose subject is the path."""
     path = format_path(difference.path)
     message = f"{path if difference.path else 'the object'} {what}"
-    return Change(
-        named, risk or _RISKS[named.severity], message, "", path, difference.path, difference.keyword, cel
-    )
+    risk = risk or _RISKS[named.severity]
+    return Change(named, risk, message, "", path, difference.path, difference.keyword, cel)
 
 
 def crd_change(

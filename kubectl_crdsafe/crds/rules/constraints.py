@@ -45,9 +45,8 @@ ENUM_NARROWED = rule(
 
 @classifies("enum")
 def _enum_changes(difference: Difference) -> Iterator[Change]:
-    old, new = (
-        {diff.canonical(v): shown(v) for v in side or ()} for side in (difference.old, difference.new)
-    )
+    old = {diff.canonical(value): shown(value) for value in difference.old or ()}
+    new = {diff.canonical(value): shown(value) for value in difference.new or ()}
     if not new:
         yield change(RELAXED, difference, "is no longer limited to a list of values")
     elif not old:
@@ -149,10 +148,8 @@ COMBINATOR_CHANGED = rule(
 def _combinator_changes(difference: Difference) -> Iterator[Change]:
     keyword, wider = difference.keyword, difference.new is None
     if keyword in ("allOf", "anyOf") and difference.old and difference.new:
-        old, new = (
-            {diff.canonical(diff.normalise_schema(b)) for b in side}
-            for side in (difference.old, difference.new)
-        )
+        old = {diff.canonical(diff.normalise_schema(branch)) for branch in difference.old}
+        new = {diff.canonical(diff.normalise_schema(branch)) for branch in difference.new}
         wider = new <= old if keyword == "allOf" else new >= old
     what = "loses its" if difference.new is None else "has a new" if difference.old is None else "changes its"
     yield change(RELAXED if wider else COMBINATOR_CHANGED, difference, f"{what} `{keyword}`")

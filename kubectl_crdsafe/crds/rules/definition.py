@@ -65,9 +65,8 @@ NAMES_CHANGED = rule(
 def _name_changes(old: Json, new: Json) -> Iterator[Change]:
     for keys in ("scope",), ("group",), ("names", "kind"), ("names", "plural"):
         if (was := dig(old, *keys)) != (now := dig(new, *keys)):
-            yield crd_change(
-                IMMUTABLE_CHANGED, f"the {keys[-1]} changes {from_to(was, now)}", risk=Risk.NOTABLE
-            )
+            message = f"the {keys[-1]} changes {from_to(was, now)}"
+            yield crd_change(IMMUTABLE_CHANGED, message, risk=Risk.NOTABLE)
     same_kind = old["names"]["kind"] == new["names"]["kind"]
     for key in "singular", "listKind":
         if same_kind and (was := old["names"][key]) != (now := new["names"][key]):
@@ -108,9 +107,8 @@ def _version_changes(name: str, old: Json | None, new: Json | None) -> Iterator[
     if old is None:
         yield crd_change(VERSION_ADDED, f"{name} is new", name)
     elif new is None:
-        yield crd_change(
-            VERSION_REMOVED, f"{name} is removed", name, None if old["served"] else Risk.HARMLESS
-        )
+        risk = None if old["served"] else Risk.HARMLESS
+        yield crd_change(VERSION_REMOVED, f"{name} is removed", name, risk)
     else:
         if old["served"] != new["served"]:
             named, state = (VERSION_ADDED, "now") if new["served"] else (VERSION_UNSERVED, "no longer")
@@ -179,10 +177,8 @@ METADATA_CHANGED = rule(
 
 def metadata_changes(live: Crd, desired: Crd) -> Iterator[Change]:
     """Only what the source sets counts: labels that others added are theirs."""
-    for noun, old, new in (
-        ("label", live.labels, desired.labels),
-        ("annotation", live.annotations, desired.annotations),
-    ):
+    marks = ("label", live.labels, desired.labels), ("annotation", live.annotations, desired.annotations)
+    for noun, old, new in marks:
         for key, value in new.items():
             if old.get(key) != value:
                 yield crd_change(METADATA_CHANGED, f"the {noun} {key} changes {from_to(old.get(key), value)}")

@@ -22,6 +22,9 @@ class ChartVersion:
     version: str
 
 
+# The chart that the live CRDs came with and the incoming one, where known.
+Charts = tuple[ChartVersion | None, ChartVersion | None]
+
 DOWNGRADE = rule(
     "downgrade",
     Severity.BLOCK,
@@ -33,9 +36,7 @@ DOWNGRADE = rule(
 )
 
 
-def downgrade(
-    live: Crd, desired: Crd, charts: tuple[ChartVersion | None, ChartVersion | None]
-) -> Finding | None:
+def downgrade(live: Crd, desired: Crd, charts: Charts) -> Finding | None:
     for marker, old, new in _comparable_markers(live, desired, charts):
         was, now = _precedence(old), _precedence(new)
         if was and now and was != now:
@@ -45,9 +46,7 @@ def downgrade(
     return None
 
 
-def _comparable_markers(
-    live: Crd, desired: Crd, charts: tuple[ChartVersion | None, ChartVersion | None]
-) -> Iterator[tuple[str, str, str]]:
+def _comparable_markers(live: Crd, desired: Crd, charts: Charts) -> Iterator[tuple[str, str, str]]:
     old, new = {**live.labels, **live.annotations}, {**desired.labels, **desired.annotations}
     for marker in _PROJECT_MARKERS:
         yield marker, old.get(marker, ""), new.get(marker, "")
