@@ -155,9 +155,8 @@ class Account:
         is_default = identity(node.default) == identity(value_at(self._manifest, path))
         hit = Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, place_of(path), "rewrite")
         refusals = [found for found in hurts if found.effect is Effect.INVALID]
-        thinned = any(
-            found.keyword in _TOO_MANY and overlaps(found.schema_path, hit.schema_path) for found in refusals
-        )
+        limits = (found.schema_path for found in refusals if found.keyword in _TOO_MANY)
+        thinned = any(overlaps(place, hit.schema_path) for place in limits)
         if wording.assigns and (unknown := self._unknown_name):
             return Drop(hit, Intent.DOUBTFUL, unknown)
         if thinned or self._is_replaced(path):
@@ -244,9 +243,8 @@ class Account:
     def _is_replaced(self, path: ObjectPath) -> bool:
         """As against removed. In a list of another length, the same index is another item."""
         lists = (path[:end] for end, step in enumerate(path) if isinstance(step, int))
-        return value_at(self._result, path, None) is not None and all(
-            len(value_at(self._manifest, place)) == len(value_at(self._result, place)) for place in lists
-        )
+        same_size = (len(value_at(self._manifest, at)) == len(value_at(self._result, at)) for at in lists)
+        return value_at(self._result, path, None) is not None and all(same_size)
 
     def _widest(self, lost: Sequence[ObjectPath]) -> Iterator[ObjectPath]:
         """In place of its values, the highest field that is gone with all that it held."""
@@ -305,9 +303,7 @@ def _leaves(value: Any, path: ObjectPath = ()) -> Iterator[tuple[ObjectPath, Any
 
 
 def _differing(one: Mapping[ObjectPath, Any], other: Mapping[ObjectPath, Any]) -> dict[ObjectPath, Any]:
-    return {
-        path: value for path, value in one.items() if identity(other.get(path, ABSENT)) != identity(value)
-    }
+    return {at: value for at, value in one.items() if identity(other.get(at, ABSENT)) != identity(value)}
 
 
 def _by_shape(leaves: Mapping[ObjectPath, Any]) -> Counter[tuple[SchemaPath, Any]]:

@@ -14,6 +14,7 @@ from kubectl_crdsafe.core.backup import promise
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.policy import Waiver
 from kubectl_crdsafe.core.run import Run
+from kubectl_crdsafe.crds.accounting import MARKS
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import written_at
@@ -44,9 +45,7 @@ def unless_changed(live: Json) -> Json:
 def to_values_of(wanted: Json, live: Json) -> list[Json]:
     """The whole patch for the content, labels and annotations."""
     content = (setting("", key, wanted, live) for key in {**live, **wanted} if key != "metadata")
-    marks = (
-        setting("/metadata", key, wanted["metadata"], live["metadata"]) for key in ("labels", "annotations")
-    )
+    marks = (setting("/metadata", key, wanted["metadata"], live["metadata"]) for key in MARKS)
     return [unless_changed(live), *(operation for part in (*content, *marks) for operation in part)]
 
 

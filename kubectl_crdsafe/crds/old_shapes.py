@@ -221,9 +221,8 @@ class OldShapes:
         """What someone has written in the new shape, beside the old one, has the last word."""
         if not self._is_newer_than_backup(live) or ObjectName.of(live) in self._rewrite.helms:
             return live
-        theirs = [
-            p for p in self._old.paths(without_additions(live)) if p[0] != "status" and isinstance(p[-1], str)
-        ]
+        unknown = self._old.paths(without_additions(live))
+        theirs = [p for p in unknown if p[0] != "status" and isinstance(p[-1], str)]
         stated = [p for p in theirs if not is_default(node_at(self._both, p), value_at(live, p))]
         promises = standing_promises(self._changes(live["metadata"]["uid"])) if stated else []
         carried = [each.after for each in promises if each.after]

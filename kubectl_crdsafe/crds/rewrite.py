@@ -102,10 +102,9 @@ def _rewrite_all(step: RewriteObjects, run: Run) -> None:
         if any(left.values()):
             time.sleep(_PAUSE)
     reasons = {str(name): why or "something keeps writing its old shape" for name, why in left.items()}
-    raise ClusterError(
-        f"{counted(len(left), 'object')} of {step.target} could not be rewritten:{refusals(reasons)}",
-        "The CRD holds both shapes for now. Fix what each line names, then run the same command again.",
-    )
+    problem = f"{counted(len(left), 'object')} of {step.target} could not be rewritten:{refusals(reasons)}"
+    remedy = "The CRD holds both shapes for now. Fix what each line names, then run the same command again."
+    raise ClusterError(problem, remedy)
 
 
 def _until_it_lasts(step: RewriteObjects, run: Run) -> None:
@@ -116,10 +115,9 @@ def _until_it_lasts(step: RewriteObjects, run: Run) -> None:
         if added and not (erased := sorted(written & added)):
             return
         if added and time.monotonic() >= deadline:
-            raise ClusterError(
-                f"something keeps erasing the new shape of {some_of(erased)} of {step.target}. {_BOTH_STAY}",
-                "Replace or stop the controller that updates them, then run the same command again.",
-            )
+            problem = f"something keeps erasing the new shape of {some_of(erased)} of {step.target}"
+            remedy = "Replace or stop the controller that updates them, then run the same command again."
+            raise ClusterError(f"{problem}. {_BOTH_STAY}", remedy)
         added |= written
         time.sleep(_PAUSE)
 
@@ -276,11 +274,9 @@ def _dropped(rewrite: PlannedRewrite, wanted: Json, rehearsed: Json) -> list[Hit
 def _manager(live: Json, wanted: Json) -> str:
     """Whoever alone owned the old values gets the new ones, or their next apply would meet a conflict."""
     replaced = list(_replaced(live, wanted))
-    owners = {
-        (entry["manager"], entry["operation"])
-        for entry in live["metadata"].get("managedFields") or ()
-        if any(dig(entry, "fieldsV1", *path) is not None for path in replaced)
-    }
+    entries = live["metadata"].get("managedFields") or ()
+    owning = (e for e in entries if any(dig(e, "fieldsV1", *path) is not None for path in replaced))
+    owners = {(entry["manager"], entry["operation"]) for entry in owning}
     if len(owners) != 1:
         return OWN_MANAGER
     manager, operation = owners.pop()

@@ -102,15 +102,12 @@ def write_mended(
         files[document.file].append(replacements.get(document.origin, document).manifest)
     places = [Path(path).absolute() for path in given if path != "-"]
     root = os.path.commonpath([path if path.is_dir() else path.parent for path in places] or [Path()])
-    targets = {
-        file: folder / (os.path.relpath(file, root) if file else "stdin.yaml")
-        for file in sorted({document.file for document in replacements.values()})
-    }
+    touched = sorted({document.file for document in replacements.values()})
+    targets = {file: folder / (os.path.relpath(file, root) if file else "stdin.yaml") for file in touched}
     inputs = {Path(file).resolve() for file in files if file}
     if clash := next((path for path in targets.values() if path.resolve() in inputs), None):
-        raise InputError(
-            f"--output-dir would overwrite {clash}, and its comments would be lost", "Name another folder."
-        )
+        problem = f"--output-dir would overwrite {clash}, and its comments would be lost"
+        raise InputError(problem, "Name another folder.")
     for file, path in targets.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -79,9 +79,8 @@ def _offering(
     if heir and any(_states(manifest, heir) for manifest in held):
         first = f"The chart states {format_path(heir)} itself. Give it the live value first."
         return replace(finding, remedy=f"{first}\n{remedy}")
-    return replace(
-        finding, remedy=remedy, rewrite=program, go_on_with=program and rewrite_flag(prefix + program)
-    )
+    flag = program and rewrite_flag(prefix + program)
+    return replace(finding, remedy=remedy, rewrite=program, go_on_with=flag)
 
 
 def _states(value: object, path: SchemaPath) -> bool:
@@ -101,9 +100,8 @@ def carrying_over(
     form = _moving(path, (*path[:-1], "NEW_FIELD"), alone)
     remedy = f"If another field takes its place, add: {rewrite_flag(prefix + form)}\n"
     if fitting := [format_path(found) for found in candidates(path, old, new)]:
-        remedy = (
-            f"The schemas name no sure successor. New and of the same type: {some_of(fitting)}.\n{remedy}"
-        )
+        unsure = f"The schemas name no sure successor. New and of the same type: {some_of(fitting)}."
+        remedy = f"{unsure}\n{remedy}"
     return remedy, ""
 
 

@@ -93,12 +93,8 @@ class Rewriter:
             )
             return Rewritten(manifest, caused, dropped=tuple(lost))
         # A read cannot tell a default from a stated value, so it never takes the place of another value.
-        kept = {
-            path: value
-            for path in drawn
-            if (value := value_at(manifest, path, None)) is not None
-            and not any(overlaps(path, hit.path) for hit in hurts)
-        }
+        unhurt = (path for path in drawn if not any(overlaps(path, hit.path) for hit in hurts))
+        kept = {path: value for path in unhurt if (value := value_at(manifest, path, None)) is not None}
         if fault := account.null_fault(hurts):
             return Rewritten(manifest, caused, fault)
         dropped = tuple(drop for drop in account.drops(hurts) if drop.hit.path not in kept)
@@ -267,6 +263,5 @@ def _new_harm(hits: Iterable[Hit], known: Iterable[Hit]) -> str:
 
 def _unchecked_at(crd: Crd, version: str) -> Crd:
     anything = {"schema": {"openAPIV3Schema": {"type": "object", PRESERVE: True}}}
-    return crd.with_spec(
-        versions=[v | anything if name == version else v for name, v in crd.versions.items()]
-    )
+    versions = [v | anything if name == version else v for name, v in crd.versions.items()]
+    return crd.with_spec(versions=versions)
