@@ -81,9 +81,8 @@ def _apply(step: ApplyCrd, run: Run) -> None:
     previous = run.crds.get(step.target, step.live)
     if may_break_lists(previous, step.crd):
         listed = previous is not None and list_failure(run.cluster, previous) is None
-        run.unconfirmed[step.target] = CrdWrite(
-            step.crd, step.manager, previous, listed, step.webhook_may_be_down
-        )
+        write = CrdWrite(step.crd, step.manager, previous, listed, step.webhook_may_be_down)
+        run.unconfirmed[step.target] = write
     write_crd(step, run)
 
 
@@ -119,10 +118,8 @@ def _write_as_planned(step: ApplyCrd, run: Run) -> None:
         nonlocal current
         current = run.cluster.crd(name)
         if current is None or not _is_between(current, expected, step.crd):
-            raise ClusterError(
-                f"{name} was changed by someone else after the plan was made",
-                "Run the command again to plan against what is there now.",
-            )
+            problem = f"{name} was changed by someone else after the plan was made"
+            raise ClusterError(problem, "Run the command again to plan against what is there now.")
 
     run.crds[name] = retry_on_conflict(
         lambda: _write(run.cluster, step, current), statuses=(404, 409), before_retry=read_again
@@ -139,9 +136,8 @@ def _is_between(current: Crd, expected: Crd | None, desired: Crd) -> bool:
         return False
     ends = [expected, desired] if expected else [desired]
     marks, known = _marks(current), [_marks(end) for end in ends]
-    return any(same_spec(current, end) for end in ends) and all(
-        any(marks.get(key) == end.get(key) for end in known) for key in set(marks).union(*known)
-    )
+    kept = (any(marks.get(key) == end.get(key) for end in known) for key in set(marks).union(*known))
+    return any(same_spec(current, end) for end in ends) and all(kept)
 
 
 def _marks(crd: Crd) -> dict[tuple[str, str], str]:
@@ -223,10 +219,8 @@ def _write_watched(step: ApplyCrd, previous: Crd, run: Run) -> None:
     if hurt:
         raise _stop(name, hurt, back)
     if failure:
-        raise ClusterError(
-            f"cannot tell which objects of {name} were written as it changed: {failure.problem}. {back}",
-            "Run the same command again.",
-        )
+        problem = f"cannot tell which objects of {name} were written as it changed: {failure.problem}. {back}"
+        raise ClusterError(problem, "Run the same command again.")
 
 
 def _check(objects: list[Json], step: ApplyCrd, previous: Crd, run: Run) -> list[Finding]:
@@ -253,10 +247,8 @@ def _is_known(finding: Finding, shown: Iterable[Finding]) -> bool:
 
 def _stop(crd: str, hurt: list[Finding], state: str) -> ClusterError:
     names = sorted({found.name for finding in hurt for found in finding.objects})
-    return ClusterError(
-        f"the new {crd} would hurt what was written after the check: {some_of(names, limit=10)}. {state}",
-        _SEE_WAYS_ON,
-    )
+    problem = f"the new {crd} would hurt what was written after the check: {some_of(names, limit=10)}"
+    return ClusterError(f"{problem}. {state}", _SEE_WAYS_ON)
 
 
 @dataclass(frozen=True)

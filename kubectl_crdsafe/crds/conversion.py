@@ -125,9 +125,8 @@ def _failing(crd: Crd, run: Run) -> str | None:
                 pass
         except ClusterError as error:
             if missing := missing_version(error.problem):
-                raise ClusterError(
-                    f"{crd.name} cannot do without {missing}, at which etcd still holds objects",
-                    f"Rewrite them first: {run.suggest('crdsafe', 'migrate', crd.name, '--always')}",
-                ) from error
+                problem = f"{crd.name} cannot do without {missing}, at which etcd still holds objects"
+                migrate = run.suggest("crdsafe", "migrate", crd.name, "--always")
+                raise ClusterError(problem, f"Rewrite them first: {migrate}") from error
             return f"{crd.name} to convert to {version} ({error.problem})"
     return None

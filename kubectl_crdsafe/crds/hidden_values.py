@@ -96,9 +96,8 @@ def _may_prune(found: Difference) -> bool:
         return bool((found.old - found.new) & {"object", "array"})
     if found.keyword == "properties" and found.old is None:
         # A schema for what was kept without one prunes whatever it leaves out.
-        return (
-            found.preserved and found.new.get("type") in ("object", "array") and not found.new.get(PRESERVE)
-        )
+        new = found.new
+        return found.preserved and new.get("type") in ("object", "array") and not new.get(PRESERVE)
     return found.keyword in PRUNING_KEYWORDS and found.old not in (None, False) and not found.preserved
 
 

@@ -48,12 +48,10 @@ def _claimed(live: Crd, desired: Crd) -> Json:
     elif "caBundle" in desired.carried:
         webhook = {"f:conversionReviewVersions": True, "f:clientConfig": {"f:service": True, "f:url": True}}
         spec["f:conversion"] = {"f:strategy": True, "f:webhook": webhook}
-    metadata = {
-        f"f:{section}": {
-            f"f:{key}": True for key in desired.metadata.get(section) or {} if key not in _GUARDS
-        }
-        for section in ("labels", "annotations")
-    }
+    metadata = {}
+    for section in "labels", "annotations":
+        keys = desired.metadata.get(section) or {}
+        metadata[f"f:{section}"] = {f"f:{key}": True for key in keys if key not in _GUARDS}
     return {"f:spec": spec, "f:metadata": metadata}
 
 
@@ -111,9 +109,8 @@ def _take(fields: Json, claimed: Json) -> Json:
 
 def relabelled(entries: list[Json], api_version: str, staying: Collection[str]) -> list[Json]:
     """Server-side apply fails on an object once an entry names a version that is gone."""
-    return _merged(
-        [e if e.get("apiVersion") in staying else {**e, "apiVersion": api_version} for e in entries]
-    )
+    moved = [e if e.get("apiVersion") in staying else {**e, "apiVersion": api_version} for e in entries]
+    return _merged(moved)
 
 
 def handed_back(entries: list[Json], saved: list[Json]) -> list[Json]:
@@ -129,14 +126,12 @@ def handed_back(entries: list[Json], saved: list[Json]) -> list[Json]:
 
 def handed_over(entries: list[Json], prefix: str) -> list[Json]:
     """`entries` with what was written under `prefix` and a manager's name given to that manager's apply."""
-    return _merged(
-        [
-            {**entry, "manager": entry["manager"].removeprefix(prefix), "operation": "Apply"}
-            if entry.get("manager", "").startswith(prefix)
-            else entry
-            for entry in entries
-        ]
-    )
+    handed = []
+    for entry in entries:
+        if entry.get("manager", "").startswith(prefix):
+            entry = {**entry, "manager": entry["manager"].removeprefix(prefix), "operation": "Apply"}
+        handed.append(entry)
+    return _merged(handed)
 
 
 def _merged(entries: list[Json]) -> list[Json]:

@@ -173,10 +173,8 @@ def _as_planned(cluster: Cluster, expected: Crd) -> Crd:
 
 
 def _changed(crd: Crd) -> ClusterError:
-    return ClusterError(
-        f"{crd.name} was changed by someone else meanwhile, so storedVersions was not trimmed",
-        "Run the command again to plan against what is there now.",
-    )
+    problem = f"{crd.name} was changed by someone else meanwhile, so storedVersions was not trimmed"
+    return ClusterError(problem, "Run the command again to plan against what is there now.")
 
 
 def await_storage(crd: Crd, run: Run) -> None:
@@ -214,10 +212,8 @@ def _drop_cached_conversions(crd: Crd, run: Run) -> None:
         return f"the server to read {crd.name} afresh" if _PASSING_CATEGORY in categories else None
 
     categories = [*crd.spec["names"].get("categories", ()), _PASSING_CATEGORY]
-    patch = {
-        "metadata": {"uid": crd.metadata["uid"]},
-        "status": {"acceptedNames": {"categories": categories}},
-    }
+    status = {"acceptedNames": {"categories": categories}}
+    patch = {"metadata": {"uid": crd.metadata["uid"]}, "status": status}
     run.cluster.patch(CRDS, ObjectName("", crd.name), Patch.MERGE, patch, subresource="status")
     run.wait(pending, _SWITCH_TIMEOUT, "Run the same command again.")
     if not _has_one_api_server(run.cluster):
@@ -310,10 +306,8 @@ def _set_stored_versions(cluster: Cluster, crd: Crd, versions: list[str]) -> Crd
         # The generation also shows a storage version that was changed and changed back.
         if live is None or any(live.metadata[key] != crd.metadata[key] for key in ("uid", "generation")):
             raise _changed(crd)
-        patch = {
-            "metadata": {"resourceVersion": live.metadata["resourceVersion"]},
-            "status": {"storedVersions": versions},
-        }
+        metadata = {"resourceVersion": live.metadata["resourceVersion"]}
+        patch = {"metadata": metadata, "status": {"storedVersions": versions}}
         return Crd(cluster.patch(CRDS, ObjectName("", crd.name), Patch.MERGE, patch, subresource="status"))
 
     return retry_on_conflict(write)

@@ -102,10 +102,8 @@ def _earlier_steps(plan: Plan, step: MigrateObjects, redeployment: Redeployment)
         return EarlierSteps(edit)
     home = redeployment.namespace if step.crd.resource("").namespaced else ""
     # Helm need not write an object that it already holds just so.
-    before, after = (
-        [d.manifest for d in instances(side, step.crd)] for side in (redeployment.before, redeployment.after)
-    )
+    before = [document.manifest for document in instances(redeployment.before, step.crd)]
+    after = [document.manifest for document in instances(redeployment.after, step.crd)]
     changed = (manifest for manifest in (*before, *after) if (manifest in before) != (manifest in after))
-    return EarlierSteps(
-        edit, helm_has_run=True, helms_objects={ObjectName.of(found, home) for found in changed}
-    )
+    names = {ObjectName.of(found, home) for found in changed}
+    return EarlierSteps(edit, helm_has_run=True, helms_objects=names)

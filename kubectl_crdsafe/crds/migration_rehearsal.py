@@ -213,9 +213,8 @@ class Rehearser:
     def _deny(self, name: ObjectName, refusal: ApiError) -> None:
         words = refusal.message.removeprefix(f'{self._resource.qualified_name} "{name.name}" is forbidden: ')
         if self._earlier.helm_has_run:
-            self._found.gaps.add(
-                "the server refuses some rewrites now, which Helm's changes may or may not mend"
-            )
+            gap = "the server refuses some rewrites now, which Helm's changes may or may not mend"
+            self._found.gaps.add(gap)
         else:
             self._found.denied[words].add(name)
 
@@ -228,10 +227,9 @@ class Rehearser:
 
 def _predict(engines: list[Rewriting], manifest: Json) -> Prediction:
     predictions = [engine.predict(manifest) for engine in engines]
-    return Prediction(
-        tuple(hit for prediction in predictions for hit in prediction.hits),
-        tuple(dict.fromkeys(check for prediction in predictions for check in prediction.undecided)),
-    )
+    hits = tuple(hit for prediction in predictions for hit in prediction.hits)
+    undecided = dict.fromkeys(check for prediction in predictions for check in prediction.undecided)
+    return Prediction(hits, tuple(undecided))
 
 
 def is_by_schema(refusal: ApiError) -> bool:
@@ -246,8 +244,7 @@ def validates_alike(live: Crd, migrated: Crd) -> bool:
         return False
 
     def essence(crd: Crd) -> Crd:
-        return crd.with_spec(
-            versions=[{**crd.versions[v], "served": True, "storage": False} for v in involved]
-        )
+        versions = [{**crd.versions[v], "served": True, "storage": False} for v in involved]
+        return crd.with_spec(versions=versions)
 
     return same_spec(essence(live), essence(migrated))

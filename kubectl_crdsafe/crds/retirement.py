@@ -42,11 +42,7 @@ def with_dependents(
 
     def completed(assessment: Assessment) -> Assessment:
         crd, retiring = assessment.comparison.desired, assessment.comparison.retiring
-        dependents = [
-            found
-            for found in scan.objects.values()
-            if any(_names_owner_at(reference, crd, retiring) for reference in found.owners)
-        ]
+        dependents = _dependents_at(scan.objects.values(), crd, retiring)
         needed = {Permission.to("patch", f.resource, f.name.namespace): f.resource for f in dependents}
         refused = may_not(set(needed)) if may_not else set()
         return replace(
@@ -78,12 +74,7 @@ OWNER_USES_VERSION = rule(
 
 def _dependent_findings(assessment: Assessment, version: str) -> Iterator[Finding]:
     crd = assessment.comparison.desired
-    names = sorted(
-        str(found)
-        for found in assessment.dependents
-        if any(_names_owner_at(reference, crd, [version]) for reference in found.owners)
-    )
-    if names:
+    if names := sorted(map(str, _dependents_at(assessment.dependents, crd, [version]))):
         message = f"{version} is in the ownerReferences of {counted(len(names), 'object')}: {some_of(names)}"
         found = Finding(OWNER_USES_VERSION, Severity.WARN, crd.name, message, version=version)
         if kinds := assessment.unpatchable_kinds:
@@ -98,9 +89,8 @@ def _dependent_findings(assessment: Assessment, version: str) -> Iterator[Findin
 def unseen_dependents(assessments: Iterable[Assessment]) -> Iterator[Unchecked]:
     for kinds in {assessment.unlisted_dependents for assessment in assessments} - {()}:
         unlisted = f"{counted(len(kinds), 'kind')} that cannot be listed"
-        yield Unchecked(
-            "", f"the ownerReferences of {unlisted} may name a version that goes: {some_of(kinds)}"
-        )
+        reason = f"the ownerReferences of {unlisted} may name a version that goes: {some_of(kinds)}"
+        yield Unchecked("", reason)
 
 
 @dataclass(frozen=True)
@@ -168,6 +158,10 @@ def _repointed(step: RepointDependents, owners: list[Json]) -> list[Json]:
     return [owner | staying if _names_owner_at(owner, step.crd, step.retiring) else owner for owner in owners]
 
 
+def _dependents_at(objects: Iterable[LiveObject], crd: Crd, versions: Collection[str]) -> list[LiveObject]:
+    return [found for found in objects if any(_names_owner_at(ref, crd, versions) for ref in found.owners)]
+
+
 def _names_owner_at(reference: Json, crd: Crd, versions: Collection[str]) -> bool:
     group, version = group_version_of(reference)
     return (group, reference["kind"]) == (crd.group, crd.kind) and version in versions
@@ -200,9 +194,8 @@ def retirement_findings(assessment: Assessment, *, migrate: bool) -> Iterator[Fi
     comparison, name = assessment.comparison, assessment.comparison.name
     for version in comparison.dropped_stored:
         if migrate:
-            message = (
-                f"objects move from {version} to {comparison.desired.storage_version}, which cannot be undone"
-            )
+            storage = comparison.desired.storage_version
+            message = f"objects move from {version} to {storage}, which cannot be undone"
             yield Finding(MIGRATION_PLANNED, Severity.WARN, name, message, version=version)
         else:
             message = f"{version} is removed, but status.storedVersions lists it, so the server would refuse"

@@ -180,9 +180,8 @@ def _rehearse(step: RehearseConversion, run: Run) -> None:
         if step.stored_before:
             run.erased_by_writes += blockers
         _store_as_before(step, run)
-        raise ClusterError(
-            "\n".join(map(_in_words, blockers)), "\n".join(dict.fromkeys(found.advice for found in blockers))
-        )
+        advice = "\n".join(dict.fromkeys(found.advice for found in blockers))
+        raise ClusterError("\n".join(map(_in_words, blockers)), advice)
 
 
 @recover.register
@@ -192,17 +191,11 @@ def _store_as_before(step: RehearseConversion, run: Run) -> None:
     is_ours = run.helm.has_run or (written and written.storage_version == step.crd.storage_version)
     live = run.cluster.crd(step.target) if step.stored_before and is_ours else None
     if live and live.storage_version == step.crd.storage_version and step.stored_before in live.versions:
-        versions = [
-            {**spec, "storage": True, "served": True}
-            if name == step.stored_before
-            else spec | {"storage": False}
-            for name, spec in live.versions.items()
-        ]
+        old, storing = step.stored_before, {"storage": True, "served": True}
+        versions = [v | (storing if name == old else {"storage": False}) for name, v in live.versions.items()]
         _set_versions(live, versions, run)
         await_storage(run.crds[step.target], run)
-        run.console.note(
-            f"{step.target} is stored as {step.stored_before} again, so that writes keep their values."
-        )
+        run.console.note(f"{step.target} is stored as {old} again, so that writes keep their values.")
 
 
 def _findings(step: RehearseConversion, run: Run) -> tuple[Finding, ...]:
@@ -262,9 +255,8 @@ def _saved_and_written_since(resource: Resource, run: Run) -> Iterator[Json]:
     files = (file for file in backup.files if written and file.resource == resource)
     for saved in (manifest for file in files for manifest in manifests(backup, file)):
         if (uid := saved["metadata"]["uid"]) in written:
-            changes = [
-                c for c in run.saved.journal.changes(uid) if c.before["apiVersion"] == saved["apiVersion"]
-            ]
+            noted = run.saved.journal.changes(uid)
+            changes = [change for change in noted if change.before["apiVersion"] == saved["apiVersion"]]
             promised = (each.after for each in reversed(standing_promises(changes)) if each.after)
             yield next(promised, last_seen(changes) or saved)
 
@@ -279,9 +271,8 @@ def _temporarily_served(step: RehearseConversion, run: Run) -> Iterator[Crd]:
 
     def serve(served: bool) -> None:
         now = _live(step, run)
-        _set_versions(
-            now, [v | {"served": served} if n in hidden else v for n, v in now.versions.items()], run
-        )
+        versions = [v | {"served": served} if name in hidden else v for name, v in now.versions.items()]
+        _set_versions(now, versions, run)
         await_served([step.target], run)
 
     try:
@@ -334,13 +325,11 @@ def with_storage_rehearsals(plan: Plan, assessments: Iterable[Assessment], polic
 
 def _switch_among(steps: Sequence[Step], desired: Crd) -> int | None:
     """The position of the step that moves storage. Where no write of crdsafe's does, Helm's does."""
-    writes = (
-        at
-        for at, step in enumerate(steps)
-        if isinstance(step, ApplyCrd)
-        and (step.target, step.crd.storage_version) == (desired.name, desired.storage_version)
-    )
-    return next(writes, next((at for at, step in enumerate(steps) if step.deploys), None))
+    wanted = desired.name, desired.storage_version
+    for at, step in enumerate(steps):
+        if isinstance(step, ApplyCrd) and (step.target, step.crd.storage_version) == wanted:
+            return at
+    return next((at for at, step in enumerate(steps) if step.deploys), None)
 
 
 def with_rehearsal_before(plan: Plan, migration: MigrateObjects, live: Crd, policy: Policy) -> Plan:

@@ -41,9 +41,8 @@ def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
 def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:
     """Says how to mend the kinds that do not list for want of a version, unless this plan brings it back."""
     settled = {(f.crd, f.version) for f in plan.findings if f.rule is STORED_VERSION_MISSING}
-    settled |= {
-        (s.target, version) for s in plan.steps if isinstance(s, ApplyCrd) for version in s.crd.versions
-    }
+    applies = (step for step in plan.steps if isinstance(step, ApplyCrd))
+    settled |= {(step.target, version) for step in applies for version in step.crd.versions}
     found = missing_version_findings(plan.unchecked, invocation.suggest)
     return replace(plan, findings=(*plan.findings, *(f for f in found if (f.crd, f.version) not in settled)))
 

@@ -90,9 +90,8 @@ def _confirm_what_helm_left(step: ConfirmListing, run: Run) -> None:
 
 def _expect_helms_write(step: ConfirmListing, run: Run) -> AwaitCrds:
     previous = run.crds[step.target]
-    run.unconfirmed[step.target] = CrdWrite(
-        step.crd, step.manager, previous, listed_before=False, webhook_may_be_down=True
-    )
+    write = CrdWrite(step.crd, step.manager, previous, listed_before=False, webhook_may_be_down=True)
+    run.unconfirmed[step.target] = write
     return AwaitCrds((step.target,))
 
 
@@ -148,15 +147,13 @@ def _refuse_unaccepted_names(crd: Crd, run: Run) -> None:
     if condition.get("status") != "False":
         return
     if not _has_its_names(crd):
-        raise ClusterError(
-            f"the server did not accept the names of {crd.name}: {condition.get('message')}",
-            "Rename what conflicts in one of the two CRDs, then run the command again.",
-        )
+        problem = f"the server did not accept the names of {crd.name}: {condition.get('message')}"
+        remedy = "Rename what conflicts in one of the two CRDs, then run the command again."
+        raise ClusterError(problem, remedy)
     if not _is_established(crd):
         forget = '{"status":{"acceptedNames":{"listKind":null}}}'
-        nudge = run.suggest(
-            "kubectl", "patch", "crd", crd.name, "--subresource=status", "--type=merge", "-p", forget
-        )
+        flags = "--subresource=status", "--type=merge", "-p", forget
+        nudge = run.suggest("kubectl", "patch", "crd", crd.name, *flags)
         raise ClusterError(
             f"{crd.name} is not served, because the server has not noticed that its name conflict is over",
             f"Make it look again, and then run the same command again: {nudge}",
@@ -201,9 +198,8 @@ def _undo_if_to_blame(write: CrdWrite, live: Crd, failure: ApiError, run: Run) -
         await_served([name], run)
     except ClusterError as error:
         return ClusterError(f"{problem}. Putting the previous CRD back failed: {error.problem}", advice)
-    return ClusterError(
-        f"{problem}. The previous CRD is back{difference}.{note}", _way_on(name, failure, run)
-    )
+    outcome = f"The previous CRD is back{difference}.{note}"
+    return ClusterError(f"{problem}. {outcome}", _way_on(name, failure, run))
 
 
 def _way_on(name: str, failure: ApiError, run: Run) -> str:
