@@ -126,10 +126,8 @@ class Cluster:
     def minor(self) -> int:
         if found := re.match(r"v?\d+\.(\d+)", self.git_version):
             return int(found[1])
-        raise ClusterError(
-            f"{self.target.server} (context {self.target.name}) gives no Kubernetes version",
-            "Check that this is the address of a Kubernetes API server.",
-        )
+        problem = f"{self.target.server} (context {self.target.name}) gives no Kubernetes version"
+        raise ClusterError(problem, "Check that this is the address of a Kubernetes API server.")
 
     @property
     def uid(self) -> str:
@@ -250,17 +248,14 @@ class Cluster:
     ) -> Json:
         """`strict` has the server refuse a field that it would otherwise drop."""
         name = ObjectName.of(manifest)
-        return self.request(
-            "POST",
-            path_of(resource, name.namespace),
-            doing=_doing("create", resource, name.name, name.namespace),
-            query={
-                "fieldManager": OWN_MANAGER,
-                "dryRun": dry_run and "All",
-                "fieldValidation": strict and "Strict",
-            },
-            body=manifest,
-        )
+        path = path_of(resource, name.namespace)
+        doing = _doing("create", resource, name.name, name.namespace)
+        query = {
+            "fieldManager": OWN_MANAGER,
+            "dryRun": dry_run and "All",
+            "fieldValidation": strict and "Strict",
+        }
+        return self.request("POST", path, doing=doing, query=query, body=manifest)
 
     def patch(
         self,
@@ -275,19 +270,15 @@ class Cluster:
         strict: bool = False,
     ) -> Json:
         """An apply is always forced: by then the plan has decided whose object this is."""
-        return self.request(
-            "PATCH",
-            path_of(resource, name.namespace, name.name, subresource),
-            doing=_doing("update", resource, name.name, name.namespace),
-            query={
-                "fieldManager": manager,
-                "force": kind is Patch.APPLY and "true",
-                "fieldValidation": strict and "Strict",
-                "dryRun": dry_run and "All",
-            },
-            body=body,
-            content_type=kind,
-        )
+        path = path_of(resource, name.namespace, name.name, subresource)
+        doing = _doing("update", resource, name.name, name.namespace)
+        query = {
+            "fieldManager": manager,
+            "force": kind is Patch.APPLY and "true",
+            "fieldValidation": strict and "Strict",
+            "dryRun": dry_run and "All",
+        }
+        return self.request("PATCH", path, doing=doing, query=query, body=body, content_type=kind)
 
     def delete(self, resource: Resource, name: ObjectName, uid: str, propagation: str = "Background") -> None:
         """Delete the object with this uid. One that is gone, or was re-created, is left as it is."""
@@ -316,13 +307,10 @@ class Cluster:
     def _delete(self, resource: Resource, name: ObjectName, preconditions: Json, propagation: str) -> None:
         # A conflict over the uid alone means that the object is gone, and another has its name.
         gone = (404,) if "resourceVersion" in preconditions else (404, 409)
+        doing = _doing("delete", resource, name.name, name.namespace)
+        body = {"preconditions": preconditions, "propagationPolicy": propagation}
         with tolerating(*gone):
-            self.request(
-                "DELETE",
-                path_of(resource, name.namespace, name.name),
-                doing=_doing("delete", resource, name.name, name.namespace),
-                body={"preconditions": preconditions, "propagationPolicy": propagation},
-            )
+            self.request("DELETE", path_of(resource, name.namespace, name.name), doing=doing, body=body)
 
 
 def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:

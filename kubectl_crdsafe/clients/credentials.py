@@ -186,10 +186,8 @@ def open_channel(target: Target) -> Channel:
         if target.uses_tls:
             pool.connection_pool_kw["ssl_context"] = _tls_context(target.cluster, user)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"cannot load the credentials of context {target.name}: {error}",
-            "Log in again, and check with: kubectl get --raw /version",
-        ) from error
+        problem = f"cannot load the credentials of context {target.name}: {error}"
+        raise InputError(problem, "Log in again, and check with: kubectl get --raw /version") from error
     return Channel(pool, Channel(pool, _headers(target.user), configuration).current_headers(), configuration)
 
 
@@ -217,15 +215,13 @@ def _pool(target: Target, configuration: Any) -> urllib3.PoolManager:
     try:
         pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
     except ImportError as error:
-        raise InputError(
-            f"cannot use the SOCKS proxy of context {target.name}: PySocks is not installed",
-            "Use an HTTP proxy, or install crdsafe with pip and add: pip install PySocks",
-        ) from error
+        problem = f"cannot use the SOCKS proxy of context {target.name}: PySocks is not installed"
+        advice = "Use an HTTP proxy, or install crdsafe with pip and add: pip install PySocks"
+        raise InputError(problem, advice) from error
     except ValueError:
         # It would quote the URL, with any password.
-        raise InputError(
-            f"the proxy of context {target.name} is not a valid URL", "Check proxy-url and HTTPS_PROXY."
-        ) from None
+        problem = f"the proxy of context {target.name} is not a valid URL"
+        raise InputError(problem, "Check proxy-url and HTTPS_PROXY.") from None
     return pool
 
 

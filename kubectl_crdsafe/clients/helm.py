@@ -143,9 +143,8 @@ class Helm:
         if target.uses_plugin:
             # Helm's planning runs are silent, so a prompt to log in must come before them.
             self._cluster.log_in()
-        beyond_helm = (
-            given.cluster or given.user or given.as_uid or given.client_certificate or given.client_key
-        )
+        has_certificate = given.client_certificate or given.client_key
+        beyond_helm = given.cluster or given.user or given.as_uid or has_certificate
         if "auth-provider" in target.user and not beyond_helm:
             # Helm saves a renewed token to the file that it read, and the old one may then be spent.
             return replace(given, context=given.context or target.name, namespace=target.namespace)
@@ -244,10 +243,8 @@ def _absolute(path: str) -> str:
 
 
 def _impossible(reason: str) -> InputError:
-    return InputError(
-        f"cannot give Helm the same cluster and identity: the client {reason}",
-        "Name a kubeconfig and a context in place of the client, or pass manifests in place of a chart.",
-    )
+    advice = "Name a kubeconfig and a context in place of the client, or pass manifests in place of a chart."
+    return InputError(f"cannot give Helm the same cluster and identity: the client {reason}", advice)
 
 
 def post_renderer(helm: Helm, module: str, argument: Path) -> tuple[list[str], dict[str, str]]:

@@ -21,10 +21,8 @@ def find_helm() -> str:
         for program in (*named, *_programs("helm")):
             if not _is_stand_in(Path(program)):
                 return program
-    raise HelmError(
-        f"Helm is needed, and {name} {'leads only to crdsafe-helm' if named else 'was not found'}",
-        "Install Helm 3 or 4 on PATH, or set HELM_BIN to it.",
-    )
+    problem = f"Helm is needed, and {name} {'leads only to crdsafe-helm' if named else 'was not found'}"
+    raise HelmError(problem, "Install Helm 3 or 4 on PATH, or set HELM_BIN to it.")
 
 
 def become_helm(program: str, arguments: list[str]) -> NoReturn:

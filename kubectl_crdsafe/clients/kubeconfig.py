@@ -72,9 +72,8 @@ class _Merged:
         if not name:
             return {}
         if name not in self.entries[kind]:
-            raise InputError(
-                f"the kubeconfig has no {kind} named {name!r}", f"List them with: kubectl config get-{kind}s"
-            )
+            problem = f"the kubeconfig has no {kind} named {name!r}"
+            raise InputError(problem, f"List them with: kubectl config get-{kind}s")
         return dict(self.entries[kind][name])
 
 
@@ -108,9 +107,8 @@ def _of_client(connection: Connection) -> Target:
         if getattr(connection, setting) and setting not in ("client", "namespace", "request_timeout"):
             raise InputError(f"both a client and {setting} were given", "Leave one of them out.")
     if not hasattr(connection.client, "rest_client"):
-        raise InputError(
-            f"the client is a {type(connection.client).__name__}", "Pass a kubernetes.client.ApiClient."
-        )
+        problem = f"the client is a {type(connection.client).__name__}"
+        raise InputError(problem, "Pass a kubernetes.client.ApiClient.")
     server = _server_url(connection.client.configuration.host)
     namespace = connection.namespace or _default_namespace()
     return Target(without_password(server), {"server": server}, {}, namespace, connection.client)
@@ -164,10 +162,8 @@ def _default_namespace() -> str:
 def _in_cluster() -> tuple[Json, Json]:
     """The cluster and the user of the pod's service account."""
     if not _in_pod():
-        raise InputError(
-            "no cluster is configured: there is no kubeconfig with a current context",
-            "Set KUBECONFIG, or choose a context with: kubectl config use-context NAME",
-        )
+        problem = "no cluster is configured: there is no kubeconfig with a current context"
+        raise InputError(problem, "Set KUBECONFIG, or choose a context with: kubectl config use-context NAME")
     token, authority = str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt")
     with importing_client():
         from kubernetes.client.configuration import Configuration
@@ -177,10 +173,8 @@ def _in_cluster() -> tuple[Json, Json]:
     try:
         InClusterConfigLoader(token, authority).load_and_set(found)
     except (ConfigException, OSError) as error:
-        raise InputError(
-            f"cannot use the pod's service account in {SERVICE_ACCOUNT}: {error}",
-            "Check the pod's volumes, or set KUBECONFIG.",
-        ) from error
+        problem = f"cannot use the pod's service account in {SERVICE_ACCOUNT}: {error}"
+        raise InputError(problem, "Check the pod's volumes, or set KUBECONFIG.") from error
     # The file and not the token, so that Helm too follows its rotation.
     return {"server": found.host, "certificate-authority": found.ssl_ca_cert}, {"tokenFile": token}
 
@@ -194,9 +188,8 @@ def _server_url(server: str) -> str:
     except ValueError:
         usable = False
     if not usable:
-        raise InputError(
-            f"{without_password(url)} is not the address of a server", "Write it as https://HOST:PORT."
-        )
+        problem = f"{without_password(url)} is not the address of a server"
+        raise InputError(problem, "Write it as https://HOST:PORT.")
     return url
 
 

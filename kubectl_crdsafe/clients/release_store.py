@@ -25,19 +25,15 @@ _DRIVERS = {"": SECRETS, "secret": SECRETS, "configmap": CONFIG_MAPS}
 
 class DamagedRecordError(ClusterError):
     def __init__(self, release: ObjectName, revision: int, fault: str = "is missing or damaged") -> None:
-        super().__init__(
-            f"revision {revision} of release {release} {fault}",
-            f"Look at: helm history {release.name} -n {release.namespace}",
-        )
+        advice = f"Look at: helm history {release.name} -n {release.namespace}"
+        super().__init__(f"revision {revision} of release {release} {fault}", advice)
 
 
 def record_resource() -> Resource:
     driver = os.environ.get("HELM_DRIVER", "").lower().removesuffix("s")
     if driver not in _DRIVERS:
-        raise ClusterError(
-            f"cannot read Helm releases from the {driver!r} storage driver",
-            "Apply the CRDs with `kubectl crdsafe apply CHART`, then run plain Helm.",
-        )
+        problem = f"cannot read Helm releases from the {driver!r} storage driver"
+        raise ClusterError(problem, "Apply the CRDs with `kubectl crdsafe apply CHART`, then run plain Helm.")
     return _DRIVERS[driver]
 
 
@@ -113,9 +109,8 @@ class ReleaseStore:
     def existing_history(self, release: ObjectName) -> list[Revision]:
         """Of a release that a user names, by either namespace."""
         if not in_effect(history := self.history(self.stored_as(release))):
-            raise InputError(
-                f"there is no release {release}", "Name its namespace with -n, or look with: helm list -A"
-            )
+            advice = "Name its namespace with -n, or look with: helm list -A"
+            raise InputError(f"there is no release {release}", advice)
         return history
 
     def read(self, release: ObjectName, revision: int) -> Release:

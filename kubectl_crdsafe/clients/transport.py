@@ -125,10 +125,8 @@ class Transport:
         except orjson.JSONDecodeError:
             answer = None
         if not isinstance(answer, dict):
-            raise ClusterError(
-                f"cannot {doing}: {self._target.server} did not answer with JSON",
-                "Check that this is the address of a Kubernetes API server.",
-            )
+            problem = f"cannot {doing}: {self._target.server} did not answer with JSON"
+            raise ClusterError(problem, "Check that this is the address of a Kubernetes API server.")
         return answer
 
     def stream(self, path: str, *, doing: str, query: Mapping[str, object]) -> urllib3.BaseHTTPResponse:
@@ -176,9 +174,8 @@ class Transport:
             if not response.redirect:
                 return response
             request = _redirected(request, response.status, urljoin(request.url, response.redirect))
-        raise ClusterError(
-            f"cannot {request.doing}: {self._target.server} keeps redirecting", "Check the server's address."
-        )
+        problem = f"cannot {request.doing}: {self._target.server} keeps redirecting"
+        raise ClusterError(problem, "Check the server's address.")
 
     def _send(self, channel: Channel, request: _Request) -> _Response:
         # A caller's hook that renews the token need not be safe in threads.
@@ -238,10 +235,9 @@ class Transport:
             cause = "no answer in time"
         else:
             cause = str(error.__cause__ or (error.args[-1] if error.args else error))
-        return UnreachableError(
-            f"cannot {doing}: cannot reach {self._target.server} (context {self._target.name}): {cause}",
-            "Check the context, your network and the cluster with: kubectl get --raw /readyz",
-        )
+        problem = f"cannot {doing}: cannot reach {self._target.server} (context {self._target.name}): {cause}"
+        advice = "Check the context, your network and the cluster with: kubectl get --raw /readyz"
+        return UnreachableError(problem, advice)
 
 
 def in_background(request: Callable[[], Reply]) -> Future[Reply]:

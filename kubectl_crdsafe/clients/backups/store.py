@@ -52,10 +52,8 @@ _WRITING_NO_SCHEMA = ("migrate", "repair", "allow", "move", "unstick")
 
 class DamagedBackupError(InputError):
     def __init__(self, folder: Path, damage: str) -> None:
-        super().__init__(
-            f"backup {folder.name} is damaged: {damage}",
-            f"Choose another with `backup --list`. Its manifests can still be read by hand in {folder}",
-        )
+        advice = f"Choose another with `backup --list`. Its manifests can still be read by hand in {folder}"
+        super().__init__(f"backup {folder.name} is damaged: {damage}", advice)
 
 
 def file_path(holds: Holds, number: int, name: str) -> str:
@@ -105,10 +103,8 @@ def decode_index(folder: Path, data: bytes) -> Backup:
     try:
         index = orjson.loads(data)
         if (written := _field(index, "format", int)) != _FORMAT:
-            raise InputError(
-                f"backup {folder.name} has format {written}, which this release cannot read",
-                "Use a newer release of crdsafe.",
-            )
+            problem = f"backup {folder.name} has format {written}, which this release cannot read"
+            raise InputError(problem, "Use a newer release of crdsafe.")
         created = datetime.fromisoformat(_field(index, "created", str))
         if not created.tzinfo:
             raise ValueError("`created` has no time zone")
@@ -128,14 +124,9 @@ def _decode_attempt(index: Any) -> Attempt:
 
     goals = _field(index, "goals", dict) if "goals" in index else {}
     releases = map(_decode_release, _field(index, "releases", list) if "releases" in index else ())
-    return Attempt(
-        words("subjects"),
-        tuple(goals.items()),
-        words("continues"),
-        words("restoreFlags"),
-        tuple(releases),
-        bool(index.get("hooks")),
-    )
+    subjects, continues, flags = words("subjects"), words("continues"), words("restoreFlags")
+    hooks = bool(index.get("hooks"))
+    return Attempt(subjects, tuple(goals.items()), continues, flags, tuple(releases), hooks)
 
 
 def _decode_release(entry: Any) -> ReleaseBefore:
@@ -143,20 +134,12 @@ def _decode_release(entry: Any) -> ReleaseBefore:
     own, copies = (tuple(_field(entry, key, list)) for key in ("own", "copies"))
     if not all(isinstance(number, int) for number in (*own, *copies)):
         raise ValueError(f"a revision of release {name} is not a number")
-    return ReleaseBefore(
-        name,
-        _field(entry, "revision", int),
-        _field(entry, "last", int),
-        _field(entry, "installed", str),
-        _field(entry, "uninstalls", bool),
-        own,
-        copies,
-        _field(entry, "began", str),
-        tuple(
-            (_field(claim, "revision", int), _field(claim, "recipe", str))
-            for claim in _field(entry, "claims", list)
-        ),
-    )
+    revision, last = _field(entry, "revision", int), _field(entry, "last", int)
+    installed, uninstalls = _field(entry, "installed", str), _field(entry, "uninstalls", bool)
+    began = _field(entry, "began", str)
+    claimed = _field(entry, "claims", list)
+    claims = tuple((_field(claim, "revision", int), _field(claim, "recipe", str)) for claim in claimed)
+    return ReleaseBefore(name, revision, last, installed, uninstalls, own, copies, began, claims)
 
 
 def _decode_file(entry: Any) -> BackupFile:
@@ -164,13 +147,9 @@ def _decode_file(entry: Any) -> BackupFile:
     if not _FILE_PATH.fullmatch(path):
         raise ValueError(f"{path!r} is not a file of a backup")
     group, version, plural, kind = (_field(entry, key, str) for key in ("group", "version", "plural", "kind"))
-    return BackupFile(
-        path,
-        Holds(_field(entry, "holds", str)),
-        Resource(group, version, plural, kind, _field(entry, "namespaced", bool)),
-        _field(entry, "count", int),
-        _field(entry, "sha256", str),
-    )
+    holds = Holds(_field(entry, "holds", str))
+    resource = Resource(group, version, plural, kind, _field(entry, "namespaced", bool))
+    return BackupFile(path, holds, resource, _field(entry, "count", int), _field(entry, "sha256", str))
 
 
 def _field(entry: Any, key: str, kind: type[Value]) -> Value:
@@ -188,9 +167,8 @@ def backup_root(chosen: Path | None) -> Path:
     try:
         return (state if state.is_absolute() else Path.home() / ".local" / "state") / "crdsafe" / "backups"
     except RuntimeError as error:
-        raise InputError(
-            "there is no home folder to keep backups in", "Name one with --backup-dir."
-        ) from error
+        problem = "there is no home folder to keep backups in"
+        raise InputError(problem, "Name one with --backup-dir.") from error
 
 
 def read_listing(root: Path) -> BackupListing:
@@ -246,9 +224,8 @@ def _latest(listing: BackupListing, cluster: ClusterIdentity) -> Backup:
     if doubtful := [name for name in listing.unreadable if name >= newest]:
         raise listing.unreadable[max(doubtful)]
     if not ours:
-        raise InputError(
-            f"there is no backup of this cluster ({cluster.context}) in {listing.root}", _LISTING
-        )
+        problem = f"there is no backup of this cluster ({cluster.context}) in {listing.root}"
+        raise InputError(problem, _LISTING)
     return ours[-1]
 
 
@@ -330,9 +307,8 @@ def _reading(folder: Path, path: str) -> Iterator[BufferedReader]:
         with (folder / path).open("rb") as stream:
             yield stream
     except PermissionError as error:
-        raise InputError(
-            f"cannot read {folder / path}: {error.strerror}", "A backup is readable by its owner only."
-        ) from error
+        problem = f"cannot read {folder / path}: {error.strerror}"
+        raise InputError(problem, "A backup is readable by its owner only.") from error
     except OSError as error:
         raise DamagedBackupError(folder, f"{path}: {error.strerror}") from error
 

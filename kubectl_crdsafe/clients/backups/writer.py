@@ -72,10 +72,8 @@ def write_backup(
             if backup.attempt.subjects:
                 _write_file(draft / OPEN, [])
     except OSError as error:
-        raise CrdsafeError(
-            f"cannot write a backup in {root}: {error.strerror or error}",
-            "Make room there or name another folder with --backup-dir, then run the same command again.",
-        ) from error
+        advice = "Make room there or name another folder with --backup-dir, then run the same command again."
+        raise CrdsafeError(f"cannot write a backup in {root}: {error.strerror or error}", advice) from error
     return backup
 
 
@@ -122,10 +120,8 @@ def delete(backup: Backup) -> None:
     try:
         shutil.rmtree(backup.folder.rename(backup.folder.with_name(_UNFINISHED + backup.id)))
     except OSError as error:
-        raise CrdsafeError(
-            f"cannot delete {backup.folder}: {error.strerror or error}",
-            "Check the folder's permissions, then run the same command again.",
-        ) from error
+        advice = "Check the folder's permissions, then run the same command again."
+        raise CrdsafeError(f"cannot delete {backup.folder}: {error.strerror or error}", advice) from error
 
 
 def _fill(empty: Backup, contents: Iterable[Content]) -> Backup:
