@@ -116,9 +116,8 @@ def diff(
         if (gitops, terraform_plan, base) != (None, None, None):
             for_one = SourceOptions.__annotations__.keys() - Options.__annotations__.keys()
             if any((*map(options.get, for_one), baseline_version, migrate, ask_server, output_dir)):
-                raise InputError(
-                    "gitops= and terraform_plan= name the sources", "Leave out the keywords for one."
-                )
+                problem = "gitops= and terraform_plan= name the sources"
+                raise InputError(problem, "Leave out the keywords for one.")
             request = ReleasesRequest(*map(_text, (gitops, terraform_plan, base, baseline)))
             return diff_releases(invocation, request, listed(objects))
         source = _source(cleanup, options, has_baseline=bool(baseline))
@@ -228,10 +227,8 @@ def restore(
     """
     with _calling("restore", options, dry_run=dry_run) as invocation:
         if any((rollback, overwrite, revive, migrate)) if into else jq:
-            raise InputError(
-                "into= goes with jq=, and not with rollback=, overwrite=, revive= or migrate=",
-                "Leave one out.",
-            )
+            problem = "into= goes with jq=, and not with rollback=, overwrite=, revive= or migrate="
+            raise InputError(problem, "Leave one out.")
         if into:
             copying = MoveOptions(listed(jq), rate=_valid_rate(rate))
             return finished(restore_into(invocation, backup, into, copying))
@@ -378,9 +375,8 @@ def _source(cleanup: ExitStack, options: SourceOptions, *, has_baseline: bool = 
     if everything or charts or (release and not (files or chart)):
         others = (files, chart, has_baseline, *map(options.get, ("values", "version", "repo")))
         if bool(release) == bool(everything) or any(others):
-            raise InputError(
-                "the installed charts take no other source", "Give release= or all_releases= alone."
-            )
+            problem = "the installed charts take no other source"
+            raise InputError(problem, "Give release= or all_releases= alone.")
         return SourceRequest(release=release, installed=True, installed_charts=charts)
     if not (files or chart):
         raise InputError("no CRDs were named", "Give files=, chart=, release= or all_releases=.")
@@ -409,9 +405,8 @@ def _chart(cleanup: ExitStack, reference: str, version: str | None, options: Sou
             raise InputError(f"cannot use values=: {error}", "Give only what JSON can hold.") from error
         values = path
     flags = tuple(f"--values={path}" for path in listed(values))
-    return ChartRequest.located(
-        reference, version, options.get("repo"), options.get("plain_http", False), flags
-    )
+    repo, plain_http = options.get("repo"), options.get("plain_http", False)
+    return ChartRequest.located(reference, version, repo, plain_http, flags)
 
 
 def _valid_rate(rate: float) -> float:

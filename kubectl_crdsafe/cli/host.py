@@ -48,9 +48,8 @@ def _kubectl_connection(values: dict[str, Any]) -> Connection:
     settings.pop("debug", None)
     context, *others = settings.pop("contexts") or [""]
     if others:
-        raise click.UsageError(
-            "This command acts on one cluster. Only diff and status take several --context."
-        )
+        problem = "This command acts on one cluster. Only diff and status take several --context."
+        raise click.UsageError(problem)
     return Connection(**settings, context=context)
 
 

@@ -34,11 +34,8 @@ def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"
 
     context = click.get_current_context()
     host = host_of(context)
-    terminal = Terminal(
-        values.get("output", "text"),
-        verbose=values.get("verbose", False),
-        command_line=repeatable(host.program, sys.argv[1:]),
-    )
+    output, verbose = values.get("output", "text"), values.get("verbose", False)
+    terminal = Terminal(output, verbose=verbose, command_line=repeatable(host.program, sys.argv[1:]))
     invocation = Invocation(
         program=host.program,
         verb=context.command_path.removeprefix(f"{host.program} "),

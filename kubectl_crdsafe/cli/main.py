@@ -12,13 +12,12 @@ from kubectl_crdsafe.cli.commands.reports import explain, status, version
 from kubectl_crdsafe.cli.commands.unstick import unstick
 from kubectl_crdsafe.cli.host import HELP_SETTINGS, KUBECTL, run_plugin
 
+_KUBECTL_COMMANDS = (diff, apply, export, protect_or_filter)
 # The commands that are the same under both hosts.
 SHARED_COMMANDS = (backup, explain, guard, migrate, move, repair, restore, status, unstick, version)
 
 
-@click.group(
-    commands=[diff, apply, export, protect_or_filter, *SHARED_COMMANDS], context_settings=HELP_SETTINGS
-)
+@click.group(commands=[*_KUBECTL_COMMANDS, *SHARED_COMMANDS], context_settings=HELP_SETTINGS)
 @click.version_option(__version__, message="crdsafe %(version)s")
 def commands() -> None:
     """Upgrade CustomResourceDefinitions without losing data."""

@@ -30,10 +30,9 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Callback], Callback
 
 
 def output_in(*formats: str) -> Callable[[Callback], Callback]:
+    choice = click.Choice(formats)
     return together(
-        click.option(
-            "-o", "--output", type=click.Choice(formats), default="text", help="The report's format."
-        ),
+        click.option("-o", "--output", type=choice, default="text", help="The report's format."),
         click.option("-v", "--verbose", is_flag=True, help="List every finding and step."),
     )
 

@@ -20,10 +20,11 @@ _VALUE_FLAGS = {
     "--set-file": "The same, from a file.",
     "--set-literal": "The same, taken literally.",
 }
+_VALUE_NAMES = {flag: flag[2:].replace("-", "_") for flag in _VALUE_FLAGS}
 _FOR_ONE_SOURCE = {
     *("chart", "filename", "version", "repo", "plain_http", "crds", "release", "all_releases"),
     *("from_version", "dry_run", "migrate", "rewrite", "output_dir"),
-    *(flag[2:].replace("-", "_") for flag in _VALUE_FLAGS),
+    *_VALUE_NAMES.values(),
 }
 
 crds = click.option(
@@ -104,9 +105,8 @@ def releases_request(values: Mapping[str, Any]) -> "ReleasesRequest | None":
     context = click.get_current_context()
     for option in context.command.params:
         if option.name in _FOR_ONE_SOURCE and values[option.name] and values[option.name] != "client":
-            raise click.UsageError(
-                f"{option.get_error_hint(context)} cannot go with --gitops or --terraform-plan."
-            )
+            flag = option.get_error_hint(context)
+            raise click.UsageError(f"{flag} cannot go with --gitops or --terraform-plan.")
     return ReleasesRequest(*(values[key] for key in ("gitops", "terraform_plan", "base", "baseline")))
 
 
@@ -123,12 +123,9 @@ def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
 def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> "ChartRequest":
     from kubectl_crdsafe.releases.source import ChartRequest
 
-    return ChartRequest.located(
-        reference, version, values["repo"], values["plain_http"], _render_flags(values)
-    )
+    flags = _render_flags(values)
+    return ChartRequest.located(reference, version, values["repo"], values["plain_http"], flags)
 
 
 def _render_flags(values: Mapping[str, Any]) -> tuple[str, ...]:
-    return tuple(
-        f"{flag}={value}" for flag in _VALUE_FLAGS for value in values.get(flag[2:].replace("-", "_"), ())
-    )
+    return tuple(f"{flag}={value}" for flag, name in _VALUE_NAMES.items() for value in values.get(name, ()))

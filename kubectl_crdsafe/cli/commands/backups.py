@@ -13,16 +13,18 @@ if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
+_BACKUP_EXAMPLES = """\
+backup widgets.example.com
+backup --release widgets -n shop
+backup --list
+backup --prune --older-than 30d --dry-run"""
+_RESTORE_EXAMPLES = "restore latest --dry-run\nrestore 20260314-092653-58979a --overwrite --yes"
 _MOVE_EXAMPLES = """\
 move widgets.old.example.com widgets.example.com
 move old.example.com example.com --chart repo/widgets --version 2.0.0 --delete-source"""
 
 
-@click.command(
-    cls=ClusterCommand,
-    epilog="backup widgets.example.com\nbackup --release widgets -n shop\nbackup --list\n"
-    "backup --prune --older-than 30d --dry-run",
-)
+@click.command(cls=ClusterCommand, epilog=_BACKUP_EXAMPLES)
 @click.argument("crds", nargs=-1, metavar="[CRD]...")
 @click.option("--release", default="", metavar="NAME", help="Back up the CRDs of this Helm release.")
 @click.option("--dependents", is_flag=True, help="Also save all that deleting the CRDs would take along.")
@@ -85,9 +87,7 @@ def backup(
     return 0
 
 
-@click.command(
-    cls=ClusterCommand, epilog="restore latest --dry-run\nrestore 20260314-092653-58979a --overwrite --yes"
-)
+@click.command(cls=ClusterCommand, epilog=_RESTORE_EXAMPLES)
 @click.argument("backup", metavar="(ID | latest)")
 @click.option("--rollback", is_flag=True, help="Also take the Helm release back to what it was.")
 @click.option("--no-hooks", is_flag=True, help="With --rollback: have Helm run no hooks.")

@@ -3,6 +3,7 @@
 Under Helm, `apply` takes only the charts that are installed, and `diff` is the Helm plugin's own.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,12 @@ diff --gitops clusters/prod --base origin/main -o github
 diff --terraform-plan plan.json
 diff ./chart --context staging --context prod -o markdown
 diff repo/widgets --version 2.0.0 --from repo/widgets --from-version 1.4.0 --objects gitops/"""
+_APPLY_EXAMPLES = "apply -f crds/\napply ./chart --release shop -n shop --yes\napply --all-releases"
+_APPLY_INSTALLED_EXAMPLES = "apply --release shop -n shop\napply --all-releases --dry-run"
+_MIGRATE_EXAMPLES = """\
+migrate widgets.example.com
+migrate --release shop -n shop
+migrate --all --rate 50 --yes"""
 _EXPORT_EXAMPLES = """\
 export ./chart > crds.yaml
 export repo/widgets --version 2.0.0 --release widgets -n shop --for argocd --output-dir gitops/crds"""
@@ -91,11 +98,8 @@ def diff(
             raise click.UsageError("--output-dir cannot go with several contexts.")
         from kubectl_crdsafe.core.fleet import outcome_report
 
-        return fleet.ask(
-            lambda: workflow.for_any_cluster(request),
-            outcome_report,
-            lambda outcome: outcome.exit_code(detailed=detailed_exitcode),
-        )
+        exit_code = partial(Outcome.exit_code, detailed=detailed_exitcode)
+        return fleet.ask(lambda: workflow.for_any_cluster(request), outcome_report, exit_code)
     plan = workflow.diff(invocation, request)
     outcome = Outcome(plan, next_command="" if baseline else "the same command with apply in place of diff")
     terminal.show_plan(plan)
@@ -118,10 +122,7 @@ def _show_releases(
     return plan
 
 
-@click.command(
-    cls=ClusterCommand,
-    epilog="apply -f crds/\napply ./chart --release shop -n shop --yes\napply --all-releases",
-)
+@click.command(cls=ClusterCommand, epilog=_APPLY_EXAMPLES)
 @sources.source
 @sources.release
 @sources.migrate
@@ -139,9 +140,7 @@ def apply(source: "SourceRequest", invocation: "Invocation", migrate: bool, deta
     return workflow.apply(invocation, source, migrate=migrate).exit_code(detailed=detailed_exitcode)
 
 
-@click.command(
-    "apply", cls=ClusterCommand, epilog="apply --release shop -n shop\napply --all-releases --dry-run"
-)
+@click.command("apply", cls=ClusterCommand, epilog=_APPLY_INSTALLED_EXAMPLES)
 @sources.release
 @sources.migrate
 @options.rewrite
@@ -157,10 +156,7 @@ def apply_installed(source: "SourceRequest", invocation: "Invocation", migrate: 
     return workflow.apply(invocation, source, migrate=migrate).exit_code()
 
 
-@click.command(
-    cls=ClusterCommand,
-    epilog="migrate widgets.example.com\nmigrate --release shop -n shop\nmigrate --all --rate 50 --yes",
-)
+@click.command(cls=ClusterCommand, epilog=_MIGRATE_EXAMPLES)
 @click.argument("crds", nargs=-1, metavar="[CRD]...")
 @click.option("--release", default="", metavar="NAME", help="Migrate the CRDs of this Helm release.")
 @click.option("--all", "all_crds", is_flag=True, help="Migrate every CRD that needs it.")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kubectl_crdsafe.core.invocation import Invocation
 
 _PROTECT_EXAMPLES = "protect widgets.example.com\nprotect --release widgets -n shop"
+_FILTER_EXAMPLES = f"{_PROTECT_EXAMPLES}\nprotect -f - < all.yaml"
 _on_the_cluster = options.together(
     click.argument("crds", nargs=-1, metavar="[CRD]..."),
     click.option("--release", default="", metavar="NAME", help="Protect the CRDs of this Helm release."),
@@ -37,9 +38,7 @@ def protect(crds: tuple[str, ...], release: str, invocation: "Invocation") -> in
     return _protect_live(crds, release, invocation)
 
 
-@click.command(
-    "protect", cls=ClusterCommand, help=protect.help, epilog=f"{_PROTECT_EXAMPLES}\nprotect -f - < all.yaml"
-)
+@click.command("protect", cls=ClusterCommand, help=protect.help, epilog=_FILTER_EXAMPLES)
 @click.option(
     "-f", "--filename", "paths", multiple=True, metavar="PATH", help="Mark these manifests, and print them."
 )
