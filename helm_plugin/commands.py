@@ -1,6 +1,7 @@
 """The commands that take Helm's own arguments. Their report goes to stderr, since stdout is Helm's."""
 
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
@@ -47,22 +48,18 @@ def _helm_help(verb: str) -> str:
     return Helm(None).output([verb, "--help"], "read Helm's flags").decode()
 
 
-@click.command(
-    cls=HelmCommand,
-    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
-    epilog="upgrade --install shop ./chart -n shop -f values.yaml --wait",
-)
+def _helm_command(usage: str, example: str) -> Callable[[Callable[..., int]], HelmCommand]:
+    return click.command(cls=HelmCommand, options_metavar=f"{usage} [OPTIONS]", epilog=example)
+
+
+@_helm_command("RELEASE CHART [HELM'S FLAGS]", "upgrade --install shop ./chart -n shop -f values.yaml --wait")
 @_for_a_chart
 def upgrade(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm upgrade."""
     return _upgrade("upgrade", arguments)
 
 
-@click.command(
-    cls=HelmCommand,
-    options_metavar="RELEASE CHART [HELM'S FLAGS] [OPTIONS]",
-    epilog="install shop ./chart -n shop --create-namespace",
-)
+@_helm_command("RELEASE CHART [HELM'S FLAGS]", "install shop ./chart -n shop --create-namespace")
 @_for_a_chart
 def install(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm install."""
@@ -77,11 +74,7 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
     return helm_upgrade.upgrade(invocation, upgrade_command(verb, arguments, invocation))
 
 
-@click.command(
-    cls=HelmCommand,
-    options_metavar="RELEASE CHART [UPGRADE'S FLAGS] [OPTIONS]",
-    epilog="diff shop ./chart -n shop -f values.yaml",
-)
+@_helm_command("RELEASE CHART [UPGRADE'S FLAGS]", "diff shop ./chart -n shop -f values.yaml")
 @_for_a_chart
 @options.detailed_exitcode
 @click.option("-o", "--output", type=click.Choice(options.FORMATS), help="The report's format.")
@@ -92,11 +85,8 @@ def diff(arguments: Arguments) -> int:
     from kubectl_crdsafe.core.plan import Outcome
     from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 
-    terminal = Terminal(
-        choice(arguments, "--output", *options.FORMATS),
-        verbose=arguments.on("--verbose"),
-        command_line=_command_line(),
-    )
+    output = choice(arguments, "--output", *options.FORMATS)
+    terminal = Terminal(output, verbose=arguments.on("--verbose"), command_line=_command_line())
     invocation = invocation_of("diff", arguments, terminal)
     command = upgrade_command("upgrade", arguments, invocation, "--install")
     plan = helm_upgrade.diff(invocation, command, ask_server=arguments.last("--dry-run") == "server")
@@ -106,11 +96,7 @@ def diff(arguments: Arguments) -> int:
     return outcome.exit_code(detailed=arguments.on("--detailed-exitcode"))
 
 
-@click.command(
-    cls=HelmCommand,
-    options_metavar="RELEASE [REVISION] [HELM'S FLAGS] [OPTIONS]",
-    epilog="rollback shop 3 -n shop",
-)
+@_helm_command("RELEASE [REVISION] [HELM'S FLAGS]", "rollback shop 3 -n shop")
 @_guarded
 @sources.migrate
 @options.rewrite
@@ -127,11 +113,7 @@ def rollback(arguments: Arguments) -> int:
     return helm_rollback.rollback(invocation, name, int(revision), command, migrate=arguments.on("--migrate"))
 
 
-@click.command(
-    cls=HelmCommand,
-    options_metavar="RELEASE... [HELM'S FLAGS] [OPTIONS]",
-    epilog="uninstall shop -n shop --keep-crds",
-)
+@_helm_command("RELEASE... [HELM'S FLAGS]", "uninstall shop -n shop --keep-crds")
 @_guarded
 @click.option("--keep-crds", is_flag=True, help="Leave the release's CRDs, and others' objects of them.")
 def uninstall(arguments: Arguments) -> int:

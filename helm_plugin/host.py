@@ -31,9 +31,8 @@ def helm_connection(values: dict[str, Any]) -> Connection:
     # Helm parses its flags twice, so groups arrive doubled.
     groups = values.get("as_groups") or os.environ.get("HELM_KUBEASGROUPS", "").split(",")
     insecure = values.get("insecure") or os.environ.get("HELM_KUBEINSECURE_SKIP_TLS_VERIFY") in TRUE
-    return Connection(
-        **texts, as_groups=tuple(dict.fromkeys(filter(None, groups))), insecure_skip_tls_verify=insecure
-    )
+    distinct_groups = tuple(dict.fromkeys(filter(None, groups)))
+    return Connection(**texts, as_groups=distinct_groups, insecure_skip_tls_verify=insecure)
 
 
 HELM = Host(

@@ -105,16 +105,12 @@ def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *im
         return verb, *words
 
     flags = arguments.flags
-    chart = ChartRequest(
-        reference,
-        tuple(str(flag) for flag in flags if flag.name in {*PULL, *REPOSITORIES}),
-        (*implied, *(str(flag) for flag in flags if flag.name not in _NOT_FOR_PLANNING)),
-        tuple(str(flag) for flag in flags if flag.name in POST_RENDERER),
-    )
-    crd_files = tuple(arguments.values("--crds"))
-    return UpgradeCommand(
-        (verb, *name), chart, options_of(arguments), spelled, crd_files, arguments.on("--migrate")
-    )
+    for_pull = tuple(str(flag) for flag in flags if flag.name in {*PULL, *REPOSITORIES})
+    for_planning = (*implied, *(str(flag) for flag in flags if flag.name not in _NOT_FOR_PLANNING))
+    post_renderer = tuple(str(flag) for flag in flags if flag.name in POST_RENDERER)
+    chart = ChartRequest(reference, for_pull, for_planning, post_renderer)
+    crd_files, migrate = tuple(arguments.values("--crds")), arguments.on("--migrate")
+    return UpgradeCommand((verb, *name), chart, options_of(arguments), spelled, crd_files, migrate)
 
 
 def _namespace_flag(invocation: Invocation) -> str:
