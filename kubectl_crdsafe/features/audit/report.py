@@ -6,17 +6,9 @@ from itertools import groupby
 
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.fleet import ClusterReport
+from kubectl_crdsafe.core.report import markdown
 from kubectl_crdsafe.core.report.data import API_VERSION, finding_data
-from kubectl_crdsafe.core.report.markdown import (
-    Page,
-    code,
-    heading_block,
-    paragraph,
-    prose,
-    table,
-    unchecked_block,
-    worst_first_blocks,
-)
+from kubectl_crdsafe.core.report.markdown import Page, code, prose
 from kubectl_crdsafe.core.report.style import Cell, Style, aligned, printable
 from kubectl_crdsafe.core.report.text import heading_text, paragraphs, unchecked_lines
 from kubectl_crdsafe.features.audit.state import CrdStatus, Status
@@ -83,16 +75,15 @@ def _table(status: Status, style: Style) -> list[str]:
 def status_page(status: Status, style: Style) -> Page:
     risks = [_risk(alike, style) for alike in _alike_risks(status)]
     rows = (tuple(map(code, _cells(crd))) for crd in sorted(status.crds, key=lambda crd: not crd.risks))
-    return Page(
-        _status_summary(status),
-        [
-            heading_block(status.heading),
-            *worst_first_blocks(risks, "more risk"),
-            unchecked_block(status.unchecked),
-            paragraph(prose(_guard_sentence(status))),
-            table([title.capitalize() for title in _COLUMNS], rows, counted(len(status.crds), "CRD")),
-        ],
-    )
+    titles = [title.capitalize() for title in _COLUMNS]
+    blocks = [
+        markdown.heading_block(status.heading),
+        *markdown.worst_first_blocks(risks, "more risk"),
+        markdown.unchecked_block(status.unchecked),
+        markdown.paragraph(prose(_guard_sentence(status))),
+        markdown.table(titles, rows, counted(len(status.crds), "CRD")),
+    ]
+    return Page(_status_summary(status), blocks)
 
 
 def _risk(alike: Sequence[Finding], style: Style) -> str:

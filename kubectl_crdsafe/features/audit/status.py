@@ -53,11 +53,9 @@ def _status_of(facts: CrdFacts, suggest: Suggest, *, guarded: bool) -> CrdStatus
     releases = [*(place.release for place in facts.templated), owning_release(crd.manifest)]
     helm = ", ".join(f"Helm {release}" for release in dict.fromkeys(releases) if release)
     owner = helm or managing_tool(crd) or crd.labels.get(markers.MANAGED_BY, "")
-    faults = (
-        Finding(risk, Severity.WARN, crd.name, message, command)
-        for risk, message, command in _faults(facts, suggest)
-    )
-    risks = (*faults, *_objects(facts, suggest), *_ownership(facts, suggest, guarded))
+    faults = _faults(facts, suggest)
+    warnings = (Finding(risk, Severity.WARN, crd.name, message, command) for risk, message, command in faults)
+    risks = (*warnings, *_objects(facts, suggest), *_ownership(facts, suggest, guarded))
     served, stored = tuple(crd.served_versions), tuple(crd.stored_versions)
     return CrdStatus(crd.name, owner, served, stored, facts.objects, risks)
 
@@ -88,17 +86,11 @@ def _faults(facts: CrdFacts, suggest: Suggest) -> Iterator[tuple[Rule, str, str]
     crd = facts.crd
     unstick = suggest("crdsafe", "unstick", f"crd/{crd.name}")
     if crd.terminating:
-        yield (
-            crd_state.TERMINATING,
-            f"it has been deleting since {crd.metadata['deletionTimestamp']}",
-            unstick,
-        )
+        message = f"it has been deleting since {crd.metadata['deletionTimestamp']}"
+        yield crd_state.TERMINATING, message, unstick
     if markers.BYPASS_MARK in crd.labels:
-        yield (
-            crd_state.BYPASS_LEFT,
-            "unstick is bypassing its conversion webhook, or was killed doing so",
-            unstick,
-        )
+        message = "unstick is bypassing its conversion webhook, or was killed doing so"
+        yield crd_state.BYPASS_LEFT, message, unstick
     if backup := crd.annotations.get(markers.RULES_LIFTED):
         message = "a restore has lifted some of its checks, and is still running or was killed"
         yield crd_state.RULE_LIFTED, message, suggest("crdsafe", "restore", backup)
@@ -242,14 +234,8 @@ def _stale_risk(shipped: ShippedCrd, command: str) -> Finding:
         message = f"the installed {chart} has it, and the cluster does not"
     else:
         message = f"the cluster's copy is older than that of the installed {chart}"
-    return Finding(
-        STALE_CRD,
-        Severity.WARN,
-        shipped.copy.name,
-        message,
-        command,
-        release=str(release.stored_as),
-    )
+    stored_as = str(release.stored_as)
+    return Finding(STALE_CRD, Severity.WARN, shipped.copy.name, message, command, release=stored_as)
 
 
 VALUES_PRUNED = rule(

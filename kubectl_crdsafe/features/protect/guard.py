@@ -153,15 +153,10 @@ def _await(step: AwaitGuard, run: Run) -> None:
 
 
 def _is_refused(cluster: Cluster, name: str) -> bool:
+    path, doing = path_of(CRDS, name=name), f"try a dry-run deletion of {name}"
     try:
         # In both places: the server reads the query only if there is no body.
-        cluster.request(
-            "DELETE",
-            path_of(CRDS, name=name),
-            doing=f"try a dry-run deletion of {name}",
-            query={"dryRun": "All"},
-            body={"dryRun": ["All"]},
-        )
+        cluster.request("DELETE", path, doing=doing, query={"dryRun": "All"}, body={"dryRun": ["All"]})
     except ApiError as error:
         if error.is_outage or error.status == 404:
             raise
@@ -172,10 +167,8 @@ def _is_refused(cluster: Cluster, name: str) -> bool:
 def wanted_guard(exclude: Sequence[str], *, warn: bool) -> AdmissionGuard:
     for glob in exclude:
         if not re.fullmatch(r"[a-z0-9.*?-]+", glob):
-            raise InputError(
-                f"--exclude {glob!r} is not a pattern for the names of CRDs",
-                "Use lower-case letters, digits, dots, hyphens, * and ?, as in '*.example.com'.",
-            )
+            advice = "Use lower-case letters, digits, dots, hyphens, * and ?, as in '*.example.com'."
+            raise InputError(f"--exclude {glob!r} is not a pattern for the names of CRDs", advice)
     return AdmissionGuard(GuardMode.WARN if warn else GuardMode.ON, tuple(sorted(set(exclude))))
 
 
@@ -238,14 +231,10 @@ def allow(invocation: Invocation, names: Sequence[str]) -> Outcome:
         for crd in crds
     )
     deletion = deletion_of(invocation.cluster, crds)
-    plan = Plan(
-        invocation.heading(),
-        entries,
-        invocation.policy.judge(foreseen_findings(deletion)),
-        tuple(cascade_gaps(deletion)),
-        tuple(map(releasing, due)),
-        leads_to=Scope(deletions=(deletion,)),
-    )
+    heading = invocation.heading()
+    findings = invocation.policy.judge(foreseen_findings(deletion))
+    gaps, steps = tuple(cascade_gaps(deletion)), tuple(map(releasing, due))
+    plan = Plan(heading, entries, findings, gaps, steps, leads_to=Scope(deletions=(deletion,)))
     return carry_out(plan, invocation)
 
 
@@ -261,12 +250,9 @@ class GuardStatus:
 def guard_status(invocation: Invocation) -> GuardStatus:
     policy, binding, crds = _read(invocation)
     guard = guard_of(policy, binding)
-    return GuardStatus(
-        invocation.heading(),
-        guard,
-        tuple(crd["metadata"]["name"] for crd in crds if guard.refuses(crd)),
-        tuple(crd["metadata"]["name"] for crd in crds if is_released(crd)),
-    )
+    guarded = tuple(crd["metadata"]["name"] for crd in crds if guard.refuses(crd))
+    released = tuple(crd["metadata"]["name"] for crd in crds if is_released(crd))
+    return GuardStatus(invocation.heading(), guard, guarded, released)
 
 
 def guard_text(status: GuardStatus, turn_on: str, style: Style) -> str:

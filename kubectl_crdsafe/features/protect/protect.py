@@ -53,27 +53,20 @@ def protect(invocation: Invocation, names: Sequence[str], release: str) -> Outco
     releases = Releases(cluster, crds)
     edits = list(_record_edits(cluster, owner, crds)) if release else []
     marked = {edit.release.stored_as for edit in edits}
-    findings = [
-        Finding(
-            records.UNINSTALL_DELETES,
-            Severity.WARN,
-            crd.name,
-            f"even so, {records.uninstall_harm(place)}",
-            f"To mark its stored manifest too: {records.protect_command(place, invocation.suggest)}",
-        )
-        for crd in crds
-        for place in releases.templated[crd.name]
-        if not place.kept and place.stored_as not in marked
-    ]
+    findings = []
+    for crd in crds:
+        for place in releases.templated[crd.name]:
+            if not place.kept and place.stored_as not in marked:
+                harm = f"even so, {records.uninstall_harm(place)}"
+                command = records.protect_command(place, invocation.suggest)
+                remedy = f"To mark its stored manifest too: {command}"
+                findings.append(Finding(records.UNINSTALL_DELETES, Severity.WARN, crd.name, harm, remedy))
     too_late = "it is already being deleted, which no mark can stop"
     findings += (Finding(TERMINATING, Severity.WARN, crd.name, too_late) for crd in crds if crd.terminating)
-    plan = Plan(
-        invocation.heading(str(owner) if release else ""),
-        tuple(map(_entry, crds)),
-        tuple(findings),
-        tuple(Unchecked("", problem) for problem in releases.unread),
-        (*(AnnotateCrd(crd, marks, "protect") for crd in crds if (marks := _marks(crd))), *edits),
-    )
+    heading = invocation.heading(str(owner) if release else "")
+    gaps = tuple(Unchecked("", problem) for problem in releases.unread)
+    steps = (*(AnnotateCrd(crd, marks, "protect") for crd in crds if (marks := _marks(crd))), *edits)
+    plan = Plan(heading, tuple(map(_entry, crds)), tuple(findings), gaps, steps)
     outcome = carry_out(plan, invocation)
     if contested := [crd.name for crd in crds if _contested_options(crd)]:
         invocation.console.note(f"{some_of(contested)}: {_CONTESTED}")
@@ -157,12 +150,11 @@ def protected(documents: Sequence[Document]) -> list[Json]:
 def _check(document: Document) -> None:
     metadata = document.manifest.get("metadata")
     finalizers = dig(metadata, "finalizers") or []
+    are_names = isinstance(finalizers, list) and all(isinstance(name, str) for name in finalizers)
     flaws = {
         "metadata is not a mapping": not isinstance(metadata, dict | None),
         "metadata.annotations is not a mapping": not isinstance(dig(metadata, "annotations"), dict | None),
-        "metadata.finalizers is not a list of names": not (
-            isinstance(finalizers, list) and all(isinstance(name, str) for name in finalizers)
-        ),
+        "metadata.finalizers is not a list of names": not are_names,
     }
     for flaw, found in flaws.items():
         if found:
