@@ -46,15 +46,11 @@ def catch_up_plan(
     # A rewrite passes through a schema that has more than the chart's, and must resume from there.
     rewritten = {rewrite.crd for rewrite in policy.rewrites if rewrite.one_off}
     due = [each for each in shipped if each.is_due or each.copy.name in rewritten]
-    winners = {
-        each.copy.name: winning_copy([o.copy for o in due if o.copy.name == each.copy.name]) for each in due
-    }
+    copies = tuple(each.copy for each in due)
+    winners = {copy.name: winning_copy([c for c in copies if c.name == copy.name]) for copy in copies}
     record = releases.installed[0].record if only else None
-    source = Source(
-        tuple(each.copy for each in due),
-        chart_of(record) if record else None,
-        releases={each.copy.name: each.release.name for each in due if winners[each.copy.name] is each.copy},
-    )
+    owners = {each.copy.name: each.release.name for each in due if winners[each.copy.name] is each.copy}
+    source = Source(copies, chart_of(record) if record else None, releases=owners)
     target = release_target(record.name, record, None) if record else None
     plan = plan_crds(invocation, source, release=target, manifests=manifests, migrate=migrate)
     written = {entry.name: winners[entry.name] for entry in plan.crds if entry.action is Action.UPDATE}
@@ -65,13 +61,8 @@ def catch_up_plan(
             plan = with_hidden_values(invocation, plan, live, then, "putting other values back", names)
     left = {each.copy.name: _entry(each) for each in shipped if each.copy.name not in winners}
     gaps += (*charts.gaps, *(Unchecked("", problem) for problem in releases.unread))
-    return replace(
-        plan,
-        heading=replace(plan.heading, before=""),
-        crds=(*plan.crds, *left.values()),
-        unchecked=(*plan.unchecked, *gaps),
-        steps=(*plan.steps, *values),
-    )
+    plan = replace(plan, heading=replace(plan.heading, before=""), crds=(*plan.crds, *left.values()))
+    return replace(plan, unchecked=(*plan.unchecked, *gaps), steps=(*plan.steps, *values))
 
 
 def _crds_in_use(invocation: Invocation, releases: Sequence[InstalledRelease]) -> set[str]:

@@ -69,9 +69,8 @@ def pinned(helm: Helm, request: ChartRequest) -> ChartRequest:
     if reference.startswith((".", "/")):
         raise InputError(f"{reference}: no such chart", "Check the path.")
     folder = Path(tempfile.mkdtemp(dir=helm.scratch))
-    helm.output(
-        ["pull", reference, *request.pull_flags, "--destination", str(folder)], f"fetch the chart {reference}"
-    )
+    arguments = ["pull", reference, *request.pull_flags, "--destination", str(folder)]
+    helm.output(arguments, f"fetch the chart {reference}")
     archive = next(path for path in folder.iterdir() if path.suffix != ".prov")
     return replace(request, reference=str(archive), pull_flags=(), published=request)
 
@@ -128,13 +127,11 @@ def _files(path: Path, wanted: _Wanted) -> Iterator[_File]:
         else:
             yield from reader.archive(path.read_bytes(), PurePosixPath(), path.name)
     except LimitError as error:
-        raise InputError(
-            f"cannot read the chart {path}: {error}", "Remove or replace that archive."
-        ) from None
+        remedy = "Remove or replace that archive."
+        raise InputError(f"cannot read the chart {path}: {error}", remedy) from None
     except (OSError, tarfile.TarError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"cannot read the chart {path}: {error}", "Give a chart folder or a .tgz archive."
-        ) from error
+        remedy = "Give a chart folder or a .tgz archive."
+        raise InputError(f"cannot read the chart {path}: {error}", remedy) from error
 
 
 class _ChartReader:

@@ -97,9 +97,8 @@ def pruned_values(
     cluster: Cluster, releases: Iterable[InstalledRelease], lives: Iterable[Crd], mended: Mapping[str, Crd]
 ) -> tuple[list[PutValuesBack], list[Unchecked]]:
     """`mended` has the copies that are to replace stale CRDs. What those lack too is the chart's fault."""
-    changing = {
-        (c.group, c.kind): c for c in lives if c.name in mended or c.metadata.get("generation", 1) > 1
-    }
+    changed = (crd for crd in lives if crd.name in mended or crd.metadata.get("generation", 1) > 1)
+    changing = {(crd.group, crd.kind): crd for crd in changed}
     gaps: list[Unchecked] = []
 
     @cache
@@ -180,12 +179,8 @@ def _pruned_paths(
     absent = dict(absent_values(wanted, live))
     # Go programs leave out zero values when they write an object back.
     doubtful = {path for path, value in absent.items() if value and path not in unknown}
-    were_pruned = (
-        doubtful
-        and updated_since
-        and last_spec_write(live["metadata"]) == by_helm
-        and _only_helm_edited(live, applied)
-    )
+    helm_wrote_last = last_spec_write(live["metadata"]) == by_helm
+    were_pruned = doubtful and updated_since and helm_wrote_last and _only_helm_edited(live, applied)
     return tuple(path for path in absent if path in unknown or (were_pruned and path in doubtful))
 
 
@@ -228,8 +223,5 @@ def _is_same_item(item: Any, other: Any) -> bool:
     """Position alone is no evidence, since a list may have been edited."""
     if not (isinstance(item, dict) and isinstance(other, dict)):
         return True
-    return all(
-        item[key] == other[key]
-        for key in item.keys() & other.keys()
-        if not isinstance(item[key], dict | list)
-    )
+    scalars = (key for key in item.keys() & other.keys() if not isinstance(item[key], dict | list))
+    return all(item[key] == other[key] for key in scalars)

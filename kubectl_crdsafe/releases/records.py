@@ -28,9 +28,8 @@ def release_crds(cluster: Cluster, name: ObjectName) -> list[Crd]:
     owner = release.name if release else name
     marked = [crd for crd, item in crd_metadata(cluster).items() if owning_release(item) == owner]
     if release is None and not marked:
-        raise InputError(
-            f"there is no release {name}", "Name its namespace with -n, or look with: helm list -A"
-        )
+        remedy = "Name its namespace with -n, or look with: helm list -A"
+        raise InputError(f"there is no release {name}", remedy)
     return list(cluster.crds(sorted({*crd_names(shipped(release) if release else ()), *marked})).values())
 
 
@@ -85,9 +84,8 @@ def disowned(cluster: Cluster, crds: Iterable[Crd], releases: Collection[ObjectN
             return None
 
     marked = ((crd, owner) for crd in crds if (owner := owning_release(crd.manifest)) in releases)
-    return frozenset(
-        crd.name for crd, owner in marked if (held := held_by(owner)) is not None and crd.name not in held
-    )
+    holdings = ((crd.name, held_by(owner)) for crd, owner in marked)
+    return frozenset(name for name, held in holdings if held is not None and name not in held)
 
 
 @dataclass(frozen=True)
@@ -120,10 +118,9 @@ class Releases:
                 self._add(found)
 
     def is_gone(self, crd: Crd) -> bool:
-        owner = owning_release(crd.manifest)
-        return (
-            owner is not None and owner not in self._existing and bool({"", owner.namespace} & self._listed)
-        )
+        if (owner := owning_release(crd.manifest)) is None or owner in self._existing:
+            return False
+        return bool({"", owner.namespace} & self._listed)
 
     def _add(self, found: InstalledRelease) -> None:
         record = found.record

@@ -77,9 +77,8 @@ def manifests_of(release: Release) -> tuple[Document, ...]:
 
 
 def hooks_of(release: Release) -> tuple[Document, ...]:
-    return tuple(
-        d for hook in release.hooks for d in documents_of(hook["manifest"], hook.get("path", "a hook"))
-    )
+    by_hook = (documents_of(hook["manifest"], hook.get("path", "a hook")) for hook in release.hooks)
+    return tuple(document for documents in by_hook for document in documents)
 
 
 def crds_folder_of(release: Release, wanted: Callable[[bytes], bool] = bool) -> list[Document]:
@@ -123,9 +122,8 @@ def render_template(helm: Helm, request: ChartRequest, cluster: Cluster | None) 
     """With the cluster's capabilities, if there is one, but with no release and no `lookup`."""
     arguments = ["template", request.reference, "--include-crds", *request.pull_flags, *request.render_flags]
     if cluster:
-        served = {
-            f"{r.api_version}{kind}" for r in discover(cluster).resources for kind in ("", f"/{r.kind}")
-        }
+        resources = discover(cluster).resources
+        served = {f"{r.api_version}{kind}" for r in resources for kind in ("", f"/{r.kind}")}
         arguments += ["--kube-version", cluster.git_version, *(f"-a{name}" for name in sorted(served))]
 
     def render() -> Source:
@@ -149,9 +147,8 @@ def render_release(
             documents = documents_of(release.manifest, "the chart")
         except HelmError as error:
             if "unknown flag: --take-ownership" in error.output:
-                raise HelmError(
-                    "this Helm is too old to plan a release", "Use Helm 3.17 or newer."
-                ) from error
+                problem = "this Helm is too old to plan a release"
+                raise HelmError(problem, "Use Helm 3.17 or newer.") from error
             lacks_kind = any(phrase in error.output for phrase in _UNKNOWN_KIND)
             if not lacks_kind or "current release" in error.output:
                 raise
@@ -215,9 +212,8 @@ def crds_folders(helm: Helm, chart: Path, release: Release, cluster: Cluster) ->
     for name, values in given.items():
         (folder / name).write_bytes(orjson.dumps(values or {}))
         flags += ["--values", str(folder / name)]
-    output = helm.output(
-        ["template", str(folder / "chart"), "--include-crds", *flags], "read the chart's crds/"
-    )
+    arguments = ["template", str(folder / "chart"), "--include-crds", *flags]
+    output = helm.output(arguments, "read the chart's crds/")
     return list(documents_of(output.decode(errors="replace"), "the chart"))
 
 

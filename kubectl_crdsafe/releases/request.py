@@ -57,12 +57,11 @@ def load_source(invocation: Invocation, request: SourceRequest) -> tuple[Source,
 def load_offline(*requests: SourceRequest) -> list[Source]:
     """Without a cluster. Piped values are read once, and serve every chart."""
     with closing(Helm(None)) as helm:
-        return [
-            _with_manifests(
-                render_template(helm, prepared(helm, r.chart), None) if r.chart else Source(()), r
-            )
-            for r in requests
-        ]
+        sources = []
+        for each in requests:
+            source = render_template(helm, prepared(helm, each.chart), None) if each.chart else Source(())
+            sources.append(_with_manifests(source, each))
+        return sources
 
 
 def read_once(request: SourceRequest) -> SourceRequest:
@@ -101,8 +100,5 @@ def _with_files(source: Source, files: tuple[str, ...]) -> Source:
     if not files:
         return source
     documents = read_manifests(files)
-    return replace(
-        source,
-        crds=(*source.crds, *crds_in_files(documents)),
-        findings=(*source.findings, *input_findings(documents)),
-    )
+    crds = (*source.crds, *crds_in_files(documents))
+    return replace(source, crds=crds, findings=(*source.findings, *input_findings(documents)))

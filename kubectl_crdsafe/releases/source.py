@@ -140,14 +140,9 @@ def redeployment(source: Source, release: ReleaseTarget | None) -> Redeployment:
     if release is None:
         return Redeployment(edits=source.pending_edits)
     before, after = (release.installed, source.objects) if release.rendered else ((), ())
+    namespace, edits = release.default_namespace, source.pending_edits
     return Redeployment(
-        before,
-        after,
-        release.default_namespace,
-        release.server_side,
-        release.applies_as,
-        source.pending_edits,
-        release.called,
+        before, after, namespace, release.server_side, release.applies_as, edits, release.called
     )
 
 

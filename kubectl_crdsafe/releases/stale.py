@@ -103,17 +103,15 @@ def _stems_from(live: Crd, old: Crd, desired: Crd, changes: list[Change]) -> boo
 
 
 def _extra(changes: list[Change]) -> set[tuple[str, str]]:
-    return {
-        (change.version, change.path) for change in changes if change.rule in (FIELD_REMOVED, VERSION_REMOVED)
-    }
+    removals = (change for change in changes if change.rule in (FIELD_REMOVED, VERSION_REMOVED))
+    return {(change.version, change.path) for change in removals}
 
 
 def _by_content(changes: list[Change], desired: Crd, written_since: bool) -> Standing:
     """APIs mostly grow. But a copy that someone applied after the release may be newer though it has less."""
     latest = max(map(_release_order, desired.versions))
-    retired = sum(
-        change.rule is VERSION_REMOVED and _release_order(change.version) < latest for change in changes
-    )
+    removed = (change.version for change in changes if change.rule is VERSION_REMOVED)
+    retired = sum(_release_order(version) < latest for version in removed)
     certain = retired + sum(change.rule is FIELD_ADDED for change in changes)
     lacking = certain + sum(change.rule is VERSION_ADDED for change in changes)
     extra = len(_extra(changes)) - retired
@@ -177,9 +175,8 @@ class ShippedCrds:
                     found.append(self._judged(release, documents, by_name.get(name), history))
                 except InputError as error:
                     self.gaps.append(Unchecked(name, error.problem))
-        self.gaps += (
-            Unchecked(each.copy.name, each.standing) for each in found if each.standing is Standing.UNDECIDED
-        )
+        undecided = (each for each in found if each.standing is Standing.UNDECIDED)
+        self.gaps += (Unchecked(each.copy.name, each.standing) for each in undecided)
         return found
 
     def _judged(
@@ -248,13 +245,9 @@ def _whole_crds_folders(
     """For each release that has subcharts or whose chart is given: all of `crds/`, or why that is unknown."""
     references = {release.stored_as: found for release in releases if (found := given_chart(release, given))}
     if unused := [reference for reference in given if reference not in references.values()]:
-        raise InputError(
-            f"--chart {unused[0]} is not the installed chart of any release that was read",
-            "Give the same name and version as `helm list` shows.",
-        )
-    sought = [
-        release for release in releases if release.has_subcharts and release.stored_as not in references
-    ]
+        problem = f"--chart {unused[0]} is not the installed chart of any release that was read"
+        raise InputError(problem, "Give the same name and version as `helm list` shows.")
+    sought = [each for each in releases if each.has_subcharts and each.stored_as not in references]
     listed = _search(helm, {release.chart_name for release in sought}) if sought else []
     references |= {release.stored_as: found for release in sought if (found := _listed_for(release, listed))}
     due = [release for release in releases if release.stored_as in references]

@@ -86,9 +86,7 @@ class ServedKinds:
         return UnservedKind(api_version, kind, objects, served_as, crd)
 
     def _crd(self, group: str, kind: str) -> Crd | None:
-        served = [
-            resource.qualified_name for resource in self._by_kind.get(kind, []) if resource.group == group
-        ]
+        served = [each.qualified_name for each in self._by_kind.get(kind, []) if each.group == group]
         names = served or (name for name in self._crd_names if name.partition(".")[2] == group)
         return next((crd for crd in readable_crds(self._cluster, names) if crd.kind == kind), None)
 
@@ -136,16 +134,10 @@ def wedged(unserved: UnservedKind, release: ObjectName, suggest: Suggest, *flags
         f"Helm cannot read the stored manifest of release {release}: it has {unserved.kind} "
         f"objects as {unserved.api_version}, and {cause}"
     )
-    return Finding(
-        RELEASE_WEDGED,
-        Severity.BLOCK,
-        crd.name if crd else "",
-        message,
-        remedy,
-        unserved.api_version.rpartition("/")[2],
-        object_count=len(unserved.objects),
-        objects=tuple(map(AffectedObject, unserved.objects[:MAX_LISTED_OBJECTS])),
-    )
+    version = unserved.api_version.rpartition("/")[2]
+    finding = Finding(RELEASE_WEDGED, Severity.BLOCK, crd.name if crd else "", message, remedy, version)
+    listed = tuple(map(AffectedObject, unserved.objects[:MAX_LISTED_OBJECTS]))
+    return replace(finding, object_count=len(unserved.objects), objects=listed)
 
 
 RELEASE_UNFINISHED = rule(
@@ -233,9 +225,8 @@ def version_users(
         found = ((c, d) for c in retiring for d in instances(documents, c.desired))
         return {(comparison.name, group_version_of(document.manifest)[1]) for comparison, document in found}
 
-    revisions = [
-        found for name, history in sorted(histories.items()) if name != own and (found := in_effect(history))
-    ]
+    others = (history for name, history in sorted(histories.items()) if name != own)
+    revisions = [found for history in others if (found := in_effect(history))]
     releases, unreadable = defaultdict(list), []
     found_in = {revision: uses(record) for revision, record in store.read_each(revisions)}
     for revision in revisions:
