@@ -110,19 +110,11 @@ def _rewrite_around_helm(
     states = _steps(Way(assessment, final, both, set(), migrate).stages(trial, finish=True))
     templated = final.crd.placement is Placement.TEMPLATE
     carried = ("conversion",) if comparison.changes_converter else ()
-    return Stages(
-        first,
-        (_mark(live, ",".join(map(str, writers.replaced))), AddNewShape(both, replace(rewrite, helms={}))),
-        (
-            *wait,
-            RewriteObjects(rewrite.crd, rewrite, patience=min(timeout, _LONGEST_ERASING)),
-            *states,
-            CarryLastValues(both, rewrite),
-            *([RecordVersions(release.stored_as, final.crd)] if templated else []),
-            _mark(live, None),
-        ),
-        stand_in=replace(first.crd, carried=carried) if templated else None,
-    )
+    before = _mark(live, ",".join(map(str, writers.replaced))), AddNewShape(both, replace(rewrite, helms={}))
+    rewriting = RewriteObjects(rewrite.crd, rewrite, patience=min(timeout, _LONGEST_ERASING))
+    recording = [RecordVersions(release.stored_as, final.crd)] if templated else []
+    after = (*wait, rewriting, *states, CarryLastValues(both, rewrite), *recording, _mark(live, None))
+    return Stages(first, before, after, stand_in=replace(first.crd, carried=carried) if templated else None)
 
 
 def _holding(both: Crd, final: ApplyCrd) -> ApplyCrd:

@@ -114,9 +114,8 @@ def contested_cas(
         if live and template and template.conversion_webhook is not None and has_injected_ca(live):
             in_use, stated = _ca_of(live.manifest), _ca_of(template.manifest)
             # A server-side apply speaks for all that it states, and a patch for what the chart changes.
-            written = (
-                stated is not None if release.server_side else stated != _ca_of(installed.get(live.name))
-            )
+            previous = _ca_of(installed.get(live.name))
+            written = stated is not None if release.server_side else stated != previous
             if in_use and stated != in_use and (written or release.options.force):
                 contested[live.name] = in_use
     return contested

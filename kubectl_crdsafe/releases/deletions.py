@@ -223,12 +223,11 @@ def _save_newcomers(crd: Crd, step: DeleteCrds, run: Run) -> None:
     perform(SaveBackup(Scope(deletions=(deletion,))), run)
     message = f"it is deleted with {counted(len(names), 'object')}"
     listed = tuple(AffectedObject(name, effect=Effect.LOSES_DATA) for name in names[:MAX_LISTED_OBJECTS])
-    found = Finding(
-        HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, object_count=len(names), objects=listed
-    )
+    found = Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, loses_all=True)
+    found = replace(found, object_count=len(names), objects=listed)
     unsaid = [
         finding
-        for finding in (replace(found, loses_all=True), *cascade.foreseen_findings(deletion))
+        for finding in (found, *cascade.foreseen_findings(deletion))
         if not all(Announcements(run.shown, finding.crd).name_object(each.name) for each in finding.objects)
     ]
     # The waiver covers them, and the user must still hear of them.
@@ -240,11 +239,9 @@ def _save_newcomers(crd: Crd, step: DeleteCrds, run: Run) -> None:
 def _objects_that_stay(crd: Crd, step: DeleteCrds, run: Run) -> list[ObjectName]:
     if crd.readable_version is None:
         raise ClusterError(f"{crd.name} serves no version, so it cannot be told whether it has objects")
-    return [
-        ObjectName.of(item)
-        for item in run.cluster.list(crd.resource(crd.readable_version), metadata_only=True)
-        if item["metadata"]["uid"] not in step.going and not item["metadata"].get("deletionTimestamp")
-    ]
+    items = run.cluster.list(crd.resource(crd.readable_version), metadata_only=True)
+    others = (item for item in items if item["metadata"]["uid"] not in step.going)
+    return [ObjectName.of(item) for item in others if not item["metadata"].get("deletionTimestamp")]
 
 
 def _leave(crd: Crd, newcomers: list[ObjectName], run: Run) -> None:

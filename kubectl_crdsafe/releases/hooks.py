@@ -30,9 +30,8 @@ def as_helm_treats_it(source: Source, options: HelmOptions, event: str) -> Sourc
         events = document.helm_annotations.get(HELM_HOOK)
         return not events or options.fires(events, event)
 
-    return replace(
-        source, crds=tuple(map(placed, source.crds)), objects=tuple(filter(applied, source.objects))
-    )
+    crds = tuple(map(placed, source.crds))
+    return replace(source, crds=crds, objects=tuple(filter(applied, source.objects)))
 
 
 HOOK_CRD_EXISTS = rule(
@@ -91,8 +90,7 @@ def open_to_hook_jobs(invocation: Invocation, source: Source) -> set[str]:
     if not any(hook_job_findings(source)):
         return set()
     groups = {crd.group for crd in source.crds} | {group_version_of(d.manifest)[0] for d in source.objects}
-    names = {
-        name for name in visible_crd_metadata(invocation.cluster) if not invocation.policy.excludes(name)
-    }
+    visible = visible_crd_metadata(invocation.cluster)
+    names = {name for name in visible if not invocation.policy.excludes(name)}
     related = {name for name in names if name.partition(".")[2] in groups}
     return related if source.crds else names

@@ -70,9 +70,8 @@ class CrdKeeper:
         self._assessments = survey.assessments
         self._comparisons = [assessment.comparison for assessment in survey.assessments]
         # The live CRDs that leave the release's manifest.
-        self._leaving = [
-            c for c in cluster.crds(leaving_names(release, source)).values() if not c.terminating
-        ]
+        leaving = cluster.crds(leaving_names(release, source)).values()
+        self._leaving = [crd for crd in leaving if not crd.terminating]
         known = {crd.name: crd for crd in (*(c.live for c in self._comparisons if c.live), *self._leaving)}
         names = marked_names(cluster, release.name) | crd_names(release.after_failure)
         names -= {crd.name for crd in self._leaving}
@@ -98,22 +97,15 @@ class CrdKeeper:
             helm = tuple(step for step in helm if not isinstance(step, RecheckRender))
         known = {comparison.name for comparison in self._comparisons}
         dropped = {crd.name: crd for crd in (*self._leaving, *self._released) if crd.name not in known}
-        return HelmPart(
-            tuple(_leaving_entry(crd, crd in self._released) for crd in dropped.values()),
-            (
-                *(naming_objects(finding, certain) for finding in self._findings()),
-                *deletion_findings(certain, possible),
-                *own.findings(),
-            ),
-            Scope.of([self._scope(), Scope(deletions=(certain, possible)), own.scope]),
-            (
-                *(step for step in marks if step.target in self._lives),
-                *passing_the_guard(cluster, collected | left_to_helm),
-            ),
-            (*(step for step in marks if step.target not in self._lives), *map(self._with_edits, helm)),
-            tuple(self._closing(collected)) if runs else (),
-            tuple(cascade_gaps(certain)),
-        )
+        entries = tuple(_leaving_entry(crd, crd in self._released) for crd in dropped.values())
+        findings = [naming_objects(finding, certain) for finding in self._findings()]
+        findings += (*deletion_findings(certain, possible), *own.findings())
+        scope = Scope.of([self._scope(), Scope(deletions=(certain, possible)), own.scope])
+        early = [step for step in marks if step.target in self._lives]
+        opening = (*early, *passing_the_guard(cluster, collected | left_to_helm))
+        helm = (*(step for step in marks if step.target not in self._lives), *map(self._with_edits, helm))
+        closing = tuple(self._closing(collected)) if runs else ()
+        return HelmPart(entries, tuple(findings), scope, opening, helm, closing, tuple(cascade_gaps(certain)))
 
     @cached_property
     def _unprotectable(self) -> dict[str, str]:
@@ -174,15 +166,11 @@ class CrdKeeper:
     def _released(self) -> list[Crd]:
         """Those that a waiver lets go. One that left in an interrupted run is known by its marks."""
         installed, shipped = installed_crds(self._release), {crd.name for crd in self._source.crds}
-        left = (
-            crd for crd in self._others if crd.name not in shipped and not is_kept_on_purpose(crd.manifest)
-        )
-        return [
-            crd
-            for crd in (*self._leaving, *(left if self._release.runs_helm else ()))
-            if self._policy.allows(HELM_DELETES_CRD, crd.name)
-            and not is_kept_on_purpose(installed.get(crd.name, {}))
-        ]
+        unshipped = (crd for crd in self._others if crd.name not in shipped)
+        left = (crd for crd in unshipped if not is_kept_on_purpose(crd.manifest))
+        going = (*self._leaving, *(left if self._release.runs_helm else ()))
+        waived = (crd for crd in going if self._policy.allows(HELM_DELETES_CRD, crd.name))
+        return [crd for crd in waived if not is_kept_on_purpose(installed.get(crd.name, {}))]
 
     @property
     def _unmarked(self) -> Iterator[Crd]:
@@ -215,9 +203,8 @@ class CrdKeeper:
             return step
         if not (self._keeps_in_manifest or self._contested_cas):
             return step
-        return replace(
-            step, keeps_crds=self._keeps_in_manifest, ca_bundles=tuple(self._contested_cas.items())
-        )
+        ca_bundles = tuple(self._contested_cas.items())
+        return replace(step, keeps_crds=self._keeps_in_manifest, ca_bundles=ca_bundles)
 
     def _scope(self) -> Scope:
         runs = self._runs

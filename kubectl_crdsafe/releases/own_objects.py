@@ -180,13 +180,10 @@ class OwnObjects:
         self._written = {a.comparison.name: a for a in assessments if a.comparison.writes}
         namespace, start = release.default_namespace, release.record
         # Whether the objects hold what `installed` states, which a failed revision leaves open.
-        self._is_settled = bool(
-            start and start.is_deployed and release.before and release.before.last == start.revision
-        )
-        before, after, undone = (
-            by_identity(side, namespace)
-            for side in (release.installed, source.objects, release.after_failure)
-        )
+        is_settled = start and start.is_deployed and release.before and release.before.last == start.revision
+        self._is_settled = bool(is_settled)
+        sides = release.installed, source.objects, release.after_failure
+        before, after, undone = (by_identity(side, namespace) for side in sides)
         # Both flags make Helm overwrite what others have set, also where the manifest stays as it is.
         resets = release.options.force or (release.options.force_conflicts and release.server_side)
         due = {key: m for key, m in after.items() if not m == before.get(key) == undone.get(key, m)}
@@ -198,9 +195,7 @@ class OwnObjects:
         # The manifest of a cluster-scoped object may name any namespace.
         keys = {(*key[:2], ObjectName("", key[2].name)): key for key in due} | {key: key for key in due}
         pairs = ((found, keys[found.resource.group, found.resource.kind, found.name]) for found in lives)
-        self._changed = [
-            _Changed(found, before.get(key, {}), due[key], undone.get(key)) for found, key in pairs
-        ]
+        self._changed = [_Changed(obj, before.get(key, {}), due[key], undone.get(key)) for obj, key in pairs]
         kinds = {each.found.resource.qualified_name for each in self._changed}
         self._crds = {crd.name: crd for crd in readable_crds(cluster, kinds)}
 
@@ -208,11 +203,9 @@ class OwnObjects:
     def scope(self) -> Scope:
         changed = {each.found.uid: each for each in self._changed if self._release.runs_helm}
         kinds = dict.fromkeys(each.found.resource.qualified_name for each in changed.values())
-        return Scope(
-            patched=tuple(each.found for each in changed.values()),
-            edits=tuple((kind, _HelmsWrite(self, changed)) for kind in kinds),
-            edits_undone=tuple((kind, _HelmsWrite(self, changed, is_undone=True)) for kind in kinds),
-        )
+        edits = tuple((kind, _HelmsWrite(self, changed)) for kind in kinds)
+        undone = tuple((kind, _HelmsWrite(self, changed, is_undone=True)) for kind in kinds)
+        return Scope(patched=tuple(each.found for each in changed.values()), edits=edits, edits_undone=undone)
 
     def as_left(self, each: _Changed, live: Json) -> Json:
         crd = self._crds.get(each.found.resource.qualified_name)
@@ -270,16 +263,11 @@ class OwnObjects:
             assessment = self._written.get(name)
             if not (crd := assessment.comparison.desired if assessment else self._crds.get(name)):
                 continue
-            hits = {
-                (h, place_of(p)): Hit(Effect.LOSES_DATA, version, p, place_of(p), "helm")
-                for p, h in edits.items()
-            }
+            lost = ((h, Hit(Effect.LOSES_DATA, version, p, place_of(p), "helm")) for p, h in edits.items())
+            hits = {(harm, hit.schema_path): hit for harm, hit in lost}
             # A rewrite keeps both shapes until Helm is done, and a server-side apply is refused whole.
-            is_spared = (
-                name in restored
-                or (assessment and assessment.rewrite and keeps_both_shapes(assessment, self._release))
-                or self._release.server_side
-            )
+            has_both = assessment and assessment.rewrite and keeps_both_shapes(assessment, self._release)
+            is_spared = name in restored or has_both or self._release.server_side
             moves = [(_NO_PLACE_BACK if self._going_back else _NO_PLACE, each.before, each.after)]
             moves += [(_NO_PLACE_IF_ATOMIC, each.after, each.undone)] if each.undone and not is_spared else []
             for harm, before, after in moves:
@@ -308,9 +296,8 @@ def _moved_nowhere(crd: Crd, before: Json, after: Json) -> list[Hit]:
 def by_identity(
     documents: Sequence[Document], namespace: str, *, built_ins: bool = False
 ) -> dict[tuple[str, str, ObjectName], Json]:
-    manifests = (
-        d.manifest for d in documents if HELM_HOOK not in d.helm_annotations and not is_crd(d.manifest)
-    )
+    templates = (d.manifest for d in documents if HELM_HOOK not in d.helm_annotations)
+    manifests = (manifest for manifest in templates if not is_crd(manifest))
     return {
         (group, str(manifest.get("kind")), ObjectName.of(manifest, namespace)): manifest
         for manifest in manifests

@@ -47,9 +47,8 @@ def plan_crds(
     # A plan that is only shown may be carried out by another account.
     may_not = None if invocation.verb == "diff" else partial(denied, cluster)
     assessments = with_dependents(cluster, survey.assessments, may_not)
-    survey = replace(
-        survey, assessments=tuple(with_writers(cluster, a, source, release) for a in assessments)
-    )
+    assessments = tuple(with_writers(cluster, a, source, release) for a in assessments)
+    survey = replace(survey, assessments=assessments)
     helm = HelmPart()
     if release and release.rendered:
         helm = CrdKeeper(invocation, survey, release, helm_steps).part()
@@ -91,10 +90,8 @@ def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> 
         return plan
     policy = invocation.policy
     applying = policy.allowing(Allowance(FOREIGN_OWNER, silent=True), Allowance(DOWNGRADE, silent=True))
-    theirs = plan_crds(
-        replace(invocation, policy=replace(applying, rewrites=())),
-        Source(tuple(crd for crd in source.crds if crd.name in tools), source.chart),
-    )
+    left_to_them = Source(tuple(crd for crd in source.crds if crd.name in tools), source.chart)
+    theirs = plan_crds(replace(invocation, policy=replace(applying, rewrites=())), left_to_them)
     checked = {entry.name: entry.objects_checked for entry in theirs.crds}
 
     def with_count(entry: CrdEntry) -> CrdEntry:

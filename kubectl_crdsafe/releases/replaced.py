@@ -177,11 +177,8 @@ def _with_replacement(invocation: Invocation, survey: Survey, finding: Finding, 
         remedy = f"Replace the CRD.\n{numbered(replacing)}"
         return replace(finding, message=f"{finding.message}; {old.name} has no objects", remedy=remedy)
     flags = ("--backup-dir", str(invocation.backup_dir)) if invocation.backup_dir else ()
-    steps = [
-        suggest("crdsafe", "backup", old.name, "--dependents", *flags),
-        *replacing,
-        suggest("crdsafe", "restore", "latest", "--into", finding.crd, *flags),
-    ]
+    backup = suggest("crdsafe", "backup", old.name, "--dependents", *flags)
+    steps = [backup, *replacing, suggest("crdsafe", "restore", "latest", "--into", finding.crd, *flags)]
     remedy = (
         "Replace the CRD and bring the objects over. Deleting them runs their finalizers and removes what "
         f"they own, so stop their controller first.\n{numbered(steps)}"

@@ -84,9 +84,8 @@ def stops_between(gaps: Sequence[Gap], installed: str, target: str, newest: Newe
 
 def _is_converted(gap: Gap, stops: Sequence[Stop]) -> bool:
     crds = (stop.crds[gap.live.name] for stop in stops)
-    return any(
-        c.conversion_webhook is not None and c.storage_version != gap.live.storage_version for c in crds
-    )
+    converting = (crd for crd in crds if crd.conversion_webhook is not None)
+    return any(crd.storage_version != gap.live.storage_version for crd in converting)
 
 
 def _last(holds: Callable[[Stop], bool], low: Number, high: Number, newest: Newest) -> Stop | None:
@@ -150,9 +149,7 @@ VERSION_GAP = rule(
 )
 
 
-def _gap_finding(
-    gaps: Sequence[Gap], others: Sequence[Finding], route: Sequence[str], searched: str
-) -> Finding:
+def _gap_finding(gaps: list[Gap], others: Sequence[Finding], route: list[str], searched: str) -> Finding:
     """`others` are the plan's blocks. `searched` is what a search for a route came to, if it found none."""
     gap = max(gaps, key=lambda gap: gap.needs_converter)
     live, desired = gap.live, gap.desired
@@ -252,6 +249,5 @@ def _upgrade(invocation: Invocation, survey: Survey, version: str) -> str:
     chart = (*chart_words(survey.source, version), "--migrate")
     if (release := survey.release) is None:
         return invocation.suggest("crdsafe", "apply", *chart)
-    return invocation.suggest(
-        "helm", "crdsafe", "upgrade", release.name.name, *chart, "-n", release.stored_as.namespace
-    )
+    namespace = release.stored_as.namespace
+    return invocation.suggest("helm", "crdsafe", "upgrade", release.name.name, *chart, "-n", namespace)

@@ -87,9 +87,8 @@ def run_helm(step: RunHelm, run: Run) -> int:
             for revision in store.history(step.revises):
                 if revision.is_pending and all(revision.number != old.number for old in earlier):
                     store.mark_failed(revision, f"helm {step.arguments[0]} was interrupted")
-                    run.console.note(
-                        f"Revision {revision.number} was left pending, and is now marked as failed."
-                    )
+                    note = f"Revision {revision.number} was left pending, and is now marked as failed."
+                    run.console.note(note)
         except ClusterError as error:
             run.console.note(f"Release {step.revises} may be left pending: {error.problem}")
     return code if code >= 0 else 128 - code

@@ -64,10 +64,8 @@ def require_rewritten_crds(policy: Policy, source: Source) -> None:
     for rewrite in policy.rewrites:
         if rewrite.one_off and rewrite.crd not in names:
             close = get_close_matches(rewrite.crd, names, cutoff=0.4)
-            raise InputError(
-                f"--rewrite names {rewrite.crd}, and the source has no such CRD",
-                f"Did you mean {close[0]}?" if close else "Give the CRD's full name before the first =.",
-            )
+            remedy = f"Did you mean {close[0]}?" if close else "Give the CRD's full name before the first =."
+            raise InputError(f"--rewrite names {rewrite.crd}, and the source has no such CRD", remedy)
 
 
 def survey_cluster(
@@ -86,13 +84,9 @@ def survey_cluster(
     named = {owner for live in lives if live and (owner := owning_release(live.manifest)) and owner != own}
     existing = possibly_existing(cluster, named)
     owners = KnownReleases(own, existing, disowned(cluster, filter(None, lives), existing))
-    given = CompareOptions(
-        invocation.policy,
-        owners,
-        (release.chart if release else None, source.chart),
-        source.going_back,
-        replacing=bool(release and release.options.force),
-    )
+    charts = release.chart if release else None, source.chart
+    replacing = bool(release and release.options.force)
+    given = CompareOptions(invocation.policy, owners, charts, source.going_back, replacing=replacing)
     comparisons = [
         compare(found, live, replace(given, owners=replace(owners, own=source.releases.get(name, own))))
         for (name, found), live in zip(copies.items(), lives, strict=True)
@@ -127,9 +121,8 @@ def survey_offline(
 ) -> Survey:
     """Compare with another source. `manifests`, if given, are all the objects there are."""
     old = {name: winning_copy(copies) for name, copies in _copies_by_name(baseline).items()}
-    given = CompareOptions(
-        invocation.policy, KnownReleases(), (baseline.chart, source.chart), going_back=False
-    )
+    charts = baseline.chart, source.chart
+    given = CompareOptions(invocation.policy, KnownReleases(), charts, going_back=False)
     assessments = []
     for name, copies in _copies_by_name(source).items():
         comparison = compare(copies, old.get(name), given)
@@ -149,9 +142,8 @@ def _copies_by_name(source: Source) -> dict[str, list[Crd]]:
 
 
 def _takes_new_names(comparison: Comparison) -> bool:
-    return comparison.writes and (
-        not comparison.live or any(c.rule is NAMES_CHANGED for c in comparison.changes)
-    )
+    is_renamed = any(change.rule is NAMES_CHANGED for change in comparison.changes)
+    return comparison.writes and (not comparison.live or is_renamed)
 
 
 def assess_crd(
@@ -172,27 +164,17 @@ def assess_crd(
     collector = EvidenceCollector(comparison, Blame(comparison.changes), replacements, minor, rewriter)
     given, files = files, [collector.rewrite_file(document) for document in files]
     if cluster and comparison.live and comparison.needs_evidence:
-        collector.replay_live_objects(
-            cluster.list,
-            comparison.live,
-            invocation.console.progress,
-            source.pending_edits.get(desired.name),
-            source.pending_deletions,
-        )
-    checks = (
-        *collector.replay_manifests(rendered, from_files=False),
-        *collector.replay_manifests(files, from_files=True),
-    )
+        progress = invocation.console.progress
+        edit = source.pending_edits.get(desired.name)
+        collector.replay_live_objects(cluster.list, comparison.live, progress, edit, source.pending_deletions)
+    of_chart = tuple(collector.replay_manifests(rendered, from_files=False))
+    checks = (*of_chart, *collector.replay_manifests(files, from_files=True))
     if not cluster:
         collector.replay_files_as_stored(files)
-    assessment = Assessment(
-        comparison,
-        collector.evidence,
-        checks,
-        programs=programs,
-        rewrite=planned_rewrite(comparison, collector.evidence, rewriter, replacements) if rewriter else None,
-        mended=tuple(now for was, now in zip(given, files, strict=True) if now is not was),
-    )
+    evidence = collector.evidence
+    rewrite = planned_rewrite(comparison, evidence, rewriter, replacements) if rewriter else None
+    mended = tuple(now for was, now in zip(given, files, strict=True) if now is not was)
+    assessment = Assessment(comparison, evidence, checks, programs=programs, rewrite=rewrite, mended=mended)
     if assessment.relies_on_webhook and comparison.changes_converter:
         return replace(assessment, webhook_absence=_webhook_absence(cluster, desired))
     return assessment
@@ -232,18 +214,13 @@ def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *
     staged = [stages(a, manager_for(a.comparison), survey.release, policy, migrate) for a in writing]
     firsts = [each.first for each in staged if each.first]
     stand_ins = tuple(each.stand_in for each in staged if each.stand_in)
-    steps = (
-        *helm.opening,
-        *firsts,
-        *([AwaitCrds(tuple(step.target for step in firsts))] if firsts else []),
-        *(step for each in staged for step in each.before_helm),
-        *(
-            replace(step, stand_ins=stand_ins) if stand_ins and isinstance(step, RunHelm) else step
-            for step in helm.helm
-        ),
-        *(step for each in staged for step in each.after_helm),
-        *helm.closing,
-    )
+    steps = [*helm.opening, *firsts]
+    steps += [AwaitCrds(tuple(step.target for step in firsts))] if firsts else []
+    steps += (step for each in staged for step in each.before_helm)
+    for step in helm.helm:
+        steps.append(replace(step, stand_ins=stand_ins) if stand_ins and isinstance(step, RunHelm) else step)
+    steps += (step for each in staged for step in each.after_helm)
+    steps += helm.closing
     names = NameHolders(survey.served, [assessment.comparison.desired for assessment in writing])
     findings = [found for a in survey.assessments for found in _findings(a, survey, names, policy, migrate)]
     findings += (found for each in staged for found in each.findings)
@@ -255,7 +232,7 @@ def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *
     entries = (*(_entry(a, policy, migrate) for a in survey.assessments), *helm.entries)
     mended = tuple(document for assessment in survey.assessments for document in assessment.mended)
     plan = Plan(heading, entries, policy.judge(findings), (*gaps, *helm.unchecked), mended=mended)
-    return plan if survey.server_minor is None else replace(plan, steps=steps, leads_to=helm.scope)
+    return plan if survey.server_minor is None else replace(plan, steps=tuple(steps), leads_to=helm.scope)
 
 
 def _entry(assessment: Assessment, policy: Policy, migrate: bool) -> CrdEntry:

@@ -40,12 +40,10 @@ def with_takeovers(invocation: Invocation, plan: Plan, assessments: Iterable[Ass
         except UnreachableError:
             raise
         except CrdsafeError as error:
-            findings += (
-                _takeover_unprotected(name, release, error.problem, invocation.suggest) for name in names
-            )
-    marked = {
-        s.target for s in plan.steps if isinstance(s, AnnotateCrd) and s.annotations.keys() & DEFAULT_KEEP
-    }
+            for name in names:
+                findings.append(_takeover_unprotected(name, release, error.problem, invocation.suggest))
+    annotating = (step for step in plan.steps if isinstance(step, AnnotateCrd))
+    marked = {step.target for step in annotating if step.annotations.keys() & DEFAULT_KEEP}
     unmarked = (live for live, _ in taken if not (is_kept(live.manifest) or live.name in marked))
     edits += map(keep_mark, unmarked)
     plan = plan.adding(invocation.policy, findings)
@@ -95,9 +93,8 @@ def _record_edits(invocation: Invocation, release: ObjectName, names: Collection
         raise ClusterError(f"the release is {history[-1].status}, so Helm may write over its record")
     only_shown = invocation.dry_run or invocation.verb == "diff"
     if edits and not only_shown and denied(invocation.cluster, set(edits[0].permissions)):
-        raise ClusterError(
-            f"this account may not patch {record_resource().plural} in {history[-1].release.namespace}"
-        )
+        namespace = history[-1].release.namespace
+        raise ClusterError(f"this account may not patch {record_resource().plural} in {namespace}")
     return edits
 
 

@@ -81,10 +81,8 @@ def _problems(step: VerifyCrds, lives: list[Crd | None], run: Run) -> list[str]:
         _put_keep_back(before, live, run)
         expected = checked.get(planned.name, planned)
         is_known = "uid" not in planned.metadata or any(same_spec(live, crd) for crd in (before, expected))
-        return [
-            *(() if is_known else _unchecked_harm(planned, expected, live, run)),
-            *_list_failure(live, run),
-        ]
+        harm = () if is_known else _unchecked_harm(planned, expected, live, run)
+        return [*harm, *_list_failure(live, run)]
 
     return [problem for found in concurrently(look, zip(step.crds, lives, strict=True)) for problem in found]
 

@@ -63,9 +63,8 @@ def _entitled(around: Surroundings, resource: Resource) -> dict[WorkloadName, bo
     grants = [grant for grant in around.grants if any(map(lets_update, grant.rules))]
     found = [w for w in around.workloads if w.kind != "CronJob" and any(g.is_for(w.account) for g in grants)]
     spoken_for = {workload.account for workload in found if workload.kind != "Pod"}
-    return {
-        WorkloadName(w.kind, w.name): w.ready for w in found if w.kind != "Pod" or w.account not in spoken_for
-    }
+    distinct = (w for w in found if w.kind != "Pod" or w.account not in spoken_for)
+    return {WorkloadName(w.kind, w.name): w.ready for w in distinct}
 
 
 def _markers(found: LiveObject) -> list[str]:
@@ -76,10 +75,8 @@ def _markers(found: LiveObject) -> list[str]:
         marks = "f:status" in fields or any(key not in (".", f"f:{ADDED}") for key in keys)
         return entry["operation"] == "Update" and not entry.get("subresource") and marks and not creates
 
-    entries = found.metadata.get("managedFields") or ()
-    return [
-        e["manager"] for e in entries if is_controllers(e) and not applies_manifests(e.get("manager", ""))
-    ]
+    entries = filter(is_controllers, found.metadata.get("managedFields") or ())
+    return [entry["manager"] for entry in entries if not applies_manifests(entry.get("manager", ""))]
 
 
 def _replaced(live: Crd, source: Source, release: ReleaseTarget | None) -> dict[WorkloadName, Json]:
