@@ -36,9 +36,8 @@ class DiffRequest:
 def diff(invocation: Invocation, request: DiffRequest) -> Plan:
     manifests = tuple(read_manifests(request.objects)) if request.objects else None
     if request.output_dir and not (manifests and invocation.policy.rewrites):
-        raise InputError(
-            "--output-dir is for the manifests that a rewrite mends", "Add --objects and --rewrite."
-        )
+        problem = "--output-dir is for the manifests that a rewrite mends"
+        raise InputError(problem, "Add --objects and --rewrite.")
     if request.baseline:
         plan = _against_baseline(invocation, request, request.baseline, manifests)
     else:

@@ -33,9 +33,8 @@ def crds_to_migrate(
     invocation: Invocation, names: Sequence[str], release: str, *, all_crds: bool
 ) -> list[str]:
     if release:
-        names = [
-            crd.name for crd in release_crds(invocation.cluster, ObjectName(invocation.namespace, release))
-        ]
+        crds = release_crds(invocation.cluster, ObjectName(invocation.namespace, release))
+        names = [crd.name for crd in crds]
     elif all_crds:
         listed = crd_metadata(invocation.cluster).items()
         names = [name for name, item in listed if not dig(item, "metadata", "deletionTimestamp")]

@@ -85,17 +85,15 @@ class OthersEdits:
 
     @property
     def has_company(self) -> bool:
-        return any(theirs.path[0] != "metadata" for theirs in field_owners.others_values(self._live)) or bool(
-            self.lost
-        )
+        others = field_owners.others_values(self._live)
+        return any(theirs.path[0] != "metadata" for theirs in others) or bool(self.lost)
 
     def stand_in(self) -> Json | None:
         """The manifest for Helm to apply, if that is not the old one."""
         if not self._back:
             return None
-        live, back, *since = (
-            values_of({"metadata": {}} | m) for m in (self._live, self._back, *self._starts)
-        )
+        sides = self._live, self._back, *self._starts
+        live, back, *since = (values_of({"metadata": {}} | side) for side in sides)
         marks = {part: _only(live["metadata"][part], keys) for part, keys in back["metadata"].items()}
         live = _only(live | {"metadata": marks, "status": back.get("status")}, back)
         values = self._spared(Owners.of(self._live, updates=True), live, back, *since)
@@ -181,9 +179,9 @@ def _as_stored(manifest: Json) -> Json:
 
 
 def release_documents(release: Release | None) -> tuple[Document, ...]:
-    return (
-        documents_of(without_stand_ins(release.manifest), f"revision {release.revision}") if release else ()
-    )
+    if not release:
+        return ()
+    return documents_of(without_stand_ins(release.manifest), f"revision {release.revision}")
 
 
 def held_by(release: Release | None, namespace: str, *, built_ins: bool = False) -> dict[_Key, Json]:
@@ -233,13 +231,10 @@ class HeldObjects:
             for found, live, each in edits
             if key_of(live) in self._back
         )
-        return RollbackNeeds(
-            self._server_side and any(in_the_way),
-            tuple(found for found, _, each in built_ins if each.has_company),
-            tuple(
-                (self._back[key_of(live)], kept) for _, live, each in built_ins if (kept := each.stand_in())
-            ),
-        )
+        forcing = self._server_side and any(in_the_way)
+        shared = tuple(found for found, _, each in built_ins if each.has_company)
+        pairs = ((self._back[key_of(live)], kept) for _, live, each in built_ins if (kept := each.stand_in()))
+        return RollbackNeeds(forcing, shared, tuple(pairs))
 
     def _edits(self, live: Json, began: str) -> OthersEdits:
         back, *starts = (each.get(key_of(live), {}) for each in (self._back, *self._starts))
@@ -259,9 +254,8 @@ class HeldObjects:
                 continue
             restored = values_of(live)
             for promise in reversed(standing_promises(journal.changes(found.uid))):
-                restored = reverted(
-                    restored, values_of(promise.before), values_of(promise.after or promise.before)
-                )
+                after = promise.after or promise.before
+                restored = reverted(restored, values_of(promise.before), values_of(after))
             # The command has left alone what it did not save.
             was = saved.get(found.uid) or with_values(live, values_of(back))
             if self._loses_edit(live, was, with_values(live, restored)):
@@ -271,19 +265,15 @@ class HeldObjects:
         """`restored` is the live object without the command's own changes."""
         final = reverted(*map(values_of, (self.rolled_back(restored), saved, self.rolled_back(saved))))
         stated = content(self._starts[-1].get(key_of(live), {}))
-        edits = (
-            *(
-                path
-                for path, value, there in missing_values(values_of(restored), values_of(saved))
-                if field_owners.is_set_by_others(live, path) and not (there is ABSENT and is_blank(value))
-            ),
-            # A removal brings no other manager.
-            *(
-                path
-                for path, items, there in missing_values(stated, live)
-                if _lacks_item(there, items) and there != value_at(saved, path)
-            ),
-        )
+        edits = [
+            path
+            for path, value, there in missing_values(values_of(restored), values_of(saved))
+            if field_owners.is_set_by_others(live, path) and not (there is ABSENT and is_blank(value))
+        ]
+        # A removal brings no other manager.
+        for path, items, there in missing_values(stated, live):
+            if _lacks_item(there, items) and there != value_at(saved, path):
+                edits.append(path)
         return any(not contains(value_at(final, path), value_at(restored, path)) for path in edits)
 
     def _lives(self) -> list[tuple[LiveObject, Json]]:
@@ -294,10 +284,8 @@ class HeldObjects:
 
         held = [manifest for key, manifest in (self._starts[-1] | self._back).items() if key[2].namespace]
         found = live_objects(Scan(self._cluster), held, self._namespace) if held else []
-        lives = zip(found, concurrently(whole, found), strict=True)
-        return [
-            (each, live) for each, live in lives if live and (key_of(live) in self._back or not is_kept(live))
-        ]
+        lives = ((each, live) for each, live in zip(found, concurrently(whole, found), strict=True) if live)
+        return [(each, live) for each, live in lives if key_of(live) in self._back or not is_kept(live)]
 
 
 def _lacks_item(live: Any, stated: Any) -> bool:

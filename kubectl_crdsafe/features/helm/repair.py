@@ -67,9 +67,8 @@ def _plan(invocation: Invocation, request: RepairRequest) -> Plan:
                 findings.append(replace(found, remedy=f"Serve one again with: {found.remedy}"))
         if unserved:
             steps.append(_mending(record, unserved))
-        stale_crds |= {
-            crd.name: crd for crd in _named_in_managed_fields(invocation.cluster, record, unserved)
-        }
+        for crd in _named_in_managed_fields(invocation.cluster, record, unserved):
+            stale_crds[crd.name] = crd
     if (last := revisions[-1]).is_unfinished and request.mark_failed:
         steps.append(MarkFailed(last, record_resource()))
     elif last.is_pending or (last.is_unfinished and not steps):
@@ -88,22 +87,18 @@ def _mending(record: Release, unserved: Sequence[UnservedKind]) -> EditRelease:
     }
     hooks = [hook | {"manifest": with_api_versions(hook["manifest"], moves)} for hook in record.hooks]
     count = sum(len(kind.objects) for kind in unserved)
-    return EditRelease(
-        record,
-        with_api_versions(record.manifest, moves),
-        f"mend {counted(count, 'object')} of revision {record.revision}",
-        record_resource(),
-        [hook for hook in hooks if hook["manifest"]] if hooks != record.hooks else None,
-    )
+    purpose = f"mend {counted(count, 'object')} of revision {record.revision}"
+    new_hooks = [hook for hook in hooks if hook["manifest"]] if hooks != record.hooks else None
+    manifest = with_api_versions(record.manifest, moves)
+    return EditRelease(record, manifest, purpose, record_resource(), new_hooks)
 
 
 def _mending_finding(unserved: UnservedKind) -> Finding:
     what = f"{unserved.kind} {some_of(unserved.objects)}"
-    if served := unserved.served_as:
-        message = f"{what} will be recorded as {served.api_version}, in place of {unserved.api_version}"
-        remedy = (
-            f"Only the apiVersion changes. The next upgrade needs a chart that renders {served.api_version}."
-        )
+    if unserved.served_as:
+        served = unserved.served_as.api_version
+        message = f"{what} will be recorded as {served}, in place of {unserved.api_version}"
+        remedy = f"Only the apiVersion changes. The next upgrade needs a chart that renders {served}."
     else:
         message = f"{what} will be dropped from the record, as the cluster no longer has that kind"
         remedy = ""
@@ -117,9 +112,8 @@ def _named_in_managed_fields(
     for kind in unserved if record.server_side else ():
         crd, resource = kind.crd, kind.served_as
         if crd and resource and kind.api_version.rpartition("/")[2] not in crd.versions:
-            objects = (
-                cluster.get(resource, o.name, o.namespace or record.name.namespace) for o in kind.objects
-            )
+            home = record.name.namespace
+            objects = (cluster.get(resource, o.name, o.namespace or home) for o in kind.objects)
             entries = (entry for found in objects for entry in dig(found, "metadata", "managedFields") or ())
             if any(entry["apiVersion"] == kind.api_version for entry in entries):
                 yield crd

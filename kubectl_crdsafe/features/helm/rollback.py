@@ -43,15 +43,12 @@ def rollback_plan(
     history = store.history(release)
     numbers = [found.number for found in history]
     if not numbers:
-        raise InputError(
-            f"release {release} was not found", "List the releases with: helm list --all-namespaces"
-        )
+        remedy = "List the releases with: helm list --all-namespaces"
+        raise InputError(f"release {release} was not found", remedy)
     wanted = revision or numbers[-1] - 1
     if wanted not in numbers:
-        raise InputError(
-            f"release {release} has no revision {wanted or 'before its first'}",
-            f"Look at: helm history {name} -n {release.namespace}",
-        )
+        remedy = f"Look at: helm history {name} -n {release.namespace}"
+        raise InputError(f"release {release} has no revision {wanted or 'before its first'}", remedy)
     options = command.options
     invocation.helm.output(command.rehearsal, "roll back")
     # A rollback starts from the last revision, even a failed one.
@@ -64,21 +61,16 @@ def rollback_plan(
     helm = RunHelm(command.arguments, str(release), again, revises=release, recipe=earlier.recipe)
     if findings := _wedges(invocation, last, earlier, hooks, source):
         return Plan(invocation.heading(str(release)), findings=findings), helm
-    target = replace(
-        release_target(release, last, earlier),
-        runs_helm=True,
-        hooks_must_be_new=bool(hooks) and invocation.helm.version.hooks_must_be_new,
-        options=options,
-        before=release_before(release, history, last),
-    )
+    target = replace(release_target(release, last, earlier), runs_helm=True, options=options)
+    must_be_new = bool(hooks) and invocation.helm.version.hooks_must_be_new
+    target = replace(target, hooks_must_be_new=must_be_new, before=release_before(release, history, last))
     steps: tuple[Step, ...] = () if options.dry_run else (helm,)
     templated = (crd for crd in source.crds if crd.placement is Placement.TEMPLATE)
     returning = [crd.manifest for crd in templated if crd.name not in installed_crds(target)]
     others = [d.manifest for d in dropped_manifests(documents, target.installed, release.namespace)]
     # Helm 4 takes the live object for the old one, and its client-side patch of a CRD is then refused.
-    is_client_side = (
-        not (earlier.server_side and last.server_side) or "--server-side=false" in command.arguments
-    )
+    were_server_side = earlier.server_side and last.server_side
+    is_client_side = not were_server_side or "--server-side=false" in command.arguments
     refuses = bool(returning or others) and (
         invocation.helm.version.rollback_refuses_kept_objects or is_client_side
     )
@@ -109,22 +101,17 @@ def _at_returning_versions(
         return steps
     manifest, holder = with_api_versions(last.manifest, moves), record_resource()
     edited = replace(last, record=last.record | {"manifest": manifest})
-    return (
-        EditRelease(last, manifest, "name the returning versions", holder, never_undone=True),
-        *steps,
-        EditRelease(edited, last.manifest, "name the chart's versions again", holder, never_undone=True),
-    )
+    edit = EditRelease(last, manifest, "name the returning versions", holder, never_undone=True)
+    back = EditRelease(edited, last.manifest, "name the chart's versions again", holder, never_undone=True)
+    return (edit, *steps, back)
 
 
 def _kept(invocation: Invocation, manifests: list[Json], release: Release) -> list[Json]:
     """Those that left the release and are there all the same, as they were kept or have been restored."""
     found = live_objects(Scan(invocation.cluster), manifests, release.stored_in) if manifests else []
-    ours = {
-        (f.resource.kind, f.name.name) for f in found if is_marked_for({"metadata": f.metadata}, release.name)
-    }
-    return [
-        manifest for manifest in manifests if (manifest.get("kind"), ObjectName.of(manifest).name) in ours
-    ]
+    marked = (each for each in found if is_marked_for({"metadata": each.metadata}, release.name))
+    ours = {(each.resource.kind, each.name.name) for each in marked}
+    return [each for each in manifests if (each.get("kind"), ObjectName.of(each).name) in ours]
 
 
 def _wedges(

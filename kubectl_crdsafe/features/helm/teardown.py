@@ -95,15 +95,9 @@ def inventory(
     going = {*gone, *(found.uid for found in {*deleted, *deletion.dependents} - claimed)}
     populations = concurrently(lambda crd: _population(cluster, crd, going, made_by_hooks), crds)
     others = crd_names(shipped(release)) | marked_names(cluster, release.name) if hooks else set()
-    return Inventory(
-        release,
-        tuple(own),
-        tuple(found for found in dependents if found.resource.qualified_name in kinds),
-        tuple(populations),
-        deletion,
-        tuple(readable_crds(cluster, others - kinds)),
-        hooks,
-    )
+    of_own_kinds = tuple(found for found in dependents if found.resource.qualified_name in kinds)
+    other_crds = tuple(readable_crds(cluster, others - kinds))
+    return Inventory(release, tuple(own), of_own_kinds, tuple(populations), deletion, other_crds, hooks)
 
 
 def _population(
@@ -158,9 +152,8 @@ class TearDown(Step):
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
-        return tuple(
-            {Permission.to("delete", found.resource, found.name.namespace) for found in self.objects}
-        )
+        needed = {Permission.to("delete", found.resource, found.name.namespace) for found in self.objects}
+        return tuple(needed)
 
 
 @perform.register
@@ -281,27 +274,20 @@ def _controller_removed(
     workload: Workload | None,
 ) -> Finding:
     """`objects` are of one kind. Without a `workload`, the only sign is that the release ships their CRD."""
-    cause = (
-        f"its controller, {workload.kind} {workload.name}, goes with release {release}"
-        if workload
-        else f"release {release} ships their CRD, and no controller was found outside it"
-    )
+    if workload:
+        cause = f"its controller, {workload.kind} {workload.name}, goes with release {release}"
+    else:
+        cause = f"release {release} ships their CRD, and no controller was found outside it"
     message = f"{counted(len(objects), 'object')} would keep the finalizer {finalizer}: {cause}"
-    found = Finding(
-        CONTROLLER_REMOVED,
-        Severity.WARN,
-        objects[0].resource.qualified_name,
-        message,
-        "If they are to go too, delete them first.",
-        object_count=len(objects),
-        objects=tuple(AffectedObject(found.name) for found in objects[:MAX_LISTED_OBJECTS]),
-    )
+    remedy = "If they are to go too, delete them first."
+    listed = tuple(AffectedObject(found.name) for found in objects[:MAX_LISTED_OBJECTS])
+    found = Finding(CONTROLLER_REMOVED, Severity.WARN, objects[0].resource.qualified_name, message, remedy)
+    found = replace(found, object_count=len(objects), objects=listed)
     if not (releases := _releases(invocation.cluster, objects, release)):
         return found
     message += f". Helm could then not finish uninstalling {some_of(releases)}"
-    commands = (
-        invocation.suggest("helm", "crdsafe", "uninstall", r.name, "-n", r.namespace) for r in releases
-    )
+    suggest = invocation.suggest
+    commands = (suggest("helm", "crdsafe", "uninstall", r.name, "-n", r.namespace) for r in releases)
     advice = "If those releases are to go too, uninstall them first, then run the same command again"
     return replace(found, severity=Severity.BLOCK, message=message).mended_by(advice, " && ".join(commands))
 

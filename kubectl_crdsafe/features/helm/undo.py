@@ -103,10 +103,8 @@ def _return_manifests(step: ReturnManifests, run: Run) -> None:
 
 def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = False) -> ReleaseUndo:
     if not backup.attempt.releases:
-        raise InputError(
-            f"backup {backup.id} names no Helm release to take back",
-            "Leave out --rollback. To roll a release back, use: helm crdsafe rollback",
-        )
+        remedy = "Leave out --rollback. To roll a release back, use: helm crdsafe rollback"
+        raise InputError(f"backup {backup.id} names no Helm release to take back", remedy)
     journal = [change.before for change in Journal.of(backup.folder) if change.why is Why.RELEASE]
     # The earliest is the one that no try has edited.
     records = {ObjectName.of(record): record for record in reversed(journal)}
@@ -146,9 +144,8 @@ class _Undo:
         self._held = HeldObjects(self._cluster, self._name.namespace, self._target, starts)
         self._began = self._first_creation()
         # The objects of the command's own revisions that the one to go back to lacks.
-        self._added = {
-            key for later in (*lineage.own, self._last) for key in held_by(later, self._name.namespace)
-        }
+        later = (*lineage.own, self._last)
+        self._added = {key for revision in later for key in held_by(revision, self._name.namespace)}
         self._added -= held_by(self._target, self._name.namespace).keys()
 
     @cached_property
@@ -173,10 +170,8 @@ class _Undo:
             return unpacked(self._record, self._name, number)
         is_anew = lineage.last and lineage.last.installed != self._before.installed
         why = "has been installed anew since" if is_anew else f"no longer has revision {number}"
-        raise InputError(
-            f"release {self._name} {why}, so it cannot be taken back",
-            "Leave out --rollback to restore the CRDs and objects alone, then upgrade to the old chart.",
-        )
+        remedy = "Leave out --rollback to restore the CRDs and objects alone, then upgrade to the old chart."
+        raise InputError(f"release {self._name} {why}, so it cannot be taken back", remedy)
 
     @property
     def outline(self) -> str:
@@ -296,18 +291,14 @@ class _Undo:
             edit = EditRelease(target, edited, purpose, record_resource(), never_undone=True)
             return edit, step, self._returning_manifests
 
-        return replace(
-            plan,
-            steps=tuple(each for step in plan.steps for each in around(step)),
-            leads_to=Scope.of([plan.leads_to, Scope(replaced=needs.shared)]),
-        )
+        steps = tuple(each for step in plan.steps for each in around(step))
+        return replace(plan, steps=steps, leads_to=Scope.of([plan.leads_to, Scope(replaced=needs.shared)]))
 
     def _for_going_back(self) -> Invocation:
         """That revision served the saved webhooks, though Helm applies a CRD before its controller."""
         policy = self._invocation.policy
-        converted = (
-            name for name, crd in saved_crds(self._backup).items() if crd.conversion_webhook is not None
-        )
+        saved = saved_crds(self._backup)
+        converted = (name for name, crd in saved.items() if crd.conversion_webhook is not None)
         waivers = (*policy.waivers, *(Waiver(WEBHOOK_MISSING.id, name) for name in converted))
         # The undo has findings of its own about others' edits.
         policy = replace(policy, waivers=waivers).allowing(Allowance(HELM_OVERWRITES_EDIT, silent=True))
@@ -316,12 +307,9 @@ class _Undo:
     def _rollout_plan(self) -> Plan:
         """Until the newer controller has gone, it may erase the values that come back."""
         newer = self._lineage.own[-1] if self._lineage.own and self._target else self._last
-        replaced = replaced_workloads(
-            release_documents(newer), release_documents(self._target), self._name.namespace
-        )
-        due = {
-            name: pods for name, pods in replaced.items() if has_old_pods(self._cluster, name, pods, False)
-        }
+        before, after = release_documents(newer), release_documents(self._target)
+        replaced = replaced_workloads(before, after, self._name.namespace).items()
+        due = {name: pods for name, pods in replaced if has_old_pods(self._cluster, name, pods, False)}
         if_late = "Run the same command again once the rollout has finished, to check the objects once more."
         wait = AwaitRollouts(Writers(due), self._options.timeout, if_late)
         return self._plan_of(wait) if due else self._plan_of()

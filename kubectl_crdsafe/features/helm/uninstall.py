@@ -71,9 +71,8 @@ def uninstall_plan(
         history = store.history(release)
         if history and history[-1].status != "uninstalled":
             last = store.read(release, history[-1].number)
-            found = teardown.inventory(
-                cluster, last, options, planner.torn_down, checks_ownership=checks_ownership
-            )
+            gone = planner.torn_down
+            found = teardown.inventory(cluster, last, options, gone, checks_ownership=checks_ownership)
             unstick = invocation.command("unstick", "--release", last.name.name, "-n", last.name.namespace)
             if_stuck = f"Helm has not been run. See what holds the objects with: {unstick}"
             planner.add(found, if_stuck, list(_hook_harm(invocation, found)))
@@ -148,9 +147,8 @@ class UninstallPlanner:
         release = inventory.release
         manifest = without_hiding(release.manifest)
         spared = spared_crds(manifest)
-        doomed = [
-            p for p in inventory.populations if p.crd.name not in spared and not self._keeps(p, release)
-        ]
+        unspared = (population for population in inventory.populations if population.crd.name not in spared)
+        doomed = [population for population in unspared if not self._keeps(population, release)]
         staying = [population.crd for population in inventory.populations if population not in doomed]
         for population in doomed:
             self._judge(population)
@@ -199,29 +197,21 @@ class UninstallPlanner:
         doomed = tuple(population.crd for population in self._doomed)
         waived = frozenset(crd.name for crd in doomed if self.policy.allows(HELM_DELETES_CRD, crd.name))
         watched = tuple(crd for crd in self._staying if crd.name not in self._hit_by_hooks)
-        steps = (
-            *first,
-            *self._steps,
-            helm,
-            *self._after_helm,
-            VerifyCrds(watched) if watched else None,
-            DeleteCrds(doomed, waived, frozenset(self._going)) if doomed else None,
-        )
+        verify = VerifyCrds(watched) if watched else None
+        delete = DeleteCrds(doomed, waived, frozenset(self._going)) if doomed else None
+        steps = (*first, *self._steps, helm, *self._after_helm, verify, delete)
         entries, gaps = tuple(self._entries), tuple(dict.fromkeys(self._unchecked))
         return Plan(heading, entries, findings, gaps, tuple(filter(None, steps)), leads_to=self._scope())
 
     def _scope(self) -> Scope:
         open_to_hooks = [crd.name for crd in self._open_to_hooks]
-        by_hooks = Scope(
-            written=tuple(name for name in open_to_hooks if not self.policy.excludes(name)),
-            at_risk=tuple(name for name in open_to_hooks if name in self._hit_by_hooks),
-        )
-        return Scope.of([by_hooks, *self._scopes])
+        written = tuple(name for name in open_to_hooks if not self.policy.excludes(name))
+        at_risk = tuple(name for name in open_to_hooks if name in self._hit_by_hooks)
+        return Scope.of([Scope(written=written, at_risk=at_risk), *self._scopes])
 
     def _told_to_keep(self, name: str) -> bool:
-        return self.policy.excludes(name) or (
-            self.keep_crds and not self.policy.allows(HELM_DELETES_CRD, name)
-        )
+        policy = self.policy
+        return policy.excludes(name) or (self.keep_crds and not policy.allows(HELM_DELETES_CRD, name))
 
     def _keeps(self, population: Population, release: Release) -> bool:
         crd = population.crd
@@ -253,18 +243,13 @@ class UninstallPlanner:
         self._findings += cascade_findings(deletion)
         self._unchecked += cascade_gaps(deletion)
         release = inventory.release
-        before = ReleaseBefore(
-            release.stored_as, release.revision, release.revision, release.installed, uninstalls=True
-        )
+        name, revision = release.stored_as, release.revision
+        before = ReleaseBefore(name, revision, revision, release.installed, uninstalls=True)
         from_hooks = tuple(found for population in doomed for found in population.from_hooks)
-        self._scopes.append(
-            Scope(
-                deletions=(deletion, Deletion(from_hooks)),
-                releases=(before,),
-                records=(LiveObject.named(self.holder, record_name(release.stored_as, release.revision)),),
-                hooks=tuple(hook.origin for hook in inventory.hooks),
-            )
-        )
+        deletions = deletion, Deletion(from_hooks)
+        record = LiveObject.named(self.holder, record_name(name, revision))
+        hooks = tuple(hook.origin for hook in inventory.hooks)
+        self._scopes.append(Scope(deletions=deletions, releases=(before,), records=(record,), hooks=hooks))
         self._going.update(found.uid for found in (*deletion.objects, *inventory.deletion.dependents))
         self._going.update(found.uid for p in doomed for found in (*p.outside, *p.from_hooks))
         return {found.name.name for found in deletion.going if found.is_crd}
@@ -283,9 +268,8 @@ class UninstallPlanner:
         elif outside:
             message = f"Helm would delete it with {counted(len(outside), 'object')} from outside the release"
             listed = (AffectedObject(o.name, effect=Effect.LOSES_DATA) for o in outside[:MAX_LISTED_OBJECTS])
-            self._findings.append(
-                replace(block, message=message, object_count=len(outside), objects=tuple(listed))
-            )
+            found = replace(block, message=message, object_count=len(outside), objects=tuple(listed))
+            self._findings.append(found)
 
     def _tear_down(self, inventory: Inventory, doomed: Sequence[Population], if_stuck: str) -> None:
         # What a doomed CRD still holds is lost either way, and its finalizers need the controller too.

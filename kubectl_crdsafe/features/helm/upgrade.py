@@ -76,19 +76,19 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, writes: bool) -> t
             helm, chart, command.head, invocation.cluster, skip_crds=options.skip_crds
         )
     stored_as = ObjectName(invocation.namespace, rendered.name.name)
-    history = ReleaseStore(invocation.cluster).history(stored_as)
-    current, after_failure = _revisions(invocation, command, stored_as, history, rendered)
+    store = ReleaseStore(invocation.cluster)
+    history = store.history(stored_as)
+    current, after_failure = _revisions(store, command, stored_as, history, rendered)
     installing = current is None
     event = "install" if installing else "upgrade"
     source = as_helm_treats_it(source, options, event)
     source = with_crds_from(source, command.crd_files, helm, invocation.cluster)
+    has_hook_crd = any(crd.placement is Placement.HOOK for crd in source.crds)
     release = replace(
         release_target(rendered.name, current, rendered),
         runs_helm=True,
         can_post_render=not chart.post_renderer_flags,
-        hooks_must_be_new=(
-            any(crd.placement is Placement.HOOK for crd in source.crds) and helm.version.hooks_must_be_new
-        ),
+        hooks_must_be_new=has_hook_crd and helm.version.hooks_must_be_new,
         options=options,
         after_failure=after_failure,
         before=release_before(stored_as, history, current),
@@ -111,14 +111,10 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, writes: bool) -> t
 
 
 def _revisions(
-    invocation: Invocation,
-    command: UpgradeCommand,
-    name: ObjectName,
-    history: list[Revision],
-    rendered: Release,
+    store: ReleaseStore, command: UpgradeCommand, name: ObjectName, history: list[Revision], rendered: Release
 ) -> tuple[Release | None, tuple[Document, ...]]:
     """The revision that Helm starts from, and what `--atomic` applies after a failure."""
-    store, options = ReleaseStore(invocation.cluster), command.options
+    options = command.options
     if command.head[0] == "upgrade" and (revision := in_effect(history)):
         current = store.read(name, revision.number)
         if not options.atomic:
@@ -133,9 +129,8 @@ def _revisions(
     # Helm's dry run does not check the name, and its real run would refuse it after the CRDs had changed.
     replaceable = options.replace and history and history[-1].status in ("uninstalled", "failed")
     if command.head[0] == "install" and history and not replaceable:
-        raise InputError(
-            f"cannot re-use a name that is still in use: {name}", "Use `upgrade --install`, or another name."
-        )
+        remedy = "Use `upgrade --install`, or another name."
+        raise InputError(f"cannot re-use a name that is still in use: {name}", remedy)
     return None, firing_hooks(rendered, options, "delete") if options.atomic else ()
 
 
@@ -149,9 +144,7 @@ class CreateExtras(Step):
 
     @property
     def target(self) -> str:
-        return ",".join(
-            f"{manifest.get('kind')}/{ObjectName.of(manifest).name}" for manifest in self.manifests
-        )
+        return ",".join(f"{each.get('kind')}/{ObjectName.of(each).name}" for each in self.manifests)
 
     def describe(self) -> str:
         return f"create {counted(len(self.manifests), 'other object')} from crds/"
@@ -163,10 +156,9 @@ def _create_extras(step: CreateExtras, run: Run) -> None:
     for manifest in step.manifests:
         name = ObjectName.of(manifest, step.namespace)
         if not (resource := discovery.resource_of(manifest)):
-            raise ClusterError(
-                f"crds/ holds {manifest.get('kind')} {name.name}, and the cluster does not serve that kind",
-                "Use a chart version that fits this cluster.",
-            )
+            what = f"{manifest.get('kind')} {name.name}"
+            problem = f"crds/ holds {what}, and the cluster does not serve that kind"
+            raise ClusterError(problem, "Use a chart version that fits this cluster.")
         try:
             run.cluster.create(resource, in_namespace(manifest, resource, step.namespace))
         except ApiError as error:
@@ -181,9 +173,8 @@ def _refused_extras(
     if not extras:
         return []
     discovery = discover(cluster)
-    new_namespaces = {
-        ObjectName.of(d.manifest).name for d in extras if d.manifest.get("kind") == NAMESPACES.kind
-    }
+    namespaces = (d.manifest for d in extras if d.manifest.get("kind") == NAMESPACES.kind)
+    new_namespaces = {ObjectName.of(manifest).name for manifest in namespaces}
 
     def refusal(manifest: Json) -> str | None:
         version = group_version_of(manifest)[1]
