@@ -59,7 +59,6 @@ from kubectl_crdsafe.schema.pruning import Pruner
 from kubectl_crdsafe.schema.replay import Admission
 from kubectl_crdsafe.words import counted
 
-# `releases/` words these two.
 FORCE_ERASES = rule(
     "force-erases-values",
     Severity.BLOCK,
