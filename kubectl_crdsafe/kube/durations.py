@@ -26,7 +26,7 @@ def parse_age(text: str) -> timedelta:
 def _parsed(text: str, units: str, problem: InputError) -> timedelta:
     # The library also takes a sign, years, and `mm` for months, none of which kubectl does.
     if re.fullmatch(rf"([0-9.]+({units}))+", text):
-        with suppress(durationpy.DurationError):
+        with suppress(durationpy.DurationError, OverflowError):
             return durationpy.from_str(text)
     raise problem
 

@@ -1,7 +1,8 @@
-"""The custom resources that Helm will change, and whether the CRD that is live by then has a place for that.
+"""The custom resources that Helm will change, and the values that they lose by it.
 
 Where a manifest moves a value to a field that the CRD lacks, Helm removes the old field and the server prunes
-the new one. That is so in a rollback after `crds/` has moved on, and in the rollback of `--atomic`.
+the new one. That is so in a rollback after `crds/` has moved on, and in the rollback of `--atomic`. Helm
+also overwrites what others have set, and under `--force` erases whatever the chart does not state.
 """
 
 from collections import defaultdict

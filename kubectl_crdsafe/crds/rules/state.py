@@ -1,4 +1,4 @@
-"""What is wrong with a live CRD. Several commands report these."""
+"""The rules on the state of a live CRD that several features word, each in its own way."""
 
 from kubectl_crdsafe.core.findings import Severity, rule
 
