@@ -65,6 +65,8 @@ class Scan:
         self.objects: dict[str, LiveObject] = {}
         # By kind and namespace.
         self.failures: dict[tuple[str, str], ClusterError] = {}
+        # Apart from those, the kinds or versions that have gone since discovery.
+        self.gone: dict[tuple[str, str], ClusterError] = {}
         self._asked: set[tuple[str, str]] = set()
         self._versions: dict[str, list[Resource]] = {}
         for resource in self.discovery.resources:
@@ -132,9 +134,7 @@ class Scan:
                 items = self.cluster.list(resource, namespace, metadata_only=True)
                 listed = tuple(filter(self._wanted, (LiveObject.of(resource, _slimmed(i)) for i in items)))
             except ApiError as error:
-                # A 404 means that the kind itself has gone since discovery.
-                if error.status != 404:
-                    self.failures[kind, namespace] = error
+                (self.gone if error.status == 404 else self.failures)[kind, namespace] = error
                 if not is_conversion_failure(error):
                     break
             else:

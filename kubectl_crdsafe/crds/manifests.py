@@ -233,7 +233,12 @@ def as_crd(document: Document, placement: Placement) -> Crd:
         raise InputError(problem, f"Make them {CRDS.api_version} and {CRDS.kind}.")
     if flaw := find_flaw(manifest):
         raise InputError(f"{subject} is malformed: {flaw}", "Correct it and run again.")
-    return Crd(_with_null_labels_empty(manifest), placement, document.origin)
+    return Crd(
+        _with_null_labels_empty(manifest),
+        placement,
+        document.origin,
+        list_annotations=document.list_annotations,
+    )
 
 
 def _with_null_labels_empty(manifest: Json) -> Json:

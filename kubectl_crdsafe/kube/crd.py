@@ -5,7 +5,7 @@ request: the server grants those that are free in the group, and lists them in t
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
@@ -44,9 +44,20 @@ class Crd:
     origin: str = "the cluster"
     # What comes from the live CRD, not the source: label and annotation keys, `conversion`, `caBundle`.
     carried: tuple[str, ...] = ()
-    # Of a hook: the events that it runs on, and whether it is an item of a `List`.
+    # Of a hook: the events that it runs on.
     hook_events: str = ""
-    in_list: bool = False
+    # The annotations of the `List` that it is an item of, if it is.
+    list_annotations: Mapping[str, str] | None = None
+
+    @property
+    def is_hook_in_list(self) -> bool:
+        return bool(self.hook_events) and self.list_annotations is not None
+
+    @property
+    def as_stated(self) -> Document:
+        """Its annotations as Helm finds them in the release's manifest, so without any that are carried."""
+        stated = {key: value for key, value in self.annotations.items() if key not in self.carried}
+        return Document({"metadata": {"annotations": stated}}, self.origin, self.list_annotations)
 
     @property
     def name(self) -> str:

@@ -79,7 +79,9 @@ def helm_deletions(
     namespace = release.default_namespace
     undone = source.objects if release.options.atomic else ()
     regardless, on_failure = hook_objects(source.objects), hook_objects(release.after_failure)
-    regardless += (crd.manifest for crd in source.crds if crd.placement is Placement.HOOK and crd.in_list)
+    regardless += (
+        crd.manifest for crd in source.crds if crd.placement is Placement.HOOK and crd.is_hook_in_list
+    )
     changes = (release.installed, source.objects), (undone, release.after_failure)
     regardless += (crd.manifest for crd in crds)
     on_failure += (crd.manifest for crd in crds_on_failure)

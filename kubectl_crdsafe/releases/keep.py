@@ -29,7 +29,7 @@ from kubectl_crdsafe.kube.markers import (
     is_kept_on_purpose,
     refuses_keep,
 )
-from kubectl_crdsafe.kube.objects import CRDS, Document
+from kubectl_crdsafe.kube.objects import CRDS
 from kubectl_crdsafe.releases.conversion import ca_findings, contested_cas
 from kubectl_crdsafe.releases.deletions import (
     HELM_DELETES_CRD,
@@ -115,7 +115,7 @@ class CrdKeeper:
     def _exposed(self) -> set[str]:
         """The CRDs that cannot be kept from Helm, and that have objects or may have."""
         copies = (*self._source.written_by_helm, *self._rewritten)
-        at_risk = set(self._unprotectable) | {crd.name for crd in copies if crd.in_list}
+        at_risk = set(self._unprotectable) | {crd.name for crd in copies if crd.is_hook_in_list}
         lives = (self._lives[name] for name in at_risk & self._lives.keys())
         return {crd.name for crd in lives if may_have_objects(self._invocation.cluster, crd)}
 
@@ -237,7 +237,9 @@ class CrdKeeper:
 
     @property
     def _in_list_hooks(self) -> set[str]:
-        return {crd.name for crd in self._source.crds if crd.placement is Placement.HOOK and crd.in_list}
+        return {
+            crd.name for crd in self._source.crds if crd.placement is Placement.HOOK and crd.is_hook_in_list
+        }
 
     def _findings(self) -> Iterator[Finding]:
         for crd in self._released:
@@ -265,7 +267,7 @@ class CrdKeeper:
         placement = comparison.desired.placement
         if comparison.withheld and placement in (Placement.TEMPLATE, Placement.HOOK):
             yield _excluded_in_vain(comparison.name)
-        lone_hook = placement is Placement.HOOK and not comparison.desired.in_list
+        lone_hook = placement is Placement.HOOK and not comparison.desired.is_hook_in_list
         if lone_hook and comparison.live and self._release.hooks_must_be_new:
             yield existing_hook_finding(comparison.name)
         if self._release.options.atomic and placement is Placement.TEMPLATE and comparison.moves_storage:
@@ -278,11 +280,9 @@ def _why_unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | 
     undone = options.atomic and desired.name not in templated_crds(release.after_failure)
     if release.can_post_render or not (undone and desired.placement is Placement.TEMPLATE):
         return None
-    # A keep that is carried over from the live CRD is in no manifest.
-    is_carried = is_kept(desired.manifest) and RESOURCE_POLICY in desired.carried
-    written = Document({} if is_carried else desired.manifest, "")
-    marked = {"metadata": {"annotations": KEEP}}
-    if not failure_deletes(written, marked, uninstalls=release.chart is None, forced=options.force):
+    # Where another policy is stated or carried, the live CRD gets no mark.
+    live = desired.manifest if refuses_keep(desired.manifest) else {"metadata": {"annotations": KEEP}}
+    if not failure_deletes(desired.as_stated, live, uninstalls=release.chart is None, forced=options.force):
         return None
     if release.chart is None:
         return (

@@ -107,8 +107,7 @@ def source_of(documents: Iterable[Document], chart: ChartVersion | None) -> Sour
         elif in_folder:
             crds.append(as_crd(document, Placement.CRDS_FOLDER))
         elif events := document.helm_annotations.get(HELM_HOOK):
-            in_list = document.list_annotations is not None
-            crds.append(replace(as_crd(document, Placement.HOOK), hook_events=events, in_list=in_list))
+            crds.append(replace(as_crd(document, Placement.HOOK), hook_events=events))
         else:
             crds.append(as_crd(document, Placement.TEMPLATE))
     return Source(tuple(crds), chart, tuple(objects), tuple(extras))

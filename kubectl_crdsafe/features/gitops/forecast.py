@@ -30,8 +30,8 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.folders import Once
 from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
-from kubectl_crdsafe.kube.markers import sync_options
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, labels_of
+from kubectl_crdsafe.kube.markers import refuses_keep, sync_options
+from kubectl_crdsafe.kube.objects import Json, ObjectName, labels_of
 from kubectl_crdsafe.kube.release import is_marked_for
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, failure_deletes, helm_deletes
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
@@ -332,13 +332,14 @@ def _remediation_deletes(
     deployer, helm = rendered.deployment.deployer, rendered.deployment.helm
     remediation = rendered.action.remediation if rendered.action else ""
     uninstalls = remediation == "uninstall"
-    document = Document(crd.manifest, crd.origin)
-    if not (remediation and failure_deletes(document, live.manifest, uninstalls=uninstalls)):
+    if not (remediation and failure_deletes(crd.as_stated, live.manifest, uninstalls=uninstalls)):
         return None
-    if uninstalls:
-        remedy = "Turn that off, or have the chart give the CRD `helm.sh/resource-policy: keep`."
-    elif crd.name in held or (helm and helm.is_staged):
+    if not uninstalls and (crd.name in held or (helm and helm.is_staged)):
         return None
+    # No mark on the live CRD holds against an uninstall, or against the chart's own policy.
+    if uninstalls or refuses_keep(crd.manifest):
+        marked = "its List" if uninstalls and crd.list_annotations is not None else "the CRD"
+        remedy = f"Turn that off, or have the chart give {marked} `helm.sh/resource-policy: keep`."
     else:
         remedy = f"To keep it, first run: {protect}\n"
     message = f"it has objects, and if Helm fails, {deployer}'s {remediation} would delete it"

@@ -98,9 +98,9 @@ def _hook_harm(invocation: Invocation, found: Inventory) -> Iterator[Finding]:
     lives = {crd.name: crd for crd in (*found.other_crds, *(p.crd for p in found.populations))}
     copies = [crd for crd in source_of(found.hooks, None).crds if crd.name in lives]
     for crd in copies:
-        if crd.in_list and may_have_objects(invocation.cluster, lives[crd.name]):
+        if crd.is_hook_in_list and may_have_objects(invocation.cluster, lives[crd.name]):
             yield list_hook_finding(crd.name)
-    yield from harm_of_copies(invocation, (crd for crd in copies if not crd.in_list), lives.values())
+    yield from harm_of_copies(invocation, (crd for crd in copies if not crd.is_hook_in_list), lives.values())
 
 
 def _awaiting_deletion(invocation: Invocation, release: ObjectName) -> list[Crd]:

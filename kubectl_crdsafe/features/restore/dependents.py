@@ -140,7 +140,7 @@ def find_dependents(
     def search(kind: str) -> Unchecked | None:
         try:
             scan.list([kind])
-            failure = scan.failures.get((kind, ""))
+            failure = scan.failures.get((kind, "")) or scan.gone.get((kind, ""))
         except ClusterError as error:
             failure = error
         if failure and not (_will_last(failure) or policy.excludes(kind)):
@@ -151,7 +151,9 @@ def find_dependents(
             ) from failure
         return Unchecked(kind, f"{_NOT_SEARCHED}: {failure.problem}") if failure else None
 
-    unchecked = list(filter(None, concurrently(search, scan.kinds())))
+    # The objects of a CRD that is being deleted cannot be patched, and go anyway.
+    kinds = [kind for kind in scan.kinds() if "patch" in scan.versions(kind)[0].verbs]
+    unchecked = list(filter(None, concurrently(search, kinds)))
     unchecked += [Unchecked(api, f"{_NOT_SEARCHED}: its server is down") for api in scan.discovery.stale]
     return sorted(filter(None, map(owners.dependent, scan.objects.values())), key=str), unchecked
 

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.support.binaries import HELM_VERSIONS
 from tests.support.charts import config_map, hook, when
 from tests.support.shell import Shell
 from tests.support.shop import SMALL, WIDE, Shop, on_both_helms
@@ -232,4 +233,26 @@ def test_a_rollback_takes_a_kept_crd_back(helm_shop):
     shop.guarded("rollback", "1")
 
     assert shop.name in shop.sh.helm("get", "manifest", "shop", "-n", shop.namespace).out
+    assert shop.still_has(cart)
+
+
+@pytest.mark.parametrize(
+    ("live", "stated", "in_list"), [("Keep", None, False), (None, "keep", True), (None, "delete", True)]
+)
+def test_a_policy_that_an_atomic_uninstall_does_not_see_protects_nothing(
+    plane, tmp_path, group, namespace, live, stated, in_list
+):
+    shop = Shop(Shell(plane, tmp_path, HELM_VERSIONS[0]), group, namespace)
+
+    def with_policy(policy):
+        return shop.crd(metadata={"annotations": {"helm.sh/resource-policy": policy} if policy else {}})
+
+    shop.sh.apply(with_policy(live))
+    cart, template = shop.create(), with_policy(stated)
+    template = {"apiVersion": "v1", "kind": "List", "items": [template]} if in_list else template
+    chart = shop.chart(templates=[template, config_map("Not_A_Name")])
+
+    assert (
+        "helm-deletes-crd" in shop.guarded("install", chart, "--atomic", "--post-renderer=cat", expect=3).err
+    )
     assert shop.still_has(cart)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.builders import crd, widget
 from tests.support.charts import write_chart
-from tests.support.gitops import URL, application, flux_kustomization, helm_release, manifest
+from tests.support.gitops import URL, application, flux_kustomization, helm_release, helm_repository, manifest
 
 BASE = "--base", "main"
 
@@ -102,3 +102,28 @@ def test_a_chart_of_applications_is_named_until_something_deploys_it(repo, defin
 
     repo.write("cluster/root.yaml", application("argocd", {"repoURL": URL, "path": "cluster/apps"}))
     assert "argocd/crds" in [release["name"] for release in repo.gate(start="cluster").json()["releases"]]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "policy", "marked"),
+    [
+        ("rollback", "delete", "the CRD"),
+        ("uninstall", "keep", "its List"),
+        ("uninstall", "delete", "its List"),
+    ],
+)
+def test_a_remediation_goes_by_the_policy_that_helm_sees(
+    sh, repo, charts, definition, namespace, strategy, policy, marked
+):
+    definition["metadata"]["annotations"] = {"helm.sh/resource-policy": policy}
+    listed = {"apiVersion": "v1", "kind": "List", "items": [definition]}
+    sh.helm("install", "shop", charts.create("1.0.0"), "-n", namespace)
+    charts.create("2.0.0", templates=[listed if marked == "its List" else definition])
+    sh.crdsafe("protect", definition["metadata"]["name"], "--yes")
+    repo.write("source.yaml", helm_repository(charts.url, namespace))
+    remediation = {"retries": 1, "strategy": strategy}
+    repo.write("shop.yaml", helm_release(namespace, "2.0.0", upgrade={"remediation": remediation}))
+
+    found = repo.gate(expect=3).findings("block")["helm-deletes-crd"]
+
+    assert f"have the chart give {marked} `helm.sh/resource-policy: keep`" in found["remedy"]

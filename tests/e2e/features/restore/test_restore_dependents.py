@@ -76,10 +76,26 @@ def test_a_kind_that_is_forbidden_or_excluded_is_reported_and_stops_nothing(
 ):
     sh.apply(crd(group, kind="Survivor"))
 
-    for fault, flags in (answering(403, "forbidden"), ()), (unavailable, ("--exclude", survivors.crd)):
+    lasting = (answering(403, "forbidden"), ()), (answering(404, "not found"), ())
+    for fault, flags in *lasting, (unavailable, ("--exclude", survivors.crd)):
         report = restore_with(sh, fault, survivors, "-o", "json", *flags).json()
         assert survivors.crd in [gap["crd"] for gap in report["unchecked"]]
         widgets.delete("owner")
+
+
+def test_a_kind_that_is_being_deleted_is_not_searched(sh, plane, group, widgets, survivors, owner):
+    sh.apply(crd(group, kind="Survivor"))
+    survivors.apply("held", finalizers=["example.com/hold"])
+    sh.kubectl("delete", "crd", survivors.crd, "--wait=false")
+
+    def verbs():
+        return {r["name"]: r["verbs"] for r in plane.api("GET", f"/apis/{group}/v1")["resources"]}
+
+    wait_for(lambda: "patch" not in verbs()[survivors.plural], "the deletion to begin")
+    try:
+        assert restore_with(sh, unavailable, survivors, "-o", "json").json()["unchecked"] == []
+    finally:
+        survivors.patch("held", {"metadata": {"finalizers": None}})
 
 
 def test_a_dead_aggregated_api_is_reported_and_stops_nothing(sh, group, widgets, survivors, owner):
