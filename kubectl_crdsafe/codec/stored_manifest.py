@@ -6,7 +6,7 @@ it does next. A document that an edit does not concern stays as it is, to the by
 
 import base64
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.codec.yaml_load import load_documents
@@ -77,6 +77,19 @@ def without_default_keep(manifest: str) -> str:
             )
 
     return _edited(manifest, None, undo) if KEPT_BY_DEFAULT in manifest else manifest
+
+
+def with_policies(manifest: str, policies: Iterable[Sequence[str]]) -> str:
+    """Each of `policies` is an object's kind, namespace and name as stated, and its resource policy."""
+    wanted = {(kind, ObjectName(namespace, name)): policy for kind, namespace, name, policy in policies}
+
+    def marked(found: Json) -> Json:
+        found, key = dict(found), (str(found.get("kind")), ObjectName.of(found))
+        if key in wanted and RESOURCE_POLICY not in annotations_of(found):
+            _annotate(found, {RESOURCE_POLICY: wanted[key]})
+        return found
+
+    return _with_each_object(manifest, [(kind, name.name) for kind, name in wanted], marked)
 
 
 def with_ca_bundles(manifest: str, bundles: Mapping[str, str]) -> str:

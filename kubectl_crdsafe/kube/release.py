@@ -162,6 +162,11 @@ class HelmVersion:
         return cls(int(found[1]), int(found[2])) if found else cls(4, 0)
 
     @property
+    def post_rendering_unwraps_lists(self) -> bool:
+        """Helm 4 hands a post-renderer the items of a `List`, and forgets the annotations of the `List`."""
+        return self.major >= 4
+
+    @property
     def hooks_must_be_new(self) -> bool:
         """Helm 3 can only create a hook, so it fails on a hook CRD that exists."""
         return self.major == 3

@@ -60,9 +60,11 @@ def helm_deletes(stored: Document, live: Json, *, uninstalls: bool) -> bool:
 
 
 def failure_deletes(written: Document, live: Json, *, uninstalls: bool, forced: bool = False) -> bool:
-    """Whether it goes if Helm writes it, fails, and goes back to no release or to a revision without it."""
+    """Whether it may go if Helm fails, and goes back to no release or to a revision without it."""
     replaces_mark = forced or RESOURCE_POLICY in annotations_of(written.manifest)
-    return helm_deletes(written, written.manifest if replaces_mark else live, uninstalls=uninstalls)
+    # Helm may fail before its write as well as after it.
+    states = (live, written.manifest) if replaces_mark else (live,)
+    return any(helm_deletes(written, state, uninstalls=uninstalls) for state in states)
 
 
 def helm_deletions(
@@ -97,6 +99,22 @@ def helm_deletions(
     graph = cascade.owner_graph(scan, (*certain, *possible))
     records = records_in(graph, release.stored_as)
     return Deletion(certain, graph, expendable=records), Deletion(possible, graph, expendable=records)
+
+
+def deletion_between(
+    cluster: Cluster,
+    release: ReleaseTarget,
+    before: Sequence[Document],
+    after: Sequence[Document],
+    goes: Callable[[Document, Json], bool],
+) -> Deletion:
+    """What `deleted_between` finds, and all that would go with it."""
+    if not dropped_manifests(before, after, release.default_namespace):
+        return Deletion()
+    scan = Scan(cluster)
+    going = tuple(deleted_between(scan, before, after, release.default_namespace, goes))
+    graph = cascade.owner_graph(scan, going)
+    return Deletion(going, graph, expendable=records_in(graph, release.stored_as))
 
 
 def deleted_between(

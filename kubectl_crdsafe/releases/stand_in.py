@@ -9,13 +9,15 @@ from kubectl_crdsafe.codec.stored_manifest import (
     keeping_by_default,
     swapping_conversions,
     with_ca_bundles,
+    with_policies,
     with_versions,
 )
 
 
 def main(path: str) -> None:
     edits = orjson.loads(Path(path).read_bytes())
-    manifest = with_versions(sys.stdin.buffer.read().decode(), edits["versions"])
+    manifest = with_policies(sys.stdin.buffer.read().decode(), edits["policies"])
+    manifest = with_versions(manifest, edits["versions"])
     manifest = with_ca_bundles(manifest, edits["caBundles"])
     manifest, held_back = swapping_conversions(manifest, edits["conversions"])
     if held_back:

@@ -47,6 +47,8 @@ class RunHelm(Step):
     keeps_crds: bool = False
     # By CRD, the CA that a controller wrote, which Helm is to apply in place of the chart's.
     ca_bundles: tuple[tuple[str, str], ...] = ()
+    # The resource policies that objects have from their `List`, as `with_policies` takes them.
+    list_policies: tuple[tuple[str, ...], ...] = ()
     # Whether standard output is for crdsafe's own report, so that Helm must keep off it.
     quiet: bool = False
     # Whether a failure makes Helm apply an earlier revision's CRDs.
@@ -101,6 +103,7 @@ def _start(step: RunHelm, run: Run) -> int:
     edits = run.helm.scratch / "edits.json"
     conversions = {c.name: c.spec.get("conversion") for c in step.stand_ins if "conversion" in c.carried}
     wanted = {"versions": versions, "keep": step.keeps_crds, "caBundles": dict(step.ca_bundles)}
+    wanted["policies"] = step.list_policies if run.helm.version.post_rendering_unwraps_lists else ()
     edits.write_bytes(orjson.dumps(wanted | {"conversions": conversions, "heldBack": {}}))
     flags, env = post_renderer(run.helm, "kubectl_crdsafe.releases.stand_in", edits)
     code = run.helm.run((step.arguments[0], *flags, *step.arguments[1:]), env, quiet=step.quiet)

@@ -14,6 +14,7 @@ from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import FLUX_PRUNE, sync_options
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, annotations_of, labels_of
+from kubectl_crdsafe.releases.deletions import failure_deletes, helm_deletes
 from kubectl_crdsafe.releases.source import Source
 
 # Contents, by path from the top of the checkout.
@@ -128,6 +129,8 @@ class HelmAction:
     # None follows the release's last revision.
     server_side: bool | None = False
     runs_hooks: bool = True
+    # Whether Helm replaces each object whole, and so wipes a mark on it.
+    force: bool = False
 
 
 @dataclass(frozen=True)
@@ -238,6 +241,19 @@ class Rendered:
     def deletes(self) -> bool:
         """Whether what leaves the deployment in this change is deleted, unless it is marked to be spared."""
         return bool(self.teardown or (self.deployment.prunes and self.change.after))
+
+    def goes(self, stored: Document, live: Json) -> bool:
+        """Whether an object that leaves is deleted, by its last manifest and its marks in the cluster."""
+        if self.deployment.helm:
+            return helm_deletes(stored, live, uninstalls=bool(self.teardown))
+        return not is_spared(live, self.deployment.deployer, on_removal=bool(self.teardown))
+
+    def goes_on_failure(self, written: Document, live: Json) -> bool:
+        """The same for an object that the deployer's remediation takes out of the release."""
+        if not ((action := self.action) and action.remediation):
+            return False
+        forced = action.force and not self.server_side
+        return failure_deletes(written, live, uninstalls=action.remediation == "uninstall", forced=forced)
 
     @property
     def action(self) -> HelmAction | None:

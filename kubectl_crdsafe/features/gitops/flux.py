@@ -279,4 +279,5 @@ def _action(spec: Fields, *, upgrades: bool) -> HelmAction:
         remediation=undo,
         server_side=server_side,
         runs_hooks=not spec.flag("disableHooks"),
+        force=upgrades and spec.flag("force"),
     )

@@ -30,10 +30,10 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.folders import Once
 from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
-from kubectl_crdsafe.kube.markers import refuses_keep, sync_options
+from kubectl_crdsafe.kube.markers import KEEP, sync_options
 from kubectl_crdsafe.kube.objects import Json, ObjectName, labels_of
 from kubectl_crdsafe.kube.release import is_marked_for
-from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, failure_deletes, helm_deletes
+from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, helm_deletes
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.stale import STALE_CRD
@@ -331,15 +331,15 @@ def _remediation_deletes(
     """For a templated CRD that has objects."""
     deployer, helm = rendered.deployment.deployer, rendered.deployment.helm
     remediation = rendered.action.remediation if rendered.action else ""
-    uninstalls = remediation == "uninstall"
-    if not (remediation and failure_deletes(crd.as_stated, live.manifest, uninstalls=uninstalls)):
+    if not rendered.goes_on_failure(crd.as_stated, live.manifest) or (
+        remediation == "rollback" and crd.name in held
+    ):
         return None
-    if not uninstalls and (crd.name in held or (helm and helm.is_staged)):
-        return None
-    # No mark on the live CRD holds against an uninstall, or against the chart's own policy.
-    if uninstalls or refuses_keep(crd.manifest):
-        marked = "its List" if uninstalls and crd.list_annotations is not None else "the CRD"
+    if rendered.goes_on_failure(crd.as_stated, {"metadata": {"annotations": KEEP}}):
+        marked = "its List" if remediation == "uninstall" and crd.list_annotations is not None else "the CRD"
         remedy = f"Turn that off, or have the chart give {marked} `helm.sh/resource-policy: keep`."
+    elif helm and helm.is_staged:
+        return None
     else:
         remedy = f"To keep it, first run: {protect}\n"
     message = f"it has objects, and if Helm fails, {deployer}'s {remediation} would delete it"

@@ -7,6 +7,7 @@ a finding that relies on one of them is restated.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.cascade import cascade_findings, cascade_gaps
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
@@ -14,21 +15,19 @@ from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.rules.provenance import DUPLICATE_CRD, FOREIGN_OWNER
-from kubectl_crdsafe.features.gitops.deployment import Deployer
+from kubectl_crdsafe.features.gitops.deployment import Deployer, Rendered
 from kubectl_crdsafe.features.gitops.fields import GROUPS
 from kubectl_crdsafe.features.gitops.forecast import DeployedCrds, Forecast, gap_findings
 from kubectl_crdsafe.features.gitops.rendered import (
-    deleted_objects,
     namespaces,
     objects_after,
     objects_before,
-    without_hooks,
 )
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
-from kubectl_crdsafe.releases.deletions import helm_deletions
+from kubectl_crdsafe.releases.deletions import deletion_between
 from kubectl_crdsafe.releases.hooks import CRDS_FROM_JOB, hook_job_findings
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.survey import (
@@ -43,6 +42,9 @@ from kubectl_crdsafe.releases.wedged import RELEASE_USES_VERSION
 from kubectl_crdsafe.schema.diff import same_spec
 
 _KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
+_KEEP_IN_THE_CHART = (
+    "An uninstall heeds only the chart, so first release a change that gives the cause a keep."
+)
 _OVERWRITE_NOTE = "Flux 2.8 and early 2.9 apply it even under `crds: Create`; `Skip` stops that"
 
 
@@ -158,13 +160,8 @@ class Judge:
             kept = namespaces(d for other in self._forecasts for d in other.rendered.source.objects)
             for name in sorted(namespaces(rendered.installed or ()) - kept):
                 yield Unchecked("", f"Namespace {name} leaves, and whatever applies these files may prune it")
-        if self._deployed.cluster and (going := deleted_objects(rendered)):
-            # What another release takes over is created again, but not what was in it.
-            release = replace(self._release(forecast), installed=going)
-            staying = Source((), objects=() if rendered.teardown else without_hooks(rendered.source.objects))
-            deletion, _ = helm_deletions(self._deployed.cluster, release, staying)
-            yield from cascade_findings(deletion, _KEEP_THE_CAUSE.format(deployment.deployer))
-            yield from cascade_gaps(deletion)
+        if cluster := self._deployed.cluster:
+            yield from _deletions(cluster, self._release(forecast), rendered)
 
     def _rival(self, crd: Crd, others: Sequence[Forecast]) -> Finding | None:
         copies = ((other.rendered.deployment.identity, other.written.get(crd.name)) for other in others)
@@ -204,3 +201,26 @@ class Judge:
             remedy = f"Before this is deployed, apply the CRD with `kubectl crdsafe apply`. {finding.remedy}"
             return replace(finding, remedy=remedy, go_on_with="")
         return finding
+
+
+def _deletions(cluster: Cluster, release: ReleaseTarget, rendered: Rendered) -> Iterator[Finding | Unchecked]:
+    """What goes with the objects that the deployer deletes, and with those that it deletes if Helm fails."""
+    deployer, action = rendered.deployment.deployer, rendered.action
+    before, after = rendered.installed or (), () if rendered.teardown else rendered.source.objects
+    if rendered.deletes:
+        # What another release takes over is created again, but not what was in it.
+        deletion = deletion_between(cluster, release, before, after, rendered.goes)
+        by_uninstall = action and rendered.teardown
+        remedy = _KEEP_IN_THE_CHART if by_uninstall else _KEEP_THE_CAUSE.format(deployer)
+        yield from cascade_findings(deletion, remedy)
+        yield from cascade_gaps(deletion)
+    if not (action and action.remediation):
+        return
+    # Unless it takes ownership, Helm stops before it touches an object that is not the release's.
+    written = after if action.takes_ownership else before
+    back = before if action.remediation == "rollback" else ()
+    undone = deletion_between(
+        cluster, release, () if rendered.teardown else written, back, rendered.goes_on_failure
+    )
+    for found in cascade_findings(undone, f"Turn {deployer}'s {action.remediation} off for this change."):
+        yield replace(found, message=f"if Helm fails and its work is undone, {found.message}")

@@ -27,7 +27,6 @@ from kubectl_crdsafe.features.gitops.deployment import (
     DeploymentChange,
     Folder,
     Rendered,
-    is_spared,
 )
 from kubectl_crdsafe.features.gitops.fields import APPLICATION
 from kubectl_crdsafe.features.gitops.folders import Builder, Once, well_formed
@@ -37,7 +36,6 @@ from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, dig, group_version_of
 from kubectl_crdsafe.releases import render
-from kubectl_crdsafe.releases.deletions import helm_deletes
 from kubectl_crdsafe.releases.source import ChartRequest, Source
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
@@ -240,18 +238,11 @@ def objects_before(rendered: Rendered) -> tuple[Document, ...]:
 
 
 def deleted_objects(rendered: Rendered) -> tuple[Document, ...]:
-    deployment, teardown = rendered.deployment, bool(rendered.teardown)
     if not rendered.deletes:
         return ()
-    staying = set() if teardown else set(map(_identity, rendered.source.objects))
-
-    def is_deleted(document: Document) -> bool:
-        if deployment.helm:
-            return helm_deletes(document, document.manifest, uninstalls=teardown)
-        return not is_spared(document.manifest, deployment.deployer, on_removal=teardown)
-
+    staying = set() if rendered.teardown else set(map(_identity, rendered.source.objects))
     installed = (d for d in rendered.installed or () if not is_crd(d.manifest))
-    return tuple(d for d in installed if _identity(d) not in staying and is_deleted(d))
+    return tuple(d for d in installed if _identity(d) not in staying and rendered.goes(d, d.manifest))
 
 
 def _identity(document: Document) -> object:

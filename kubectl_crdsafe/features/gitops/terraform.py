@@ -136,6 +136,7 @@ class TerraformPlan:
         crds = CrdsPolicy.SKIP if state.flag("skip_crds") else CrdsPolicy.CREATE
         install = replace(action, crds=crds, remediation="uninstall" if atomic else "")
         upgrade = replace(action, crds=CrdsPolicy.SKIP, remediation="rollback" if atomic else "")
+        upgrade = replace(upgrade, force=state.flag("force_update"))
         flags = [f"--{key.replace('_', '-')}" for key in ("reset_values", "reuse_values") if state.flag(key)]
         if is_staged := self._has_stage(release):
             install = replace(install, crds=CrdsPolicy.REPLACE, takes_ownership=True)

@@ -3,7 +3,7 @@
 On an install the plan applies `crds/` in Helm's place, and so must also create whatever else is in there.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -20,6 +20,7 @@ from kubectl_crdsafe.crds.server_verdict import with_server_verdict
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
 from kubectl_crdsafe.features.helm.commands import run_with_helm
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_instance
+from kubectl_crdsafe.kube.markers import RESOURCE_POLICY
 from kubectl_crdsafe.kube.objects import (
     NAMESPACES,
     Document,
@@ -36,7 +37,7 @@ from kubectl_crdsafe.releases.recheck import RecheckRender
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import documents_of, firing_hooks, render_release
 from kubectl_crdsafe.releases.request import with_crds_from
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
+from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions, Source
 from kubectl_crdsafe.releases.steps import RunHelm
 from kubectl_crdsafe.releases.wedged import naming_the_repair
 from kubectl_crdsafe.words import counted
@@ -101,6 +102,7 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, writes: bool) -> t
     how = "as `upgrade --install`." if installing else f"or go back with: {rollback}"
     again = f"run the command again, {how}"
     run = RunHelm(arguments, str(rendered.name), again, stored_as, rendered.recipe, atomic=options.atomic)
+    run = replace(run, list_policies=tuple(_list_policies(source)))
     steps: tuple[Step, ...] = (recheck, run) if writes else ()
     extras = source.extras if installing else ()
     refused = _refused_extras(invocation.cluster, extras, source.crds, stored_as.namespace)
@@ -211,3 +213,10 @@ def _extras_finding(entry: Document, reason: str) -> Finding:
     message = f"{entry.origin} cannot be created: {reason}"
     remedy = "Take the file out of crds/, or name it in .helmignore."
     return Finding(CRDS_ENTRY_REFUSED, Severity.BLOCK, "", message, remedy)
+
+
+def _list_policies(source: Source) -> Iterator[tuple[str, ...]]:
+    for each in source.objects:
+        if (marks := each.list_annotations) and RESOURCE_POLICY in marks:
+            name = ObjectName.of(each.manifest)
+            yield str(each.manifest.get("kind")), name.namespace, name.name, marks[RESOURCE_POLICY] or ""

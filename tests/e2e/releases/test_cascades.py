@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.charts import config_map, hook, when
+from tests.support.charts import KEEP, config_map, hook, when
 from tests.support.plane import wait_for
+from tests.support.shop import on_both_helms
 from tests.support.stored import owned_by
 
 ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
@@ -111,3 +112,24 @@ def test_with_only_helms_rights_a_chart_without_crds_just_upgrades(helm_shop):
     removed = shop.guarded("uninstall", "--kube-as-user", "deployer")
 
     assert (upgraded.err, removed.err) == ("", "")
+
+
+@on_both_helms
+def test_a_lists_keep_outlives_crdsafes_post_renderer(helm_shop):
+    shop, name = helm_shop, f"{helm_shop.namespace}-data"
+    listed = {"apiVersion": "v1", "kind": "List", "metadata": KEEP, "items": [namespace_named(name)]}
+    shop.guarded("install", shop.chart(templates=[listed, shop.crd()]), "--atomic")
+
+    shop.helm("uninstall")
+
+    assert "deletionTimestamp" not in shop.sh.plane.api("GET", f"/api/v1/namespaces/{name}")["metadata"]
+
+
+def test_a_charts_keep_does_not_save_what_helm_adopts_and_never_gets_to_write(shop):
+    data = namespace_named(f"{shop.namespace}-data")
+    shop.helm("install", shop.chart())
+    shop.sh.apply(data, shop.crd())
+    shop.sh.apply(shop.widget() | {"metadata": {"name": "cart", "namespace": data["metadata"]["name"]}})
+    chart = shop.chart(templates=[data | {"metadata": data["metadata"] | KEEP}])
+
+    assert "deletion-cascades" in shop.guarded("upgrade", chart, "--atomic", "--take-ownership", expect=3).err

@@ -28,6 +28,10 @@ def test_an_upgrade_asks_the_live_object_and_an_uninstall_the_manifest(
     assert helm_deletes(document, stating(live), uninstalls=True) is by_uninstall
 
 
+def test_a_charts_keep_does_not_hold_in_a_rollback_that_comes_before_helms_write():
+    assert failure_deletes(Document(stating("keep"), ""), stating(None), uninstalls=False)
+
+
 def test_an_uninstall_asks_a_list_and_not_its_items():
     assert uninstall_deletes(Document(stating("keep"), "", list_annotations={}))
     assert not uninstall_deletes(Document(stating(None), "", list_annotations={RESOURCE_POLICY: "keep"}))
