@@ -51,7 +51,7 @@ class Crd:
 
     @property
     def is_hook_in_list(self) -> bool:
-        return bool(self.hook_events) and self.list_annotations is not None
+        return self.placement is Placement.HOOK and self.list_annotations is not None
 
     @property
     def as_stated(self) -> Document:

@@ -20,7 +20,7 @@ from kubectl_crdsafe.core.losses import Announcements
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ClusterError
-from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
+from kubectl_crdsafe.kube.crd import Crd, is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import AWAITING_DELETION, HELM_HOOK, RESOURCE_POLICY, is_kept
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, annotations_of, group_version_of
@@ -81,9 +81,7 @@ def helm_deletions(
     namespace = release.default_namespace
     undone = source.objects if release.options.atomic else ()
     regardless, on_failure = hook_objects(source.objects), hook_objects(release.after_failure)
-    regardless += (
-        crd.manifest for crd in source.crds if crd.placement is Placement.HOOK and crd.is_hook_in_list
-    )
+    regardless += (crd.manifest for crd in source.crds if crd.is_hook_in_list)
     changes = (release.installed, source.objects), (undone, release.after_failure)
     regardless += (crd.manifest for crd in crds)
     on_failure += (crd.manifest for crd in crds_on_failure)
@@ -101,7 +99,7 @@ def helm_deletions(
     return Deletion(certain, graph, expendable=records), Deletion(possible, graph, expendable=records)
 
 
-def deletion_between(
+def cascade_between(
     cluster: Cluster,
     release: ReleaseTarget,
     before: Sequence[Document],

@@ -237,9 +237,7 @@ class CrdKeeper:
 
     @property
     def _in_list_hooks(self) -> set[str]:
-        return {
-            crd.name for crd in self._source.crds if crd.placement is Placement.HOOK and crd.is_hook_in_list
-        }
+        return {crd.name for crd in self._source.crds if crd.is_hook_in_list}
 
     def _findings(self) -> Iterator[Finding]:
         for crd in self._released:

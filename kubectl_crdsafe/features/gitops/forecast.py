@@ -33,7 +33,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.markers import KEEP, sync_options
 from kubectl_crdsafe.kube.objects import Json, ObjectName, labels_of
 from kubectl_crdsafe.kube.release import is_marked_for
-from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD, helm_deletes
+from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.stale import STALE_CRD
@@ -189,18 +189,14 @@ class Forecast:
             yield _left_stale(self.rendered, crd.name, "the cluster lacks this CRD")
 
     def _is_deleted(self, live: Crd) -> bool:
-        deployment, teardown = self._deployment, bool(self.rendered.teardown)
-        if not self.rendered.deletes:
+        deployment, rendered = self._deployment, self.rendered
+        is_marked_first = deployment.helm and deployment.helm.is_staged and not rendered.teardown
+        if not rendered.deletes or is_marked_first:
             return False
-        if deployment.helm:
-            is_marked_first = deployment.helm.is_staged and not teardown
-            return not is_marked_first and helm_deletes(
-                self._held[live.name], live.manifest, uninstalls=teardown
-            )
         # Argo CD puts no mark of its own on a CRD, and prunes only what has one.
         if deployment.deployer is Deployer.ARGO and live.name not in self._deployed.tracked_by(deployment):
             return False
-        return not is_spared(live.manifest, deployment.deployer, on_removal=teardown)
+        return rendered.goes(self._held.get(live.name, live.as_stated), live.manifest)
 
     def _protect(self, name: str) -> str:
         return self._invocation.command("protect", name)
@@ -331,9 +327,8 @@ def _remediation_deletes(
     """For a templated CRD that has objects."""
     deployer, helm = rendered.deployment.deployer, rendered.deployment.helm
     remediation = rendered.action.remediation if rendered.action else ""
-    if not rendered.goes_on_failure(crd.as_stated, live.manifest) or (
-        remediation == "rollback" and crd.name in held
-    ):
+    comes_back = remediation == "rollback" and crd.name in held
+    if comes_back or not rendered.goes_on_failure(crd.as_stated, live.manifest):
         return None
     if rendered.goes_on_failure(crd.as_stated, {"metadata": {"annotations": KEEP}}):
         marked = "its List" if remediation == "uninstall" and crd.list_annotations is not None else "the CRD"

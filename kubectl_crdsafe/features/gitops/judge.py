@@ -27,7 +27,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
-from kubectl_crdsafe.releases.deletions import deletion_between
+from kubectl_crdsafe.releases.deletions import cascade_between
 from kubectl_crdsafe.releases.hooks import CRDS_FROM_JOB, hook_job_findings
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.survey import (
@@ -209,7 +209,7 @@ def _deletions(cluster: Cluster, release: ReleaseTarget, rendered: Rendered) -> 
     before, after = rendered.installed or (), () if rendered.teardown else rendered.source.objects
     if rendered.deletes:
         # What another release takes over is created again, but not what was in it.
-        deletion = deletion_between(cluster, release, before, after, rendered.goes)
+        deletion = cascade_between(cluster, release, before, after, rendered.goes)
         by_uninstall = action and rendered.teardown
         remedy = _KEEP_IN_THE_CHART if by_uninstall else _KEEP_THE_CAUSE.format(deployer)
         yield from cascade_findings(deletion, remedy)
@@ -217,10 +217,8 @@ def _deletions(cluster: Cluster, release: ReleaseTarget, rendered: Rendered) -> 
     if not (action and action.remediation):
         return
     # Unless it takes ownership, Helm stops before it touches an object that is not the release's.
-    written = after if action.takes_ownership else before
+    written = after if action.takes_ownership or rendered.teardown else before
     back = before if action.remediation == "rollback" else ()
-    undone = deletion_between(
-        cluster, release, () if rendered.teardown else written, back, rendered.goes_on_failure
-    )
+    undone = cascade_between(cluster, release, written, back, rendered.goes_on_failure)
     for found in cascade_findings(undone, f"Turn {deployer}'s {action.remediation} off for this change."):
         yield replace(found, message=f"if Helm fails and its work is undone, {found.message}")
