@@ -24,6 +24,7 @@ from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.durations import parse_duration
+from kubectl_crdsafe.log_commands import OwnCommands, defused
 
 ERASE_LINE = "\r\x1b[K"
 HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -134,20 +135,36 @@ def can_draw(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
+class _DefusedStream:
+    """Stands in for stdout or stderr, so that no report, error or traceback can command a CI runner."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(text if isinstance(text, OwnCommands) else defused(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def run_plugin(commands: click.Command, host: Host, arguments: Sequence[str]) -> NoReturn:
     # Parsed manifests are large and free of cycles: the default rate would scan them again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     interrupts.catch()
     import_sparingly()
     _show_log()
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
+    for name in "stdout", "stderr":
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+            setattr(sys, name, _DefusedStream(stream))
     try:
         code = commands.main(list(arguments), prog_name=host.program, obj=host, standalone_mode=False)
     except click.ClickException as error:
+        # Left to choose, click may write to the bytes beneath the stream.
+        error.show(sys.stderr)
         # click would exit 2, which here means "there are changes".
-        error.show()
         code = ExitCode.ERROR
     except (click.Abort, KeyboardInterrupt):
         code = _fail(CrdsafeError("interrupted"))

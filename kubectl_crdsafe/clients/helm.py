@@ -31,6 +31,7 @@ from kubectl_crdsafe.clients.credentials import open_channel
 from kubectl_crdsafe.clients.helm_program import find_helm
 from kubectl_crdsafe.clients.kubeconfig import Target, without_password
 from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.clients.relay import Relay, runner_reads_output
 from kubectl_crdsafe.clients.withholding import WITHHELD, without_webhook_words
 from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.kube.connection import Connection
@@ -109,12 +110,17 @@ class Helm:
             if process and os.name != "nt":
                 process.terminate()
 
-        with interrupts.diverted_to(pass_on):
-            stdout = subprocess.DEVNULL if quiet else None
-            process = subprocess.Popen(command, env={**environment, **(env or {})}, stdout=stdout)
+        with interrupts.diverted_to(pass_on), Relay() as relay:
+            stdout, stderr = relay.streams(self.scratch) if runner_reads_output() else (None, None)
+            process = subprocess.Popen(
+                command,
+                env={**environment, **(env or {})},
+                stdout=subprocess.DEVNULL if quiet else stdout,
+                stderr=stderr,
+            )
             if interrupts.received():
                 pass_on()
-            code = process.wait()
+            code = relay.wait(process)
         self.has_failed = code != 0
         return code
 

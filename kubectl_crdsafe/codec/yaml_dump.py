@@ -9,6 +9,7 @@ import yaml
 
 from kubectl_crdsafe.codec.scalars import resolve_plain
 from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.log_commands import defused
 
 # YAML 1.1 counts these as line breaks and later versions do not, so they are safe only as escapes.
 _ODD_BREAK = re.compile("[\x85\u2028\u2029]")
@@ -16,7 +17,8 @@ _UNFOLDED = 2**31 - 1
 
 
 def dump_documents(documents: Iterable[Json]) -> str:
-    return "---\n".join(map(_dump, documents))
+    """Whatever would command a CI runner is in double quotes, where its escape means the same."""
+    return defused("---\n".join(map(_dump, documents)))
 
 
 def _dump(document: Json) -> str:
@@ -51,7 +53,7 @@ def _add_events(value: Any, events: list[yaml.Event]) -> None:
 def _string_event(text: str) -> yaml.ScalarEvent:
     """The emitter falls back to quotes by itself where the syntax rules out a plain or literal scalar."""
     style = "|" if "\n" in text else None
-    if _ODD_BREAK.search(text) or _has_another_meaning(text):
+    if _ODD_BREAK.search(text) or _has_another_meaning(text) or defused(text) != text:
         style = '"'
     return yaml.ScalarEvent(None, None, (True, True), text, style=style)
 

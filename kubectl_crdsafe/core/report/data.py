@@ -10,6 +10,7 @@ from kubectl_crdsafe.core.findings import AffectedObject, Finding
 from kubectl_crdsafe.core.plan import CrdEntry, Outcome, Plan, WaiverState
 from kubectl_crdsafe.core.report.style import printable
 from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.log_commands import OwnCommands
 from kubectl_crdsafe.words import some_of
 
 API_VERSION = "crdsafe/v1"
@@ -115,10 +116,10 @@ def waiver_lines(plan: Plan, *, verbose: bool) -> list[str]:
     return [*lines, f"Unused: {some_of(unused, limit=len(unused) if verbose else 3)}"] if unused else lines
 
 
-def annotations(report: Json) -> str:
+def annotations(report: Json) -> OwnCommands:
     """The worst first, since GitHub shows only the first few. Foreign text never starts a line."""
     lines = (*dict.fromkeys(_commands(report, "")), f"crdsafe: {report['verdict']}")
-    return "".join(f"{line}\n" for line in lines)
+    return OwnCommands("".join(f"{line}\n" for line in lines))
 
 
 def _commands(report: Json, context: str) -> Iterator[str]:
@@ -145,4 +146,10 @@ def _command(level: str, properties: dict[str, str], *lines: str) -> str:
         return printable(text).replace("%", "%25")
 
     settings = (f"{k}={escaped(v).replace(':', '%3A').replace(',', '%2C')}" for k, v in properties.items())
-    return f"::{level} {','.join(settings)}::{'%0A'.join(map(escaped, lines))}"
+    head, message = ",".join(settings), "%0A".join(map(escaped, lines))
+    # The runner overlooks a `::` that a combining character touches, and takes the message for properties.
+    return f"::{level} {head[:-1]}{_in_ascii(head[-1:])}::{_in_ascii(message[:1])}{message[1:]}"
+
+
+def _in_ascii(text: str) -> str:
+    return text.encode("ascii", "backslashreplace").decode()

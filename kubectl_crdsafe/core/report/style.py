@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from kubectl_crdsafe.log_commands import defused
+
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 # Control characters, and those that reorder or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -12,8 +14,12 @@ Cell = str | tuple[str, str]
 
 
 def printable(text: str) -> str:
-    """One line in which nothing can move the cursor or change colour."""
-    return _UNPRINTABLE.sub(lambda match: " " if match[0] in "\n\t\r" else ascii(match[0])[1:-1], text)
+    """One line in which nothing can move the cursor, change colour or command a CI runner.
+
+    It is as long as it will be printed, which columns and the size of a comment depend on.
+    """
+    line = _UNPRINTABLE.sub(lambda match: " " if match[0] in "\n\t\r" else ascii(match[0])[1:-1], text)
+    return defused(line)
 
 
 def printable_lines(text: str) -> str:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.codec.yaml_load import load_documents
+from tests.support.job_log import COMMANDS, obeyed
 from tests.support.yaml_cases import json_values
 
 
@@ -32,6 +33,14 @@ def test_no_documents_are_no_text():
 )
 def test_a_string_with_another_meaning_is_quoted(text):
     assert dump_documents([{"a": text}]) == f'a: "{text}"\n'
+
+
+@pytest.mark.parametrize("text", COMMANDS)
+def test_a_command_to_a_ci_runner_is_escaped_and_reads_back_exactly(text):
+    documents = [{text: [text, f"one\n{text}\n"], "nested": {text: "::"}, text * 20: "a long key"}]
+    dumped = dump_documents(documents)
+    assert obeyed(dumped) == []
+    assert load_documents(dumped, "dump") == list(yaml.load_all(dumped, yaml.CSafeLoader)) == documents
 
 
 @settings(derandomize=True, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck))

@@ -34,6 +34,7 @@ HOSTILE = [
     "a | b \\| @c \\\\| @d \\",
     "\n\n# title\n```\n@a\n> [!NOTE]\n- [x] done\r---\n/close",
     "\x1b[2J\x1b]8;;//example.com\x07\x9b31m\u202e\x00\udc80",
+    "::warning::a\n ::error::b " + "##[group]" * 200,
 ]
 
 
