@@ -5,8 +5,9 @@ inputs:
     description: The arguments of `kubectl crdsafe diff`. Quotes group words, and nothing is expanded.
     required: true
   key:
-    description: Tells this comment from those of other crdsafe checks on the same pull request.
-    default: ${{ github.job }}
+    description: >-
+      Tells this comment from those of other crdsafe checks on the same pull request.
+      By default it is the job's ID, with a checksum of its matrix values if it has any.
   token:
     description: A token that may write to pull requests.
     default: ${{ github.token }}
@@ -27,6 +28,7 @@ runs:
       env:
         ARGS: ${{ inputs.args }}
         KEY: ${{ inputs.key }}
+        MATRIX: ${{ toJSON(matrix) }}
         TOKEN: ${{ inputs.token }}
         NUMBER: ${{ github.event.pull_request.number }}
       run: bash "$GITHUB_ACTION_PATH/examples/pipelines/github-gate.sh"

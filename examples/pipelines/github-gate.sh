@@ -5,7 +5,17 @@ set -euo pipefail
 token=${TOKEN?}
 # A chart's renderer has no use for it.
 unset TOKEN
-marker="<!-- crdsafe $KEY -->"
+
+key=${KEY:-$GITHUB_JOB}
+# A leg is known by its values. Its index would shift when a matrix gains or loses another.
+leg=$(jq --compact-output --sort-keys 'select(length > 0)' <<< "${MATRIX:-null}")
+if [ -z "$KEY" ] && [ -n "$leg" ]; then
+  key+=" $(cksum <<< "$leg" | cut -d ' ' -f 1)"
+fi
+# Either would end the HTML comment.
+key=${key//-->/--%3E}
+key=${key//--!>/--!%3E}
+marker="<!-- crdsafe $key -->"
 issues="/repos/$GITHUB_REPOSITORY/issues"
 
 api() {

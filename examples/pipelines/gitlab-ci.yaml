@@ -13,7 +13,10 @@ crds:
       report=${report:-"### crdsafe: Not checked. The job's log says why."}
       printf '%s\n' "$report"
 
-      marker="<!-- crdsafe $CI_JOB_NAME_SLUG -->"
+      key=$CI_JOB_NAME_SLUG
+      # Legs of a matrix can share a slug, which drops case and punctuation and ends at 63 characters.
+      [ -z "${CI_NODE_INDEX:-}" ] || key="$key $(printf '%s' "$CI_JOB_NAME" | cksum | cut -d ' ' -f 1)"
+      marker="<!-- crdsafe $key -->"
       notes="/projects/$CI_MERGE_REQUEST_PROJECT_ID/merge_requests/$CI_MERGE_REQUEST_IID/notes"
       api() {
         path=$1 && shift

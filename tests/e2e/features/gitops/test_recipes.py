@@ -1,5 +1,8 @@
 """The recipes of docs/pipelines.md."""
 
+import json
+import re
+
 import pytest
 import yaml
 
@@ -13,27 +16,54 @@ from tests.support.terraform import Terraform
 EXAMPLES = PROJECT / "examples" / "pipelines"
 
 
-def github_action(sh, url, token):
-    step = yaml.safe_load((PROJECT / "action.yml").read_text())["runs"]["steps"][-1]
-    given = {"ARGS": "'charts/shop' --release shop\n-n shop", "KEY": "crds", "TOKEN": token, "NUMBER": "7"}
-    assert given.keys() == step["env"].keys()
+@pytest.fixture
+def runner_tools(sh):
+    for program, version in ("jq", "1.8"), ("curl", "8"):
+        (sh.tools / program).symlink_to(binaries.common(program, program, version))
+
+
+def github_action(sh, url, token, *, args="'charts/shop' --release shop\n-n shop", key="", matrix=None):
+    action = yaml.safe_load((PROJECT / "action.yml").read_text())
+    assert "default" not in action["inputs"]["key"]
+    expressions = {
+        "inputs.args": args,
+        "inputs.key": key,
+        "inputs.token": token,
+        "toJSON(matrix)": json.dumps(matrix, indent=2),
+        "github.event.pull_request.number": "7",
+    }
+    step = action["runs"]["steps"][-1]
     runner = {
         "API_URL": url,
         "REPOSITORY": "acme/shop",
+        "JOB": "crds",
         "ACTION_PATH": PROJECT,
         "STEP_SUMMARY": sh.home / "s",
     }
-    env = given | {f"GITHUB_{name}": str(value) for name, value in runner.items()}
+    env = {name: evaluated(value, expressions) for name, value in step["env"].items()}
+    env |= {f"GITHUB_{name}": str(value) for name, value in runner.items()}
     return sh.run("bash", "-eo", "pipefail", "-c", step["run"], env=env, expect=None)
 
 
-def gitlab_job(sh, url, token):
+def evaluated(text, expressions):
+    """GitHub's `${{ a || b }}`, where every name must be known."""
+
+    def value(found):
+        return next(filter(None, [expressions[name] for name in found[1].split(" || ")]), "")
+
+    return re.sub(r"\$\{\{ (.*?) }}", value, text)
+
+
+def gitlab_job(sh, url, token, *, matrix=None, index=1):
     [script] = yaml.safe_load((EXAMPLES / "gitlab-ci.yaml").read_text())["crds"]["script"]
+    name = f"crds: [{', '.join(matrix.values())}]" if matrix else "crds"
     runner = {
         "API_V4_URL": url,
         "MERGE_REQUEST_PROJECT_ID": "3",
         "MERGE_REQUEST_IID": "7",
-        "JOB_NAME_SLUG": "crds",
+        "JOB_NAME": name,
+        "JOB_NAME_SLUG": re.sub("[^a-z0-9]", "-", name.lower())[:63].strip("-"),
+        **({"NODE_INDEX": str(index)} if matrix else {}),
     }
     env = {"CRDSAFE_GITLAB_TOKEN": token} | {f"CI_{name}": value for name, value in runner.items()}
     return sh.run("sh", "-ec", script, env=env, expect=None)
@@ -42,10 +72,9 @@ def gitlab_job(sh, url, token):
 @pytest.mark.parametrize(
     ("api", "job"), [(forge.GITHUB, github_action), (forge.GITLAB, gitlab_job)], ids=["github", "gitlab"]
 )
+@pytest.mark.usefixtures("runner_tools")
 def test_the_gate_keeps_one_comment_of_its_own_up_to_date_and_exits_as_the_check_did(shop, api, job):
     sh, chart, marker = shop.sh, shop.sh.home / "charts" / "shop", "<!-- crdsafe crds -->\n"
-    for program, version in ("jq", "1.8"), ("curl", "8"):
-        (sh.tools / program).symlink_to(binaries.common(program, program, version))
     sh.apply(shop.crd(WIDE))
     shop.create(spec={"colour": "red"})
 
@@ -64,6 +93,42 @@ def test_the_gate_keeps_one_comment_of_its_own_up_to_date_and_exits_as_the_check
         assert (refused.code, "could not comment" in refused.out + refused.err) == (0, True)
         (chart / "Chart.yaml").unlink()
         assert verdict() == (1, "Not")
+
+
+LEGS = [{"cluster": name} for name in ("eu/a", "eu-a", "x" * 70 + "1", "x" * 70 + "2", "--> @octocat\n")]
+
+
+def markers(server):
+    return [comment.partition("\n### crdsafe")[0] for comment in server.own]
+
+
+@pytest.mark.usefixtures("runner_tools")
+def test_each_leg_of_a_github_matrix_keeps_its_own_comment(sh):
+    with forge.Forge(forge.GITHUB, []) as server:
+        for leg in LEGS:
+            github_action(sh, server.url, forge.TOKEN, matrix=leg | {"tier": {"a": 1}})
+        for leg in reversed(LEGS):
+            github_action(sh, server.url, forge.TOKEN, matrix={"tier": {"a": 1}} | leg)
+    assert len(set(markers(server))) == len(server.own) == len(LEGS)
+    assert all(re.fullmatch(r"<!-- crdsafe crds \d+ -->", marker) for marker in markers(server))
+
+
+@pytest.mark.usefixtures("runner_tools")
+def test_each_leg_of_a_gitlab_matrix_keeps_its_own_comment(sh):
+    with forge.Forge(forge.GITLAB, []) as server:
+        for index, leg in (*enumerate(LEGS, 1), *enumerate(reversed(LEGS), 1)):
+            gitlab_job(sh, server.url, forge.TOKEN, matrix=leg, index=index)
+    assert len(set(markers(server))) == len(server.own) == len(LEGS)
+    assert all(re.fullmatch(r"<!-- crdsafe [-a-z0-9]+ \d+ -->", marker) for marker in markers(server))
+
+
+@pytest.mark.usefixtures("runner_tools")
+def test_a_given_key_is_the_whole_key_and_cannot_end_the_html_comment(sh):
+    with forge.Forge(forge.GITHUB, []) as server:
+        for leg in LEGS[:2]:
+            for key in "prod > eu", "a --> b --!> c":
+                github_action(sh, server.url, forge.TOKEN, key=key, matrix=leg)
+    assert markers(server) == ["<!-- crdsafe prod > eu -->", "<!-- crdsafe a --%3E b --!%3E c -->"]
 
 
 def test_linters_accept_the_recipes(sh):
