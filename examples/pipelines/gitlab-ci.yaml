@@ -1,14 +1,28 @@
-# For .gitlab-ci.yml. The image needs crdsafe, kubectl, Helm, curl and jq.
+# For .gitlab-ci.yml. The image needs crdsafe, git, kubectl, Helm, curl and jq.
 # CRDSAFE_GITLAB_TOKEN is a masked variable with the api scope, since the job's own token cannot comment.
+# Have CODEOWNERS cover this file and any policy file, since a merge request is checked by its own copy of both.
 crds:
+  # A merge train's pipeline is such an event too. No `changes` filter: the gate finds what a change reaches.
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   # An older run must not overwrite a newer one's comment.
   interruptible: true
+  variables:
+    GIT_DEPTH: "0"
   script:
     - |
+      token=${CRDSAFE_GITLAB_TOKEN:-}
+      # A chart's renderer has no use for it.
+      unset CRDSAFE_GITLAB_TOKEN
+      check() {
+        # Every branch and tag, since a release may be deployed from one.
+        git fetch --quiet --prune origin '+refs/heads/*:refs/remotes/origin/*' '+refs/tags/*:refs/tags/*' || return
+        # The runner's URL holds the job's token.
+        git remote set-url origin "$CI_PROJECT_URL.git" || return
+        kubectl crdsafe diff --gitops clusters/prod --base "origin/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME" --output markdown
+      }
       code=0
-      report=$(kubectl crdsafe diff charts/shop --release shop -n shop --output markdown) || code=$?
+      report=$(check) || code=$?
       # An earlier verdict must not stand for a commit that was not checked.
       report=${report:-"### crdsafe: Not checked. The job's log says why."}
       printf '%s\n' "$report"
@@ -21,7 +35,7 @@ crds:
       api() {
         path=$1 && shift
         curl --silent --show-error --fail --max-time 60 "$CI_API_V4_URL$path" \
-          --header "PRIVATE-TOKEN: $CRDSAFE_GITLAB_TOKEN" --header "Content-Type: application/json" "$@"
+          --header "PRIVATE-TOKEN: $token" --header "Content-Type: application/json" "$@"
       }
       comment() {
         user=$(api /user) || return
