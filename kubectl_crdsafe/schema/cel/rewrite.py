@@ -21,7 +21,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ARITHMETIC = {"+", "-", "*", "/", "%"}
 
 # A macro names a value, which the rule can then use many times over.
-_MACROS = {
+MACROS = {
     *("all", "exists", "exists_one", "existsOne", "filter", "map", "transformList"),
     *("optMap", "optFlatMap", "bind"),
 }
@@ -88,7 +88,7 @@ def rewrite(rule: str, old_self: str, unordered: dict[str, bool]) -> str:
     """
     tokens = tokenize(rule)
     _refuse_unsupported("".join(tokens), tokens)
-    rewriter = _Rewriter(iter(tokens), old_self, unordered, counts=not _MACROS.isdisjoint(tokens))
+    rewriter = _Rewriter(iter(tokens), old_self, unordered, counts=not MACROS.isdisjoint(tokens))
     return ", ".join(rewriter.expressions(closer=None))
 
 

@@ -1,4 +1,4 @@
-"""Compiles and runs one rule. This is the only module that loads the CEL runtime."""
+"""Compiles and runs one rule. Only this module and the checker load the CEL runtime."""
 
 import re
 from functools import cache, lru_cache
@@ -10,7 +10,7 @@ from cel_expr_python import cel
 from kubectl_crdsafe.schema.cel import network, quantity, semver, strings  # noqa: F401
 from kubectl_crdsafe.schema.cel.functions import DOUBT, REGISTRY, reset_spending
 
-_EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
+EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
 _RUNTIME_LIMIT = re.compile(
     r"\w+: (Non-CEL value|Unexpected value type|Integer value|invalid regular|Invalid timezone)"
 )
@@ -35,7 +35,7 @@ def _environment() -> Any:
         )
         overloads.setdefault(function.name, []).append(overload)
     functions = [cel.FunctionDecl(name, declared) for name, declared in overloads.items()]
-    extensions = ", ".join(f"{{name: {name}}}" for name in _EXTENSIONS)
+    extensions = ", ".join(f"{{name: {name}}}" for name in EXTENSIONS)
     return cel.NewEnv(
         config=cel.NewEnvConfigFromYaml(f"extensions: [{extensions}]"),
         variables={"self": cel.Type.DYN, "_zero": cel.Type.DYN},
