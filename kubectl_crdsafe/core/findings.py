@@ -88,6 +88,8 @@ class Finding:
     loses_all: bool = field(default=False, kw_only=True)
     # Its remedy names a flag that only a command which writes takes.
     needs_apply: bool = field(default=False, kw_only=True)
+    # It foretells a refusal by the server, so a dry run's answer replaces it.
+    predicted: bool = field(default=False, kw_only=True)
     # The other Helm release that the CRD belongs to.
     owner: ObjectName | None = field(default=None, kw_only=True)
 

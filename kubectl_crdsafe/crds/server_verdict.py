@@ -16,11 +16,14 @@ from kubectl_crdsafe.crds.migrate import MigrateObjects
 from kubectl_crdsafe.crds.migration_rehearsal import REWRITE_REFUSED, is_by_schema
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING, missing_version_findings
 from kubectl_crdsafe.crds.rewrite import RewriteObjects
+from kubectl_crdsafe.crds.shape import unknown_keys
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, ObjectName, Resource
 from kubectl_crdsafe.words import counted
 
 _LONGEST_MESSAGE = 1200
+CORRECT_THE_CRD = "Correct the CRD, or leave it out with --exclude."
 
 
 def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
@@ -50,10 +53,11 @@ def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:
 SERVER_REFUSES = rule(
     "server-refuses",
     Severity.BLOCK,
-    "The server refused a dry run of the CRD",
-    """Typical causes are a CEL rule that this Kubernetes version cannot compile or finds too costly, a
-    default that does not fit its schema, and an admission policy. Nothing is applied, so the set is never
-    left half done.""",
+    "The server refuses the CRD",
+    """Typical causes are an unknown key, a CEL rule that does not compile or is too costly, a default that
+    does not fit its schema, and an admission policy. Nothing is applied, so the set is never left half done.
+    `diff` names what is certain without asking, and with `--dry-run=server` the server decides. An unknown
+    key only warns where the deployer lets the server drop it.""",
     waivable=False,
 )
 
@@ -66,17 +70,21 @@ def _refused_crds(cluster: Cluster, steps: Iterable[Step]) -> Iterator[Finding]:
         elif isinstance(step, ApplyCrd) and step.target not in migrated:
             # What follows a migration is refused until that has run, and is a subset of what precedes it.
             applies.append(step)
-    answers = concurrently(lambda step: _refusal(cluster, step), applies)
-    refused = {step.target: words for step, words in zip(applies, answers, strict=True) if words}
-    for crd, words in refused.items():
-        half = _LONGEST_MESSAGE // 2
-        message = words if len(words) <= _LONGEST_MESSAGE else f"{words[:half]} ... {words[-half:]}"
-        remedy = "Correct the CRD, or leave it out with --exclude."
-        yield Finding(SERVER_REFUSES, Severity.BLOCK, crd, message, remedy)
+    answers = concurrently(lambda step: dry_run_refusal(cluster, step.crd, step.live, step.manager), applies)
+    yield from {found.crd: found for found in answers if found}.values()
 
 
-def _refusal(cluster: Cluster, step: ApplyCrd) -> str | None:
-    name, desired, live = ObjectName("", step.target), step.crd, step.live
+def dry_run_refusal(cluster: Cluster, desired: Crd, live: Crd | None, manager: str) -> Finding | None:
+    """What the server says to a forced server-side apply. A missing permission is a refusal too."""
+    if not (words := _refusal(cluster, desired, live, manager)):
+        return None
+    half = _LONGEST_MESSAGE // 2
+    message = words if len(words) <= _LONGEST_MESSAGE else f"{words[:half]} ... {words[-half:]}"
+    return Finding(SERVER_REFUSES, Severity.BLOCK, desired.name, message, CORRECT_THE_CRD)
+
+
+def _refusal(cluster: Cluster, desired: Crd, live: Crd | None, manager: str) -> str | None:
+    name = ObjectName("", desired.name)
     try:
         if live and live.conversion_webhook is not None:
             # Until ownership is folded, which is a write, an apply would leave the old webhook behind.
@@ -87,8 +95,11 @@ def _refusal(cluster: Cluster, step: ApplyCrd) -> str | None:
             }
             patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
             cluster.patch(CRDS, name, Patch.JSON, patch, dry_run=True)
+            if any(unknown_keys(desired.manifest)):
+                # A patch drops them, where the apply fails.
+                cluster.patch(CRDS, name, Patch.APPLY, desired.manifest, manager=manager, dry_run=True)
         else:
-            cluster.patch(CRDS, name, Patch.APPLY, desired.manifest, manager=step.manager, dry_run=True)
+            cluster.patch(CRDS, name, Patch.APPLY, desired.manifest, manager=manager, dry_run=True)
     except ApiError as error:
         if error.status in (400, 403, 413, 422) or "failed to create typed" in error.message:
             return error.message

@@ -1,13 +1,15 @@
 """The shape that a CRD must have for other code to walk it.
 
-Whether its values make a valid CRD is for the API server to say. Unknown keys pass, since a newer
-server may know them, and so does null for anything optional, which the server drops.
+Whether its values make a valid CRD is for the API server to say. Unknown keys pass, since some clients let
+the server drop them, and so does null for anything optional. The keys are those of the API's own types.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kubectl_crdsafe.kube.objects import Json, format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, format_path
+from kubectl_crdsafe.schema.embedded import METADATA_FIELDS
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class _Shape:
     values: "_Shape | None" = None
     fields: "dict[str, _Shape] | None" = field(default=None, repr=False)
     required: tuple[str, ...] = ()
+    # The keys that it may also have, whose values no code walks.
+    others: frozenset[str] = frozenset()
 
 
 def _list(items: _Shape) -> _Shape:
@@ -34,6 +38,10 @@ def _record(*required: str, **fields: _Shape) -> _Shape:
     return _Shape("a mapping", fields=fields, required=required)
 
 
+def _with(shape: _Shape, *others: str) -> _Shape:
+    return replace(shape, others=frozenset(others))
+
+
 _STRING = _Shape("a string", (str,))
 _BOOLEAN = _Shape("true or false", (bool,))
 _INTEGER = _Shape("an integer", (int,))
@@ -42,7 +50,11 @@ _STRINGS = _list(_STRING)
 _STRING_MAP = _map(_Shape("a string", (str, type(None))))
 
 _KEYWORDS: dict[str, _Shape] = {}
-_SCHEMA = _Shape("a mapping", fields=_KEYWORDS)
+_SCHEMA = _with(
+    _Shape("a mapping", fields=_KEYWORDS),
+    *("default", "example", "id", "$schema", "$ref"),
+    *("additionalItems", "definitions", "dependencies", "patternProperties"),
+)
 _RULE = _record(
     "rule",
     optionalOldSelf=_BOOLEAN,
@@ -98,18 +110,21 @@ _NAMES = _record(
     categories=_STRINGS,
     **dict.fromkeys(["kind", "plural", "singular", "listKind"], _STRING),
 )
+_METADATA = _record(
+    "name",
+    name=_STRING,
+    labels=_STRING_MAP,
+    annotations=_STRING_MAP,
+    finalizers=_STRINGS,
+    ownerReferences=_list(_record()),
+    managedFields=_list(_record()),
+)
 _CRD = _record(
     "metadata",
     "spec",
-    metadata=_record(
-        "name",
-        name=_STRING,
-        labels=_STRING_MAP,
-        annotations=_STRING_MAP,
-        finalizers=_STRINGS,
-        ownerReferences=_list(_record()),
-        managedFields=_list(_record()),
-    ),
+    apiVersion=_STRING,
+    kind=_STRING,
+    metadata=_with(_METADATA, *METADATA_FIELDS),
     spec=_record(
         "group",
         "names",
@@ -152,6 +167,24 @@ def find_flaw(manifest: Json) -> str | None:
     if storage != 1:
         return f".spec.versions must have exactly one storage version, not {storage}"
     return None
+
+
+def unknown_keys(manifest: Json) -> Iterator[ObjectPath]:
+    """The keys on which a server-side apply of a CRD without flaws fails."""
+    return _unknown({**manifest, "status": None}, _CRD, ())
+
+
+def _unknown(value: Any, shape: _Shape, path: ObjectPath) -> Iterator[ObjectPath]:
+    if isinstance(value, dict) and shape.fields:
+        for key, member in value.items():
+            if key not in shape.fields and key not in shape.others:
+                yield (*path, key)
+            # The API gives these two no type, so the server drops an unknown key below them in silence.
+            elif isinstance(member, dict | list) and key not in ("items", "additionalProperties"):
+                yield from _unknown(member, shape.fields.get(key, _STRING), (*path, key))
+    elif inner := shape.values or shape.items:
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _unknown(member, inner, (*path, step))
 
 
 def _check(value: Any, shape: _Shape) -> None:

@@ -24,7 +24,12 @@ from kubectl_crdsafe.releases.stale import ShippedCrd, ShippedCrds, Standing
 
 
 def catch_up_plan(
-    invocation: Invocation, request: SourceRequest, manifests: tuple[Document, ...] = (), *, migrate: bool
+    invocation: Invocation,
+    request: SourceRequest,
+    manifests: tuple[Document, ...] = (),
+    *,
+    migrate: bool,
+    dry_run_follows: bool = True,
 ) -> Plan:
     """One plan for all the releases, since they share CRDs and use each other's."""
     cluster, policy = invocation.cluster, invocation.policy
@@ -52,7 +57,14 @@ def catch_up_plan(
     owners = {each.copy.name: each.release.name for each in due if winners[each.copy.name] is each.copy}
     source = Source(copies, chart_of(record) if record else None, releases=owners)
     target = release_target(record.name, record, None) if record else None
-    plan = plan_crds(invocation, source, release=target, manifests=manifests, migrate=migrate)
+    plan = plan_crds(
+        invocation,
+        source,
+        release=target,
+        manifests=manifests,
+        migrate=migrate,
+        dry_run_follows=dry_run_follows,
+    )
     written = {entry.name: winners[entry.name] for entry in plan.crds if entry.action is Action.UPDATE}
     values, gaps = pruned_values(cluster, releases.installed, lives, written)
     for live in lives:

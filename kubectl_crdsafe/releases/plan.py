@@ -39,6 +39,7 @@ def plan_crds(
     manifests: tuple[Document, ...] = (),
     migrate: bool = False,
     helm_steps: tuple[Step, ...] = (),
+    dry_run_follows: bool = True,
 ) -> Plan:
     """A release's next render is planned from three sides: live CRDs, the stored release, the render."""
     require_rewritten_crds(invocation.policy, source)
@@ -48,7 +49,7 @@ def plan_crds(
     may_not = None if invocation.verb == "diff" else partial(denied, cluster)
     assessments = with_dependents(cluster, survey.assessments, may_not)
     assessments = tuple(with_writers(cluster, a, source, release) for a in assessments)
-    survey = replace(survey, assessments=assessments)
+    survey = replace(survey, assessments=assessments, dry_run_follows=dry_run_follows)
     helm = HelmPart()
     if release and release.rendered:
         helm = CrdKeeper(invocation, survey, release, helm_steps).part()

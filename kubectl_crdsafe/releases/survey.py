@@ -15,7 +15,7 @@ from kubectl_crdsafe.clients.webhooks import why_absent
 from kubectl_crdsafe.core.console import Progress
 from kubectl_crdsafe.core.findings import Finding, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.plan import CrdEntry, Heading, Plan, digest_of, spec_digest
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan, digest_of, spec_digest
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.crds.apply import manager_for
@@ -23,6 +23,7 @@ from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
 from kubectl_crdsafe.crds.evidence import EvidenceCollector
 from kubectl_crdsafe.crds.harm import Assessment, Blame, harm_findings, manifest_findings, unchecked
 from kubectl_crdsafe.crds.live import name_holders
+from kubectl_crdsafe.crds.refusals import Redeployed, predicted_refusals
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.retirement import retirement_findings, unseen_dependents
 from kubectl_crdsafe.crds.rewrite_check import drop_findings, planned_rewrite, rewrite_findings, rewriter_for
@@ -56,6 +57,10 @@ class Survey:
     users: VersionUsers = field(default_factory=VersionUsers)
     # What the cluster serves, where a new name could conflict with it.
     served: tuple[Resource | Crd, ...] = ()
+    # Where a deployer applies the CRDs and crdsafe does not: whether it fails on a key that is unknown.
+    deployer_is_strict: bool | None = None
+    # Whether the server is about to judge the CRDs that are written, so that its refusals need no predicting.
+    dry_run_follows: bool = False
 
 
 def require_rewritten_crds(policy: Policy, source: Source) -> None:
@@ -245,11 +250,27 @@ def _entry(assessment: Assessment, policy: Policy, migrate: bool) -> CrdEntry:
     return CrdEntry(comparison.name, comparison.action, checked, descriptions, comparison.note, digest)
 
 
+def _redeployed(comparison: Comparison, survey: Survey) -> Redeployed | None:
+    release, strict, sent = survey.release, survey.deployer_is_strict, survey.source.crds
+    if strict is None and release and release.rendered:
+        strict, sent = release.server_side, tuple(survey.source.written_by_helm)
+    copies = [crd for crd in sent if crd.name == comparison.name]
+    if strict is None or not copies or comparison.action is Action.SKIP:
+        return None
+    return Redeployed(winning_copy(copies), strict)
+
+
 def _findings(
     assessment: Assessment, survey: Survey, names: NameHolders, policy: Policy, migrate: bool
 ) -> Iterator[Finding]:
     comparison, release = assessment.comparison, survey.release
     yield from comparison.findings
+    yield from predicted_refusals(
+        comparison,
+        applied=comparison.writes and survey.deployer_is_strict is None,
+        redeployed=_redeployed(comparison, survey),
+        dry_run_follows=survey.dry_run_follows,
+    )
     if comparison.writes:
         yield from filter(None, [names.conflict(comparison.desired, comparison.live)])
     yield from retirement_findings(assessment, migrate=migrate)

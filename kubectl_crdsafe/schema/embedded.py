@@ -60,7 +60,7 @@ def _is_list_of(kind: type) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
-_METADATA_FIELDS: dict[str, Callable[[Any], bool]] = {
+METADATA_FIELDS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("name", "generateName", "namespace", "selfLink", "uid", "resourceVersion"), _is_string),
     **dict.fromkeys(("generation", "deletionGracePeriodSeconds"), _is_integer),
     **dict.fromkeys(("creationTimestamp", "deletionTimestamp"), _is_timestamp),
@@ -71,11 +71,11 @@ _METADATA_FIELDS: dict[str, Callable[[Any], bool]] = {
 
 
 def is_metadata_field(name: str) -> bool:
-    return name in _METADATA_FIELDS
+    return name in METADATA_FIELDS
 
 
 def fits_metadata(name: str, value: Any) -> bool:
-    return is_metadata_field(name) and (value is None or _METADATA_FIELDS[name](value))
+    return is_metadata_field(name) and (value is None or METADATA_FIELDS[name](value))
 
 
 def faults(resource: Json) -> Iterator[ObjectPath]:

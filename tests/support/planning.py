@@ -25,5 +25,6 @@ def planned(old, new, objects=(), *, policy=None, migrate=False, minor=34, **opt
         comparison, Blame(comparison.changes), Replacements(comparison.desired), minor
     )
     collector.replay_objects(comparison.live, [objects])
-    survey = Survey(source, None, (Assessment(comparison, collector.evidence),), server_minor=minor)
+    assessments = (Assessment(comparison, collector.evidence),)
+    survey = Survey(source, None, assessments, server_minor=minor, dry_run_follows=True)
     return crd_plan(Heading("prod", "1.34"), survey, policy or Policy(), HelmPart(), migrate=migrate)

@@ -69,13 +69,16 @@ def for_any_cluster(request: DiffRequest) -> Callable[[Invocation], Outcome]:
 
 
 def _against_cluster(invocation: Invocation, request: DiffRequest, manifests: tuple[Document, ...]) -> Plan:
+    migrate, asks = request.migrate, request.ask_server
     if request.source.installed:
-        plan = catch_up_plan(invocation, request.source, manifests, migrate=request.migrate)
+        plan = catch_up_plan(invocation, request.source, manifests, migrate=migrate, dry_run_follows=asks)
     else:
         source, release = load_source(invocation, request.source)
-        plan = plan_crds(invocation, source, release=release, manifests=manifests, migrate=request.migrate)
+        plan = plan_crds(
+            invocation, source, release=release, manifests=manifests, migrate=migrate, dry_run_follows=asks
+        )
         plan = with_controller_harm(invocation, plan, source)
-    return reviewed(with_server_verdict(invocation, plan) if request.ask_server else plan, invocation.policy)
+    return reviewed(with_server_verdict(invocation, plan) if asks else plan, invocation.policy)
 
 
 def apply(invocation: Invocation, request: SourceRequest, *, migrate: bool) -> Outcome:

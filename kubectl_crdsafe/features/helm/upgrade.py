@@ -58,16 +58,19 @@ class UpgradeCommand:
 
 
 def upgrade(invocation: Invocation, command: UpgradeCommand) -> int:
-    plan, helm = _plan(invocation, command, writes=not command.options.dry_run)
+    writes = not command.options.dry_run
+    plan, helm = _plan(invocation, command, writes=writes, ask_server=writes)
     return run_with_helm(invocation, plan, helm)
 
 
 def diff(invocation: Invocation, command: UpgradeCommand, *, ask_server: bool) -> Plan:
-    plan, _ = _plan(invocation, command, writes=False)
+    plan, _ = _plan(invocation, command, writes=False, ask_server=ask_server)
     return reviewed(with_server_verdict(invocation, plan) if ask_server else plan, invocation.policy)
 
 
-def _plan(invocation: Invocation, command: UpgradeCommand, *, writes: bool) -> tuple[Plan, RunHelm]:
+def _plan(
+    invocation: Invocation, command: UpgradeCommand, *, writes: bool, ask_server: bool
+) -> tuple[Plan, RunHelm]:
     helm, options = invocation.helm, command.options
     invocation.console.progress("Rendering the chart")
     preload_client()
@@ -108,7 +111,14 @@ def _plan(invocation: Invocation, command: UpgradeCommand, *, writes: bool) -> t
     refused = _refused_extras(invocation.cluster, extras, source.crds, stored_as.namespace)
     if creatable := tuple(d.manifest for d in extras if all(d is not other for other, _ in refused)):
         steps = (CreateExtras(creatable, stored_as.namespace), *steps)
-    plan = plan_crds(invocation, source, release=release, migrate=command.migrate, helm_steps=steps)
+    plan = plan_crds(
+        invocation,
+        source,
+        release=release,
+        migrate=command.migrate,
+        helm_steps=steps,
+        dry_run_follows=ask_server,
+    )
     return plan.adding(invocation.policy, (_extras_finding(*each) for each in refused)), run
 
 

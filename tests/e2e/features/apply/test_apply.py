@@ -92,20 +92,27 @@ def test_a_conversion_block_that_a_controller_wrote_survives(shop):
 
 
 @pytest.mark.parametrize(
-    "bad",
-    [{**STRING, "x-kubernetes-validations": [{"rule": "self.nope()"}]}, {**STRING, "descripton": "misspelt"}],
-    ids=["cel", "unknown key"],
+    ("bad", "is_predicted"),
+    [
+        ({**STRING, "x-kubernetes-validations": [{"rule": "self.nope()"}]}, False),
+        ({**STRING, "x-kubernetes-validations": [{"rule": "self.nope"}]}, True),
+        ({**STRING, "descripton": "misspelt"}, True),
+    ],
+    ids=["cel function", "cel field", "unknown key"],
 )
-def test_one_crd_that_the_server_refuses_stops_the_whole_set(shop, bad):
+def test_one_crd_that_the_server_refuses_stops_the_whole_set(shop, bad, is_predicted):
     manifests = shop.crd(kind="Gadget"), shop.crd(obj(a=bad))
 
-    shop.crdsafe("diff", *manifests)
+    plain = shop.crdsafe("diff", *manifests, expect=3 if is_predicted else 0)
     asked = shop.crdsafe("diff", *manifests, flags=["--dry-run=server"], expect=3)
     applied = shop.crdsafe("apply", *manifests, expect=3)
 
     assert (
         asked.findings()["server-refuses"]["crd"] == applied.findings()["server-refuses"]["crd"] == shop.name
     )
+    assert ("server-refuses" in plain.findings()) == is_predicted
+    assert asked.out.count('"server-refuses"') == applied.out.count('"server-refuses"') == 1
+    assert asked.findings()["server-refuses"] != plain.findings().get("server-refuses")
     assert shop.sh.crd(f"gadgets.{shop.group}") is None
 
 
