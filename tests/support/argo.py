@@ -15,7 +15,7 @@ from tests.support.plane import free_port, tied, wait_for
 from tests.support.shell import PROJECT
 
 _OUTER = "CRDSAFE_OUTER_NETWORK"
-_APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications"
+APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications"
 
 
 def _network():
@@ -26,6 +26,7 @@ def _programs():
     return (
         binaries.from_conda_forge("argocd-cli", "3.4", "argocd"),
         binaries.from_conda_forge("redis-server", "8", "redis-server"),
+        binaries.from_conda_forge("kustomize", "5", "kustomize"),
     )
 
 
@@ -33,29 +34,27 @@ def is_isolated():
     return os.environ.get(_OUTER, _network()) != _network()
 
 
-def run_isolated(test):
-    """Runs a test again in such a namespace, where nothing can be installed."""
-    _programs(), binaries.etcd(), binaries.server("kube-apiserver"), binaries.kubectl(), binaries.helm()
-    pytest = sys.executable, "-m", "pytest", "-q", "--tb=short", test
-    command = (
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "-",
-        *pytest,
-    )
+def python_isolated(*arguments, **options):
+    """Runs Python in such a namespace, where nothing can be installed."""
+    _programs(), binaries.etcd(), binaries.server("kube-apiserver"), binaries.kubectl()
+    for version in binaries.HELM_VERSIONS:
+        binaries.helm(version)
+    isolate = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
     env = {**os.environ, _OUTER: _network()}
-    done = subprocess.run(tied(*command), cwd=PROJECT, env=env, capture_output=True, text=True, timeout=900)
+    return subprocess.run(tied(*isolate, sys.executable, *arguments), cwd=PROJECT, env=env, **options)
+
+
+def run_isolated(test):
+    """Runs a test again in such a namespace."""
+    pytest = "-m", "pytest", "-q", "--tb=short", test
+    done = python_isolated(*pytest, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout[-9000:] + done.stderr
 
 
 class ArgoCd:
-    def __init__(self, sh):
+    def __init__(self, sh, tracking="annotation"):
         assert is_isolated()
-        self.sh, self._processes = sh, []
+        self.sh, self._tracking, self._processes = sh, tracking, []
 
     def __enter__(self):
         try:
@@ -74,7 +73,7 @@ class ArgoCd:
     def sync(self, application):
         """Applies the Application, syncs it once with pruning, and returns how that went."""
         self.sh.apply(application)
-        path, plane = f"{_APPLICATIONS}/{application['metadata']['name']}", self.sh.plane
+        path, plane = f"{APPLICATIONS}/{application['metadata']['name']}", self.sh.plane
         options = application["spec"].get("syncPolicy", {}).get("syncOptions", [])
         order = {
             "operation": {"sync": {"prune": True, "syncOptions": options}},
@@ -111,13 +110,14 @@ class ArgoCd:
             "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
         }
         sh.apply(
-            part("v1", "ConfigMap", "argocd-cm"),
+            part("v1", "ConfigMap", "argocd-cm", data={"application.resourceTrackingMethod": self._tracking}),
             part("v1", "Secret", "argocd-secret", stringData={"server.secretkey": "test"}),
             part("argoproj.io/v1alpha1", "AppProject", "default", spec=everything),
         )
 
     def _start_programs(self):
-        argocd, redis = _programs()
+        argocd, redis, kustomize = _programs()
+        (self.sh.tools / "kustomize").symlink_to(kustomize)
         cache, repository = free_port(), free_port()
         self._start(redis, "redis", "--bind", "127.0.0.1", "--port", cache, "--save", "")
         addresses = "--address=127.0.0.1", "--metrics-address=127.0.0.1", f"--port={repository}"
