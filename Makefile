@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test long demo dist completion differential bench docs faults histories
+.PHONY: setup lint format unit test long demo dist completion differential bench docs faults histories argo
 
 setup: $(READY)
 
@@ -25,8 +25,8 @@ unit: $(READY)
 	$(BIN)/pytest -q tests/unit
 
 # To save time, Go programs collect garbage less often, but each only up to this size.
-test long faults histories: export GOGC = 400
-test long faults histories: export GOMEMLIMIT = 400MiB
+test long faults histories argo: export GOGC = 400
+test long faults histories argo: export GOMEMLIMIT = 400MiB
 
 # More workers than cores, since much of a test is waiting.
 test: $(READY)
@@ -69,3 +69,12 @@ faults: $(READY)
 HISTORIES ?= 300
 histories: $(READY)
 	$(BIN)/python -m tests.support.histories --histories $(HISTORIES) --seed $(SEED)
+
+# Generated edits of Applications: the gate's verdict against what the real Argo CD then does.
+# DRY_RUN is the percentage of cases whose gate gets --dry-run=server. TRACKING is Argo CD's method.
+DRY_RUN ?= 0
+TRACKING ?= annotation
+argo: CASES = 100
+argo: $(READY)
+	$(BIN)/python -m tests.support.argo_cases --cases $(CASES) --seed $(SEED) \
+		--dry-run $(DRY_RUN) --tracking $(TRACKING) --keep build/argo
