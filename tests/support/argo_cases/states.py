@@ -86,7 +86,11 @@ def _applications(tree, rng):
 
 def _marks_of_crd(tree, rng, definition):
     if rng.random() < 0.35:
-        annotate(definition, marks := rng.choice(_CRD_MARKS))
+        marks = rng.choice(_CRD_MARKS)
+        # A server-side apply refuses to be forced, so the first sync would fail.
+        if "ServerSideApply=true" in tree.app["spec"]["syncPolicy"]["syncOptions"]:
+            marks = {OPTIONS: "Replace=true"} if marks == {OPTIONS: "Force=true"} else marks
+        annotate(definition, marks)
         yield f"CRD has {words(marks)}"
     if rng.random() < 0.35:
         tree.tracking_mark(definition, how := rng.choice(("annotation", "annotation", "label")))
