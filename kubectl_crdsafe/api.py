@@ -8,6 +8,7 @@ blocked is returned, and a failure is raised.
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Unpack
@@ -93,6 +94,9 @@ def diff(
     gitops: str | Path | None = None,
     base: str | Path | None = None,
     terraform_plan: str | Path | None = None,
+    rendered: str | Path | None = None,
+    deployer: str | None = None,
+    allow_lookup: bool = False,
     objects: Paths = (),
     baseline: str | Path | None = None,
     baseline_version: str | None = None,
@@ -109,16 +113,18 @@ def diff(
     `ask_server` adds the server's own verdict, which needs the right to patch CRDs. `rewrite` is one or more
     `CRD=JQ`, and the `objects` that it mends are written to `output_dir`.
 
-    With `gitops`, a checkout, or `terraform_plan`, it judges what that deployer will do, and returns a
-    `ReleasesPlan`. `base` or `baseline` is then an earlier revision or checkout.
+    With `gitops`, a checkout, `terraform_plan`, or `rendered` and its `deployer`, it judges what that
+    deployer will do, and returns a `ReleasesPlan`. `base` or `baseline` is then an earlier revision, checkout
+    or render. `allow_lookup` lets their charts and values read from the cluster.
     """
     with _calling("diff", options, dry_run=True, takes=SourceOptions) as invocation, ExitStack() as cleanup:
-        if (gitops, terraform_plan, base) != (None, None, None):
+        if allow_lookup or {gitops, terraform_plan, base, rendered, deployer} != {None}:
             for_one = SourceOptions.__annotations__.keys() - Options.__annotations__.keys()
-            if any((*map(options.get, for_one), baseline_version, migrate, ask_server, output_dir)):
-                problem = "gitops= and terraform_plan= name the sources"
+            if any((*map(options.get, for_one), baseline_version, migrate, output_dir)):
+                problem = "gitops=, rendered= and terraform_plan= name the sources"
                 raise InputError(problem, "Leave out the keywords for one.")
-            request = ReleasesRequest(*map(_text, (gitops, terraform_plan, base, baseline)))
+            named = map(_text, (gitops, terraform_plan, base, baseline, rendered, deployer))
+            request = ReleasesRequest(*named, asks_server=ask_server, allows_lookup=allow_lookup)
             return diff_releases(invocation, request, listed(objects))
         source = _source(cleanup, options, has_baseline=bool(baseline))
         if baseline and (source.release or ask_server):

@@ -23,7 +23,7 @@ _VALUE_FLAGS = {
 _VALUE_NAMES = {flag: flag[2:].replace("-", "_") for flag in _VALUE_FLAGS}
 _FOR_ONE_SOURCE = {
     *("chart", "filename", "version", "repo", "plain_http", "crds", "release", "all_releases"),
-    *("from_version", "dry_run", "migrate", "rewrite", "output_dir"),
+    *("from_version", "migrate", "rewrite", "output_dir"),
     *_VALUE_NAMES.values(),
 }
 
@@ -66,8 +66,13 @@ release = together(
 )
 releases = together(
     click.option("--gitops", metavar="PATH", help="Check what Flux or Argo CD deploys from this checkout."),
-    click.option("--base", metavar="REF|PATH", help="With --gitops, check only what differs from this."),
+    click.option("--rendered", metavar="DIR", help="Check renders: one file or folder for each release."),
+    click.option(
+        "--deployer", type=click.Choice(["argocd", "flux", "helm"]), help="What applies --rendered."
+    ),
+    click.option("--base", metavar="REF|PATH", help="With --gitops or --rendered, check only what differs."),
     click.option("--terraform-plan", metavar="FILE", help="Check the output of `terraform show -json`."),
+    click.option("--allow-lookup", is_flag=True, help="Let their charts and values read from the cluster."),
 )
 migrate = click.option("--migrate", is_flag=True, help="Rewrite objects where a stored version is removed.")
 
@@ -96,18 +101,25 @@ def source_request(values: Mapping[str, Any]) -> "SourceRequest":
 
 def releases_request(values: Mapping[str, Any]) -> "ReleasesRequest | None":
     """None unless a deployer's files are named. Those say all that the flags for one chart would."""
-    if values["gitops"] is None and values["terraform_plan"] is None:
-        if values["base"] is not None:
-            raise click.UsageError("--base goes with --gitops.")
+    if all(values[key] is None for key in ("gitops", "rendered", "terraform_plan")):
+        for key in "base", "deployer", "allow_lookup":
+            if values[key] not in (None, False):
+                hosts = "--rendered" if key == "deployer" else "--gitops"
+                raise click.UsageError(f"--{key.replace('_', '-')} goes with {hosts}.")
         return None
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
 
     context = click.get_current_context()
     for option in context.command.params:
-        if option.name in _FOR_ONE_SOURCE and values[option.name] and values[option.name] != "client":
+        if option.name in _FOR_ONE_SOURCE and values[option.name]:
             flag = option.get_error_hint(context)
-            raise click.UsageError(f"{flag} cannot go with --gitops or --terraform-plan.")
-    return ReleasesRequest(*(values[key] for key in ("gitops", "terraform_plan", "base", "baseline")))
+            raise click.UsageError(f"{flag} cannot go with --gitops, --rendered or --terraform-plan.")
+    named = (values[key] for key in ("gitops", "terraform_plan", "base", "baseline", "rendered", "deployer"))
+    return ReleasesRequest(
+        *named,
+        asks_server=values["dry_run"] == "server",
+        allows_lookup=values["allow_lookup"],
+    )
 
 
 def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":

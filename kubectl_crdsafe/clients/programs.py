@@ -11,9 +11,11 @@ from kubectl_crdsafe.errors import InputError
 _TIMEOUT = 300
 
 
-def git(repository: Path, *arguments: str, doing: str, env: Mapping[str, str] | None = None) -> str:
-    output = _output(["git", "-C", str(repository), *arguments], doing, env or {})
-    return output.decode(errors="replace").strip()
+def git(
+    repository: Path, *arguments: str, doing: str, env: Mapping[str, str] | None = None, stdin: str = ""
+) -> str:
+    output = _output(["git", "-C", str(repository), *arguments], doing, env or {}, stdin)
+    return output.decode(errors="replace")
 
 
 def kustomize(folder: Path, doing: str) -> bytes:
@@ -22,12 +24,12 @@ def kustomize(folder: Path, doing: str) -> bytes:
     return _output(["kubectl", "kustomize", str(folder), *flags], doing, {"KUBECONFIG": os.devnull})
 
 
-def _output(command: list[str], doing: str, env: Mapping[str, str]) -> bytes:
+def _output(command: list[str], doing: str, env: Mapping[str, str], stdin: str = "") -> bytes:
     log.debug("running %s", " ".join(command))
     try:
         done = subprocess.run(
             command,
-            stdin=subprocess.DEVNULL,
+            input=stdin.encode(),
             capture_output=True,
             env={**os.environ, **env},
             timeout=_TIMEOUT,

@@ -118,7 +118,7 @@ def checked_waiver(waiver: Waiver) -> Waiver:
     if waiver.path is not None and not waiver.path.startswith((".", "[")):
         advice = "Write it as the finding does, such as .spec.size."
         raise InputError(f"the waiver {waiver} does not name a path", advice)
-    if not crd and rule_id in ("helm-deletes-crd", "deletion-cascades", "crd-pruned"):
+    if not crd and rule_id in ("helm-deletes-crd", "deletion-cascades", "crd-pruned", "crd-recreated"):
         # Left in a pipeline, a blanket waiver would one day delete objects that nobody had in mind.
         advice = f"Write {rule_id}:CRD, once for each."
         raise InputError(f"the waiver {waiver} must name the CRD that may go", advice)

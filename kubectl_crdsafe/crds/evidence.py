@@ -80,6 +80,8 @@ class Evidence:
     # Why some objects could not be read. While it is set, an empty tally proves nothing.
     gap: str = ""
     gap_remedy: str = ""
+    # Whether only a change that erases values blocks for that gap, as in a checkout with no cluster.
+    is_lenient: bool = False
     # Whether every object was read at one version at least, which is all that a backup needs.
     listed: bool = False
     # The resourceVersion of that list. An object that is written later has not been checked.

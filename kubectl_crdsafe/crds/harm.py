@@ -182,10 +182,14 @@ def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int |
 def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Finding:
     subject = (change.with_version_named() if uneven else change).message
     severity, suffix, remedy = Severity.WARN, "", ""
+    is_only_stricter = change.risk is Risk.NARROWS and change.keyword not in ("", *PRUNING_KEYWORDS)
     if change.risk is Risk.HARMLESS or (change.risk is Risk.DEFAULTS and not evidence.gap):
         severity = Severity.INFO
     elif change.risk is Risk.NOTABLE:
         severity = change.rule.severity
+    elif evidence.gap and evidence.is_lenient and is_only_stricter:
+        message = f"{subject}; the checkout has no object to try it on"
+        return Finding(change.rule, severity, crd, message, "", change.version, change.path)
     elif evidence.gap:
         suffix, remedy = "; the objects could not be checked", evidence.gap_remedy
         severity = Severity.WARN if change.risk is Risk.DEFAULTS else Severity.BLOCK

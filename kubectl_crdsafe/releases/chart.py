@@ -107,6 +107,11 @@ def may_look_up_crds(path: Path) -> bool:
     return any(b"lookup" in data and _CRD_LOOKUP.search(data) for _, data in templates)
 
 
+def chart_files(path: Path) -> Iterator[_File]:
+    """With those of its subcharts, packed or not."""
+    return _files(path, lambda _: True)
+
+
 def copy_without_templates(path: Path, destination: Path) -> None:
     """Helm renders such a copy to just the `crds/` of the enabled subcharts, and no template can fail it."""
     for name, data in _files(path, _decides_crds):

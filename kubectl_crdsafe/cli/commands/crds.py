@@ -25,6 +25,7 @@ _DIFF_EXAMPLES = """\
 diff -f crds/
 diff ./chart --release shop -n shop
 diff --gitops clusters/prod --base origin/main -o github
+diff --rendered output/target --base output/base --deployer argocd
 diff --terraform-plan plan.json
 diff ./chart --context staging --context prod -o markdown
 diff repo/widgets --version 2.0.0 --from repo/widgets --from-version 1.4.0 --objects gitops/"""
@@ -85,7 +86,9 @@ def diff(
 
     if not isinstance(source := releases_or_source, SourceRequest):
         if fleet:
-            raise click.UsageError("A checkout's folder or a Terraform plan is for one context at a time.")
+            raise click.UsageError(
+                "A checkout's folder, a render or a Terraform plan is for one context at a time."
+            )
         plan = _show_releases(source, objects, invocation, terminal)
         return Outcome(plan).exit_code(detailed=detailed_exitcode)
     if baseline and (source.release or dry_run == "server"):

@@ -1,5 +1,7 @@
-"""`diff --gitops`, `diff --terraform-plan` and `export`: CRDs that Flux, Argo CD or Terraform applies.
+"""`diff --gitops`, `--rendered` and `--terraform-plan`, and `export`: CRDs that a deployer applies.
 
-The gate finds the deployments that change (`tree`, `changes`), renders them (`rendered`), works out what each
-deployer will do to CRDs (`forecast`), and judges that (`judge`). It writes nothing to the cluster.
+The gate starts from the files that changed (`revisions`), finds the deployments that they feed (`tree`,
+`changes`) and accounts for the rest (`strays`). It renders those deployments (`rendered`), works out what
+each deployer will do to CRDs (`forecast`), judges that (`judge`), and weighs what it could not learn
+(`gaps`). It writes nothing to the cluster.
 """

@@ -1,172 +1,201 @@
-"""Which deployments of a checkout differ from those of an earlier one, and which of them are torn down.
+"""Which deployments the changed files feed, and which of them are torn down.
 
 Building every folder would be slow, so only what differs, or may refer to something that does, is opened.
+What the change does not touch is left out, whether or not it can be read.
 """
 
-import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 
-from kubectl_crdsafe.errors import CrdsafeError
-from kubectl_crdsafe.features.gitops import deployment
-from kubectl_crdsafe.features.gitops.chart_store import local_chart
-from kubectl_crdsafe.features.gitops.checkout import Checkout, ElsewhereError, FluxFiles
-from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange, Identity
-from kubectl_crdsafe.features.gitops.fields import GROUPS, HELM_RELEASE, KUSTOMIZATION, Declaration
-from kubectl_crdsafe.features.gitops.tree import SOURCE_GROUP, Tree, may_name
-from kubectl_crdsafe.kube.objects import ObjectName, group_version_of
+from kubectl_crdsafe.features.gitops import globs, marks
+from kubectl_crdsafe.features.gitops.artifacts import IGNORE_FILE
+from kubectl_crdsafe.features.gitops.chart_store import changed_charts
+from kubectl_crdsafe.features.gitops.checkout import folders_above, name_of
+from kubectl_crdsafe.features.gitops.declarations import (
+    APPLICATION,
+    GROUPS,
+    HELM_RELEASE,
+    Declaration,
+    is_referred,
+)
+from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange
+from kubectl_crdsafe.features.gitops.edits import Edit, is_prose
+from kubectl_crdsafe.features.gitops.folders import MANIFEST_SUFFIXES, holds_manifests
+from kubectl_crdsafe.features.gitops.tree import Tree, leads_on, may_name, names
+from kubectl_crdsafe.kube.objects import ObjectName
 
-_HELM_RELEASES = re.compile(re.escape(GROUPS[HELM_RELEASE]).encode() + rb"/v\d")
-# A release that has one of these may depend on files that its folder does not name.
-_FAR_REACHING = re.compile(r"kind\W+HelmChart\b|valuesFiles|\.tgz")
+_Pair = tuple[Declaration | None, Declaration | None]
+_Successors = dict[Declaration | None, Declaration | None]
+_HELM_RELEASES = f"{GROUPS[HELM_RELEASE]}/v".encode()
 
 
 def every_deployment(tree: Tree) -> list[DeploymentChange]:
-    tree.open_where(lambda text: text)
-    return [DeploymentChange(None, tree.deployment(each)) for each in list(tree.declarations)]
+    edits = -1
+    while edits != tree.edits:
+        edits = tree.edits
+        tree.open_where(lambda text: b"apiVersion" in text)
+        found = list(map(tree.deployment, tree.declarations))
+    return [DeploymentChange(None, deployment) for deployment in found]
 
 
-def changed_deployments(old: Tree, new: Tree) -> list[DeploymentChange]:
-    """Opens what differs, then what may refer to that, until neither side shows anything new."""
-    names: set[str] = set()
-    charts: set[str] | None = None
+class Changes:
+    def __init__(self, old: Tree, new: Tree, changed: frozenset[str]) -> None:
+        self._old, self._new, self._changed = old, new, changed
+        # The names of the sources, ConfigMaps, Secrets and charts that differ, and further words that lead to
+        # one.
+        self._names = {name_of(chart) for chart in changed_charts(old.checkout, new.checkout, changed)}
+        self._ended: set[Declaration] = set()
+        sides = old.checkout, new.checkout
+        files = (f for f in changed if f.endswith((*MANIFEST_SUFFIXES, ".tgz", IGNORE_FILE)))
+        self._words = {name_of(f) for f in files if not any(holds_manifests(side, f) for side in sides)}
+        if "." in self._names or IGNORE_FILE in self._words:
+            self._words.add("GitRepository")
 
-    def may_be_affected(text: bytes) -> bool:
-        return bool(_HELM_RELEASES.search(text)) and _may_refer(text, names, charts or ())
+    def found(self) -> list[DeploymentChange]:
+        """Opens what differs, then what may refer to that, until neither side shows anything new."""
+        old, new, state = self._old, self._new, None
+        for tree in old, new:
+            tree.adopt_waiting(lambda text: b"apiVersion" in text, self._changed)
+        while state != (state := (old.edits, new.edits, len(self._names))):
+            pairs = _paired(old, new)
+            successors = dict(pairs)
+            touched = [pair for pair in pairs if self._is_touched(*pair)]
+            old.open(was for was, _ in touched if was and was.holds_manifests)
+            new.open(now for _, now in touched if now and now.holds_manifests)
+            self._names.update(name for pair in touched for name in self._changed_referents(*pair))
+            for tree in old, new:
+                tree.open_where(
+                    lambda text: leads_on(text) or (_HELM_RELEASES in text and self._may_refer(text))
+                )
+            self._keep_survivors(touched, successors)
+        changes = (self._change(was, now, successors) for was, now in touched)
+        return [change for change in changes if change]
 
-    while True:
-        size = len(old.declarations), len(new.declarations), len(names)
-        for tree, other in (new, old), (old, new):
-            peers = _by_identity(other)
-            holders = [d for d in tree.declarations if d.identity.kind != HELM_RELEASE]
-            tree.open(d for d in holders if _differs(tree, d, other, peers[d.identity]) and tree.text(d))
-        names |= _changed_referents(old, new)
-        if charts is None and any(b"GitRepository" in text for text in _release_texts(new)):
-            charts = set(_changed_charts(FluxFiles(old.checkout), FluxFiles(new.checkout)))
-        for tree in new, old:
-            tree.open_where(may_be_affected)
-        if size == (len(old.declarations), len(new.declarations), len(names)):
-            return list(_changes(old, new, names))
+    def _keep_survivors(self, pairs: list[_Pair], successors: _Successors) -> None:
+        """One that leaves the checkout and is not deleted goes on deploying whatever its folder holds next."""
+        for was in (was for was, now in pairs if was and not now and was not in self._ended):
+            parent = successors.get(was.parent) if was.parent else None
+            if parent and not self._is_deleted(was, successors) and not self._new.keep(was, parent):
+                self._ended.add(was)
 
+    def _may_refer(self, text: bytes) -> bool:
+        # These two stand between a release and its chart.
+        between = {"HelmChart", "ExternalArtifact"} if self._names or self._words else set()
+        return may_name(text, self._names) or names(text, self._words | between)
 
-def _changes(old: Tree, new: Tree, names: set[str]) -> Iterator[DeploymentChange]:
-    earlier, later = _by_identity(old), _by_identity(new)
-    for each in list(new.declarations):
-        peers = earlier[each.identity]
-        peer = next((p for p in peers if p.root.identity == each.root.identity), next(iter(peers), None))
-        moved = peer and _pruned_on_the_way(old, peer, new, each)
-        manifest = each.document.manifest
-        if each.identity.kind == HELM_RELEASE and not moved and peer and peer.document.manifest == manifest:
-            # Reading one may take requests to the cluster.
-            text = str(each.spec.data)
-            if not ("GitRepository" in text or _may_refer(text.encode(), names, ())):
-                continue
-        if moved or _differs(new, each, old, [peer] if peer else []):
-            before, after = old.deployment(peer) if peer else None, new.deployment(each)
-            yield DeploymentChange(before, after, moved or _renaming(before, after))
-    for each in list(old.declarations):
-        if not later[each.identity] and (_is_deleted(old, each, new, later) or _is_loose(old, each)):
-            before = old.deployment(each)
-            yield DeploymentChange(before, None, "it is removed" if before.deletes_on_removal else "")
+    def _is_touched(self, was: Declaration | None, now: Declaration | None) -> bool:
+        if not (was and now):
+            return True
+        if was.parent and now.parent and was.parent.identity != now.parent.identity:
+            return True
+        # Reading a release may take requests to the cluster.
+        is_as_written = not now.holds_manifests and was.document.manifest == now.document.manifest
+        if is_as_written and not self._may_refer(str(now.document.manifest.get("spec")).encode()):
+            return False
+        return self._differs(self._old.deployment(was), self._new.deployment(now), now)
 
+    def _differs(self, before: Deployment, after: Deployment, now: Declaration) -> bool:
+        if before != after or str(before.failure) != str(after.failure):
+            return True
+        return bool(((after.failure or after.reach) and self._edited(before, after)) or self._is_stirred(now))
 
-def _by_identity(tree: Tree) -> defaultdict[Identity, list[Declaration]]:
-    found = defaultdict(list)
-    for each in tree.declarations:
-        found[each.identity].append(each)
-    return found
+    def _is_stirred(self, holder: Declaration) -> bool:
+        """Whether it cannot be opened, and holds a release that names something which changes."""
+        text = self._new.text(holder) if holder.holds_manifests and self._new.is_broken(holder) else b""
+        return _HELM_RELEASES in text and names(text, self._names)
 
-
-def _differs(tree: Tree, declaration: Declaration, other: Tree, peers: list[Declaration]) -> bool:
-    ours = tree.deployment(declaration)
-    if ours.failure and not isinstance(ours.failure, ElsewhereError) and not ours.parts:
-        # Nothing tells which files it reads.
-        return True
-
-    def is_alike(peer: Declaration) -> bool:
-        theirs = other.deployment(peer)
-        if ours.parts or theirs.parts or not ours.failure:
-            return ours == theirs
-        return (
-            str(ours.failure) == str(theirs.failure)
-            and peer.spec == declaration.spec
-            and other.referred[peer] == tree.referred[declaration]
+    def _edited(self, *sides: Deployment | None) -> frozenset[str]:
+        known = [side for side in sides if side]
+        patterns = {pattern for side in known for pattern in side.reach}
+        in_reach = (
+            file
+            for file in (self._changed if patterns else ())
+            if not (is_prose(file) or file.startswith("."))
+            and any(
+                globs.matches(path, pattern) for path in (file, *folders_above(file)) for pattern in patterns
+            )
         )
+        return frozenset(in_reach).union(*(self._changed & side.inputs for side in known))
 
-    return not any(map(is_alike, peers))
+    def _changed_referents(self, was: Declaration | None, now: Declaration | None) -> set[str]:
+        def referents(tree: Tree, holder: Declaration | None) -> set[tuple[str, str]]:
+            manifests = (document.manifest for document in (tree.documents(holder) if holder else ()))
+            return {(ObjectName.of(each).name, repr(each)) for each in manifests if is_referred(each)}
+
+        return {name for name, _ in referents(self._old, was) ^ referents(self._new, now)}
+
+    def _change(
+        self, was: Declaration | None, now: Declaration | None, successors: _Successors
+    ) -> DeploymentChange | None:
+        old, new = self._old, self._new
+        before, after = old.deployment(was) if was else None, new.deployment(now) if now else None
+        edited, teardown = self._edited(before, after), ""
+        if was and before and not now:
+            if not (self._is_deleted(was, successors) if was.parent else edited):
+                return None
+            if (
+                before.failure
+                and was.identity.kind == APPLICATION
+                and not marks.has_argo_finalizer(was.document.manifest)
+            ):
+                return None
+            teardown = "it is removed" if before.deletes_on_removal else ""
+        elif was and now and before and after:
+            teardown = self._pruned_on_the_way(was, now, successors) or _renaming(before, after)
+            if not (teardown or self._differs(before, after, now)):
+                return None
+        above = tuple(map(new.deployment, now.ancestors)) if now else ()
+        change = DeploymentChange(before, after, teardown, above=above, edited=edited)
+        is_plain = now and not self._is_stirred(now) and Edit(change, old.checkout, new.checkout).is_plain()
+        return replace(change, is_plain=bool(is_plain))
+
+    def _is_deleted(self, declaration: Declaration, successors: _Successors) -> bool:
+        """Whether a manifest that has left its holder is deleted from the cluster too."""
+        if not (parent := declaration.parent):
+            return False
+        manifest, holder = declaration.document.manifest, self._old.deployment(parent)
+        if successor := successors.get(parent):
+            holder = self._new.deployment(successor)
+            prunes = holder.prunes or holder.deployer is Deployer.UNKNOWN
+            return prunes and not (self._new.is_broken(successor) or marks.is_spared(manifest, holder))
+        deletes = not parent.parent or (holder.deletes_on_removal and self._is_deleted(parent, successors))
+        return deletes and not marks.is_spared(manifest, holder, on_removal=bool(parent.parent))
+
+    def _pruned_on_the_way(self, was: Declaration, now: Declaration, successors: _Successors) -> str:
+        """One holder may prune a release before the other has taken it over."""
+        if not (
+            was.parent and was.parent.parent and now.parent and was.parent.identity != now.parent.identity
+        ):
+            return ""
+        if self._old.deployment(was).deletes_on_removal and self._is_deleted(was, successors):
+            return f"{was.parent.identity} may prune it before {now.parent.identity} takes it over"
+        return ""
 
 
-def _release_texts(tree: Tree) -> Iterator[bytes]:
-    texts = (tree.text(d) for d in list(tree.declarations) if d.identity.kind != HELM_RELEASE)
-    return filter(_HELM_RELEASES.search, texts)
+def _paired(old: Tree, new: Tree) -> list[_Pair]:
+    """Several clusters may each have a release of one name, so the closest are paired first."""
+    earlier, later, pairs = old.declarations, new.declarations, []
+    keys: tuple[Callable[[Declaration], Hashable], ...] = (
+        lambda d: d.lineage,
+        lambda d: (d.identity, d.lineage[0]),
+        lambda d: d.identity,
+    )
+    for key in keys:
+        unpaired = defaultdict(list)
+        for each in earlier:
+            unpaired[key(each)].append(each)
+        found = [(peers.pop(0) if (peers := unpaired.get(key(each))) else None, each) for each in later]
+        pairs += [(was, now) for was, now in found if was]
+        earlier, later = (
+            [d for peers in unpaired.values() for d in peers],
+            [now for was, now in found if not was],
+        )
+    return [*pairs, *((None, now) for now in later), *((was, None) for was in earlier)]
 
 
-def _may_refer(text: bytes, names: Iterable[str], charts: Iterable[str]) -> bool:
-    from_git = b"GitRepository" in text and any(name == "." or may_name(text, name) for name in charts)
-    far_reaching = _FAR_REACHING.search(text.decode(errors="replace"))
-    return bool(from_git or far_reaching or any(may_name(text, name) for name in names))
-
-
-def _changed_referents(old: Tree, new: Tree) -> set[str]:
-    """The names of the sources, ConfigMaps and Secrets that differ."""
-
-    def referents(tree: Tree) -> set[tuple[str, str, Identity]]:
-        return {
-            (ObjectName.of(document.manifest).name, repr(document.manifest), holder.root.identity)
-            for holder in tree.declarations
-            for document in tree.documents(holder)
-            if document.manifest.get("kind") in ("ConfigMap", "Secret")
-            or group_version_of(document.manifest)[0] == SOURCE_GROUP
-        }
-
-    return {name for name, _, _ in referents(old) ^ referents(new)}
-
-
-def _changed_charts(old: Checkout, new: Checkout) -> Iterator[str]:
-    """The last name of each folder whose chart differs."""
-    paths = (path for side in (old, new) for path, _ in side.walk("."))
-    for folder in {posixpath.dirname(p) or "." for p in paths if posixpath.basename(p) == "Chart.yaml"}:
-        with suppress(CrdsafeError):
-            if local_chart(old, folder) == local_chart(new, folder):
-                continue
-        yield posixpath.basename(folder)
-
-
-def _renaming(before: Deployment | None, after: Deployment) -> str:
-    old, new = before and before.helm, after.helm
+def _renaming(before: Deployment, after: Deployment) -> str:
+    old, new = before.helm, after.helm
     if old and new and (old.name, old.stored_in) != (new.name, new.stored_in):
         return "its release name or namespace changes"
-    return ""
-
-
-def _is_deleted(
-    old: Tree, declaration: Declaration, new: Tree, later: dict[Identity, list[Declaration]]
-) -> bool:
-    """Whether a manifest that has left the checkout is deleted from the cluster too."""
-    if not (parent := declaration.parent):
-        return False
-    holder = old.deployment(parent)
-    if successor := next(iter(later[parent.identity]), None):
-        holder = new.deployment(successor)
-        deletes = (holder.prunes or holder.deployer is Deployer.UNKNOWN) and not holder.failure
-    else:
-        deletes = not parent.parent or (holder.deletes_on_removal and _is_deleted(old, parent, new, later))
-    return deletes and not deployment.is_spared(declaration.document.manifest, holder.deployer)
-
-
-def _is_loose(tree: Tree, declaration: Declaration) -> bool:
-    """Whether it is manifests that nothing points to. Whatever applies them may prune them."""
-    readable = not declaration.parent and not tree.deployment(declaration).failure
-    return readable and b"apiVersion" in tree.text(declaration)
-
-
-def _pruned_on_the_way(old: Tree, was: Declaration, new: Tree, now: Declaration) -> str:
-    """Flux may prune a release from one Kustomization before the other has taken it over."""
-    if not (was.parent and now.parent and was.parent.identity != now.parent.identity):
-        return ""
-    may_go = was.parent.identity.kind == KUSTOMIZATION and old.deployment(was).deletes_on_removal
-    if may_go and _is_deleted(old, was, new, _by_identity(new)):
-        return f"{was.parent.identity} may prune it before {now.parent.identity} takes it over"
     return ""

@@ -8,21 +8,27 @@ import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import orjson
 
 from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.clients.kubeconfig import without_password
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.gitops.checkout import Checkout, joined
+from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan, folders_above, joined, parent_of
 from kubectl_crdsafe.features.gitops.deployment import ChartAddress, Files
 from kubectl_crdsafe.features.gitops.fields import Fields
-from kubectl_crdsafe.features.gitops.folders import Once, staged
+from kubectl_crdsafe.features.gitops.once import Once
 from kubectl_crdsafe.features.gitops.values import parse_values
 from kubectl_crdsafe.kube.objects import Json
 
 _DEEPEST_DEPENDENCY = 10
+_BY_PATH = re.compile(rb"""file://([^\s"',}]+)""")
+
+
+def is_chart(checkout: Checkout, folder: str) -> bool:
+    return checkout.is_file("Chart.yaml" if folder == "." else f"{folder}/Chart.yaml")
 
 
 def local_chart(checkout: Checkout, path: str) -> ChartAddress:
@@ -34,15 +40,38 @@ def local_chart(checkout: Checkout, path: str) -> ChartAddress:
     for folder in due:
         if (marker := joined(folder, "Chart.yaml")) not in files:
             files[marker] = checkout.read(marker)
-            files |= {name: checkout.read(name) for name, is_folder in checkout.walk(folder) if not is_folder}
+            files |= {name: checkout.read(name) for name in checkout.files_under(folder)}
             due += filter(None, (_folder_of(each, folder) for each in _dependencies(files, folder)))
     return ChartAddress(path, files=files)
+
+
+def changed_charts(old: Checkout, new: Checkout, changed: Iterable[str]) -> set[str]:
+    """The folders of the charts that hold a changed file, and of those that depend on one by its path."""
+    above = {folder for file in changed for folder in folders_above(file)}
+    charts = [folder for folder in above if is_chart(old, folder) or is_chart(new, folder)]
+    listings = (f for f in new.files if f.endswith(("Chart.yaml", "requirements.yaml"))) if charts else ()
+    needs = [
+        (parent_of(file), path.decode(errors="replace"))
+        for file in listings
+        for path in _BY_PATH.findall(new.text(file))
+    ]
+    for chart in charts:
+        charts += {user for user, path in needs if joined(user, path) == chart} - {*charts}
+    return set(charts)
 
 
 def remote_chart(name: str, repository: str, version: str, *, plain_http: bool = False) -> ChartAddress:
     if repository.startswith("oci://"):
         return ChartAddress(f"{repository.rstrip('/')}/{name}".rstrip("/"), "", version, plain_http)
     return ChartAddress(name, repository.rstrip("/"), version)
+
+
+def staged(files: Files, scratch: Path) -> Path:
+    copy = Path(tempfile.mkdtemp(dir=scratch)).resolve()
+    for name, data in files.items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_bytes(data)
+    return copy
 
 
 class ChartStore:
@@ -53,17 +82,24 @@ class ChartStore:
 
     def on_disk(self, address: ChartAddress, defaults: Json | None = None) -> Path:
         if address.is_folder:
-            return Path(address.reference)
-        chart = self._copied(address.files, address.reference) if address.files else self._pull(address)
+            chart = Path(address.reference)
+        else:
+            chart = self._copied(address.files, address.reference) if address.files else self._pull(address)
         if defaults is None:
             return chart
         chart = self._unpacked(chart)
+        if address.is_folder:
+            chart = shutil.copytree(chart, Path(tempfile.mkdtemp(dir=self._scratch)) / "chart")
         (chart / "values.yaml").write_bytes(orjson.dumps(defaults))
         return chart
 
     def file_in(self, address: ChartAddress, path: str) -> bytes | None:
-        chart = Checkout(self._unpacked(self.on_disk(address)), self._scratch)
-        return chart.read(path) if chart.is_file(path) else None
+        chart = Checkout.of(Scan.of(self._unpacked(self.on_disk(address))))
+        return chart.read(name) if chart.is_file(name := joined(".", path)) else None
+
+    def fetched(self, url: str) -> bytes:
+        """A file of manifests. Helm gets it as it would a chart's archive, by the same proxy and trust."""
+        return self._pull(ChartAddress(url), "file").read_bytes()
 
     def _unpacked(self, chart: Path) -> Path:
         if chart.is_dir():
@@ -75,7 +111,7 @@ class ChartStore:
         except (OSError, tarfile.TarError, StopIteration) as error:
             raise InputError(f"cannot unpack the chart {chart.name}", "Check that it is a chart.") from error
 
-    def _pull(self, address: ChartAddress) -> Path:
+    def _pull(self, address: ChartAddress, what: str = "chart") -> Path:
         reference, repository = address.reference, address.repository
         where = repository or reference
         if not re.match(r"\w", reference) or ("://" in where and not re.match(r"(https?|oci)://", where)):
@@ -91,7 +127,9 @@ class ChartStore:
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
             # With no plugins, a repository's index cannot send Helm to a downloader.
             command = ["pull", reference, *flags, f"--destination={folder}"]
-            self._helm.output(command, f"fetch the chart {reference}", {"HELM_PLUGINS": str(folder)})
+            self._helm.output(
+                command, f"fetch the {what} {without_password(reference)}", {"HELM_PLUGINS": str(folder)}
+            )
             return next(folder.iterdir())
 
         return self._pulled.get((reference, *flags), pull)
@@ -115,7 +153,11 @@ class ChartStore:
                 copy = self._copied(files, folder, depth + 1)
                 copy.rename(chart / "charts" / copy.name.lstrip("_"))
             else:
-                version = locked.get(name) or str(dependency.data.get("version") or "")
+                # A bump that the lock file lacks is what the next update brings.
+                version = str(dependency.data.get("version") or "")
+                version = (
+                    version if re.fullmatch(r"v?\d+\.\d+\.\d+\S*", version) else locked.get(name, version)
+                )
                 if alias := re.fullmatch(r"(?:@|alias:)(.+)", repository):
                     address = ChartAddress(f"{alias[1]}/{name}", "", version)
                 else:

@@ -1,86 +1,135 @@
-"""The files of a checkout: as they are, at another revision, or as Flux's source-controller hands them on.
+"""The files of a checkout, as an index that is made once and remembers which of them were read.
 
 Anyone may have written them, as in a pull request, so no path or link may lead outside it or into `.git`.
 """
 
 import os
 import posixpath
-import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
-from kubectl_crdsafe.clients.programs import git
 from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES
 from kubectl_crdsafe.errors import InputError
 
-_PINNED = re.compile(r"[0-9a-f]{7,40}|refs/tags/.*|v?\d+\.\d+\.\d+.*")
+# Links to folders can multiply each other.
+_MOST_LINKED_FILES = 200_000
 
 
-class ElsewhereError(InputError):
-    """The files are in another repository, so no change to this one's files can bear on them."""
+class File(NamedTuple):
+    # In the repository. A link or an artifact may show it under another.
+    path: str
+    # On this machine.
+    disk: str
 
 
+@dataclass(frozen=True)
+class Scan:
+    """What is on disk, by path from the top. Links are not followed yet."""
+
+    files: dict[str, File] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    empty_folders: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, root: Path, skipped: Collection[str] = ()) -> "Scan":
+        scan, due = cls(), [(str(root), "")]
+        for folder, prefix in due:
+            try:
+                entries = list(os.scandir(folder))
+            except OSError as error:
+                problem = f"cannot read the folder {prefix or root}: {error.strerror}"
+                raise InputError(problem, "Check its permissions.") from None
+            scan.empty_folders.extend([prefix[:-1]] if prefix and not entries else [])
+            for entry in entries:
+                path = prefix + os.fsencode(entry.name).decode(errors="replace")
+                # Git's own folder may hold credentials.
+                if entry.name.lower() == ".git" or path in skipped:
+                    continue
+                if entry.is_symlink():
+                    scan.links[path] = os.readlink(entry.path).removeprefix(f"{root}/")  # noqa: PTH115
+                elif entry.is_dir():
+                    due.append((entry.path, f"{path}/"))
+                elif entry.is_file():
+                    scan.files[path] = File(path, entry.path)
+        return scan
+
+
+@dataclass(frozen=True, eq=False)
 class Checkout:
-    """Paths are from its top, with slashes. `repository` is where git is asked, and may be no repository."""
+    """Paths are from its top, with slashes."""
 
-    def __init__(self, root: Path, scratch: Path, repository: "Checkout | None" = None) -> None:
-        self.root = root.resolve()
-        self.scratch = scratch
-        self._repository = repository or self
-        self._revisions: dict[str, Checkout] = {}
+    files: dict[str, File]
+    # By place on disk. Revisions share it, so that a file which they have in common is read once.
+    contents: dict[str, bytes]
+    # Shared likewise. The last one gets the repository's path of each file that is read.
+    recordings: list[set[str]]
+    links: frozenset[str] = frozenset()
+    outward_links: frozenset[str] = frozenset()
+    empty_folders: tuple[str, ...] = ()
 
-    @property
-    def is_git(self) -> bool:
-        return (self.root / ".git").exists()
+    @classmethod
+    def of(cls, scan: Scan) -> "Checkout":
+        return cls({}, {}, []).showing(scan)
 
-    def locate(self, path: str) -> Path:
-        if "\0" not in path:
-            real = Path(os.path.realpath(self.root / path))
-            inside = real.is_relative_to(self.root) and not posixpath.normpath(path).startswith(("../", "/"))
-            # Git's own folder may hold credentials.
-            if inside and ".git" not in map(str.lower, real.relative_to(self.root).parts):
-                return real
-        raise InputError(
-            f"{path} leads outside the checkout, and is not read", "Keep the file in the repository."
+    def showing(self, scan: Scan) -> "Checkout":
+        """Another set of files, with its links followed."""
+        targets = {link: joined(parent_of(link), target) for link, target in scan.links.items()}
+        outward = frozenset(link for link, target in targets.items() if _is_outside(target))
+        files = _with_links_followed(scan.files, targets)
+        return Checkout(
+            files, self.contents, self.recordings, frozenset(targets), outward, (*scan.empty_folders,)
         )
 
+    def only(self, paths: Iterable[str]) -> "Checkout":
+        """The folders stay, even if no file in them does."""
+        return replace(self, files={p: self.files[p] for p in paths}, empty_folders=tuple(self._children))
+
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(self.locate(path))  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        return path in self._children or self._is_absent(path)
 
     def is_file(self, path: str) -> bool:
-        return os.path.isfile(self.locate(path))  # noqa: PTH113
+        return path in self.files or self._is_absent(path)
 
     def read(self, path: str) -> bytes:
+        data = self.peek(path)
+        for recording in self.recordings[-1:]:
+            recording.add(self.files[path].path)
+        return data
+
+    @contextmanager
+    def recording(self) -> Iterator[set[str]]:
+        self.recordings.append(set())
+        try:
+            yield self.recordings[-1]
+        finally:
+            self.recordings.pop()
+
+    def peek(self, path: str) -> bytes:
+        """Reads a file without counting it as an input."""
         if not self.is_file(path):
             raise InputError(f"there is no file {path} in the checkout", "Check the path.")
-        try:
-            with self.locate(path).open("rb") as file:
-                return file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}", "Check its permissions.") from None
+        disk = self.files[path].disk
+        if disk not in self.contents:
+            try:
+                with open(disk, "rb", buffering=0) as file:  # noqa: PTH123 - thousands of them
+                    size = os.fstat(file.fileno()).st_size
+                    self.contents[disk] = file.read(min(size, MAX_BYTES + 1))
+            except OSError as error:
+                raise InputError(f"cannot read {path}: {error.strerror}", "Check its permissions.") from None
+        return self.contents[disk]
+
+    def text(self, path: str) -> bytes:
+        """For searching. Without the zero bytes, words are found in UTF-16 too."""
+        return self.peek(path).replace(b"\0", b"") if path in self.files else b""
 
     def children(self, folder: str) -> list[tuple[str, bool]]:
-        """Each with whether it is a folder. A link that leads back up counts as none."""
-        real = self.locate(folder)
-        try:
-            entries = sorted(os.scandir(real), key=lambda entry: entry.name)
-        except OSError as error:
-            raise InputError(
-                f"cannot read the folder {folder}: {error.strerror}", "Check the path."
-            ) from None
-        above = list((self.root / folder / "any").parents)
-
-        def is_folder(entry: os.DirEntry[str]) -> bool:
-            if entry.is_symlink():
-                return _leads_onward(Path(entry.path), above, self.root)
-            return entry.is_dir(follow_symlinks=False)
-
-        return [(joined(folder, entry.name), is_folder(entry)) for entry in entries if entry.name != ".git"]
+        """Each with whether it is a folder."""
+        return sorted(self._children.get(folder, {}).items())
 
     def walk(self, folder: str) -> Iterator[tuple[str, bool]]:
         for path, is_folder in self.children(folder):
@@ -88,136 +137,75 @@ class Checkout:
             if is_folder:
                 yield from self.walk(path)
 
-    def serving(self, url: str, revision: str, path: str) -> "Checkout":
-        """The files that a deployer gets from this repository URL. A branch is taken to be this checkout."""
-        remotes = self._repository._remotes
-        known = any(_is_same_repository(url, remote) for remote in remotes or [str(self._repository.root)])
-        # With no remote to go by, a folder that exists here is taken to be meant. The top always exists.
-        if not (known or not url or (not remotes and path != "." and self.locate(path).exists())):
-            raise ElsewhereError(
-                f"it comes from another repository, {re.sub(r'//[^/]*@', '//', url)}",
-                "Check it in that repository. If that is this one, add the URL with `git remote add`.",
-            )
-        if not (_PINNED.fullmatch(revision) or revision in self._repository._tags):
-            return self
-        try:
-            return self.at(revision)
-        except InputError as error:
-            raise ElsewhereError(error.problem, error.next_step) from None
+    def files_under(self, path: str) -> list[str]:
+        return [path] if path in self.files else [p for p, is_folder in self.walk(path) if not is_folder]
 
-    def at(self, revision: str) -> "Checkout":
-        repository = self._repository
-        if revision not in repository._revisions:
-            folder = Path(tempfile.mkdtemp(dir=self.scratch))
-            # An index of its own leaves the user's alone.
-            env, doing = {"GIT_INDEX_FILE": f"{folder}.index"}, f"read revision {revision}"
-            try:
-                git(repository.root, "read-tree", "--end-of-options", revision, doing=doing, env=env)
-            except InputError as error:
-                raise InputError(
-                    error.problem, "Fetch it first: a shallow clone has no other revision."
-                ) from None
-            prefix = f"--prefix={folder.as_posix()}/"
-            git(repository.root, "checkout-index", "--all", prefix, doing=doing, env=env)
-            repository._revisions[revision] = Checkout(folder, self.scratch, repository)
-        return repository._revisions[revision]
+    def differences(self, other: "Checkout") -> frozenset[str]:
+        unlike = {path for path, _ in self.files.items() ^ other.files.items()}
+        in_both = (path for path in unlike if path in self.files and path in other.files)
+        unlike -= {path for path in in_both if self.peek(path) == other.peek(path)}
+        return frozenset((self.files.get(path) or other.files[path]).path for path in unlike)
 
-    def earlier(self, base: str, start: str) -> "Checkout":
-        """`base` is a revision, a copy of the whole checkout, or a copy of its part under `start`."""
-        if Path(base).exists():
-            given, depth = Path(base).resolve(), len(Path(start).parts)
-            if not (given / start).exists():
-                if given.parts[-depth:] != Path(start).parts:
-                    raise InputError(f"{base} has no {start}", "Give the top of the earlier checkout.")
-                given = given.parents[depth - 1]
-            return Checkout(given, self.scratch, self)
-        if not self.is_git:
-            raise InputError(
-                f"{base} is no folder, and {self.root} is not in Git", "Give the earlier checkout's path."
-            )
-        # What the base gained since the branch left it is not undone by a merge. A shallow clone cannot tell.
-        with suppress(InputError):
-            base = git(
-                self.root, "merge-base", "--end-of-options", base, "HEAD", doing="find the branch point"
-            )
-        return self.at(base)
+    def _is_absent(self, path: str) -> bool:
+        """Always false, unless it has to be refused."""
+        if _is_outside(path) or any(is_within(path, link) for link in self.outward_links):
+            problem = f"{path} leads outside the checkout, and is not read"
+            raise InputError(problem, "Keep the file in the repository.")
+        return False
 
     @cached_property
-    def _remotes(self) -> list[str]:
-        return [line.split()[1] for line in self._lines("remote", "--verbose") if " " in line]
-
-    @cached_property
-    def _tags(self) -> list[str]:
-        return self._lines("tag")
-
-    def _lines(self, *arguments: str) -> list[str]:
-        return git(self.root, *arguments, doing="read the repository").splitlines() if self.is_git else []
-
-
-def _leads_onward(link: Path, above: list[Path], root: Path) -> bool:
-    target = Path(os.path.realpath(link))
-    inside = target.is_relative_to(root) and ".git" not in target.relative_to(root).parts
-    return inside and target.is_dir() and all(target != folder.resolve() for folder in above)
+    def _children(self) -> dict[str, dict[str, bool]]:
+        children: defaultdict[str, dict[str, bool]] = defaultdict(dict)
+        for path in self.files:
+            children[parent_of(path)][path] = False
+        for deepest in (*children, *self.empty_folders, "."):
+            children.setdefault(deepest, {})
+            for folder in (deepest, *folders_above(deepest))[:-1]:
+                children[parent_of(folder)][folder] = True
+        return dict(children)
 
 
-def _is_same_repository(url: str, remote: str) -> bool:
-    """By owner and name, since one repository has several URLs. A path on this machine has only a name."""
-    ours, theirs = (re.split(r"[/:\\]", u.lower().rstrip("/").removesuffix(".git")) for u in (url, remote))
-    depth = 1 if Path(remote).is_absolute() else 2
-    return ours[-depth:] == theirs[-depth:]
+def _with_links_followed(files: dict[str, File], targets: dict[str, str]) -> dict[str, File]:
+    """A link that leads back up counts as none."""
+    onward = {link: target for link, target in targets.items() if not is_within(link, target)}
+    shown, latest = dict(files), files
+    # Each round follows one more link of a chain.
+    for _ in range(4 if onward else 0):
+        by_target = defaultdict(list)
+        for link, target in onward.items():
+            by_target[target].append(link)
+        latest = {
+            link + path[len(target) :]: file
+            for path, file in latest.items()
+            for target in (path, *folders_above(path))
+            for link in by_target.get(target, ())
+        }
+        shown |= latest
+        if len(shown) > len(files) + _MOST_LINKED_FILES:
+            raise InputError("the links in the checkout lead to too many files", "Remove those that loop.")
+    return shown
 
 
-class FluxFiles(Checkout):
-    """Without what a `.sourceignore` leaves out, or `ignore`, which is a GitRepository's and overrules it."""
-
-    def __init__(self, whole: Checkout, ignore: str = "") -> None:
-        super().__init__(whole.root, whole.scratch)
-        self._whole, self._ignore = whole, _patterns(ignore, ".spec.ignore")
-        self._by_folder: dict[PurePosixPath, GitIgnoreSpec] = {}
-
-    def is_file(self, path: str) -> bool:
-        return super().is_file(path) and not self._is_ignored(PurePosixPath(path))
-
-    def children(self, folder: str) -> list[tuple[str, bool]]:
-        return [
-            (path, is_folder)
-            for path, is_folder in super().children(folder)
-            if is_folder or not self._is_ignored(PurePosixPath(path))
-        ]
-
-    def _is_ignored(self, file: PurePosixPath) -> bool:
-        files = [(self._in(above), file.relative_to(above)) for above in file.parents]
-        asked = [(self._ignore, file), *files]
-        answers = (patterns.check_file(str(path)).include for patterns, path in asked)
-        return next((answer for answer in answers if answer is not None), False)
-
-    def _in(self, folder: PurePosixPath) -> GitIgnoreSpec:
-        if folder not in self._by_folder:
-            file = joined(str(folder), ".sourceignore")
-            data = self._whole.read(file) if self._whole.is_file(file) else b""
-            self._by_folder[folder] = _patterns(data.decode(errors="replace"), file)
-        return self._by_folder[folder]
+def _is_outside(path: str) -> bool:
+    return "\0" in path or f"{path}/".startswith(("../", "/")) or "/.git/" in f"/{path.lower()}/"
 
 
-def _patterns(text: str, origin: str) -> GitIgnoreSpec:
-    try:
-        return GitIgnoreSpec.from_lines(text.splitlines())
-    except ValueError as error:
-        raise InputError(f"cannot read {origin}: {error}", "Correct that line.") from None
+def is_within(path: str, folder: str) -> bool:
+    return folder in (".", path) or path.startswith(f"{folder}/")
 
 
-def open_checkout(path: str, scratch: Path) -> tuple[Checkout, str]:
-    """The Git checkout that holds `path`, or else `path` itself, and the way from its top to `path`."""
-    given = Path(path).resolve()
-    if not (path and given.exists()):
-        raise InputError(f"cannot read {path!r}: no such file or folder", "Give the path of a checkout.")
-    folder = given if given.is_dir() else given.parent
-    root = git_top(folder) or folder
-    return Checkout(root, scratch), given.relative_to(root).as_posix()
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0] or "."
 
 
-def git_top(folder: Path) -> Path | None:
-    return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), None)
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """The nearest first, and the top last."""
+    while path != ".":
+        yield (path := parent_of(path))
 
 
 def joined(folder: str, path: str) -> str:

@@ -1,30 +1,34 @@
 """What a deployer keeps in step with a cluster, in the same terms for Flux, Argo CD and Terraform.
 
-A deployment holds all that goes into its render, so a change is found by comparing two, with no render. Flux
-and Argo CD know their objects by marks on them, and spare those that carry other marks.
+A deployment holds its declarations as they are written, and all that goes into its render. So a change is
+found by comparing two, with no render, even where one has a key that crdsafe does not know.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
-from kubectl_crdsafe.crds.rules.provenance import ChartVersion
-from kubectl_crdsafe.errors import CrdsafeError
-from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.markers import FLUX_PRUNE, sync_options
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, annotations_of, labels_of
-from kubectl_crdsafe.releases.deletions import failure_deletes, helm_deletes
-from kubectl_crdsafe.releases.source import Source
+from kubectl_crdsafe.errors import CrdsafeError, InputError
+from kubectl_crdsafe.features.gitops.fields import Declared
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 
 # Contents, by path from the top of the checkout.
 Files = Mapping[str, bytes]
+# The origin of an object that is not from the checkout.
+CLUSTER = "the cluster"
+USE_RENDERED = "Render it yourself, and check the output with --rendered."
+
+
+class UnaccountedError(InputError):
+    """It can deploy CRDs, and no deployer that crdsafe follows reads it."""
 
 
 class Deployer(StrEnum):
     FLUX = "Flux"
     ARGO = "Argo CD"
     TERRAFORM = "Terraform"
+    HELM = "Helm"
     # Of manifests that nothing in the checkout points to.
     UNKNOWN = "the deployer"
 
@@ -36,6 +40,27 @@ _MANAGERS = {
     Deployer.TERRAFORM: ("Terraform",),
     Deployer.UNKNOWN: ("kustomize-controller", "argocd-controller", "kubectl"),
 }
+
+
+class Matters(Enum):
+    """When it blocks that something is not known."""
+
+    ALWAYS = auto()
+    # Where the change writes or deletes a CRD, or deletes a Namespace.
+    WITH_CRDS = auto()
+    # It is only named. What depends on it is a gap of its own.
+    NEVER = auto()
+
+
+@dataclass(frozen=True)
+class Gap:
+    """What a deployment depends on, and could not be had or understood. The rest is still checked."""
+
+    problem: str
+    remedy: str = ""
+    matters: Matters = Matters.ALWAYS
+    # The key at fault, by which a waiver can name this gap alone.
+    path: str = ""
 
 
 class CrdsPolicy(StrEnum):
@@ -71,20 +96,6 @@ class Citation:
 
 
 @dataclass(frozen=True)
-class Folder:
-    """Manifests in files. It holds all that its build reads, so equal folders give equal builds."""
-
-    path: str
-    files: Files
-    # The one to build by, with the deployer's additions. With none, the files are the manifests.
-    kustomization: Json | None = None
-    # Flux's substitutions.
-    variables: Mapping[str, str] = field(default_factory=dict)
-    # Why it must not be built.
-    refusal: str = ""
-
-
-@dataclass(frozen=True)
 class ChartAddress:
     # A name in `repository`, an OCI reference, or where there are `files`, a path among them.
     reference: str
@@ -109,13 +120,40 @@ class Chart:
     value_files: tuple[Json | str, ...] = ()
     default_files: tuple[Json | str, ...] = ()
     ignores_missing_files: bool = False
-    # As for `--set`, on top of all else: the name, the text, and whether that stays a string.
-    settings: tuple[tuple[str, str, bool], ...] = ()
-    # Kustomizations that the render passes through, and whether its hooks do.
+    # As for `--set`, on top of all else: the name, the text, and whether that stays a string. A mapping in
+    # place of the text replaces those values whole.
+    settings: tuple[tuple[str, str | Json, bool], ...] = ()
+    # Kustomizations that the render passes through, and whether its hooks do, if that is known.
     post_renderers: tuple[Json, ...] = ()
-    post_renders_hooks: bool = False
+    post_renders_hooks: bool | None = False
     # Whether `crds/` is applied with the rest of the render, and not by Helm's rules.
     inlines_crds: bool = False
+    # Why a whole set of its values is missing, if one is.
+    missing_values: str = ""
+    # The keys in `values` that were read from the cluster, and may be secret too.
+    hidden_keys: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Manifests in files. It holds all that its build reads, so equal folders give equal builds."""
+
+    path: str
+    files: Files
+    # By file, as Kustomize is to get them, with the deployer's additions. With none, `files` are the
+    # manifests.
+    kustomizations: Mapping[str, Json] = field(default_factory=dict)
+    # The files that those name in place of a chart or a URL.
+    brought_in: Mapping[str, Chart | str] = field(default_factory=dict)
+    # Those of Flux's variables that it uses. With None, nothing is substituted.
+    variables: Mapping[str, str] | None = None
+    # Why it must not be built.
+    refusal: str = ""
+    # Where the repository has a file, if that is under another path.
+    real_paths: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+Part = Chart | Folder | Document
 
 
 @dataclass(frozen=True)
@@ -154,7 +192,7 @@ class Deployment:
 
     identity: Identity
     deployer: Deployer
-    parts: tuple[Chart | Folder | Document, ...] = ()
+    parts: tuple[Part, ...] = ()
     helm: HelmHabits | None = None
     # For objects that name none.
     namespace: str = ""
@@ -165,14 +203,24 @@ class Deployment:
     client_side: bool = False
     # Whether it fails on an object that exists already.
     must_create: bool = False
-    # The cluster that it names, if that is not the deployer's own.
+    # Whether Flux deletes an object whose update is refused, to create it again.
+    forces: bool = False
+    # An Application's, by name.
+    sync_options: Mapping[str, str] = field(default_factory=dict)
+    # The cluster that it names, if that is not the deployer's own: an address, or a name.
     destination: str = ""
-    # What it depends on that could not be had. The rest is still checked.
-    gaps: tuple[str, ...] = ()
-    # Those among them that are for want of a decrypted file.
-    encrypted: frozenset[str] = frozenset()
+    # Whether another tool rendered it, so that its name in the cluster is not known.
+    is_prerendered: bool = False
+    # Its own manifest, and the sources that it refers to.
+    declared: tuple[Declared, ...] = ()
+    gaps: tuple[Gap, ...] = ()
     # Why nothing could be checked.
     failure: CrdsafeError | None = field(default=None, compare=False)
+    # The branches and sources that are taken to be this checkout, though nothing says so.
+    assumed: frozenset[str] = field(default=frozenset(), compare=False)
+    # The repository's files that were read for it, and the paths under which it may read any.
+    inputs: frozenset[str] = field(default=frozenset(), compare=False)
+    reach: tuple[str, ...] = field(default=(), compare=False)
     # The first is its own manifest; the others are what that refers to.
     cited: tuple[Citation, ...] = field(default=(), compare=False)
     # The line that picks its chart's version.
@@ -188,16 +236,31 @@ class Deployment:
         return ("",) if self.client_side else _MANAGERS[self.deployer]
 
     @property
-    def versions(self) -> list[str]:
-        addresses = (part.address for part in self.parts if isinstance(part, Chart))
-        return [a.version or re.sub(r"^.*/[^:@]*[:@]?|^[^/]*$", "", a.reference) for a in addresses]
+    def folders(self) -> list[Folder]:
+        return [part for part in self.parts if isinstance(part, Folder)]
 
     @property
-    def files(self) -> list[str]:
-        """Those of the checkout that its folders and charts are made of."""
-        parts = (part for part in self.parts if not isinstance(part, Document))
-        holders = (part.address if isinstance(part, Chart) else part for part in parts)
-        return [file for holder in holders for file in holder.files]
+    def charts(self) -> list[Chart]:
+        brought = (each for folder in self.folders for each in folder.brought_in.values())
+        return [part for part in (*self.parts, *brought) if isinstance(part, Chart)]
+
+    @property
+    def versions(self) -> list[str]:
+        addresses = (chart.address for chart in self.charts)
+        return [a.version or re.sub(r"^.*/[^:@]*[:@]?|^[^/]*$", "", a.reference) for a in addresses]
+
+    def text(self) -> bytes:
+        """All that goes into it, but for remote charts. Without the zero bytes, words are found in UTF-16."""
+        return b"\n".join(self._pieces()).replace(b"\0", b"")
+
+    def _pieces(self) -> Iterator[bytes]:
+        yield from (repr(part.manifest).encode() for part in self.parts if isinstance(part, Document))
+        for folder in self.folders:
+            yield from folder.files.values()
+            yield repr((folder.kustomizations, folder.variables)).encode()
+        for chart in self.charts:
+            yield from chart.address.files.values()
+            yield repr((chart.values, chart.value_files)).encode() if chart.address.files else b""
 
 
 @dataclass(frozen=True)
@@ -208,6 +271,12 @@ class DeploymentChange:
     after: Deployment | None
     # Why all of `before` is deleted, if it is: "it is removed", for one.
     teardown: str = ""
+    # Whether the edit, by its text alone, can change no CRD and delete nothing.
+    is_plain: bool = False
+    # The deployments that deploy its manifest, the nearest first.
+    above: tuple[Deployment, ...] = ()
+    # The changed files that feed it.
+    edited: frozenset[str] = frozenset()
 
     @property
     def latest(self) -> Deployment:
@@ -215,68 +284,9 @@ class DeploymentChange:
         assert latest
         return latest
 
-
-@dataclass(frozen=True)
-class Rendered:
-    change: DeploymentChange
-    source: Source = field(default_factory=lambda: Source(()))
-    # What is deployed now: a Helm release's stored manifest, or else the earlier render. None if unknown.
-    installed: tuple[Document, ...] | None = None
-    installed_chart: ChartVersion | None = None
-    # Without a cluster, the earlier render's CRDs stand for the live ones.
-    earlier_crds: tuple[Crd, ...] = ()
-    # Why all that is installed gets deleted first, if it does.
-    teardown: str = ""
-    server_side: bool = False
-
     @property
-    def deployment(self) -> Deployment:
-        return self.change.latest
-
-    @property
-    def installs(self) -> bool:
-        return self.installed is None or bool(self.teardown)
-
-    @property
-    def deletes(self) -> bool:
-        """Whether what leaves the deployment in this change is deleted, unless it is marked to be spared."""
-        return bool(self.teardown or (self.deployment.prunes and self.change.after))
-
-    def goes(self, stored: Document, live: Json) -> bool:
-        """Whether an object that leaves is deleted, by its last manifest and its marks in the cluster."""
-        if self.deployment.helm:
-            return helm_deletes(stored, live, uninstalls=bool(self.teardown))
-        return not is_spared(live, self.deployment.deployer, on_removal=bool(self.teardown))
-
-    def goes_on_failure(self, written: Document, live: Json) -> bool:
-        """The same for an object that the deployer's remediation takes out of the release."""
-        if not ((action := self.action) and action.remediation):
-            return False
-        forced = action.force and not self.server_side
-        return failure_deletes(written, live, uninstalls=action.remediation == "uninstall", forced=forced)
-
-    @property
-    def action(self) -> HelmAction | None:
-        helm = self.deployment.helm
-        return (helm.install if self.installs else helm.upgrade) if helm else None
-
-
-def is_spared(manifest: Json, deployer: Deployer, *, on_removal: bool = False) -> bool:
-    """From pruning, or from the deletion of all that a removed Application held."""
-    annotations = annotations_of(manifest)
-    by_flux = "disabled" in (annotations.get(FLUX_PRUNE), labels_of(manifest).get(FLUX_PRUNE))
-    options = sync_options({key: str(value) for key, value in annotations.items()})
-    by_argo = ("Delete=false" if on_removal else "Prune=false") in options
-    spared = {Deployer.FLUX: by_flux, Deployer.ARGO: by_argo, Deployer.UNKNOWN: by_flux or by_argo}
-    return spared.get(deployer, False)
-
-
-def is_tracked_by(manifest: Json, deployment: Deployment) -> bool:
-    labels, name = labels_of(manifest), deployment.identity.name
-    if deployment.deployer is Deployer.FLUX:
-        owner = (labels.get(f"kustomize.toolkit.fluxcd.io/{key}") for key in ("namespace", "name"))
-        return tuple(owner) == (name.namespace, name.name)
-    tracked = annotations_of(manifest).get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
-    # Before version 3, Argo CD went by the label that many charts put on their CRDs themselves.
-    marks = {tracked, labels.get("argocd.argoproj.io/instance"), labels.get("app.kubernetes.io/instance")}
-    return deployment.deployer is Deployer.ARGO and bool(marks & {name.name, f"{name.namespace}_{name.name}"})
+    def is_redeclared(self) -> bool:
+        """Whether more changes than its files and its harmless keys."""
+        if not (self.before and self.after):
+            return True
+        return [d.meant() for d in self.before.declared] != [d.meant() for d in self.after.declared]

@@ -1,32 +1,20 @@
-"""Typed access to manifests that anyone may have written, and the kinds that tell a deployer what to deploy.
+"""Typed access to manifests that anyone may have written, which remembers the keys that were asked for.
 
-No server has validated them, so a value of the wrong type must become a message that names its path.
+No server has validated them, so a value of the wrong type must become a message that names its path. And a
+deployer may know a key that crdsafe does not, so one that no reader asked for must not pass for harmless.
 """
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.gitops.deployment import Citation, Identity
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import Json
 
 _Value = TypeVar("_Value")
 _WORDS = {str: "a string", bool: "true or false", int: "a whole number", dict: "a mapping", list: "a list"}
-HELM_RELEASE, KUSTOMIZATION = "HelmRelease", "Kustomization"
-APPLICATION, APPLICATION_SET = "Application", "ApplicationSet"
-# A file or a kustomization that nothing in the checkout points to.
-MANIFESTS = "Manifests"
-GROUPS = {
-    HELM_RELEASE: "helm.toolkit.fluxcd.io",
-    KUSTOMIZATION: "kustomize.toolkit.fluxcd.io",
-    APPLICATION: "argoproj.io",
-    APPLICATION_SET: "argoproj.io",
-}
-
-
-class EncryptedError(InputError):
-    """A manifest is there, but only as SOPS has encrypted it."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +23,14 @@ class Fields:
 
     data: Json
     path: str = ""
+    # Shared by all parts of one manifest: each path that was asked for, and whether all below it was too.
+    asked: dict[str, bool] = field(default_factory=dict, compare=False, repr=False)
 
     def __bool__(self) -> bool:
         return bool(self.data)
 
     def __getitem__(self, key: str) -> "Fields":
-        return Fields(self._get(key, {}), f"{self.path}.{key}")
+        return Fields(self._get(key, {}), f"{self.path}.{key}", self.asked)
 
     def has(self, key: str) -> bool:
         return self.data.get(key) is not None
@@ -64,16 +54,27 @@ class Fields:
 
     def each(self, key: str) -> list["Fields"]:
         places = ((item, f"{self.path}.{key}[{n}]") for n, item in enumerate(self._list(key)))
-        return [Fields(_typed(item, {}, path), path) for item, path in places]
+        return [Fields(_typed(item, {}, path), path, self.asked) for item, path in places]
 
     def strings(self) -> dict[str, str]:
         return {key: self.text(key) for key in self.data}
+
+    def whole(self) -> Json:
+        """For a mapping whose keys are the user's own, or another program's."""
+        self.asked[self.path] = True
+        return self.data
+
+    def accept(self, *keys: str) -> None:
+        """For keys that matter to the deployer, where the judgement is the same whatever they say."""
+        self.asked.update((f"{self.path}.{key}", True) for key in keys)
 
     def _list(self, key: str) -> list[Any]:
         return self._get(key, [])
 
     def _get(self, key: str, default: _Value) -> _Value:
-        return _typed(self.data.get(key), default, f"{self.path}.{key}")
+        path = f"{self.path}.{key}"
+        self.asked.setdefault(path, False)
+        return _typed(self.data.get(key), default, path)
 
 
 def _typed(value: Any, default: _Value, path: str) -> _Value:
@@ -87,38 +88,38 @@ def _typed(value: Any, default: _Value, path: str) -> _Value:
     return value
 
 
-@dataclass(frozen=True, eq=False)
-class Declaration:
-    identity: Identity
-    document: Document
-    # What deploys this manifest.
-    parent: "Declaration | None" = None
+@dataclass(frozen=True)
+class Declared:
+    """What one manifest tells a deployer, as it is written."""
 
-    @classmethod
-    def of(cls, document: Document, parent: "Declaration", namespace: str) -> "Declaration":
-        identity = Identity(document.manifest["kind"], ObjectName.of(document.manifest, namespace))
-        return cls(identity, document, parent)
+    title: str
+    fields: Fields
+    # Globs for the keys that bear on no CRD: paths without list indexes, and with no `.spec.` before them.
+    harmless: str = field(default="", compare=False, repr=False)
 
-    @property
-    def spec(self) -> Fields:
-        return Fields(self.document.manifest)["spec"]
+    def meant(self) -> Json:
+        """All but what is harmless."""
+        return dict(self._settings(self.fields.data, self.fields.path))
 
-    @property
-    def ancestors(self) -> Iterator["Declaration"]:
-        """The nearest first."""
-        if self.parent:
-            yield self.parent
-            yield from self.parent.ancestors
+    def unread(self) -> Json:
+        return {path: value for path, value in self.meant().items() if self._is_unread(path, value)}
 
-    @property
-    def root(self) -> "Declaration":
-        return self.parent.root if self.parent else self
+    def _is_unread(self, path: str, value: Any) -> bool:
+        is_item = path.endswith("]")
+        return not is_item and path not in self.fields.asked and value not in (None, "", [], {})
 
-
-def declares(document: Document) -> bool:
-    return GROUPS.get(str(document.manifest.get("kind"))) == group_version_of(document.manifest)[0]
-
-
-def citation(document: Document, *keys: str) -> Citation:
-    manifest = document.manifest
-    return Citation(document.origin, str(manifest.get("kind", "")), ObjectName.of(manifest).name, keys)
+    def _settings(self, value: Any, path: str) -> Iterator[tuple[str, Any]]:
+        """As deep as the reader looked."""
+        plain = re.sub(r"\[\d+\]|^\.spec\.|^\.", "", path.removeprefix(self.fields.path))
+        if any(fnmatchcase(plain, pattern) for pattern in self.harmless.split()):
+            return
+        is_top_or_item = path == self.fields.path or path.endswith("]")
+        opened = value and not self.fields.asked.get(path, not is_top_or_item)
+        if opened and isinstance(value, dict):
+            for key, item in value.items():
+                yield from self._settings(item, f"{path}.{key}")
+        elif opened and isinstance(value, list):
+            for index, item in enumerate(value):
+                yield from self._settings(item, f"{path}[{index}]")
+        else:
+            yield path, value

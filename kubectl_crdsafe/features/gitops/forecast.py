@@ -4,39 +4,37 @@ No deployer takes crdsafe's precautions, and each has its own rules for a chart'
 What a new schema does to objects is for `judge`.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import orjson
 
-from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry
 from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
-from kubectl_crdsafe.crds.live import visible_crd_metadata
 from kubectl_crdsafe.crds.rules.provenance import downgrade, winning_copy
-from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.features.gitops import marks
+from kubectl_crdsafe.features.gitops.declarations import CHART
+from kubectl_crdsafe.features.gitops.deployed import Deployed
 from kubectl_crdsafe.features.gitops.deployment import (
     CrdsPolicy,
     Deployer,
     Deployment,
-    Rendered,
-    is_spared,
-    is_tracked_by,
 )
-from kubectl_crdsafe.features.gitops.folders import Once
-from kubectl_crdsafe.features.gitops.rendered import Renderer
+from kubectl_crdsafe.features.gitops.gaps import unreadable
+from kubectl_crdsafe.features.gitops.rendered import Rendered
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
-from kubectl_crdsafe.kube.markers import KEEP, sync_options
-from kubectl_crdsafe.kube.objects import Json, ObjectName, labels_of
+from kubectl_crdsafe.kube.markers import KEEP, is_kept
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import is_marked_for
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.stale import STALE_CRD
+from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.words import counted
 
 _ANNOTATIONS_LIMIT = 256 << 10
@@ -46,89 +44,85 @@ _KEEP_IN_MANIFEST = (
 )
 
 
-class DeployedCrds:
-    """Those that are there before the change: the cluster's, or without one, the earlier checkout's."""
-
-    def __init__(self, renderer: Renderer, rendered: Sequence[Rendered], unchanged: Iterable[Crd]) -> None:
-        self.cluster = renderer.cluster
-        self._renderer = renderer
-        earlier = (crd for each in rendered for crd in each.earlier_crds)
-        self._earlier = {crd.name: crd for crd in (*unchanged, *earlier)}
-        self._crds: Once[Crd | None] = Once()
-        self._listing: Once[dict[str, Json]] = Once()
-
-    def named(self, names: Iterable[str]) -> dict[str, Crd]:
-        return {crd.name: crd for crd in concurrently(self._crd, sorted(set(names))) if crd}
-
-    def of_kind(self, group: str, kind: str) -> Crd | None:
-        if not self.cluster:
-            return next((c for c in self._earlier.values() if (c.group, c.kind) == (group, kind)), None)
-        resource = self._renderer.resource_of(group, kind)
-        return self._crd(resource.qualified_name) if resource else None
-
-    def tracked_by(self, deployment: Deployment) -> set[str]:
-        return {name for name, item in self._metadata().items() if is_tracked_by(item, deployment)}
-
-    def count(self, crd: Crd) -> int | None:
-        if self.cluster and crd.readable_version:
-            with suppress(ClusterError):
-                return self.cluster.count(crd.resource(crd.readable_version))[0]
-        return None
-
-    @property
-    def flux_overwrites(self) -> bool:
-        """Under server-side apply, Flux 2.8 and early 2.9 overwrite a CRD that they are only to create."""
-        marks = labels_of(self._metadata().get("helmreleases.helm.toolkit.fluxcd.io", {}))
-        return bool(re.match(r"v?2\.[89]\.", marks.get("app.kubernetes.io/version", "")))
-
-    def _crd(self, name: str) -> Crd | None:
-        cluster = self.cluster
-        return self._crds.get(name, lambda: cluster.crd(name)) if cluster else self._earlier.get(name)
-
-    def _metadata(self) -> dict[str, Json]:
-        if cluster := self.cluster:
-            return self._listing.get((), lambda: visible_crd_metadata(cluster))
-        return {name: crd.manifest for name, crd in self._earlier.items()}
-
-
 class Forecast:
-    def __init__(self, invocation: Invocation, rendered: Rendered, deployed: DeployedCrds) -> None:
+    def __init__(self, invocation: Invocation, rendered: Rendered, deployed: Deployed) -> None:
         self.rendered, self._invocation, self._deployed = rendered, invocation, deployed
         self._deployment, action = rendered.deployment, rendered.action
+        self._by_argo = self._deployment.deployer is Deployer.ARGO
         fires = not action or action.runs_hooks
         verb = "install" if rendered.installs else "upgrade"
-        copies = [
-            crd
-            for crd in rendered.source.crds
-            if crd.placement is not Placement.HOOK or (fires and verb in crd.hook_events)
-        ]
-        names = sorted(name for name in {crd.name for crd in copies} if not invocation.policy.excludes(name))
-        self._shipped = {name: winning_copy([c for c in copies if c.name == name]) for name in names}
+        copies = defaultdict(list)
+        for crd in rendered.source.crds:
+            is_due = crd.placement is not Placement.HOOK or (fires and verb in crd.hook_events)
+            if is_due and not invocation.policy.excludes(crd.name):
+                copies[crd.name].append(crd)
+        self._shipped = {name: self._winner(copies[name]) for name in sorted(copies)}
         # The CRDs that it manages now, as its last manifest has them.
         self._held = {
             ObjectName.of(d.manifest).name: d for d in rendered.installed or () if is_crd(d.manifest)
         }
         self.leaving = {name for name in self._leaving() if not invocation.policy.excludes(name)}
-        self.lives = deployed.named({*names, *self.leaving})
+        self.lives = deployed.named({*copies, *self.leaving}, rendered)
         # The CRDs that it writes. One from crds/ then counts as any file does.
         self.written = {
             name: replace(crd, placement=Placement.FILE) if crd.placement is Placement.CRDS_FOLDER else crd
             for name, crd in self._shipped.items()
-            if crd.placement is not Placement.CRDS_FOLDER or self._writes_from_crds_folder(name)
+            if self._writes(crd, self.lives.get(name))
         }
 
-    def _writes_from_crds_folder(self, name: str) -> bool:
-        action, by_flux = self.rendered.action, self._deployment.deployer is Deployer.FLUX
-        overwrites = self.rendered.server_side and self._deployed.flux_overwrites and by_flux
-        creates = overwrites or name not in self.lives
-        policy = action.crds if action else CrdsPolicy.SKIP
-        return policy is CrdsPolicy.REPLACE or (policy is CrdsPolicy.CREATE and creates)
+    def _winner(self, copies: list[Crd]) -> Crd:
+        applied = [crd for crd in copies if crd.placement is not Placement.CRDS_FOLDER]
+        return applied[-1] if self._by_argo and applied else winning_copy(copies)
 
-    def is_overwritten_by_accident(self, name: str) -> bool:
+    def _writes(self, crd: Crd, live: Crd | None) -> bool:
+        if crd.placement is not Placement.CRDS_FOLDER:
+            return not marks.is_skipped(crd.manifest, live.manifest if live else None, self._deployment)
+        policy = self.rendered.action.crds if self.rendered.action else CrdsPolicy.SKIP
+        return policy is CrdsPolicy.REPLACE or (
+            policy is CrdsPolicy.CREATE and (not live or self._overwrites)
+        )
+
+    @cached_property
+    def _flux(self) -> marks.FluxVersion:
+        by_flux = self._deployment.deployer is Deployer.FLUX
+        return self._deployed.flux_version(self._deployment) if by_flux else ()
+
+    @property
+    def _overwrites(self) -> bool:
+        """Under server-side apply, Flux 2.8 and 2.9 overwrite a CRD that they are only to create."""
+        rendered, helm = self.rendered, self._deployment.helm
+        if not (helm and self._deployment.deployer is Deployer.FLUX):
+            return False
+        # An upgrade keeps to the way of the install, which only the release's record shows.
+        as_installed = (
+            not self._deployed.cluster and helm.upgrade.server_side is None and helm.install.server_side
+        )
+        return bool(rendered.server_side or as_installed) and self._flux[:2] in ((), (2, 8), (2, 9))
+
+    def overwrite_note(self, name: str) -> str:
         action, crd = self.rendered.action, self._shipped.get(name)
-        in_folder = crd and crd.placement is Placement.CRDS_FOLDER
-        creates = in_folder and action and action.crds is CrdsPolicy.CREATE
-        return bool(creates and name in self.written and name in self.lives)
+        creates = (
+            crd and crd.placement is Placement.CRDS_FOLDER and action and action.crds is CrdsPolicy.CREATE
+        )
+        if not (creates and name in self.written and name in self.lives):
+            return ""
+        unknown = "" if self._flux else "Flux's version is not known, and "
+        return f"{unknown}Flux 2.8 and 2.9 apply it even under `crds: Create`; `Skip` stops that"
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it is certain to apply server-side, and so to fail on an unknown key."""
+        deployment = self._deployment
+        if not self.written or deployment.is_prerendered or deployment.deployer is Deployer.UNKNOWN:
+            return False
+        if self._by_argo:
+            return any(
+                marks.is_applied_server_side(crd.manifest, deployment) for crd in self.written.values()
+            )
+        return self.rendered.server_side and not (deployment.helm and self._flux < (2, 8))
+
+    def goes(self, stored: Document, live: Json) -> bool:
+        return self.rendered.goes(stored, live, () if self._deployment.helm else self._flux)
 
     def _leaving(self) -> set[str]:
         deployment, held = self._deployment, set(self._held)
@@ -136,29 +130,74 @@ class Forecast:
             held |= self._deployed.tracked_by(deployment)
         managed = Placement.TEMPLATE, Placement.FILE
         staying = {crd.name for crd in self.rendered.source.crds if crd.placement in managed}
-        return held if self.rendered.teardown else held - staying
+        return held if self.rendered.teardown else (held - staying) | self._idle_hooks()
 
-    def consequences(self, written_by_others: set[str]) -> Iterator[CrdEntry | Finding]:
-        """All but the effects of a new schema."""
+    def _idle_hooks(self) -> set[str]:
+        """Argo CD takes a live object that only a hook names for one that has left, whatever marks it has."""
+        hooks = (crd for crd in self._shipped.values() if self._by_argo and marks.is_hook(crd.manifest))
+        return {crd.name for crd in hooks if not marks.runs_in_sync(crd.manifest)}
+
+    def consequences(self, written_by_others: set[str], accepted: set[str]) -> Iterator[CrdEntry | Finding]:
+        """All but the effects of a new schema. `accepted` are the CRDs that passed the server's dry run."""
         for name, crd in self._shipped.items():
+            live = self.lives.get(name)
             if name in self.written:
-                yield from filter(None, self._objections(crd, self.lives.get(name)))
+                yield from filter(None, self._objections(crd, live))
+                yield from filter(None, [self._recreated(crd, live, is_accepted=name in accepted)])
+            elif crd.placement is not Placement.CRDS_FOLDER:
+                yield CrdEntry(
+                    name, Action.SKIP, note=f"marked so that {self._deployment.deployer} does not write it"
+                )
             elif name not in written_by_others:
-                yield from self._left_alone(crd, self.lives.get(name))
+                yield from self._left_alone(crd, live)
         for name in sorted(self.leaving & self.lives.keys()):
             live = self.lives[name]
             if live.terminating:
                 continue
             if self._is_deleted(live):
-                yield _deleted(self.rendered, name, self._deployed.count(live), self._protect(name))
+                yield _deleted(
+                    self.rendered, name, self._deployed.count(live), self._protect(name), name in self.written
+                )
                 yield CrdEntry(name, Action.DELETE)
             elif name not in self._shipped and name not in written_by_others:
                 yield self._dropped(live)
                 yield CrdEntry(name, Action.SKIP, note="no longer deployed")
 
+    def _recreated(self, crd: Crd, live: Crd | None, *, is_accepted: bool) -> Finding | None:
+        deployer = self._deployment.deployer
+        if self._by_argo and marks.is_hook(crd.manifest):
+            cause = "it is a hook, which Argo CD deletes at a sync"
+            remedy = (
+                "Make it a plain manifest, or deploy the CRDs apart from the rest: `kubectl crdsafe export`"
+            )
+        elif live and not is_accepted and marks.is_forced(crd.manifest, live.manifest, self._deployment):
+            if same_spec(live, desired_crd(crd, live, None)) and not _too_large(self._deployment, crd):
+                return None
+            cause = f"it is applied by force, so if the server refuses the update, {deployer} deletes it"
+            remedy = (
+                "Turn force off for it. Or have the server accept the update first, with --dry-run=server."
+            )
+        else:
+            return None
+        count = self._deployed.count(live) if live else 0
+        message, severity = (
+            f"{cause}, with {_its_objects(count)}",
+            Severity.WARN if count == 0 else Severity.BLOCK,
+        )
+        return Finding(CRD_RECREATED, severity, crd.name, message, remedy, object_count=count or 0)
+
     def _dropped(self, live: Crd) -> Finding:
         deployer = self._deployment.deployer
-        if deployer is Deployer.UNKNOWN and not is_spared(live.manifest, deployer):
+        is_templated = live.name in self._held and "/templates/" in self._held[live.name].origin
+        if self._deployment.identity.kind == CHART and is_templated and self._deployed.count(live) != 0:
+            problem = (
+                f"{live.name} leaves its templates, so if Helm deploys it, that goes with all its objects"
+            )
+            if not is_kept(live.manifest):
+                return unreadable(
+                    self._deployment, problem, f"To keep it, first run: {self._protect(live.name)}\n"
+                )
+        if deployer is Deployer.UNKNOWN and not marks.is_spared(live.manifest, self._deployment):
             message = "it leaves the checkout, and whatever applies these files may prune it"
             remedy = f"To keep it, first run: {self._protect(live.name)}"
             return Finding(CRD_DROPPED, Severity.WARN, live.name, message, remedy)
@@ -193,33 +232,16 @@ class Forecast:
         is_marked_first = deployment.helm and deployment.helm.is_staged and not rendered.teardown
         if not rendered.deletes or is_marked_first:
             return False
-        # Argo CD puts no mark of its own on a CRD, and prunes only what has one.
-        if deployment.deployer is Deployer.ARGO and live.name not in self._deployed.tracked_by(deployment):
+        # Argo CD puts no mark of its own on a CRD, and prunes only what has one. Its cascade spares all.
+        is_tracked = marks.may_be_tracked(live.manifest, deployment) or (
+            live.name in self._idle_hooks() and not marks.is_hook(live.manifest)
+        )
+        if self._by_argo and (rendered.teardown or not is_tracked):
             return False
-        return rendered.goes(self._held.get(live.name, live.as_stated), live.manifest)
+        return self.goes(self._held.get(live.name, live.as_stated), live.manifest)
 
     def _protect(self, name: str) -> str:
         return self._invocation.command("protect", name)
-
-
-RELEASE_UNREADABLE = rule(
-    "release-unreadable",
-    Severity.BLOCK,
-    "A release of `--gitops` or `--terraform-plan` could not be fetched, decrypted or rendered",
-    """So nothing says that it is safe. Where only some of its values are out of reach, it is also checked
-    without them. The waiver names the release.""",
-)
-
-
-def unreadable(deployment: Deployment, problem: str, remedy: str) -> Finding:
-    return Finding(RELEASE_UNREADABLE, Severity.BLOCK, deployment.identity.subject, problem, remedy)
-
-
-def gap_findings(deployment: Deployment) -> Iterator[Finding]:
-    hint = "With --base, the cluster's copy stands in for an encrypted file that has not changed."
-    for gap in dict.fromkeys(deployment.gaps):
-        remedy = hint if gap in deployment.encrypted else ""
-        yield unreadable(deployment, f"{gap}, so it was checked without that", remedy)
 
 
 def _left_stale(rendered: Rendered, name: str, difference: str) -> Finding:
@@ -228,6 +250,7 @@ def _left_stale(rendered: Rendered, name: str, difference: str) -> Finding:
     remedy = {
         Deployer.FLUX: f"To have Flux apply it, add under spec: `{action}: {{crds: CreateReplace}}`",
         Deployer.ARGO: "To have Argo CD apply it, set under helm: `skipCrds: false`",
+        Deployer.HELM: "Before the upgrade, run: `kubectl crdsafe apply CHART --release NAME`",
     }.get(deployer, "Before the helm_release, run: `kubectl crdsafe apply CHART --release NAME`")
     message = f"{deployer} leaves the chart's crds/ alone, and {difference}"
     return Finding(STALE_CRD, Severity.WARN, name, message, remedy)
@@ -256,28 +279,28 @@ def _ownership_refused(rendered: Rendered, crd: Crd, live: Crd, held: set[str]) 
         return None
     by_terraform = deployment.deployer is Deployer.TERRAFORM
     line = "take_ownership = true" if by_terraform else "disableTakeOwnership: false"
+    line = "--take-ownership" if deployment.deployer is Deployer.HELM else line
     return Finding(
         OWNERSHIP_REFUSED,
         Severity.BLOCK,
         crd.name,
         f"it is not the release's, so {deployment.deployer} would fail with `invalid ownership metadata`",
         f"Set `{line}`, or first run: "
-        f"`kubectl crdsafe apply CHART --release {release.name} -n {release.namespace}`",
+        f"`kubectl crdsafe apply CHART --release {release.name} -n {release.namespace or 'NAMESPACE'}`",
     )
 
 
 TOO_LARGE = rule(
     "too-large-to-apply",
     Severity.BLOCK,
-    "Argo CD would fail to apply the CRD client-side",
+    "Argo CD or `kubectl_manifest` would fail to apply the CRD client-side",
     "It keeps a copy of the manifest in an annotation, and the server takes 256 KiB of annotations at most.",
 )
 
 
 def _too_large(deployment: Deployment, crd: Crd) -> Finding | None:
-    options = set(sync_options(crd.annotations))
-    client_side = deployment.client_side or "ServerSideApply=false" in options
-    if not client_side or options & {"ServerSideApply=true", "Replace=true"}:
+    by_argo = deployment.deployer is Deployer.ARGO and not deployment.is_prerendered
+    if not (marks.is_applied_client_side(crd.manifest, deployment) if by_argo else deployment.client_side):
         return None
     copy = orjson.dumps(crd.manifest)
     # Go writes each of these as a six-byte escape.
@@ -286,6 +309,7 @@ def _too_large(deployment: Deployment, crd: Crd) -> Finding | None:
         return None
     message = f"it takes {size >> 10} KiB, so the sync would fail with `metadata.annotations: Too long`"
     remedy = "Add under spec.syncPolicy: `syncOptions: [ServerSideApply=true]`"
+    remedy = remedy if by_argo else "Set `server_side_apply = true`."
     return Finding(TOO_LARGE, Severity.BLOCK, crd.name, message, remedy)
 
 
@@ -298,10 +322,24 @@ CRD_PRUNED = rule(
 )
 
 
-def _deleted(rendered: Rendered, name: str, count: int | None, protect: str) -> Finding:
+CRD_RECREATED = rule(
+    "crd-recreated",
+    Severity.BLOCK,
+    "The deployer would delete the CRD to create it again, and every object would go with it",
+    """Argo CD does that to a CRD that is a hook. Under force, it and Flux do so if the server refuses an
+    update, which `--dry-run=server` rules out. Terraform does so when it replaces a resource. It only warns
+    where the CRD has no objects. A waiver must name the CRD.""",
+)
+
+
+def _its_objects(count: int | None) -> str:
+    return "all its objects" if count is None else f"its {counted(count, 'object')}"
+
+
+def _deleted(rendered: Rendered, name: str, count: int | None, protect: str, comes_back: bool) -> Finding:
     """`count` is how many objects it has, if that is known."""
-    deployment = rendered.deployment
-    objects = "all its objects" if count is None else f"its {counted(count, 'object')}"
+    deployment, objects = rendered.deleter, _its_objects(count)
+    is_replaced = comes_back and deployment.deployer is Deployer.TERRAFORM
     if rendered.teardown:
         cause = f"the {deployment.identity.kind} goes as {rendered.teardown}"
     else:
@@ -311,8 +349,9 @@ def _deleted(rendered: Rendered, name: str, count: int | None, protect: str) -> 
         remedy = _KEEP_IN_MANIFEST
     elif deployment.deployer is Deployer.TERRAFORM and not deployment.helm:
         remedy = "To keep it, use a `moved` block, or a `removed` block with `destroy = false`."
+        remedy = "Remove what forces the replacement, such as `force_new`." if is_replaced else remedy
     return Finding(
-        HELM_DELETES_CRD if deployment.helm else CRD_PRUNED,
+        HELM_DELETES_CRD if deployment.helm else CRD_RECREATED if is_replaced else CRD_PRUNED,
         Severity.WARN if rendered.teardown and count == 0 else Severity.BLOCK,
         name,
         f"{cause}, so {deployment.deployer} would delete it with {objects}",

@@ -4,28 +4,39 @@ The checks are those of `diff`, which counts on crdsafe to apply the change. So 
 a finding that relies on one of them is restated.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.cascade import cascade_findings, cascade_gaps
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
+from kubectl_crdsafe.core.steps import Permission, denied
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.harm import Assessment
+from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION, with_dependents
 from kubectl_crdsafe.crds.rules.provenance import DUPLICATE_CRD, FOREIGN_OWNER
-from kubectl_crdsafe.features.gitops.deployment import Deployer, Rendered
-from kubectl_crdsafe.features.gitops.fields import GROUPS
-from kubectl_crdsafe.features.gitops.forecast import DeployedCrds, Forecast, gap_findings
+from kubectl_crdsafe.crds.server_verdict import dry_run_refusal
+from kubectl_crdsafe.crds.shape import unknown_keys
+from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.features.gitops import marks
+from kubectl_crdsafe.features.gitops.declarations import CHART, GROUPS
+from kubectl_crdsafe.features.gitops.deployed import Deployed
+from kubectl_crdsafe.features.gitops.deployment import Deployer
+from kubectl_crdsafe.features.gitops.forecast import Forecast
+from kubectl_crdsafe.features.gitops.gaps import of_render
 from kubectl_crdsafe.features.gitops.rendered import (
+    Rendered,
+    custom_resources,
+    deleted_objects,
     namespaces,
     objects_after,
     objects_before,
 )
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
-from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, group_version_of
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
 from kubectl_crdsafe.releases.deletions import cascade_between
 from kubectl_crdsafe.releases.hooks import CRDS_FROM_JOB, hook_job_findings
@@ -39,27 +50,27 @@ from kubectl_crdsafe.releases.survey import (
     survey_offline,
 )
 from kubectl_crdsafe.releases.wedged import RELEASE_USES_VERSION
-from kubectl_crdsafe.schema.diff import same_spec
+from kubectl_crdsafe.schema.diff import canonical, same_spec
 
 _KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
 _KEEP_IN_THE_CHART = (
     "An uninstall heeds only the chart, so first release a change that gives the cause a keep."
 )
-_OVERWRITE_NOTE = "Flux 2.8 and early 2.9 apply it even under `crds: Create`; `Skip` stops that"
 
 
 class Judge:
-    """`resting` gives the objects of a CRD in the files that do not change. `given` are from `--objects`."""
+    """`given` are the objects from `--objects`."""
 
     def __init__(
         self,
         invocation: Invocation,
-        deployed: DeployedCrds,
+        deployed: Deployed,
         forecasts: Sequence[Forecast],
-        resting: Callable[[Crd], list[Document]],
         given: tuple[Document, ...] | None,
+        *,
+        asks_server: bool,
     ) -> None:
-        self._invocation, self._deployed = invocation, deployed
+        self._invocation, self._deployed, self._asks_server = invocation, deployed, asks_server
         self._forecasts, self._given = forecasts, given
         self._after = {forecast: objects_after(forecast.rendered) for forecast in forecasts}
         self._before = {forecast: objects_before(forecast.rendered) for forecast in forecasts}
@@ -69,50 +80,86 @@ class Judge:
             for name, crd in forecast.written.items()
             if not (name in forecast.lives and same_spec(forecast.lives[name], crd))
         }
-        self._resting = {name: resting(crd) for name, crd in self._changing.items()}
+        self._resting = {name: deployed.resting_objects(crd) for name, crd in self._changing.items()}
 
     def plan(self, forecast: Forecast, heading: Heading) -> Plan:
         rendered, policy = forecast.rendered, self._invocation.policy
         others = [other for other in self._forecasts if other is not forecast]
-        consequences = list(forecast.consequences({name for other in others for name in other.written}))
+        answers = self._server_answers(forecast)
+        accepted = {name for name, refusal in answers.items() if not refusal}
+        consequences = list(
+            forecast.consequences({name for other in others for name in other.written}, accepted)
+        )
         survey, gaps = self._survey(forecast)
         settled = list(self._settled_kinds(forecast))
         users = [each for each in settled if isinstance(each, Assessment)]
-        cascades = list(self._cascades(forecast))
+        further = [*self._cascades(forecast), *of_render(rendered, self._deployed.cluster)]
         findings = (
-            *gap_findings(rendered.deployment),
-            *(each for each in (*consequences, *cascades) if isinstance(each, Finding)),
+            *(each for each in (*consequences, *further, *answers.values()) if isinstance(each, Finding)),
             *filter(None, (self._rival(crd, others) for crd in forecast.written.values())),
             *hook_job_findings(rendered.source),
         )
-        gaps += (each for each in (*settled, *cascades) if isinstance(each, Unchecked))
+        gaps += (each for each in (*settled, *further) if isinstance(each, Unchecked))
         assessments = (*(self._as_deployer(a, forecast) for a in survey.assessments), *users)
-        whole = replace(survey, source=replace(survey.source, objects=()), assessments=assessments)
+        source = replace(survey.source, objects=())
+        whole = replace(survey, source=source, assessments=assessments, deployer_is_strict=forecast.is_strict)
         helm_part = HelmPart(findings=findings, unchecked=tuple(gaps))
         plan = crd_plan(heading, whole, policy, helm_part, migrate=False)
         entries = {entry.name: entry for entry in (*plan.crds, *consequences) if isinstance(entry, CrdEntry)}
-        restated = (self._restated(finding, forecast) for finding in plan.findings)
+        standing = (
+            finding for finding in plan.findings if not (finding.predicted and finding.crd in answers)
+        )
+        restated = (self._restated(finding, forecast) for finding in standing)
         return replace(
             plan, crds=tuple(entries.values()), findings=policy.judge(filter(None, restated)), steps=()
         )
+
+    def _server_answers(self, forecast: Forecast) -> dict[str, Finding | None]:
+        """By CRD, its refusal of a dry run. A key that only a strict apply fails on would spoil that."""
+        cluster, deployment = self._deployed.cluster, forecast.rendered.deployment
+        if not (cluster and self._asks_server):
+            return {}
+        due = [
+            crd
+            for crd in forecast.written.values()
+            if forecast.is_strict or not any(unknown_keys(crd.manifest))
+        ]
+        if due and denied(cluster, {Permission.to("patch", CRDS)}):
+            raise ClusterError(
+                "this account may not patch CRDs, which a dry run needs", "Leave out --dry-run=server."
+            )
+        manager = next(filter(None, deployment.applies_as), "helm")
+        answers = concurrently(
+            lambda crd: dry_run_refusal(cluster, crd, forecast.lives.get(crd.name), manager), due
+        )
+        return {crd.name: answer for crd, answer in zip(due, answers, strict=True)}
+
+    def _touched_objects(self, forecast: Forecast) -> tuple[Document, ...]:
+        rendered = forecast.rendered
+        earlier = (*(rendered.installed or ()), *(rendered.earlier.objects if rendered.earlier else ()))
+        known = {canonical(d.manifest) for d in custom_resources(earlier, rendered.deployment)}
+        return tuple(d for d in self._after[forecast] if canonical(d.manifest) not in known)
 
     def _survey(self, forecast: Forecast) -> tuple[Survey, list[Unchecked]]:
         """A CRD that changes is judged with its objects from every release, as the change leaves them."""
         rendered, crds = forecast.rendered, tuple(forecast.written.values())
 
-        def objects(by_release: dict[Forecast, tuple[Document, ...]]) -> tuple[Document, ...]:
+        def objects(
+            by_release: dict[Forecast, tuple[Document, ...]], own: tuple[Document, ...]
+        ) -> tuple[Document, ...]:
+            everyones = tuple(document for documents in by_release.values() for document in documents)
             return tuple(
-                document
-                for crd in crds
-                for holder in (self._forecasts if crd.name in self._changing else [forecast])
-                for document in instances(by_release[holder], crd)
+                d for crd in crds for d in instances(everyones if crd.name in self._changing else own, crd)
             )
 
-        source = Source(crds, rendered.source.chart, objects(self._after))
+        source = Source(crds, rendered.source.chart, objects(self._after, self._touched_objects(forecast)))
         files = (*(d for crd in crds for d in self._resting.get(crd.name, ())), *(self._given or ()))
-        if self._deployed.cluster:
-            release = replace(self._release(forecast), installed=objects(self._before))
-            return survey_cluster(self._invocation, source, release, files), []
+        if cluster := self._deployed.cluster:
+            release = replace(
+                self._release(forecast), installed=objects(self._before, self._before[forecast])
+            )
+            survey = survey_cluster(self._invocation, source, release, files)
+            return replace(survey, assessments=with_dependents(cluster, survey.assessments, None)), []
         # Each CRD by itself, since only those with objects in the checkout have any evidence.
         assessments, gaps = [], []
         for crd in crds:
@@ -122,6 +169,8 @@ class Judge:
             survey = survey_offline(self._invocation, Source((crd,), source.chart), baseline, known)
             (found,) = survey.assessments
             assessments.append(found)
+            if found.evidence:
+                found.evidence.is_lenient = True
             if stored and self._given is None and found.comparison.needs_evidence:
                 gaps.append(Unchecked(crd.name, "only the objects in the checkout were checked"))
         return Survey(source, None, tuple(assessments)), gaps
@@ -140,8 +189,8 @@ class Judge:
         )
 
     def _settled_kinds(self, forecast: Forecast) -> Iterator[Assessment | Unchecked]:
-        """Its custom resources whose CRDs stay as they are."""
-        objects, cluster = self._after[forecast], self._deployed.cluster
+        """The custom resources that the change touches, where their CRDs stay as they are."""
+        objects, cluster = self._touched_objects(forecast), self._deployed.cluster
         judged = {(crd.group, crd.kind) for crd in (*forecast.written.values(), *self._changing.values())}
         kinds = {(group_version_of(d.manifest)[0], str(d.manifest.get("kind"))) for d in objects} - judged
         for group, kind in sorted(kinds):
@@ -161,7 +210,40 @@ class Judge:
             for name in sorted(namespaces(rendered.installed or ()) - kept):
                 yield Unchecked("", f"Namespace {name} leaves, and whatever applies these files may prune it")
         if cluster := self._deployed.cluster:
-            yield from _deletions(cluster, self._release(forecast), rendered)
+            yield from self._deletions(cluster, forecast)
+        else:
+            gone = namespaces(deleted_objects(rendered)) | namespaces(_hook_namespaces(rendered))
+            yield from (
+                Unchecked("", f"Namespace {name} is deleted, with whatever is in it") for name in sorted(gone)
+            )
+
+    def _deletions(self, cluster: Cluster, forecast: Forecast) -> Iterator[Finding | Unchecked]:
+        """What goes with the objects that the deployer deletes, at once or if Helm fails."""
+        rendered, release = forecast.rendered, self._release(forecast)
+        deployer, action = rendered.deployment.deployer, rendered.action
+        before, after = rendered.installed or (), () if rendered.teardown else rendered.source.objects
+        if rendered.deletes:
+            # Argo CD also prunes what left in an earlier change.
+            tracked = (
+                self._deployed.namespaces_tracked_by(rendered.deleter) if deployer is Deployer.ARGO else []
+            )
+            # What another release takes over is created again, but not what was in it.
+            deletion = cascade_between(cluster, release, (*before, *tracked), after, forecast.goes)
+            by_uninstall = action and rendered.teardown
+            remedy = _KEEP_IN_THE_CHART if by_uninstall else _KEEP_THE_CAUSE.format(deployer)
+            yield from cascade_findings(deletion, remedy)
+            yield from cascade_gaps(deletion)
+        as_hooks = cascade_between(cluster, release, _hook_namespaces(rendered), (), lambda *_: True)
+        yield from cascade_findings(as_hooks, "Argo CD deletes a hook. Make the Namespace a plain manifest.")
+        yield from cascade_gaps(as_hooks)
+        if not (action and action.remediation):
+            return
+        # Unless it takes ownership, Helm stops before it touches an object that is not the release's.
+        written = after if action.takes_ownership or rendered.teardown else before
+        back = before if action.remediation == "rollback" else ()
+        undone = cascade_between(cluster, release, written, back, rendered.goes_on_failure)
+        for found in cascade_findings(undone, f"Turn {deployer}'s {action.remediation} off for this change."):
+            yield replace(found, message=f"if Helm fails and its work is undone, {found.message}")
 
     def _rival(self, crd: Crd, others: Sequence[Forecast]) -> Finding | None:
         copies = ((other.rendered.deployment.identity, other.written.get(crd.name)) for other in others)
@@ -171,15 +253,21 @@ class Judge:
 
     def _as_deployer(self, assessment: Assessment, forecast: Forecast) -> Assessment:
         """The deployer is no foreign owner, and nor is a release that gives the CRD up in this change."""
-        comparison, deployer = assessment.comparison, forecast.rendered.deployment.deployer
-        live, findings = comparison.live, comparison.findings
+        comparison, deployment = assessment.comparison, forecast.rendered.deployment
+        live, findings, deployer = comparison.live, comparison.findings, deployment.deployer
         if live:
             own = {Deployer.FLUX, Deployer.ARGO} if deployer is Deployer.UNKNOWN else {deployer}
             is_deployers = managing_tool(live) in own and not any(finding.owner for finding in findings)
+            # A render does not say which release it is, but what it had before is its own.
+            earlier = (
+                forecast.rendered.earlier
+                if deployment.is_prerendered or deployment.identity.kind == CHART
+                else None
+            )
+            is_deployers |= bool(earlier and any(crd.name == live.name for crd in earlier.crds))
             if is_deployers or any(live.name in other.leaving for other in self._forecasts):
                 findings = tuple(finding for finding in findings if finding.rule is not FOREIGN_OWNER)
-        overwrites = comparison.writes and forecast.is_overwritten_by_accident(comparison.name)
-        note = _OVERWRITE_NOTE if overwrites else ""
+        note = forecast.overwrite_note(comparison.name) if comparison.writes else ""
         return replace(assessment, comparison=replace(comparison, findings=findings, note=note))
 
     def _restated(self, finding: Finding, forecast: Forecast) -> Finding | None:
@@ -195,6 +283,9 @@ class Judge:
             return replace(
                 finding, rule=RELEASE_USES_VERSION, severity=Severity.BLOCK, message=message, remedy=remedy
             )
+        if finding.rule is OWNER_USES_VERSION:
+            remedy = "Kubernetes may delete them. First run `kubectl crdsafe apply`, which repoints them."
+            return replace(finding, severity=Severity.BLOCK, remedy=remedy)
         if finding.rule is CRDS_FROM_JOB:
             return replace(finding, remedy="Check them with `kubectl crdsafe diff -f`.")
         if finding.needs_apply:
@@ -203,22 +294,8 @@ class Judge:
         return finding
 
 
-def _deletions(cluster: Cluster, release: ReleaseTarget, rendered: Rendered) -> Iterator[Finding | Unchecked]:
-    """What goes with the objects that the deployer deletes, and with those that it deletes if Helm fails."""
-    deployer, action = rendered.deployment.deployer, rendered.action
-    before, after = rendered.installed or (), () if rendered.teardown else rendered.source.objects
-    if rendered.deletes:
-        # What another release takes over is created again, but not what was in it.
-        deletion = cascade_between(cluster, release, before, after, rendered.goes)
-        by_uninstall = action and rendered.teardown
-        remedy = _KEEP_IN_THE_CHART if by_uninstall else _KEEP_THE_CAUSE.format(deployer)
-        yield from cascade_findings(deletion, remedy)
-        yield from cascade_gaps(deletion)
-    if not (action and action.remediation):
-        return
-    # Unless it takes ownership, Helm stops before it touches an object that is not the release's.
-    written = after if action.takes_ownership or rendered.teardown else before
-    back = before if action.remediation == "rollback" else ()
-    undone = cascade_between(cluster, release, written, back, rendered.goes_on_failure)
-    for found in cascade_findings(undone, f"Turn {deployer}'s {action.remediation} off for this change."):
-        yield replace(found, message=f"if Helm fails and its work is undone, {found.message}")
+def _hook_namespaces(rendered: Rendered) -> list[Document]:
+    """Without their marks, since none spares a hook."""
+    objects = rendered.source.objects if rendered.deployment.deployer is Deployer.ARGO else ()
+    names = namespaces(document for document in objects if marks.is_hook(document.manifest))
+    return [Document({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}}, "") for n in names]

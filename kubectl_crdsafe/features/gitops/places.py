@@ -9,7 +9,8 @@ from collections.abc import Callable
 from kubectl_crdsafe.codec.yaml_load import to_utf8
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.gitops.deployment import Chart, Citation, Deployment, DeploymentChange, Rendered
+from kubectl_crdsafe.features.gitops.deployment import Chart, Citation, Deployment, DeploymentChange
+from kubectl_crdsafe.features.gitops.rendered import Rendered
 from kubectl_crdsafe.kube.objects import CRDS
 
 # Reads a file, or raises InputError.
@@ -28,7 +29,7 @@ class Places:
         if not change.after:
             return _place(self._read_earlier or self._read, latest.cited[0])
         if before and self._read_earlier and before.versions == latest.versions:
-            for cited in (*latest.cited, *map(Citation, latest.files)):
+            for cited in (*latest.cited, *map(Citation, sorted(change.edited))):
                 if line := _first_difference(_lines(self._read_earlier, cited), _lines(self._read, cited)):
                     return cited.file, line
         return self._of_version(latest) or _place(self._read, latest.cited[0])

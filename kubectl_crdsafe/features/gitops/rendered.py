@@ -1,55 +1,106 @@
 """Renders a deployment as its deployer would, and finds what it replaces and which objects it deletes.
 
 Flux and Terraform keep real Helm releases, so with a cluster, what is replaced is the release's stored
-manifest. Otherwise it is the render of the earlier side.
+manifest. Otherwise it is the render of the earlier side. A chart is given no cluster unless it is trusted.
 """
 
-import re
-import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
-from copy import deepcopy
-from dataclasses import replace
-
-import orjson
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import Discovery, discover
 from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.clients.kubeconfig import without_password
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.crds.manifests import crds_in_files
-from kubectl_crdsafe.errors import CrdsafeError, InputError
-from kubectl_crdsafe.features.gitops.argo import FINALIZER
+from kubectl_crdsafe.crds.rules.provenance import ChartVersion
+from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
+from kubectl_crdsafe.features.gitops import marks, unknown
 from kubectl_crdsafe.features.gitops.chart_store import ChartStore
+from kubectl_crdsafe.features.gitops.charts import NEEDS_VALUES, ChartRenderer, Output, without_hooks
 from kubectl_crdsafe.features.gitops.deployment import (
+    CLUSTER,
+    USE_RENDERED,
     Chart,
+    Deployer,
     Deployment,
     DeploymentChange,
     Folder,
-    Rendered,
+    Gap,
+    HelmAction,
+    Matters,
 )
-from kubectl_crdsafe.features.gitops.fields import APPLICATION
-from kubectl_crdsafe.features.gitops.folders import Builder, Once, well_formed
-from kubectl_crdsafe.features.gitops.values import assign, integer_flags, merged, parse_values
-from kubectl_crdsafe.kube.crd import Placement, is_crd
+from kubectl_crdsafe.features.gitops.edits import is_weightless
+from kubectl_crdsafe.features.gitops.folders import Builder, manifests_in, well_formed
+from kubectl_crdsafe.features.gitops.once import Once
+from kubectl_crdsafe.features.gitops.variables import substituted, undefined_in
+from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.markers import HELM_HOOK
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, dig, group_version_of
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
+from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases import render
-from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.releases.deletions import failure_deletes, helm_deletes
+from kubectl_crdsafe.words import some_of
 
-_NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
+
+@dataclass(frozen=True)
+class Rendered:
+    change: DeploymentChange
+    source: Output
+    # What is deployed now: a Helm release's stored manifest, or else the earlier render. None if unknown.
+    installed: tuple[Document, ...] | None = None
+    installed_chart: ChartVersion | None = None
+    # The earlier side's render, where it was needed and could be made.
+    earlier: Output | None = None
+    # Why all that is installed gets deleted first, if it does.
+    teardown: str = ""
+    server_side: bool = False
+
+    @property
+    def deployment(self) -> Deployment:
+        return self.change.latest
+
+    @property
+    def deleter(self) -> Deployment:
+        """The side whose settings decide what is deleted."""
+        return (self.change.before if self.teardown else None) or self.deployment
+
+    @property
+    def installs(self) -> bool:
+        return self.installed is None or bool(self.teardown)
+
+    @property
+    def deletes(self) -> bool:
+        """Whether what leaves the deployment in this change is deleted, unless it is marked to be spared."""
+        return bool(self.teardown or (self.deployment.prunes and self.change.after))
+
+    def goes(self, stored: Document, live: Json, flux: marks.FluxVersion = ()) -> bool:
+        """Whether an object that leaves is deleted, by its last manifest and its marks in the cluster."""
+        if self.deleter.helm:
+            return helm_deletes(stored, live, uninstalls=bool(self.teardown))
+        is_spared = marks.is_spared(live, self.deleter, on_removal=bool(self.teardown), flux=flux)
+        return not (is_spared or marks.is_anothers(live, self.deleter))
+
+    def goes_on_failure(self, written: Document, live: Json) -> bool:
+        """The same for an object that the deployer's remediation takes out of the release."""
+        if not ((action := self.action) and action.remediation):
+            return False
+        forced = action.force and not self.server_side
+        return failure_deletes(written, live, uninstalls=action.remediation == "uninstall", forced=forced)
+
+    @property
+    def action(self) -> HelmAction | None:
+        helm = self.deployment.helm
+        return (helm.install if self.installs else helm.upgrade) if helm else None
 
 
 class Renderer:
-    """`offline` is a Helm with no kubeconfig. With a `cluster`, `connected` is one that is aimed at it."""
+    """`offline` has no kubeconfig. `connected` is aimed at the `cluster`, if that may be read."""
 
     def __init__(self, offline: Helm, cluster: Cluster | None, connected: Helm | None) -> None:
-        self.cluster, self.scratch = cluster, offline.scratch
-        self._builder = Builder(offline.scratch)
-        self._offline, self._connected = offline, connected
-        self._charts = ChartStore(offline)
-        self._sources: Once[Source] = Once()
+        self.cluster, self.scratch, self.is_trusted = cluster, offline.scratch, connected is not None
+        self._builder, self._store = Builder(offline.scratch), ChartStore(offline)
+        self._charts = ChartRenderer(offline, connected, self._store, self._builder, cluster, self._served)
         self._discovery: Once[Discovery] = Once()
         self._live: Once[Json | None] = Once()
 
@@ -65,13 +116,14 @@ class Renderer:
         if not (cluster and resource):
             return None
         found = self._live.get((kind, name), lambda: cluster.get(resource, name.name, name.namespace))
-        return Document(found, "the cluster") if found else None
+        return Document(found, CLUSTER) if found else None
 
     def rendered(self, change: DeploymentChange) -> Rendered:
         if change.latest.failure:
             raise change.latest.failure
         helm = change.latest.helm
-        rendered = self._with_helm_release(change) if self.cluster and helm else self._plain(change)
+        has_record = self.cluster and helm and not change.latest.is_prerendered
+        rendered = self._with_helm_release(change) if has_record else self._plain(change)
         old, new = rendered.installed_chart, rendered.source.chart
         if helm and helm.reinstalls_renamed_chart and old and new and old.name != new.name:
             rendered = replace(rendered, teardown=f"its chart changes from {old.name} to {new.name}")
@@ -85,133 +137,98 @@ class Renderer:
         assert self.cluster
         assert helm
         current = ReleaseStore(self.cluster).current(ObjectName(helm.stored_in, helm.name.name))
-        upgrades = bool(current and not change.teardown)
-        source = self.source(change.after, upgrades=upgrades) if change.after else Source(())
+        upgraded = None if change.teardown else current
+        source = self.source(change.after, upgrades=bool(upgraded), current=upgraded)
         if current is None:
-            return Rendered(change, source)
+            # The release may be in another cluster.
+            return Rendered(change, source, earlier=self._earlier(change))
         installed, chart = render.manifests_of(current), render.chart_of(current)
-        return Rendered(change, source, installed, chart, (), change.teardown, current.server_side)
+        return Rendered(change, source, installed, chart, None, change.teardown, current.server_side)
 
     def _plain(self, change: DeploymentChange) -> Rendered:
-        before, after = change.before, change.after
-        source = self.source(after, upgrades=bool(before and not change.teardown)) if after else Source(())
-        old = None
-        if before and not self.cluster:
-            old = self.source(before)
-        elif before:
-            # The change may be the very one that mends the old side.
-            with suppress(CrdsafeError):
-                old = self.source(before)
-        if old is None:
+        source = self.source(change.after, upgrades=bool(change.before and not change.teardown))
+        if (old := self._earlier(change)) is None:
             return Rendered(change, source, teardown=change.teardown)
         managed = (crd for crd in old.crds if crd.placement in (Placement.TEMPLATE, Placement.FILE))
         installed = (*(Document(crd.manifest, crd.origin) for crd in managed), *without_hooks(old.objects))
-        return Rendered(change, source, installed, old.chart, old.crds, change.teardown)
+        return Rendered(change, source, installed, old.chart, old, change.teardown)
 
-    def source(self, deployment: Deployment, *, upgrades: bool = False) -> Source:
+    def _earlier(self, change: DeploymentChange) -> Output | None:
+        before = change.before
+        try:
+            return self.source(before) if before else None
+        except UnreachableError:
+            raise
+        except CrdsafeError:
+            # The change may be the very one that mends the old side. The cluster then tells what is there.
+            assert before
+            stays = not (change.after or change.teardown or before.deployer is Deployer.UNKNOWN)
+            if stays or is_weightless(before):
+                return Output(())
+            if self.cluster and change.after and not (change.teardown or before.is_prerendered):
+                return None
+            raise
+
+    def source(
+        self, deployment: Deployment | None, *, upgrades: bool = False, current: Release | None = None
+    ) -> Output:
+        if deployment is None:
+            return Output(())
         if deployment.failure:
             raise deployment.failure
-        sources = [self._part(part, deployment, upgrades) for part in deployment.parts]
-        return Source(
-            tuple(crd for source in sources for crd in source.crds),
-            next((source.chart for source in sources if source.chart), None),
-            tuple(document for source in sources for document in source.objects),
+        stated = [well_formed(part) for part in deployment.parts if isinstance(part, Document)]
+        by_helm = render.source_of(stated, None) if deployment.helm else _of_files(stated)
+        outputs = [Output(by_helm.crds, objects=by_helm.objects), *map(self._folder, deployment.folders)]
+        charts = (part for part in deployment.parts if isinstance(part, Chart))
+        outputs += (self._charts.render(chart, deployment, upgrades, current) for chart in charts)
+        crds = tuple(crd for output in outputs for crd in output.crds)
+        return Output(
+            crds,
+            next((output.chart for output in outputs if output.chart), None),
+            tuple(document for output in outputs for document in output.objects),
+            gaps=(*(gap for output in outputs for gap in output.gaps), *_with_stand_ins(crds)),
         )
 
-    def _part(self, part: Chart | Folder | Document, deployment: Deployment, upgrades: bool) -> Source:
-        if isinstance(part, Chart):
-            upgrades = upgrades and deployment.helm is not None
-            key = repr(part), repr(deployment.helm), upgrades
-            return self._sources.get(key, lambda: self._chart(part, deployment, upgrades))
-        documents = self._builder.build(part) if isinstance(part, Folder) else [well_formed(part)]
-        others = tuple(document for document in documents if not is_crd(document.manifest))
-        return Source(tuple(crds_in_files(documents)), objects=others)
+    def _folder(self, folder: Folder) -> Output:
+        if folder.refusal:
+            raise InputError(folder.refusal, f"Commit plain files in its place. Or: {USE_RENDERED}")
+        brought_in = {name: self._brought_in(each) for name, each in folder.brought_in.items()}
+        built = self._builder.build(folder, brought_in)
+        output = _of_files([well_formed(substituted(document, folder.variables)) for document in built])
+        if folder.variables is None or not (
+            names := {n for d in built for n in undefined_in(d, folder.variables)}
+        ):
+            return output
+        problem = f"nothing defines {some_of(sorted(names))}, so Flux leaves that empty, or from 2.9 on fails"
+        return replace(output, gaps=(Gap(problem, matters=Matters.NEVER),))
 
-    def _chart(self, chart: Chart, deployment: Deployment, upgrades: bool) -> Source:
-        source = self._by_helm(chart, deployment, upgrades)
-        for kustomization in chart.post_renderers:
-            source = self._post_rendered(source, kustomization, with_hooks=chart.post_renders_hooks)
-        if deployment.helm:
-            return source
-        # Without Helm's own install, a hook or an entry of crds/ is a manifest like any other.
-        crds = (
-            crd
-            if crd.placement is Placement.CRDS_FOLDER and not chart.inlines_crds
-            else replace(crd, placement=Placement.FILE)
-            for crd in source.crds
-        )
-        return replace(source, crds=tuple(crds))
-
-    def _by_helm(self, chart: Chart, deployment: Deployment, upgrades: bool) -> Source:
-        name, namespace = chart.release.name, chart.release.namespace or "default"
-        if not _NAME.fullmatch(name):
-            raise InputError(
-                f"{name!r} cannot be the name of a Helm release", "Use lower-case letters, digits and dashes."
-            )
-        path = str(self._charts.on_disk(chart.address, self._defaults(chart)))
-        shipped = (self._shipped(chart, file) for file in chart.value_files)
-        values: Json = {}
-        for layer in (*shipped, chart.values):
-            values = merged(values, deepcopy(layer))
-        for key, text, as_string in chart.settings:
-            assign(values, key, text, as_string=as_string)
-        with tempfile.NamedTemporaryFile(dir=self._offline.scratch, suffix=".json", delete=False) as file:
-            file.write(orjson.dumps(values))
-        flags = (f"--values={file.name}", *integer_flags(values), *chart.flags)
-        if (helm := deployment.helm) and self.cluster and self._connected:
-            command = ["upgrade", name, f"--namespace={helm.stored_in}", *helm.upgrade_flags]
-            if not upgrades:
-                # Helm's dry run of an install refuses a name that is in use, as it is before a reinstall.
-                command = ["upgrade", "--install", name, f"--namespace={namespace}", "--reset-values"]
-            return render.render_release(
-                self._connected, ChartRequest(path, (), flags), command, self.cluster
-            )[0]
-        release = [f"--name-template={name}", f"--namespace={namespace}"]
-        release += ["--is-upgrade"] if upgrades else []
-        request = ChartRequest(path, (), (*release, *self._capabilities(chart), *flags))
-        return render.render_template(self._offline, request, None)
-
-    def _defaults(self, chart: Chart) -> Json | None:
-        defaults: Json = {}
-        for file in chart.default_files:
-            defaults = merged(defaults, self._shipped(chart, file))
-        return defaults if chart.default_files else None
-
-    def _shipped(self, chart: Chart, layer: Json | str) -> Json:
-        if not isinstance(layer, str):
-            return layer
-        data = self._charts.file_in(chart.address, layer)
-        if data is None and not chart.ignores_missing_files:
-            raise InputError(f"the chart {chart.address.reference} has no file {layer}", "Check the path.")
-        return parse_values(data or b"", layer)
-
-    def _capabilities(self, chart: Chart) -> list[str]:
-        if not self.cluster:
-            return []
-        flags = [f"--kube-version={self.cluster.git_version}"]
-        if not any(flag.startswith("--api-versions") for flag in chart.flags):
-            resources = self._served()
-            flags += sorted({f"-a{r.api_version}{kind}" for r in resources for kind in ("", f"/{r.kind}")})
-        return flags
-
-    def _post_rendered(self, source: Source, kustomization: Json, *, with_hooks: bool) -> Source:
-        """Helm never shows `crds/` to a post-renderer."""
-        in_folder = tuple(crd for crd in source.crds if crd.placement is Placement.CRDS_FOLDER)
-        documents = [Document(crd.manifest, crd.origin) for crd in source.crds if crd not in in_folder]
-        documents += source.objects
-        hooks = [] if with_hooks else [d for d in documents if HELM_HOOK in d.helm_annotations]
-        shown = documents if with_hooks else without_hooks(tuple(documents))
-        built = self._builder.patched(shown, kustomization) if shown else []
-        patched = render.source_of((*built, *hooks), source.chart)
-        return replace(patched, crds=(*in_folder, *patched.crds))
+    def _brought_in(self, wanted: Chart | str) -> list[Document]:
+        if isinstance(wanted, str):
+            origin = without_password(wanted).partition("?")[0]
+            if not (documents := manifests_in(self._store.fetched(wanted), origin)):
+                raise InputError(f"{origin} holds no manifests", "Check the URL.")
+            return list(documents)
+        output = self._charts.render(wanted, None, False, None)
+        included = (crd for crd in output.crds if crd.placement is Placement.FILE)
+        return [*(Document(crd.manifest, crd.origin) for crd in included), *output.objects]
 
 
-def without_hooks(documents: tuple[Document, ...]) -> tuple[Document, ...]:
-    return tuple(document for document in documents if HELM_HOOK not in document.helm_annotations)
+def _of_files(documents: list[Document]) -> Output:
+    others = tuple(document for document in documents if not is_crd(document.manifest))
+    return Output(tuple(crds_in_files(documents)), objects=others)
+
+
+def _with_stand_ins(crds: tuple[Crd, ...]) -> Iterator[Gap]:
+    for crd in crds:
+        if unknown.has_unknown(crd.spec) and unknown.unknown_keys(crd.spec) - {"description"}:
+            yield Gap(f"{crd.name} holds a value that is not known here", NEEDS_VALUES, Matters.WITH_CRDS)
 
 
 def custom_resources(documents: tuple[Document, ...], deployment: Deployment) -> tuple[Document, ...]:
-    """Each with its namespace, so that those of several releases can be told apart. No encrypted one."""
+    """Each with its namespace, to tell those of several releases apart. None that is partly unknown."""
+
+    def is_known(manifest: Json) -> bool:
+        return "sops" not in manifest and not unknown.has_unknown(manifest | {"metadata": None})
 
     def placed(document: Document) -> Document:
         metadata = document.manifest.get("metadata") or {}
@@ -219,11 +236,14 @@ def custom_resources(documents: tuple[Document, ...], deployment: Deployment) ->
         return replace(document, manifest=document.manifest | {"metadata": namespace | metadata})
 
     custom = (d for d in documents if not is_built_in(group_version_of(d.manifest)[0]))
-    return tuple(placed(d) for d in custom if "sops" not in d.manifest and ObjectName.of(d.manifest).name)
+    return tuple(placed(d) for d in custom if is_known(d.manifest) and ObjectName.of(d.manifest).name)
 
 
 def objects_after(rendered: Rendered) -> tuple[Document, ...]:
-    return custom_resources(rendered.source.objects, rendered.deployment)
+    """Those that the deployer writes over any that exist."""
+    deployment = rendered.deployment
+    written = (d for d in rendered.source.objects if not marks.is_skipped(d.manifest, {}, deployment))
+    return custom_resources(tuple(written), deployment)
 
 
 def objects_before(rendered: Rendered) -> tuple[Document, ...]:
@@ -248,12 +268,6 @@ def deleted_objects(rendered: Rendered) -> tuple[Document, ...]:
 def _identity(document: Document) -> object:
     manifest = document.manifest
     return group_version_of(manifest)[0], str(manifest.get("kind")), ObjectName.of(manifest)
-
-
-def leaves_all_behind(manifest: Json) -> bool:
-    """Whether it is an Application whose deletion touches nothing that it deployed."""
-    finalizers = dig(manifest, "metadata", "finalizers")
-    return manifest.get("kind") == APPLICATION and FINALIZER not in str(finalizers)
 
 
 def namespaces(documents: Iterable[Document]) -> set[str]:

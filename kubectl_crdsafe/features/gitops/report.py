@@ -13,7 +13,7 @@ from kubectl_crdsafe.core.report.data import outcome_data, waiver_lines
 from kubectl_crdsafe.core.report.markdown import PAGE_LIMIT, Block, Page, code, table
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import MAX_FINDINGS, heading_text, limited, paragraphs, plan_text
-from kubectl_crdsafe.features.gitops.forecast import RELEASE_UNREADABLE
+from kubectl_crdsafe.features.gitops.gaps import CHANGE_UNACCOUNTED, RELEASE_UNREADABLE
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted
 
@@ -34,10 +34,21 @@ class ReleasePlan:
 
 
 @dataclass(frozen=True)
+class FileCounts:
+    changed: int
+    # Those among them that alter what a release deploys, or that block by themselves.
+    judged: int
+
+
+@dataclass(frozen=True)
 class ReleasesPlan(Plan):
     """Its own CRDs and findings are those of all its releases."""
 
     releases: tuple[ReleasePlan, ...] = ()
+    # Of a checkout that is compared with another.
+    files: FileCounts | None = None
+    # Where the objects were from: "cluster", "checkout", or "checkout and --objects".
+    evidence: str = "cluster"
 
 
 def releases_data(plan: ReleasesPlan) -> Json:
@@ -49,7 +60,8 @@ def releases_data(plan: ReleasesPlan) -> Json:
         }
         for release in plan.releases
     ]
-    return outcome_data(Outcome(plan)) | {"releases": releases}
+    files = {"files": vars(plan.files)} if plan.files else {}
+    return outcome_data(Outcome(plan)) | {"releases": releases, "evidence": plan.evidence} | files
 
 
 def releases_text(plan: ReleasesPlan, style: Style) -> str:
@@ -61,6 +73,7 @@ def releases_text(plan: ReleasesPlan, style: Style) -> str:
         sections.append(plan_text(_with_places(release), style, title=title))
     if waivers := waiver_lines(plan, verbose=style.verbose):
         sections.append(paragraphs([["Waivers:", *limited(waivers, MAX_FINDINGS, style)]]))
+    sections += (f"{line}\n" for line in _account(plan))
     return "".join(sections) + style.paint(_tally(plan), "red" if plan.blockers else "green") + "\n"
 
 
@@ -80,14 +93,26 @@ def releases_page(plan: ReleasesPlan, style: Style) -> Page:
         pages.append(Page(" ".join(filter(None, words)), blocks).render(share, "#### "))
     opening = [
         markdown.heading_block(plan.heading, plan.digest),
+        markdown.paragraph(" ".join(_account(plan))),
         *markdown.finding_blocks(_about_all(plan), style),
+        markdown.unchecked_block(_about_all(plan).unchecked),
     ]
     return Page(_tally(plan), [*opening, summary, Block(pages), markdown.waivers_block(plan, style)])
 
 
 def _about_all(plan: ReleasesPlan) -> Plan:
-    """The findings that belong to no release."""
-    return Plan(plan.heading, findings=tuple(finding for finding in plan.findings if not finding.file))
+    """What belongs to no release."""
+    theirs = {gap for release in plan.releases for gap in release.plan.unchecked}
+    findings = tuple(finding for finding in plan.findings if not finding.file)
+    return Plan(plan.heading, (), findings, tuple(gap for gap in plan.unchecked if gap not in theirs))
+
+
+def _account(plan: ReleasesPlan) -> list[str]:
+    if not (plan.files and (passed := plan.files.changed - plan.files.judged)):
+        return []
+    return [
+        f"Of {counted(plan.files.changed, 'changed file')}, {passed:,} made no difference to any release."
+    ]
 
 
 def _shown(plan: ReleasesPlan, style: Style) -> list[ReleasePlan]:
@@ -102,7 +127,7 @@ def _state(release: ReleasePlan) -> str:
     plan = release.plan
     if plan.blockers:
         return _BLOCKED
-    if any(finding.rule is RELEASE_UNREADABLE for finding in plan.findings):
+    if any(finding.rule in (RELEASE_UNREADABLE, CHANGE_UNACCOUNTED) for finding in plan.findings):
         return _UNREAD
     deletes = any(crd.action is Action.DELETE for crd in plan.crds)
     return _SAFE if plan.verdict is Verdict.SAFE or deletes else _UNCHANGED
@@ -113,7 +138,10 @@ def _tally(plan: ReleasesPlan) -> str:
     shares = ", ".join(f"{counts[state]:,} {state}" for state in _WORST_FIRST if counts[state])
     verdict = "Blocked" if plan.blockers else "Nothing blocks"
     checked = f"Of {counted(len(plan.releases), 'release')}: {shares}." if shares else "No release changes."
-    return f"{verdict}. {checked}"
+    is_tried = plan.evidence != "cluster" and any(crd.action is Action.UPDATE for crd in plan.crds)
+    return f"{verdict}. {checked}" + (
+        f" Only the objects in the {plan.evidence} were checked." if is_tried else ""
+    )
 
 
 def _place(release: ReleasePlan) -> str:

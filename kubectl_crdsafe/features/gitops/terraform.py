@@ -15,10 +15,11 @@ from typing import Any
 
 import orjson
 
-from kubectl_crdsafe.codec.yaml_load import to_utf8
+from kubectl_crdsafe.codec.yaml_load import load_documents, to_utf8
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.features.gitops.chart_store import remote_chart
 from kubectl_crdsafe.features.gitops.deployment import (
+    USE_RENDERED,
     Chart,
     ChartAddress,
     Citation,
@@ -26,15 +27,17 @@ from kubectl_crdsafe.features.gitops.deployment import (
     Deployer,
     Deployment,
     DeploymentChange,
+    Gap,
     HelmAction,
     HelmHabits,
     Identity,
 )
-from kubectl_crdsafe.features.gitops.fields import Fields
-from kubectl_crdsafe.features.gitops.values import escaped, leaves, parse_values
+from kubectl_crdsafe.features.gitops.fields import Declared, Fields
+from kubectl_crdsafe.features.gitops.unknown import entries
+from kubectl_crdsafe.features.gitops.values import leaves, parse_values
 from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
 
 # By the type of the resource, the argument that describes the object.
 _ARGUMENTS = {
@@ -44,6 +47,15 @@ _ARGUMENTS = {
     "kubernetes_namespace_v1": "metadata",
 }
 _HOW = "Make it with: terraform plan -out=plan.bin && terraform show -json plan.bin > plan.json"
+_APPLY_FIRST = "Apply what it depends on first, with -target."
+_HARMLESS = """
+    description disable_crd_hooks disable_openapi_validation keyring verify lint max_history pass_credentials
+    recreate_pods render_subchart_notes repository_* timeout* wait* create_namespace cleanup_on_fail replace
+    dependency_update upgrade_install set_wo_revision sensitive_fields validate_schema ignore_fields
+    force_conflicts field_manager computed_fields delete_cascade show_drift_values mask_paths drift_engine
+"""
+# The plan's actions show what comes of these, or a gap says that it does not.
+_IN_THE_PLAN = ("force_new", "apply_only", "upgrade_api_version", "set_wo", "postrender", "devel", "version")
 _ESSENTIAL = ("name", "namespace", "chart", "repository", "version")
 _VALUES = ("values", "set", "set_list", "set_sensitive")
 
@@ -81,14 +93,20 @@ class TerraformPlan:
 
     def _deployment(self, resource: Fields, side: str) -> Deployment:
         change, kind = resource["change"], resource.text("type")
-        state, unknown = change[side], change["after_unknown"] if side == "after" else Fields({})
-        file, configured = self._configuration(resource)
+        state, unknown = Fields(change[side].data), change["after_unknown"] if side == "after" else Fields({})
+        file, block = self._configuration(resource)
+        configured = set(block["expressions"].data)
+        # The state also holds what the provider computes, so only what is configured must be understood.
+        arguments = Fields({key: state.data.get(key) for key in configured}, state.path, state.asked)
+        state.accept(*_IN_THE_PLAN, *_VALUES, _ARGUMENTS.get(kind, "chart"))
         heading = f'resource "{kind}" "{resource.text("name")}"'
         common = Deployment(
             Identity(kind, ObjectName("", resource.required("address"))),
             Deployer.TERRAFORM,
             prunes=True,
             deletes_on_removal=True,
+            destination=self._destination(block.text("provider_config_key")),
+            declared=(Declared(resource.text("address"), arguments, _HARMLESS),),
             cited=(Citation(file, keys=(heading,)),),
             pin=Citation(file, keys=(heading, "version")),
             secrets=frozenset(self._secrets(change)),
@@ -97,17 +115,31 @@ class TerraformPlan:
             if kind == "helm_release":
                 return self._helm_release(common, state, unknown, configured)
             argument, manifest = _ARGUMENTS[kind], _manifest_of(resource, side)
+            state.accept("override_namespace")
             is_late = argument != "metadata" and _has_mark(unknown.data.get(argument))
             if is_late and not manifest:
                 raise _known_late(argument)
             return replace(
                 common,
                 parts=(Document(manifest, file),),
-                gaps=("a part of its manifest is known only after the apply",) if is_late else (),
+                gaps=(Gap("a part of its manifest is known only after the apply", _APPLY_FIRST),)
+                if is_late
+                else (),
+                client_side=kind == "kubectl_manifest" and not state.flag("server_side_apply"),
                 must_create=kind == "kubernetes_manifest" and change.texts("actions") == ["create"],
             )
         except CrdsafeError as error:
             return replace(common, failure=error)
+
+    def _destination(self, provider: str) -> str:
+        """Only the default provider is taken to be aimed at the cluster that is checked."""
+        if "." not in provider.rpartition(":")[2]:
+            return ""
+        stated = self._plan["configuration"]["provider_config"][provider]["expressions"].data
+        # The Helm provider has these under `kubernetes`, as a block or as one value.
+        found = (v for key, v in entries(stated) if key in ("config_context", "host"))
+        named = (dig(value, "constant_value") if isinstance(value, dict) else value for value in found)
+        return next((name for name in named if name and isinstance(name, str)), f"the cluster of {provider}")
 
     def _helm_release(
         self, common: Deployment, state: Fields, unknown: Fields, configured: set[str]
@@ -117,11 +149,11 @@ class TerraformPlan:
             if unknown.data.get(key) and (key in configured or key != "version"):
                 raise _known_late(key)
         late = (key for key in _VALUES if _has_mark(unknown.data.get(key)))
-        gaps = [f"a part of its {key} is known only after the apply" for key in late]
+        gaps = [Gap(f"a part of its {key} is known only after the apply", _APPLY_FIRST) for key in late]
         if "set_wo" in configured or state.data.get("set_wo"):
-            gaps.append("a plan does not hold the values of set_wo")
+            gaps.append(Gap("a plan does not hold the values of set_wo", USE_RENDERED))
         if state.data.get("postrender"):
-            gaps.append("its postrender program is never run")
+            gaps.append(Gap("its postrender program is never run", USE_RENDERED))
         release = ObjectName(state.text("namespace", "default"), state.required("name"))
         layers = (parse_values(text, f"values[{n}]") for n, text in enumerate(state.texts("values")))
         chart = Chart(
@@ -178,8 +210,8 @@ class TerraformPlan:
             if declared[name].flag("sensitive"):
                 yield from leaves(self._plan["variables"][name].data)
 
-    def _configuration(self, resource: Fields) -> tuple[str, set[str]]:
-        """The file that declares the resource, or failing that the plan, and the arguments that it gives."""
+    def _configuration(self, resource: Fields) -> tuple[str, Fields]:
+        """The file that declares the resource, or failing that the plan, and its block."""
         module, folder = self._plan["configuration"]["root_module"], self._root
         without_keys = re.sub(r'\[".*?"\]', "", resource.text("module_address"))
         for name in re.findall(r"module\.([\w-]+)", without_keys):
@@ -189,13 +221,11 @@ class TerraformPlan:
         blocks = (each for each in module.each("resources") if each.text("address") == f"{kind}.{name}")
         block, heading = next(blocks, Fields({})), f'resource "{kind}" "{name}"'.encode()
         files = (f for f in sorted(folder.glob("*.tf")) if f.is_file() and heading in f.read_bytes())
-        return next(map(os.path.normpath, files), self._file), set(block["expressions"].data)
+        return next(map(os.path.normpath, files), self._file), block
 
 
 def _known_late(argument: str) -> InputError:
-    return InputError(
-        f"its {argument} is known only after the apply", "Apply what it depends on first, with -target."
-    )
+    return InputError(f"its {argument} is known only after the apply", _APPLY_FIRST)
 
 
 def _is_wanted(resource: Fields) -> bool:
@@ -206,17 +236,22 @@ def _is_wanted(resource: Fields) -> bool:
 
 
 def _may_matter(resource: Fields) -> bool:
-    """A CRD, a custom resource, a Namespace that is deleted, or an object of unknown kind."""
-    manifest = next((each for each in _manifests(resource) if each.get("apiVersion")), None)
-    if manifest and manifest.get("kind") == "Namespace":
-        return "delete" in resource["change"].texts("actions")
-    return not manifest or is_crd(manifest) or not is_built_in(group_version_of(manifest)[0])
+    """Whether either side is a CRD, a custom resource, a Namespace that is deleted, or of unknown kind."""
+    actions = resource["change"].texts("actions")
 
+    def matters(side: str) -> bool:
+        try:
+            manifest = _manifest_of(resource, side)
+        except InputError:
+            return True
+        if manifest.get("kind") == "Namespace":
+            return side == "before" and "delete" in actions
+        if not manifest.get("apiVersion"):
+            # The kind of what is only updated stays as it was.
+            return actions != ["update"] or side == "before"
+        return is_crd(manifest) or not is_built_in(group_version_of(manifest)[0])
 
-def _manifests(resource: Fields) -> Iterator[Json]:
-    for side in "after", "before":
-        with suppress(InputError):
-            yield _manifest_of(resource, side)
+    return (actions != ["create"] and matters("before")) or (actions != ["delete"] and matters("after"))
 
 
 def _manifest_of(resource: Fields, side: str) -> Json:
@@ -227,13 +262,15 @@ def _manifest_of(resource: Fields, side: str) -> Json:
         return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
     if argument == "manifest":
         return state[argument].data
-    manifest = Fields(parse_values(state.text(argument), argument))
+    # The provider applies the first document, and passes over the others.
+    first = next(iter(load_documents(state.text(argument), argument)), None)
+    manifest = Fields({argument: first})[argument]
     if namespace := state.text("override_namespace"):
         return manifest.data | {"metadata": manifest["metadata"].data | {"namespace": namespace}}
     return manifest.data
 
 
-def _settings(state: Fields) -> Iterator[tuple[str, str, bool]]:
+def _settings(state: Fields) -> Iterator[tuple[str, str | Json, bool]]:
     """In the provider's order."""
     for key in "set", "set_list", "set_sensitive":
         for each in state.each(key):
@@ -243,7 +280,8 @@ def _settings(state: Fields) -> Iterator[tuple[str, str, bool]]:
             if key == "set_list":
                 yield name, "{" + ",".join(each.texts("value")) + "}", False
             elif kind == "literal":
-                yield escaped(name), escaped(each.text("value")), False
+                # The provider reads it as YAML, and sets one key at the top, dots and all.
+                yield name, parse_values(f"{name}: {each.text('value')}", f"set {name}"), False
             else:
                 yield name, each.text("value"), kind == "string"
 

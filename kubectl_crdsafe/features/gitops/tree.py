@@ -1,287 +1,356 @@
 """What a checkout deploys, followed from Kustomizations and Applications down to the releases that they hold.
 
-Building a folder is slow, so one is built, or "opened", only if its text may hold what is sought.
+Building a folder is slow, so one is built, or "opened", only if its text may hold what is sought. Reading a
+declaration opens nothing. It notes the sources and ConfigMaps that it lacked, and is read again if one turns
+up.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import partial
 
 from kubectl_crdsafe.clients.cluster import concurrently
-from kubectl_crdsafe.errors import CrdsafeError, InputError
-from kubectl_crdsafe.features.gitops import fields as kinds
-from kubectl_crdsafe.features.gitops import folders
-from kubectl_crdsafe.features.gitops.argo import ApplicationReader, application_set
-from kubectl_crdsafe.features.gitops.checkout import Checkout, joined
+from kubectl_crdsafe.errors import CrdsafeError, UnreachableError
+from kubectl_crdsafe.features.gitops import declarations as kinds
+from kubectl_crdsafe.features.gitops import loose
+from kubectl_crdsafe.features.gitops.argo import ApplicationReader
+from kubectl_crdsafe.features.gitops.checkout import Checkout
+from kubectl_crdsafe.features.gitops.declarations import Declaration, Reading
 from kubectl_crdsafe.features.gitops.deployment import (
-    Chart,
-    Citation,
+    USE_RENDERED,
     Deployer,
     Deployment,
-    Folder,
     Identity,
-    is_spared,
+    UnaccountedError,
 )
-from kubectl_crdsafe.features.gitops.fields import Declaration, EncryptedError, citation, declares
 from kubectl_crdsafe.features.gitops.flux import FluxReader
+from kubectl_crdsafe.features.gitops.generators import application_set, resource_set
+from kubectl_crdsafe.features.gitops.marks import is_spared
 from kubectl_crdsafe.features.gitops.rendered import Renderer
-from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
+from kubectl_crdsafe.features.gitops.revisions import Repository
+from kubectl_crdsafe.kube.objects import Document, ObjectName, dig
 
-SOURCE_GROUP = "source.toolkit.fluxcd.io"
-_DECLARES_OTHERS = re.compile(rb"kustomize\.toolkit\.fluxcd\.io/v\d|kind\W+Application(Set)?\b")
+Sieve = Callable[[bytes], object]
+_Wanted = tuple[str, ObjectName]
+_Held = tuple[Declaration, Document]
+_ARGO_KIND = re.compile(rb"kind\W+Application(Set)?\b")
 # A name that is put together need not be in the text whole.
-_COMPOSED_NAME = re.compile(rb"name\W+[\w.-]*(\$\{|\{\{)|name(Prefix|Suffix)")
-_USUAL_NAMESPACES = {kinds.APPLICATION: "argocd", kinds.APPLICATION_SET: "argocd"}
+_COMPOSED_NAME = re.compile(rb"name(?:\W+[\w.-]*(?:\$\{|\{\{|<<)|Prefix|Suffix)")
+# Only for speed: what these lead to is then never built alone.
+_LIKELY_TOP = re.compile(r"cluster|flux|bootstrap|root|argo")
+# A ConfigMap can be made with its own variables, and so never settle.
+_MOST_READINGS = 5
 
 
 class Tree:
-    """`earlier` gives the tree of what is deployed now, which may be this one. With None, that is unknown."""
+    """`earlier` is the tree of what is deployed now, if that is known and is not this one."""
 
-    def __init__(self, checkout: Checkout, renderer: Renderer, earlier: Callable[[], "Tree"] | None) -> None:
+    def __init__(
+        self, repository: Repository, checkout: Checkout, renderer: Renderer, earlier: "Tree | None" = None
+    ) -> None:
         self.checkout = checkout
-        self.declarations: list[Declaration] = []
-        # The specs of the sources that each one was read with.
-        self.referred: defaultdict[Declaration, list[object]] = defaultdict(list)
-        self._renderer, self._earlier = renderer, earlier
-        self._deployments: dict[Declaration, Deployment] = {}
-        self._opened: dict[Declaration, tuple[Document, ...]] = {}
+        # It grows with every change to the tree.
+        self.edits = 0
+        self._repository, self._renderer, self._earlier = repository, renderer, earlier
+        # By the file that marks it, each thing that nothing else takes in, and those not yet looked at.
+        self._roots: dict[str, Declaration] = {}
+        self._waiting: dict[str, Declaration] = {}
+        # Roots that lead to what deploys them, as the one that bootstraps a cluster does.
+        self._self_deployed: set[Declaration] = set()
+        self._read: dict[Declaration, Deployment] = {}
         self._texts: dict[Declaration, bytes] = {}
-        self._reading: set[Declaration] = set()
-        # Files and folders of which it is not yet known whether something takes them in.
-        self._waiting: list[Declaration] = []
+        self._documents: dict[Declaration, tuple[Document, ...]] = {}
+        self._children: dict[Declaration, list[Declaration]] = {}
+        self._broken: set[Declaration] = set()
+        # By kind and name, then by where it is: the objects that declarations refer to.
+        self._held: defaultdict[tuple[str, str], dict[object, _Held]] = defaultdict(dict)
+        self._answers: defaultdict[_Wanted, dict[Declaration, Document | None]] = defaultdict(dict)
+        self._sought: defaultdict[str, set[str]] = defaultdict(set)
+        self._readings: Counter[tuple[Identity, ...]] = Counter()
 
     def discover(self, start: str) -> "Tree":
         """Whatever a Kustomization, an Application or an overlay takes in counts only as part of that."""
-        checkout = self.checkout
-        paths = [start] if checkout.is_file(start) or folders.kustomization_in(checkout, start) else []
-        if not paths and checkout.is_folder(start):
-            paths = list(folders.entries_under(checkout, start, (".yaml", ".yml", ".json")))
-        charts = [
-            path for path in paths if checkout.is_folder(path) and folders.is_only_a_chart(checkout, path)
-        ]
-        roots = [_root(path) for path in paths if path not in charts]
-        taken = {file for root in roots for file in self._files([root]) - {self._key_file(root)}}
-        # Those that lead to others go first, so that most of what they take in is never built alone.
-        self._waiting = sorted(
-            roots,
-            key=lambda r: (self.deployment(r).parts[:1] == (), not self._leads_on(r), len(self._files([r]))),
-        )
-        while self._waiting:
-            root = self._waiting.pop(0)
-            if self._key_file(root) in taken:
+        taken: set[str] = set()
+        entries = loose.entries(self.checkout, start)
+        for file, kind, path in sorted(
+            entries, key=lambda e: (e[1] == kinds.CHART, not _LIKELY_TOP.search(e[0]))
+        ):
+            if file in taken:
                 continue
-            known = len(self.declarations)
-            self.declarations.append(root)
-            self.open_where(_DECLARES_OTHERS.search, start=known)
-            files = self._files(self.declarations[known + 1 :])
-            taken |= files
-            shadowed = {d for d in self.declarations if not d.parent and self._key_file(d) in files}
-            self.declarations = [
-                d for d in self.declarations if d not in shadowed and d.root not in shadowed - {root}
-            ]
-        self._drop_repeats()
-        unused = (chart for chart in charts if joined(chart, "Chart.yaml") not in taken)
-        self.declarations += (_root(chart) for chart in unused if folders.templates_releases(checkout, chart))
+            if kind == kinds.CHART and not leads_on(loose.template_text(self.checkout, path)):
+                continue
+            root = Declaration.of_path(kind, path)
+            if file == path and not leads_on(self.checkout.text(file)):
+                self._waiting[file] = root
+                continue
+            self._roots[file] = root
+            self._follow(leads_on, root)
+            taken.update(*(self.deployment(d).inputs for d in self._below([root]) if d.holds_manifests))
+        self.open_where(leads_on)
         return self
 
-    def open_where(self, sieve: Callable[[bytes], object], start: int = 0) -> None:
-        """A level at a time. Those that take variables wait, since the others may yet lead to those."""
-        while start < len(self.declarations):
-            level = [d for d in self.declarations[start:] if d.identity.kind != kinds.HELM_RELEASE]
-            start = len(self.declarations)
-            plain = [d for d in level if "substituteFrom" not in str(d.document.manifest)]
-            self.open(d for d in plain if sieve(self.text(d)))
-            if len(plain) < len(level):
-                self.open_where(sieve, start)
-                start = len(self.declarations)
-                self.open(d for d in level if sieve(self.text(d)))
+    @property
+    def declarations(self) -> list[Declaration]:
+        return [d for d in self._below(self._roots.values()) if d not in self._self_deployed]
+
+    def inputs(self) -> set[str]:
+        return set().union(*(deployment.inputs for deployment in self.were_read()))
+
+    def were_read(self) -> list[Deployment]:
+        return [self._read[d] for d in self.declarations if d in self._read]
+
+    def adopt(self, kind: str, path: str) -> None:
+        """Has a file, a folder or a chart count by itself, if this side has it."""
+        if file := loose.marking_file(self.checkout, kind, path):
+            self._waiting.pop(file, None)
+            self._roots.setdefault(file, Declaration.of_path(kind, path))
+
+    def keep(self, declaration: Declaration, parent: Declaration) -> bool:
+        """For one that has left its holder and stays in the cluster. False if it can deploy nothing."""
+        kept = replace(declaration, parent=parent, lineage=(*parent.lineage, declaration.identity))
+        if parent not in self._children or self.deployment(kept).failure:
+            return False
+        self._children[parent].append(kept)
+        self.edits += 1
+        return True
+
+    def adopt_waiting(self, sieve: Sieve, among: Collection[str] | None = None) -> None:
+        """Has the files that nothing takes in count by themselves."""
+        due = self._waiting.keys() if among is None else self._waiting.keys() & among
+        for file in sorted(
+            f for f in due - (self.inputs() if due else set()) if sieve(self.checkout.text(f))
+        ):
+            self._roots[file] = self._waiting.pop(file)
+            self.edits += 1
+
+    def open_where(self, sieve: Sieve) -> None:
+        """And whatever may hold an object that was sought, until nothing new turns up."""
+        edits = -1
+        while edits != self.edits:
+            edits = self.edits
+            self.adopt_waiting(self._or_supplies(sieve))
+            self._follow(sieve)
+
+    def _follow(self, sieve: Sieve, root: Declaration | None = None) -> None:
+        while True:
+            self._drop_taken_roots(self._below([root] if root else self._roots.values()))
+            closed = (
+                d for d in self._below([root] if root else self._roots.values()) if d not in self._children
+            )
+            is_wanted = self._or_supplies(sieve)
+            due = [d for d in closed if d.holds_manifests and is_wanted(self.text(d))]
+            if not due:
+                return
+            self.open(due)
 
     def open(self, declarations: Iterable[Declaration]) -> None:
-        """Builds them side by side, and takes in what they declare. A failure becomes the deployment's."""
-        due = {d: self.deployment(d) for d in declarations if d not in self._opened}
+        """Builds them side by side, and takes in what they declare."""
+        due = {d: self.deployment(d) for d in declarations if d not in self._children}
 
-        def contents(deployment: Deployment) -> tuple[Document, ...] | CrdsafeError:
+        def contents(deployment: Deployment) -> tuple[Document, ...] | None:
             try:
-                return self._renderer.source(replace(deployment, helm=None)).objects
-            except CrdsafeError as error:
-                return error
+                return self._renderer.source(deployment).objects
+            except UnreachableError:
+                raise
+            except CrdsafeError:
+                return None
 
-        # Reading one may have opened another, in search of its source.
-        due = {d: deployment for d, deployment in due.items() if d not in self._opened}
-        built = concurrently(contents, due.values())
-        for (parent, deployment), found in zip(due.items(), built, strict=True):
-            if isinstance(found, CrdsafeError):
-                self._deployments[parent] = replace(deployment, failure=found)
-                found = ()
-            self._opened[parent] = found
-            for document in filter(declares, found):
-                usual = _USUAL_NAMESPACES.get(document.manifest["kind"], "default")
-                child = Declaration.of(document, parent, deployment.namespace or usual)
-                # The one that bootstraps a cluster holds itself, and its siblings a second time.
-                if not any(above.identity == child.identity for above in child.ancestors):
-                    self.declarations.append(child)
+        for parent, found in zip(due, concurrently(contents, due.values()), strict=True):
+            self._broken.update([parent] if found is None else [])
+            self._documents[parent] = found or ()
+            self._take_in(parent, due[parent].namespace)
+            self.edits += 1
+        for parent in due:
+            self._drop_repeats(parent)
+        if due:
+            self._forget_outdated()
 
     def documents(self, declaration: Declaration) -> tuple[Document, ...]:
         """Empty until it is opened."""
-        return self._opened.get(declaration, ())
+        return self._documents.get(declaration, ())
 
-    def deployment(self, declaration: Declaration) -> Deployment:
-        if declaration not in self._deployments:
-            self._reading.add(declaration)
-            try:
-                found = self._read(declaration)
-            except CrdsafeError as error:
-                deployer = Deployer.ARGO if declaration.identity.kind in _USUAL_NAMESPACES else Deployer.FLUX
-                deployer = deployer if declaration.parent else Deployer.UNKNOWN
-                cited = (citation(declaration.document),)
-                found = Deployment(declaration.identity, deployer, failure=error, cited=cited)
-            self._reading.remove(declaration)
-            above = self.deployment(declaration.parent) if declaration.parent else None
-            self._deployments[declaration] = _within(found, above) if above else found
-        return self._deployments[declaration]
+    def is_broken(self, declaration: Declaration) -> bool:
+        """Whether it could not be opened, so that what it holds is unknown."""
+        return declaration in self._broken or bool(self.deployment(declaration).failure)
 
     def text(self, declaration: Declaration) -> bytes:
-        """All that goes into it. Without the zero bytes, words are found in UTF-16 too."""
         if declaration not in self._texts:
-            pieces = (piece for part in self.deployment(declaration).parts for piece in _pieces(part))
-            self._texts[declaration] = b"\n".join(pieces).replace(b"\0", b"")
+            self._texts[declaration] = self.deployment(declaration).text()
         return self._texts[declaration]
 
-    def _read(self, declaration: Declaration) -> Deployment:
-        checkout, kind = self.checkout, declaration.identity.kind
-        if kind == kinds.MANIFESTS:
-            path = declaration.document.origin
-            if not checkout.is_folder(path):
-                whole = folders.plain_folder(checkout, path, [path])
-            elif folders.is_only_a_chart(checkout, path):
-                raise InputError(
-                    "it is a chart that deploys other releases, and nothing here says with which values",
-                    "Commit the Application that deploys it here, or check its render with --gitops.",
-                )
-            else:
-                whole = folders.kustomized_folder(checkout, path, {})
-            cited = (Citation(self._key_file(declaration)),)
-            return Deployment(declaration.identity, Deployer.UNKNOWN, (whole,), cited=cited)
+    def deployment(self, declaration: Declaration) -> Deployment:
+        if declaration not in self._read:
+            above = self.deployment(declaration.parent) if declaration.parent else None
+            find = partial(self._find, declaration)
+            reading = Reading(declaration, self._repository, self.checkout, find, self._renderer.is_trusted)
+            with self.checkout.recording() as inputs:
+                try:
+                    found = self._by_reader(reading)
+                except UnreachableError:
+                    raise
+                except CrdsafeError as error:
+                    found = reading.failed(error)
+            self._read[declaration] = reading.completed(found, inputs, above)
+            self._readings[declaration.lineage] += 1
+        return self._read[declaration]
+
+    def _by_reader(self, reading: Reading) -> Deployment:
+        declaration = reading.declaration
+        kind, manifest = declaration.identity.kind, declaration.document.manifest
+        if not declaration.parent:
+            return loose.deployment(reading)
+        if kinds.type_of(manifest) == (kinds.OPERATOR_GROUP, kinds.RESOURCE_SET):
+            return resource_set(reading, self.documents(declaration.parent))
+        if not kinds.is_followed(manifest):
+            reading.spec_of(declaration.document, "", manifest)
+            raise UnaccountedError(kinds.why_unfollowed(manifest), f"If it is meant so: {USE_RENDERED}")
         if kind == kinds.APPLICATION_SET:
-            return application_set(declaration, checkout)
+            return application_set(reading)
         if kind == kinds.APPLICATION:
-            return ApplicationReader(declaration, checkout).deployment()
-        reader = FluxReader(declaration, checkout, lambda wanted, name: self._find(wanted, name, declaration))
+            return ApplicationReader(reading).deployment()
+        reader = FluxReader(reading)
         return reader.helm_release() if kind == kinds.HELM_RELEASE else reader.kustomization()
 
-    def _find(self, kind: str, name: ObjectName, asker: Declaration) -> Document | None:
-        _, found = self._in_checkout(kind, name, asker) or (None, None)
-        if not found:
-            found = self._renderer.live_object(_group_of(kind), kind, name)
-            found = None if found and self._is_pruned(kind, name) else found
-        elif "sops" in found.manifest:
-            # The cluster has the plain text of an encrypted file, unless that is what changes.
-            file, group = found.origin, _group_of(kind)
-            found = self._renderer.live_object(group, kind, name) if self._is_as_before(file) else None
-            if not found:
-                raise EncryptedError(f"{kind} {name} is encrypted in {file}")
-        self.referred[asker].append(found and found.manifest.get("spec"))
+    def _below(self, tops: Iterable[Declaration]) -> list[Declaration]:
+        found = list(tops)
+        for each in found:
+            found += self._children.get(each, ())
         return found
 
-    def _in_checkout(
-        self, kind: str, name: ObjectName, asker: Declaration | None = None
-    ) -> tuple[Deployment, Document] | None:
-        """With what deploys it. Of several, the one that is nearest to `asker`."""
-        group = _group_of(kind)
-        # In a generator, Kustomize spells the kind with a small letter.
-        sign = re.compile((group or rf"kind\W+{kind}\b|{kind[1:]}Generator").encode())
+    def _take_in(self, parent: Declaration, namespace: str) -> None:
+        self._children[parent] = []
+        for document in self._documents[parent]:
+            kind, name = document.manifest.get("kind"), ObjectName.of(document.manifest)
+            if kinds.is_referred(document.manifest):
+                for each in _artifact_names(document) if kind == kinds.GENERATOR else [name.name]:
+                    self._held[str(kind), each][parent.lineage, name.namespace] = parent, document
+            elif kinds.declares(document):
+                usual = "argocd" if kind in (kinds.APPLICATION, kinds.APPLICATION_SET) else "default"
+                child = Declaration.of(document, parent, namespace or usual)
+                # The one that bootstraps a cluster holds itself.
+                if child.identity not in parent.lineage:
+                    self._children[parent].append(child)
 
-        def may_hold(holder: Declaration) -> bool:
-            if holder.identity.kind == kinds.HELM_RELEASE or holder in self._reading:
-                return False
-            return bool(sign.search(self.text(holder))) and may_name(self.text(holder), name.name)
-
-        def opened() -> Iterator[tuple[Declaration, tuple[Document, ...]]]:
-            near = (*asker.ancestors, *(d for d in self._opened if d.root is asker.root)) if asker else ()
-            return ((holder, self._opened[holder]) for holder in dict.fromkeys((*near, *self._opened)))
-
-        def holders() -> Iterator[tuple[Declaration, tuple[Document, ...]]]:
-            yield from opened()
-            self.open(filter(may_hold, list(self.declarations)))
-            yield from opened()
-            for root in filter(may_hold, self._waiting):
-                with suppress(CrdsafeError):
-                    yield root, self._renderer.source(self.deployment(root)).objects
-
-        for holder, documents in holders():
-            for document in documents:
-                manifest, deployment = document.manifest, self._deployments[holder]
-                is_of_kind = manifest.get("kind") == kind and group_version_of(manifest)[0] == group
-                if is_of_kind and ObjectName.of(manifest, deployment.namespace or name.namespace) == name:
-                    return deployment, document
-        return None
-
-    def _is_pruned(self, kind: str, name: ObjectName) -> bool:
-        """Of an object that the cluster has and the checkout lacks: whether this change deletes it."""
-        if not (found := self._earlier and self._earlier()._in_checkout(kind, name)):
-            return False
-        holder, document = found
-        prunes = holder.prunes or holder.deployer is Deployer.UNKNOWN
-        return prunes and not is_spared(document.manifest, holder.deployer)
-
-    def _is_as_before(self, file: str) -> bool:
-        before = self._earlier and self._earlier().checkout
-        return bool(before and before.is_file(file) and before.read(file) == self.checkout.read(file))
-
-    def _leads_on(self, root: Declaration) -> bool:
-        return bool(_DECLARES_OTHERS.search(self.text(root)))
-
-    def _key_file(self, root: Declaration) -> str:
-        path = root.document.origin
-        with suppress(InputError):
-            return (self.checkout.is_folder(path) and folders.kustomization_in(self.checkout, path)) or path
-        return path
-
-    def _files(self, declarations: Iterable[Declaration]) -> set[str]:
-        readable = (self.deployment(d) for d in declarations if d.identity.kind != kinds.HELM_RELEASE)
-        return {file for deployment in readable for file in deployment.files}
-
-    def _drop_repeats(self) -> None:
+    def _drop_repeats(self, parent: Declaration) -> None:
         """One manifest may be reached in two ways. The longer one has passed through all that patches it."""
-        deepest: dict[object, Declaration] = {}
-        for each in sorted(self.declarations, key=lambda d: len(list(d.ancestors))):
-            deepest[each.identity, each.document.origin, each.root] = each
-        kept = set(deepest.values())
-        self.declarations = [d for d in self.declarations if d in kept]
+        own = {(child.identity, child.document.origin) for child in self._children[parent]}
+        for above in parent.ancestors if own else ():
+            others = self._children.get(above, [])
+            others[:] = [d for d in others if (d.identity, d.document.origin) not in own]
+
+    def _drop_taken_roots(self, declarations: list[Declaration]) -> None:
+        dropped = set()
+        for each in declarations:
+            if (each.holds_manifests or each in self._read) and each.lineage[0] not in dropped:
+                for file in self._roots.keys() & self.deployment(each).inputs:
+                    root = self._roots[file]
+                    # A chart with one of its values files shares all its files with the chart alone.
+                    if root.identity.kind == kinds.CHART and (
+                        each.identity.kind == kinds.CHART or root.document.origin == file
+                    ):
+                        continue
+                    if root.identity == each.lineage[0]:
+                        self._self_deployed.update([root] if root is not each else [])
+                    else:
+                        dropped.add(self._roots.pop(file).identity)
+                        self.edits += 1
+
+    def _find(self, asker: Declaration, kind: str, name: ObjectName) -> Document | None:
+        holder, found = self._nearest(asker.lineage, kind, name) or (None, None)
+        self._answers[kind, name][asker] = found
+        if not (holder and holder.lineage[0] == asker.lineage[0]) and name.name not in self._sought[kind]:
+            self._sought[kind].add(name.name)
+            self.edits += 1
+        # The cluster has the plain text of an encrypted file, unless that is what changes.
+        is_as_before = found and self._repository.before and found.origin not in self._repository.changed
+        if kind == kinds.GENERATOR or (found and not ("sops" in found.manifest and is_as_before)):
+            return found
+        live = (
+            self._renderer.live_object(kinds.REFERRED[kind], kind, name) if kind in kinds.REFERRED else None
+        )
+        if live and not found and self._earlier and self._earlier._would_prune(asker.lineage, kind, name):
+            return None
+        return live or found
+
+    def _nearest(self, lineage: tuple[Identity, ...], kind: str, name: ObjectName) -> _Held | None:
+        def is_meant(held: _Held) -> bool:
+            holder, document = held
+            namespace = ObjectName.of(document.manifest).namespace or self._namespace_of(holder)
+            return namespace in ("", name.namespace) and self._is_alive(holder)
+
+        def closeness(held: _Held) -> tuple[int, int]:
+            theirs = held[0].lineage
+            return sum(theirs[:depth] == lineage[:depth] for depth in range(len(theirs) + 1)), len(theirs)
+
+        return max(
+            filter(is_meant, self._held.get((kind, name.name), {}).values()), key=closeness, default=None
+        )
+
+    def _namespace_of(self, holder: Declaration) -> str:
+        return self._read[holder].namespace if holder in self._read else ""
+
+    def _is_alive(self, declaration: Declaration) -> bool:
+        root = declaration.lineage[0]
+        return loose.marking_file(self.checkout, root.kind, root.name.name) in self._roots
+
+    def _would_prune(self, lineage: tuple[Identity, ...], kind: str, name: ObjectName) -> bool:
+        """Of an object that the cluster has and the later checkout lacks: whether the change deletes it."""
+        if name.name not in self._sought[kind]:
+            self._sought[kind].add(name.name)
+            self.open_where(leads_on)
+        held = self._nearest(lineage, kind, name)
+        holder = self.deployment(held[0]) if held else None
+        if not (held and holder):
+            return False
+        return (holder.prunes or holder.deployer is Deployer.UNKNOWN) and not is_spared(
+            held[1].manifest, holder
+        )
+
+    def _forget_outdated(self) -> None:
+        for (kind, name), answers in self._answers.items():
+            for asker, answer in list(answers.items()) if (kind, name.name) in self._held else ():
+                _, now = self._nearest(asker.lineage, kind, name) or (None, None)
+                is_same = (now and now.manifest) == (answer and answer.manifest)
+                if not is_same and self._readings[asker.lineage] < _MOST_READINGS:
+                    del answers[asker]
+                    for known in self._read, self._texts, self._documents, self._children:
+                        known.pop(asker, None)
+                    self._broken.discard(asker)
+
+    def _or_supplies(self, sieve: Sieve) -> Sieve:
+        # In a generator, Kustomize spells the kind with a small letter.
+        signs = [
+            (
+                kinds.REFERRED[kind].encode(),
+                re.compile(rf"kind\W+{kind}\b|{kind[1:]}Generator".encode()),
+                names,
+            )
+            for kind, names in self._sought.items()
+            if names and kind in kinds.REFERRED
+        ]
+        return lambda text: (
+            sieve(text)
+            or any(group in text and sign.search(text) and may_name(text, n) for group, sign, n in signs)
+        )
 
 
-def may_name(text: bytes, name: str) -> bool:
-    stem = re.escape(name).encode()
-    return bool(re.search(rb"(?<![\w-])%s(?![\w-])" % stem, text) or _COMPOSED_NAME.search(text))
+def leads_on(text: bytes) -> bool:
+    """Whether it may declare something that deploys further manifests."""
+    by_argo = b"argoproj.io/" in text and _ARGO_KIND.search(text)
+    return bool(b"kustomize.toolkit.fluxcd.io/v" in text or by_argo)
 
 
-def _root(path: str) -> Declaration:
-    return Declaration(Identity(kinds.MANIFESTS, ObjectName("", path)), Document({}, path))
+def names(text: bytes, wanted: Iterable[str]) -> bool:
+    present = (name for name in map(str.encode, wanted) if name in text)
+    return any(re.search(rb"(?<![\w-])%s(?![\w-])" % re.escape(name), text) for name in present)
 
 
-def _group_of(kind: str) -> str:
-    return "" if kind in ("ConfigMap", "Secret") else SOURCE_GROUP
+def may_name(text: bytes, wanted: set[str]) -> bool:
+    return bool(wanted and (names(text, wanted) or _COMPOSED_NAME.search(text)))
 
 
-def _within(deployment: Deployment, above: Deployment) -> Deployment:
-    """What went into the manifest of a deployment bears on it too."""
-    name = deployment.identity.name.name.encode()
-    built = (part for part in above.parts if isinstance(part, Folder) and part.kustomization)
-    patches = (Citation(file) for folder in built for file, data in folder.files.items() if name in data)
-    own = {cited.file for cited in deployment.cited}
-    cited = (*deployment.cited, *(patch for patch in patches if patch.file not in own), *above.cited)
-    return replace(deployment, cited=cited, secrets=deployment.secrets | above.secrets)
-
-
-def _pieces(part: Chart | Folder | Document) -> Iterator[bytes]:
-    if isinstance(part, Document):
-        yield repr(part.manifest).encode()
-    elif isinstance(part, Folder):
-        yield from part.files.values()
-        yield repr((part.kustomization, part.variables)).encode()
-    elif part.address.files:
-        # A remote chart is opened only if it changes. Its own files cannot.
-        yield from part.address.files.values()
-        yield repr((part.values, part.value_files)).encode()
+def _artifact_names(generator: Document) -> list[str]:
+    listed = dig(generator.manifest, "spec", "artifacts")
+    return [str(dig(artifact, "name")) for artifact in listed] if isinstance(listed, list) else []

@@ -1,0 +1,118 @@
+"""What is deployed apart from the change: the cluster's CRDs, or without one, those that the checkout holds.
+
+The folders that do not change are built only where their text shows a need.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from threading import Lock
+
+from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.crds.live import visible_crd_metadata
+from kubectl_crdsafe.errors import ClusterError, tolerating
+from kubectl_crdsafe.features.gitops.deployment import Deployment, Identity
+from kubectl_crdsafe.features.gitops.marks import FluxVersion, is_tracked_by
+from kubectl_crdsafe.features.gitops.once import Once
+from kubectl_crdsafe.features.gitops.rendered import Rendered, Renderer, custom_resources
+from kubectl_crdsafe.features.gitops.tree import Tree
+from kubectl_crdsafe.kube.crd import Crd, instances
+from kubectl_crdsafe.kube.objects import NAMESPACES, Document, Json, labels_of
+from kubectl_crdsafe.releases.source import Source
+
+_FLUX_CRD = "helmreleases.helm.toolkit.fluxcd.io"
+
+
+class Deployed:
+    def __init__(
+        self, renderer: Renderer, rendered: Sequence[Rendered], tree: Tree | None, changing: set[Identity]
+    ) -> None:
+        self.cluster = renderer.cluster
+        self._renderer, self._tree, self._changing = renderer, tree, changing
+        self._earlier = {crd.name: crd for each in rendered if each.earlier for crd in each.earlier.crds}
+        self._crds: Once[Crd | None] = Once()
+        self._groups: Once[dict[str, Crd]] = Once()
+        self._listing: Once[dict[str, Json]] = Once()
+        self._lock = Lock()
+
+    def named(self, names: Iterable[str], rendered: Rendered) -> dict[str, Crd]:
+        """Several clusters' folders may each have a copy, so with no cluster the release's own goes first."""
+        own = (
+            {crd.name: crd for crd in rendered.earlier.crds} if rendered.earlier and not self.cluster else {}
+        )
+        found = concurrently(lambda name: own.get(name) or self._crd(name), sorted(set(names)))
+        return {crd.name: crd for crd in found if crd}
+
+    def of_kind(self, group: str, kind: str) -> Crd | None:
+        if not self.cluster:
+            return next((crd for crd in self._in_checkout(group).values() if crd.kind == kind), None)
+        resource = self._renderer.resource_of(group, kind)
+        return self._crd(resource.qualified_name) if resource else None
+
+    def tracked_by(self, deployment: Deployment) -> set[str]:
+        return {name for name, item in self._metadata().items() if is_tracked_by(item, deployment)}
+
+    def namespaces_tracked_by(self, deployment: Deployment) -> list[Document]:
+        listed: list[Json] = []
+        with tolerating(403):
+            listed += self.cluster.list(NAMESPACES, metadata_only=True) if self.cluster else ()
+        kind = {"apiVersion": NAMESPACES.api_version, "kind": NAMESPACES.kind}
+        return [Document(item | kind, "") for item in listed if is_tracked_by(item, deployment)]
+
+    def count(self, crd: Crd) -> int | None:
+        if self.cluster and crd.readable_version:
+            with suppress(ClusterError):
+                return self.cluster.count(crd.resource(crd.readable_version))[0]
+        return None
+
+    def flux_version(self, deployment: Deployment) -> FluxVersion:
+        """Empty if unknown. The Flux that deploys to another cluster does not run in that one."""
+        if self.cluster and not deployment.destination:
+            manifest = self._metadata().get(_FLUX_CRD, {})
+        else:
+            found = self._in_checkout(_FLUX_CRD.partition(".")[2]).get(_FLUX_CRD)
+            manifest = found.manifest if found else {}
+        version = re.match(r"v?(2)\.(\d+)\.(\d+)", labels_of(manifest).get("app.kubernetes.io/version", ""))
+        return tuple(map(int, version.groups())) if version else ()
+
+    def resting_objects(self, crd: Crd) -> list[Document]:
+        """Those in the folders that do not change."""
+        sources = self._resting(f"{crd.group}/", crd.kind)
+        held = (custom_resources(source.objects, deployment) for deployment, source in sources)
+        return [document for documents in held for document in instances(documents, crd)]
+
+    def _crd(self, name: str) -> Crd | None:
+        if cluster := self.cluster:
+            return self._crds.get(name, lambda: cluster.crd(name))
+        return self._in_checkout(name.partition(".")[2]).get(name)
+
+    def _in_checkout(self, group: str) -> dict[str, Crd]:
+        def found() -> dict[str, Crd]:
+            resting = (crd for _, source in self._resting("openAPIV3Schema", group) for crd in source.crds)
+            return {crd.name: crd for crd in (*resting, *self._earlier.values()) if crd.group == group}
+
+        return self._groups.get(group, found)
+
+    def _metadata(self) -> dict[str, Json]:
+        if cluster := self.cluster:
+            return self._listing.get((), lambda: visible_crd_metadata(cluster))
+        return {name: crd.manifest for name, crd in self._earlier.items()}
+
+    def _resting(self, *words: str) -> list[tuple[Deployment, Source]]:
+        def has_words(text: bytes) -> bool:
+            return all(word.encode() in text for word in words)
+
+        if not (tree := self._tree):
+            return []
+        with self._lock:
+            tree.adopt_waiting(has_words)
+            holders = [
+                d
+                for d in tree.declarations
+                if d.holds_manifests and d.identity not in self._changing and has_words(tree.text(d))
+                # Nothing is fetched for what the change does not touch.
+                if not (tree.deployment(d).charts or any(f.brought_in for f in tree.deployment(d).folders))
+            ]
+            tree.open(holders)
+            readable = [tree.deployment(d) for d in holders if not tree.is_broken(d)]
+        return [(deployment, self._renderer.source(deployment)) for deployment in readable]

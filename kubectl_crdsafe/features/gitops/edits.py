@@ -1,0 +1,138 @@
+"""What the text of an edit shows by itself, for a release that cannot be rendered or fully read.
+
+An edit is plain if it adds or alters only objects that are no CRD, no Namespace and no release, and that no
+release takes values from. Whatever the rest of the release holds, such an edit deletes nothing.
+"""
+
+import re
+from collections.abc import Iterator
+
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.features.gitops.checkout import Checkout, name_of
+from kubectl_crdsafe.features.gitops.declarations import REFERRED, declares, is_referred, type_of
+from kubectl_crdsafe.features.gitops.deployment import Deployment, DeploymentChange
+from kubectl_crdsafe.features.gitops.folders import (
+    KUSTOMIZATION_NAMES,
+    MANIFEST_SUFFIXES,
+    manifests_in,
+    parse_kustomization,
+)
+from kubectl_crdsafe.features.gitops.loose import chart_above
+from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, dig
+
+_PROSE = re.compile(r"(?i).*\.(md|rst|adoc|png|jpe?g|svg|gif)|(LICENSE|NOTICE|CODEOWNERS|README).*|\.git\w+")
+_WEIGHTY = re.compile(rb"CustomResourceDefinition|kind\W+Namespace\b|toolkit\.fluxcd\.io/v|argoproj\.io/v")
+_REMOTE_DEPENDENCY = re.compile(rb"""repository["']?\s*:\s*["']?(https?:|oci:|@|alias:)""")
+_GENERATORS = ("configMapGenerator", "secretGenerator")
+
+
+def is_prose(file: str) -> bool:
+    return bool(_PROSE.fullmatch(name_of(file)))
+
+
+def is_weightless(deployment: Deployment) -> bool:
+    """Whether all of it is in the checkout, and none of that names a CRD, a Namespace or a release."""
+    if deployment.failure or deployment.reach or any(f.refusal or f.brought_in for f in deployment.folders):
+        return False
+    for files in (chart.address.files for chart in deployment.charts):
+        listings = (
+            data for name, data in files.items() if name.endswith(("Chart.yaml", "requirements.yaml"))
+        )
+        if (
+            not files
+            or any(name.endswith(".tgz") for name in files)
+            or any(map(_REMOTE_DEPENDENCY.search, listings))
+        ):
+            return False
+    return not _WEIGHTY.search(deployment.text())
+
+
+class Edit:
+    def __init__(self, change: DeploymentChange, old: Checkout, new: Checkout) -> None:
+        self._change, self._old, self._new = change, old, new
+
+    def is_plain(self) -> bool:
+        change, before, after = self._change, self._change.before, self._change.after
+        if (
+            not (before and after)
+            or change.teardown
+            or change.is_redeclared
+            or not _has_same_settings(before, after)
+        ):
+            return False
+        # A file that is listed anew comes in whole.
+        added, dropped = after.inputs - before.inputs, before.inputs - after.inputs
+        old: dict[object, Document] = {}
+        new: dict[object, Document] = {}
+        try:
+            for file in change.edited | added | dropped:
+                was = self._old.peek(file) if file in self._old.files and file not in added else b""
+                now = self._new.peek(file) if file in self._new.files and file not in dropped else b""
+                if name_of(file) in KUSTOMIZATION_NAMES:
+                    is_plain = _only_adds(was, now, file)
+                elif generators := list(self._generators_of(file)):
+                    is_plain = not any(map(self._gives_values, generators))
+                else:
+                    sides = [
+                        (known, manifests_in(data, file)) for known, data in ((old, was), (new, now)) if data
+                    ]
+                    is_plain = all(found for _, found in sides) and not self._is_template(file)
+                    for known, found in sides:
+                        known |= {(type_of(d.manifest), ObjectName.of(d.manifest)): d for d in found}
+                if not (is_plain or is_prose(file)):
+                    return False
+        except InputError:
+            return False
+        altered = (d for key, d in new.items() if key not in old or old[key].manifest != d.manifest)
+        return old.keys() <= new.keys() and all(map(self._is_plain_object, altered))
+
+    def _is_template(self, file: str) -> bool:
+        return "/templates/" in f"/{file}" and bool(chart_above(self._new, file))
+
+    def _is_plain_object(self, document: Document) -> bool:
+        (group, kind), name = type_of(document.manifest), ObjectName.of(document.manifest).name
+        if is_referred(document.manifest):
+            return not (REFERRED[kind] or self._gives_values(name))
+        # A Kustomize plugin's settings, or a patch that deletes.
+        steers = "config.kubernetes.io/" in str(document.manifest) or (
+            group == "" and "builtin" in str(document.manifest.get("apiVersion"))
+        )
+        is_weighty = group == CRDS.group or kind == "Namespace" or declares(document)
+        return not (is_weighty or steers or "$patch" in document.manifest)
+
+    def _generators_of(self, file: str) -> Iterator[str]:
+        """The names of the ConfigMaps and Secrets that are made from it."""
+        kustomizations = (
+            each for folder in self._change.latest.folders for each in folder.kustomizations.values()
+        )
+        listed = (each.get(key) for each in kustomizations for key in _GENERATORS)
+        for generator in (each for entries in listed if isinstance(entries, list) for each in entries):
+            if name_of(file) in str([dig(generator, key) for key in ("files", "envs", "env")]):
+                yield str(dig(generator, "name"))
+
+    def _gives_values(self, name: str) -> bool:
+        reference = re.compile(rb"(?s)(values|substitute)From.{0,600}?name\W+%s" % re.escape(name).encode())
+        texts = (self._new.text(file) for file in self._new.files if file.endswith(MANIFEST_SUFFIXES))
+        return any(b"From" in text and reference.search(text) for text in texts)
+
+
+def _has_same_settings(before: Deployment, after: Deployment) -> bool:
+    for old, new in zip(before.folders, after.folders, strict=False):
+        was, now = old.variables or {}, new.variables or {}
+        if old.brought_in != new.brought_in or any(
+            was[name] != now[name] for name in was.keys() & now.keys()
+        ):
+            return False
+    return before.charts == after.charts and bool(before.failure) == bool(after.failure)
+
+
+def _only_adds(was: bytes, now: bytes, file: str) -> bool:
+    """Of a kustomization. A new one may leave out files that were deployed without it."""
+    old, new = (parse_kustomization(data, file) | {"images": None} for data in (was, now))
+    listed, lists = old.pop("resources", None) or [], new.pop("resources", None) or []
+    if not (was and now and old == new and isinstance(listed, list) and isinstance(lists, list)):
+        return False
+    added = (str(entry) for entry in lists if entry not in listed)
+    return all(entry in lists for entry in listed) and not any(
+        re.search(r":|^github\.com/", e) for e in added
+    )

@@ -1,0 +1,186 @@
+"""What the gate could not read or understand of a release that the change touches, and whether that blocks.
+
+It blocks if it could matter: where the change writes or deletes a CRD, or deletes a Namespace. Otherwise it
+is only named, since a block that can protect nothing teaches people to waive the rule.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked, rule
+from kubectl_crdsafe.errors import CrdsafeError, HelmRefusalError
+from kubectl_crdsafe.features.gitops import marks
+from kubectl_crdsafe.features.gitops.charts import NEEDS_VALUES
+from kubectl_crdsafe.features.gitops.declarations import BRANCH, CHART
+from kubectl_crdsafe.features.gitops.deployment import (
+    USE_RENDERED,
+    Deployer,
+    Deployment,
+    DeploymentChange,
+    Gap,
+    Matters,
+    UnaccountedError,
+)
+from kubectl_crdsafe.features.gitops.edits import is_weightless
+from kubectl_crdsafe.features.gitops.rendered import Rendered, namespaces
+from kubectl_crdsafe.features.gitops.unknown import has_unknown
+from kubectl_crdsafe.features.gitops.values import without_helms_words
+from kubectl_crdsafe.kube.crd import is_crd
+from kubectl_crdsafe.kube.objects import Document
+from kubectl_crdsafe.words import some_of
+
+RELEASE_UNREADABLE = rule(
+    "release-unreadable",
+    Severity.BLOCK,
+    "A release that the change touches could not be fetched, rendered or fully understood",
+    """So nothing says that it is safe. Where only a part is out of reach, such as a value, a key that crdsafe
+    does not know or another cluster, the rest is checked, and it blocks only if CRDs could depend on that
+    part. The waiver names the release.""",
+)
+CHANGE_UNACCOUNTED = rule(
+    "change-unaccounted",
+    Severity.BLOCK,
+    "A changed file could deploy CRDs, and no deployer that crdsafe follows accounts for it",
+    """It is a helmfile, a values file that no release names, a chart that cannot be judged by itself, a
+    release inside another object, or a manifest whose kind is nearly a release's. Check its render with
+    `--rendered`. The waiver names the file or the object.""",
+)
+# A stand-in under one of these keys is followed to where it ends up.
+_PASSED_ON = re.compile(
+    r"(?i)values|parameters|postBuild|common|destination|project|images|patch|template|generators"
+)
+
+
+def unreadable(deployment: Deployment, problem: str, remedy: str, path: str = "") -> Finding:
+    subject = deployment.identity.subject
+    named = CHANGE_UNACCOUNTED if deployment.identity.kind == CHART else RELEASE_UNREADABLE
+    narrow = f"--allow {shlex.quote(f'{named.id}:{subject}:{path}')}" if path else ""
+    return Finding(named, Severity.BLOCK, subject, problem, remedy, path=path, accept_with=narrow)
+
+
+def of_failure(change: DeploymentChange, error: CrdsafeError) -> tuple[list[Finding], list[Unchecked]]:
+    deployment = change.latest
+    error = without_helms_words(error) if deployment.secrets else error
+    subject, sides = deployment.identity.subject, filter(None, (change.before, change.after))
+    if change.is_plain or (deployment.deployer is Deployer.UNKNOWN and all(map(is_weightless, sides))):
+        return [], [
+            Unchecked("", f"the edit can change no CRD, and the rest could not be read: {error.problem}")
+        ]
+    advice = error.advice if isinstance(error, HelmRefusalError) else error.next_step
+    if has_unknown((deployment.charts, deployment.declared)):
+        advice += f" Some of its values are stand-ins. {NEEDS_VALUES}"
+    found = unreadable(deployment, error.problem, advice)
+    found = replace(found, rule=CHANGE_UNACCOUNTED) if isinstance(error, UnaccountedError) else found
+    return [found], [Unchecked(subject, "it could not be read")]
+
+
+def of_render(rendered: Rendered, cluster: Cluster | None) -> Iterator[Finding | Unchecked]:
+    change, at_stake = rendered.change, _is_at_stake(rendered)
+    earlier = (
+        *(change.before.gaps if change.before else ()),
+        *(rendered.earlier.gaps if rendered.earlier else ()),
+    )
+    own = (*change.latest.gaps, *rendered.source.gaps, *_not_understood(change), *_assumptions(change))
+    further = (
+        (*_inherited(change), *_unknown_marks(rendered), *_elsewhere(change.latest, cluster))
+        if at_stake
+        else ()
+    )
+    for gap in dict.fromkeys((*own, *further, *_unseen_files(change))):
+        blocks = gap.matters is Matters.ALWAYS or (gap.matters is Matters.WITH_CRDS and at_stake)
+        if blocks and not change.is_plain:
+            yield unreadable(change.latest, gap.problem, gap.remedy, gap.path)
+        elif at_stake or gap.matters is not Matters.NEVER or gap not in earlier:
+            yield Unchecked("", gap.problem)
+
+
+def _is_at_stake(rendered: Rendered) -> bool:
+    change, crds = rendered.change, rendered.source.crds
+    if rendered.earlier is None:
+        held = rendered.installed
+        if held is None:
+            return bool(crds or change.before)
+        return bool(crds or any(is_crd(d.manifest) for d in held) or _namespaces_go(held, rendered))
+    old = rendered.earlier.crds
+    differs = [crd.manifest for crd in old] != [crd.manifest for crd in crds]
+    each_sync = any(marks.is_hook(crd.manifest) for crd in crds)
+    stirred = change.is_redeclared or change.teardown or differs or each_sync
+    return bool(((old or crds) and stirred) or _namespaces_go(rendered.earlier.objects, rendered))
+
+
+def _namespaces_go(before: tuple[Document, ...], rendered: Rendered) -> bool:
+    return bool(
+        namespaces(before) - (set() if rendered.change.teardown else namespaces(rendered.source.objects))
+    )
+
+
+def _unread(deployment: Deployment | None) -> dict[tuple[str, str], object]:
+    readable = deployment.declared if deployment and not deployment.failure else ()
+    return {(each.title, path): value for each in readable for path, value in each.unread().items()}
+
+
+def _not_understood(change: DeploymentChange) -> Iterator[Gap]:
+    """A key that is not known may decide what is rendered at all, so a change to one always matters."""
+    old, new = _unread(change.before), _unread(change.after)
+    for key in sorted(old.keys() | new.keys()):
+        is_edited = change.before and change.after and old.get(key) != new.get(key)
+        yield _unknown_key(*key, Matters.ALWAYS if is_edited else Matters.WITH_CRDS)
+    for declared in change.latest.declared:
+        for path, value in declared.meant().items():
+            if has_unknown(value) and not _PASSED_ON.search(path):
+                yield Gap(
+                    f"{path} of {declared.title} is not known here", NEEDS_VALUES, Matters.WITH_CRDS, path
+                )
+
+
+def _inherited(change: DeploymentChange) -> Iterator[Gap]:
+    """What deploys its manifest may have altered that."""
+    for above in change.above:
+        yield from (_unknown_key(*key, Matters.WITH_CRDS) for key in _unread(above))
+
+
+def _unknown_key(title: str, path: str, matters: Matters) -> Gap:
+    problem = f"{title} has {path}, which crdsafe does not understand, so it was checked without that"
+    return Gap(problem, "Check the spelling, and whether it bears on CRDs.", matters, path)
+
+
+def _unknown_marks(rendered: Rendered) -> Iterator[Gap]:
+    deployment = rendered.deployment
+    for crd in () if deployment.helm else rendered.source.crds:
+        for key in marks.unknown_marks(crd.manifest, deployment.deployer):
+            yield _unknown_key(crd.name, f".metadata.annotations.{key}", Matters.WITH_CRDS)
+
+
+def _assumptions(change: DeploymentChange) -> Iterator[Gap]:
+    """One that holds on both sides at worst has an edit judged that is not deployed."""
+    for what in sorted(change.latest.assumed):
+        problem = f"nothing here says where {what} leads, so this checkout was read in its place"
+        if change.before and what not in change.before.assumed:
+            yield Gap(
+                problem, "Commit the source, or give --base the name of the branch that this is merged into."
+            )
+        elif not what.startswith(BRANCH):
+            yield Gap(problem, matters=Matters.NEVER)
+
+
+def _elsewhere(deployment: Deployment, cluster: Cluster | None) -> Iterator[Gap]:
+    where = deployment.destination
+    if where and cluster:
+        known = cluster.target.server.rstrip("/"), cluster.target.name
+        if where not in known and where.removesuffix("-kubeconfig") not in known:
+            remedy = (
+                "Run this with a --context that has that name or address. If this is that cluster, waive it."
+            )
+            yield Gap(
+                f"it deploys to {where}, and was checked against {known[1]}", remedy, path=".destination"
+            )
+
+
+def _unseen_files(change: DeploymentChange) -> Iterator[Gap]:
+    """A plugin may read any file in its folder."""
+    read = [side.inputs for side in (change.before, change.after) if side]
+    if unseen := sorted(change.edited.difference(*read)):
+        yield Gap(f"only its plugin can tell what comes of {some_of(unseen)}", USE_RENDERED)

@@ -1,0 +1,227 @@
+"""The changed files that feed no known release.
+
+A chart or manifests are judged by themselves. A helmfile or a values file cannot be, and blocks. The rest is
+read by no deployer, and is only named where it looks as if it were meant for one.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.features.gitops import folders, loose
+from kubectl_crdsafe.features.gitops.changes import Changes
+from kubectl_crdsafe.features.gitops.chart_store import changed_charts
+from kubectl_crdsafe.features.gitops.checkout import (
+    Checkout,
+    folders_above,
+    is_within,
+    joined,
+    name_of,
+    parent_of,
+)
+from kubectl_crdsafe.features.gitops.declarations import CHART, FILE, MANIFESTS
+from kubectl_crdsafe.features.gitops.deployment import (
+    Citation,
+    Deployer,
+    Deployment,
+    DeploymentChange,
+    Identity,
+    UnaccountedError,
+)
+from kubectl_crdsafe.features.gitops.edits import is_prose
+from kubectl_crdsafe.features.gitops.revisions import Repository
+from kubectl_crdsafe.features.gitops.tree import Tree
+from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.words import some_of
+
+_YAML = re.compile(r".*\.ya?ml(\.gotmpl)?|.*\.gotmpl")
+_VALUES = re.compile(r"(?i)(.*/)?(values/.*|[^/]*values[^/]*)")
+_HELMFILE_KEY = re.compile(rb"(?m)^(helmfiles|helmDefaults):|^releases:(?s:.*)\bchart\W")
+_MEANT_FOR_A_DEPLOYER = re.compile(
+    rb"kind\W+CustomResourceDefinition|toolkit\.fluxcd\.io/v|argoproj\.io/v|helmCharts|\"helm_release\""
+)
+_CHECK_THE_RENDER = "Check what deploys it with --rendered, and waive this here."
+
+
+@dataclass(frozen=True)
+class Account:
+    changes: list[DeploymentChange]
+    # In words, the files that were passed over though they look like a deployer's.
+    notes: list[str]
+
+
+def account_for(
+    repository: Repository, old: Tree, new: Tree, trees_of: Callable[[str], tuple[Tree, Tree]]
+) -> Account:
+    """`trees_of` gives both sides from another start."""
+    start, changes = repository.start, Changes(old, new, repository.changed)
+    found = changes.found()
+    strays = _Strays(old, new, found, repository.changed)
+    files = {file for file in strays.unread() if not loose.is_hidden(file, start)}
+    outside = {file for file in files if not is_within(file, start)}
+    passed_over = {file for file in outside if not strays.is_helms(file)}
+    if outside - passed_over:
+        # It may be another cluster's.
+        others = trees_of(".")
+        whole = _Strays(*others, Changes(*others, repository.changed).found(), repository.changed)
+        passed_over |= outside - whole.unread()
+    roots, blocked, unlisted = strays.sorted_out(files - passed_over)
+    for kind, path in roots:
+        old.adopt(kind, path)
+        new.adopt(kind, path)
+    submodules = (
+        _unaccounted(path, "it is a submodule whose commit changes") for path in repository.moved_submodules
+    )
+    reasons = (
+        (passed_over, f"lead from nothing under {start}"),
+        (unlisted, "are left out by what deploys their folder"),
+    )
+    named = ((sorted(filter(strays.looks_deployable, paths)), why) for paths, why in reasons)
+    notes = [f"changed files that {why}: {some_of(paths)}" for paths, why in named if paths]
+    return Account([*(changes.found() if roots else found), *blocked, *submodules], notes)
+
+
+class _Strays:
+    def __init__(self, old: Tree, new: Tree, found: list[DeploymentChange], changed: frozenset[str]) -> None:
+        self._sides, self._found, self._changed = (new.checkout, old.checkout), found, changed
+        self._deployments = [*old.were_read(), *new.were_read()]
+        self._inputs = old.inputs() | new.inputs()
+
+    def unread(self) -> set[str]:
+        in_reach = {f for change in self._found if change.latest.reach for f in change.edited}
+        files = {file for file in self._changed if not is_prose(file)} - in_reach
+        return {file for file in files if file not in self._inputs or self._is_only_carried(file)}
+
+    def _is_only_carried(self, file: str) -> bool:
+        """A values file or a helmfile may lie in a chart or a folder that is deployed, and yet be unused."""
+        if not (self._is_spare_values(file) or self._is_helmfile(file)):
+            return False
+        readers = [deployment for deployment in self._deployments if file in deployment.inputs]
+        by_name = any(Citation(file) in d.cited or any(f.kustomizations for f in d.folders) for d in readers)
+        return not by_name
+
+    def is_helms(self, file: str) -> bool:
+        return bool(self._chart_of(file) or self._is_helmfile(file) or self._is_values(file))
+
+    def looks_deployable(self, file: str) -> bool:
+        return self.is_helms(file) or any(
+            _MEANT_FOR_A_DEPLOYER.search(side.text(file)) for side in self._sides
+        )
+
+    def sorted_out(self, files: set[str]) -> tuple[set[tuple[str, str]], list[DeploymentChange], set[str]]:
+        """What can be judged by itself, what blocks, and the rest."""
+        roots, rest = set(), set()
+        blocked: list[DeploymentChange] = []
+        deployed = {
+            f.path for d in self._deployments if d.deployer is not Deployer.UNKNOWN for f in d.folders
+        }
+        for file in sorted(files):
+            chart, is_in_deployed = (
+                self._chart_of(file),
+                any(f in deployed - {"."} for f in folders_above(file)),
+            )
+            if self._is_helmfile(file):
+                blocked += self._blocked(
+                    file, "it is a helmfile or a Fleet bundle, which crdsafe does not follow"
+                )
+            elif chart and self._is_spare_values(file):
+                roots.add((CHART, file))
+            elif chart and chart not in deployed:
+                roots |= {(CHART, each) for each in self._charts_with(file)}
+            elif not is_in_deployed and (root := self._root_of(file)):
+                roots.add((MANIFESTS, root))
+            elif self._is_values(file):
+                blocked += self._blocked(file, "it holds values, and no release here names it")
+            else:
+                rest.add(file)
+        return roots, blocked, rest
+
+    def _chart_of(self, file: str) -> str | None:
+        return next(filter(None, (loose.chart_above(side, file) for side in self._sides)), None)
+
+    def _charts_with(self, file: str) -> set[str]:
+        """Its own, and those that depend on that."""
+        charts = changed_charts(*self._sides, [file])
+        tops = {self._chart_of(joined(chart, "Chart.yaml")) or chart for chart in charts}
+        return {chart for chart in tops if joined(chart, "Chart.yaml") not in self._inputs}
+
+    def _root_of(self, file: str) -> str | None:
+        """The topmost kustomization that takes it in, or the file itself if none is beside it."""
+        for side in self._sides:
+            for folder in reversed([f for f in folders_above(file) if folders.kustomization_in(side, f)]):
+                with side.recording() as inputs, suppress(InputError):
+                    folders.kustomized_folder(side, folder, {})
+                if file in inputs:
+                    return folder
+        is_alone = not any(folders.kustomization_in(side, parent_of(file)) for side in self._sides)
+        return (
+            file
+            if is_alone and file.endswith(folders.MANIFEST_SUFFIXES) and self._is_manifests(file)
+            else None
+        )
+
+    def _is_manifests(self, file: str) -> bool:
+        try:
+            return any(
+                folders.manifests_in(side.peek(file), file) for side in self._sides if side.is_file(file)
+            )
+        except InputError:
+            return not _VALUES.fullmatch(file)
+
+    def _is_helmfile(self, file: str) -> bool:
+        is_named = "helmfile" in file.lower() or name_of(file) == "fleet.yaml"
+        has_keys = any(_HELMFILE_KEY.search(side.text(file)) for side in self._sides)
+        is_chart_file = name_of(file) == "Chart.yaml" or (
+            self._chart_of(file) and "/templates/" in f"/{file}"
+        )
+        return bool(
+            _YAML.fullmatch(file) and (is_named or has_keys) and not (is_chart_file or self._is_object(file))
+        )
+
+    def _is_object(self, file: str) -> bool:
+        return any(re.search(rb"(?m)^apiVersion:", side.text(file)) for side in self._sides)
+
+    def _is_values(self, file: str) -> bool:
+        if not _YAML.fullmatch(file) or self._is_object(file):
+            return False
+        new = self._sides[0]
+        helmfiles = (f for f in new.files if "helmfile" in f.lower() and _YAML.fullmatch(f))
+        return bool(_VALUES.fullmatch(file)) or any(name_of(file).encode() in new.text(f) for f in helmfiles)
+
+    def _is_spare_values(self, file: str) -> bool:
+        """In a chart, but not the chart's own, nor one of its tests'."""
+        chart = self._chart_of(file)
+        inside = file.removeprefix(f"{chart}/")
+        is_own = inside == "values.yaml" or inside.startswith(
+            ("templates/", "charts/", "crds/", "ci/", "tests/")
+        )
+        return bool(chart and not is_own and _VALUES.fullmatch(inside) and inside.endswith((".yaml", ".yml")))
+
+    def _blocked(self, file: str, problem: str) -> Iterator[DeploymentChange]:
+        """Neither its removal nor a new comment deploys anything."""
+        now, was = (_content(side, file) for side in self._sides)
+        if now is not None and now != was:
+            yield _unaccounted(file, problem)
+
+
+def _content(checkout: Checkout, file: str) -> object:
+    if not checkout.is_file(file):
+        return None
+    try:
+        # In a template, a comment can hold an action.
+        return (
+            checkout.peek(file)
+            if b"{{" in checkout.text(file)
+            else list(load_documents(checkout.peek(file), file))
+        )
+    except InputError:
+        return checkout.peek(file)
+
+
+def _unaccounted(file: str, problem: str) -> DeploymentChange:
+    failure, identity = UnaccountedError(problem, _CHECK_THE_RENDER), Identity(FILE, ObjectName("", file))
+    deployment = Deployment(identity, Deployer.UNKNOWN, failure=failure, cited=(Citation(file),))
+    return DeploymentChange(None, deployment, edited=frozenset([file]))
