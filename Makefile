@@ -72,7 +72,7 @@ histories: $(READY)
 
 # Generated edits of Applications: the gate's verdict against what the real Argo CD then does.
 # DRY_RUN is the percentage of cases whose gate gets --dry-run=server. TRACKING is Argo CD's method.
-DRY_RUN ?= 0
+DRY_RUN ?= 30
 TRACKING ?= annotation
 argo: CASES = 100
 argo: $(READY)

@@ -4,7 +4,13 @@ from benchmarks.measure import Row, command, in_turn
 from tests.support.builders import widget
 from tests.support.chart_repository import ChartRepository
 from tests.support.charts import config_map
-from tests.support.gitops import Repository, flux_kustomization, helm_release, helm_repository, publish_widgets
+from tests.support.gitops import (
+    Repository,
+    flux_kustomization,
+    helm_release,
+    helm_repository,
+    publish_widgets,
+)
 
 GROUP = "example.com"
 
@@ -12,7 +18,9 @@ GROUP = "example.com"
 def _fleet(sh, charts, count, each):
     """`count` Kustomizations under one root, with `each` manifests and a kustomization in every folder."""
     repo, names = Repository(sh, f"fleet-{count}-{each}"), [f"app-{number}" for number in range(count)]
-    repo.write("cluster/root.yaml", helm_repository(charts.url, "default"), flux_kustomization("apps", "apps"))
+    repo.write(
+        "cluster/root.yaml", helm_repository(charts.url, "default"), flux_kustomization("apps", "apps")
+    )
     repo.write("apps/kustomization.yaml", {"resources": [f"{name}.yaml" for name in names]})
     for name in names:
         files = {f"{number}.yaml": config_map(f"{name}-{number}") for number in range(each - 1)}
@@ -38,10 +46,15 @@ def large_repository(sh, _corpus, runs):
                 repo.git("checkout", "--quiet", ".")
                 repo.write(file, content)
             flags = "--base", "main", "--detailed-exitcode"
-            gates = (command("kubectl", "crdsafe", "diff", "--gitops", r.folder, *flags, exit_code=exit_code) for r in repos)
+            gates = (
+                command("kubectl", "crdsafe", "diff", "--gitops", r.folder, *flags, exit_code=exit_code)
+                for r in repos
+            )
             return [cost.seconds for cost in in_turn(sh, runs, *gates)]
 
         work = "`diff --gitops`, 5,000 manifests and 500 Kustomizations"
-        yield Row(f"{work}: a README changes", "10 manifests", *timed((large, small), "README.md", "A fleet.", 0), 3)
+        yield Row(
+            f"{work}: a README changes", "10 manifests", *timed((large, small), "README.md", "A fleet.", 0), 3
+        )
         bump = "shops/app-0/release.yaml", helm_release("default", "1.1.0", name="app-0")
         yield Row(f"{work}: one bump", "that release alone", *timed((large, alone), *bump, 2), 1.5)

@@ -1,7 +1,7 @@
 """Runs the gate on each of a repository's last commits, with no cluster, no policy and no network.
 
-Every chart and URL is answered by a stand-in. One whose address matches `--operators` has a templated CRD with
-a field named after its version, so a bump that the gate follows blocks as `field-removed`.
+Every chart and URL is answered by a stand-in. One whose address matches `--operators` has a templated CRD
+with a field named after its version, so a bump that the gate follows blocks as `field-removed`.
 """
 
 import hashlib
@@ -42,7 +42,11 @@ def pull():
         (folder / name).write_text(json.dumps(crd(f"g{group}.example.com", obj(**{field: STRING}))))
         return
     number = re.search(r"\d+\.\d+\.\d+", version)
-    files = {"Chart.yaml": json.dumps({"apiVersion": "v2", "name": name, "version": number[0] if number else "0.0.0"})}
+    files = {
+        "Chart.yaml": json.dumps(
+            {"apiVersion": "v2", "name": name, "version": number[0] if number else "0.0.0"}
+        )
+    }
     if re.search(os.environ["CRDSAFE_OPERATORS"], name):
         files["templates/crd.yaml"] = f"{{{{ if not .Values.withoutCrds }}}}\n{definition}\n{{{{ end }}}}"
     with tarfile.open(folder / f"{name}-{field}.tgz", "w:gz") as archive:
@@ -65,7 +69,9 @@ def main(repository, url, path, commits, operators, keep):
         home, clone = Path(folder), Path(folder) / "clone"
 
         def git(*words):
-            return subprocess.run(["git", "-C", clone, *words], check=True, capture_output=True, text=True).stdout
+            return subprocess.run(
+                ["git", "-C", clone, *words], check=True, capture_output=True, text=True
+            ).stdout
 
         subprocess.run(["git", "clone", "--quiet", "--shared", repository, clone], check=True)
         git("remote", "set-url", "origin", url)
@@ -73,7 +79,16 @@ def main(repository, url, path, commits, operators, keep):
         (home / "helm").chmod(0o755)
         programs = os.pathsep.join((folder, str(binaries.kubectl().parent), os.environ["PATH"]))
         env = {"PATH": programs, "HOME": folder, "KUBECONFIG": os.devnull, "CRDSAFE_OPERATORS": operators}
-        gate = Path(sys.executable).with_name("kubectl-crdsafe"), "diff", "--gitops", path, "--from", "HEAD~1", "-o", "json"
+        gate = (
+            Path(sys.executable).with_name("kubectl-crdsafe"),
+            "diff",
+            "--gitops",
+            path,
+            "--from",
+            "HEAD~1",
+            "-o",
+            "json",
+        )
         for line in git("log", "--first-parent", f"-{commits}", "--format=%h %s").splitlines():
             commit, began = line.split()[0], time.monotonic()
             git("checkout", "--quiet", "--force", "--detach", commit)
@@ -86,7 +101,7 @@ def main(repository, url, path, commits, operators, keep):
             print(f"exit {done.returncode}\t{seconds:.1f} s\t{releases} releases\t{said}\t{line}", flush=True)
             if keep:
                 keep.mkdir(parents=True, exist_ok=True)
-                (keep / commit).write_text(done.stdout + done.stderr)
+                (keep / commit).write_text(done.stdout or done.stderr)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops import folders, globs
 from kubectl_crdsafe.features.gitops.chart_store import is_chart, local_chart, remote_chart
-from kubectl_crdsafe.features.gitops.checkout import Checkout, from_top, joined
+from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, from_top, joined, parent_of
 from kubectl_crdsafe.features.gitops.declarations import Reading, citation
 from kubectl_crdsafe.features.gitops.deployment import (
     USE_RENDERED,
@@ -33,6 +33,7 @@ from kubectl_crdsafe.kube.objects import Json, ObjectName
 
 _OWN_CLUSTER = ("https://kubernetes.default.svc", "in-cluster")
 _TOOLS = ("helm", "kustomize", "directory", "plugin")
+_IMPORT = re.compile(r"""\bimport(?:str|bin)?\s*["']([^"']+)""")
 _PLUGIN = "it is rendered by a plugin, which is never run"
 _HARMLESS_IN_SOURCE = """
     name helm.passCredentials helm.version kustomize.images kustomize.replicas kustomize.version
@@ -106,7 +107,9 @@ class ApplicationReader:
         path = from_top(source.required("path"))
         checkout = self._reading.serving(url, revision, path)
         if not checkout.is_folder(path):
-            raise InputError(f"its path {path} is no folder of the checkout", f"Correct {source.path}.path.")
+            raise MissingError(
+                f"its path {path} is no folder of the checkout", f"Correct {source.path}.path."
+            )
         source, tool = self._overridden(source, tool, checkout, path)
         found = "kustomize" if folders.kustomization_in(checkout, path) else "helm" * is_chart(checkout, path)
         if tool == "plugin":
@@ -271,9 +274,17 @@ def _directory(checkout: Checkout, path: str, options: Fields) -> Folder:
     libraries = Fields(options["jsonnet"].whole(), options["jsonnet"].path).texts("libs")
     if not any(file.endswith(".jsonnet") for file in read):
         return folders.plain_folder(checkout, path, read)
-    reached = (file for top in (path, *map(from_top, libraries)) for file in checkout.files_under(top))
-    return Folder(
-        path,
-        {file: checkout.read(file) for file in reached},
-        refusal="it has Jsonnet, which is not supported",
-    )
+    return _with_jsonnet(checkout, path, read, [from_top(library) for library in libraries])
+
+
+def _with_jsonnet(checkout: Checkout, path: str, files: list[str], libraries: list[str]) -> Folder:
+    """With all that they import, so that an edit to a library touches it."""
+    reaches_out = False
+    for file in files:
+        for name in _IMPORT.findall(checkout.text(file).decode(errors="replace")):
+            places = (joined(folder, name) for folder in (parent_of(file), path, *libraries))
+            found = next((place for place in places if place in checkout.files), None)
+            files += [found] if found and found not in files else []
+            reaches_out |= not found
+    scripts = {file: checkout.read(file) for file in files}
+    return Folder(path, scripts, refusal="it has Jsonnet, which is not supported", reaches_out=reaches_out)

@@ -61,23 +61,27 @@ class Changes:
             pairs = _paired(old, new)
             successors = dict(pairs)
             touched = [pair for pair in pairs if self._is_touched(*pair)]
-            old.open(was for was, _ in touched if was and was.holds_manifests)
-            new.open(now for _, now in touched if now and now.holds_manifests)
+            for tree, side in (old, 0), (new, 1):
+                due = [declaration for pair in touched if (declaration := pair[side])]
+                # Reading a release shows which sources must be sought.
+                list(map(tree.deployment, due))
+                tree.open(each for each in due if each.holds_manifests)
             self._names.update(name for pair in touched for name in self._changed_referents(*pair))
             for tree in old, new:
-                tree.open_where(
-                    lambda text: leads_on(text) or (_HELM_RELEASES in text and self._may_refer(text))
-                )
+                tree.open_where(self._may_be_affected)
             self._keep_survivors(touched, successors)
         changes = (self._change(was, now, successors) for was, now in touched)
         return [change for change in changes if change]
 
     def _keep_survivors(self, pairs: list[_Pair], successors: _Successors) -> None:
-        """One that leaves the checkout and is not deleted goes on deploying whatever its folder holds next."""
+        """One that leaves the checkout and is not deleted goes on deploying from its folder."""
         for was in (was for was, now in pairs if was and not now and was not in self._ended):
             parent = successors.get(was.parent) if was.parent else None
             if parent and not self._is_deleted(was, successors) and not self._new.keep(was, parent):
                 self._ended.add(was)
+
+    def _may_be_affected(self, text: bytes) -> bool:
+        return leads_on(text) or (_HELM_RELEASES in text and self._may_refer(text))
 
     def _may_refer(self, text: bytes) -> bool:
         # These two stand between a release and its chart.

@@ -141,6 +141,9 @@ class ChartStore:
             raise InputError(f"the chart {path} depends on itself", "Correct its dependencies.")
         own = {posixpath.relpath(name, path): data for name, data in files.items()}
         inside = {name: data for name, data in own.items() if not name.startswith("../")}
+        # Helm 2 took a chart with no version, and its CRDs are worth checking all the same.
+        if "version" not in (about := parse_values(inside["Chart.yaml"], joined(path, "Chart.yaml"))):
+            inside["Chart.yaml"] = orjson.dumps(about | {"version": "0.0.0"})
         chart = staged(inside, self._scratch)
         locked = {d.text("name"): str(d.data.get("version")) for d in _dependencies(files, path, ".lock")}
         for dependency in _dependencies(files, path):

@@ -130,7 +130,8 @@ class ChartRenderer:
             else replace(crd, placement=Placement.FILE)
             for crd in patched.crds
         )
-        return Output(tuple(crds), source.chart, patched.objects, gaps=tuple(gaps))
+        objects = (*(source.extras if chart.inlines_crds else ()), *patched.objects)
+        return Output(tuple(crds), source.chart, objects, gaps=tuple(gaps))
 
     def _values(self, chart: Chart) -> Json:
         values: Json = {}

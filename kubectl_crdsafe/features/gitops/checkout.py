@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,10 @@ from kubectl_crdsafe.errors import InputError
 
 # Links to folders can multiply each other.
 _MOST_LINKED_FILES = 200_000
+
+
+class MissingError(InputError):
+    """A file or folder that is named is not there, so the deployer fails too."""
 
 
 class File(NamedTuple):
@@ -46,9 +50,11 @@ class Scan:
                 raise InputError(problem, "Check its permissions.") from None
             scan.empty_folders.extend([prefix[:-1]] if prefix and not entries else [])
             for entry in entries:
-                path = prefix + os.fsencode(entry.name).decode(errors="replace")
+                path = prefix + (
+                    name if (name := entry.name).isascii() else os.fsencode(name).decode(errors="replace")
+                )
                 # Git's own folder may hold credentials.
-                if entry.name.lower() == ".git" or path in skipped:
+                if name.lower() == ".git" or path in skipped:
                     continue
                 if entry.is_symlink():
                     scan.links[path] = os.readlink(entry.path).removeprefix(f"{root}/")  # noqa: PTH115
@@ -97,8 +103,8 @@ class Checkout:
 
     def read(self, path: str) -> bytes:
         data = self.peek(path)
-        for recording in self.recordings[-1:]:
-            recording.add(self.files[path].path)
+        if self.recordings:
+            self.recordings[-1].add(self.files[path].path)
         return data
 
     @contextmanager
@@ -112,13 +118,12 @@ class Checkout:
     def peek(self, path: str) -> bytes:
         """Reads a file without counting it as an input."""
         if not self.is_file(path):
-            raise InputError(f"there is no file {path} in the checkout", "Check the path.")
+            raise MissingError(f"there is no file {path} in the checkout", "Check the path.")
         disk = self.files[path].disk
         if disk not in self.contents:
             try:
-                with open(disk, "rb", buffering=0) as file:  # noqa: PTH123 - thousands of them
-                    size = os.fstat(file.fileno()).st_size
-                    self.contents[disk] = file.read(min(size, MAX_BYTES + 1))
+                with open(disk, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs as much as the read
+                    self.contents[disk] = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES + 1))
             except OSError as error:
                 raise InputError(f"cannot read {path}: {error.strerror}", "Check its permissions.") from None
         return self.contents[disk]
@@ -208,6 +213,7 @@ def folders_above(path: str) -> Iterator[str]:
         yield (path := parent_of(path))
 
 
+@lru_cache(maxsize=1 << 16)
 def joined(folder: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(folder, path))
 

@@ -196,7 +196,7 @@ class Reading:
     def completed(self, deployment: Deployment, inputs: set[str], above: Deployment | None) -> Deployment:
         """What went into its manifest bears on it too."""
         name, own = deployment.identity.name.name.encode(), {cited.file for cited in self.cited}
-        patched = (f for f in above.folders if "'patch" in repr(f.kustomizations)) if above else ()
+        patched = (f for f in above.folders if f.has_patches) if above else ()
         patches = (file for folder in patched for file, data in folder.files.items() if name in data)
         return replace(
             deployment,

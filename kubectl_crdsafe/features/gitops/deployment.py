@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
+import orjson
+
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.features.gitops.fields import Declared
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
@@ -149,8 +151,14 @@ class Folder:
     variables: Mapping[str, str] | None = None
     # Why it must not be built.
     refusal: str = ""
+    # Whether its build would read or run more than `files`.
+    reaches_out: bool = False
     # Where the repository has a file, if that is under another path.
     real_paths: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def has_patches(self) -> bool:
+        return any(key.startswith("patches") for each in self.kustomizations.values() for key in each)
 
 
 Part = Chart | Folder | Document
@@ -257,7 +265,7 @@ class Deployment:
         yield from (repr(part.manifest).encode() for part in self.parts if isinstance(part, Document))
         for folder in self.folders:
             yield from folder.files.values()
-            yield repr((folder.kustomizations, folder.variables)).encode()
+            yield orjson.dumps([folder.kustomizations, folder.variables])
         for chart in self.charts:
             yield from chart.address.files.values()
             yield repr((chart.values, chart.value_files)).encode() if chart.address.files else b""

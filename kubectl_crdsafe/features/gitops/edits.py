@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.gitops.checkout import Checkout, name_of
+from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, name_of
 from kubectl_crdsafe.features.gitops.declarations import REFERRED, declares, is_referred, type_of
-from kubectl_crdsafe.features.gitops.deployment import Deployment, DeploymentChange
+from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange
 from kubectl_crdsafe.features.gitops.folders import (
     KUSTOMIZATION_NAMES,
     MANIFEST_SUFFIXES,
@@ -32,7 +32,7 @@ def is_prose(file: str) -> bool:
 
 def is_weightless(deployment: Deployment) -> bool:
     """Whether all of it is in the checkout, and none of that names a CRD, a Namespace or a release."""
-    if deployment.failure or deployment.reach or any(f.refusal or f.brought_in for f in deployment.folders):
+    if deployment.failure or deployment.reach or any(f.reaches_out for f in deployment.folders):
         return False
     for files in (chart.address.files for chart in deployment.charts):
         listings = (
@@ -45,6 +45,16 @@ def is_weightless(deployment: Deployment) -> bool:
         ):
             return False
     return not _WEIGHTY.search(deployment.text())
+
+
+def cannot_matter(change: DeploymentChange) -> bool:
+    """Of a change that could not be rendered."""
+    before, after = change.before, change.after
+    if before and after and isinstance(after.failure, MissingError) and not change.is_redeclared:
+        return is_weightless(before)
+    # What a chart gives depends on more than its text, once a deployer gives it values.
+    is_literal = change.latest.deployer is Deployer.UNKNOWN or not change.latest.charts
+    return change.is_plain or (is_literal and all(map(is_weightless, filter(None, (before, after)))))
 
 
 class Edit:

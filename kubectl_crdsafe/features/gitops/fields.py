@@ -111,10 +111,12 @@ class Declared:
     def _settings(self, value: Any, path: str) -> Iterator[tuple[str, Any]]:
         """As deep as the reader looked."""
         plain = re.sub(r"\[\d+\]|^\.spec\.|^\.", "", path.removeprefix(self.fields.path))
-        if any(fnmatchcase(plain, pattern) for pattern in self.harmless.split()):
+        patterns = self.harmless.split()
+        if any(fnmatchcase(plain, pattern) for pattern in patterns):
             return
         is_top_or_item = path == self.fields.path or path.endswith("]")
-        opened = value and not self.fields.asked.get(path, not is_top_or_item)
+        has_known_keys = is_top_or_item or any(pattern.startswith(f"{plain}.") for pattern in patterns)
+        opened = value and not self.fields.asked.get(path, not has_known_keys)
         if opened and isinstance(value, dict):
             for key, item in value.items():
                 yield from self._settings(item, f"{path}.{key}")

@@ -14,7 +14,7 @@ from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops import artifacts, unknown
 from kubectl_crdsafe.features.gitops.chart_store import is_chart, local_chart, remote_chart
-from kubectl_crdsafe.features.gitops.checkout import Checkout, from_top, joined
+from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, from_top, joined
 from kubectl_crdsafe.features.gitops.declarations import GENERATOR, Reading, citation
 from kubectl_crdsafe.features.gitops.deployment import (
     CLUSTER,
@@ -76,7 +76,7 @@ class FluxReader:
         path = from_top(spec.text("path"))
         checkout = self._files(*self._referred(spec["sourceRef"]), path)
         if not checkout.is_folder(path):
-            raise InputError(f"its path {path} is no folder of the checkout", "Correct .spec.path.")
+            raise MissingError(f"its path {path} is no folder of the checkout", "Correct .spec.path.")
         components = spec.texts("components")
         if spec.flag("ignoreMissingComponents"):
             components = [name for name in components if checkout.is_folder(joined(path, name))]

@@ -20,7 +20,7 @@ from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.crds.manifests import parse_manifests
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.chart_store import is_chart, local_chart, remote_chart, staged
-from kubectl_crdsafe.features.gitops.checkout import Checkout, joined, parent_of
+from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, joined, parent_of
 from kubectl_crdsafe.features.gitops.deployment import Chart, Folder
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.once import Once
@@ -31,6 +31,7 @@ from kubectl_crdsafe.releases.render import file_documents
 KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 _PLUGIN_KEYS = {"generators", "transformers", "validators"}
+_INLINE_KEYS = {*_PLUGIN_KEYS, "patchesstrategicmerge", "paths"}
 # The keys under which a kustomization, or the settings of one of its built-in plugins, name a file.
 _PATH_KEYS = {
     *("resources", "bases", "components", "crds", "configurations", "patchesstrategicmerge"),
@@ -38,10 +39,11 @@ _PATH_KEYS = {
 }
 # Under these, `path` is a path into an object, or any key is the user's own.
 _NO_FILES_UNDER = re.compile(r".*(fieldspecs|labels|annotations)|fields|replicas|metadata")
-_REMOTE = re.compile(r".*(://|::|\?)|[\w.-]+@|github\.com[:/]", re.IGNORECASE)
+_REMOTE = re.compile(r"://|::|\?|^[\w.-]+@|^(?i:github\.com)[:/]")
 # Any other address is a Git repository.
 _REMOTE_FILE = re.compile(r"https?://[^?#]+\.(ya?ml|json)(\?(?!ref=|version=).*)?")
 _HELM_SWITCHES = {"skipHooks": "--no-hooks", "skipTests": "--skip-tests"}
+_MANY_FILES = 100
 _ORIGIN = "config.kubernetes.io/origin"
 
 
@@ -87,8 +89,15 @@ def kustomized_folder(checkout: Checkout, path: str, additions: Json) -> Folder:
             return plain_folder(checkout, path, entries)
         own = {"resources": [f"./{posixpath.relpath(entry, path)}" for entry in entries]}
     inputs.add_kustomization(file or joined(path, KUSTOMIZATION_NAMES[0]), _with_additions(own, additions))
-    refusal, real_paths = next(iter(inputs.refusals), ""), _real_paths(checkout, inputs.files)
-    return Folder(path, inputs.files, inputs.kustomizations, inputs.brought_in, None, refusal, real_paths)
+    return Folder(
+        path,
+        inputs.files,
+        inputs.kustomizations,
+        inputs.brought_in,
+        refusal=next((error.problem for error in inputs.refusals), ""),
+        reaches_out=bool(inputs.brought_in) or not all(isinstance(e, MissingError) for e in inputs.refusals),
+        real_paths=_real_paths(checkout, inputs.files),
+    )
 
 
 def _with_additions(own: Json, additions: Json) -> Json:
@@ -129,7 +138,7 @@ class _Inputs:
         self.files: dict[str, bytes] = {}
         self.kustomizations: dict[str, Json] = {}
         self.brought_in: dict[str, Chart | str] = {}
-        self.refusals: list[str] = []
+        self.refusals: list[InputError] = []
 
     def parsed(self, file: str) -> Json:
         self.files[file] = self._checkout.read(file)
@@ -151,7 +160,7 @@ class _Inputs:
                 self.brought_in |= {joined(folder, name): each for name, each in brought.items()}
                 local["resources"] = [*(r for r in fields.texts("resources") if r not in urls), *brought]
         except InputError as error:
-            self.refusals.append(error.problem)
+            self.refusals.append(error)
         self._add_named_in(local, folder)
 
     def _chart(self, entry: Fields, folder: str, home: str) -> Chart:
@@ -162,7 +171,7 @@ class _Inputs:
         address = local_chart(checkout, path) if is_local else remote_chart(name, repository, version)
 
         def values_in(file: str) -> Json:
-            if _REMOTE.match(file):
+            if _REMOTE.search(file):
                 raise InputError(f"{folder} takes values from a URL, which is outside the checkout")
             return parse_values(checkout.read(joined(folder, file)), joined(folder, file))
 
@@ -195,13 +204,13 @@ class _Inputs:
             try:
                 self._add(settings.split("=", 1)[-1] if key == "files" else settings, folder, key)
             except InputError as error:
-                self.refusals.append(error.problem)
+                self.refusals.append(error)
 
     def _add(self, name: str, folder: str, key: str) -> None:
-        if key in (*_PLUGIN_KEYS, "patchesstrategicmerge", "paths") and re.search(r"""kind["']?\s*:""", name):
+        if key in _INLINE_KEYS and re.search(r"""kind["']?\s*:""", name):
             self._add_plugins(name.encode(), folder, key)
             return
-        if _REMOTE.match(name):
+        if _REMOTE.search(name):
             raise InputError(
                 f"{folder} loads {re.sub(r'//[^/]*@', '//', name)}, which is outside the checkout"
             )
@@ -214,7 +223,7 @@ class _Inputs:
         elif key in _PLUGIN_KEYS:
             raise InputError(f"{folder} takes {key} from a folder, which is not supported")
         elif not (file := kustomization_in(self._checkout, path)):
-            raise InputError(f"{folder} names the folder {path}, which has no kustomization")
+            raise MissingError(f"{folder} names the folder {path}, which has no kustomization")
         elif file not in self.kustomizations:
             self.add_kustomization(file, self.parsed(file))
 
@@ -236,7 +245,7 @@ class Builder:
 
     def build(self, folder: Folder, brought_in: Mapping[str, list[Document]]) -> list[Document]:
         """Before any substitution."""
-        if folder.kustomizations:
+        if folder.kustomizations and not _is_long_list(folder):
             files = {
                 name: dump_documents(d.manifest for d in each).encode() for name, each in brought_in.items()
             }
@@ -244,8 +253,10 @@ class Builder:
             key = folder.path, tuple(whole.files.items()), repr(folder.kustomizations)
             documents = self._built.get(key, lambda: self._kustomized(whole, f"build {folder.path}"))
         else:
-            documents = [d for name, data in folder.files.items() for d in manifests_in(data, name)]
-        return [replace(d, origin=folder.real_paths.get(d.origin, d.origin)) for d in documents]
+            listed = (name for name in folder.files if name not in folder.kustomizations)
+            documents = [d for name in listed for d in manifests_in(folder.files[name], name)]
+        moved = folder.real_paths
+        return [replace(d, origin=moved[d.origin]) if d.origin in moved else d for d in documents]
 
     def patched(self, documents: Sequence[Document], kustomization: Json) -> list[Document]:
         """A chart's render, after one of Flux's post-renderers."""
@@ -269,6 +280,18 @@ class Builder:
             raise InputError(error.problem.replace(f"{copy}/", ""), error.next_step) from None
         built = file_documents(output, f"the build of {folder.path}")
         return [well_formed(_with_origin(document, folder)) for document in built]
+
+
+def _is_long_list(folder: Folder) -> bool:
+    """Kustomize is slow on many files. Where it would only join them, they are read as they are."""
+    only_lists = all(
+        each.keys() <= {"apiVersion", "kind", "resources"} for each in folder.kustomizations.values()
+    )
+    if len(folder.files) < _MANY_FILES or folder.brought_in or not only_lists:
+        return False
+    # It drops what is marked as local, and must say what is wrong with a file that is no manifest.
+    listed = ((name, data) for name, data in folder.files.items() if name not in folder.kustomizations)
+    return all(b"config.kubernetes.io/" not in data and manifests_in(data, name) for name, data in listed)
 
 
 def well_formed(document: Document) -> Document:

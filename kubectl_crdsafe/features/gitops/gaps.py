@@ -17,14 +17,13 @@ from kubectl_crdsafe.features.gitops.charts import NEEDS_VALUES
 from kubectl_crdsafe.features.gitops.declarations import BRANCH, CHART
 from kubectl_crdsafe.features.gitops.deployment import (
     USE_RENDERED,
-    Deployer,
     Deployment,
     DeploymentChange,
     Gap,
     Matters,
     UnaccountedError,
 )
-from kubectl_crdsafe.features.gitops.edits import is_weightless
+from kubectl_crdsafe.features.gitops.edits import cannot_matter
 from kubectl_crdsafe.features.gitops.rendered import Rendered, namespaces
 from kubectl_crdsafe.features.gitops.unknown import has_unknown
 from kubectl_crdsafe.features.gitops.values import without_helms_words
@@ -64,8 +63,7 @@ def unreadable(deployment: Deployment, problem: str, remedy: str, path: str = ""
 def of_failure(change: DeploymentChange, error: CrdsafeError) -> tuple[list[Finding], list[Unchecked]]:
     deployment = change.latest
     error = without_helms_words(error) if deployment.secrets else error
-    subject, sides = deployment.identity.subject, filter(None, (change.before, change.after))
-    if change.is_plain or (deployment.deployer is Deployer.UNKNOWN and all(map(is_weightless, sides))):
+    if cannot_matter(change):
         return [], [
             Unchecked("", f"the edit can change no CRD, and the rest could not be read: {error.problem}")
         ]
@@ -74,7 +72,7 @@ def of_failure(change: DeploymentChange, error: CrdsafeError) -> tuple[list[Find
         advice += f" Some of its values are stand-ins. {NEEDS_VALUES}"
     found = unreadable(deployment, error.problem, advice)
     found = replace(found, rule=CHANGE_UNACCOUNTED) if isinstance(error, UnaccountedError) else found
-    return [found], [Unchecked(subject, "it could not be read")]
+    return [found], [Unchecked(deployment.identity.subject, "it could not be read")]
 
 
 def of_render(rendered: Rendered, cluster: Cluster | None) -> Iterator[Finding | Unchecked]:

@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.steps import Permission, denied
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
 from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION, with_dependents
+from kubectl_crdsafe.crds.rules.definition import IMMUTABLE_CHANGED
 from kubectl_crdsafe.crds.rules.provenance import DUPLICATE_CRD, FOREIGN_OWNER
 from kubectl_crdsafe.crds.server_verdict import dry_run_refusal
 from kubectl_crdsafe.crds.shape import unknown_keys
@@ -286,6 +287,11 @@ class Judge:
         if finding.rule is OWNER_USES_VERSION:
             remedy = "Kubernetes may delete them. First run `kubectl crdsafe apply`, which repoints them."
             return replace(finding, severity=Severity.BLOCK, remedy=remedy)
+        if finding.rule is IMMUTABLE_CHANGED:
+            return replace(
+                finding,
+                remedy="The server refuses that. To replace the CRD, see `kubectl crdsafe move --help`.",
+            )
         if finding.rule is CRDS_FROM_JOB:
             return replace(finding, remedy="Check them with `kubectl crdsafe diff -f`.")
         if finding.needs_apply:

@@ -141,7 +141,9 @@ class Renderer:
         source = self.source(change.after, upgrades=bool(upgraded), current=upgraded)
         if current is None:
             # The release may be in another cluster.
-            return Rendered(change, source, earlier=self._earlier(change))
+            return Rendered(
+                change, source, earlier=self._earlier(change) if change.latest.destination else Output(())
+            )
         installed, chart = render.manifests_of(current), render.chart_of(current)
         return Rendered(change, source, installed, chart, None, change.teardown, current.server_side)
 

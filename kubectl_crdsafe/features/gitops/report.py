@@ -117,7 +117,8 @@ def _account(plan: ReleasesPlan) -> list[str]:
 
 def _shown(plan: ReleasesPlan, style: Style) -> list[ReleasePlan]:
     def speaks(own: Plan) -> bool:
-        return bool(own.verdict is not Verdict.UNCHANGED or own.findings or own.unchecked)
+        is_bump = own.heading.before and own.heading.before != own.heading.after
+        return bool(is_bump or own.verdict is not Verdict.UNCHANGED or own.findings or own.unchecked)
 
     shown = (release for release in plan.releases if style.verbose or speaks(release.plan))
     return sorted(shown, key=lambda release: _WORST_FIRST.index(_state(release)))

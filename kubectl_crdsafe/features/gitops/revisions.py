@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from kubectl_crdsafe.clients.programs import git
@@ -49,10 +49,10 @@ class Repository:
 
     def serving(self, side: Checkout, url: str, revision: str, path: str) -> Checkout:
         """`side` is `now` or `before`, and stands for the branch that the change is merged into."""
-        known = any(_is_same_repository(url, remote) for remote in self._remotes or [str(self.root)])
+        known = not url or any(_is_same_repository(url, each) for each in self._remotes or [str(self.root)])
         # With no remote to go by, a folder that exists here is taken to be meant. The top always exists.
         exists = not self._remotes and path != "." and (side.is_folder(path) or side.is_file(path))
-        if not (known or not url or exists):
+        if not (known or exists):
             raise ElsewhereError(
                 f"it comes from another repository, {re.sub(r'//[^/]*@', '//', url)}",
                 "Check it in that repository. If that is this one, add the URL with `git remote add`.",
@@ -199,6 +199,7 @@ def _branch_of(reference: str) -> str:
     return found[1] if (found := _BRANCH.fullmatch(reference)) else ""
 
 
+@cache
 def _is_same_repository(url: str, remote: str) -> bool:
     """By owner and name, since one repository has several URLs. A path on this machine has only a name."""
     ours, theirs = (re.split(r"[/:\\]", u.lower().rstrip("/").removesuffix(".git")) for u in (url, remote))

@@ -89,6 +89,7 @@ class _Strays:
         self._sides, self._found, self._changed = (new.checkout, old.checkout), found, changed
         self._deployments = [*old.were_read(), *new.were_read()]
         self._inputs = old.inputs() | new.inputs()
+        self._deployed = old.deployed_folders() | new.deployed_folders()
 
     def unread(self) -> set[str]:
         in_reach = {f for change in self._found if change.latest.reach for f in change.edited}
@@ -115,13 +116,10 @@ class _Strays:
         """What can be judged by itself, what blocks, and the rest."""
         roots, rest = set(), set()
         blocked: list[DeploymentChange] = []
-        deployed = {
-            f.path for d in self._deployments if d.deployer is not Deployer.UNKNOWN for f in d.folders
-        }
         for file in sorted(files):
             chart, is_in_deployed = (
                 self._chart_of(file),
-                any(f in deployed - {"."} for f in folders_above(file)),
+                self._deployed & {*folders_above(file)},
             )
             if self._is_helmfile(file):
                 blocked += self._blocked(
@@ -129,7 +127,7 @@ class _Strays:
                 )
             elif chart and self._is_spare_values(file):
                 roots.add((CHART, file))
-            elif chart and chart not in deployed:
+            elif chart and chart not in self._deployed:
                 roots |= {(CHART, each) for each in self._charts_with(file)}
             elif not is_in_deployed and (root := self._root_of(file)):
                 roots.add((MANIFESTS, root))

@@ -14,9 +14,9 @@ from functools import partial
 from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.errors import CrdsafeError, UnreachableError
 from kubectl_crdsafe.features.gitops import declarations as kinds
-from kubectl_crdsafe.features.gitops import loose
+from kubectl_crdsafe.features.gitops import folders, loose
 from kubectl_crdsafe.features.gitops.argo import ApplicationReader
-from kubectl_crdsafe.features.gitops.checkout import Checkout
+from kubectl_crdsafe.features.gitops.checkout import Checkout, folders_above
 from kubectl_crdsafe.features.gitops.declarations import Declaration, Reading
 from kubectl_crdsafe.features.gitops.deployment import (
     USE_RENDERED,
@@ -72,22 +72,33 @@ class Tree:
 
     def discover(self, start: str) -> "Tree":
         """Whatever a Kustomization, an Application or an overlay takes in counts only as part of that."""
-        taken: set[str] = set()
-        entries = loose.entries(self.checkout, start)
-        for file, kind, path in sorted(
-            entries, key=lambda e: (e[1] == kinds.CHART, not _LIKELY_TOP.search(e[0]))
-        ):
-            if file in taken:
-                continue
-            if kind == kinds.CHART and not leads_on(loose.template_text(self.checkout, path)):
-                continue
-            root = Declaration.of_path(kind, path)
-            if file == path and not leads_on(self.checkout.text(file)):
-                self._waiting[file] = root
-                continue
+        checkout, taken = self.checkout, set[str]()
+
+        def follow(file: str, root: Declaration) -> None:
             self._roots[file] = root
             self._follow(leads_on, root)
             taken.update(*(self.deployment(d).inputs for d in self._below([root]) if d.holds_manifests))
+
+        entries = loose.entries(checkout, start)
+        for file, kind, path in sorted(
+            entries, key=lambda e: (e[1] == kinds.CHART, not _LIKELY_TOP.search(e[0]))
+        ):
+            if file in taken or (kind == kinds.CHART and not leads_on(loose.template_text(checkout, path))):
+                continue
+            if file == path and not leads_on(checkout.text(file)):
+                self._waiting[file] = Declaration.of_path(kind, path)
+            else:
+                follow(file, Declaration.of_path(kind, path))
+        # The Application that bootstraps Argo CD often lies, unlisted, beside the kustomization that installs
+        # it.
+        idle = [d.identity.name.name for d in self._roots.values() if not self._children.get(d)]
+        beside = (file for folder in idle for file in checkout.files_under(folder) if file not in taken)
+        for file in sorted(beside, key=lambda file: file.count("/")):
+            is_manifests = file.endswith(folders.MANIFEST_SUFFIXES) and not loose.is_hidden(file, start)
+            if not (is_manifests and file not in taken and leads_on(checkout.text(file))):
+                continue
+            if not (loose.chart_above(checkout, file) or self.deployed_folders() & {*folders_above(file)}):
+                follow(file, Declaration.of_path(kinds.MANIFESTS, file))
         self.open_where(leads_on)
         return self
 
@@ -97,6 +108,11 @@ class Tree:
 
     def inputs(self) -> set[str]:
         return set().union(*(deployment.inputs for deployment in self.were_read()))
+
+    def deployed_folders(self) -> set[str]:
+        """What lies in one of these and is not taken in is left out on purpose, unless it is the top."""
+        known = (each for each in self.were_read() if each.deployer is not Deployer.UNKNOWN)
+        return {folder.path for each in known for folder in each.folders} - {"."}
 
     def were_read(self) -> list[Deployment]:
         return [self._read[d] for d in self.declarations if d in self._read]
@@ -280,9 +296,15 @@ class Tree:
             namespace = ObjectName.of(document.manifest).namespace or self._namespace_of(holder)
             return namespace in ("", name.namespace) and self._is_alive(holder)
 
-        def closeness(held: _Held) -> tuple[int, int]:
+        def closeness(held: _Held) -> tuple[int, int, int]:
+            """Each cluster's folder may have one of that name."""
             theirs = held[0].lineage
-            return sum(theirs[:depth] == lineage[:depth] for depth in range(len(theirs) + 1)), len(theirs)
+            folder = len({*folders_above(theirs[0].name.name)} & {*folders_above(lineage[0].name.name)})
+            return (
+                sum(theirs[:depth] == lineage[:depth] for depth in range(len(theirs) + 1)),
+                folder,
+                len(theirs),
+            )
 
         return max(
             filter(is_meant, self._held.get((kind, name.name), {}).values()), key=closeness, default=None

@@ -6,7 +6,7 @@ import pytest
 
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.features.gitops.checkout import open_checkout
+from kubectl_crdsafe.features.gitops import revisions
 from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.features.gitops.tree import Tree
 from tests.support import binaries
@@ -26,9 +26,8 @@ def read(monkeypatch):
     def by_name(repo):
         monkeypatch.setenv("PATH", repo.sh.env["PATH"])
         with closing(Helm(None)) as helm:
-            checkout, start = open_checkout(str(repo.folder / "cluster"), helm.scratch)
-            tree = Tree(checkout, Renderer(helm, None, None), None)
-            tree.discover(start)
+            files = revisions.Repository(str(repo.folder / "cluster"), None, helm.scratch)
+            tree = Tree(files, files.now, Renderer(helm, None, None)).discover(files.start)
             tree.open_where(lambda text: text)
             return {d.identity.name.name: (tree.deployment(d), tree.documents(d)) for d in tree.declarations}
 

@@ -63,7 +63,7 @@ def test_a_bump_in_an_overlay_is_judged_in_every_format(sh, repo, charts, instal
 def test_crds_folder_goes_stale_until_the_line_is_added(repo, charts, install, group, namespace):
     install(publish_widgets(charts, group, "crds", "1.0.0", "2.0.0"))
     repo.write("source.yaml", helm_repository(charts.url, namespace))
-    repo.write("shop.yaml", helm_release(namespace, "2.0.0"))
+    repo.write("shop.yaml", helm_release(namespace, "2.0.0", upgrade={"serverSideApply": "disabled"}))
 
     assert "upgrade: {crds: CreateReplace}" in repo.gate().findings("warn")["stale-crd"]["remedy"]
 
@@ -187,7 +187,7 @@ def test_plain_crds_and_their_objects_are_judged_together(sh, repo, group, names
 
 
 def test_a_release_that_cannot_be_read_blocks_by_name_and_a_chart_is_pulled_once(repo, charts, namespace):
-    charts.create("1.0.0")
+    charts.create("1.0.0", templates=[when(".Values.crds", crd())])
     encrypted = manifest("v1", "Secret", "login", namespace, data={"values.yaml": "ENC[AES256_GCM]"}, sops={})
     releases = (
         *(helm_release(namespace, name=name) for name in ("one", "two")),

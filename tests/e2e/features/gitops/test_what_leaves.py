@@ -91,17 +91,19 @@ def test_files_that_nothing_points_to_may_be_pruned(repo, definition, namespace)
     assert f"Namespace {namespace} leaves" in str(report.json()["unchecked"])
 
 
-def test_a_chart_of_applications_is_named_until_something_deploys_it(repo, definition, namespace):
+def test_a_chart_of_applications_is_followed_whether_or_not_something_deploys_it(repo, definition, namespace):
     repo.write("crds/widgets.yaml", definition)
     inner = application(namespace, {"repoURL": URL, "path": "crds"}, name="crds")
     write_chart(repo.folder / "cluster/apps", templates=[inner])
     write_chart(repo.folder / "cluster/spare", templates=[definition])
 
-    (found,) = repo.gate(start="cluster", expect=3).json()["findings"]
-    assert (found["rule"], found["crd"]) == ("release-unreadable", "manifests/cluster/apps")
+    def releases():
+        return {release["name"] for release in repo.gate(start="cluster").json()["releases"]}
+
+    assert releases() == {"cluster/apps", "argocd/crds"}
 
     repo.write("cluster/root.yaml", application("argocd", {"repoURL": URL, "path": "cluster/apps"}))
-    assert "argocd/crds" in [release["name"] for release in repo.gate(start="cluster").json()["releases"]]
+    assert releases() == {"cluster/root.yaml", "argocd/shop", "argocd/crds"}
 
 
 @pytest.mark.parametrize(
