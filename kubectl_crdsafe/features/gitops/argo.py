@@ -114,6 +114,7 @@ class ApplicationReader:
         found = "kustomize" if folders.kustomization_in(checkout, path) else "helm" * is_chart(checkout, path)
         if tool == "plugin":
             source.accept("plugin")
+            self._reading.has_plugin = True
             if not (found and self._reading.repository.before):
                 raise InputError(_PLUGIN, USE_RENDERED)
             self._reading.reach.append(path)

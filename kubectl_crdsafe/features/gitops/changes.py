@@ -4,6 +4,7 @@ Building every folder would be slow, so only what differs, or may refer to somet
 What the change does not touch is left out, whether or not it can be read.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -21,12 +22,16 @@ from kubectl_crdsafe.features.gitops.declarations import (
 )
 from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange
 from kubectl_crdsafe.features.gitops.edits import Edit, is_prose
-from kubectl_crdsafe.features.gitops.folders import MANIFEST_SUFFIXES, holds_manifests
+from kubectl_crdsafe.features.gitops.folders import KUSTOMIZATION_NAMES, MANIFEST_SUFFIXES, holds_manifests
+from kubectl_crdsafe.features.gitops.loose import chart_above
 from kubectl_crdsafe.features.gitops.tree import Tree, leads_on, may_name, names
 from kubectl_crdsafe.kube.objects import ObjectName
 
 _Pair = tuple[Declaration | None, Declaration | None]
 _Successors = dict[Declaration | None, Declaration | None]
+# The kinds that stand between a release and its chart.
+_STANDS_BETWEEN = re.compile(rb"HelmChart\b|ExternalArtifact")
+_CLUSTER_FOLDER = re.compile(r"(.*/)?(clusters?|envs?|environments)/[^/]+(?=/|$)")
 _HELM_RELEASES = f"{GROUPS[HELM_RELEASE]}/v".encode()
 
 
@@ -42,15 +47,14 @@ def every_deployment(tree: Tree) -> list[DeploymentChange]:
 class Changes:
     def __init__(self, old: Tree, new: Tree, changed: frozenset[str]) -> None:
         self._old, self._new, self._changed = old, new, changed
-        # The names of the sources, ConfigMaps, Secrets and charts that differ, and further words that lead to
-        # one.
+        self._kept: set[Declaration] = set()
+        # The names of the sources, ConfigMaps, Secrets and charts that differ.
         self._names = {name_of(chart) for chart in changed_charts(old.checkout, new.checkout, changed)}
-        self._ended: set[Declaration] = set()
-        sides = old.checkout, new.checkout
-        files = (f for f in changed if f.endswith((*MANIFEST_SUFFIXES, ".tgz", IGNORE_FILE)))
-        self._words = {name_of(f) for f in files if not any(holds_manifests(side, f) for side in sides)}
-        if "." in self._names or IGNORE_FILE in self._words:
-            self._words.add("GitRepository")
+        # Those of the files that a release could name as values, or as a packed chart.
+        self._files = {name_of(f) for f in changed if f.endswith((*MANIFEST_SUFFIXES, ".tgz"))} - {
+            *KUSTOMIZATION_NAMES
+        }
+        self._stirs_all_of_git = "." in self._names or any(name_of(file) == IGNORE_FILE for file in changed)
 
     def found(self) -> list[DeploymentChange]:
         """Opens what differs, then what may refer to that, until neither side shows anything new."""
@@ -75,18 +79,20 @@ class Changes:
 
     def _keep_survivors(self, pairs: list[_Pair], successors: _Successors) -> None:
         """One that leaves the checkout and is not deleted goes on deploying from its folder."""
-        for was in (was for was, now in pairs if was and not now and was not in self._ended):
+        for was in (was for was, now in pairs if was and not now and was not in self._kept):
             parent = successors.get(was.parent) if was.parent else None
-            if parent and not self._is_deleted(was, successors) and not self._new.keep(was, parent):
-                self._ended.add(was)
+            if parent and not self._is_deleted(was, successors):
+                self._new.keep(was, parent)
+                self._kept.add(was)
 
     def _may_be_affected(self, text: bytes) -> bool:
         return leads_on(text) or (_HELM_RELEASES in text and self._may_refer(text))
 
     def _may_refer(self, text: bytes) -> bool:
-        # These two stand between a release and its chart.
-        between = {"HelmChart", "ExternalArtifact"} if self._names or self._words else set()
-        return may_name(text, self._names) or names(text, self._words | between)
+        if self._stirs_all_of_git or ((self._names or self._files) and _STANDS_BETWEEN.search(text)):
+            return True
+        names_files = b"valuesFile" in text or b".tgz" in text
+        return may_name(text, self._names) or (names_files and names(text, self._files))
 
     def _is_touched(self, was: Declaration | None, now: Declaration | None) -> bool:
         if not (was and now):
@@ -112,15 +118,26 @@ class Changes:
     def _edited(self, *sides: Deployment | None) -> frozenset[str]:
         known = [side for side in sides if side]
         patterns = {pattern for side in known for pattern in side.reach}
-        in_reach = (
-            file
-            for file in (self._changed if patterns else ())
-            if not (is_prose(file) or file.startswith("."))
-            and any(
-                globs.matches(path, pattern) for path in (file, *folders_above(file)) for pattern in patterns
-            )
-        )
+        reads_any = any(side.has_plugin for side in known)
+
+        def is_in_reach(file: str) -> bool:
+            if file.endswith(MANIFEST_SUFFIXES) and any(globs.matches(file, pattern) for pattern in patterns):
+                return True
+            is_below = any(globs.matches(folder, p) for folder in folders_above(file) for p in patterns)
+            return is_below and not file.startswith(".") and (reads_any or self._may_be_read(file))
+
+        in_reach = (file for file in self._changed if patterns and not is_prose(file) and is_in_reach(file))
         return frozenset(in_reach).union(*(self._changed & side.inputs for side in known))
+
+    def _may_be_read(self, file: str) -> bool:
+        """By Helm, Kustomize or a deployer itself."""
+        sides = self._old.checkout, self._new.checkout
+        is_manifests = file.endswith(MANIFEST_SUFFIXES) and any(holds_manifests(side, file) for side in sides)
+        return (
+            is_manifests
+            or file.endswith(("sonnet", *KUSTOMIZATION_NAMES))
+            or any(chart_above(s, file) for s in sides)
+        )
 
     def _changed_referents(self, was: Declaration | None, now: Declaration | None) -> set[str]:
         def referents(tree: Tree, holder: Declaration | None) -> set[tuple[str, str]]:
@@ -180,10 +197,24 @@ class Changes:
 def _paired(old: Tree, new: Tree) -> list[_Pair]:
     """Several clusters may each have a release of one name, so the closest are paired first."""
     earlier, later, pairs = old.declarations, new.declarations, []
+
+    def cluster_of(declaration: Declaration) -> str:
+        """A move from one cluster's folder to another's is a removal. A folder that is renamed is not."""
+        root = declaration.lineage[0]
+        usual = _CLUSTER_FOLDER.match(root.name.name)
+        folder = (
+            usual[0]
+            if usual
+            else root.name.name
+            if old.deploys_itself(root) or new.deploys_itself(root)
+            else ""
+        )
+        return folder if old.checkout.is_folder(folder) and new.checkout.is_folder(folder) else ""
+
     keys: tuple[Callable[[Declaration], Hashable], ...] = (
         lambda d: d.lineage,
         lambda d: (d.identity, d.lineage[0]),
-        lambda d: d.identity,
+        lambda d: (d.identity, cluster_of(d)),
     )
     for key in keys:
         unpaired = defaultdict(list)

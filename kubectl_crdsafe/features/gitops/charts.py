@@ -7,15 +7,17 @@ out otherwise for that, the output says so.
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.codec.yaml_dump import dump_documents
+from kubectl_crdsafe.errors import HelmRefusalError, InputError
 from kubectl_crdsafe.features.gitops import unknown
 from kubectl_crdsafe.features.gitops.chart_store import ChartStore
 from kubectl_crdsafe.features.gitops.declarations import CHART
@@ -25,16 +27,19 @@ from kubectl_crdsafe.features.gitops.deployment import (
     Deployment,
     Gap,
     HelmHabits,
+    Matters,
 )
 from kubectl_crdsafe.features.gitops.folders import Builder
 from kubectl_crdsafe.features.gitops.once import Once
-from kubectl_crdsafe.features.gitops.templates import Templates
+from kubectl_crdsafe.features.gitops.templates import Templates, looks_up, reads
+from kubectl_crdsafe.features.gitops.unknown import ValuePath
 from kubectl_crdsafe.features.gitops.values import assign, integer_flags, merged, parse_values
 from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, Resource, dig
 from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases import render
+from kubectl_crdsafe.releases.chart import copy_without_templates
 from kubectl_crdsafe.releases.source import ChartRequest, Source
 from kubectl_crdsafe.words import some_of
 
@@ -46,6 +51,8 @@ _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
 class Output(Source):
     # What its CRDs may depend on, and the render had to do without.
     gaps: tuple[Gap, ...] = field(default=(), kw_only=True)
+    # Whether it lacks the templates, none of which could give a CRD, a Namespace or a release.
+    is_partial: bool = field(default=False, kw_only=True)
 
 
 class ChartRenderer:
@@ -82,39 +89,45 @@ class ChartRenderer:
                 f"{name!r} cannot be the name of a Helm release", "Use lower-case letters, digits and dashes."
             )
         values, defaults = self._values(chart), self._defaults(chart)
-        looks_up = bool(helm and self._connected)
-        if helm and current and not looks_up and _reuses_values(helm, values):
+        is_sighted = bool(helm and self._connected)
+        if helm and current and not is_sighted and _reuses_values(helm, values):
             chart, values, defaults = self._with_stored_values(chart, helm, values, defaults, current)
         path = self._store.on_disk(chart.address, defaults)
-        templates, unknown_keys = Templates(path), unknown.unknown_keys([values, defaults])
-        values = unknown.without_keys(
-            values, {key for key in chart.hidden_keys if not templates.mentions(key)}
-        )
-        if unknown_keys or chart.missing_values:
+        templates = Templates(path)
+        dropped = {key for key in chart.hidden_keys if not templates.mentions(key)}
+        unknown_paths = unknown.unknown_paths([values, defaults])
+        unknown_paths |= {at for at, _ in unknown.leaves_of(values) if dropped.intersection(at)}
+        values, is_partial = unknown.without_keys(values, dropped), False
+        if unknown_paths or chart.missing_values:
             chart = replace(chart, flags=(*chart.flags, "--skip-schema-validation"))
-        source = self._by_helm(chart, str(path), values, helm, upgrades)
-        origins, gaps = [crd.origin for crd in source.crds], []
-        if helm and not looks_up and templates.may_look_up(origins, orjson.dumps(values).decode()):
-            gaps.append(
-                Gap(
-                    "its CRDs or Namespaces depend on `lookup`, which was not run",
-                    NEEDS_VALUES,
-                    path=".lookup",
-                )
+        try:
+            source = self._by_helm(chart, str(path), values, helm, upgrades)
+        except HelmRefusalError as error:
+            if not (unknown_paths or chart.missing_values):
+                raise
+            error.advice += f" Some of its values are not known here. {NEEDS_VALUES}"
+            if templates.deciding((), dump_documents([values])) is not None:
+                raise
+            # No template can give a CRD, so only crds/ is needed.
+            bare, is_partial = Path(tempfile.mkdtemp(dir=self._offline.scratch)), True
+            copy_without_templates(path, bare)
+            source = self._by_helm(chart, str(bare), values, helm, upgrades)
+        origins = [crd.origin for crd in source.crds]
+        gaps = list(
+            _unknown_inputs(
+                chart, templates, origins, values, unknown_paths, blind=bool(helm and not is_sighted)
             )
-        if chart.missing_values and templates.may_read(origins, None):
-            problem = f"{chart.missing_values}, and its CRDs or Namespaces depend on values"
-            gaps.append(Gap(problem, NEEDS_VALUES, path=".values"))
-        elif unknown_keys and templates.may_read(origins, unknown_keys):
-            problem = (
-                "its CRDs or Namespaces may depend on a value that is encrypted, missing or in the cluster"
-            )
-            gaps.append(Gap(problem, NEEDS_VALUES, path=".values"))
-        if is_loose and (idle := templates.idle_crd_templates(origins)):
+        )
+        if is_loose and (
+            idle := [n for n in templates.idle_crd_templates(origins) if n.startswith("templates/")]
+        ):
             problem = (
                 f"nothing here says which values it gets, and with its own, {some_of(idle)} gives no CRD"
             )
             gaps.append(Gap(problem, USE_RENDERED))
+        if not self._cluster and (idle := templates.idle_crd_templates(origins, ".Capabilities.APIVersions")):
+            problem = f"{some_of(idle)} gave no CRD, and asks which APIs the cluster serves"
+            gaps.append(Gap(problem, "Give it a cluster.", Matters.WITH_TEMPLATES, ".capabilities"))
         patched = source
         for kustomization in chart.post_renderers:
             patched = self._post_rendered(
@@ -131,7 +144,7 @@ class ChartRenderer:
             for crd in patched.crds
         )
         objects = (*(source.extras if chart.inlines_crds else ()), *patched.objects)
-        return Output(tuple(crds), source.chart, objects, gaps=tuple(gaps))
+        return Output(tuple(crds), source.chart, objects, gaps=tuple(gaps), is_partial=is_partial)
 
     def _values(self, chart: Chart) -> Json:
         values: Json = {}
@@ -148,15 +161,12 @@ class ChartRenderer:
         self, chart: Chart, helm: HelmHabits, values: Json, defaults: Json | None, current: Release
     ) -> tuple[Chart, Json, Json | None]:
         """What Helm would take over from the release. Reusing values also keeps the old chart's defaults."""
-        own = defaults or parse_values(
-            self._store.file_in(chart.address, "values.yaml") or b"", "values.yaml"
-        )
         stored, frozen = current.record.get("config") or {}, dig(current.record, "chart", "values") or {}
         if "--reuse-values" in helm.upgrade_flags:
             defaults, stored = {}, merged(frozen, stored)
         keys, known = ({key for key, _ in unknown.entries(each)} for each in (stored, values))
         chart = replace(chart, hidden_keys=chart.hidden_keys | (keys - known))
-        return chart, merged(unknown.masked(stored, "stored", own), values), defaults
+        return chart, merged(unknown.masked(stored, "stored"), values), defaults
 
     def _by_helm(
         self, chart: Chart, path: str, values: Json, helm: HelmHabits | None, upgrades: bool
@@ -210,6 +220,32 @@ class ChartRenderer:
         built = self._builder.patched(shown, kustomization) if shown else []
         patched = render.source_of((*built, *hooks), source.chart)
         return replace(patched, crds=(*in_folder, *patched.crds))
+
+
+def _unknown_inputs(
+    chart: Chart,
+    templates: Templates,
+    origins: list[str],
+    values: Json,
+    paths: set[ValuePath],
+    *,
+    blind: bool,
+) -> Iterator[Gap]:
+    """`paths` are those of the values that are not known. `blind` is whether its deployer runs `lookup`."""
+    text = dump_documents([values])
+    may_look_up = blind and ("lookup" in text or templates.has_lookup())
+    if not (may_look_up or paths or chart.missing_values) or not (
+        actions := templates.deciding(origins, text)
+    ):
+        return
+    gap = Gap("", chart.values_remedy or NEEDS_VALUES, Matters.WITH_TEMPLATES, ".values", actions)
+    if may_look_up and looks_up(actions):
+        problem = "its CRDs or Namespaces depend on `lookup`, which was not run"
+        yield replace(gap, problem=problem, remedy=NEEDS_VALUES, path=".lookup")
+    if chart.missing_values and "Values" in actions:
+        yield replace(gap, problem=f"{chart.missing_values}, and its CRDs or Namespaces depend on values")
+    elif reads(actions, paths):
+        yield replace(gap, problem="its CRDs or Namespaces may depend on a value that is not known here")
 
 
 def _reuses_values(helm: HelmHabits, given: Json) -> bool:

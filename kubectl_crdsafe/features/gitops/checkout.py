@@ -101,10 +101,15 @@ class Checkout:
     def is_file(self, path: str) -> bool:
         return path in self.files or self._is_absent(path)
 
+    def has_below_top(self, path: str) -> bool:
+        return path != "." and (self.is_folder(path) or self.is_file(path))
+
     def read(self, path: str) -> bytes:
         data = self.peek(path)
         if self.recordings:
-            self.recordings[-1].add(self.files[path].path)
+            self.recordings[-1].update(
+                (self.files[path].path, path) if self.links else [self.files[path].path]
+            )
         return data
 
     @contextmanager
@@ -146,10 +151,15 @@ class Checkout:
         return [path] if path in self.files else [p for p, is_folder in self.walk(path) if not is_folder]
 
     def differences(self, other: "Checkout") -> frozenset[str]:
-        unlike = {path for path, _ in self.files.items() ^ other.files.items()}
-        in_both = (path for path in unlike if path in self.files and path in other.files)
-        unlike -= {path for path in in_both if self.peek(path) == other.peek(path)}
-        return frozenset((self.files.get(path) or other.files[path]).path for path in unlike)
+        """With the links that lead to another file than before."""
+
+        def differs(path: str) -> bool:
+            ours, theirs = self.files.get(path), other.files.get(path)
+            if not (ours and theirs) or ours.path != theirs.path:
+                return True
+            return ours.path == path and self.peek(path) != other.peek(path)
+
+        return frozenset(filter(differs, {path for path, _ in self.files.items() ^ other.files.items()}))
 
     def _is_absent(self, path: str) -> bool:
         """Always false, unless it has to be refused."""

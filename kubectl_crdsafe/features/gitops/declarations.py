@@ -6,13 +6,17 @@ otherwise pass for a plain object.
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
-from kubectl_crdsafe.errors import CrdsafeError
-from kubectl_crdsafe.features.gitops.checkout import Checkout, from_top, joined
-from kubectl_crdsafe.features.gitops.deployment import Citation, Deployer, Deployment, Gap, Identity
+from kubectl_crdsafe.clients.kubeconfig import without_password
+from kubectl_crdsafe.errors import CrdsafeError, InputError
+from kubectl_crdsafe.features.gitops import globs
+from kubectl_crdsafe.features.gitops.checkout import Checkout, from_top, joined, parent_of
+from kubectl_crdsafe.features.gitops.deployment import Citation, Deployer, Deployment, Gap, Identity, Matters
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
+from kubectl_crdsafe.features.gitops.folders import KUSTOMIZATION_NAMES, kustomized_folder
 from kubectl_crdsafe.features.gitops.revisions import ElsewhereError, Repository
 from kubectl_crdsafe.features.gitops.unknown import STAND_IN, entries, without_keys
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, annotations_of, group_version_of
@@ -164,6 +168,7 @@ class Reading:
     secrets: set[str] = field(default_factory=set)
     assumed: set[str] = field(default_factory=set)
     reach: list[str] = field(default_factory=list)
+    has_plugin: bool = False
 
     def spec_of(self, document: Document, harmless: str, spec: Json | None = None) -> Fields:
         """`spec` is the document's own, where a reader has to put it in another shape."""
@@ -177,21 +182,44 @@ class Reading:
         return whole["spec"]
 
     def serving(self, url: str, revision: str, path: str) -> Checkout:
-        served = self.repository.serving(self.side, url, revision, path)
+        if not self.repository.is_meant_by(url, path, self.side):
+            problem = f"it comes from another repository, {without_password(url)}"
+            remedy = "Check it in that repository. If that is this one, add the URL with `git remote add`."
+            return self.instead_of(ElsewhereError(problem, remedy), path)
+        served = self.repository.serving(self.side, revision)
         if self.repository.is_guess(revision):
             self.assumed.add(f"{BRANCH} {revision}")
         return served
+
+    def instead_of(self, elsewhere: ElsewhereError, path: str) -> Checkout:
+        """A mirror or an artifact may be made from this checkout, so edits at that path are judged."""
+        if not self.side.has_below_top(path):
+            raise elsewhere
+        problem = f"{elsewhere.problem}, so this checkout's {path} was read in its place"
+        self.gaps.append(Gap(problem, elsewhere.next_step, Matters.WHEN_REDECLARED))
+        return self.side
 
     def failed(self, error: CrdsafeError) -> Deployment:
         """Nothing tells which files it reads, so it is taken to read all that its paths could mean."""
         declaration = self.declaration
         group, spec = type_of(declaration.document.manifest)[0], declaration.document.manifest.get("spec")
         if not self.declared and declaration.parent:
-            self.spec_of(declaration.document, "")
-        self.reach += _paths_in(spec, only_lent=isinstance(error, ElsewhereError))
+            with suppress(InputError):
+                self.spec_of(declaration.document, "")
+        patterns = [] if isinstance(error, ElsewhereError) else list(_paths_in(spec, only_lent=False))
+        self.reach += (*patterns, *_paths_in(spec, only_lent=True), *self._bases_of(patterns))
         by_group = Deployer.ARGO if group == GROUPS[APPLICATION] else Deployer.FLUX
         deployer = by_group if is_followed(declaration.document.manifest) else Deployer.UNKNOWN
         return Deployment(declaration.identity, deployer, failure=error)
+
+    def _bases_of(self, patterns: list[str]) -> Iterator[str]:
+        """The files that the kustomizations at these paths take in, as globs."""
+        files = (file for file in (self.side.files if patterns else ()) if file.endswith(KUSTOMIZATION_NAMES))
+        for folder in map(parent_of, files):
+            if any(globs.matches(folder, pattern) for pattern in patterns):
+                with self.side.recording() as inputs, suppress(InputError):
+                    kustomized_folder(self.side, folder, {})
+                yield from map(globs.escaped, inputs)
 
     def completed(self, deployment: Deployment, inputs: set[str], above: Deployment | None) -> Deployment:
         """What went into its manifest bears on it too."""
@@ -205,6 +233,7 @@ class Reading:
             assumed=frozenset(self.assumed),
             inputs=frozenset(inputs),
             reach=tuple(self.reach),
+            has_plugin=self.has_plugin,
             cited=(
                 *self.cited,
                 *(Citation(f) for f in patches if f not in own),

@@ -81,6 +81,10 @@ class Deployed:
         held = (custom_resources(source.objects, deployment) for deployment, source in sources)
         return [document for documents in held for document in instances(documents, crd)]
 
+    def resting_in(self, namespace: str) -> list[Document]:
+        sources = self._resting(namespace)
+        return [d for deployment, source in sources for d in custom_resources(source.objects, deployment)]
+
     def _crd(self, name: str) -> Crd | None:
         if cluster := self.cluster:
             return self._crds.get(name, lambda: cluster.crd(name))

@@ -50,6 +50,10 @@ class Matters(Enum):
     ALWAYS = auto()
     # Where the change writes or deletes a CRD, or deletes a Namespace.
     WITH_CRDS = auto()
+    # Where more changes than its files.
+    WHEN_REDECLARED = auto()
+    # Where its chart changes, or a value that the gap's `actions` read.
+    WITH_TEMPLATES = auto()
     # It is only named. What depends on it is a gap of its own.
     NEVER = auto()
 
@@ -63,6 +67,8 @@ class Gap:
     matters: Matters = Matters.ALWAYS
     # The key at fault, by which a waiver can name this gap alone.
     path: str = ""
+    # Those of the chart's templates that decide on CRDs.
+    actions: str = field(default="", compare=False, repr=False)
 
 
 class CrdsPolicy(StrEnum):
@@ -132,6 +138,8 @@ class Chart:
     inlines_crds: bool = False
     # Why a whole set of its values is missing, if one is.
     missing_values: str = ""
+    # How to get what is not known of its values, where a cluster would not help.
+    values_remedy: str = ""
     # The keys in `values` that were read from the cluster, and may be secret too.
     hidden_keys: frozenset[str] = frozenset()
 
@@ -153,6 +161,8 @@ class Folder:
     refusal: str = ""
     # Whether its build would read or run more than `files`.
     reaches_out: bool = False
+    # The files that a kustomization takes in as they are, and not as patches or data.
+    resources: frozenset[str] = field(default=frozenset(), compare=False)
     # Where the repository has a file, if that is under another path.
     real_paths: Mapping[str, str] = field(default_factory=dict, compare=False)
 
@@ -217,8 +227,10 @@ class Deployment:
     sync_options: Mapping[str, str] = field(default_factory=dict)
     # The cluster that it names, if that is not the deployer's own: an address, or a name.
     destination: str = ""
-    # Whether another tool rendered it, so that its name in the cluster is not known.
+    # Whether another tool rendered it, so that its settings are not known.
     is_prerendered: bool = False
+    # Whether its Helm release may go by another name, or be in another namespace, than `helm` says.
+    has_unsure_name: bool = False
     # Its own manifest, and the sources that it refers to.
     declared: tuple[Declared, ...] = ()
     gaps: tuple[Gap, ...] = ()
@@ -229,6 +241,7 @@ class Deployment:
     # The repository's files that were read for it, and the paths under which it may read any.
     inputs: frozenset[str] = field(default=frozenset(), compare=False)
     reach: tuple[str, ...] = field(default=(), compare=False)
+    has_plugin: bool = field(default=False, compare=False)
     # The first is its own manifest; the others are what that refers to.
     cited: tuple[Citation, ...] = field(default=(), compare=False)
     # The line that picks its chart's version.

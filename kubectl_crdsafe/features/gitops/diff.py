@@ -20,6 +20,7 @@ from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops import loose
+from kubectl_crdsafe.features.gitops.artifacts import IGNORE_FILE
 from kubectl_crdsafe.features.gitops.changes import every_deployment
 from kubectl_crdsafe.features.gitops.declarations import APPLICATION, declares
 from kubectl_crdsafe.features.gitops.deployed import Deployed
@@ -152,6 +153,8 @@ def _in_checkout(path: str, base: str | None, renderer: Renderer) -> _Found:
     old, new = trees_of(start)
     account = account_for(repository, old, new, trees_of)
     judged = frozenset().union(*(change.edited for change in account.changes))
+    if account.changes:
+        judged |= {file for file in repository.changed if file.endswith(IGNORE_FILE)}
     files = FileCounts(len(repository.changed), len(judged & repository.changed))
     return _Found(account.changes, Places(now.peek, before.peek), repository.root, new, files, account.notes)
 

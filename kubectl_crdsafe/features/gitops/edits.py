@@ -9,7 +9,14 @@ from collections.abc import Iterator
 
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, name_of
-from kubectl_crdsafe.features.gitops.declarations import REFERRED, declares, is_referred, type_of
+from kubectl_crdsafe.features.gitops.declarations import (
+    GROUPS,
+    REFERRED,
+    RESOURCE_SET,
+    declares,
+    is_referred,
+    type_of,
+)
 from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange
 from kubectl_crdsafe.features.gitops.folders import (
     KUSTOMIZATION_NAMES,
@@ -20,7 +27,9 @@ from kubectl_crdsafe.features.gitops.folders import (
 from kubectl_crdsafe.features.gitops.loose import chart_above
 from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, dig
 
-_PROSE = re.compile(r"(?i).*\.(md|rst|adoc|png|jpe?g|svg|gif)|(LICENSE|NOTICE|CODEOWNERS|README).*|\.git\w+")
+_PROSE = re.compile(
+    r"(?i).*\.(md|rst|adoc|png|jpe?g|svg|gif)|(LICENSE|NOTICE|CODEOWNERS|README)(\.txt)?|\.git\w+"
+)
 _WEIGHTY = re.compile(rb"CustomResourceDefinition|kind\W+Namespace\b|toolkit\.fluxcd\.io/v|argoproj\.io/v")
 _REMOTE_DEPENDENCY = re.compile(rb"""repository["']?\s*:\s*["']?(https?:|oci:|@|alias:)""")
 _GENERATORS = ("configMapGenerator", "secretGenerator")
@@ -79,14 +88,19 @@ class Edit:
                 was = self._old.peek(file) if file in self._old.files and file not in added else b""
                 now = self._new.peek(file) if file in self._new.files and file not in dropped else b""
                 if name_of(file) in KUSTOMIZATION_NAMES:
-                    is_plain = _only_adds(was, now, file)
+                    is_plain = _only_lists_files(was, now, file)
                 elif generators := list(self._generators_of(file)):
-                    is_plain = not any(map(self._gives_values, generators))
+                    is_plain = not (
+                        any(map(self._gives_values, generators))
+                        or any(map(self._is_copied_from, ("ConfigMap", "Secret")))
+                    )
                 else:
                     sides = [
                         (known, manifests_in(data, file)) for known, data in ((old, was), (new, now)) if data
                     ]
-                    is_plain = all(found for _, found in sides) and not self._is_template(file)
+                    is_plain = all(found for _, found in sides) and not (
+                        self._is_template(file) or self._is_aimed(file)
+                    )
                     for known, found in sides:
                         known |= {(type_of(d.manifest), ObjectName.of(d.manifest)): d for d in found}
                 if not (is_plain or is_prose(file)):
@@ -99,8 +113,36 @@ class Edit:
     def _is_template(self, file: str) -> bool:
         return "/templates/" in f"/{file}" and bool(chart_above(self._new, file))
 
+    def _is_aimed(self, file: str) -> bool:
+        """A patch with a target changes that, whatever kind it says itself."""
+        for patch in self._listed("patches", "patchesJson6902"):
+            if dig(patch, "target") and name_of(str(dig(patch, "path"))) == name_of(file):
+                kind = str(dig(patch, "target", "kind") or "")
+                return not kind.isalnum() or kind in (
+                    CRDS.kind,
+                    "Namespace",
+                    RESOURCE_SET,
+                    *GROUPS,
+                    *REFERRED,
+                )
+        return False
+
+    def _is_copied_from(self, kind: str) -> bool:
+        """By Kustomize's `replacements` or `vars`."""
+        source = rb"(?s)\b(source|objref)\W.{0,200}?kind\W+%s\b" % re.escape(kind).encode()
+        return bool(re.search(source, self._change.latest.text()))
+
+    def _listed(self, *keys: str) -> Iterator[object]:
+        kustomizations = (
+            each for folder in self._change.latest.folders for each in folder.kustomizations.values()
+        )
+        lists = (each.get(key) for each in kustomizations for key in keys)
+        return (entry for entries in lists if isinstance(entries, list) for entry in entries)
+
     def _is_plain_object(self, document: Document) -> bool:
         (group, kind), name = type_of(document.manifest), ObjectName.of(document.manifest).name
+        if self._is_copied_from(kind):
+            return False
         if is_referred(document.manifest):
             return not (REFERRED[kind] or self._gives_values(name))
         # A Kustomize plugin's settings, or a patch that deletes.
@@ -112,11 +154,7 @@ class Edit:
 
     def _generators_of(self, file: str) -> Iterator[str]:
         """The names of the ConfigMaps and Secrets that are made from it."""
-        kustomizations = (
-            each for folder in self._change.latest.folders for each in folder.kustomizations.values()
-        )
-        listed = (each.get(key) for each in kustomizations for key in _GENERATORS)
-        for generator in (each for entries in listed if isinstance(entries, list) for each in entries):
+        for generator in self._listed(*_GENERATORS):
             if name_of(file) in str([dig(generator, key) for key in ("files", "envs", "env")]):
                 yield str(dig(generator, "name"))
 
@@ -136,13 +174,12 @@ def _has_same_settings(before: Deployment, after: Deployment) -> bool:
     return before.charts == after.charts and bool(before.failure) == bool(after.failure)
 
 
-def _only_adds(was: bytes, now: bytes, file: str) -> bool:
-    """Of a kustomization. A new one may leave out files that were deployed without it."""
+def _only_lists_files(was: bytes, now: bytes, file: str) -> bool:
+    """Of a kustomization: whether only images, or local resources, differ. Those files are looked at too."""
     old, new = (parse_kustomization(data, file) | {"images": None} for data in (was, now))
-    listed, lists = old.pop("resources", None) or [], new.pop("resources", None) or []
-    if not (was and now and old == new and isinstance(listed, list) and isinstance(lists, list)):
+    lists = [each.pop("resources", None) or [] for each in (old, new)]
+    if not (was and now and old == new and all(isinstance(each, list) for each in lists)):
         return False
-    added = (str(entry) for entry in lists if entry not in listed)
-    return all(entry in lists for entry in listed) and not any(
-        re.search(r":|^github\.com/", e) for e in added
+    return not any(
+        re.search(r":|^github\.com/", entry) for entry in {*map(str, lists[0])} ^ {*map(str, lists[1])}
     )

@@ -125,11 +125,13 @@ class FluxReader:
             ("--reuse-values" if upgrade.flag("preserveValues") else "--reset-values",),
             reinstalls_renamed_chart=upgrade.text("chartNameChangeStrategy") != "InPlaceUpdate",
         )
+        stated = ObjectName.of(self._reading.declaration.document.manifest)
         # A rollback deletes by the marks that it finds, whether or not it replaces the rest.
         spec["rollback"].accept("force")
         return replace(
             self._deployment(spec, chart),
             helm=habits,
+            has_unsure_name=not stated.namespace or unknown.has_unknown(habits),
             namespace=release.namespace,
             prunes=True,
             deletes_on_removal=not spec.flag("suspend"),
@@ -210,7 +212,11 @@ class FluxReader:
         found = self._reading.find(kind, name) if kind in ("GitRepository", "OCIRepository") else None
         spec = self._spec_of_source(found) if found else Fields({})
         if kind != "GitRepository":
-            raise ElsewhereError(f"its files come from {kind} {name}, which is not fetched", USE_RENDERED)
+            spec.accept("url", "ref", "ignore", "insecure")
+            elsewhere = ElsewhereError(
+                f"its files come from {kind} {name}, which is not fetched", USE_RENDERED
+            )
+            return self._reading.instead_of(elsewhere, path)
         # The one that bootstraps a cluster is often made outside Git.
         if not found and name.name != "flux-system":
             self._reading.assumed.add(f"{kind} {name}")

@@ -73,7 +73,7 @@ def holds_manifests(checkout: Checkout, file: str) -> bool:
 
 def plain_folder(checkout: Checkout, path: str, files: Sequence[str]) -> Folder:
     read = {file: checkout.read(file) for file in files if holds_manifests(checkout, file)}
-    return Folder(path, read, real_paths=_real_paths(checkout, read))
+    return Folder(path, read, resources=frozenset(read), real_paths=_real_paths(checkout, read))
 
 
 def kustomized_folder(checkout: Checkout, path: str, additions: Json) -> Folder:
@@ -96,6 +96,7 @@ def kustomized_folder(checkout: Checkout, path: str, additions: Json) -> Folder:
         inputs.brought_in,
         refusal=next((error.problem for error in inputs.refusals), ""),
         reaches_out=bool(inputs.brought_in) or not all(isinstance(e, MissingError) for e in inputs.refusals),
+        resources=frozenset(inputs.resources),
         real_paths=_real_paths(checkout, inputs.files),
     )
 
@@ -138,6 +139,7 @@ class _Inputs:
         self.files: dict[str, bytes] = {}
         self.kustomizations: dict[str, Json] = {}
         self.brought_in: dict[str, Chart | str] = {}
+        self.resources: set[str] = set()
         self.refusals: list[InputError] = []
 
     def parsed(self, file: str) -> Json:
@@ -218,7 +220,9 @@ class _Inputs:
             return
         if path in self._checkout.files or not self._checkout.is_folder(path):
             self.files[path] = self._checkout.read(path)
-            if key in _PLUGIN_KEYS:
+            if key == "resources":
+                self.resources.add(path)
+            elif key in _PLUGIN_KEYS:
                 self._add_plugins(self.files[path], folder, key)
         elif key in _PLUGIN_KEYS:
             raise InputError(f"{folder} takes {key} from a folder, which is not supported")

@@ -95,7 +95,7 @@ class Forecast:
             return False
         # An upgrade keeps to the way of the install, which only the release's record shows.
         as_installed = (
-            not self._deployed.cluster and helm.upgrade.server_side is None and helm.install.server_side
+            rendered.earlier is not None and helm.upgrade.server_side is None and helm.install.server_side
         )
         return bool(rendered.server_side or as_installed) and self._flux[:2] in ((), (2, 8), (2, 9))
 

@@ -6,6 +6,7 @@ is only named, since a block that can protect nothing teaches people to waive th
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,7 +26,8 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.edits import cannot_matter
 from kubectl_crdsafe.features.gitops.rendered import Rendered, namespaces
-from kubectl_crdsafe.features.gitops.unknown import has_unknown
+from kubectl_crdsafe.features.gitops.templates import reads
+from kubectl_crdsafe.features.gitops.unknown import ValuePath, has_unknown, leaves_of
 from kubectl_crdsafe.features.gitops.values import without_helms_words
 from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.objects import Document
@@ -68,7 +70,7 @@ def of_failure(change: DeploymentChange, error: CrdsafeError) -> tuple[list[Find
             Unchecked("", f"the edit can change no CRD, and the rest could not be read: {error.problem}")
         ]
     advice = error.advice if isinstance(error, HelmRefusalError) else error.next_step
-    if has_unknown((deployment.charts, deployment.declared)):
+    if has_unknown(deployment.declared) and NEEDS_VALUES not in advice:
         advice += f" Some of its values are stand-ins. {NEEDS_VALUES}"
     found = unreadable(deployment, error.problem, advice)
     found = replace(found, rule=CHANGE_UNACCOUNTED) if isinstance(error, UnaccountedError) else found
@@ -77,22 +79,65 @@ def of_failure(change: DeploymentChange, error: CrdsafeError) -> tuple[list[Find
 
 def of_render(rendered: Rendered, cluster: Cluster | None) -> Iterator[Finding | Unchecked]:
     change, at_stake = rendered.change, _is_at_stake(rendered)
-    earlier = (
-        *(change.before.gaps if change.before else ()),
-        *(rendered.earlier.gaps if rendered.earlier else ()),
-    )
-    own = (*change.latest.gaps, *rendered.source.gaps, *_not_understood(change), *_assumptions(change))
-    further = (
-        (*_inherited(change), *_unknown_marks(rendered), *_elsewhere(change.latest, cluster))
-        if at_stake
-        else ()
-    )
-    for gap in dict.fromkeys((*own, *further, *_unseen_files(change))):
-        blocks = gap.matters is Matters.ALWAYS or (gap.matters is Matters.WITH_CRDS and at_stake)
-        if blocks and not change.is_plain:
+    rendered_before = rendered.earlier.gaps if rendered.earlier else ()
+    # What the earlier render lacks may be just what leaves.
+    gaps = [
+        *change.latest.gaps,
+        *rendered.source.gaps,
+        *(gap for gap in rendered_before if gap.actions and rendered.deletes),
+    ]
+    gaps += (*_not_understood(change), *_assumptions(change), *_unseen_files(change))
+    if at_stake:
+        gaps += (*_inherited(change), *_unknown_marks(rendered), *_elsewhere(change.latest, cluster))
+    old_news = {*rendered_before, *(change.before.gaps if change.before else ())}
+    for gap in dict.fromkeys(gaps):
+        if _blocks(gap, change, at_stake=at_stake):
             yield unreadable(change.latest, gap.problem, gap.remedy, gap.path)
-        elif at_stake or gap.matters is not Matters.NEVER or gap not in earlier:
+        elif at_stake or gap.matters is not Matters.NEVER or gap not in old_news:
             yield Unchecked("", gap.problem)
+
+
+def _blocks(gap: Gap, change: DeploymentChange, *, at_stake: bool) -> bool:
+    if change.is_plain:
+        return False
+    if gap.matters is Matters.WITH_TEMPLATES:
+        return reads(gap.actions, _edited_values(change))
+    conditions = {
+        Matters.ALWAYS: True,
+        Matters.WITH_CRDS: at_stake,
+        Matters.WHEN_REDECLARED: change.is_redeclared,
+    }
+    return conditions.get(gap.matters, False)
+
+
+def _edited_values(change: DeploymentChange) -> set[ValuePath]:
+    """The empty path, if more changes than values."""
+
+    def rest(deployment: Deployment) -> object:
+        bare = (
+            replace(c, values={}, value_files=(), default_files=(), settings=(), hidden_keys=frozenset())
+            for c in deployment.charts
+        )
+        return list(bare), deployment.helm
+
+    def leaves(deployment: Deployment) -> dict[ValuePath, list[object]]:
+        found = defaultdict(list)
+        for chart in deployment.charts:
+            for path, leaf in leaves_of([*chart.default_files, *chart.value_files, chart.values]):
+                found[path].append(leaf)
+            for name, text, _ in chart.settings:
+                found[tuple(re.findall(r"[^.\[\]\\]+", name))].append(text)
+        return found
+
+    before, after = change.before, change.after
+    if not (before and after) or change.teardown or rest(before) != rest(after):
+        return {()}
+    old, new = leaves(before), leaves(after)
+    paths = {
+        path for path in {*old, *new} if old[path] != new[path] and (path or any((*old[path], *new[path])))
+    }
+    # A file that is encrypted whole has a stand-in for its key.
+    return {()} if has_unknown(paths) else paths
 
 
 def _is_at_stake(rendered: Rendered) -> bool:

@@ -22,6 +22,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
     UnaccountedError,
 )
 from kubectl_crdsafe.features.gitops.fields import Fields
+from kubectl_crdsafe.features.gitops.folders import well_formed
 from kubectl_crdsafe.features.gitops.marks import ARGO_FINALIZER
 from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
 from kubectl_crdsafe.features.gitops.values import merged, parse_values
@@ -205,7 +206,8 @@ def resource_set(reading: Reading, siblings: tuple[Document, ...]) -> Deployment
             for manifest in (
                 each for top in load_documents(text, document.origin) for each in flattened(top)
             ):
-                made.setdefault((manifest.get("kind"), ObjectName.of(manifest)), manifest)
+                well_formed(Document(manifest, document.origin))
+                made.setdefault((str(manifest.get("kind")), ObjectName.of(manifest)), manifest)
     switch = "metadata", "annotations", "fluxcd.controlplane.io/reconcile"
     parts = tuple(
         Document(each, document.origin) for each in made.values() if dig(each, *switch) != "disabled"

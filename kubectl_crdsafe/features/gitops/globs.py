@@ -12,6 +12,10 @@ def matches(path: str, pattern: str, *, crosses_slashes: bool = False) -> bool:
     return bool(compiled and compiled.fullmatch(path))
 
 
+def escaped(path: str) -> str:
+    return re.sub(r"[*?\[{\\]", r"\\\g<0>", path)
+
+
 def top_of(pattern: str) -> str:
     """The part of a glob before the first name that has a wildcard."""
     return re.sub(r"/?[^/]*[*?\[{].*", "", pattern) or "."

@@ -4,16 +4,18 @@ The checks are those of `diff`, which counts on crdsafe to apply the change. So 
 a finding that relies on one of them is restated.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
-from kubectl_crdsafe.core.cascade import cascade_findings, cascade_gaps
-from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.cascade import DELETION_CASCADES, cascade_findings, cascade_gaps
+from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.core.steps import Permission, denied
 from kubectl_crdsafe.crds.compare import Comparison, spec_changes
+from kubectl_crdsafe.crds.evidence import ManifestCheck
 from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION, with_dependents
 from kubectl_crdsafe.crds.rules.definition import IMMUTABLE_CHANGED
@@ -22,7 +24,7 @@ from kubectl_crdsafe.crds.server_verdict import dry_run_refusal
 from kubectl_crdsafe.crds.shape import unknown_keys
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.gitops import marks
-from kubectl_crdsafe.features.gitops.declarations import CHART, GROUPS
+from kubectl_crdsafe.features.gitops.declarations import CHART, GROUPS, type_of
 from kubectl_crdsafe.features.gitops.deployed import Deployed
 from kubectl_crdsafe.features.gitops.deployment import Deployer
 from kubectl_crdsafe.features.gitops.forecast import Forecast
@@ -31,11 +33,13 @@ from kubectl_crdsafe.features.gitops.rendered import (
     Rendered,
     custom_resources,
     deleted_objects,
+    is_partly_unknown,
     namespaces,
     objects_after,
     objects_before,
 )
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
+from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, group_version_of
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
@@ -52,6 +56,8 @@ from kubectl_crdsafe.releases.survey import (
 )
 from kubectl_crdsafe.releases.wedged import RELEASE_USES_VERSION
 from kubectl_crdsafe.schema.diff import canonical, same_spec
+from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.words import counted
 
 _KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
 _KEEP_IN_THE_CHART = (
@@ -82,6 +88,10 @@ class Judge:
             if not (name in forecast.lives and same_spec(forecast.lives[name], crd))
         }
         self._resting = {name: deployed.resting_objects(crd) for name, crd in self._changing.items()}
+        objects = (document for held in (*self._after.values(), *self._resting.values()) for document in held)
+        self._partly_unknown = {
+            ObjectName.of(d.manifest).name for d in objects if is_partly_unknown(d.manifest)
+        }
 
     def plan(self, forecast: Forecast, heading: Heading) -> Plan:
         rendered, policy = forecast.rendered, self._invocation.policy
@@ -102,6 +112,7 @@ class Judge:
         )
         gaps += (each for each in (*settled, *further) if isinstance(each, Unchecked))
         assessments = (*(self._as_deployer(a, forecast) for a in survey.assessments), *users)
+        assessments = tuple(map(self._without_guesses, assessments))
         source = replace(survey.source, objects=())
         whole = replace(survey, source=source, assessments=assessments, deployer_is_strict=forecast.is_strict)
         helm_part = HelmPart(findings=findings, unchecked=tuple(gaps))
@@ -214,9 +225,26 @@ class Judge:
             yield from self._deletions(cluster, forecast)
         else:
             gone = namespaces(deleted_objects(rendered)) | namespaces(_hook_namespaces(rendered))
-            yield from (
-                Unchecked("", f"Namespace {name} is deleted, with whatever is in it") for name in sorted(gone)
+            for name in sorted(gone):
+                yield Unchecked("", f"Namespace {name} is deleted, with whatever is in it")
+                yield from self._objects_in(name, deployment.deployer)
+
+    def _objects_in(self, namespace: str, deployer: Deployer) -> Iterator[Finding]:
+        """With no cluster: the custom resources that the checkout still wants there."""
+        wanted = (*(d for held in self._after.values() for d in held), *self._deployed.resting_in(namespace))
+        by_kind = defaultdict(list)
+        for document in (*wanted, *(self._given or ())):
+            if (name := ObjectName.of(document.manifest)).namespace == namespace:
+                by_kind[type_of(document.manifest)].append(AffectedObject(name, origin=document.origin))
+        for (group, kind), found in sorted(by_kind.items()):
+            crd = self._deployed.of_kind(group, kind)
+            message = (
+                f"Namespace {namespace} is deleted, and with it {counted(len(found), 'object')} of this kind"
             )
+            subject, remedy = crd.name if crd else f"{kind.lower()}.{group}", _KEEP_THE_CAUSE.format(deployer)
+            finding = Finding(DELETION_CASCADES, Severity.BLOCK, subject, message, remedy)
+            if not is_built_in(group):
+                yield replace(finding, object_count=len(found), objects=tuple(found[:MAX_LISTED_OBJECTS]))
 
     def _deletions(self, cluster: Cluster, forecast: Forecast) -> Iterator[Finding | Unchecked]:
         """What goes with the objects that the deployer deletes, at once or if Helm fails."""
@@ -246,6 +274,15 @@ class Judge:
         for found in cascade_findings(undone, f"Turn {deployer}'s {action.remediation} off for this change."):
             yield replace(found, message=f"if Helm fails and its work is undone, {found.message}")
 
+    def _without_guesses(self, assessment: Assessment) -> Assessment:
+        """A stand-in shows that a field is in use, but not whether the real value is valid."""
+
+        def sure(check: ManifestCheck) -> ManifestCheck:
+            known = (hit for hit in check.standing if hit.effect is not Effect.INVALID)
+            return replace(check, standing=tuple(known)) if check.name.name in self._partly_unknown else check
+
+        return replace(assessment, manifests=tuple(map(sure, assessment.manifests)))
+
     def _rival(self, crd: Crd, others: Sequence[Forecast]) -> Finding | None:
         copies = ((other.rendered.deployment.identity, other.written.get(crd.name)) for other in others)
         rivals = ", ".join(str(owner) for owner, copy in copies if copy and any(spec_changes(copy, crd)))
@@ -259,10 +296,10 @@ class Judge:
         if live:
             own = {Deployer.FLUX, Deployer.ARGO} if deployer is Deployer.UNKNOWN else {deployer}
             is_deployers = managing_tool(live) in own and not any(finding.owner for finding in findings)
-            # A render does not say which release it is, but what it had before is its own.
+            # Its release is not known by name, but what it had before is its own.
             earlier = (
                 forecast.rendered.earlier
-                if deployment.is_prerendered or deployment.identity.kind == CHART
+                if deployment.has_unsure_name or deployment.identity.kind == CHART
                 else None
             )
             is_deployers |= bool(earlier and any(crd.name == live.name for crd in earlier.crds))

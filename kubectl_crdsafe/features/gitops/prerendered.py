@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kubectl_crdsafe.codec.yaml_load import to_utf8
 from kubectl_crdsafe.errors import CrdsafeError, InputError
-from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan, name_of
+from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan
 from kubectl_crdsafe.features.gitops.deployment import (
     Citation,
     CrdsPolicy,
@@ -21,7 +21,8 @@ from kubectl_crdsafe.features.gitops.deployment import (
     HelmHabits,
     Identity,
 )
-from kubectl_crdsafe.features.gitops.folders import MANIFEST_SUFFIXES, well_formed
+from kubectl_crdsafe.features.gitops.edits import is_prose
+from kubectl_crdsafe.features.gitops.folders import well_formed
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.render import documents_of
 
@@ -78,6 +79,7 @@ class Renders:
             prunes=True,
             deletes_on_removal=True,
             is_prerendered=True,
+            has_unsure_name=True,
             cited=cited,
         )
 
@@ -100,4 +102,4 @@ class Renders:
 
 
 def _may_hold_manifests(file: str) -> bool:
-    return "/." not in f"/{file}" and (file.endswith(MANIFEST_SUFFIXES) or "." not in name_of(file))
+    return "/." not in f"/{file}" and not is_prose(file)

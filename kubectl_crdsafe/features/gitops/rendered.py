@@ -4,6 +4,7 @@ Flux and Terraform keep real Helm releases, so with a cluster, what is replaced 
 manifest. Otherwise it is the render of the earlier side. A chart is given no cluster unless it is trusted.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops import marks, unknown
 from kubectl_crdsafe.features.gitops.chart_store import ChartStore
 from kubectl_crdsafe.features.gitops.charts import NEEDS_VALUES, ChartRenderer, Output, without_hooks
+from kubectl_crdsafe.features.gitops.declarations import declares
 from kubectl_crdsafe.features.gitops.deployment import (
     CLUSTER,
     USE_RENDERED,
@@ -41,6 +43,8 @@ from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases import render
 from kubectl_crdsafe.releases.deletions import failure_deletes, helm_deletes
 from kubectl_crdsafe.words import some_of
+
+_MARK = re.compile(r"fluxcd\.|argoproj\.io/|helm\.sh/(hook|resource-policy)")
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,9 @@ class Renderer:
         helm = change.latest.helm
         has_record = self.cluster and helm and not change.latest.is_prerendered
         rendered = self._with_helm_release(change) if has_record else self._plain(change)
+        if rendered.source.is_partial and rendered.installed:
+            weighty = (d for d in rendered.installed if is_crd(d.manifest) or namespaces([d]) or declares(d))
+            rendered = replace(rendered, installed=tuple(weighty))
         old, new = rendered.installed_chart, rendered.source.chart
         if helm and helm.reinstalls_renamed_chart and old and new and old.name != new.name:
             rendered = replace(rendered, teardown=f"its chart changes from {old.name} to {new.name}")
@@ -140,10 +147,9 @@ class Renderer:
         upgraded = None if change.teardown else current
         source = self.source(change.after, upgrades=bool(upgraded), current=upgraded)
         if current is None:
-            # The release may be in another cluster.
-            return Rendered(
-                change, source, earlier=self._earlier(change) if change.latest.destination else Output(())
-            )
+            # It may be in another cluster or namespace. Its earlier render then tells what it holds.
+            may_exist = change.before and (change.before.destination or change.before.has_unsure_name)
+            return self._plain(change) if may_exist else Rendered(change, source, earlier=Output(()))
         installed, chart = render.manifests_of(current), render.chart_of(current)
         return Rendered(change, source, installed, chart, None, change.teardown, current.server_side)
 
@@ -189,6 +195,7 @@ class Renderer:
             next((output.chart for output in outputs if output.chart), None),
             tuple(document for output in outputs for document in output.objects),
             gaps=(*(gap for output in outputs for gap in output.gaps), *_with_stand_ins(crds)),
+            is_partial=any(output.is_partial for output in outputs),
         )
 
     def _folder(self, folder: Folder) -> Output:
@@ -222,23 +229,27 @@ def _of_files(documents: list[Document]) -> Output:
 
 def _with_stand_ins(crds: tuple[Crd, ...]) -> Iterator[Gap]:
     for crd in crds:
-        if unknown.has_unknown(crd.spec) and unknown.unknown_keys(crd.spec) - {"description"}:
+        own_marks = {key: value for key, value in (crd.labels | crd.annotations).items() if _MARK.search(key)}
+        paths = unknown.unknown_paths([crd.spec, own_marks]) if unknown.has_unknown(crd.manifest) else set()
+        if any(path[-1] != "description" for path in paths):
             yield Gap(f"{crd.name} holds a value that is not known here", NEEDS_VALUES, Matters.WITH_CRDS)
 
 
 def custom_resources(documents: tuple[Document, ...], deployment: Deployment) -> tuple[Document, ...]:
-    """Each with its namespace, to tell those of several releases apart. None that is partly unknown."""
-
-    def is_known(manifest: Json) -> bool:
-        return "sops" not in manifest and not unknown.has_unknown(manifest | {"metadata": None})
+    """Each with its namespace, so that those of several releases can be told apart."""
 
     def placed(document: Document) -> Document:
         metadata = document.manifest.get("metadata") or {}
         namespace = {"namespace": deployment.namespace} if deployment.namespace else {}
-        return replace(document, manifest=document.manifest | {"metadata": namespace | metadata})
+        decrypted = {key: value for key, value in document.manifest.items() if key != "sops"}
+        return replace(document, manifest=decrypted | {"metadata": namespace | metadata})
 
     custom = (d for d in documents if not is_built_in(group_version_of(d.manifest)[0]))
-    return tuple(placed(d) for d in custom if is_known(d.manifest) and ObjectName.of(d.manifest).name)
+    return tuple(placed(d) for d in custom if ObjectName.of(d.manifest).name)
+
+
+def is_partly_unknown(manifest: Json) -> bool:
+    return unknown.has_unknown(body := manifest | {"metadata": None}) or "ENC[AES256_GCM," in str(body)
 
 
 def objects_after(rendered: Rendered) -> tuple[Document, ...]:

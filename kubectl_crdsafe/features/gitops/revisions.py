@@ -47,16 +47,14 @@ class Repository:
         # Those whose commit changes. Their earlier files cannot be had.
         self.moved_submodules = self._submodules.get(self._base_commit, []) if base else []
 
-    def serving(self, side: Checkout, url: str, revision: str, path: str) -> Checkout:
+    def is_meant_by(self, url: str, path: str, side: Checkout) -> bool:
+        if not url or any(_is_same_repository(url, each) for each in self._remotes or [str(self.root)]):
+            return True
+        # With no remote to go by, a folder that exists here is taken to be meant.
+        return not self._remotes and side.has_below_top(path)
+
+    def serving(self, side: Checkout, revision: str) -> Checkout:
         """`side` is `now` or `before`, and stands for the branch that the change is merged into."""
-        known = not url or any(_is_same_repository(url, each) for each in self._remotes or [str(self.root)])
-        # With no remote to go by, a folder that exists here is taken to be meant. The top always exists.
-        exists = not self._remotes and path != "." and (side.is_folder(path) or side.is_file(path))
-        if not (known or exists):
-            raise ElsewhereError(
-                f"it comes from another repository, {re.sub(r'//[^/]*@', '//', url)}",
-                "Check it in that repository. If that is this one, add the URL with `git remote add`.",
-            )
         branch = revision.removeprefix("refs/heads/")
         if branch in self._own_branches or self.is_guess(revision):
             return side

@@ -33,12 +33,14 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.edits import is_prose
 from kubectl_crdsafe.features.gitops.revisions import Repository
-from kubectl_crdsafe.features.gitops.tree import Tree
+from kubectl_crdsafe.features.gitops.tree import Tree, names
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.words import some_of
 
 _YAML = re.compile(r".*\.ya?ml(\.gotmpl)?|.*\.gotmpl")
-_VALUES = re.compile(r"(?i)(.*/)?(values/.*|[^/]*values[^/]*)")
+_VALUES = re.compile(r"(?i)(.*/)?(values/.*|([^/]*(?:[-.]|helm_))?values[^/]*)")
+_HELMFILE = re.compile(r"(.*/)?(helmfile[^/]*|helmfile\.d/.*|helmfile/.*\.gotmpl|fleet\.yaml)")
+_ANY_HELMFILE_KEY = re.compile(rb"(?m)^(helmfiles|helmDefaults|releases|bases|templates|environments):")
 _HELMFILE_KEY = re.compile(rb"(?m)^(helmfiles|helmDefaults):|^releases:(?s:.*)\bchart\W")
 _MEANT_FOR_A_DEPLOYER = re.compile(
     rb"kind\W+CustomResourceDefinition|toolkit\.fluxcd\.io/v|argoproj\.io/v|helmCharts|\"helm_release\""
@@ -60,9 +62,12 @@ def account_for(
     start, changes = repository.start, Changes(old, new, repository.changed)
     found = changes.found()
     strays = _Strays(old, new, found, repository.changed)
-    files = {file for file in strays.unread() if not loose.is_hidden(file, start)}
+    files = {
+        f for f in strays.unread() if not any(is_within(f, path) for path in repository.moved_submodules)
+    }
     outside = {file for file in files if not is_within(file, start)}
     passed_over = {file for file in outside if not strays.is_helms(file)}
+    passed_over |= {file for file in files if loose.is_hidden(file, start) and not strays.chart_of(file)}
     if outside - passed_over:
         # It may be another cluster's.
         others = trees_of(".")
@@ -73,7 +78,9 @@ def account_for(
         old.adopt(kind, path)
         new.adopt(kind, path)
     submodules = (
-        _unaccounted(path, "it is a submodule whose commit changes") for path in repository.moved_submodules
+        _unaccounted(path, "it is a submodule whose commit changes")
+        for path in repository.moved_submodules
+        if strays.may_use(path)
     )
     reasons = (
         (passed_over, f"lead from nothing under {start}"),
@@ -104,8 +111,16 @@ class _Strays:
         by_name = any(Citation(file) in d.cited or any(f.kustomizations for f in d.folders) for d in readers)
         return not by_name
 
+    def may_use(self, submodule: str) -> bool:
+        """Its files may not be checked out, so its name is sought in what would lead there."""
+        if any(self.looks_deployable(file) for file in self._sides[0].files_under(submodule)):
+            return True
+        texts = (d.text() + repr(d.declared).encode() for d in self._deployments)
+        is_named = any(names(text, [name_of(submodule)]) for text in texts)
+        return is_named or bool(self._deployed & {*folders_above(submodule)})
+
     def is_helms(self, file: str) -> bool:
-        return bool(self._chart_of(file) or self._is_helmfile(file) or self._is_values(file))
+        return bool(self.chart_of(file) or self._is_helmfile(file) or self._is_values(file))
 
     def looks_deployable(self, file: str) -> bool:
         return self.is_helms(file) or any(
@@ -118,7 +133,7 @@ class _Strays:
         blocked: list[DeploymentChange] = []
         for file in sorted(files):
             chart, is_in_deployed = (
-                self._chart_of(file),
+                self.chart_of(file),
                 self._deployed & {*folders_above(file)},
             )
             if self._is_helmfile(file):
@@ -137,13 +152,13 @@ class _Strays:
                 rest.add(file)
         return roots, blocked, rest
 
-    def _chart_of(self, file: str) -> str | None:
+    def chart_of(self, file: str) -> str | None:
         return next(filter(None, (loose.chart_above(side, file) for side in self._sides)), None)
 
     def _charts_with(self, file: str) -> set[str]:
         """Its own, and those that depend on that."""
         charts = changed_charts(*self._sides, [file])
-        tops = {self._chart_of(joined(chart, "Chart.yaml")) or chart for chart in charts}
+        tops = {self.chart_of(joined(chart, "Chart.yaml")) or chart for chart in charts}
         return {chart for chart in tops if joined(chart, "Chart.yaml") not in self._inputs}
 
     def _root_of(self, file: str) -> str | None:
@@ -170,11 +185,10 @@ class _Strays:
             return not _VALUES.fullmatch(file)
 
     def _is_helmfile(self, file: str) -> bool:
-        is_named = "helmfile" in file.lower() or name_of(file) == "fleet.yaml"
-        has_keys = any(_HELMFILE_KEY.search(side.text(file)) for side in self._sides)
-        is_chart_file = name_of(file) == "Chart.yaml" or (
-            self._chart_of(file) and "/templates/" in f"/{file}"
-        )
+        is_named = _HELMFILE.fullmatch(file)
+        keys = _ANY_HELMFILE_KEY if "helmfile" in file else _HELMFILE_KEY
+        has_keys = any(keys.search(side.text(file)) for side in self._sides)
+        is_chart_file = name_of(file) == "Chart.yaml" or (self.chart_of(file) and "/templates/" in f"/{file}")
         return bool(
             _YAML.fullmatch(file) and (is_named or has_keys) and not (is_chart_file or self._is_object(file))
         )
@@ -186,17 +200,23 @@ class _Strays:
         if not _YAML.fullmatch(file) or self._is_object(file):
             return False
         new = self._sides[0]
-        helmfiles = (f for f in new.files if "helmfile" in f.lower() and _YAML.fullmatch(f))
+        helmfiles = (f for f in new.files if "helmfile" in f and self._is_helmfile(f))
         return bool(_VALUES.fullmatch(file)) or any(name_of(file).encode() in new.text(f) for f in helmfiles)
 
     def _is_spare_values(self, file: str) -> bool:
         """In a chart, but not the chart's own, nor one of its tests'."""
-        chart = self._chart_of(file)
+        chart = self.chart_of(file)
         inside = file.removeprefix(f"{chart}/")
         is_own = inside == "values.yaml" or inside.startswith(
             ("templates/", "charts/", "crds/", "ci/", "tests/")
         )
-        return bool(chart and not is_own and _VALUES.fullmatch(inside) and inside.endswith((".yaml", ".yml")))
+        if not chart or is_own or not inside.endswith((".yaml", ".yml")) or name_of(file) == "Chart.yaml":
+            return False
+        new = self._sides[0]
+        own, defaults = (
+            set(re.findall(rb"(?m)^(\w[\w-]*):", new.text(f))) for f in (file, joined(chart, "values.yaml"))
+        )
+        return bool(_VALUES.fullmatch(inside) or (own & defaults and not self._is_object(file)))
 
     def _blocked(self, file: str, problem: str) -> Iterator[DeploymentChange]:
         """Neither its removal nor a new comment deploys anything."""

@@ -5,10 +5,11 @@ from the templates that can give a CRD, a Namespace or a release, and looks at w
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from kubectl_crdsafe.features.gitops.unknown import ValuePath
 from kubectl_crdsafe.releases.chart import chart_files
 
 # The kinds whose coming or going can cost custom resources.
@@ -16,6 +17,8 @@ _OWN_KIND = re.compile(
     r"""(?m)(^|[{,]\s*)"?kind"?\s*:\s*["']?(Namespace|HelmRelease|Kustomization|Application(Set)?)\b"""
     r"|kind\W+CustomResourceDefinition\b"
 )
+_CRD = re.compile(r"kind\W+CustomResourceDefinition\b")
+_COMPUTED = re.compile(r"(?<![\w.$])(include|template)\s+(?!\"|\(\s*printf?\s[^\n]*BasePath)")
 _ACTION = re.compile(r"\{\{(?!-?\s*/\*)(.*?)\}\}", re.DOTALL)
 _DEFINE = re.compile(r"\{\{-?\s*define\s+\"([^\"]+)\"")
 _QUOTED = re.compile(r'"([^"\n]*)"')
@@ -25,8 +28,6 @@ _CONDITION = re.compile(r"""\b(condition|tags)["']?\s*:(.*(?:\n\s*- [\w-]+$)*)""
 
 
 class Templates:
-    """`origins` are the templates that are known to give a CRD, as Helm's `# Source` lines name them."""
-
     def __init__(self, chart: Path) -> None:
         self._chart = chart
 
@@ -37,54 +38,51 @@ class Templates:
     def mentions(self, word: str) -> bool:
         return word in self._words
 
-    def may_look_up(self, origins: Iterable[str], values: str) -> bool:
-        if not (_LOOKUP.search(values) or any("lookup" in text for text in self._texts.values())):
-            return False
-        actions = self._deciding(origins)
-        if re.search(r"\btpl\s", actions):
-            given = (text for name, text in self._texts.items() if _is_data(name) and "{{" in text)
-            actions += "".join(map(_actions, (values, *given)))
-        return bool(
-            _LOOKUP.search(actions) or (_LOOKUP.search(_actions(values)) and _OWN_KIND.search(values))
-        )
+    def has_lookup(self) -> bool:
+        return any("lookup" in text for text in self._texts.values())
 
-    def may_read(self, origins: Iterable[str], keys: Collection[str] | None) -> bool:
-        """With None for `keys`, any value at all."""
-        actions = self._deciding(origins)
-        if any(name.startswith("charts/") and _OWN_KIND.search(text) for name, text in self._texts.items()):
-            listings = (t for name, t in self._texts.items() if name.endswith(("Chart.yaml", "ments.yaml")))
-            switches = (found[2] for text in listings for found in _CONDITION.finditer(text))
-            actions += "".join(f" .Values.{word}" for s in switches for word in re.findall(r"[\w.-]+", s))
-        if keys is None:
-            return "Values" in actions
-        return any(re.search(rf'\.{re.escape(key)}\b|"{re.escape(key)}"', actions) for key in keys)
+    def deciding(self, origins: Iterable[str], values: str) -> str | None:
+        """The actions that decide on CRDs, Namespaces and releases, or None if no template can give one.
 
-    def idle_crd_templates(self, origins: Iterable[str]) -> list[str]:
-        """Its own templates that hold a CRD and gave none."""
-        giving = {origin.partition("/")[2] for origin in origins}
-        own = (name for name in self._texts if name.startswith("templates/") and name not in giving)
-        return [n for n in own if "/_" not in n and "CustomResourceDefinition" in self._texts[n]]
-
-    def _deciding(self, origins: Iterable[str]) -> str:
-        """The actions that such a template runs."""
+        `origins` are the templates that are known to give a CRD, as Helm's `# Source` lines name them.
+        """
         giving = tuple(origin.rpartition("/templates/")[2] for origin in origins if "/templates/" in origin)
-        deciding, meddling = [], []
-        for name in self._texts:
-            if not (_is_data(name) or "/_" in name or name.endswith("NOTES.txt")):
+        data = {name: text for name, text in self._texts.items() if _is_data(name)}
+        keeps_crds = any("/crds/" not in f"/{name}" and _CRD.search(text) for name, text in data.items())
+        deciding, meddling = [_actions(values)] if _OWN_KIND.search(values) else [], []
+        for name in self._texts.keys() - data.keys():
+            if not ("/_" in name or name.endswith("NOTES.txt")):
                 texts = self._reached_from(name)
                 actions = "".join(map(_actions, texts))
-                loads_crds = re.search(r"(?i)\.Files\.\w+ [^\n]*crd", actions)
+                loads_crds = re.search(r"\.Files\." if keeps_crds else r"(?i)\.Files\.\w+ [^\n]*crd", actions)
                 if name.endswith(giving) or loads_crds or any(map(_OWN_KIND.search, texts)):
                     deciding.append(actions)
                 elif _CHANGES_VALUES.search(_actions(texts[0])):
                     meddling.append(actions)
-        return "".join(deciding + meddling) if deciding else ""
+        if any(name.startswith("charts/") and _OWN_KIND.search(text) for name, text in self._texts.items()):
+            listings = (
+                text for name, text in data.items() if name.endswith(("Chart.yaml", "requirements.yaml"))
+            )
+            switches = (found[2] for text in listings for found in _CONDITION.finditer(text))
+            deciding += (f".Values.{word}\n" for each in switches for word in re.findall(r"[\w.-]+", each))
+        actions = "".join(sorted(deciding))
+        if re.search(r"\btpl\s", actions):
+            actions += "".join(map(_actions, (values, *data.values())))
+        return actions + "".join(sorted(meddling) if "Values" in actions else ()) if deciding else None
+
+    def idle_crd_templates(self, origins: Iterable[str], word: str = "") -> list[str]:
+        """Those that hold a CRD and `word`, and gave no CRD."""
+        giving = tuple(origin.rpartition("/templates/")[2] for origin in origins)
+        idle = (name for name in self._texts if not (_is_data(name) or "/_" in name or name.endswith(giving)))
+        return [name for name in idle if _CRD.search(self._texts[name]) and word in self._texts[name]]
 
     def _reached_from(self, template: str) -> list[str]:
         names: set[str] = set()
         texts = [self._texts[template]]
         for text in texts:
-            for name in set(_QUOTED.findall(_actions(text))) - names:
+            actions = _actions(text)
+            # A name that is put together may be any.
+            for name in set(self._named if _COMPUTED.search(actions) else _QUOTED.findall(actions)) - names:
                 names.add(name)
                 texts += self._named.get(name, ())
         return texts
@@ -101,6 +99,17 @@ class Templates:
     @cached_property
     def _words(self) -> set[str]:
         return {word for text in self._texts.values() for word in re.findall(r"[\w-]+", text)}
+
+
+def looks_up(actions: str) -> bool:
+    return bool(_LOOKUP.search(actions))
+
+
+def reads(actions: str, paths: Iterable[ValuePath]) -> bool:
+    """Whether they name the last key of a path, or use a mapping above it whole."""
+    whole = {*re.findall(r"\.(\w+)(?![\w.])", actions), *_QUOTED.findall(actions)}
+    named = whole | {*re.findall(r"\.(\w+)", actions)}
+    return any(not path or path[-1] in named or whole.intersection(path) for path in paths)
 
 
 def _is_data(name: str) -> bool:

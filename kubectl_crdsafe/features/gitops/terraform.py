@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
     Identity,
 )
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
-from kubectl_crdsafe.features.gitops.unknown import entries
+from kubectl_crdsafe.features.gitops.unknown import entries, stand_in
 from kubectl_crdsafe.features.gitops.values import leaves, parse_values
 from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
@@ -148,16 +149,24 @@ class TerraformPlan:
             # With no version given, the provider picks the newest at the apply.
             if unknown.data.get(key) and (key in configured or key != "version"):
                 raise _known_late(key)
-        late = (key for key in _VALUES if _has_mark(unknown.data.get(key)))
-        gaps = [Gap(f"a part of its {key} is known only after the apply", _APPLY_FIRST) for key in late]
-        if "set_wo" in configured or state.data.get("set_wo"):
-            gaps.append(Gap("a plan does not hold the values of set_wo", USE_RENDERED))
-        if state.data.get("postrender"):
-            gaps.append(Gap("its postrender program is never run", USE_RENDERED))
+        late = [key for key in _VALUES if _is_late_whole(unknown.data.get(key))]
+        missing = f"a part of its {late[0]} is known only after the apply" if late else ""
+        # The old side has no configuration of its own, and must differ, since a plan shows no change to
+        # these.
+        if unknown.path.endswith("after_unknown") and ("set_wo" in configured or state.data.get("set_wo")):
+            missing = "a plan does not hold the values of set_wo"
+        gaps = (
+            [Gap("its postrender program is never run", USE_RENDERED)] if state.data.get("postrender") else []
+        )
         release = ObjectName(state.text("namespace", "default"), state.required("name"))
         layers = (parse_values(text, f"values[{n}]") for n, text in enumerate(state.texts("values")))
         chart = Chart(
-            self._address(state), release, value_files=tuple(layers), settings=tuple(_settings(state))
+            self._address(state),
+            release,
+            value_files=tuple(layers),
+            settings=tuple(_settings(state, unknown)),
+            missing_values=missing,
+            values_remedy=_APPLY_FIRST if any(_has_mark(unknown.data.get(key)) for key in _VALUES) else "",
         )
         habits = self._habits(state, release)
         return replace(common, parts=(chart,), helm=habits, namespace=release.namespace, gaps=tuple(gaps))
@@ -270,14 +279,24 @@ def _manifest_of(resource: Fields, side: str) -> Json:
     return manifest.data
 
 
-def _settings(state: Fields) -> Iterator[tuple[str, str | Json, bool]]:
+def _is_late_whole(marks: Any) -> bool:
+    """Whether more is unknown than the values of settings that have a name."""
+    items = marks if isinstance(marks, list) else [marks]
+    return any(_has_mark(item | {"value": None} if isinstance(item, dict) else item) for item in items)
+
+
+def _settings(state: Fields, unknown: Fields) -> Iterator[tuple[str, str | Json, bool]]:
     """In the provider's order."""
     for key in "set", "set_list", "set_sensitive":
-        for each in state.each(key):
-            if not (each.has("name") and each.has("value")):
+        marks = unknown.data.get(key)
+        for each, late in zip_longest(state.each(key), marks if isinstance(marks, list) else ()):
+            is_late = _has_mark(dig(late, "value"))
+            if not (each and each.has("name") and (is_late or each.has("value"))):
                 continue
             name, kind = each.text("name"), each.text("type")
-            if key == "set_list":
+            if is_late:
+                yield name, stand_in(name), True
+            elif key == "set_list":
                 yield name, "{" + ",".join(each.texts("value")) + "}", False
             elif kind == "literal":
                 # The provider reads it as YAML, and sets one key at the top, dots and all.

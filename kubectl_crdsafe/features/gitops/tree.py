@@ -8,11 +8,12 @@ up.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import concurrently
-from kubectl_crdsafe.errors import CrdsafeError, UnreachableError
+from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops import declarations as kinds
 from kubectl_crdsafe.features.gitops import folders, loose
 from kubectl_crdsafe.features.gitops.argo import ApplicationReader
@@ -106,6 +107,9 @@ class Tree:
     def declarations(self) -> list[Declaration]:
         return [d for d in self._below(self._roots.values()) if d not in self._self_deployed]
 
+    def deploys_itself(self, root: Identity) -> bool:
+        return any(each.identity == root for each in self._self_deployed)
+
     def inputs(self) -> set[str]:
         return set().union(*(deployment.inputs for deployment in self.were_read()))
 
@@ -123,14 +127,12 @@ class Tree:
             self._waiting.pop(file, None)
             self._roots.setdefault(file, Declaration.of_path(kind, path))
 
-    def keep(self, declaration: Declaration, parent: Declaration) -> bool:
-        """For one that has left its holder and stays in the cluster. False if it can deploy nothing."""
+    def keep(self, declaration: Declaration, parent: Declaration) -> None:
+        """For one that has left its holder and stays in the cluster, unless it has nothing left to deploy."""
         kept = replace(declaration, parent=parent, lineage=(*parent.lineage, declaration.identity))
-        if parent not in self._children or self.deployment(kept).failure:
-            return False
-        self._children[parent].append(kept)
-        self.edits += 1
-        return True
+        if parent in self._children and not self.deployment(kept).failure:
+            self._children[parent].append(kept)
+            self.edits += 1
 
     def adopt_waiting(self, sieve: Sieve, among: Collection[str] | None = None) -> None:
         """Has the files that nothing takes in count by themselves."""
@@ -175,7 +177,7 @@ class Tree:
 
         for parent, found in zip(due, concurrently(contents, due.values()), strict=True):
             self._broken.update([parent] if found is None else [])
-            self._documents[parent] = found or ()
+            self._documents[parent] = _leading_on(due[parent]) if found is None else found
             self._take_in(parent, due[parent].namespace)
             self.edits += 1
         for parent in due:
@@ -286,8 +288,17 @@ class Tree:
         live = (
             self._renderer.live_object(kinds.REFERRED[kind], kind, name) if kind in kinds.REFERRED else None
         )
-        if live and not found and self._earlier and self._earlier._would_prune(asker.lineage, kind, name):
+        # With no cluster to ask, one that is optional may be there all the same.
+        may_exist = live or (not self._renderer.cluster and not kinds.REFERRED.get(kind))
+        if (
+            may_exist
+            and not found
+            and self._earlier
+            and self._earlier._would_prune(asker.lineage, kind, name)
+        ):
             return None
+        if may_exist and not (live or found):
+            raise InputError(f"{kind} {name} is not in the checkout")
         return live or found
 
     def _nearest(self, lineage: tuple[Identity, ...], kind: str, name: ObjectName) -> _Held | None:
@@ -356,6 +367,20 @@ class Tree:
             sieve(text)
             or any(group in text and sign.search(text) and may_name(text, n) for group, sign, n in signs)
         )
+
+
+def _leading_on(broken: Deployment) -> tuple[Document, ...]:
+    """What its own files declare, unpatched. One remote base must not hide all that lies below it."""
+    found: list[Document] = []
+    for folder in broken.folders:
+        for file in sorted(folder.resources):
+            with suppress(InputError):
+                found += (
+                    d
+                    for d in folders.manifests_in(folder.files[file], file)
+                    if leads_on(repr(d.manifest).encode())
+                )
+    return tuple(found)
 
 
 def leads_on(text: bytes) -> bool:

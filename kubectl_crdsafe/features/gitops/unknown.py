@@ -9,9 +9,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-# A valid name, host and label, and short enough for a release's name.
-STAND_IN = re.compile(r"notknown[0-9a-f]{8}")
-_SWITCH_OR_COUNT = re.compile(r"true|false|\d{0,4}", re.IGNORECASE)
+# A valid port and count. The other is a valid name, host and label, and short enough for a release's name.
+_NUMBER = 60913
+STAND_IN = re.compile(rf"notknown[0-9a-f]{{8}}|(?<![\w.-]){_NUMBER}(?![\w.-])")
+# The keys down to a value. A list's items have the list's own.
+ValuePath = tuple[str, ...]
 
 
 def stand_in(*cause: object) -> str:
@@ -22,16 +24,19 @@ def has_unknown(value: object) -> bool:
     return bool(STAND_IN.search(repr(value)))
 
 
-def masked(value: Any, path: str, public: Any = None) -> Any:
-    """With a stand-in for each string and long number, unless `public` has the same there."""
-    if value is None or value == public:
-        return value
+def masked(value: Any, cause: str) -> Any:
+    """With a stand-in for all but what is empty, true or false."""
     if isinstance(value, dict):
-        known = public if isinstance(public, dict) else {}
-        return {key: masked(item, path, known.get(key)) for key, item in value.items()}
+        return {key: masked(item, cause) for key, item in value.items()}
     if isinstance(value, list):
-        return [masked(item, f"{path}[{index}]") for index, item in enumerate(value)]
-    return value if _SWITCH_OR_COUNT.fullmatch(str(value)) else stand_in(path)
+        return [masked(item, f"{cause}[{index}]") for index, item in enumerate(value)]
+    if value is None or str(value).lower() in ("", "true", "false"):
+        return value
+    return (
+        type(value)(_NUMBER)
+        if re.fullmatch(r"-?[\d.]+", str(value)) and str(value).count(".") < 2
+        else stand_in(cause)
+    )
 
 
 def entries(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -45,8 +50,19 @@ def entries(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
             yield from entries(item, key)
 
 
-def unknown_keys(value: Any) -> set[str]:
-    return {key for key, item in entries(value) if isinstance(item, str) and STAND_IN.search(item)}
+def leaves_of(value: Any, path: ValuePath = ()) -> Iterator[tuple[ValuePath, Any]]:
+    if value and isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves_of(item, (*path, key))
+    elif value and isinstance(value, list):
+        for item in value:
+            yield from leaves_of(item, path)
+    else:
+        yield path, value
+
+
+def unknown_paths(value: Any) -> set[ValuePath]:
+    return {path for path, leaf in leaves_of(value) if has_unknown(leaf)}
 
 
 def without_keys(value: Any, keys: set[str]) -> Any:

@@ -90,6 +90,9 @@ def _marks_of_crd(tree, rng, definition):
         # A server-side apply refuses to be forced, so the first sync would fail.
         if "ServerSideApply=true" in tree.app["spec"]["syncPolicy"]["syncOptions"]:
             marks = {OPTIONS: "Replace=true"} if marks == {OPTIONS: "Force=true"} else marks
+        # So does the dry run of a hook that is replaced.
+        if "Replace=true" in tree.app["spec"]["syncPolicy"]["syncOptions"] and "/hook" in str(marks):
+            marks = {OPTIONS: "Replace=true"}
         annotate(definition, marks)
         yield f"CRD has {words(marks)}"
     if rng.random() < 0.35:
