@@ -1,0 +1,87 @@
+"""Whether a chart's text shows that its CRDs can depend on `lookup`, or on a value."""
+
+import pytest
+
+from kubectl_crdsafe.features.gitops.templates import Templates
+
+CRD, OTHER = "kind: CustomResourceDefinition\n", "kind: ConfigMap\n"
+LOOKUP = '{{ lookup "v1" "Secret" "default" "login" }}'
+USES = '{{ include "outer" . }}'
+
+
+def helpers(inner):
+    outer = '{{ define "outer" }}{{ include "inner" . }}{{ end }}'
+    return f'{outer}{{{{ define "inner" }}}}{inner}{{{{ end }}}}'
+
+
+def chart(folder, templates, **files):
+    files = {"Chart.yaml": "name: shop", **{f"templates/{n}": text for n, text in templates.items()}, **files}
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return Templates(folder)
+
+
+@pytest.mark.parametrize(
+    ("templates", "depends"),
+    [
+        ({"a.yaml": CRD + LOOKUP}, True),
+        ({"a.yaml": "kind: Namespace\n" + LOOKUP}, True),
+        ({"a.yaml": "kind: HelmRelease\n" + LOOKUP}, True),
+        ({"a.yaml": CRD + USES, "_helpers.tpl": helpers(LOOKUP)}, True),
+        ({"a.yaml": LOOKUP + USES, "_helpers.tpl": helpers(CRD)}, True),
+        ({"a.yaml": LOOKUP + '{{ .Files.Get "files/crds.yaml" }}'}, True),
+        ({"a.yaml": CRD, "b.yaml": '{{ $_ := set .Values "on" (lookup "v1" "Node" "" "") }}'}, True),
+        ({"a.yaml": CRD, "b.yaml": OTHER + LOOKUP}, False),
+        ({"a.yaml": CRD, "b.yaml": OTHER + USES, "_helpers.tpl": helpers(LOOKUP)}, False),
+        ({"a.yaml": CRD, "NOTES.txt": CRD + LOOKUP}, False),
+        ({"a.yaml": CRD + "description: A lookup table."}, False),
+        ({"a.yaml": CRD + "{{/* No lookup here. */}}"}, False),
+        ({"a.yaml": CRD + "{{ .Values.lookup }}"}, False),
+        ({"a.yaml": OTHER + "subject:\n  kind: Namespace\n" + LOOKUP}, False),
+    ],
+)
+def test_lookup(tmp_path, templates, depends):
+    assert chart(tmp_path, templates).may_look_up([], "{}") is depends
+
+
+@pytest.mark.parametrize(("action", "depends"), [("tpl .Values.text .", True), (".Values.text", False)])
+def test_a_lookup_in_the_values_counts_if_they_are_run(tmp_path, action, depends):
+    assert chart(tmp_path, {"a.yaml": f"{CRD}{{{{ {action} }}}}"}).may_look_up([], LOOKUP) is depends
+
+
+def test_a_template_that_gave_a_crd_counts_whatever_its_text(tmp_path):
+    templates = chart(tmp_path, {"a.yaml": "kind: {{ .Values.kind }}\n" + LOOKUP})
+    assert templates.may_look_up(["shop/templates/a.yaml"], "{}")
+    assert not templates.may_look_up([], "{}")
+
+
+@pytest.mark.parametrize(
+    ("action", "keys", "depends"),
+    [
+        (".Values.crds.enabled", {"enabled"}, True),
+        ('index .Values "my-key"', {"my-key"}, True),
+        (".Values.crds.enabled", {"enable"}, False),
+        (".Values.crds.enabled", {"password"}, False),
+        (".Values.crds.enabled", None, True),
+        (".Release.Name", None, False),
+    ],
+)
+def test_values(tmp_path, action, keys, depends):
+    templates = {"a.yaml": f"{CRD}{{{{ {action} }}}}", "b.yaml": OTHER + "{{ .Values.password }}"}
+    assert chart(tmp_path, templates).may_read([], keys) is depends
+
+
+@pytest.mark.parametrize(("content", "depends"), [(CRD, True), (OTHER, False)])
+def test_the_switch_of_a_dependency_counts_if_that_has_a_crd(tmp_path, content, depends):
+    files = {
+        "Chart.yaml": "name: shop\ndependencies:\n- name: part\n  condition: part.enabled\n",
+        "charts/part/Chart.yaml": "name: part",
+        "charts/part/templates/a.yaml": content,
+    }
+    assert chart(tmp_path, {}, **files).may_read([], {"enabled"}) is depends
+
+
+def test_idle_templates_hold_a_crd_and_gave_none(tmp_path):
+    templates = chart(tmp_path, {"on.yaml": CRD, "off.yaml": CRD, "other.yaml": OTHER, "_helpers.tpl": CRD})
+    assert templates.idle_crd_templates(["shop/templates/on.yaml"]) == ["templates/off.yaml"]
