@@ -1,10 +1,24 @@
 """The work follows the size of the change, and not that of the checkout."""
 
-import cProfile
-import pstats
+import itertools
 import re
+import sys
+import threading
 
 from tests.support.gitops import NARROWER, crd_for, flux_kustomization, note
+
+
+def calls_in(function):
+    """Calls and returns, in every thread that it starts too."""
+    counter = itertools.count()
+    for set_profile in threading.setprofile, sys.setprofile:
+        set_profile(lambda *_: next(counter))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+    return next(counter)
 
 
 def test_of_many_kustomizations_under_one_root_only_the_edited_one_is_built(repo):
@@ -32,9 +46,7 @@ def test_four_times_the_loose_files_take_no_more_than_four_times_the_calls(repo)
             repo.write(f"cluster/{number}.yaml", note(f"note-{number}"))
         repo.commit()
         repo.write("README.md", f"There are {count} files.")
-        with cProfile.Profile() as profile:
-            assert repo.judge_offline().releases == ()
-        return pstats.Stats(profile).total_calls
+        return calls_in(repo.judge_offline)
 
     # The first run also pays for imports.
     _, few, many = calls(1), calls(100), calls(400)

@@ -76,7 +76,7 @@ def test_a_provider_with_an_alias_configureda_crd_unless_it_names_this_context(s
     ) == {"spoke": "release-unreadable"}
 
 
-def test_a_literal_sets_one_key_with_its_dots(sh, group, namespace):
+def test_a_literal_is_yaml_and_sets_one_key_with_its_dots(sh, group, namespace):
     def release(name, **setting):
         switch = 'index .Values "lean.crds"'
         templates = [
@@ -94,7 +94,7 @@ def test_a_literal_sets_one_key_with_its_dots(sh, group, namespace):
     assert blocked(
         sh,
         release("literal", value="true", type="literal"),
-        release("off", value="false", type="literal"),
+        release("off", value="[]", type="literal"),
         release("nested", value="true"),
     ) == {"literal": "field-removed"}
 
