@@ -209,7 +209,7 @@ def _paired(old: Tree, new: Tree) -> list[_Pair]:
             if old.deploys_itself(root) or new.deploys_itself(root)
             else ""
         )
-        return folder if old.checkout.is_folder(folder) and new.checkout.is_folder(folder) else ""
+        return folder if folder and old.checkout.is_folder(folder) and new.checkout.is_folder(folder) else ""
 
     keys: tuple[Callable[[Declaration], Hashable], ...] = (
         lambda d: d.lineage,

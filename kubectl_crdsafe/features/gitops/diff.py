@@ -65,6 +65,11 @@ class ReleasesRequest:
             )
         if self.terraform_plan is not None and bases != (None, None):
             raise InputError("a Terraform plan says itself what changes", "Leave out --base and --from.")
+        if None not in bases:
+            raise InputError(
+                "--base and --from both name the earlier side",
+                "Give --base with a cluster, or --from without.",
+            )
         if "" in bases:
             raise InputError("the revision to compare with is empty", "Give a Git revision or a folder.")
         if self.deployer not in (DEPLOYERS if self.rendered is not None else [None]):

@@ -32,11 +32,9 @@ def masked(value: Any, cause: str) -> Any:
         return [masked(item, f"{cause}[{index}]") for index, item in enumerate(value)]
     if value is None or str(value).lower() in ("", "true", "false"):
         return value
-    return (
-        type(value)(_NUMBER)
-        if re.fullmatch(r"-?[\d.]+", str(value)) and str(value).count(".") < 2
-        else stand_in(cause)
-    )
+    if isinstance(value, str):
+        return str(_NUMBER) if re.fullmatch(r"-?\d+", value) else stand_in(cause)
+    return _NUMBER
 
 
 def entries(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -118,17 +118,19 @@ def test_a_release_whose_kind_is_retyped_is_named(repo):
     assert "helmrelease" in found.message
 
 
-def test_a_submodule_blocks_only_if_its_commit_changes(repo):
+def test_a_submodule_blocks_only_if_its_commit_changes_and_something_names_it(repo):
     def point(name, digit):
         (repo.folder / name).mkdir(parents=True, exist_ok=True)
         repo.git("update-index", "--add", "--cacheinfo", f"160000,{digit * 40},{name}")
 
-    repo.write("cluster/note.yaml", note())
+    repo.write("cluster/apps.yaml", *(flux_kustomization(n, f"vendor/{n}/crds") for n in ("moved", "still")))
+    point("docs/theme", "1")
     point("vendor/moved", "1")
     point("vendor/still", "1")
     repo.commit()
     repo.git("checkout", "-b", "change")
     point("vendor/moved", "2")
+    point("docs/theme", "2")
     repo.commit()
 
     assert blocks(repo.judge_offline()) == {"vendor/moved": UNACCOUNTED}

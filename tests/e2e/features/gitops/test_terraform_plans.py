@@ -123,7 +123,7 @@ def test_what_a_plan_does_not_hold_and_arguments_that_are_not_known_block(sh, gr
     }
     resources, configured = [], []
     for name, arguments in cases.items():
-        chart = write_chart(sh.home / name, templates=[crd_for(name, group=group)])
+        chart = write_chart(sh.home / name, templates=[when("not .Values.token", crd_for(name, group=group))])
         state = {"name": name, "namespace": namespace, "chart": str(chart), **arguments}
         resources.append(resource("helm_release", name, CREATE, None, state))
         configured.append({"address": f"helm_release.{name}", "expressions": {key: {} for key in state}})
@@ -131,3 +131,14 @@ def test_what_a_plan_does_not_hold_and_arguments_that_are_not_known_block(sh, gr
     found = blocked(sh, *resources, root_module={"resources": configured})
 
     assert found == dict.fromkeys(cases.keys() - {"harmless"}, "release-unreadable")
+
+
+def test_a_value_that_is_known_only_after_the_apply_blocks_if_a_crd_depends_on_it(sh, group, namespace):
+    resources = []
+    for name, key in ("reading", "role"), ("apart", "other"):
+        chart = write_chart(sh.home / name, templates=[when(f".Values.{key}", crd_for(name, group=group))])
+        state = {"name": name, "namespace": namespace, "chart": str(chart), "set": [{"name": "role"}]}
+        resources.append(resource("helm_release", name, CREATE, None, state))
+        resources[-1]["change"]["after_unknown"] = {"set": [{"value": True}]}
+
+    assert blocked(sh, *resources) == {"reading": "release-unreadable"}

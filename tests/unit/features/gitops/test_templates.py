@@ -2,10 +2,11 @@
 
 import pytest
 
-from kubectl_crdsafe.features.gitops.templates import Templates
+from kubectl_crdsafe.features.gitops.templates import Templates, looks_up, reads
 
 CRD, OTHER = "kind: CustomResourceDefinition\n", "kind: ConfigMap\n"
 LOOKUP = '{{ lookup "v1" "Secret" "default" "login" }}'
+SETS = '{{ $_ := set .Values "on" (lookup "v1" "Node" "" "") }}'
 USES = '{{ include "outer" . }}'
 
 
@@ -22,6 +23,14 @@ def chart(folder, templates, **files):
     return Templates(folder)
 
 
+def may_look_up(templates, origins=(), values="{}"):
+    return looks_up(templates.deciding(origins, values) or "")
+
+
+def may_read(templates, path):
+    return reads(templates.deciding((), "{}") or "", [tuple(path.split("."))])
+
+
 @pytest.mark.parametrize(
     ("templates", "depends"),
     [
@@ -31,7 +40,9 @@ def chart(folder, templates, **files):
         ({"a.yaml": CRD + USES, "_helpers.tpl": helpers(LOOKUP)}, True),
         ({"a.yaml": LOOKUP + USES, "_helpers.tpl": helpers(CRD)}, True),
         ({"a.yaml": LOOKUP + '{{ .Files.Get "files/crds.yaml" }}'}, True),
-        ({"a.yaml": CRD, "b.yaml": '{{ $_ := set .Values "on" (lookup "v1" "Node" "" "") }}'}, True),
+        ({"a.yaml": CRD + "{{ .Values.on }}", "b.yaml": SETS}, True),
+        ({"a.yaml": CRD + '{{ include (print "in" "ner") . }}', "_helpers.tpl": helpers(LOOKUP)}, True),
+        ({"a.yaml": CRD, "b.yaml": SETS}, False),
         ({"a.yaml": CRD, "b.yaml": OTHER + LOOKUP}, False),
         ({"a.yaml": CRD, "b.yaml": OTHER + USES, "_helpers.tpl": helpers(LOOKUP)}, False),
         ({"a.yaml": CRD, "NOTES.txt": CRD + LOOKUP}, False),
@@ -42,34 +53,40 @@ def chart(folder, templates, **files):
     ],
 )
 def test_lookup(tmp_path, templates, depends):
-    assert chart(tmp_path, templates).may_look_up([], "{}") is depends
+    assert may_look_up(chart(tmp_path, templates)) is depends
 
 
 @pytest.mark.parametrize(("action", "depends"), [("tpl .Values.text .", True), (".Values.text", False)])
 def test_a_lookup_in_the_values_counts_if_they_are_run(tmp_path, action, depends):
-    assert chart(tmp_path, {"a.yaml": f"{CRD}{{{{ {action} }}}}"}).may_look_up([], LOOKUP) is depends
+    assert may_look_up(chart(tmp_path, {"a.yaml": f"{CRD}{{{{ {action} }}}}"}), values=LOOKUP) is depends
 
 
 def test_a_template_that_gave_a_crd_counts_whatever_its_text(tmp_path):
     templates = chart(tmp_path, {"a.yaml": "kind: {{ .Values.kind }}\n" + LOOKUP})
-    assert templates.may_look_up(["shop/templates/a.yaml"], "{}")
-    assert not templates.may_look_up([], "{}")
+    assert may_look_up(templates, ["shop/templates/a.yaml"])
+    assert not may_look_up(templates)
+
+
+@pytest.mark.parametrize(("kept", "depends"), [(CRD, True), (OTHER, False)])
+def test_a_template_that_loads_files_counts_if_one_of_them_is_a_crd(tmp_path, kept, depends):
+    templates = {"a.yaml": LOOKUP + '{{ .Files.Glob "kinds/*" }}'}
+    assert may_look_up(chart(tmp_path, templates, **{"kinds/a.yaml": kept})) is depends
 
 
 @pytest.mark.parametrize(
-    ("action", "keys", "depends"),
+    ("action", "path", "depends"),
     [
-        (".Values.crds.enabled", {"enabled"}, True),
-        ('index .Values "my-key"', {"my-key"}, True),
-        (".Values.crds.enabled", {"enable"}, False),
-        (".Values.crds.enabled", {"password"}, False),
-        (".Values.crds.enabled", None, True),
-        (".Release.Name", None, False),
+        (".Values.crds.enabled", "crds.enabled", True),
+        ('index .Values "my-key"', "my-key", True),
+        (".Values.crds.enabled", "crds.enable", False),
+        (".Values.crds.enabled", "password", False),
+        ("values .Values.features", "features.new", True),
+        (".Values.features.old", "features.new", False),
     ],
 )
-def test_values(tmp_path, action, keys, depends):
+def test_values(tmp_path, action, path, depends):
     templates = {"a.yaml": f"{CRD}{{{{ {action} }}}}", "b.yaml": OTHER + "{{ .Values.password }}"}
-    assert chart(tmp_path, templates).may_read([], keys) is depends
+    assert may_read(chart(tmp_path, templates), path) is depends
 
 
 @pytest.mark.parametrize(("content", "depends"), [(CRD, True), (OTHER, False)])
@@ -79,7 +96,7 @@ def test_the_switch_of_a_dependency_counts_if_that_has_a_crd(tmp_path, content, 
         "charts/part/Chart.yaml": "name: part",
         "charts/part/templates/a.yaml": content,
     }
-    assert chart(tmp_path, {}, **files).may_read([], {"enabled"}) is depends
+    assert may_read(chart(tmp_path, {}, **files), "part.enabled") is depends
 
 
 def test_idle_templates_hold_a_crd_and_gave_none(tmp_path):

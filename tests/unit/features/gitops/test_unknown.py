@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from kubectl_crdsafe.features.gitops.unknown import has_unknown, masked, stand_in, unknown_keys, without_keys
+from kubectl_crdsafe.features.gitops.unknown import has_unknown, masked, stand_in, unknown_paths, without_keys
 
 
 def test_a_stand_in_is_a_valid_name_that_follows_its_cause():
@@ -10,28 +10,23 @@ def test_a_stand_in_is_a_valid_name_that_follows_its_cause():
     assert stand_in("a") == stand_in("a") != stand_in("b")
 
 
-@pytest.mark.parametrize("value", [True, False, None, 0, 9999, "true", "False", "8080", ""])
-def test_switches_and_short_numbers_are_kept(value):
+@pytest.mark.parametrize("value", [True, False, None, "true", "False", ""])
+def test_switches_are_kept(value):
     assert masked({"key": [value]}, "origin") == {"key": [value]}
 
 
-@pytest.mark.parametrize("value", ["a", "hunter2", 10000, "12345", 1.5, "true story", "1234\n"])
-def test_any_other_value_is_replaced_and_the_stand_in_tells_nothing_of_it(value):
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [("hunter2", "1.2.3"), ("true story", "1234\n"), (0, 4821), ("7", "12345"), (1.5, 2.0)],
+)
+def test_any_other_value_is_replaced_and_the_stand_in_tells_only_its_type(value, other):
     assert has_unknown(masked(value, "origin"))
-    assert masked({"key": [value]}, "origin") == masked({"key": ["another"]}, "origin")
+    assert masked({"key": [value]}, "origin") == masked({"key": [other]}, "origin")
 
 
-def test_what_is_public_in_the_same_place_is_kept():
-    public = {"image": {"tag": "stable", "name": "shop"}}
-    found = masked({"image": {"tag": "stable", "name": "own"}, "tag": "stable"}, "origin", public)
-    assert found["image"]["tag"] == "stable"
-    assert has_unknown(found["image"]["name"])
-    assert has_unknown(found["tag"])
-
-
-def test_unknown_keys_are_the_nearest_above_each_stand_in():
-    values = {"login": {"hosts": [f"www.{stand_in(1)}"], "user": "notknown"}, "token": stand_in(2)}
-    assert unknown_keys(values) == {"hosts", "token"}
+def test_unknown_paths_lead_to_each_stand_in():
+    values = {"login": {"hosts": [f"www.{stand_in(1)}"], "user": "notknown"}, "port": masked(80, "origin")}
+    assert unknown_paths(values) == {("login", "hosts"), ("port",)}
 
 
 def test_keys_are_taken_out_at_any_depth():
