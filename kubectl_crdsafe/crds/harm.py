@@ -188,7 +188,7 @@ def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Fin
     elif change.risk is Risk.NOTABLE:
         severity = change.rule.severity
     elif evidence.gap and evidence.is_lenient and is_only_stricter:
-        message = f"{subject}; the checkout has no object to try it on"
+        message = f"{subject}; no object in the checkout fails it"
         return Finding(change.rule, severity, crd, message, "", change.version, change.path)
     elif evidence.gap:
         suffix, remedy = "; the objects could not be checked", evidence.gap_remedy

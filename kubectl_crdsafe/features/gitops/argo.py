@@ -27,7 +27,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.marks import SYNC_OPTIONS, has_argo_finalizer, options_in
-from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
+from kubectl_crdsafe.features.gitops.unknown import STAND_IN, has_unknown, stand_in
 from kubectl_crdsafe.features.gitops.values import escaped, merged, parse_values
 from kubectl_crdsafe.kube.objects import Json, ObjectName
 
@@ -92,7 +92,7 @@ class ApplicationReader:
 
     def _part(self, source: Fields) -> Chart | Folder:
         url, revision = source.required("repoURL"), source.text("targetRevision")
-        if has_unknown((url, revision, source.text("path"), source["helm"].texts("valueFiles"))):
+        if has_unknown((url, revision, source.text("path"))):
             raise InputError(f"{source.path} depends on a value that is not known here", USE_RENDERED)
         tool = self._stated_tool(source, is_normalised=not self._spec.each("sources"))
         if source.text("chart") or url.startswith("oci://"):
@@ -176,7 +176,11 @@ class ApplicationReader:
         lenient = helm.flag("ignoreMissingValueFiles")
         layers: list[Json | str] = []
         named = [self._file(source, name, checkout) for name in helm.texts("valueFiles")]
+        unchosen: Json = {}
         for holder, path in named:
+            if has_unknown(path):
+                unchosen |= self._unchosen(holder, path)
+                continue
             if not holder:
                 layers.append(path)
                 continue
@@ -205,13 +209,32 @@ class ApplicationReader:
         return Chart(
             address,
             ObjectName(helm.text("namespace", self._namespace), helm.text("releaseName", self._name.name)),
-            values,
+            values | unchosen,
             tuple(flags),
             tuple(layers),
             ignores_missing_files=lenient,
             settings=tuple(settings),
             inlines_crds=not helm.flag("skipCrds"),
+            missing_values="it is not known which values files it gets"
+            * has_unknown([path for _, path in named]),
+            values_remedy=USE_RENDERED,
         )
+
+    def _unchosen(self, checkout: Checkout | None, path: str) -> Json:
+        """A stand-in for each values file that may be meant, so that an edit to one is a change."""
+        pattern = STAND_IN.sub("*", path)
+        files = (
+            [f for f in checkout.files_under(globs.top_of(pattern)) if globs.matches(f, pattern)]
+            if checkout
+            else []
+        )
+        texts = [checkout.read(file) for file in files if checkout]
+        if any(b"apiVersion" in text for text in texts):
+            raise InputError(
+                "it is not known which values files it gets, and they hold manifests", USE_RENDERED
+            )
+        self._reading.cited += map(Citation, files)
+        return {stand_in(text): None for text in texts}
 
     def _file(self, source: Fields, name: str, checkout: Checkout | None) -> tuple[Checkout | None, str]:
         """Where a values file is: in a checkout, or with None, in the remote chart."""

@@ -17,6 +17,8 @@ from kubectl_crdsafe.features.gitops.declarations import (
     APPLICATION,
     GROUPS,
     HELM_RELEASE,
+    PROVIDER,
+    RESOURCE_SET,
     Declaration,
     is_referred,
 )
@@ -25,7 +27,7 @@ from kubectl_crdsafe.features.gitops.edits import Edit, is_prose
 from kubectl_crdsafe.features.gitops.folders import KUSTOMIZATION_NAMES, MANIFEST_SUFFIXES, holds_manifests
 from kubectl_crdsafe.features.gitops.loose import chart_above
 from kubectl_crdsafe.features.gitops.tree import Tree, leads_on, may_name, names
-from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.objects import ObjectName, dig
 
 _Pair = tuple[Declaration | None, Declaration | None]
 _Successors = dict[Declaration | None, Declaration | None]
@@ -86,7 +88,8 @@ class Changes:
                 self._kept.add(was)
 
     def _may_be_affected(self, text: bytes) -> bool:
-        return leads_on(text) or (_HELM_RELEASES in text and self._may_refer(text))
+        takes_inputs = PROVIDER in self._names and b"inputsFrom" in text
+        return takes_inputs or leads_on(text) or (_HELM_RELEASES in text and self._may_refer(text))
 
     def _may_refer(self, text: bytes) -> bool:
         if self._stirs_all_of_git or ((self._names or self._files) and _STANDS_BETWEEN.search(text)):
@@ -112,6 +115,8 @@ class Changes:
 
     def _is_stirred(self, holder: Declaration) -> bool:
         """Whether it cannot be opened, and holds a release that names something which changes."""
+        if holder.identity.kind == RESOURCE_SET:
+            return PROVIDER in self._names and dig(holder.document.manifest, "spec", "inputsFrom") is not None
         text = self._new.text(holder) if holder.holds_manifests and self._new.is_broken(holder) else b""
         return _HELM_RELEASES in text and names(text, self._names)
 
@@ -142,7 +147,12 @@ class Changes:
     def _changed_referents(self, was: Declaration | None, now: Declaration | None) -> set[str]:
         def referents(tree: Tree, holder: Declaration | None) -> set[tuple[str, str]]:
             manifests = (document.manifest for document in (tree.documents(holder) if holder else ()))
-            return {(ObjectName.of(each).name, repr(each)) for each in manifests if is_referred(each)}
+            # A provider may be picked by its labels, so any one stands for all.
+            named = (
+                (m["kind"] if m["kind"] == PROVIDER else ObjectName.of(m).name, m)
+                for m in filter(is_referred, manifests)
+            )
+            return {(name, repr(manifest)) for name, manifest in named}
 
         return {name for name, _ in referents(self._old, was) ^ referents(self._new, now)}
 
@@ -155,13 +165,10 @@ class Changes:
         if was and before and not now:
             if not (self._is_deleted(was, successors) if was.parent else edited):
                 return None
-            if (
-                before.failure
-                and was.identity.kind == APPLICATION
-                and not marks.has_argo_finalizer(was.document.manifest)
-            ):
+            deletes = old.deletes_on_removal(was)
+            if before.failure and was.identity.kind == APPLICATION and not deletes:
                 return None
-            teardown = "it is removed" if before.deletes_on_removal else ""
+            teardown = "it is removed" if deletes else ""
         elif was and now and before and after:
             teardown = self._pruned_on_the_way(was, now, successors) or _renaming(before, after)
             if not (teardown or self._differs(before, after, now)):
@@ -180,7 +187,9 @@ class Changes:
             holder = self._new.deployment(successor)
             prunes = holder.prunes or holder.deployer is Deployer.UNKNOWN
             return prunes and not (self._new.is_broken(successor) or marks.is_spared(manifest, holder))
-        deletes = not parent.parent or (holder.deletes_on_removal and self._is_deleted(parent, successors))
+        deletes = not parent.parent or (
+            self._old.deletes_on_removal(parent) and self._is_deleted(parent, successors)
+        )
         return deletes and not marks.is_spared(manifest, holder, on_removal=bool(parent.parent))
 
     def _pruned_on_the_way(self, was: Declaration, now: Declaration, successors: _Successors) -> str:
@@ -189,7 +198,7 @@ class Changes:
             was.parent and was.parent.parent and now.parent and was.parent.identity != now.parent.identity
         ):
             return ""
-        if self._old.deployment(was).deletes_on_removal and self._is_deleted(was, successors):
+        if self._old.deletes_on_removal(was) and self._is_deleted(was, successors):
             return f"{was.parent.identity} may prune it before {now.parent.identity} takes it over"
         return ""
 

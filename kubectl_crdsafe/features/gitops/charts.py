@@ -16,7 +16,6 @@ import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.errors import HelmRefusalError, InputError
 from kubectl_crdsafe.features.gitops import unknown
 from kubectl_crdsafe.features.gitops.chart_store import ChartStore
@@ -106,7 +105,7 @@ class ChartRenderer:
             if not (unknown_paths or chart.missing_values):
                 raise
             error.advice += f" Some of its values are not known here. {NEEDS_VALUES}"
-            if templates.deciding((), dump_documents([values])) is not None:
+            if templates.deciding((), _as_text(values)) is not None:
                 raise
             # No template can give a CRD, so only crds/ is needed.
             bare, is_partial = Path(tempfile.mkdtemp(dir=self._offline.scratch)), True
@@ -232,7 +231,7 @@ def _unknown_inputs(
     blind: bool,
 ) -> Iterator[Gap]:
     """`paths` are those of the values that are not known. `blind` is whether its deployer runs `lookup`."""
-    text = dump_documents([values])
+    text = _as_text(values)
     may_look_up = blind and ("lookup" in text or templates.has_lookup())
     if not (may_look_up or paths or chart.missing_values) or not (
         actions := templates.deciding(origins, text)
@@ -246,6 +245,11 @@ def _unknown_inputs(
         yield replace(gap, problem=f"{chart.missing_values}, and its CRDs or Namespaces depend on values")
     elif reads(actions, paths):
         yield replace(gap, problem="its CRDs or Namespaces may depend on a value that is not known here")
+
+
+def _as_text(values: Json) -> str:
+    """For searching. A value may be a whole manifest, or a template."""
+    return "\n".join(f"{key}: {value}" for key, value in unknown.entries(values) if isinstance(value, str))
 
 
 def _reuses_values(helm: HelmHabits, given: Json) -> bool:

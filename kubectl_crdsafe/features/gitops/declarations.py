@@ -23,7 +23,7 @@ from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, annot
 
 HELM_RELEASE, KUSTOMIZATION = "HelmRelease", "Kustomization"
 APPLICATION, APPLICATION_SET = "Application", "ApplicationSet"
-RESOURCE_SET, GENERATOR = "ResourceSet", "ArtifactGenerator"
+RESOURCE_SET, PROVIDER, GENERATOR = "ResourceSet", "ResourceSetInputProvider", "ArtifactGenerator"
 # What nothing in the checkout points to: a file or a kustomization, a chart, and any other file.
 MANIFESTS, CHART, FILE = "Manifests", "Chart", "File"
 GROUPS = {
@@ -38,6 +38,7 @@ OPERATOR_GROUP = "fluxcd.controlplane.io"
 REFERRED = {
     **dict.fromkeys(("GitRepository", "HelmRepository", "OCIRepository", "HelmChart"), SOURCE_GROUP),
     GENERATOR: "source.extensions.fluxcd.io",
+    PROVIDER: OPERATOR_GROUP,
     **dict.fromkeys(("ConfigMap", "Secret"), ""),
 }
 # Releases of the deployers that crdsafe does not follow.
@@ -56,7 +57,7 @@ _WEIGHTY = {*((group, kind) for kind, group in GROUPS.items()), *_FOREIGN, (CRDS
 _WEIGHTY_TEXT = "|".join(
     rf"apiVersion\W+{re.escape(group)}/.{{0,400}}?kind\W+{kind}\b" for group, kind in sorted(_WEIGHTY)
 )
-BRANCH = "the branch"
+REVISION = "the revision"
 _NOT_LITERAL = re.compile(rf"\{{\{{.*?\}}\}}|<<.*?>>|{STAND_IN.pattern}")
 _DEPLOYERS_KEY = re.compile(r"([\w.-]+\.)?(argocd\.argoproj\.io|fluxcd\.io|fluxcd\.controlplane\.io)/")
 # On a declaration, these wake its controller, link to something, or are for whatever deploys its manifest.
@@ -188,7 +189,7 @@ class Reading:
             return self.instead_of(ElsewhereError(problem, remedy), path)
         served = self.repository.serving(self.side, revision)
         if self.repository.is_guess(revision):
-            self.assumed.add(f"{BRANCH} {revision}")
+            self.assumed.add(f"{REVISION} {revision}")
         return served
 
     def instead_of(self, elsewhere: ElsewhereError, path: str) -> Checkout:

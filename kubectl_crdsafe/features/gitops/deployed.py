@@ -10,10 +10,14 @@ from threading import Lock
 
 from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.crds.live import visible_crd_metadata
-from kubectl_crdsafe.errors import ClusterError, tolerating
-from kubectl_crdsafe.features.gitops.deployment import Deployment, Identity
+from kubectl_crdsafe.crds.manifests import crds_in_files
+from kubectl_crdsafe.errors import ClusterError, InputError, tolerating
+from kubectl_crdsafe.features.gitops.deployment import Deployment, DeploymentChange
+from kubectl_crdsafe.features.gitops.folders import MANIFEST_SUFFIXES, own_manifests
+from kubectl_crdsafe.features.gitops.loose import chart_above
 from kubectl_crdsafe.features.gitops.marks import FluxVersion, is_tracked_by
 from kubectl_crdsafe.features.gitops.once import Once
+from kubectl_crdsafe.features.gitops.prerendered import Renders
 from kubectl_crdsafe.features.gitops.rendered import Rendered, Renderer, custom_resources
 from kubectl_crdsafe.features.gitops.tree import Tree
 from kubectl_crdsafe.kube.crd import Crd, instances
@@ -21,14 +25,25 @@ from kubectl_crdsafe.kube.objects import NAMESPACES, Document, Json, labels_of
 from kubectl_crdsafe.releases.source import Source
 
 _FLUX_CRD = "helmreleases.helm.toolkit.fluxcd.io"
+# An object inside a release's values.
+_IN_VALUES = re.compile(rb"(?s)\b(values|valuesObject):.*?\n +(- +)?apiVersion:")
 
 
 class Deployed:
     def __init__(
-        self, renderer: Renderer, rendered: Sequence[Rendered], tree: Tree | None, changing: set[Identity]
+        self,
+        renderer: Renderer,
+        rendered: Sequence[Rendered],
+        rest: Tree | Renders | None,
+        changes: Sequence[DeploymentChange],
     ) -> None:
         self.cluster = renderer.cluster
-        self._renderer, self._tree, self._changing = renderer, tree, changing
+        self._renderer, self._rest = renderer, rest
+        self._changing = {change.latest.identity for change in changes}
+        read = [change.after for change in changes if change.after]
+        self._rendered_files = {
+            file for d in read for file in (*d.inputs, *(c.file for c in d.cited[:1])) if d.charts
+        }
         self._earlier = {crd.name: crd for each in rendered if each.earlier for crd in each.earlier.crds}
         self._crds: Once[Crd | None] = Once()
         self._groups: Once[dict[str, Crd]] = Once()
@@ -81,6 +96,18 @@ class Deployed:
         held = (custom_resources(source.objects, deployment) for deployment, source in sources)
         return [document for documents in held for document in instances(documents, crd)]
 
+    def templates_of(self, crd: Crd) -> list[str]:
+        """The files of untouched charts and releases that may give more objects, and are not rendered."""
+        if not isinstance(self._rest, Tree):
+            return []
+        checkout, kind = self._rest.checkout, re.compile(rb"kind\W+%s\b" % re.escape(crd.kind).encode())
+        due = (file for file in checkout.files if file.endswith((*MANIFEST_SUFFIXES, ".tpl")))
+        texts = ((file, checkout.text(file)) for file in due if file not in self._rendered_files)
+        named = (
+            (file, text) for file, text in texts if f"{crd.group}/".encode() in text and kind.search(text)
+        )
+        return [file for file, text in named if chart_above(checkout, file) or _IN_VALUES.search(text)]
+
     def resting_in(self, namespace: str) -> list[Document]:
         sources = self._resting(namespace)
         return [d for deployment, source in sources for d in custom_resources(source.objects, deployment)]
@@ -106,17 +133,16 @@ class Deployed:
         def has_words(text: bytes) -> bool:
             return all(word.encode() in text for word in words)
 
-        if not (tree := self._tree):
-            return []
         with self._lock:
-            tree.adopt_waiting(has_words)
-            holders = [
-                d
-                for d in tree.declarations
-                if d.holds_manifests and d.identity not in self._changing and has_words(tree.text(d))
-                # Nothing is fetched for what the change does not touch.
-                if not (tree.deployment(d).charts or any(f.brought_in for f in tree.deployment(d).folders))
-            ]
-            tree.open(holders)
-            readable = [tree.deployment(d) for d in holders if not tree.is_broken(d)]
-        return [(deployment, self._renderer.source(deployment)) for deployment in readable]
+            holders = self._rest.holding(has_words) if self._rest else []
+        return [(each, self._objects_of(each)) for each in holders if each.identity not in self._changing]
+
+    def _objects_of(self, deployment: Deployment) -> Source:
+        """Nothing is fetched for what the change does not touch. Its own files are then read as they are."""
+        if not (deployment.charts or any(folder.brought_in for folder in deployment.folders)):
+            with suppress(InputError):
+                return self._renderer.source(deployment)
+        documents = own_manifests(deployment)
+        with suppress(InputError):
+            return Source(tuple(crds_in_files(documents)), objects=tuple(documents))
+        return Source((), objects=tuple(documents))

@@ -19,7 +19,6 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
-from kubectl_crdsafe.features.gitops import loose
 from kubectl_crdsafe.features.gitops.artifacts import IGNORE_FILE
 from kubectl_crdsafe.features.gitops.changes import every_deployment
 from kubectl_crdsafe.features.gitops.declarations import APPLICATION, declares
@@ -30,11 +29,11 @@ from kubectl_crdsafe.features.gitops.gaps import of_failure, unreadable
 from kubectl_crdsafe.features.gitops.judge import Judge
 from kubectl_crdsafe.features.gitops.marks import has_argo_finalizer
 from kubectl_crdsafe.features.gitops.places import Places
-from kubectl_crdsafe.features.gitops.prerendered import DEPLOYERS, Renders
+from kubectl_crdsafe.features.gitops.prerendered import DEPLOYERS, Renders, is_render_of
 from kubectl_crdsafe.features.gitops.rendered import Rendered, Renderer, deleted_objects
 from kubectl_crdsafe.features.gitops.report import FileCounts, ReleasePlan, ReleasesPlan
 from kubectl_crdsafe.features.gitops.revisions import Repository, git_top
-from kubectl_crdsafe.features.gitops.strays import account_for
+from kubectl_crdsafe.features.gitops.strays import account_for, holds_anything
 from kubectl_crdsafe.features.gitops.terraform import TerraformPlan
 from kubectl_crdsafe.features.gitops.tree import Tree
 from kubectl_crdsafe.features.gitops.values import scrubbed
@@ -65,6 +64,10 @@ class ReleasesRequest:
             )
         if self.terraform_plan is not None and bases != (None, None):
             raise InputError("a Terraform plan says itself what changes", "Leave out --base and --from.")
+        if self.rendered is not None and bases == (None, None):
+            raise InputError(
+                "a render does not show what leaves it", "Give the earlier one with --base or --from."
+            )
         if None not in bases:
             raise InputError(
                 "--base and --from both name the earlier side",
@@ -88,7 +91,8 @@ class _Found:
     places: Places
     # Where the paths of its files start.
     root: Path = Path()
-    tree: Tree | None = None
+    # What else is deployed from there.
+    rest: Tree | Renders | None = None
     files: FileCounts | None = None
     notes: list[str] = field(default_factory=list)
     # The names of all the renders, whether or not they change.
@@ -128,10 +132,9 @@ def _find(request: ReleasesRequest, renderer: Renderer) -> _Found:
     if request.rendered is None:
         return _in_checkout(str(request.gitops), base, renderer)
     deployer = DEPLOYERS[str(request.deployer)]
-    new, old = Renders(request.rendered, deployer), Renders(base, deployer) if base else None
-    places = Places(new.checkout.peek, old.checkout.peek if old else None)
-    followed = new.names | (old.names if old else set())
-    return _Found(list(new.changes_from(old)), places, new.root, followed=followed)
+    new, old = Renders(request.rendered, deployer), Renders(str(base), deployer)
+    places = Places(new.checkout.peek, old.checkout.peek)
+    return _Found(list(new.changes_from(old)), places, new.root, new, followed=new.names | old.names)
 
 
 def _read_configuration(file: str) -> bytes:
@@ -141,10 +144,7 @@ def _read_configuration(file: str) -> bytes:
 def _in_checkout(path: str, base: str | None, renderer: Renderer) -> _Found:
     repository = Repository(path, base, renderer.scratch)
     now, before, start = repository.now, repository.before, repository.start
-    marked = (
-        (side, file) for side in filter(None, (now, before)) for file, _, _ in loose.entries(side, start)
-    )
-    if not any(b"apiVersion" in side.text(file) or "kustomization" in file.lower() for side, file in marked):
+    if not any(holds_anything(side, start) for side in (now, before) if side):
         raise InputError(f"{path} holds no manifests", "Give the folder that Flux or Argo CD reads.")
     if not before:
         tree = Tree(repository, now, renderer).discover(start)
@@ -175,7 +175,7 @@ def _judged(
 ) -> tuple[ReleasePlan, ...]:
     renders = concurrently(lambda change: _rendered_or_failure(renderer, change), found.changes)
     readable = [each for each in renders if isinstance(each, Rendered)]
-    deployed = Deployed(renderer, readable, found.tree, {change.latest.identity for change in found.changes})
+    deployed = Deployed(renderer, readable, found.rest, found.changes)
     invocation.console.progress("Checking the releases")
     forecasts = concurrently(lambda rendered: Forecast(invocation, rendered, deployed), readable)
     judge, pending = Judge(invocation, deployed, forecasts, given, asks_server=asks_server), iter(forecasts)
@@ -232,7 +232,7 @@ def _heading(heading: Heading, rendered: Rendered) -> Heading:
 def _unfollowed(rendered: Rendered, found: _Found) -> Iterator[Finding]:
     """A HelmRelease, Terraform or a render may bring or delete further releases."""
     deployment = rendered.deployment
-    if found.tree and not deployment.helm:
+    if isinstance(found.rest, Tree) and not deployment.helm:
         return
     before = [document.manifest for document in rendered.installed or ()]
     coming = (d for d in rendered.source.objects if d.manifest not in before)
@@ -248,10 +248,8 @@ def _unfollowed(rendered: Rendered, found: _Found) -> Iterator[Finding]:
     ):
         for document in filter(declares, documents):
             kind, name = document.manifest["kind"], ObjectName.of(document.manifest).name
-            is_rendered = deployment.is_prerendered and any(
-                f"_{each}".endswith(f"_{name}") for each in found.followed
-            )
-            if not is_rendered:
+            others = found.followed - {deployment.identity.name.name}
+            if not any(is_render_of(other, document.manifest) for other in others):
                 yield unreadable(deployment, f"it {verb} {kind} {name}, which was not followed", remedy)
 
 

@@ -5,7 +5,7 @@ release takes values from. Whatever the rest of the release holds, such an edit 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, name_of
@@ -18,6 +18,7 @@ from kubectl_crdsafe.features.gitops.declarations import (
     type_of,
 )
 from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange
+from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.folders import (
     KUSTOMIZATION_NAMES,
     MANIFEST_SUFFIXES,
@@ -30,7 +31,7 @@ from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, dig
 _PROSE = re.compile(
     r"(?i).*\.(md|rst|adoc|png|jpe?g|svg|gif)|(LICENSE|NOTICE|CODEOWNERS|README)(\.txt)?|\.git\w+"
 )
-_WEIGHTY = re.compile(rb"CustomResourceDefinition|kind\W+Namespace\b|toolkit\.fluxcd\.io/v|argoproj\.io/v")
+_WEIGHTY = re.compile(rb"CustomResourceDefinition|toolkit\.fluxcd\.io/v|argoproj\.io/v")
 _REMOTE_DEPENDENCY = re.compile(rb"""repository["']?\s*:\s*["']?(https?:|oci:|@|alias:)""")
 _GENERATORS = ("configMapGenerator", "secretGenerator")
 
@@ -53,7 +54,9 @@ def is_weightless(deployment: Deployment) -> bool:
             or any(map(_REMOTE_DEPENDENCY.search, listings))
         ):
             return False
-    return not _WEIGHTY.search(deployment.text())
+    # With no deployer, nothing is known to delete a Namespace.
+    text, is_pruned = deployment.text(), deployment.deployer is not Deployer.UNKNOWN
+    return not (_WEIGHTY.search(text) or (is_pruned and re.search(rb"kind\W+Namespace\b", text)))
 
 
 def cannot_matter(change: DeploymentChange) -> bool:
@@ -88,12 +91,11 @@ class Edit:
                 was = self._old.peek(file) if file in self._old.files and file not in added else b""
                 now = self._new.peek(file) if file in self._new.files and file not in dropped else b""
                 if name_of(file) in KUSTOMIZATION_NAMES:
-                    is_plain = _only_lists_files(was, now, file)
-                elif generators := list(self._generators_of(file)):
-                    is_plain = not (
-                        any(map(self._gives_values, generators))
-                        or any(map(self._is_copied_from, ("ConfigMap", "Secret")))
+                    is_plain = _only_lists_files(was, now, file) and self._has_plain_generators(
+                        was, now, file
                     )
+                elif generators := list(self._generators_of(file)):
+                    is_plain = self._are_idle(generators)
                 else:
                     sides = [
                         (known, manifests_in(data, file)) for known, data in ((old, was), (new, now)) if data
@@ -152,6 +154,23 @@ class Edit:
         is_weighty = group == CRDS.group or kind == "Namespace" or declares(document)
         return not (is_weighty or steers or "$patch" in document.manifest)
 
+    def _has_plain_generators(self, was: bytes, now: bytes, file: str) -> bool:
+        def by_name(data: bytes) -> dict[tuple[str, str], object]:
+            whole = Fields(parse_kustomization(data, file))
+            return {(key, each.text("name")): each.data for key in _GENERATORS for each in whole.each(key)}
+
+        old, new = by_name(was), by_name(now)
+        return old.keys() <= new.keys() and self._are_idle(
+            name for key, name in new if old.get((key, name)) != new[key, name]
+        )
+
+    def _are_idle(self, generators: Iterable[str]) -> bool:
+        """Whether what they make steers nothing."""
+        return not any(
+            self._gives_values(n) or any(map(self._is_copied_from, ("ConfigMap", "Secret")))
+            for n in generators
+        )
+
     def _generators_of(self, file: str) -> Iterator[str]:
         """The names of the ConfigMaps and Secrets that are made from it."""
         for generator in self._listed(*_GENERATORS):
@@ -175,8 +194,11 @@ def _has_same_settings(before: Deployment, after: Deployment) -> bool:
 
 
 def _only_lists_files(was: bytes, now: bytes, file: str) -> bool:
-    """Of a kustomization: whether only images, or local resources, differ. Those files are looked at too."""
-    old, new = (parse_kustomization(data, file) | {"images": None} for data in (was, now))
+    """Of a kustomization: whether only images, replicas, generators or local resources differ."""
+    old, new = (
+        parse_kustomization(data, file) | dict.fromkeys(("images", "replicas", *_GENERATORS))
+        for data in (was, now)
+    )
     lists = [each.pop("resources", None) or [] for each in (old, new)]
     if not (was and now and old == new and all(isinstance(each, list) for each in lists)):
         return False

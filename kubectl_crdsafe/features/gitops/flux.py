@@ -222,11 +222,11 @@ class FluxReader:
             self._reading.assumed.add(f"{kind} {name}")
         wanted = Fields(spec["ref"].whole(), ".spec.ref")
         key = next(filter(wanted.text, ("commit", "name", "tag", "semver", "branch")), "branch")
-        checkout = self._reading.serving(spec.text("url"), "" if key == "semver" else wanted.text(key), path)
-        if spec.each("include") or key == "semver":
-            raise InputError(
-                f"{kind} {name} has include or ref.semver, which are not supported", USE_RENDERED
-            )
+        checkout = self._reading.serving(
+            spec.text("url"), f"={wanted.text(key)}" if key == "semver" else wanted.text(key), path
+        )
+        if spec.each("include"):
+            raise InputError(f"{kind} {name} has include, which is not supported", USE_RENDERED)
         return artifacts.archived(checkout, spec.text("ignore"), tuple(spec.texts("sparseCheckout")))
 
     def _artifact(self, name: ObjectName) -> Checkout:

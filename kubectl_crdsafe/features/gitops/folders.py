@@ -7,6 +7,7 @@ Kustomize gets a copy of the vetted files, and never the checkout. Its charts an
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -21,7 +22,7 @@ from kubectl_crdsafe.crds.manifests import parse_manifests
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.chart_store import is_chart, local_chart, remote_chart, staged
 from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, joined, parent_of
-from kubectl_crdsafe.features.gitops.deployment import Chart, Folder
+from kubectl_crdsafe.features.gitops.deployment import Chart, Deployment, Folder
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.once import Once
 from kubectl_crdsafe.features.gitops.values import parse_values
@@ -284,6 +285,16 @@ class Builder:
             raise InputError(error.problem.replace(f"{copy}/", ""), error.next_step) from None
         built = file_documents(output, f"the build of {folder.path}")
         return [well_formed(_with_origin(document, folder)) for document in built]
+
+
+def own_manifests(deployment: Deployment) -> list[Document]:
+    """What its folders' files hold, with no patch applied, for where they cannot be built."""
+    found: list[Document] = []
+    for folder in deployment.folders:
+        for file in sorted(folder.resources):
+            with suppress(InputError):
+                found += manifests_in(folder.files[file], file)
+    return found
 
 
 def _is_long_list(folder: Folder) -> bool:

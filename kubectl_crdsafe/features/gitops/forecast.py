@@ -163,6 +163,15 @@ class Forecast:
                 yield self._dropped(live)
                 yield CrdEntry(name, Action.SKIP, note="no longer deployed")
 
+    def is_made_anew(self, name: str) -> bool:
+        """Whether it is deleted first, or by force for an update that no server accepts."""
+        crd, live = self.written.get(name), self.lives.get(name)
+        if not (crd and live):
+            return False
+        is_other = (crd.kind, crd.spec["scope"]) != (live.kind, live.spec["scope"])
+        is_forced = is_other and marks.is_forced(crd.manifest, live.manifest, self._deployment)
+        return is_forced or (name in self.leaving and self._is_deleted(live))
+
     def _recreated(self, crd: Crd, live: Crd | None, *, is_accepted: bool) -> Finding | None:
         deployer = self._deployment.deployer
         if self._by_argo and marks.is_hook(crd.manifest):
@@ -171,7 +180,16 @@ class Forecast:
                 "Make it a plain manifest, or deploy the CRDs apart from the rest: `kubectl crdsafe export`"
             )
         elif live and not is_accepted and marks.is_forced(crd.manifest, live.manifest, self._deployment):
-            if same_spec(live, desired_crd(crd, live, None)) and not _too_large(self._deployment, crd):
+            # A label can be refused too.
+            has_marks = (
+                crd.labels.items() <= live.labels.items()
+                and crd.annotations.items() <= live.annotations.items()
+            )
+            if (
+                has_marks
+                and same_spec(live, desired_crd(crd, live, None))
+                and not _too_large(self._deployment, crd)
+            ):
                 return None
             cause = f"it is applied by force, so if the server refuses the update, {deployer} deletes it"
             remedy = (

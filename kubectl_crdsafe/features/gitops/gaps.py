@@ -15,7 +15,7 @@ from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked, rule
 from kubectl_crdsafe.errors import CrdsafeError, HelmRefusalError
 from kubectl_crdsafe.features.gitops import marks
 from kubectl_crdsafe.features.gitops.charts import NEEDS_VALUES
-from kubectl_crdsafe.features.gitops.declarations import BRANCH, CHART
+from kubectl_crdsafe.features.gitops.declarations import CHART, REVISION
 from kubectl_crdsafe.features.gitops.deployment import (
     USE_RENDERED,
     Deployment,
@@ -29,8 +29,8 @@ from kubectl_crdsafe.features.gitops.rendered import Rendered, namespaces
 from kubectl_crdsafe.features.gitops.templates import reads
 from kubectl_crdsafe.features.gitops.unknown import ValuePath, has_unknown, leaves_of
 from kubectl_crdsafe.features.gitops.values import without_helms_words
-from kubectl_crdsafe.kube.crd import is_crd
-from kubectl_crdsafe.kube.objects import Document
+from kubectl_crdsafe.kube.crd import Placement, is_crd
+from kubectl_crdsafe.kube.objects import Document, Json
 from kubectl_crdsafe.words import some_of
 
 RELEASE_UNREADABLE = rule(
@@ -49,6 +49,7 @@ CHANGE_UNACCOUNTED = rule(
     release inside another object, or a manifest whose kind is nearly a release's. Check its render with
     `--rendered`. The waiver names the file or the object.""",
 )
+_VALUES = re.compile(r"(.*\.helm|\.spec|)\.(values|valuesObject|parameters|set|set_list|set_sensitive)\b")
 # A stand-in under one of these keys is followed to where it ends up.
 _PASSED_ON = re.compile(
     r"(?i)values|parameters|postBuild|common|destination|project|images|patch|template|generators"
@@ -141,17 +142,33 @@ def _edited_values(change: DeploymentChange) -> set[ValuePath]:
 
 
 def _is_at_stake(rendered: Rendered) -> bool:
-    change, crds = rendered.change, rendered.source.crds
-    if rendered.earlier is None:
-        held = rendered.installed
-        if held is None:
-            return bool(crds or change.before)
-        return bool(crds or any(is_crd(d.manifest) for d in held) or _namespaces_go(held, rendered))
-    old = rendered.earlier.crds
-    differs = [crd.manifest for crd in old] != [crd.manifest for crd in crds]
+    change, crds, earlier = rendered.change, rendered.source.crds, rendered.earlier
+    if earlier:
+        objects, old, new = (
+            earlier.objects,
+            [crd.manifest for crd in earlier.crds],
+            [crd.manifest for crd in crds],
+        )
+    elif rendered.installed is None:
+        return bool(crds or change.before)
+    else:
+        # A release's record has no crds/, but that changes only with the chart.
+        objects, old = rendered.installed, [d.manifest for d in rendered.installed if is_crd(d.manifest)]
+        new = [crd.manifest for crd in crds if crd.placement is Placement.TEMPLATE]
     each_sync = any(marks.is_hook(crd.manifest) for crd in crds)
-    stirred = change.is_redeclared or change.teardown or differs or each_sync
-    return bool(((old or crds) and stirred) or _namespaces_go(rendered.earlier.objects, rendered))
+    is_reshaped = _is_reshaped(change) or (not earlier and () in _edited_values(change))
+    stirred = is_reshaped or change.teardown or old != new or each_sync
+    return bool(((old or crds) and stirred) or _namespaces_go(objects, rendered))
+
+
+def _is_reshaped(change: DeploymentChange) -> bool:
+    """Whether more of its declarations changes than values, whose effect shows in the render."""
+
+    def settings(deployment: Deployment) -> list[Json]:
+        meant = (declared.meant() for declared in deployment.declared)
+        return [{path: value for path, value in each.items() if not _VALUES.match(path)} for each in meant]
+
+    return not (change.before and change.after) or settings(change.before) != settings(change.after)
 
 
 def _namespaces_go(before: tuple[Document, ...], rendered: Rendered) -> bool:
@@ -205,7 +222,7 @@ def _assumptions(change: DeploymentChange) -> Iterator[Gap]:
             yield Gap(
                 problem, "Commit the source, or give --base the name of the branch that this is merged into."
             )
-        elif not what.startswith(BRANCH):
+        elif not what.startswith(REVISION):
             yield Gap(problem, matters=Matters.NEVER)
 
 
@@ -223,7 +240,7 @@ def _elsewhere(deployment: Deployment, cluster: Cluster | None) -> Iterator[Gap]
 
 
 def _unseen_files(change: DeploymentChange) -> Iterator[Gap]:
-    """A plugin may read any file in its folder."""
+    """Such as those in a plugin's folder."""
     read = [side.inputs for side in (change.before, change.after) if side]
     if unseen := sorted(change.edited.difference(*read)):
-        yield Gap(f"only its plugin can tell what comes of {some_of(unseen)}", USE_RENDERED)
+        yield Gap(f"it may read {some_of(unseen)}, and what it makes of that is not known", USE_RENDERED)

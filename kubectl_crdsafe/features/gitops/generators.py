@@ -24,7 +24,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.folders import well_formed
 from kubectl_crdsafe.features.gitops.marks import ARGO_FINALIZER
-from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
+from kubectl_crdsafe.features.gitops.unknown import entries, has_unknown, stand_in
 from kubectl_crdsafe.features.gitops.values import merged, parse_values
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, flattened
 
@@ -95,6 +95,8 @@ class _ApplicationSet:
             f"{generator.path} ({', '.join(generator.data)}) is not supported, so its parameters are unknown"
         )
         self._reading.gaps.append(Gap(problem, _INSTEAD))
+        rules = (rule for key, rule in entries(generator.data) if key in ("files", "directories"))
+        self._reading.reach += (path for rule in rules if isinstance(path := dig(rule, "path"), str))
         return [{_MORE: generator.path}]
 
     def _with_outer(self, generator: Fields, outer: Json) -> Fields:
@@ -148,7 +150,13 @@ class _ApplicationSet:
                 ]
             # Without Go templates, a name that no generator gives stays as it is.
             is_open = self._is_go or _MORE in known
-            otherwise = stand_in(action[1], known.get("path.path") or known) if is_open else action[0]
+            # It changes with what the action names, or else with all that it could reach.
+            named = {
+                key: text
+                for key, text in known.items()
+                if key.partition(".")[0] in re.findall(r"\w+", action[1])
+            }
+            otherwise = stand_in(action[1], named or known) if is_open else action[0]
             return next((known[name] for name in spellings if name in known), otherwise)
 
         return _each_text(template, lambda text: _ACTION.sub(value, text))
@@ -188,13 +196,10 @@ def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:
         yield path[1:], str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def resource_set(reading: Reading, siblings: tuple[Document, ...]) -> Deployment:
-    """`siblings` are the manifests beside it, among which its input providers may be."""
+def resource_set(reading: Reading) -> Deployment:
     document = reading.declaration.document
     spec = reading.spec_of(document, "dependsOn serviceAccountName wait")
     if spec.has("inputsFrom") or spec.has("steps") or spec.has("inputStrategy"):
-        for provider in (d for d in siblings if d.manifest.get("kind") == "ResourceSetInputProvider"):
-            reading.spec_of(provider, "")
         raise UnaccountedError("its inputsFrom, steps and inputStrategy are not followed", USE_RENDERED)
     templates = [
         *(dump_documents([each.whole()]) for each in spec.each("resources")),

@@ -20,7 +20,7 @@ from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION, with_dependents
 from kubectl_crdsafe.crds.rules.definition import IMMUTABLE_CHANGED
 from kubectl_crdsafe.crds.rules.provenance import DUPLICATE_CRD, FOREIGN_OWNER
-from kubectl_crdsafe.crds.server_verdict import dry_run_refusal
+from kubectl_crdsafe.crds.server_verdict import SERVER_REFUSES, dry_run_refusal
 from kubectl_crdsafe.crds.shape import unknown_keys
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.gitops import marks
@@ -57,7 +57,7 @@ from kubectl_crdsafe.releases.survey import (
 from kubectl_crdsafe.releases.wedged import RELEASE_USES_VERSION
 from kubectl_crdsafe.schema.diff import canonical, same_spec
 from kubectl_crdsafe.schema.hits import Effect
-from kubectl_crdsafe.words import counted
+from kubectl_crdsafe.words import counted, some_of
 
 _KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
 _KEEP_IN_THE_CHART = (
@@ -183,6 +183,9 @@ class Judge:
             assessments.append(found)
             if found.evidence:
                 found.evidence.is_lenient = True
+                if stored and crd.name in self._changing and (unseen := self._deployed.templates_of(crd)):
+                    found.evidence.gap = f"{some_of(unseen)} may give more objects, and was not rendered"
+                    found.evidence.gap_remedy = "Compare with a cluster."
             if stored and self._given is None and found.comparison.needs_evidence:
                 gaps.append(Unchecked(crd.name, "only the objects in the checkout were checked"))
         return Survey(source, None, tuple(assessments)), gaps
@@ -324,6 +327,11 @@ class Judge:
         if finding.rule is OWNER_USES_VERSION:
             remedy = "Kubernetes may delete them. First run `kubectl crdsafe apply`, which repoints them."
             return replace(finding, severity=Severity.BLOCK, remedy=remedy)
+        is_of_update = finding.rule is IMMUTABLE_CHANGED or (
+            finding.rule is SERVER_REFUSES and not finding.predicted
+        )
+        if is_of_update and forecast.is_made_anew(finding.crd):
+            return None
         if finding.rule is IMMUTABLE_CHANGED:
             return replace(
                 finding,

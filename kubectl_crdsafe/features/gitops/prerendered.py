@@ -5,12 +5,13 @@ A render does not say how its release is set up. So each deployer is taken to pr
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kubectl_crdsafe.codec.yaml_load import to_utf8
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan
+from kubectl_crdsafe.features.gitops.declarations import HELM_RELEASE
 from kubectl_crdsafe.features.gitops.deployment import (
     Citation,
     CrdsPolicy,
@@ -23,7 +24,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.edits import is_prose
 from kubectl_crdsafe.features.gitops.folders import well_formed
-from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.releases.render import documents_of
 
 DEPLOYERS = {"argocd": Deployer.ARGO, "flux": Deployer.FLUX, "helm": Deployer.HELM}
@@ -47,12 +48,14 @@ class Renders:
     def names(self) -> set[str]:
         return set(self._files)
 
-    def changes_from(self, earlier: "Renders | None") -> Iterator[DeploymentChange]:
-        if not (self._files or earlier):
-            raise InputError(f"{self.root} holds no manifests", _HOW)
-        for name in sorted(self.names | (earlier.names if earlier else set())):
-            if not (earlier and earlier._texts(name) == self._texts(name)):
-                before, after = earlier._deployment(name) if earlier else None, self._deployment(name)
+    def holding(self, sieve: Callable[[bytes], object]) -> list[Deployment]:
+        names = (name for name in self._files if sieve(b"".join(self._texts(name) or ())))
+        return list(filter(None, map(self._deployment, names)))
+
+    def changes_from(self, earlier: "Renders") -> Iterator[DeploymentChange]:
+        for name in sorted(self.names | earlier.names):
+            if earlier._texts(name) != self._texts(name):
+                before, after = earlier._deployment(name), self._deployment(name)
                 yield DeploymentChange(before, after, "" if after else "it is removed")
 
     def _texts(self, name: str) -> list[bytes] | None:
@@ -99,6 +102,14 @@ class Renders:
         if not documents and re.search(r"(?m)^\s*[^\s#-]", text):
             raise InputError(f"{file} holds no manifests", "Check the command that wrote it.")
         return documents
+
+
+def is_render_of(name: str, manifest: Json) -> bool:
+    """Whether a render's name is that of this release, perhaps after its kind and its namespace."""
+    own = ObjectName.of(manifest)
+    *before, last = name.split("_")
+    other_kind = "ks" if manifest.get("kind") == HELM_RELEASE else "hr"
+    return last == own.name and other_kind not in before[:1]
 
 
 def _may_hold_manifests(file: str) -> bool:

@@ -39,7 +39,7 @@ from kubectl_crdsafe.features.gitops.variables import substituted, undefined_in
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
-from kubectl_crdsafe.kube.release import Release
+from kubectl_crdsafe.kube.release import Release, owning_release
 from kubectl_crdsafe.releases import render
 from kubectl_crdsafe.releases.deletions import failure_deletes, helm_deletes
 from kubectl_crdsafe.words import some_of
@@ -128,6 +128,8 @@ class Renderer:
         helm = change.latest.helm
         has_record = self.cluster and helm and not change.latest.is_prerendered
         rendered = self._with_helm_release(change) if has_record else self._plain(change)
+        if helm and change.latest.is_prerendered:
+            rendered = self._with_live_name(rendered)
         if rendered.source.is_partial and rendered.installed:
             weighty = (d for d in rendered.installed if is_crd(d.manifest) or namespaces([d]) or declares(d))
             rendered = replace(rendered, installed=tuple(weighty))
@@ -147,11 +149,42 @@ class Renderer:
         upgraded = None if change.teardown else current
         source = self.source(change.after, upgrades=bool(upgraded), current=upgraded)
         if current is None:
-            # It may be in another cluster or namespace. Its earlier render then tells what it holds.
-            may_exist = change.before and (change.before.destination or change.before.has_unsure_name)
-            return self._plain(change) if may_exist else Rendered(change, source, earlier=Output(()))
+            return self._without_record(change, source)
         installed, chart = render.manifests_of(current), render.chart_of(current)
         return Rendered(change, source, installed, chart, None, change.teardown, current.server_side)
+
+    def _without_record(self, change: DeploymentChange, source: Output) -> Rendered:
+        """A release that may be in another cluster, namespace or store is judged by its earlier render."""
+        before = change.before
+        if before and before.deployer is Deployer.TERRAFORM:
+            rendered = self._plain(change)
+            problem = "Terraform's state has this release, and no Secret in this cluster records it"
+            gap = Gap(problem, "Check that this is its cluster.", Matters.WITH_CRDS, ".destination")
+            return replace(rendered, source=replace(rendered.source, gaps=(*rendered.source.gaps, gap)))
+        may_exist = before and (before.destination or before.has_unsure_name)
+        return self._plain(change) if may_exist else Rendered(change, source, earlier=Output(()))
+
+    def _with_live_name(self, rendered: Rendered) -> Rendered:
+        """A render does not give its release's namespace, but Helm's marks on its CRDs do."""
+        change, cluster, earlier = rendered.change, self.cluster, rendered.earlier or Output(())
+        names = {crd.name for crd in (*earlier.crds, *rendered.source.crds)}
+        owners = (
+            (owning_release(crd.manifest) for crd in cluster.crds(sorted(names)).values()) if cluster else ()
+        )
+        own = next(
+            (o for o in owners if o and o.name == change.latest.identity.name.name.rpartition("_")[2]), None
+        )
+
+        def named(side: Deployment | None) -> Deployment | None:
+            if not (own and side and side.helm):
+                return side
+            return replace(
+                side, helm=replace(side.helm, name=own, stored_in=own.namespace), namespace=own.namespace
+            )
+
+        return replace(
+            rendered, change=replace(change, before=named(change.before), after=named(change.after))
+        )
 
     def _plain(self, change: DeploymentChange) -> Rendered:
         source = self.source(change.after, upgrades=bool(change.before and not change.teardown))

@@ -16,6 +16,8 @@ from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan, is_within
 
 _PINNED = re.compile(r"[0-9a-f]{7,40}|refs/tags/.*|v?\d+\.\d+\.\d+.*")
+# Of tags. The next one will have what is merged now.
+_RANGE = re.compile(r"[*<>=^~ ]|\.[xX]$")
 _BRANCH = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
 _SUBMODULE = "160000"
 _FETCH = "Fetch it first: a shallow clone has no other revision."
@@ -70,7 +72,7 @@ class Repository:
         branch = revision.removeprefix("refs/heads/")
         if branch not in self._guesses:
             self._guesses[branch] = not (branch in self._own_branches or self._is_pinned(branch)) and (
-                not _is_git(self.root) or self._may_be_target(branch)
+                not _is_git(self.root) or bool(_RANGE.search(branch)) or self._may_be_target(branch)
             )
         return self._guesses[branch]
 
@@ -86,7 +88,11 @@ class Repository:
 
     def _is_pinned(self, revision: str) -> bool:
         is_tag = f"refs/tags/{revision}" in self._references
-        return is_tag or (revision not in self._branches and bool(_PINNED.fullmatch(revision)))
+        return is_tag or (
+            revision not in self._branches
+            and bool(_PINNED.fullmatch(revision))
+            and not _RANGE.search(revision)
+        )
 
     def _scanned(self, root: Path) -> Scan:
         listing = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
@@ -200,7 +206,10 @@ def _branch_of(reference: str) -> str:
 @cache
 def _is_same_repository(url: str, remote: str) -> bool:
     """By owner and name, since one repository has several URLs. A path on this machine has only a name."""
-    ours, theirs = (re.split(r"[/:\\]", u.lower().rstrip("/").removesuffix(".git")) for u in (url, remote))
+    ours, theirs = (
+        re.split(r"[/:\\]", u.lower().replace("/_git/", "/").rstrip("/").removesuffix(".git"))
+        for u in (url, remote)
+    )
     depth = 1 if os.path.isabs(remote) else 2  # noqa: PTH117
     return ours[-depth:] == theirs[-depth:]
 

@@ -8,10 +8,11 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.errors import InputError
-from kubectl_crdsafe.features.gitops import folders, loose
+from kubectl_crdsafe.features.gitops import folders, globs, loose
 from kubectl_crdsafe.features.gitops.changes import Changes
 from kubectl_crdsafe.features.gitops.chart_store import changed_charts
 from kubectl_crdsafe.features.gitops.checkout import (
@@ -74,7 +75,10 @@ def account_for(
         whole = _Strays(*others, Changes(*others, repository.changed).found(), repository.changed)
         passed_over |= outside - whole.unread()
     roots, blocked, unlisted = strays.sorted_out(files - passed_over)
-    for kind, path in roots:
+    charts = {path for kind, path in roots if kind == CHART}
+    charts |= {c.latest.identity.name.name for c in found if c.latest.identity.kind == CHART}
+    roots |= {(CHART, file) for chart in charts for file in strays.spare_values_of(chart)}
+    for kind, path in sorted(roots):
         old.adopt(kind, path)
         new.adopt(kind, path)
     submodules = (
@@ -152,6 +156,13 @@ class _Strays:
                 rest.add(file)
         return roots, blocked, rest
 
+    def spare_values_of(self, chart: str) -> list[str]:
+        return [
+            f
+            for f in self._sides[0].files_under(chart)
+            if self.chart_of(f) == chart and self._is_spare_values(f)
+        ]
+
     def chart_of(self, file: str) -> str | None:
         return next(filter(None, (loose.chart_above(side, file) for side in self._sides)), None)
 
@@ -197,11 +208,27 @@ class _Strays:
         return any(re.search(rb"(?m)^apiVersion:", side.text(file)) for side in self._sides)
 
     def _is_values(self, file: str) -> bool:
+        """By its name, by a helmfile's word, or by having only the keys of a chart that nothing deploys."""
         if not _YAML.fullmatch(file) or self._is_object(file):
             return False
+        if _VALUES.fullmatch(file) or any(globs.matches(file, pattern) for pattern in self._in_helmfiles):
+            return True
         new = self._sides[0]
-        helmfiles = (f for f in new.files if "helmfile" in f and self._is_helmfile(f))
-        return bool(_VALUES.fullmatch(file)) or any(name_of(file).encode() in new.text(f) for f in helmfiles)
+        charts = (parent_of(f) for f in new.files if name_of(f) == "Chart.yaml" and f not in self._inputs)
+        keys = _top_keys(new, file)
+        return bool(keys) and any(keys <= _top_keys(new, joined(chart, "values.yaml")) for chart in charts)
+
+    @cached_property
+    def _in_helmfiles(self) -> list[str]:
+        """The files that they name, as globs."""
+        new, patterns = self._sides[0], list[str]()
+        for helmfile in (f for f in new.files if "helmfile" in f and self._is_helmfile(f)):
+            text = re.sub(r"\{\{.*?\}\}", "*", new.text(helmfile).decode(errors="replace"))
+            patterns += (
+                joined(parent_of(helmfile), path)
+                for path in re.findall(r"[\w./*-]+\.(?:ya?ml|gotmpl)\b", text)
+            )
+        return patterns
 
     def _is_spare_values(self, file: str) -> bool:
         """In a chart, but not the chart's own, nor one of its tests'."""
@@ -212,10 +239,7 @@ class _Strays:
         )
         if not chart or is_own or not inside.endswith((".yaml", ".yml")) or name_of(file) == "Chart.yaml":
             return False
-        new = self._sides[0]
-        own, defaults = (
-            set(re.findall(rb"(?m)^(\w[\w-]*):", new.text(f))) for f in (file, joined(chart, "values.yaml"))
-        )
+        own, defaults = (_top_keys(self._sides[0], each) for each in (file, joined(chart, "values.yaml")))
         return bool(_VALUES.fullmatch(inside) or (own & defaults and not self._is_object(file)))
 
     def _blocked(self, file: str, problem: str) -> Iterator[DeploymentChange]:
@@ -223,6 +247,20 @@ class _Strays:
         now, was = (_content(side, file) for side in self._sides)
         if now is not None and now != was:
             yield _unaccounted(file, problem)
+
+
+def _top_keys(checkout: Checkout, file: str) -> set[bytes]:
+    return set(re.findall(rb"(?m)^(\w[\w-]*):", checkout.text(file)))
+
+
+def holds_anything(checkout: Checkout, start: str) -> bool:
+    """Whether there is a manifest, a kustomization, a chart or a helmfile."""
+    files = (file for file, _, _ in loose.entries(checkout, start))
+    if any(
+        b"apiVersion" in checkout.text(file) or name_of(file) in folders.KUSTOMIZATION_NAMES for file in files
+    ):
+        return True
+    return any(map(_HELMFILE.fullmatch, checkout.files_under(start)))
 
 
 def _content(checkout: Checkout, file: str) -> object:

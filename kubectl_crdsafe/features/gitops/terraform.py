@@ -133,14 +133,18 @@ class TerraformPlan:
             return replace(common, failure=error)
 
     def _destination(self, provider: str) -> str:
-        """Only the default provider is taken to be aimed at the cluster that is checked."""
-        if "." not in provider.rpartition(":")[2]:
-            return ""
+        """A default provider that names none is taken to be aimed at the cluster that is checked."""
+
+        def known(expression: Any) -> Any:
+            variable = str(next(iter(dig(expression, "references") or ()), "")).removeprefix("var.")
+            given = dig(self._plan.data, "variables", variable, "value") if ":" not in provider else None
+            return dig(expression, "constant_value") or given if isinstance(expression, dict) else expression
+
         stated = self._plan["configuration"]["provider_config"][provider]["expressions"].data
         # The Helm provider has these under `kubernetes`, as a block or as one value.
-        found = (v for key, v in entries(stated) if key in ("config_context", "host"))
-        named = (dig(value, "constant_value") if isinstance(value, dict) else value for value in found)
-        return next((name for name in named if name and isinstance(name, str)), f"the cluster of {provider}")
+        named = (known(value) for key, value in entries(stated) if key in ("config_context", "host"))
+        unnamed = f"the cluster of {provider}" if "." in provider.rpartition(":")[2] else ""
+        return next((name.rstrip("/") for name in named if name and isinstance(name, str)), unnamed)
 
     def _helm_release(
         self, common: Deployment, state: Fields, unknown: Fields, configured: set[str]

@@ -8,12 +8,11 @@ up.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import concurrently
-from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
+from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError, tolerating
 from kubectl_crdsafe.features.gitops import declarations as kinds
 from kubectl_crdsafe.features.gitops import folders, loose
 from kubectl_crdsafe.features.gitops.argo import ApplicationReader
@@ -28,7 +27,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.flux import FluxReader
 from kubectl_crdsafe.features.gitops.generators import application_set, resource_set
-from kubectl_crdsafe.features.gitops.marks import is_spared
+from kubectl_crdsafe.features.gitops.marks import has_argo_finalizer, is_spared
 from kubectl_crdsafe.features.gitops.rendered import Renderer
 from kubectl_crdsafe.features.gitops.revisions import Repository
 from kubectl_crdsafe.kube.objects import Document, ObjectName, dig
@@ -107,6 +106,20 @@ class Tree:
     def declarations(self) -> list[Declaration]:
         return [d for d in self._below(self._roots.values()) if d not in self._self_deployed]
 
+    def deletes_on_removal(self, declaration: Declaration) -> bool:
+        """Argo CD's own clients put its finalizer on an Application, where Git does not show it."""
+        identity, deployment = declaration.identity, self.deployment(declaration)
+        if identity.kind != kinds.APPLICATION or has_argo_finalizer(declaration.document.manifest):
+            return identity.kind == kinds.APPLICATION or deployment.deletes_on_removal
+        with tolerating(403):
+            live = self._renderer.live_object(kinds.GROUPS[identity.kind], identity.kind, identity.name)
+            return bool(live and has_argo_finalizer(live.manifest))
+        return True
+
+    def holding(self, sieve: Sieve) -> list[Deployment]:
+        self.adopt_waiting(sieve)
+        return [self.deployment(d) for d in self.declarations if d.holds_manifests and sieve(self.text(d))]
+
     def deploys_itself(self, root: Identity) -> bool:
         return any(each.identity == root for each in self._self_deployed)
 
@@ -177,7 +190,9 @@ class Tree:
 
         for parent, found in zip(due, concurrently(contents, due.values()), strict=True):
             self._broken.update([parent] if found is None else [])
-            self._documents[parent] = _leading_on(due[parent]) if found is None else found
+            # One remote base must not hide all that lies below it.
+            own = folders.own_manifests(due[parent]) if found is None else []
+            self._documents[parent] = found or tuple(d for d in own if leads_on(repr(d.manifest).encode()))
             self._take_in(parent, due[parent].namespace)
             self.edits += 1
         for parent in due:
@@ -220,7 +235,7 @@ class Tree:
         if not declaration.parent:
             return loose.deployment(reading)
         if kinds.type_of(manifest) == (kinds.OPERATOR_GROUP, kinds.RESOURCE_SET):
-            return resource_set(reading, self.documents(declaration.parent))
+            return resource_set(reading)
         if not kinds.is_followed(manifest):
             reading.spec_of(declaration.document, "", manifest)
             raise UnaccountedError(kinds.why_unfollowed(manifest), f"If it is meant so: {USE_RENDERED}")
@@ -367,20 +382,6 @@ class Tree:
             sieve(text)
             or any(group in text and sign.search(text) and may_name(text, n) for group, sign, n in signs)
         )
-
-
-def _leading_on(broken: Deployment) -> tuple[Document, ...]:
-    """What its own files declare, unpatched. One remote base must not hide all that lies below it."""
-    found: list[Document] = []
-    for folder in broken.folders:
-        for file in sorted(folder.resources):
-            with suppress(InputError):
-                found += (
-                    d
-                    for d in folders.manifests_in(folder.files[file], file)
-                    if leads_on(repr(d.manifest).encode())
-                )
-    return tuple(found)
 
 
 def leads_on(text: bytes) -> bool:

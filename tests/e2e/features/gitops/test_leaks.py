@@ -29,7 +29,7 @@ def write_telling_releases(sh, repo, group, namespace):
     create_secret(sh, namespace, **WORDS)
     uses = {
         "name": [crd(f"{{{{ {word} }}}}.{group}") for word in ("$word", "$reversed")],
-        "fail": ["{{ fail (print $word $reversed (b64enc $word)) }}", crd(group)],
+        "fail": ["{{ fail (print $word $reversed (b64enc $word)) }}\nkind: CustomResourceDefinition"],
     }
     quiet = write_chart(sh.home / "quiet")
     from_secret = {"kind": "Secret", "name": "words"}
