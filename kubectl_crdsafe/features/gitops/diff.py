@@ -64,10 +64,6 @@ class ReleasesRequest:
             )
         if self.terraform_plan is not None and bases != (None, None):
             raise InputError("a Terraform plan says itself what changes", "Leave out --base and --from.")
-        if self.rendered is not None and bases == (None, None):
-            raise InputError(
-                "a render does not show what leaves it", "Give the earlier one with --base or --from."
-            )
         if None not in bases:
             raise InputError(
                 "--base and --from both name the earlier side",
@@ -78,6 +74,10 @@ class ReleasesRequest:
         if self.deployer not in (DEPLOYERS if self.rendered is not None else [None]):
             raise InputError(
                 "--rendered and --deployer go together", f"Give both, with one of: {', '.join(DEPLOYERS)}."
+            )
+        if self.rendered is not None and bases == (None, None):
+            raise InputError(
+                "a render does not show what leaves it", "Give the earlier one with --base or --from."
             )
         if self.baseline and (self.asks_server or self.allows_lookup):
             raise InputError(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kubectl_crdsafe.codec.yaml_load import to_utf8
 from kubectl_crdsafe.errors import CrdsafeError, InputError
-from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan
+from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan, name_of
 from kubectl_crdsafe.features.gitops.declarations import HELM_RELEASE
 from kubectl_crdsafe.features.gitops.deployment import (
     Citation,
@@ -23,7 +23,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
     Identity,
 )
 from kubectl_crdsafe.features.gitops.edits import is_prose
-from kubectl_crdsafe.features.gitops.folders import well_formed
+from kubectl_crdsafe.features.gitops.folders import holds_manifests, well_formed
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.releases.render import documents_of
 
@@ -41,7 +41,7 @@ class Renders:
         self.checkout = Checkout.of(Scan.of(self.root))
         self._files: dict[str, list[str]] = {}
         for path, _ in self.checkout.children("."):
-            if files := list(filter(_may_hold_manifests, self.checkout.files_under(path))):
+            if files := list(filter(self._may_hold_manifests, self.checkout.files_under(path))):
                 self._files.setdefault(_NOT_THE_NAME.sub("", path), []).extend(files)
 
     @property
@@ -57,6 +57,14 @@ class Renders:
             if earlier._texts(name) != self._texts(name):
                 before, after = earlier._deployment(name), self._deployment(name)
                 yield DeploymentChange(before, after, "" if after else "it is removed")
+
+    def _may_hold_manifests(self, file: str) -> bool:
+        is_yaml = file.endswith((".yaml", ".yml")) or "." not in name_of(file)
+        return (
+            "/." not in f"/{file}"
+            and not is_prose(file)
+            and (is_yaml or holds_manifests(self.checkout, file))
+        )
 
     def _texts(self, name: str) -> list[bytes] | None:
         return list(map(self.checkout.peek, self._files[name])) if name in self._files else None
@@ -110,7 +118,3 @@ def is_render_of(name: str, manifest: Json) -> bool:
     *before, last = name.split("_")
     other_kind = "ks" if manifest.get("kind") == HELM_RELEASE else "hr"
     return last == own.name and other_kind not in before[:1]
-
-
-def _may_hold_manifests(file: str) -> bool:
-    return "/." not in f"/{file}" and not is_prose(file)

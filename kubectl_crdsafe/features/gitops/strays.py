@@ -223,7 +223,7 @@ class _Strays:
         """The files that they name, as globs."""
         new, patterns = self._sides[0], list[str]()
         for helmfile in (f for f in new.files if "helmfile" in f and self._is_helmfile(f)):
-            text = re.sub(r"\{\{.*?\}\}", "*", new.text(helmfile).decode(errors="replace"))
+            text = re.sub(r"\{\{(?:`[^`]*`|[^`\n])*?\}\}", "*", new.text(helmfile).decode(errors="replace"))
             patterns += (
                 joined(parent_of(helmfile), path)
                 for path in re.findall(r"[\w./*-]+\.(?:ya?ml|gotmpl)\b", text)

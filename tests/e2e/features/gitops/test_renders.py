@@ -6,8 +6,20 @@ import pytest
 import yaml
 
 from tests.support import binaries
+from tests.support.builders import widget
 from tests.support.charts import KEEP, write_chart
-from tests.support.gitops import NARROWER, OLD, WIDER, blocks, crd_for, diff_here, note, plans, put_in_use
+from tests.support.gitops import (
+    NARROWER,
+    OLD,
+    WIDER,
+    blocks,
+    crd_for,
+    diff_here,
+    helm_release,
+    note,
+    plans,
+    put_in_use,
+)
 
 
 def from_helm(place, content):
@@ -97,3 +109,25 @@ def test_what_helmfile_writes_in_two_checkouts_is_compared_by_release(sh, helmfi
         "folder": ["stale-crd"],
         "removed": ["helm-deletes-crd"],
     }
+
+
+def test_the_objects_of_a_render_that_does_not_change_are_evidence(sh):
+    for side, version in ("old", OLD), ("new", NARROWER):
+        sh.write(f"{side}/operator.prod", crd_for("widget", version), widget(name="own", spec={"size": 1}))
+        sh.write(f"{side}/shop.yaml", widget(spec={"legacy": "x"}))
+    sh.write("new/build.log", "Built.")
+
+    plan = diff_here(sh, rendered="new", baseline="old", deployer="argocd")
+
+    assert blocks(plan) == {"operator.prod": "field-removed"}
+
+
+def test_a_release_in_a_render_needs_a_render_of_its_own(sh):
+    for side, version in ("old", "1.0.0"), ("new", "2.0.0"):
+        for name in "shop", "mail":
+            sh.write(f"{side}/ks_default_{name}.yaml", helm_release("default", version, name))
+        sh.write(f"{side}/hr_default_mail.yaml", from_helm("templates", note()))
+
+    plan = diff_here(sh, rendered="new", baseline="old", deployer="flux")
+
+    assert blocks(plan) == {"ks_default_shop": "release-unreadable"}

@@ -52,7 +52,7 @@ def test_a_replacement_is_judged_by_what_was_there_and_only_the_first_document_c
     ) == {"shifted": "crd-pruned", "replaced": "crd-recreated", "first": "field-removed"}
 
 
-def test_a_provider_with_an_alias_configureda_crd_unless_it_names_this_context(sh, group):
+def test_a_provider_with_an_alias_blocks_a_crd_unless_it_names_this_context(sh, group):
     providers = {
         "default": "kubectl",
         "spoke": "kubectl.spoke",
@@ -142,3 +142,29 @@ def test_a_value_that_is_known_only_after_the_apply_blocks_if_a_crd_depends_on_i
         resources[-1]["change"]["after_unknown"] = {"set": [{"value": True}]}
 
     assert blocked(sh, *resources) == {"reading": "release-unreadable"}
+
+
+def test_a_release_that_the_state_has_and_no_secret_records_is_judged_by_its_chart(sh, group, namespace):
+    put_in_use(sh, namespace, crd_for("kept", group=group))
+    chart = write_chart(sh.home / "chart", templates=[crd_for("kept", group=group)])
+    state = {
+        "name": "shop",
+        "namespace": namespace,
+        "chart": str(chart),
+        "set": [{"name": "n", "value": "2"}],
+    }
+
+    found = blocked(sh, resource("helm_release", "shop", ["delete"], state, None))
+
+    assert found == {"shop": "helm-deletes-crd release-unreadable"}
+
+
+def test_a_crd_with_no_objects_may_be_replaced_to_change_its_scope(sh, group):
+    old = crd_for("empty", group=group)
+    sh.apply(old)
+    new = old | {"spec": old["spec"] | {"scope": "Cluster"}}
+
+    assert blocked(sh, kubectl_manifest("empty", UPDATE, [old], [new])) == {
+        "empty": "immutable-field-changed"
+    }
+    assert blocked(sh, kubectl_manifest("empty", REPLACE, [old], [new])) == {}

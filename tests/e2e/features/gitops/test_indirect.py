@@ -1,0 +1,149 @@
+"""Changes that reach a CRD by way of something else: a template, a provider, a values file or a live mark."""
+
+from tests.support.builders import crd, widget
+from tests.support.charts import when, write_chart
+from tests.support.gitops import (
+    NARROWER,
+    OLD,
+    URL,
+    Repository,
+    blocks,
+    crd_for,
+    flux_kustomization,
+    local_application,
+    local_release,
+    manifest,
+    note,
+    put_in_use,
+    with_metadata,
+)
+
+UNREADABLE, UNACCOUNTED = "release-unreadable", "change-unaccounted"
+OPERATOR = "fluxcd.controlplane.io/v1"
+
+
+def application_set(name, generator, template):
+    spec = {"goTemplate": True, "generators": [generator], "template": template}
+    return manifest("argoproj.io/v1alpha1", "ApplicationSet", name, "argocd", spec=spec)
+
+
+def test_a_parameter_that_cannot_be_filled_in_still_counts_as_changed(repo):
+    def files(name):
+        return {"git": {"repoURL": URL, "revision": "HEAD", "files": [{"path": f"{name}/*.json"}]}}
+
+    template = local_application("piped", {"path": '{{ .folder | default "old" }}'})
+    inner = local_release("inner", chart="<< inputs.folder >>")
+    takes_inputs = {"inputsFrom": [{"kind": "ResourceSetInputProvider", "name": "pin"}], "resources": [inner]}
+    repo.write(
+        "cluster/all.yaml",
+        application_set("piping", files("piped"), template),
+        application_set("merging", {"merge": {"generators": [files("merged")]}}, local_application("fixed")),
+        manifest(OPERATOR, "ResourceSet", "provided", "default", spec=takes_inputs),
+        flux_kustomization("inputs", "inputs"),
+    )
+    repo.write("fixed/note.yaml", note())
+    for folder in "old", "new":
+        for name in "piped", "merged":
+            repo.write(f"{name}/config.json", f'{{"folder": "{folder}"}}')
+        spec = {"type": "Static", "defaultValues": {"folder": folder}}
+        repo.write(
+            "inputs/pin.yaml", manifest(OPERATOR, "ResourceSetInputProvider", "pin", "default", spec=spec)
+        )
+        if folder == "old":
+            repo.commit()
+
+    assert blocks(repo.judge_offline()) == {
+        "piped": UNREADABLE,
+        "merging": UNREADABLE,
+        "provided": UNACCOUNTED,
+    }
+
+
+def test_a_values_file_of_an_unknown_cluster_blocks_only_if_a_crd_reads_values(repo):
+    for name, templates in ("plain", []), ("operator", [when(".Values.crds", crd_for("widget"))]):
+        write_chart(repo.folder / name, templates=templates, values={"crds": True})
+        template = local_application(name, {"helm": {"valueFiles": ["values-{{ .name }}.yaml"]}})
+        repo.write(f"cluster/{name}.yaml", application_set(f"{name}-set", {"clusters": {}}, template))
+        repo.write(f"{name}/values-prod.yaml", {"tag": "one"})
+    repo.commit()
+    for name in "plain", "operator":
+        repo.write(f"{name}/values-prod.yaml", {"tag": "two"})
+
+    assert blocks(repo.judge_offline()) == {"operator": UNREADABLE}
+
+
+def test_a_chart_that_nothing_points_to_is_judged_with_each_values_file_beside_it(repo):
+    write_chart(repo.folder / "cluster/umbrella", values={"part": {"crds": False}})
+    repo.write("cluster/umbrella/values-prod.yaml", {"part": {"crds": True}})
+    for version in OLD, NARROWER:
+        part = repo.folder / "cluster/umbrella/charts/part"
+        write_chart(part, name="part", templates=[when(".Values.crds", crd_for("widget", version))])
+        if version == OLD:
+            repo.commit()
+
+    assert blocks(repo.judge_offline()) == {"cluster/umbrella/values-prod.yaml": "field-removed"}
+
+
+def test_a_file_that_a_helmfile_names_by_a_template_is_its_values(repo):
+    values = "config/{{`{{ .Release.Name }}`}}.yaml"
+    repo.write("helmfile.yaml.gotmpl", f'releases:\n- {{name: shop, chart: a/shop, values: ["{values}"]}}')
+    repo.write("config/shop.yaml", {"crds": True})
+    repo.commit()
+    repo.write("README.md", "A fleet.")
+    assert blocks(repo.judge_offline(".")) == {}
+
+    repo.write("config/shop.yaml", {"crds": False})
+    assert blocks(repo.judge_offline(".")) == {"config/shop.yaml": UNACCOUNTED}
+
+
+def test_objects_in_untouched_releases_are_evidence_or_are_said_to_be_missing(repo):
+    def user(kind):
+        return widget(spec={"legacy": "x"}) | {"kind": kind}
+
+    repo.write("beside/kustomization.yaml", {"resources": ["https://git.example.com/base?ref=v1", "a.yaml"]})
+    repo.write("beside/a.yaml", user("Beside"))
+    write_chart(repo.folder / "charts/shop", templates=[user("Templated")])
+    repo.write("cluster/users.yaml", flux_kustomization("users", "beside"), local_release("shop"))
+    for version in OLD, NARROWER:
+        for name in "beside", "templated", "unused":
+            harmless = widget(name="small", spec={"size": 1}) | {"kind": name.capitalize()}
+            repo.write(f"cluster/{name}.yaml", crd_for(name, version), harmless)
+        if version == OLD:
+            repo.commit()
+
+    expected = {f"cluster/{name}.yaml": "field-removed" for name in ("beside", "templated")}
+    assert blocks(repo.judge_offline()) == expected
+
+
+def test_a_new_label_on_a_forced_crd_may_be_refused(sh, repo, group, namespace):
+    put_in_use(sh, namespace, crd_for("widget", group=group))
+    repo.write("cluster/crds.yaml", flux_kustomization("crds", "crds", force=True))
+    repo.write("crds/crd.yaml", crd_for("widget", group=group))
+    repo.commit()
+    repo.write("crds/crd.yaml", crd_for("widget", group=group, labels={"version": "1.2.0"}))
+
+    assert blocks(repo.judge()) == {"crds": "crd-recreated"}
+    assert blocks(repo.judge(ask_server=True)) == {}
+
+
+def test_a_finalizer_that_only_the_live_application_has_makes_its_removal_cascade(own_sh):
+    sh, repo = own_sh, Repository(own_sh)
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": "v1alpha1", "served": True, "storage": True, "schema": anything}]
+    space = manifest("v1", "Namespace", "shop", "")
+    sh.apply(
+        crd("argoproj.io", kind="Application", versions=versions),
+        space,
+        space | {"metadata": {"name": "argocd"}},
+    )
+    put_in_use(sh, "shop", crd_for("widget"))
+    application = local_application("shop", {"helm": {"parameters": [{"name": "replicas", "value": "2"}]}})
+    write_chart(repo.folder / "shop", templates=[space])
+    repo.write("cluster/shop.yaml", application)
+    repo.commit()
+    repo.write("cluster/shop.yaml", note())
+    sh.apply(application)
+    assert blocks(repo.judge()) == {}
+
+    sh.apply(with_metadata(application, finalizers=["resources-finalizer.argocd.argoproj.io"]))
+    assert blocks(repo.judge()) == {"shop": "deletion-cascades"}
