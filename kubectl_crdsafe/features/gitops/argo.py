@@ -9,6 +9,7 @@ import re
 from copy import deepcopy
 from typing import Any
 
+from kubectl_crdsafe.clients.kubeconfig import without_password
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops import folders, globs
 from kubectl_crdsafe.features.gitops.chart_store import is_chart, local_chart, remote_chart
@@ -27,7 +28,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.marks import SYNC_OPTIONS, has_argo_finalizer, options_in
-from kubectl_crdsafe.features.gitops.unknown import STAND_IN, has_unknown, stand_in
+from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
 from kubectl_crdsafe.features.gitops.values import escaped, merged, parse_values
 from kubectl_crdsafe.kube.objects import Json, ObjectName
 
@@ -92,7 +93,7 @@ class ApplicationReader:
 
     def _part(self, source: Fields) -> Chart | Folder:
         url, revision = source.required("repoURL"), source.text("targetRevision")
-        if has_unknown((url, revision, source.text("path"))):
+        if has_unknown((url, revision, source.text("path"), source["helm"].texts("valueFiles"))):
             raise InputError(f"{source.path} depends on a value that is not known here", USE_RENDERED)
         tool = self._stated_tool(source, is_normalised=not self._spec.each("sources"))
         if source.text("chart") or url.startswith("oci://"):
@@ -175,12 +176,11 @@ class ApplicationReader:
         helm = source["helm"]
         lenient = helm.flag("ignoreMissingValueFiles")
         layers: list[Json | str] = []
-        named = [self._file(source, name, checkout) for name in helm.texts("valueFiles")]
-        unchosen: Json = {}
+        unread = [name for name in helm.texts("valueFiles") if "://" in name]
+        named = [
+            self._file(source, name, checkout) for name in helm.texts("valueFiles") if name not in unread
+        ]
         for holder, path in named:
-            if has_unknown(path):
-                unchosen |= self._unchosen(holder, path)
-                continue
             if not holder:
                 layers.append(path)
                 continue
@@ -209,39 +209,30 @@ class ApplicationReader:
         return Chart(
             address,
             ObjectName(helm.text("namespace", self._namespace), helm.text("releaseName", self._name.name)),
-            values | unchosen,
+            values | {self._fingerprint(source, name, checkout): None for name in unread},
             tuple(flags),
             tuple(layers),
             ignores_missing_files=lenient,
             settings=tuple(settings),
             inlines_crds=not helm.flag("skipCrds"),
-            missing_values="it is not known which values files it gets"
-            * has_unknown([path for _, path in named]),
+            missing_values=f"the values file {without_password(unread[0]).partition('?')[0]} is not read"
+            if unread
+            else "",
             values_remedy=USE_RENDERED,
         )
 
-    def _unchosen(self, checkout: Checkout | None, path: str) -> Json:
-        """A stand-in for each values file that may be meant, so that an edit to one is a change."""
-        pattern = STAND_IN.sub("*", path)
-        files = (
-            [f for f in checkout.files_under(globs.top_of(pattern)) if globs.matches(f, pattern)]
-            if checkout
-            else []
-        )
-        texts = [checkout.read(file) for file in files if checkout]
-        if any(b"apiVersion" in text for text in texts):
-            raise InputError(
-                "it is not known which values files it gets, and they hold manifests", USE_RENDERED
-            )
-        self._reading.cited += map(Citation, files)
-        return {stand_in(text): None for text in texts}
+    def _fingerprint(self, source: Fields, name: str, checkout: Checkout | None) -> str:
+        """It changes with a values file's URL, or with the file that helm-secrets decrypts."""
+        if not name.startswith("secrets"):
+            return stand_in(name)
+        holder, path = self._file(source, re.split(r"://|\?", name)[-1], checkout)
+        self._reading.cited.append(Citation(path))
+        return stand_in(name, holder and holder.is_file(path) and holder.read(path))
 
     def _file(self, source: Fields, name: str, checkout: Checkout | None) -> tuple[Checkout | None, str]:
         """Where a values file is: in a checkout, or with None, in the remote chart."""
         if "://" in name:
-            raise InputError(
-                f"the values file {name.partition('?')[0]} is outside the checkout", "Commit it."
-            )
+            raise InputError(f"{name.partition('?')[0]} is outside the checkout", "Commit it.")
         ref, _, path = name.partition("/")
         if lender := next((s for s in self._sources if s.text("ref") and f"${s.text('ref')}" == ref), None):
             url, path = lender.required("repoURL"), from_top(self._expanded(path, source))

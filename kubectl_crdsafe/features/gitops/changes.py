@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
-from kubectl_crdsafe.features.gitops import globs, marks
+from kubectl_crdsafe.features.gitops import globs, loose, marks
 from kubectl_crdsafe.features.gitops.artifacts import IGNORE_FILE
 from kubectl_crdsafe.features.gitops.chart_store import changed_charts
 from kubectl_crdsafe.features.gitops.checkout import folders_above, name_of
 from kubectl_crdsafe.features.gitops.declarations import (
     APPLICATION,
+    CHART,
     GROUPS,
     HELM_RELEASE,
     PROVIDER,
@@ -37,13 +38,20 @@ _CLUSTER_FOLDER = re.compile(r"(.*/)?(clusters?|envs?|environments)/[^/]+(?=/|$)
 _HELM_RELEASES = f"{GROUPS[HELM_RELEASE]}/v".encode()
 
 
-def every_deployment(tree: Tree) -> list[DeploymentChange]:
-    edits = -1
-    while edits != tree.edits:
-        edits = tree.edits
-        tree.open_where(lambda text: b"apiVersion" in text)
-        found = list(map(tree.deployment, tree.declarations))
-    return [DeploymentChange(None, deployment) for deployment in found]
+def every_deployment(tree: Tree, start: str) -> list[DeploymentChange]:
+    def settled() -> list[Deployment]:
+        edits = -1
+        while edits != tree.edits:
+            edits = tree.edits
+            tree.open_where(lambda text: b"apiVersion" in text)
+            found = list(map(tree.deployment, tree.declarations))
+        return found
+
+    taken = set().union(*(deployment.inputs for deployment in settled()))
+    for file, kind, path in loose.entries(tree.checkout, start):
+        if kind == CHART and file not in taken:
+            tree.adopt(kind, path)
+    return [DeploymentChange(None, deployment) for deployment in settled()]
 
 
 class Changes:

@@ -100,7 +100,7 @@ class ChartRenderer:
         if unknown_paths or chart.missing_values:
             chart = replace(chart, flags=(*chart.flags, "--skip-schema-validation"))
         try:
-            source = self._by_helm(chart, str(path), values, helm, upgrades)
+            source = self._with_any_apis(chart, path, templates, values, helm, upgrades)
         except HelmRefusalError as error:
             if not (unknown_paths or chart.missing_values):
                 raise
@@ -166,6 +166,24 @@ class ChartRenderer:
         keys, known = ({key for key, _ in unknown.entries(each)} for each in (stored, values))
         chart = replace(chart, hidden_keys=chart.hidden_keys | (keys - known))
         return chart, merged(unknown.masked(stored, "stored"), values), defaults
+
+    def _with_any_apis(
+        self,
+        chart: Chart,
+        path: Path,
+        templates: Templates,
+        values: Json,
+        helm: HelmHabits | None,
+        upgrades: bool,
+    ) -> Source:
+        """With no cluster to ask, a chart that insists on an API is given it."""
+        try:
+            return self._by_helm(chart, str(path), values, helm, upgrades)
+        except HelmRefusalError:
+            if self._cluster or not (apis := templates.apis()):
+                raise
+        flags = (*chart.flags, *(f"--api-versions={api}" for api in apis))
+        return self._by_helm(replace(chart, flags=flags), str(path), values, helm, upgrades)
 
     def _by_helm(
         self, chart: Chart, path: str, values: Json, helm: HelmHabits | None, upgrades: bool

@@ -50,6 +50,8 @@ class Matters(Enum):
     ALWAYS = auto()
     # Where the change writes or deletes a CRD, or deletes a Namespace.
     WITH_CRDS = auto()
+    # Where the earlier side lacks this gap, or has it with another fingerprint.
+    WHEN_NEW = auto()
     # Where more changes than its files.
     WHEN_REDECLARED = auto()
     # Where its chart changes, or a value that the gap's `actions` read.
@@ -67,6 +69,7 @@ class Gap:
     matters: Matters = Matters.ALWAYS
     # The key at fault, by which a waiver can name this gap alone.
     path: str = ""
+    fingerprint: str = field(default="", kw_only=True)
     # Those of the chart's templates that decide on CRDs.
     actions: str = field(default="", compare=False, repr=False)
 

@@ -148,7 +148,7 @@ def _in_checkout(path: str, base: str | None, renderer: Renderer) -> _Found:
         raise InputError(f"{path} holds no manifests", "Give the folder that Flux or Argo CD reads.")
     if not before:
         tree = Tree(repository, now, renderer).discover(start)
-        changes = every_deployment(tree)
+        changes = every_deployment(tree, start)
         return _Found(changes, Places(now.peek), repository.root, tree)
 
     def trees_of(top: str) -> tuple[Tree, Tree]:

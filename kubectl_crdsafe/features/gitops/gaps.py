@@ -106,6 +106,7 @@ def _blocks(gap: Gap, change: DeploymentChange, *, at_stake: bool) -> bool:
     conditions = {
         Matters.ALWAYS: True,
         Matters.WITH_CRDS: at_stake,
+        Matters.WHEN_NEW: not (change.before and gap in change.before.gaps),
         Matters.WHEN_REDECLARED: change.is_redeclared,
     }
     return conditions.get(gap.matters, False)

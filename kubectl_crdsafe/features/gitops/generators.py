@@ -8,23 +8,26 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import orjson
+
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops import globs
-from kubectl_crdsafe.features.gitops.checkout import folders_above, name_of, parent_of
+from kubectl_crdsafe.features.gitops.checkout import folders_above, from_top, name_of, parent_of
 from kubectl_crdsafe.features.gitops.declarations import Reading
 from kubectl_crdsafe.features.gitops.deployment import (
     USE_RENDERED,
     Deployer,
     Deployment,
     Gap,
+    Matters,
     UnaccountedError,
 )
 from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.folders import well_formed
 from kubectl_crdsafe.features.gitops.marks import ARGO_FINALIZER
-from kubectl_crdsafe.features.gitops.unknown import entries, has_unknown, stand_in
+from kubectl_crdsafe.features.gitops.unknown import STAND_IN, entries, has_unknown, stand_in
 from kubectl_crdsafe.features.gitops.values import merged, parse_values
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, flattened
 
@@ -49,6 +52,8 @@ def application_set(reading: Reading) -> Deployment:
 class _ApplicationSet:
     def __init__(self, reading: Reading, spec: Fields) -> None:
         self._reading, self._spec, self._is_go = reading, spec, spec.flag("goTemplate")
+        # The stand-ins for parameters that only a generator which is not supported gives.
+        self._open: set[str] = set()
 
     def applications(self) -> Iterator[Json]:
         spec, manifest = self._spec, self._reading.declaration.document.manifest
@@ -71,9 +76,43 @@ class _ApplicationSet:
                 more = parse_values(filled, ".spec.templatePatch") if is_patch_known else {}
                 if finalizers := Fields(more)["metadata"].texts("finalizers"):
                     more["metadata"]["finalizers"] = [*Fields(metadata).texts("finalizers"), *finalizers]
-                yield merged(made.data | own, more)
+                yield from self._with_guesses(merged(made.data | own, more))
         # One that cannot be filled in stays a key that is not understood.
         spec.accept(*["templatePatch"] * is_patch_known)
+
+    def _with_guesses(self, application: Json) -> Iterator[Json]:
+        """Where an unknown parameter picks a folder or a values file, one for each that is here."""
+        spec, text = Fields(application)["spec"], orjson.dumps(application).decode()
+        for source in spec.each("sources") or [spec["source"]]:
+            helm, folder = source["helm"], source.text("path")
+            lenient = helm.flag("ignoreMissingValueFiles")
+            files = (
+                f.partition("/")[2] if f.startswith(("$", "/")) else f"{folder}/{f}"
+                for f in helm.texts("valueFiles")
+            )
+            for path, may_lack in [(folder, False), *((file, lenient) for file in files)]:
+                if (
+                    (found := STAND_IN.search(path))
+                    and found[0] in self._open
+                    and not path.startswith(found[0])
+                ):
+                    guesses = self._names_at(from_top(path), found[0], may_lack=may_lack)
+                    for guess in guesses:
+                        one = orjson.loads(text.replace(found[0], guess))
+                        if ObjectName.of(one) == ObjectName.of(application):
+                            one["metadata"]["name"] = f"{ObjectName.of(one).name}-{guess}"
+                        yield from self._with_guesses(one)
+                    if guesses:
+                        return
+        yield application
+
+    def _names_at(self, path: str, unknown: str, *, may_lack: bool) -> list[str]:
+        """A file that may be missing can come or go while its Application stays."""
+        repository, pattern = self._reading.repository, re.escape(path).replace(unknown, r"([\w.-]+)", 1)
+        sides = filter(None, (repository.now, repository.before)) if may_lack else [self._reading.side]
+        paths = (each for side in sides for each, _ in side.walk(globs.top_of(STAND_IN.sub("*", path))))
+        matches = (re.fullmatch(STAND_IN.sub("[^/]+", pattern), each) for each in paths)
+        return sorted({match[1] for match in matches if match} | ({"other"} if may_lack else set()))
 
     def _generated(self, generator: Fields) -> list[Json]:
         """Those that a selector would leave out are judged too."""
@@ -94,7 +133,9 @@ class _ApplicationSet:
         problem = (
             f"{generator.path} ({', '.join(generator.data)}) is not supported, so its parameters are unknown"
         )
-        self._reading.gaps.append(Gap(problem, _INSTEAD))
+        self._reading.gaps.append(
+            Gap(problem, _INSTEAD, Matters.WHEN_NEW, fingerprint=stand_in(generator.data))
+        )
         rules = (rule for key, rule in entries(generator.data) if key in ("files", "directories"))
         self._reading.reach += (path for rule in rules if isinstance(path := dig(rule, "path"), str))
         return [{_MORE: generator.path}]
@@ -157,6 +198,7 @@ class _ApplicationSet:
                 if key.partition(".")[0] in re.findall(r"\w+", action[1])
             }
             otherwise = stand_in(action[1], named or known) if is_open else action[0]
+            self._open.update([otherwise] if _MORE in known and not named else [])
             return next((known[name] for name in spellings if name in known), otherwise)
 
         return _each_text(template, lambda text: _ACTION.sub(value, text))

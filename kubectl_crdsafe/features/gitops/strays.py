@@ -90,7 +90,10 @@ def account_for(
         (passed_over, f"lead from nothing under {start}"),
         (unlisted, "are left out by what deploys their folder"),
     )
-    named = ((sorted(filter(strays.looks_deployable, paths)), why) for paths, why in reasons)
+    named = (
+        (sorted(f for f in paths if strays.looks_deployable(f) or new.may_lack(new.checkout.text(f))), why)
+        for paths, why in reasons
+    )
     notes = [f"changed files that {why}: {some_of(paths)}" for paths, why in named if paths]
     return Account([*(changes.found() if roots else found), *blocked, *submodules], notes)
 
@@ -145,12 +148,12 @@ class _Strays:
                     file, "it is a helmfile or a Fleet bundle, which crdsafe does not follow"
                 )
             elif chart and self._is_spare_values(file):
-                roots.add((CHART, file))
+                roots.update([(CHART, file)] if self._sides[0].is_file(file) else [])
             elif chart and chart not in self._deployed:
                 roots |= {(CHART, each) for each in self._charts_with(file)}
             elif not is_in_deployed and (root := self._root_of(file)):
                 roots.add((MANIFESTS, root))
-            elif self._is_values(file):
+            elif not chart and self._is_values(file):
                 blocked += self._blocked(file, "it holds values, and no release here names it")
             else:
                 rest.add(file)

@@ -19,6 +19,7 @@ _OWN_KIND = re.compile(
 )
 _CRD = re.compile(r"kind\W+CustomResourceDefinition\b")
 _COMPUTED = re.compile(r"(?<![\w.$])(include|template)\s+(?!\"|\(\s*printf?\s[^\n]*BasePath)")
+_HAS_API = re.compile(r'APIVersions\.Has\s+"([\w./-]+)"')
 _ACTION = re.compile(r"\{\{(?!-?\s*/\*)(.*?)\}\}", re.DOTALL)
 _DEFINE = re.compile(r"\{\{-?\s*define\s+\"([^\"]+)\"")
 _QUOTED = re.compile(r'"([^"\n]*)"')
@@ -38,6 +39,10 @@ class Templates:
     def mentions(self, word: str) -> bool:
         return word in self._words
 
+    def apis(self) -> list[str]:
+        """Those of which it asks whether the cluster serves them."""
+        return sorted({api for text in self._texts.values() for api in _HAS_API.findall(text)})
+
     def has_lookup(self) -> bool:
         return any("lookup" in text for text in self._texts.values())
 
@@ -53,7 +58,9 @@ class Templates:
         for name in self._texts.keys() - data.keys():
             if not ("/_" in name or name.endswith("NOTES.txt")):
                 texts = self._reached_from(name)
-                actions = "".join(map(_actions, texts))
+                # A subchart's values lie under a key of its parent's.
+                own_values = ".Values.*" if name.startswith("charts/") else ".Values"
+                actions = "".join(map(_actions, texts)).replace(".Values", own_values)
                 loads_crds = re.search(r"\.Files\." if keeps_crds else r"(?i)\.Files\.\w+ [^\n]*crd", actions)
                 if name.endswith(giving) or loads_crds or any(map(_OWN_KIND.search, texts)):
                     deciding.append(actions)
@@ -64,7 +71,8 @@ class Templates:
                 text for name, text in data.items() if name.endswith(("Chart.yaml", "requirements.yaml"))
             )
             switches = (found[2] for text in listings for found in _CONDITION.finditer(text))
-            deciding += (f".Values.{word}\n" for each in switches for word in re.findall(r"[\w.-]+", each))
+            named = (word for each in switches for word in re.findall(r"[\w.-]+", each))
+            deciding += (f".Values.*.{word if '.' in word else 'tags'}\n" for word in named)
         actions = "".join(sorted(deciding))
         if re.search(r"\btpl\s", actions):
             actions += "".join(map(_actions, (values, *data.values())))
@@ -106,10 +114,18 @@ def looks_up(actions: str) -> bool:
 
 
 def reads(actions: str, paths: Iterable[ValuePath]) -> bool:
-    """Whether they name the last key of a path, or use a mapping above it whole."""
-    whole = {*re.findall(r"\.(\w+)(?![\w.])", actions), *_QUOTED.findall(actions)}
-    named = whole | {*re.findall(r"\.(\w+)", actions)}
-    return any(not path or path[-1] in named or whole.intersection(path) for path in paths)
+    """Whether they name a path, a mapping above it, or anything below it."""
+    chains = {tuple(found.split(".")[1:]) for found in re.findall(r"\.Values((?:\.[\w*-]+)*)", actions)}
+    # Values that are passed on whole may be asked for by any one key.
+    is_whole = any(chain in ((), ("*",)) for chain in chains)
+    words = {*re.findall(r"\.(\w+)", actions), *_QUOTED.findall(actions)} if is_whole else set()
+
+    def meets(chain: ValuePath, path: ValuePath) -> bool:
+        if chain[:1] == ("*",):
+            return any(meets(chain[1:], path[start:]) for start in range(len(path)))
+        return bool(chain) and chain[: len(path)] == path[: len(chain)]
+
+    return any(not path or words.intersection(path) or any(meets(c, path) for c in chains) for path in paths)
 
 
 def _is_data(name: str) -> bool:

@@ -120,6 +120,10 @@ class Tree:
         self.adopt_waiting(sieve)
         return [self.deployment(d) for d in self.declarations if d.holds_manifests and sieve(self.text(d))]
 
+    def may_lack(self, text: bytes) -> bool:
+        """Whether it may hold an object that was sought."""
+        return bool(self._or_supplies(lambda _: False)(text))
+
     def deploys_itself(self, root: Identity) -> bool:
         return any(each.identity == root for each in self._self_deployed)
 

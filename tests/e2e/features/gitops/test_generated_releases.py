@@ -69,7 +69,7 @@ def test_a_folder_behind_an_unknown_generator_is_still_judged(repo):
     repo.commit()
     write(NARROWER)
 
-    assert blocks(repo.judge_offline()) == {"fixed": "field-removed", "varying": "release-unreadable"}
+    assert blocks(repo.judge_offline()) == {"fixed": "field-removed", "varying-prod": "field-removed"}
 
 
 def test_a_resource_set_is_followed_where_its_inputs_are_plain(repo):

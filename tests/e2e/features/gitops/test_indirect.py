@@ -59,17 +59,60 @@ def test_a_parameter_that_cannot_be_filled_in_still_counts_as_changed(repo):
     }
 
 
-def test_a_values_file_of_an_unknown_cluster_blocks_only_if_a_crd_reads_values(repo):
+def test_an_unknown_generator_is_taken_to_give_a_cluster_for_each_values_file(repo):
+    templates = [when(".Values.new", crd_for("widget", NARROWER)), when("not .Values.new", crd_for("widget"))]
+    write_chart(repo.folder / "shop", templates=templates)
+    helm = {"valueFiles": ["/envs/{{ .name }}.yaml"], "ignoreMissingValueFiles": True}
+    template = local_application("shop-{{ .name }}", {"path": "shop", "helm": helm})
+    repo.write("cluster/set.yaml", application_set("shops", {"clusters": {}}, template))
+    for name in "prod", "scaled", "spare":
+        repo.write(f"envs/{name}.yaml", {"new": False})
+    repo.commit()
+    repo.write("envs/prod.yaml", {"new": True})
+    repo.write("envs/added.yaml", {"new": True})
+    repo.write("envs/scaled.yaml", {"replicas": 2})
+
+    assert blocks(repo.judge_offline()) == dict.fromkeys(("shop-prod", "shop-added"), "field-removed")
+
+
+def test_an_unknown_generator_blocks_if_it_changes_and_not_if_the_template_does(repo):
+    def write(label, folder):
+        picking = {"clusters": {"selector": {"matchLabels": {"tier": label}}}}
+        repo.write("cluster/a.yaml", application_set("picking", picking, local_application("one")))
+        moving = local_application("moving", {"path": folder})
+        repo.write("cluster/b.yaml", application_set("templated", {"clusters": {}}, moving))
+        repo.write(f"{folder}/note.yaml", note())
+
+    write("all", "one")
+    repo.commit()
+    write("few", "two")
+
+    assert blocks(repo.judge_offline()) == {"picking": UNREADABLE}
+
+
+def test_a_values_file_that_helm_secrets_decrypts_blocks_only_if_a_crd_reads_values(repo):
     for name, templates in ("plain", []), ("operator", [when(".Values.crds", crd_for("widget"))]):
         write_chart(repo.folder / name, templates=templates, values={"crds": True})
-        template = local_application(name, {"helm": {"valueFiles": ["values-{{ .name }}.yaml"]}})
-        repo.write(f"cluster/{name}.yaml", application_set(f"{name}-set", {"clusters": {}}, template))
-        repo.write(f"{name}/values-prod.yaml", {"tag": "one"})
+        repo.write(
+            f"cluster/{name}.yaml",
+            local_application(name, {"helm": {"valueFiles": ["secrets://../own.yaml"]}}),
+        )
+    repo.write("own.yaml", {"token": "ENC[one]"})
     repo.commit()
-    for name in "plain", "operator":
-        repo.write(f"{name}/values-prod.yaml", {"tag": "two"})
+    repo.write("own.yaml", {"token": "ENC[two]"})
 
     assert blocks(repo.judge_offline()) == {"operator": UNREADABLE}
+
+
+def test_with_no_cluster_a_chart_gets_the_api_that_it_insists_on(repo):
+    insists = '{{ if not (.Capabilities.APIVersions.Has "example.com/v1") }}{{ fail "Add it." }}{{ end }}'
+    repo.write("cluster/shop.yaml", local_application("shop"))
+    for version in OLD, NARROWER:
+        write_chart(repo.folder / "shop", templates=[insists, crd_for("widget", version)])
+        if version == OLD:
+            repo.commit()
+
+    assert blocks(repo.judge_offline()) == {"shop": "field-removed"}
 
 
 def test_a_chart_that_nothing_points_to_is_judged_with_each_values_file_beside_it(repo):

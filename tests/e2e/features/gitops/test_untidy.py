@@ -61,7 +61,7 @@ def test_what_lies_below_or_behind_something_unreadable_is_still_checked(repo):
 
     for name in names:
         repo.write(f"{name}/crd.yaml", crd_for(name, NARROWER))
-    assert blocks(repo.judge_offline()) == dict.fromkeys(names[:3], "field-removed") | {"each": UNREADABLE}
+    assert blocks(repo.judge_offline()) == dict.fromkeys((*names[:3], "each-prod"), "field-removed")
 
 
 def test_a_patch_goes_by_its_target_and_a_renamed_file_removes_nothing(repo):

@@ -100,10 +100,10 @@ def test_a_chart_of_applications_is_followed_whether_or_not_something_deploys_it
     def releases():
         return {release["name"] for release in repo.gate(start="cluster").json()["releases"]}
 
-    assert releases() == {"cluster/apps", "argocd/crds"}
+    assert releases() == {"cluster/apps", "cluster/spare", "argocd/crds"}
 
     repo.write("cluster/root.yaml", application("argocd", {"repoURL": URL, "path": "cluster/apps"}))
-    assert releases() == {"cluster/root.yaml", "argocd/shop", "argocd/crds"}
+    assert releases() == {"cluster/root.yaml", "cluster/spare", "argocd/shop", "argocd/crds"}
 
 
 @pytest.mark.parametrize(

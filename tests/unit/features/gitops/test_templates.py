@@ -80,6 +80,7 @@ def test_a_template_that_loads_files_counts_if_one_of_them_is_a_crd(tmp_path, ke
         ('index .Values "my-key"', "my-key", True),
         (".Values.crds.enabled", "crds.enable", False),
         (".Values.crds.enabled", "password", False),
+        (".Values.crds.annotations", "ingress.annotations.host", False),
         ("values .Values.features", "features.new", True),
         (".Values.features.old", "features.new", False),
     ],
