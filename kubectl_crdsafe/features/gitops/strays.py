@@ -44,7 +44,9 @@ _HELMFILE = re.compile(r"(.*/)?(helmfile[^/]*|helmfile\.d/.*|helmfile/.*\.gotmpl
 _ANY_HELMFILE_KEY = re.compile(rb"(?m)^(helmfiles|helmDefaults|releases|bases|templates|environments):")
 _HELMFILE_KEY = re.compile(rb"(?m)^(helmfiles|helmDefaults):|^releases:(?s:.*)\bchart\W")
 _MEANT_FOR_A_DEPLOYER = re.compile(
-    rb"kind\W+CustomResourceDefinition|toolkit\.fluxcd\.io/v|argoproj\.io/v|helmCharts|\"helm_release\""
+    rb"kind\W+CustomResourceDefinition|toolkit\.fluxcd\.io/v|argoproj\.io/v|helmCharts"
+    # Terraform, Ansible or a script that runs Helm, or the settings of one.
+    rb"|\bhelm_release\b|\.core\.helm\b|helm (upgrade|install)\b|://(helm|charts)\.|/helm-charts\b|chart_version"
 )
 _CHECK_THE_RENDER = "Check what deploys it with --rendered, and waive this here."
 
@@ -88,7 +90,7 @@ def account_for(
     )
     reasons = (
         (passed_over, f"lead from nothing under {start}"),
-        (unlisted, "are left out by what deploys their folder"),
+        (unlisted, "nothing here deploys"),
     )
     named = (
         (sorted(f for f in paths if strays.looks_deployable(f) or new.may_lack(new.checkout.text(f))), why)

@@ -13,6 +13,7 @@ from tests.support.gitops import (
     local_application,
     local_release,
     manifest,
+    not_checked,
     note,
     put_in_use,
     with_metadata,
@@ -190,3 +191,17 @@ def test_a_finalizer_that_only_the_live_application_has_makes_its_removal_cascad
 
     sh.apply(with_metadata(application, finalizers=["resources-finalizer.argocd.argoproj.io"]))
     assert blocks(repo.judge()) == {"shop": "deletion-cascades"}
+
+
+def test_a_chart_that_another_tool_installs_is_named(repo):
+    repo.write("cluster/note.yaml", note())
+    for version in OLD, NARROWER:
+        repo.write("roles/shop/defaults/main.yml", {"url": "https://charts.example.com", "version": version})
+        repo.write("roles/time/defaults/main.yml", {"url": "https://time.example.com", "version": version})
+        if version == OLD:
+            repo.commit()
+
+    assert (
+        not_checked(repo.judge_offline("."))
+        == "changed files that nothing here deploys: roles/shop/defaults/main.yml"
+    )
