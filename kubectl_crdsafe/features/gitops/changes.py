@@ -33,7 +33,7 @@ from kubectl_crdsafe.kube.objects import ObjectName, dig
 _Pair = tuple[Declaration | None, Declaration | None]
 _Successors = dict[Declaration | None, Declaration | None]
 # The kinds that stand between a release and its chart.
-_STANDS_BETWEEN = re.compile(rb"HelmChart\b|ExternalArtifact")
+_STAND_BETWEEN = (b"HelmChart", b"ExternalArtifact")
 _CLUSTER_FOLDER = re.compile(r"(.*/)?(clusters?|envs?|environments)/[^/]+(?=/|$)")
 _HELM_RELEASES = f"{GROUPS[HELM_RELEASE]}/v".encode()
 
@@ -100,7 +100,9 @@ class Changes:
         return takes_inputs or leads_on(text) or (_HELM_RELEASES in text and self._may_refer(text))
 
     def _may_refer(self, text: bytes) -> bool:
-        if self._stirs_all_of_git or ((self._names or self._files) and _STANDS_BETWEEN.search(text)):
+        if self._stirs_all_of_git or (
+            (self._names or self._files) and any(kind in text for kind in _STAND_BETWEEN)
+        ):
             return True
         names_files = b"valuesFile" in text or b".tgz" in text
         return may_name(text, self._names) or (names_files and names(text, self._files))

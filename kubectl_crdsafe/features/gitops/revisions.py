@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.programs import git
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan, is_within
@@ -147,10 +148,11 @@ class Repository:
         def paths(*arguments: str) -> list[str]:
             return git(self.root, *arguments, doing=doing, env={"GIT_OPTIONAL_LOCKS": "0"}).split("\0")[:-1]
 
-        entries = (line.partition("\t") for line in paths("ls-tree", "-rz", "--end-of-options", revision))
-        modes = {path: about[:6] for about, _, path in entries}
         flags = "-z", "--name-only", "--no-renames", "--ignore-submodules=dirty", "--end-of-options"
-        differing = {path for path in paths("diff", *flags, revision, "--") if path in modes}
+        commands = ("ls-tree", "-rz", "--end-of-options", revision), ("diff", *flags, revision, "--")
+        listed, edited = concurrently(lambda command: paths(*command), commands)
+        modes = {line.partition("\t")[2]: line[:6] for line in listed}
+        differing = modes.keys() & edited
         self._submodules[revision] = sorted(path for path in differing if modes[path] == _SUBMODULE)
         if differing:
             # An index of its own leaves the user's alone.
