@@ -5,7 +5,7 @@ a finding that relies on one of them is restated.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
@@ -224,6 +224,9 @@ class Judge:
             kept = namespaces(d for other in self._forecasts for d in other.rendered.source.objects)
             for name in sorted(namespaces(rendered.installed or ()) - kept):
                 yield Unchecked("", f"Namespace {name} leaves, and whatever applies these files may prune it")
+        if new_hooks := _new_hooks(rendered):
+            remedy = "Keep it a plain manifest, or give the hook another name."
+            yield from self._losses(new_hooks, "Argo CD deletes what becomes a hook, here", remedy)
         if cluster := self._deployed.cluster:
             yield from self._deletions(cluster, forecast)
         else:
@@ -235,19 +238,33 @@ class Judge:
     def _objects_in(self, namespace: str, deployer: Deployer) -> Iterator[Finding]:
         """With no cluster: the custom resources that the checkout still wants there."""
         wanted = (*(d for held in self._after.values() for d in held), *self._deployed.resting_in(namespace))
+        there = (
+            d for d in (*wanted, *(self._given or ())) if ObjectName.of(d.manifest).namespace == namespace
+        )
+        return self._losses(
+            there, f"Namespace {namespace} is deleted, and with it", _KEEP_THE_CAUSE.format(deployer)
+        )
+
+    def _losses(self, documents: Iterable[Document], opening: str, remedy: str) -> Iterator[Finding]:
         by_kind = defaultdict(list)
-        for document in (*wanted, *(self._given or ())):
-            if (name := ObjectName.of(document.manifest)).namespace == namespace:
-                by_kind[type_of(document.manifest)].append(AffectedObject(name, origin=document.origin))
-        for (group, kind), found in sorted(by_kind.items()):
-            crd = self._deployed.of_kind(group, kind)
-            message = (
-                f"Namespace {namespace} is deleted, and with it {counted(len(found), 'object')} of this kind"
+        for each in documents:
+            by_kind[type_of(each.manifest)].append(
+                AffectedObject(ObjectName.of(each.manifest), origin=each.origin)
             )
-            subject, remedy = crd.name if crd else f"{kind.lower()}.{group}", _KEEP_THE_CAUSE.format(deployer)
-            finding = Finding(DELETION_CASCADES, Severity.BLOCK, subject, message, remedy)
+        for (group, kind), found in sorted(by_kind.items()):
             if not is_built_in(group):
-                yield replace(finding, object_count=len(found), objects=tuple(found[:MAX_LISTED_OBJECTS]))
+                crd, listed = self._deployed.of_kind(group, kind), tuple(found[:MAX_LISTED_OBJECTS])
+                subject = crd.name if crd else f"{kind.lower()}.{group}"
+                message = f"{opening} {counted(len(found), 'object')} of this kind"
+                yield Finding(
+                    DELETION_CASCADES,
+                    Severity.BLOCK,
+                    subject,
+                    message,
+                    remedy,
+                    object_count=len(found),
+                    objects=listed,
+                )
 
     def _deletions(self, cluster: Cluster, forecast: Forecast) -> Iterator[Finding | Unchecked]:
         """What goes with the objects that the deployer deletes, at once or if Helm fails."""
@@ -350,3 +367,16 @@ def _hook_namespaces(rendered: Rendered) -> list[Document]:
     objects = rendered.source.objects if rendered.deployment.deployer is Deployer.ARGO else ()
     names = namespaces(document for document in objects if marks.is_hook(document.manifest))
     return [Document({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}}, "") for n in names]
+
+
+def _new_hooks(rendered: Rendered) -> list[Document]:
+    """The custom resources that were plain manifests until now, and so may hold what others have put there."""
+    deployment = rendered.deployment
+    if deployment.deployer is not Deployer.ARGO:
+        return []
+    earlier = custom_resources(rendered.installed or (), deployment)
+    plain = {
+        (type_of(d.manifest), ObjectName.of(d.manifest)) for d in earlier if not marks.is_hook(d.manifest)
+    }
+    hooks = (d for d in custom_resources(rendered.source.objects, deployment) if marks.is_hook(d.manifest))
+    return [d for d in hooks if (type_of(d.manifest), ObjectName.of(d.manifest)) in plain]

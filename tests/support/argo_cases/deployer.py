@@ -32,8 +32,9 @@ class Deployer:
                 self._plane.api("POST", APPLICATIONS, manifest)
             self._follow(name, None, even_if_synced=True)
             # A sync can outrun the discovery of its own CRD.
-            if self.endings[name][0] != "Succeeded":
-                self._sync(name, prune=False)
+            for _ in range(3):
+                if self.endings[name][0] != "Succeeded":
+                    self._sync(name, prune=False)
             assert self.endings[name][0] == "Succeeded", f"the first sync: {self.endings[name]}"
         # Until its cache holds all that it made, Argo CD would prune nothing.
         name = tree.app["metadata"]["name"]

@@ -205,3 +205,15 @@ def test_a_chart_that_another_tool_installs_is_named(repo):
         not_checked(repo.judge_offline("."))
         == "changed files that nothing here deploys: roles/shop/defaults/main.yml"
     )
+
+
+def test_an_object_that_becomes_a_hook_blocks_and_one_that_was_a_hook_does_not(repo):
+    hook = {"helm.sh/hook": "pre-upgrade"}
+    for size, marks in (1, {}), (2, hook):
+        for name, own in ("becomes", marks), ("was", hook):
+            repo.write(f"cluster/{name}.yaml", local_application(name))
+            repo.write(f"{name}/cart.yaml", widget(spec={"size": size}, annotations=own))
+        if not marks:
+            repo.commit()
+
+    assert blocks(repo.judge_offline()) == {"becomes": "deletion-cascades"}
