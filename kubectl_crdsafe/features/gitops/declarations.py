@@ -17,7 +17,7 @@ from kubectl_crdsafe.features.gitops.checkout import Checkout, from_top, joined,
 from kubectl_crdsafe.features.gitops.deployment import Citation, Deployer, Deployment, Gap, Identity, Matters
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.folders import KUSTOMIZATION_NAMES, kustomized_folder
-from kubectl_crdsafe.features.gitops.revisions import ElsewhereError, Repository
+from kubectl_crdsafe.features.gitops.revisions import ElsewhereError, Repository, is_range
 from kubectl_crdsafe.features.gitops.unknown import STAND_IN, entries, without_keys
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, annotations_of, group_version_of
 
@@ -188,7 +188,10 @@ class Reading:
             remedy = "Check it in that repository. If that is this one, add the URL with `git remote add`."
             return self.instead_of(ElsewhereError(problem, remedy), path)
         served = self.repository.serving(self.side, revision)
-        if self.repository.is_guess(revision):
+        if is_range(revision):
+            problem = f"it follows the tags {revision}, so this checkout was read in their place"
+            self.gaps.append(Gap(problem, "Pin a tag.", Matters.WHEN_REDECLARED))
+        elif self.repository.is_guess(revision):
             self.assumed.add(f"{REVISION} {revision}")
         return served
 

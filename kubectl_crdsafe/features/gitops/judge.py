@@ -4,13 +4,11 @@ The checks are those of `diff`, which counts on crdsafe to apply the change. So 
 a finding that relies on one of them is restated.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kubectl_crdsafe.clients.cluster import Cluster, concurrently
-from kubectl_crdsafe.core.cascade import DELETION_CASCADES, cascade_findings, cascade_gaps
-from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
+from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan
 from kubectl_crdsafe.core.steps import Permission, denied
@@ -23,27 +21,22 @@ from kubectl_crdsafe.crds.rules.provenance import DUPLICATE_CRD, FOREIGN_OWNER
 from kubectl_crdsafe.crds.server_verdict import SERVER_REFUSES, dry_run_refusal
 from kubectl_crdsafe.crds.shape import unknown_keys
 from kubectl_crdsafe.errors import ClusterError
-from kubectl_crdsafe.features.gitops import marks
-from kubectl_crdsafe.features.gitops.declarations import CHART, GROUPS, type_of
+from kubectl_crdsafe.features.gitops.cascades import Cascades
+from kubectl_crdsafe.features.gitops.declarations import CHART, GROUPS
 from kubectl_crdsafe.features.gitops.deployed import Deployed
 from kubectl_crdsafe.features.gitops.deployment import Deployer
 from kubectl_crdsafe.features.gitops.forecast import Forecast
 from kubectl_crdsafe.features.gitops.gaps import of_render
 from kubectl_crdsafe.features.gitops.rendered import (
-    Rendered,
     custom_resources,
-    deleted_objects,
     is_partly_unknown,
-    namespaces,
     objects_after,
     objects_before,
 )
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
-from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, group_version_of
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
-from kubectl_crdsafe.releases.deletions import cascade_between
 from kubectl_crdsafe.releases.hooks import CRDS_FROM_JOB, hook_job_findings
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.survey import (
@@ -57,12 +50,7 @@ from kubectl_crdsafe.releases.survey import (
 from kubectl_crdsafe.releases.wedged import RELEASE_USES_VERSION
 from kubectl_crdsafe.schema.diff import canonical, same_spec
 from kubectl_crdsafe.schema.hits import Effect
-from kubectl_crdsafe.words import counted, some_of
-
-_KEEP_THE_CAUSE = "To leave the cause in place, mark it so that {} spares it, or keep it in the source."
-_KEEP_IN_THE_CHART = (
-    "An uninstall heeds only the chart, so first release a change that gives the cause a keep."
-)
+from kubectl_crdsafe.words import some_of
 
 
 class Judge:
@@ -81,6 +69,7 @@ class Judge:
         self._forecasts, self._given = forecasts, given
         self._after = {forecast: objects_after(forecast.rendered) for forecast in forecasts}
         self._before = {forecast: objects_before(forecast.rendered) for forecast in forecasts}
+        self._cascades = Cascades(deployed, self._after, given or ())
         self._changing = {
             name: crd
             for forecast in forecasts
@@ -104,7 +93,10 @@ class Judge:
         survey, gaps = self._survey(forecast)
         settled = list(self._settled_kinds(forecast))
         users = [each for each in settled if isinstance(each, Assessment)]
-        further = [*self._cascades(forecast), *of_render(rendered, self._deployed.cluster)]
+        further = [
+            *self._cascades.of(forecast, self._release(forecast)),
+            *of_render(rendered, self._deployed.cluster),
+        ]
         findings = (
             *(each for each in (*consequences, *further, *answers.values()) if isinstance(each, Finding)),
             *filter(None, (self._rival(crd, others) for crd in forecast.written.values())),
@@ -216,84 +208,6 @@ class Judge:
             elif not group.endswith(".toolkit.fluxcd.io") and GROUPS.get(kind) != group:
                 yield Unchecked("", f"no CRD was found for {kind}.{group}")
 
-    def _cascades(self, forecast: Forecast) -> Iterator[Finding | Unchecked]:
-        rendered, deployment = forecast.rendered, forecast.rendered.deployment
-        if rendered.change.before and rendered.installed is None and not deployment.helm:
-            yield Unchecked("", "its earlier state could not be rendered, so what leaves it is unknown")
-        if deployment.deployer is Deployer.UNKNOWN:
-            kept = namespaces(d for other in self._forecasts for d in other.rendered.source.objects)
-            for name in sorted(namespaces(rendered.installed or ()) - kept):
-                yield Unchecked("", f"Namespace {name} leaves, and whatever applies these files may prune it")
-        if new_hooks := _new_hooks(rendered):
-            remedy = "Keep it a plain manifest, or give the hook another name."
-            yield from self._losses(new_hooks, "Argo CD deletes what becomes a hook, here", remedy)
-        if cluster := self._deployed.cluster:
-            yield from self._deletions(cluster, forecast)
-        else:
-            gone = namespaces(deleted_objects(rendered)) | namespaces(_hook_namespaces(rendered))
-            for name in sorted(gone):
-                yield Unchecked("", f"Namespace {name} is deleted, with whatever is in it")
-                yield from self._objects_in(name, deployment.deployer)
-
-    def _objects_in(self, namespace: str, deployer: Deployer) -> Iterator[Finding]:
-        """With no cluster: the custom resources that the checkout still wants there."""
-        wanted = (*(d for held in self._after.values() for d in held), *self._deployed.resting_in(namespace))
-        there = (
-            d for d in (*wanted, *(self._given or ())) if ObjectName.of(d.manifest).namespace == namespace
-        )
-        return self._losses(
-            there, f"Namespace {namespace} is deleted, and with it", _KEEP_THE_CAUSE.format(deployer)
-        )
-
-    def _losses(self, documents: Iterable[Document], opening: str, remedy: str) -> Iterator[Finding]:
-        by_kind = defaultdict(list)
-        for each in documents:
-            by_kind[type_of(each.manifest)].append(
-                AffectedObject(ObjectName.of(each.manifest), origin=each.origin)
-            )
-        for (group, kind), found in sorted(by_kind.items()):
-            if not is_built_in(group):
-                crd, listed = self._deployed.of_kind(group, kind), tuple(found[:MAX_LISTED_OBJECTS])
-                subject = crd.name if crd else f"{kind.lower()}.{group}"
-                message = f"{opening} {counted(len(found), 'object')} of this kind"
-                yield Finding(
-                    DELETION_CASCADES,
-                    Severity.BLOCK,
-                    subject,
-                    message,
-                    remedy,
-                    object_count=len(found),
-                    objects=listed,
-                )
-
-    def _deletions(self, cluster: Cluster, forecast: Forecast) -> Iterator[Finding | Unchecked]:
-        """What goes with the objects that the deployer deletes, at once or if Helm fails."""
-        rendered, release = forecast.rendered, self._release(forecast)
-        deployer, action = rendered.deployment.deployer, rendered.action
-        before, after = rendered.installed or (), () if rendered.teardown else rendered.source.objects
-        if rendered.deletes:
-            # Argo CD also prunes what left in an earlier change.
-            tracked = (
-                self._deployed.namespaces_tracked_by(rendered.deleter) if deployer is Deployer.ARGO else []
-            )
-            # What another release takes over is created again, but not what was in it.
-            deletion = cascade_between(cluster, release, (*before, *tracked), after, forecast.goes)
-            by_uninstall = action and rendered.teardown
-            remedy = _KEEP_IN_THE_CHART if by_uninstall else _KEEP_THE_CAUSE.format(deployer)
-            yield from cascade_findings(deletion, remedy)
-            yield from cascade_gaps(deletion)
-        as_hooks = cascade_between(cluster, release, _hook_namespaces(rendered), (), lambda *_: True)
-        yield from cascade_findings(as_hooks, "Argo CD deletes a hook. Make the Namespace a plain manifest.")
-        yield from cascade_gaps(as_hooks)
-        if not (action and action.remediation):
-            return
-        # Unless it takes ownership, Helm stops before it touches an object that is not the release's.
-        written = after if action.takes_ownership or rendered.teardown else before
-        back = before if action.remediation == "rollback" else ()
-        undone = cascade_between(cluster, release, written, back, rendered.goes_on_failure)
-        for found in cascade_findings(undone, f"Turn {deployer}'s {action.remediation} off for this change."):
-            yield replace(found, message=f"if Helm fails and its work is undone, {found.message}")
-
     def _without_guesses(self, assessment: Assessment) -> Assessment:
         """A stand-in shows that a field is in use, but not whether the real value is valid."""
 
@@ -360,23 +274,3 @@ class Judge:
             remedy = f"Before this is deployed, apply the CRD with `kubectl crdsafe apply`. {finding.remedy}"
             return replace(finding, remedy=remedy, go_on_with="")
         return finding
-
-
-def _hook_namespaces(rendered: Rendered) -> list[Document]:
-    """Without their marks, since none spares a hook."""
-    objects = rendered.source.objects if rendered.deployment.deployer is Deployer.ARGO else ()
-    names = namespaces(document for document in objects if marks.is_hook(document.manifest))
-    return [Document({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}}, "") for n in names]
-
-
-def _new_hooks(rendered: Rendered) -> list[Document]:
-    """The custom resources that were plain manifests until now, and so may hold what others have put there."""
-    deployment = rendered.deployment
-    if deployment.deployer is not Deployer.ARGO:
-        return []
-    earlier = custom_resources(rendered.installed or (), deployment)
-    plain = {
-        (type_of(d.manifest), ObjectName.of(d.manifest)) for d in earlier if not marks.is_hook(d.manifest)
-    }
-    hooks = (d for d in custom_resources(rendered.source.objects, deployment) if marks.is_hook(d.manifest))
-    return [d for d in hooks if (type_of(d.manifest), ObjectName.of(d.manifest)) in plain]

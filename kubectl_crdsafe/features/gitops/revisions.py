@@ -17,8 +17,6 @@ from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan, is_within
 
 _PINNED = re.compile(r"[0-9a-f]{7,40}|refs/tags/.*|v?\d+\.\d+\.\d+.*")
-# Of tags. The next one will have what is merged now.
-_RANGE = re.compile(r"[*<>=^~ ]|\.[xX]$")
 _BRANCH = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
 _SUBMODULE = "160000"
 _FETCH = "Fetch it first: a shallow clone has no other revision."
@@ -73,7 +71,7 @@ class Repository:
         branch = revision.removeprefix("refs/heads/")
         if branch not in self._guesses:
             self._guesses[branch] = not (branch in self._own_branches or self._is_pinned(branch)) and (
-                not _is_git(self.root) or bool(_RANGE.search(branch)) or self._may_be_target(branch)
+                not _is_git(self.root) or is_range(branch) or self._may_be_target(branch)
             )
         return self._guesses[branch]
 
@@ -90,9 +88,7 @@ class Repository:
     def _is_pinned(self, revision: str) -> bool:
         is_tag = f"refs/tags/{revision}" in self._references
         return is_tag or (
-            revision not in self._branches
-            and bool(_PINNED.fullmatch(revision))
-            and not _RANGE.search(revision)
+            revision not in self._branches and bool(_PINNED.fullmatch(revision)) and not is_range(revision)
         )
 
     def _scanned(self, root: Path) -> Scan:
@@ -199,6 +195,11 @@ class Repository:
         with suppress(InputError):
             return git(self.root, *arguments, doing="").strip() if _is_git(self.root) else ""
         return ""
+
+
+def is_range(revision: str) -> bool:
+    """Of tags. The next one will have what is merged now."""
+    return bool(re.search(r"[*<>=^~ ]|\.[xX]$", revision))
 
 
 def _branch_of(reference: str) -> str:

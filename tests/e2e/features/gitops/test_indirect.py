@@ -20,6 +20,7 @@ from tests.support.gitops import (
 )
 
 UNREADABLE, UNACCOUNTED = "release-unreadable", "change-unaccounted"
+FINALIZER = "resources-finalizer.argocd.argoproj.io"
 OPERATOR = "fluxcd.controlplane.io/v1"
 
 
@@ -189,7 +190,7 @@ def test_a_finalizer_that_only_the_live_application_has_makes_its_removal_cascad
     sh.apply(application)
     assert blocks(repo.judge()) == {}
 
-    sh.apply(with_metadata(application, finalizers=["resources-finalizer.argocd.argoproj.io"]))
+    sh.apply(with_metadata(application, finalizers=[FINALIZER]))
     assert blocks(repo.judge()) == {"shop": "deletion-cascades"}
 
 
@@ -217,3 +218,31 @@ def test_an_object_that_becomes_a_hook_blocks_and_one_that_was_a_hook_does_not(r
             repo.commit()
 
     assert blocks(repo.judge_offline()) == {"becomes": "deletion-cascades"}
+
+
+def test_a_renamed_application_deletes_the_objects_that_its_successor_declares(sh, repo, group, namespace):
+    put_in_use(sh, namespace, crd_for("widget", group=group))
+    repo.write("shop/cart.yaml", widget(group, namespace=namespace))
+    for name in "shop", "store":
+        application = local_application(name, {"path": "shop"})
+        repo.write("cluster/shop.yaml", with_metadata(application, finalizers=[FINALIZER]))
+        if name == "shop":
+            repo.commit()
+
+    assert blocks(repo.judge()) == {"shop": "deletion-cascades"}
+    assert [(f.rule.id, f.severity) for f in repo.judge_offline().findings] == [("deletion-cascades", "warn")]
+
+
+def test_a_range_of_tags_has_its_edits_judged_and_blocks_where_it_is_new(repo):
+    def following(name):
+        return local_application(name, {"path": "shop", "targetRevision": "1.*"})
+
+    repo.write("cluster/shop.yaml", following("shop"))
+    repo.write("shop/crd.yaml", crd_for("widget"))
+    repo.commit()
+    repo.write("cluster/store.yaml", following("store"))
+    assert blocks(repo.judge_offline()) == {"store": UNREADABLE}
+
+    repo.remove("cluster/store.yaml")
+    repo.write("shop/crd.yaml", crd_for("widget", NARROWER))
+    assert blocks(repo.judge_offline()) == {"shop": "field-removed"}
