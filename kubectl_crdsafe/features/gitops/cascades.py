@@ -66,8 +66,9 @@ class Cascades:
         """Objects that are still wanted, and only move. Pruning is a race, where a removal is certain."""
         deleted = custom_resources(deleted_objects(rendered), rendered.deleter)
         own = (d for d in deleted if not (declares(d) or is_referred(d.manifest)))
-        opening = f"{rendered.deleter.deployer} {'deletes' if rendered.teardown else 'may delete'}, before they are made again,"
-        remedy = f"First mark them so that {rendered.deleter.deployer} spares them. `kubectl crdsafe protect -f` does that."
+        deployer, verb = rendered.deleter.deployer, "deletes" if rendered.teardown else "may delete"
+        opening = f"before they are made again, {deployer} {verb}"
+        remedy = f"First release a change that marks them so that {deployer} spares them."
         is_certain = rendered.teardown and self._deployed.cluster
         for finding in self._losses((d for d in own if _identity(d) in self._wanted), opening, remedy):
             yield finding if is_certain else replace(finding, severity=Severity.WARN)
