@@ -48,6 +48,7 @@ class Deployed:
         self._crds: Once[Crd | None] = Once()
         self._groups: Once[dict[str, Crd]] = Once()
         self._listing: Once[dict[str, Json]] = Once()
+        self._namespaces: Once[list[Json]] = Once()
         self._lock = Lock()
 
     def named(self, names: Iterable[str], rendered: Rendered) -> dict[str, Crd]:
@@ -68,9 +69,13 @@ class Deployed:
         return {name for name, item in self._metadata().items() if is_tracked_by(item, deployment)}
 
     def namespaces_tracked_by(self, deployment: Deployment) -> list[Document]:
-        listed: list[Json] = []
-        with tolerating(403):
-            listed += self.cluster.list(NAMESPACES, metadata_only=True) if self.cluster else ()
+        def fetch() -> list[Json]:
+            found: list[Json] = []
+            with tolerating(403):
+                found += self.cluster.list(NAMESPACES, metadata_only=True) if self.cluster else ()
+            return found
+
+        listed = self._namespaces.get(None, fetch)
         kind = {"apiVersion": NAMESPACES.api_version, "kind": NAMESPACES.kind}
         return [Document(item | kind, "") for item in listed if is_tracked_by(item, deployment)]
 
