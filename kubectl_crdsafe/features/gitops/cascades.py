@@ -11,7 +11,7 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.cascade import DELETION_CASCADES, cascade_findings, cascade_gaps
 from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
 from kubectl_crdsafe.features.gitops import marks
-from kubectl_crdsafe.features.gitops.declarations import declares, is_referred, type_of
+from kubectl_crdsafe.features.gitops.declarations import declares, is_referred, object_key, type_of
 from kubectl_crdsafe.features.gitops.deployed import Deployed
 from kubectl_crdsafe.features.gitops.deployment import Deployer
 from kubectl_crdsafe.features.gitops.forecast import Forecast
@@ -40,7 +40,7 @@ class Cascades:
         self, deployed: Deployed, after: Mapping[Forecast, tuple[Document, ...]], given: tuple[Document, ...]
     ) -> None:
         self._deployed, self._after, self._given = deployed, after, given
-        self._wanted = {_identity(document) for documents in after.values() for document in documents}
+        self._wanted = {object_key(document) for documents in after.values() for document in documents}
 
     def of(self, forecast: Forecast, release: ReleaseTarget) -> Iterator[Finding | Unchecked]:
         rendered, deployment = forecast.rendered, forecast.rendered.deployment
@@ -70,7 +70,7 @@ class Cascades:
         opening = f"before they are made again, {deployer} {verb}"
         remedy = f"First release a change that marks them so that {deployer} spares them."
         is_certain = rendered.teardown and self._deployed.cluster
-        for finding in self._losses((d for d in own if _identity(d) in self._wanted), opening, remedy):
+        for finding in self._losses((d for d in own if object_key(d) in self._wanted), opening, remedy):
             yield finding if is_certain else replace(finding, severity=Severity.WARN)
 
     def _objects_in(self, namespace: str, deployer: Deployer) -> Iterator[Finding]:
@@ -133,10 +133,6 @@ class Cascades:
             yield replace(found, message=f"if Helm fails and its work is undone, {found.message}")
 
 
-def _identity(document: Document) -> object:
-    return type_of(document.manifest), ObjectName.of(document.manifest)
-
-
 def _hook_namespaces(rendered: Rendered) -> list[Document]:
     """Without their marks, since none spares a hook."""
     objects = rendered.source.objects if rendered.deployment.deployer is Deployer.ARGO else ()
@@ -150,8 +146,8 @@ def _new_hooks(rendered: Rendered) -> list[Document]:
     earlier = (
         custom_resources(rendered.installed or (), deployment) if deployment.deployer is Deployer.ARGO else ()
     )
-    plain = {_identity(document) for document in earlier if not marks.is_hook(document.manifest)}
+    plain = {object_key(document) for document in earlier if not marks.is_hook(document.manifest)}
     later = custom_resources(rendered.source.objects, deployment) if plain else ()
     return [
-        document for document in later if marks.is_hook(document.manifest) and _identity(document) in plain
+        document for document in later if marks.is_hook(document.manifest) and object_key(document) in plain
     ]

@@ -5,7 +5,7 @@ otherwise pass for a plain object.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -103,6 +103,11 @@ class Declaration:
 
 def type_of(manifest: Json) -> tuple[str, str]:
     return group_version_of(manifest)[0], str(manifest.get("kind"))
+
+
+def object_key(document: Document) -> Hashable:
+    """The same for every copy of one object, in whatever version."""
+    return type_of(document.manifest), ObjectName.of(document.manifest)
 
 
 def is_followed(manifest: Json) -> bool:

@@ -15,6 +15,7 @@ from kubectl_crdsafe.features.gitops.declarations import (
     RESOURCE_SET,
     declares,
     is_referred,
+    object_key,
     type_of,
 )
 from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment, DeploymentChange
@@ -104,7 +105,7 @@ class Edit:
                         self._is_template(file) or self._is_aimed(file)
                     )
                     for known, found in sides:
-                        known |= {(type_of(d.manifest), ObjectName.of(d.manifest)): d for d in found}
+                        known |= {object_key(d): d for d in found}
                 if not (is_plain or is_prose(file)):
                     return False
         except InputError:

@@ -143,9 +143,9 @@ class _ApplicationSet:
     def _with_outer(self, generator: Fields, outer: Json) -> Fields:
         """A matrix's second generator may use the first one's parameters, and in `values` its own too."""
 
-        def filled(value: Any, key: str = "") -> Any:
+        def filled(value: Any) -> Any:
             if isinstance(value, dict):
-                return {k: v if k == "values" else filled(v, k) for k, v in value.items()}
+                return {k: v if k == "values" else filled(v) for k, v in value.items()}
             return [filled(item) for item in value] if isinstance(value, list) else self._filled(value, outer)
 
         return Fields(filled(generator.data), generator.path)

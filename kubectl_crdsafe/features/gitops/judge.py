@@ -22,7 +22,7 @@ from kubectl_crdsafe.crds.server_verdict import SERVER_REFUSES, dry_run_refusal
 from kubectl_crdsafe.crds.shape import unknown_keys
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.features.gitops.cascades import Cascades
-from kubectl_crdsafe.features.gitops.declarations import CHART, GROUPS
+from kubectl_crdsafe.features.gitops.declarations import CHART, GROUPS, type_of
 from kubectl_crdsafe.features.gitops.deployed import Deployed
 from kubectl_crdsafe.features.gitops.deployment import Deployer
 from kubectl_crdsafe.features.gitops.forecast import Forecast
@@ -35,7 +35,7 @@ from kubectl_crdsafe.features.gitops.rendered import (
 )
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
-from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import CRDS, Document, ObjectName
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
 from kubectl_crdsafe.releases.hooks import CRDS_FROM_JOB, hook_job_findings
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
@@ -199,7 +199,7 @@ class Judge:
         """The custom resources that the change touches, where their CRDs stay as they are."""
         objects, cluster = self._touched_objects(forecast), self._deployed.cluster
         judged = {(crd.group, crd.kind) for crd in (*forecast.written.values(), *self._changing.values())}
-        kinds = {(group_version_of(d.manifest)[0], str(d.manifest.get("kind"))) for d in objects} - judged
+        kinds = {type_of(d.manifest) for d in objects} - judged
         for group, kind in sorted(kinds):
             if crd := self._deployed.of_kind(group, kind):
                 comparison, release = Comparison(crd, crd, Action.UNCHANGED), self._release(forecast)

@@ -7,10 +7,10 @@ the object goes before the Application's.
 import re
 from collections.abc import Iterable, Iterator
 
-from kubectl_crdsafe.features.gitops.declarations import RESOURCE_SET
+from kubectl_crdsafe.features.gitops.declarations import KUSTOMIZATION, RESOURCE_SET
 from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment
 from kubectl_crdsafe.features.gitops.unknown import has_unknown
-from kubectl_crdsafe.kube.markers import ARGO_SYNC_OPTIONS, HELM_HOOK, is_kept
+from kubectl_crdsafe.kube.markers import ARGO_SYNC_OPTIONS, FLUX_PRUNE, HELM_HOOK, is_kept
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, labels_of
 
 FluxVersion = tuple[int, ...]
@@ -64,7 +64,7 @@ def is_spared(live: Json, holder: Deployment, *, on_removal: bool = False, flux:
     """From pruning, or from the deletion of all that a removed deployment held."""
     if holder.identity.kind == RESOURCE_SET:
         return _has(live, "fluxcd.controlplane.io/prune", "disabled")
-    by_flux = _has(live, f"{_FLUX}prune", "disabled") or _has(live, f"{_FLUX}reconcile", "disabled")
+    by_flux = _has(live, FLUX_PRUNE, "disabled") or _has(live, f"{_FLUX}reconcile", "disabled")
     by_flux |= _has(live, f"{_FLUX}ssa", "ignore") and not () < flux < (2, 8, 7)
     options = {**holder.sync_options, **sync_options_of(live)}
     if on_removal:
@@ -99,7 +99,7 @@ def may_be_tracked(live: Json, deployment: Deployment) -> bool:
 def is_anothers(live: Json, deployment: Deployment) -> bool:
     """Whether another Kustomization has taken it over. Flux prunes only what has its own labels."""
     owner, own = _flux_owner(live), deployment.identity
-    if own.kind != "Kustomization" or not owner.name or has_unknown(own):
+    if own.kind != KUSTOMIZATION or not owner.name or has_unknown(own):
         return False
     # A manifest that names no namespace may have been given any.
     return owner.name != own.name.name or own.name.namespace not in ("default", owner.namespace)

@@ -19,7 +19,7 @@ from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
 from kubectl_crdsafe.features.gitops import marks, unknown
 from kubectl_crdsafe.features.gitops.chart_store import ChartStore
 from kubectl_crdsafe.features.gitops.charts import NEEDS_VALUES, ChartRenderer, Output, without_hooks
-from kubectl_crdsafe.features.gitops.declarations import declares
+from kubectl_crdsafe.features.gitops.declarations import declares, object_key
 from kubectl_crdsafe.features.gitops.deployment import (
     CLUSTER,
     USE_RENDERED,
@@ -299,21 +299,16 @@ def objects_before(rendered: Rendered) -> tuple[Document, ...]:
         # What the old manifests set is unknown, so no field counts as dropped.
         bare = ({key: d.manifest.get(key) for key in ("apiVersion", "kind", "metadata")} for d in after)
         return () if deployment.helm else tuple(Document(manifest, "") for manifest in bare)
-    staying = {_identity(d) for d in (*after, *custom_resources(deleted_objects(rendered), deployment))}
-    return tuple(d for d in custom_resources(rendered.installed, deployment) if _identity(d) in staying)
+    staying = {object_key(d) for d in (*after, *custom_resources(deleted_objects(rendered), deployment))}
+    return tuple(d for d in custom_resources(rendered.installed, deployment) if object_key(d) in staying)
 
 
 def deleted_objects(rendered: Rendered) -> tuple[Document, ...]:
     if not rendered.deletes:
         return ()
-    staying = set() if rendered.teardown else set(map(_identity, rendered.source.objects))
+    staying = set() if rendered.teardown else set(map(object_key, rendered.source.objects))
     installed = (d for d in rendered.installed or () if not is_crd(d.manifest))
-    return tuple(d for d in installed if _identity(d) not in staying and rendered.goes(d, d.manifest))
-
-
-def _identity(document: Document) -> object:
-    manifest = document.manifest
-    return group_version_of(manifest)[0], str(manifest.get("kind")), ObjectName.of(manifest)
+    return tuple(d for d in installed if object_key(d) not in staying and rendered.goes(d, d.manifest))
 
 
 def namespaces(documents: Iterable[Document]) -> set[str]:
