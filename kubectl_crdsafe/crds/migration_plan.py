@@ -1,24 +1,76 @@
-"""Adds to a plan what would stop its migrations half way, and what they would erase.
+"""Plans migrations, with what would stop them half way, and what they would erase.
 
 A migration cannot be undone. It is judged by the CRD and the objects as the steps before it will leave them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.plan import Plan
+from kubectl_crdsafe.core.listing import missing_version
+from kubectl_crdsafe.core.plan import Action, CrdEntry, Plan
 from kubectl_crdsafe.crds import hidden_values, migration_rehearsal, round_trip
-from kubectl_crdsafe.crds.live import may_have_objects
+from kubectl_crdsafe.crds.live import may_have_objects, named_crds
 from kubectl_crdsafe.crds.migrate import MigrateObjects, WidenStoredVersions
 from kubectl_crdsafe.crds.migration_rehearsal import EarlierSteps, Rehearser
 from kubectl_crdsafe.crds.replacements import Redeployment, Replacements
 from kubectl_crdsafe.crds.retirement import missing_version_findings
 from kubectl_crdsafe.crds.rewrite import RewriteObjects
+from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd, instances
-from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.objects import ObjectName, dig
+
+_LISTED_IN_FULL = 10
+
+
+def migration_plan(
+    invocation: Invocation, names: Sequence[str], rate: float = OBJECTS_PER_SECOND, always: bool = False
+) -> Plan:
+    """`status.storedVersions` can be wrong, so objects are listed even where the CRD looks finished."""
+    crds = named_crds(invocation.cluster, names)
+    why = concurrently(lambda crd: _why_due(invocation.cluster, crd, always), crds)
+    reasons = {crd.name: reason for crd, reason in zip(crds, why, strict=True)}
+    # A report only counts the CRDs that have no note.
+    few = len(crds) <= _LISTED_IN_FULL
+    due = tuple(crd for crd in crds if reasons[crd.name])
+    entries = [
+        CrdEntry(crd.name, Action.UPDATE, note=reasons[crd.name])
+        if reasons[crd.name]
+        else CrdEntry(crd.name, Action.UNCHANGED, note=f"stored as {crd.storage_version} only" if few else "")
+        for crd in crds
+    ]
+    widenings = [WidenStoredVersions(c) for c in due if always and c.versions.keys() - set(c.stored_versions)]
+    migrations = [MigrateObjects(crd, _retiring(crd), rate) for crd in due]
+    plan = Plan(invocation.heading(), tuple(entries), steps=(*widenings, *migrations))
+    return with_migration_checks(invocation, plan)
+
+
+def _retiring(crd: Crd) -> tuple[str, ...]:
+    return tuple(version for version in crd.stored_versions if version != crd.storage_version)
+
+
+def _why_due(cluster: Cluster, crd: Crd, always: bool) -> str:
+    if always:
+        return f"stored as any version -> {crd.storage_version}"
+    if _retiring(crd):
+        return f"stored as {', '.join(crd.stored_versions)} -> {crd.storage_version}"
+    if crd.storage_version not in crd.served_versions or crd.condition("Established").get("status") != "True":
+        return ""
+    # A migration by other means leaves these behind, and they break server-side apply.
+    served = {f"{crd.group}/{version}" for version in crd.served_versions}
+    try:
+        for item in cluster.list(crd.resource(crd.storage_version), metadata_only=True):
+            for entry in dig(item, "metadata", "managedFields") or []:
+                if entry["apiVersion"] not in served:
+                    return f"managedFields still name {entry['apiVersion']}"
+    except ApiError as error:
+        if not (version := missing_version(error.message)):
+            raise
+        return f"stored as {version} too"
+    return ""
 
 
 def with_migration_checks(
