@@ -54,6 +54,7 @@ def release_target(name: ObjectName, current: Release | None, rendered: Release 
         server_side=rendered is not None and rendered.server_side,
         stored_in=current.stored_in if current else "",
         record=current,
+        coming=rendered,
     )
 
 

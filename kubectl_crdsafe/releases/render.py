@@ -173,8 +173,10 @@ def _dry_run_captured(
     capture = Path(tempfile.mkdtemp(dir=helm.scratch)) / "render.yaml"
     capture.touch()
     flags, env = post_renderer(helm, "kubectl_crdsafe.clients.capture", capture)
-    release = _dry_run(helm, [*arguments, *flags], env)
-    documents = tuple(map(_as_helm_3_gives_it, documents_of(capture.read_text("utf-8"), "the chart")))
+    record = _dry_run(helm, [*arguments, *flags], env).record
+    # Helm itself was handed a placeholder.
+    release = Release(record | {"manifest": capture.read_text("utf-8")})
+    documents = tuple(map(_as_helm_3_gives_it, documents_of(release.manifest, "the chart")))
     return release, _post_rendered(helm, documents, post_renderer_flags) if post_renderer_flags else documents
 
 

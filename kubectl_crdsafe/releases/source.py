@@ -119,6 +119,8 @@ class ReleaseTarget:
     after_failure: tuple[Document, ...] = ()
     # The revision that Helm starts from, whole.
     record: Release | None = field(default=None, repr=False)
+    # The revision that Helm would make, as its dry run gives it.
+    coming: Release | None = field(default=None, repr=False, kw_only=True)
     # Where this plan runs Helm: what an undo takes the release back to.
     before: ReleaseBefore | None = None
     # Where a deployer applies the manifests without Helm: the field managers that it stands for.
