@@ -22,6 +22,7 @@ from kubectl_crdsafe.errors import InputError
 
 _VALUE_START = re.compile(r"\S")
 _SEPARATOR = re.compile(rb"\n---(.*)")
+_PREAMBLE = re.compile(rb"(?:[ \t\r]*(?:#.*)?\n)+")
 _OPENS_WITH_BRACE = re.compile(rb"\s*\{")
 _OPENS_LIKE_JSON = re.compile(rb'\s*\{\s*["/]')
 _AFTER_LINE_BREAK = re.compile(r"(?<=[\n\x85\u2028\u2029])|(?<=\r)(?!\n)")
@@ -46,18 +47,25 @@ class ParseError(InputError):
 
 def load_documents(data: bytes | str, origin: str) -> list[Any]:
     """The documents that are not empty, as JSON trees that share nothing. Errors name `origin`."""
+    return [document for _, document in load_numbered(data, origin)]
+
+
+def load_numbered(data: bytes | str, origin: str) -> list[tuple[int, Any]]:
+    """The same, each after the first line since its `---` that is neither blank nor a comment."""
     text = to_utf8(data, origin)
     builder = yaml_tree.TreeBuilder()
     documents = []
     try:
         with _collector_paused():
             for first_line, part in _split(text, origin):
-                documents += _load_part(part, builder, origin, first_line)
+                preamble = _PREAMBLE.match(part)
+                line = first_line + (preamble[0].count(b"\n") if preamble else 0)
+                documents += [(line, found) for found in _load_part(part, builder, origin, first_line)]
     except yaml_tree.LimitError as error:
         raise InputError(f"cannot read {origin}: {error}", "Check that it is the file you meant.") from None
     except MemoryError:
         raise InputError(f"cannot read {origin}: out of memory", "Split it into several files.") from None
-    return [document for document in documents if document is not None]
+    return [(line, document) for line, document in documents if document is not None]
 
 
 def to_utf8(data: bytes | str, origin: str) -> bytes:

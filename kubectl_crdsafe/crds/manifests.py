@@ -14,7 +14,8 @@ from typing import Any
 
 import orjson
 
-from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents, to_utf8
+from kubectl_crdsafe.codec.yaml_load import ParseError, load_numbered, to_utf8
+from kubectl_crdsafe.codec.yaml_marks import lines_of
 from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.crds.shape import find_flaw
@@ -26,6 +27,7 @@ from kubectl_crdsafe.kube.objects import (
     Document,
     Json,
     ObjectName,
+    ObjectPath,
     annotations_of,
     dig,
     group_version_of,
@@ -60,16 +62,22 @@ def parse_manifests(data: bytes | str, origin: str) -> list[Document]:
     """The manifests in a stream of YAML or JSON, with each list replaced by its items."""
     text = to_utf8(data, origin)
     try:
-        values = load_documents(text, origin)
+        values = load_numbered(text, origin)
     except ParseError as error:
         if error.language == "YAML":
             _refuse_template(text, origin, error.lines)
         raise
     documents: list[Document] = []
-    for number, value in enumerate(values, 1):
-        documents += _flatten(value, origin, [f"document {number}"] if len(values) > 1 else [])
+    for index, (line, value) in enumerate(values):
+        found = _flatten(value, origin, [f"document {index + 1}"] if len(values) > 1 else [], (index,))
+        documents += [replace(document, line=line) for document in found]
     _refuse_joined_documents(text, origin)
-    return documents
+    # Only a second parse can tell the line of an item, or of one JSON value among several.
+    has_own_lines = len({line for line, _ in values}) == len(values)
+    if all(is_crd(each.manifest) or (has_own_lines and len(each.place) == 1) for each in documents):
+        return documents
+    lines = lines_of(text.decode(), [document.place for document in documents])
+    return [replace(each, line=line or each.line) for each, line in zip(documents, lines, strict=True)]
 
 
 def _read_path(path: str) -> list[Document]:
@@ -160,21 +168,21 @@ def _holds_schema(data: bytes) -> bool:
     return bool(_SCHEMA_KEY.search(data.replace(b"\0", b"")))
 
 
-def _flatten(value: Any, file: str, position: list[str]) -> Iterator[Document]:
+def _flatten(value: Any, file: str, position: list[str], place: ObjectPath) -> Iterator[Document]:
     origin = f"{file} ({', '.join(position)})" if position else file
     manifest = _as_manifest(value, origin, whole_file=not position)
     kind, items = manifest["kind"], list_items(manifest)
     if items is None:
         # A custom kind may be called AccessList without being a list.
         if kind not in _LISTS_OF_CRDS and not (kind.endswith("List") and "items" in manifest):
-            yield Document(manifest, origin)
+            yield Document(manifest, origin, place=place)
         elif manifest.get("items", "missing") is not None:
             problem = f"{origin} is a {kind} without a list of items"
             raise InputError(problem, "Put the manifests under items.")
         return
     annotations = annotations_of(manifest)
     for number, item in enumerate(items, 1):
-        for document in _flatten(item, file, [*position, f"item {number}"]):
+        for document in _flatten(item, file, [*position, f"item {number}"], (*place, "items", number - 1)):
             yield replace(document, list_annotations=annotations if isinstance(annotations, dict) else {})
 
 

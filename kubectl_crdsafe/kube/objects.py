@@ -126,6 +126,10 @@ class Document:
     list_annotations: Mapping[str, str] | None = None
     # The path that it was read from, if there is one.
     file: str = field(default="", compare=False)
+    # Where it starts there, counted from 1. A CRD in a `List` of nothing else has the line of the list.
+    line: int = field(default=0, compare=False)
+    # The index of its document, then the way down to it through any lists.
+    place: "ObjectPath" = field(default=(), compare=False)
 
     @property
     def helm_annotations(self) -> Mapping[str, str]:

@@ -230,3 +230,21 @@ def test_what_is_unreadable_is_not_absent(locked):
     finally:
         os.seteuid(user)
         Path(locked).chmod(0o700)
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("# é\n\nA\n---\n---\n# two\r\n\r\nA\n", [3, 8]),
+        ("\ufeffA\n---\n# 🙂🙂\napiVersion: v1\nkind: List\nitems:\n- A\n\n- A\n", [1, 7, 9]),
+        ("\nJ\n\nJ J\n", [2, 4, 4]),
+        ('{"apiVersion": "v1", "kind": "List", "x": "\\ud83d\\ude42", "items": [\n\tJ,\n\tJ]}', [2, 3]),
+    ],
+)
+def test_each_manifest_has_its_file_and_line(tmp_path, text, lines):
+    path = tmp_path / "all.yaml"
+    text = text.replace("A", "{apiVersion: v1, kind: Pod}").replace("J", '{"apiVersion":"v1","kind":"Pod"}')
+    path.write_bytes(text.encode())
+
+    for given in path, tmp_path:
+        assert [(d.file, d.line) for d in read_manifests([str(given)])] == [(str(path), n) for n in lines]
