@@ -90,6 +90,8 @@ class Finding:
     needs_apply: bool = field(default=False, kw_only=True)
     # It foretells a refusal by the server, so a dry run's answer replaces it.
     predicted: bool = field(default=False, kw_only=True)
+    # It says only that the objects could not be checked against a change.
+    for_lack_of_evidence: bool = field(default=False, kw_only=True)
     # The other Helm release that the CRD belongs to.
     owner: ObjectName | None = field(default=None, kw_only=True)
 

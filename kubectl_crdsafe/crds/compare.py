@@ -84,6 +84,10 @@ class Comparison:
         return bool(self.writes and self.live and self.live.webhook_address != self.desired.webhook_address)
 
     @property
+    def drops_converter(self) -> bool:
+        return self.changes_converter and self.desired.conversion_webhook is None
+
+    @property
     def needs_evidence(self) -> bool:
         reshaped = self.retiring or self.dropped_stored or self.moves_storage or self.changes_converter
         narrowed = self.writes and any(change.needs_evidence for change in self.changes)

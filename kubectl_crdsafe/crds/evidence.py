@@ -13,6 +13,7 @@ from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Fi
 from kubectl_crdsafe.core.steps import Edit
 from kubectl_crdsafe.crds.accounting import Drop, DropKind, by_kind
 from kubectl_crdsafe.crds.compare import Comparison
+from kubectl_crdsafe.crds.relabelling import Relabelling, relabelling
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewriter import Rewriter
 from kubectl_crdsafe.crds.rules.changes import Change
@@ -86,6 +87,8 @@ class Evidence:
     listed: bool = False
     # The resourceVersion of that list. An object that is written later has not been checked.
     as_of: int = 0
+    # Where the conversion webhook is switched off: what it has been doing for the objects.
+    relabelling: Relabelling = field(default_factory=Relabelling)
     # Under `--rewrite`: the live objects that it mends, and by the fault, whatever it fails on.
     rewritten: Tally = field(default_factory=Tally)
     rewrite_faults: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
@@ -161,8 +164,14 @@ class EvidenceCollector:
             if isinstance(error, ApiError) and error.status == 403:
                 evidence.gap_remedy = f"Get permission to list {live.name} in all namespaces."
             return
-        if evidence.object_count:
-            evidence.gap, evidence.gap_remedy = self._out_of_sight(live)
+        if not evidence.object_count:
+            return
+        if self._comparison.drops_converter:
+            # The webhook may be dead, which is often why it is being switched off.
+            evidence.relabelling = relabelling(
+                live, self._comparison.desired, lambda at: list_objects(live.resource(at), retry=False)
+            )
+        evidence.gap = self._out_of_sight(live)
 
     def replay_objects(self, live: Crd, listings: Iterable[Iterable[Json]]) -> None:
         """Each listing is all the objects, at one version. The first is at the CRD's readable version."""
@@ -202,17 +211,16 @@ class EvidenceCollector:
             others = {name for name in others & set(live.versions) if live.schema(name) != live.schema(first)}
         return [first, *sorted(others.intersection(live.served_versions) - {first})]
 
-    def _out_of_sight(self, live: Crd) -> tuple[str, str]:
-        """Why the lists did not show all that the change acts on, and the way on."""
+    def _out_of_sight(self, live: Crd) -> str:
+        """Why the lists did not show all that the change acts on."""
         desired, stored = self._comparison.desired, set(live.stored_versions)
         if desired.conversion_webhook is not None:
             in_use = {*desired.served_versions, *stored}
             if hidden := (self._narrowed_versions & in_use) - set(live.served_versions):
-                return f"only the webhook knows the objects at {min(hidden)}, which is not served", ""
-        elif live.conversion_webhook is not None and (hidden := stored - {live.readable_version}):
-            gap = f"objects may be stored as {min(hidden)}, and will no longer be converted from it"
-            return gap, f"Run `migrate {live.name}` first, while the webhook still converts them."
-        return "", ""
+                return f"only the webhook knows the objects at {min(hidden)}, which is not served"
+        elif unlike := self.evidence.relabelling.unlike_stored:
+            return f"objects may be stored as {unlike[0]}, and will no longer be converted from it"
+        return ""
 
     @property
     def _narrowed_versions(self) -> set[str]:

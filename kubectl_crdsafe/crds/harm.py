@@ -191,8 +191,10 @@ def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Fin
         message = f"{subject}; no object in the checkout fails it"
         return Finding(change.rule, severity, crd, message, "", change.version, change.path)
     elif evidence.gap:
-        suffix, remedy = "; the objects could not be checked", evidence.gap_remedy
+        message, remedy = f"{subject}; the objects could not be checked", evidence.gap_remedy
         severity = Severity.WARN if change.risk is Risk.DEFAULTS else Severity.BLOCK
+        found = Finding(change.rule, severity, crd, message, remedy, change.version, change.path)
+        return replace(found, for_lack_of_evidence=True)
     elif change.risk is Risk.OPAQUE and evidence.object_count:
         suffix = f"; its effect on {counted(evidence.object_count, 'object')} cannot be predicted"
         severity, remedy = Severity.BLOCK, "Try the new CRD on a test cluster."
@@ -211,6 +213,9 @@ def unchecked(assessment: Assessment) -> Iterator[Unchecked]:
         yield Unchecked(name, evidence.gap)
     for check in dict.fromkeys((*evidence.undecided, *evidence.unevaluable)):
         yield Unchecked(name, _unevaluated(check), check.version, format_path(check.schema_path))
+    for version in evidence.relabelling.unseen:
+        reason = f"the conversion webhook did not show the objects at {version}, so only its schema was used"
+        yield Unchecked(name, reason, version)
     if assessment.conversion_is_unknown:
         yield Unchecked(name, "what the conversion webhook makes of the objects could not be predicted")
 

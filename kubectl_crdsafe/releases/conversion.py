@@ -5,12 +5,16 @@ CA. To make it apply anything other than the chart takes Helm's one post-rendere
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.webhooks import MissingService
-from kubectl_crdsafe.core.findings import Finding, Severity, rule
+from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, rule
+from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.compare import Comparison, has_injected_ca
+from kubectl_crdsafe.crds.evidence import Evidence, Harm
 from kubectl_crdsafe.crds.harm import Assessment
-from kubectl_crdsafe.kube.crd import Placement
+from kubectl_crdsafe.crds.retirement import STORED_VERSION_REMOVED
+from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds
 
@@ -45,9 +49,10 @@ def _needed_early(assessment: Assessment) -> set[str]:
 CONVERSION_DISABLED = rule(
     "conversion-disabled",
     Severity.BLOCK,
-    "Webhook conversion is switched off on a CRD with several versions and objects",
+    "Webhook conversion is switched off while objects still need it",
     """The server would only relabel objects from then on, and prune what does not fit the other version.
-    It is safe once the objects are stored at the one version that remains.""",
+    Nothing is reported where the objects fit every version that stays in use, and the webhook shows them
+    alike at each. Several stored versions must also have the same schema; otherwise run `migrate` first.""",
 )
 WEBHOOK_MISSING = rule(
     "conversion-webhook-missing",
@@ -59,23 +64,82 @@ WEBHOOK_MISSING = rule(
 )
 
 
-def conversion_findings(
+def with_conversion_cause(
+    findings: Iterable[Finding],
+    assessment: Assessment,
+    release: ReleaseTarget | None,
+    policy: Policy,
+    suggest: Suggest,
+) -> Iterator[Finding]:
+    """Adds why a webhook cannot be switched off, in place of the blocks that only follow from that."""
+    live, evidence = assessment.comparison.live, assessment.evidence
+    if not (live and evidence and evidence.may_have_objects and assessment.comparison.drops_converter):
+        yield from findings
+    elif evidence.relabelling.unlike_stored:
+        yield from _stored_unlike(findings, live, evidence, policy, suggest)
+    else:
+        yield from _still_needed(live, assessment.comparison.desired, evidence, release)
+        yield from findings
+
+
+def _stored_unlike(
+    findings: Iterable[Finding], live: Crd, evidence: Evidence, policy: Policy, suggest: Suggest
+) -> Iterator[Finding]:
+    def with_cure(finding: Finding) -> Finding:
+        if live.storage_version not in live.served_versions:
+            return replace(finding, remedy=f"First serve {live.storage_version}, so that it can be read.")
+        advice = "Migrate first, while the webhook still converts the objects"
+        return replace(finding, go_on_with="").mended_by(advice, suggest("crdsafe", "migrate", live.name))
+
+    message = f"webhook conversion is switched off, but {evidence.gap}"
+    yield with_cure(Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message))
+    for finding in findings:
+        if finding.rule is STORED_VERSION_REMOVED and finding.version != live.storage_version:
+            yield with_cure(finding)
+        elif not (finding.blocks and finding.for_lack_of_evidence):
+            yield finding
+        elif policy.allows(CONVERSION_DISABLED, live.name):
+            # That accepts the relabelling, and not every change that it keeps from being checked.
+            yield with_cure(finding)
+
+
+def _still_needed(
+    live: Crd, desired: Crd, evidence: Evidence, release: ReleaseTarget | None
+) -> Iterator[Finding]:
+    if len({*desired.served_versions, desired.storage_version, *live.stored_versions}) == 1:
+        return
+    if not evidence.listed:
+        harm, remedy = "its objects could not be checked at the other versions", evidence.gap_remedy
+    elif needs := _misfits(live, evidence) | evidence.relabelling.reshaped:
+        version = desired.storage_version if desired.storage_version in needs else min(needs)
+        harm = f"objects need it at {version}: {needs[version]}"
+        if version == desired.storage_version:
+            remedy = (
+                f"First go to a release of the CRD that stores {version} and converts, and migrate there."
+            )
+        else:
+            remedy = f"Go to a release that no longer serves {version}, or first move every client off it."
+    else:
+        return
+    if release and release.options.force and desired.placement is Placement.TEMPLATE:
+        remedy = "If a controller wrote the conversion block, leave out --force, which wipes it."
+    message = f"webhook conversion is switched off, but {harm}"
+    yield Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message, remedy)
+
+
+def _misfits(live: Crd, evidence: Evidence) -> dict[str, str]:
+    """By version, a value that does not fit. If it fails where it was read too, no webhook would help."""
+    hurting = [change for change, harm in evidence.tallies if harm is Harm.HURT]
+    anyway = {change.path for change in hurting if change.version == live.readable_version}
+    return {c.version: f"{c.path} does not fit that version" for c in hurting if c.path not in anyway}
+
+
+def missing_webhook_findings(
     assessment: Assessment, source: Source, release: ReleaseTarget | None, *, migrate: bool
 ) -> Iterator[Finding]:
-    comparison = assessment.comparison
-    live, desired = comparison.live, comparison.desired
-    if not (live and comparison.changes_converter and assessment.may_have_objects):
-        return
-    if desired.conversion_webhook is None:
-        if len({*desired.served_versions, desired.storage_version, *live.stored_versions}) > 1:
-            message = "webhook conversion is switched off while objects exist and several versions are in use"
-            remedy = "Keep the conversion block, or first migrate to one version and stop serving the others."
-            if release and release.options.force and desired.placement is Placement.TEMPLATE:
-                remedy += " If a controller wrote the block, leave out --force, which wipes it."
-            yield Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message, remedy)
-    elif assessment.relies_on_webhook and (problem := _why_not_now(assessment, source, release, migrate)):
+    if problem := _why_not_now(assessment, source, release, migrate):
         message = f"objects would depend on a conversion webhook, but {problem[0]}"
-        yield Finding(WEBHOOK_MISSING, Severity.BLOCK, live.name, message, problem[1])
+        yield Finding(WEBHOOK_MISSING, Severity.BLOCK, assessment.comparison.name, message, problem[1])
 
 
 def _why_not_now(

@@ -13,7 +13,7 @@ from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.transport import in_background
 from kubectl_crdsafe.clients.webhooks import why_absent
 from kubectl_crdsafe.core.console import Progress
-from kubectl_crdsafe.core.findings import Finding, Unchecked
+from kubectl_crdsafe.core.findings import Finding, Suggest, Unchecked, in_current_context
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Plan, digest_of, spec_digest
 from kubectl_crdsafe.core.policy import Policy
@@ -36,7 +36,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.objects import Document, Resource
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.around_helm import stages
-from kubectl_crdsafe.releases.conversion import conversion_findings
+from kubectl_crdsafe.releases.conversion import missing_webhook_findings, with_conversion_cause
 from kubectl_crdsafe.releases.hooks import hook_job_findings
 from kubectl_crdsafe.releases.records import disowned, possibly_existing
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
@@ -61,6 +61,7 @@ class Survey:
     deployer_is_strict: bool | None = None
     # Whether the server is about to judge the CRDs that are written, so that its refusals need no predicting.
     dry_run_follows: bool = False
+    suggest: Suggest = field(default=in_current_context, repr=False, compare=False, kw_only=True)
 
 
 def require_rewritten_crds(policy: Policy, source: Source) -> None:
@@ -106,7 +107,7 @@ def survey_cluster(
     assessments = tuple(concurrently(assess, comparisons))
     served = name_holders(cluster, {c.desired.group for c in comparisons if _takes_new_names(c)})
     users = version_users(invocation, comparisons, release.stored_as if release else None)
-    return Survey(source, release, assessments, minor, users, served)
+    return Survey(source, release, assessments, minor, users, served, suggest=invocation.suggest)
 
 
 def _live_crds(invocation: Invocation, copies: dict[str, list[Crd]]) -> list[Crd | None]:
@@ -227,7 +228,10 @@ def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *
     steps += (step for each in staged for step in each.after_helm)
     steps += helm.closing
     names = NameHolders(survey.served, [assessment.comparison.desired for assessment in writing])
-    findings = [found for a in survey.assessments for found in _findings(a, survey, names, policy, migrate)]
+    findings: list[Finding] = []
+    for assessment in survey.assessments:
+        of_crd = _findings(assessment, survey, names, policy, migrate)
+        findings += with_conversion_cause(of_crd, assessment, survey.release, policy, survey.suggest)
     findings += (found for each in staged for found in each.findings)
     findings += (*hook_job_findings(survey.source), *survey.source.findings, *helm.findings)
     gaps = [gap for assessment in survey.assessments for gap in unchecked(assessment)]
@@ -275,7 +279,7 @@ def _findings(
         yield from filter(None, [names.conflict(comparison.desired, comparison.live)])
     yield from retirement_findings(assessment, migrate=migrate)
     yield from user_findings(comparison, survey.users)
-    yield from conversion_findings(assessment, survey.source, release, migrate=migrate)
+    yield from missing_webhook_findings(assessment, survey.source, release, migrate=migrate)
     harm = harm_findings(assessment, survey.server_minor)
     # `restore` takes no rewrite.
     if survey.source.going_back and not (release and release.rendered):

@@ -23,6 +23,17 @@ def renaming(field_by_version):
     return convert
 
 
+def scaling(factor_by_version):
+    """A conversion that no schema shows: `.spec.size` has another unit in each version."""
+
+    def convert(manifest, source, target):
+        manifest["spec"]["size"] = (
+            manifest["spec"]["size"] * factor_by_version[target] // factor_by_version[source]
+        )
+
+    return convert
+
+
 class ConversionWebhook(LoopbackServer):
     def __init__(self, convert=lambda manifest, source, target: None):
         """`convert` edits the manifest in place, or raises ValueError to refuse."""

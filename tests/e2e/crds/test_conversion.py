@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.binaries import HELM_VERSIONS
 from tests.support.builders import INTEGER, STRING, obj, version
-from tests.support.conversion import ConversionWebhook, renaming
+from tests.support.conversion import ConversionWebhook, renaming, scaling
 from tests.support.releases import follow
 from tests.support.shell import Shell
 from tests.support.shop import SMALL, Shop, on_both_helms
@@ -49,6 +49,49 @@ def test_a_webhook_that_answers_is_switched_on_and_cannot_be_switched_off(shop, 
         "apply", converted(shop, {"strategy": "None"}), expect=3
     ).findings("block")
     shop.sh.plane.api("DELETE", shop.path("cart"))
+
+
+def test_what_the_webhook_does_decides_whether_it_can_go_where_the_schemas_agree(shop, webhook):
+    versions = [version("v1"), version("v2", storage=False)]
+    shop.sh.apply(shop.crd(versions=versions, conversion=webhook.conversion))
+    webhook.convert = scaling({"v1": 1, "v2": 1000})
+    cart = shop.create()
+    without = shop.crd(versions=versions, conversion={"strategy": "None"})
+
+    blocked = shop.crdsafe("apply", without, expect=3).findings("block")
+    webhook.convert = scaling({"v1": 1, "v2": 1})
+    shop.sh.kubectl("label", f"widgets.v1.{shop.group}", "cart", "read=afresh", "-n", shop.namespace)
+    done = shop.crdsafe("apply", without)
+
+    assert "need it at v2: the webhook sets .spec.size of" in blocked["conversion-disabled"]["message"]
+    assert not done.json()["unchecked"]
+    assert shop.get(version="v2")["spec"] == cart["spec"]
+
+
+def test_a_dead_webhook_can_go_where_the_objects_fit(shop):
+    versions = [version("v1"), version("v2", storage=False)]
+    shop.sh.apply(shop.crd(versions=versions, conversion=behind_service(shop.namespace)))
+    cart = shop.create()
+
+    done = shop.crdsafe("apply", shop.crd(versions=versions, conversion={"strategy": "None"}))
+
+    assert "did not show the objects at v2" in done.json()["unchecked"][0]["reason"]
+    assert shop.get(version="v2")["spec"] == cart["spec"]
+
+
+def test_the_printed_migration_lets_the_webhook_go(shop, webhook):
+    shop.sh.apply(shop.crd())
+    shop.create()
+    shop.crdsafe("apply", converted(shop, webhook.conversion))
+    versions = [version("v1", SMALL, served=False, storage=False), version("v2", obj(replicas=INTEGER))]
+    source = shop.sh.write("off.yaml", shop.crd(versions=versions, conversion={"strategy": "None"}))
+
+    blocked = shop.sh.crdsafe("apply", "-f", source, "--yes", expect=3)
+    follow(shop.sh, blocked.out, "migrate")
+    shop.sh.crdsafe("apply", "-f", source, "--yes")
+
+    assert "Blocked by 1 finding" in blocked.out
+    assert shop.get(version="v2")["spec"] == {"replicas": 1}
 
 
 def test_with_the_webhook_off_objects_are_replayed_as_they_are_stored(shop, webhook):

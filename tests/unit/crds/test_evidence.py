@@ -51,7 +51,7 @@ def listed():
     def plan(old, new, objects, policy=None):
         comparison = compared(old, new)
 
-        def every_object(resource, as_of):
+        def every_object(resource, **_):
             if objects is None:
                 raise ClusterError("the list is forbidden")
             return [Version(comparison.live, resource.version).decode(found).value for found in objects]
@@ -104,6 +104,42 @@ def test_switching_the_webhook_off_is_replayed_where_the_stored_shape_is_known(l
     assert listed(old, new, [widget()], policy).verdict is Verdict.SAFE
     assert ("bound-tightened", "v1", ".spec.size", 0) in blocks(mixed)
     assert "may be stored as v1alpha1" in mixed.unchecked[0].reason
+
+
+def test_objects_that_fit_every_version_need_no_webhook(listed):
+    old = crd(versions=[version("v1", WIDE), beside("v1beta1", NARROW)], conversion=WEBHOOK)
+    new = crd(versions=[version("v1", WIDE), beside("v1beta1", NARROW)], conversion={"strategy": "None"})
+    alike = crd(versions=[version("v1", WIDE), beside("v1beta1", WIDE)], conversion=WEBHOOK)
+    unconverted = {**alike, "spec": alike["spec"] | {"conversion": {"strategy": "None"}}}
+
+    assert listed(old, new, [widget()]).verdict is Verdict.SAFE
+    assert listed(with_history(alike, "v1beta1", "v1"), unconverted, [NOTED]).verdict is Verdict.SAFE
+    assert "need it at v1beta1: .spec.note does not fit" in listed(old, new, [NOTED]).blockers[0].message
+    assert ("conversion-disabled", "", "", 0) in blocks(listed(old, new, None))
+
+
+def test_unlike_stored_versions_are_one_finding_whose_cure_is_a_migration(listed):
+    strict = obj(size={**INTEGER, "maximum": 60}, note={**STRING, "maxLength": 9})
+    old = crd(versions=[version("v1", WIDE), beside("v1beta1", NARROW)], conversion=WEBHOOK)
+    new = crd(versions=[version("v1", strict), beside("v1beta1", strict)], conversion={"strategy": "None"})
+
+    (cause,) = listed(with_history(old, "v1beta1", "v1"), new, [widget()]).blockers
+
+    assert cause.rule.id == "conversion-disabled"
+    assert cause.run_first == "kubectl crdsafe migrate widgets.example.com"
+    assert listed(with_history(old, "v1"), new, [widget()]).verdict is Verdict.SAFE
+
+
+def test_a_version_with_no_schema_to_fit_needs_its_webhook_unless_that_was_seen_to_do_nothing(listed):
+    free = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    new = crd(versions=[version("v1", WIDE), beside("v1beta1", free)], conversion={"strategy": "None"})
+    seen, unseen = (
+        crd(versions=[version("v1", WIDE), beside("v1beta1", free, served=served)], conversion=WEBHOOK)
+        for served in (True, False)
+    )
+
+    assert listed(seen, new, [NOTED]).verdict is Verdict.SAFE
+    assert blocks(listed(unseen, new, [NOTED])) == [("conversion-disabled", "", "", 0)]
 
 
 def test_objects_that_were_read_are_saved_though_a_version_is_out_of_sight(listed):

@@ -4,7 +4,7 @@ import json
 
 from tests.support.builders import version
 from tests.support.charts import config_map, hook, when
-from tests.support.conversion import ConversionWebhook
+from tests.support.conversion import ConversionWebhook, scaling
 from tests.support.shop import SMALL, WIDE, on_both_helms
 
 BROKEN = config_map("Not_A_Name")
@@ -96,7 +96,7 @@ def test_force_would_wipe_the_conversion_that_a_controller_wrote(shop):
     chart = shop.chart(templates=[shop.crd(versions=[version("v1"), version("v2", storage=False)])])
     shop.helm("install", chart)
     shop.create()
-    with ConversionWebhook() as webhook:
+    with ConversionWebhook(scaling({"v1": 1, "v2": 1000})) as webhook:
         patch = json.dumps({"spec": {"conversion": webhook.conversion}})
         shop.sh.kubectl("patch", "crd", shop.name, "--type=merge", "--field-manager=operator", "-p", patch)
 
