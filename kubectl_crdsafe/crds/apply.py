@@ -37,7 +37,7 @@ class ApplyCrd(CrdStep):
     may_edit = False
     live: Crd | None
     manager: str
-    # Set on a stage on the way to the final CRD: how it differs from that.
+    # How it differs from the source's CRD, as a stage on the way there does.
     note: str = ""
     # Helm is about to deploy the conversion webhook, or the user has accepted that it is not there.
     webhook_may_be_down: bool = field(default=False, kw_only=True)

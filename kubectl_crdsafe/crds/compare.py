@@ -88,6 +88,14 @@ class Comparison:
         return self.changes_converter and self.desired.conversion_webhook is None
 
     @property
+    def repointing(self) -> str:
+        """In words, where this write is the first to give the webhook another Service than the source."""
+        is_first = self.changes_converter or self.action is Action.CREATE
+        if not (is_first and self.desired.is_repointed):
+            return ""
+        return f"webhook pointed at the release's Service {self.desired.webhook_service}"
+
+    @property
     def needs_evidence(self) -> bool:
         reshaped = self.retiring or self.dropped_stored or self.moves_storage or self.changes_converter
         narrowed = self.writes and any(change.needs_evidence for change in self.changes)

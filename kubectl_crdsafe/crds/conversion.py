@@ -28,7 +28,10 @@ class SwitchConversion(ApplyCrd):
     if_it_fails: str = ""
 
     def describe(self) -> str:
-        return f"try the conversion webhook of {self.crd.name}, and go back if it does not answer"
+        webhook = f"the conversion webhook of {self.crd.name}"
+        if self.crd.is_repointed:
+            return f"point {webhook} at Service {self.crd.webhook_service}, and go back if it does not answer"
+        return f"try {webhook}, and go back if it does not answer"
 
 
 @perform.register

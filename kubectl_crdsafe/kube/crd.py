@@ -48,6 +48,8 @@ class Crd:
     hook_events: str = ""
     # The annotations of the `List` that it is an item of, if it is.
     list_annotations: Mapping[str, str] | None = None
+    # Whether its webhook's Service is another than the source names.
+    is_repointed: bool = False
 
     @property
     def is_hook_in_list(self) -> bool:
@@ -126,13 +128,22 @@ class Crd:
         return dig(self.spec, "conversion", "webhook", "clientConfig") or {}
 
     @property
+    def webhook_service(self) -> ObjectName | None:
+        service = dig(self.conversion_webhook, "service")
+        return ObjectName(service.get("namespace", ""), service.get("name", "")) if service else None
+
+    @property
+    def webhook_port(self) -> int:
+        return dig(self.conversion_webhook, "service", "port") or 443
+
+    @property
     def webhook_address(self) -> object:
         """Equal for two CRDs that call the same converter, or none."""
         if (config := self.conversion_webhook) is None:
             return None
         service = config.get("service") or {}
         place = service.get("namespace"), service.get("name"), service.get("path") or ""
-        return config.get("url") or (*place, service.get("port") or 443)
+        return config.get("url") or (*place, self.webhook_port)
 
     @property
     def terminating(self) -> bool:
@@ -156,7 +167,14 @@ class Crd:
 
     def with_ca_bundle(self, bundle: str | None) -> "Crd":
         config = {key: value for key, value in (self.conversion_webhook or {}).items() if key != "caBundle"}
-        config |= {"caBundle": bundle} if bundle else {}
+        return self._with_client_config(config | ({"caBundle": bundle} if bundle else {}))
+
+    def with_webhook_service(self, name: ObjectName) -> "Crd":
+        config = self.conversion_webhook or {}
+        service = config["service"] | {"namespace": name.namespace, "name": name.name}
+        return replace(self._with_client_config(config | {"service": service}), is_repointed=True)
+
+    def _with_client_config(self, config: Json) -> "Crd":
         webhook = {**(self.spec["conversion"].get("webhook") or {}), "clientConfig": config}
         return self.with_spec(conversion={**self.spec["conversion"], "webhook": webhook})
 

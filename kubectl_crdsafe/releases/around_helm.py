@@ -59,6 +59,7 @@ def stages(
         desired,
         live,
         manager,
+        assessment.comparison.repointing,
         webhook_may_be_down=trusts_webhook or runs_helm,
         may_hurt=assessment.may_hurt,
         checked_up_to=evidence.as_of if evidence and evidence.listed else 0,

@@ -15,8 +15,9 @@ from kubectl_crdsafe.crds.evidence import Evidence, Harm
 from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_REMOVED
 from kubectl_crdsafe.kube.crd import Crd, Placement
-from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
+from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds
+from kubectl_crdsafe.releases.webhook_service import has_port_of, rendered_services
 
 IN_TWO_STEPS = (
     "Upgrade in two steps: first with this CRD turned off in the chart's values, which crdsafe then keeps as "
@@ -154,12 +155,15 @@ def _why_not_now(
     early = _needed_early(assessment)
     if by_helm and not (early or needs_stand_in(assessment, release, migrate=migrate)):
         return f"{absence}, and Helm applies a templated CRD before the controller", IN_TWO_STEPS
-    service = (desired.conversion_webhook or {}).get("service")
-    if service and isinstance(absence, MissingService):
-        wanted = ObjectName(service.get("namespace", ""), service.get("name", ""))
-        services = (d.manifest for d in source.objects if d.manifest.get("kind") == "Service")
-        if wanted not in (ObjectName.of(manifest, release.name.namespace) for manifest in services):
-            remedy = "Install the chart in the namespace that the CRD names."
+    if (wanted := desired.webhook_service) and isinstance(absence, MissingService):
+        services = rendered_services(source.objects, release.name.namespace)
+        if wanted not in services or not has_port_of(desired, services[wanted]):
+            remedy = (
+                f"Turn the webhook on in the chart's values, on port {desired.webhook_port}. "
+                f"If the chart has none, first install what provides Service {wanted}."
+            )
+            if any(has_port_of(desired, service) for service in services.values()):
+                remedy = f"Give the chart the namespace and values with which it creates Service {wanted}."
             return f"{absence}, and the chart does not create it", remedy
     if early:
         remedy = "Upgrade in two steps: first without those objects, then with them."

@@ -28,6 +28,7 @@ from kubectl_crdsafe.releases.route import with_route
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan, require_rewritten_crds, survey_cluster
 from kubectl_crdsafe.releases.takeover import with_takeovers
+from kubectl_crdsafe.releases.webhook_service import with_own_webhooks
 from kubectl_crdsafe.releases.writers import with_writers
 
 
@@ -43,6 +44,7 @@ def plan_crds(
 ) -> Plan:
     """A release's next render is planned from three sides: live CRDs, the stored release, the render."""
     require_rewritten_crds(invocation.policy, source)
+    source = with_own_webhooks(invocation, source, release)
     survey = survey_cluster(invocation, source, release, manifests)
     cluster = invocation.cluster
     # A plan that is only shown may be carried out by another account.

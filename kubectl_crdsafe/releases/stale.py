@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import orjson
@@ -34,6 +34,7 @@ from kubectl_crdsafe.releases.chart import chart_version, pinned
 from kubectl_crdsafe.releases.records import InstalledRelease, disowned, possibly_existing
 from kubectl_crdsafe.releases.render import chart_of, crds_folder_of, crds_folders, source_of
 from kubectl_crdsafe.releases.source import ChartRequest
+from kubectl_crdsafe.releases.webhook_service import own_service, repointed
 
 # The copies of the CRD in the release's earlier revisions, each with its chart.
 EarlierCopies = Callable[[], Iterable[tuple[ChartVersion, Crd]]]
@@ -186,13 +187,26 @@ class ShippedCrds:
         if live and all(_is_plainly_same(Crd(document.manifest), live) for document in documents):
             return ShippedCrd(record, live, Standing.CURRENT)
         copy = _with_flux_labels(provenance.winning_copy(source_of(documents, None).crds), release)
+        own = own_service(copy, record, release.documents)
         if live is None:
-            return ShippedCrd(record, copy, Standing.MISSING)
+            return self._to_write(ShippedCrd(record, copy, Standing.MISSING), own, live)
         owner = owning_release(live.manifest)
         others = possibly_existing(self._cluster, [owner] if owner and owner != record.name else [])
         owners = KnownReleases(record.name, others, disowned(self._cluster, [live], others))
-        standing = standing_of(copy, live, record, owners, partial(history.copies_of, live.name))
-        return ShippedCrd(record, copy, standing)
+
+        def like_live(crd: Crd) -> Crd:
+            """Whether the webhook has been pointed at the release's Service says nothing of a CRD's age."""
+            is_pointed = crd.webhook_service and live.webhook_service == own
+            return crd.with_webhook_service(own) if own and is_pointed else crd
+
+        def earlier() -> Iterator[tuple[ChartVersion, Crd]]:
+            return ((chart, like_live(crd)) for chart, crd in history.copies_of(live.name))
+
+        standing = standing_of(like_live(copy), live, record, owners, earlier)
+        return self._to_write(ShippedCrd(record, copy, standing), own, live)
+
+    def _to_write(self, shipped: ShippedCrd, own: ObjectName | None, live: Crd | None) -> ShippedCrd:
+        return replace(shipped, copy=repointed(self._cluster, shipped.copy, own, live)) if own else shipped
 
 
 def _with_flux_labels(copy: Crd, release: InstalledRelease) -> Crd:

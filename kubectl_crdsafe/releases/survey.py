@@ -251,7 +251,8 @@ def _entry(assessment: Assessment, policy: Policy, migrate: bool) -> CrdEntry:
     descriptions = comparison.descriptions_changed if comparison.writes else 0
     rewrites = [rewrite.jq for rewrite in policy.rewrites if rewrite.crd == comparison.name]
     digest = digest_of(spec_digest(comparison.live), spec_digest(comparison.desired), rewrites, migrate)
-    return CrdEntry(comparison.name, comparison.action, checked, descriptions, comparison.note, digest)
+    note = comparison.note or comparison.repointing
+    return CrdEntry(comparison.name, comparison.action, checked, descriptions, note, digest)
 
 
 def _redeployed(comparison: Comparison, survey: Survey) -> Redeployed | None:

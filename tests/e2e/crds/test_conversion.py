@@ -22,11 +22,11 @@ def behind_service(namespace):
     return {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": config}}
 
 
-def service():
+def service(name="converter"):
     return {
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": {"name": "converter"},
+        "metadata": {"name": name},
         "spec": {"ports": [{"port": 443}]},
     }
 
@@ -153,7 +153,9 @@ def test_what_cannot_be_held_back_blocks_and_says_why(shop):
     here, elsewhere = (converted(shop, behind_service(name)) for name in (shop.namespace, "kube-system"))
 
     held = shop.guarded("diff", shop.chart(crds=[here], templates=[service()]), "-o", "json")
-    misplaced = shop.guarded("upgrade", shop.chart(crds=[elsewhere], templates=[service()]), expect=3)
+    misplaced = shop.guarded(
+        "upgrade", shop.chart(crds=[elsewhere], templates=[service("dashboard")]), expect=3
+    )
     chart = shop.chart(templates=[here, service()])
     shop.guarded("diff", chart)
     older = Shop(Shell(shop.sh.plane, shop.sh.home / "older", HELM_VERSIONS[0]), shop.group, shop.namespace)
