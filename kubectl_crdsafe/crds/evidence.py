@@ -5,7 +5,7 @@ counts and names.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -17,12 +17,15 @@ from kubectl_crdsafe.crds.relabelling import Relabelling, relabelling
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewriter import Rewriter
 from kubectl_crdsafe.crds.rules.changes import Change
+from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.managing_tools import applied_from
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, ObjectPath, format_path, group_version_of
+from kubectl_crdsafe.kube.values import ABSENT, value_at
 from kubectl_crdsafe.schema.consequences import is_enforced
 from kubectl_crdsafe.schema.hits import Effect, Hit, Prediction, Undecided
+from kubectl_crdsafe.schema.node import Node, identity
 from kubectl_crdsafe.schema.pruning import Stranded
 from kubectl_crdsafe.schema.replay import Admission, Replay
 from kubectl_crdsafe.schema.transition import Version
@@ -37,6 +40,8 @@ class Harm(Enum):
     DEFAULTED = auto()
     # Would be hurt, but the same Helm upgrade mends or removes it.
     REPLACED = auto()
+    # Loses only what a webhook shows, under another name, of a value that is judged where it is stored.
+    CONVERTED = auto()
 
 
 @dataclass
@@ -135,6 +140,7 @@ class EvidenceCollector:
         self._comparison, self._blame, self._replacements = comparison, blame, replacements
         self._server_minor, self._rewriter = server_minor, rewriter
         self._stranded_hits: set[tuple[ObjectName, Hit]] = set()
+        self._renames = _Renames(comparison)
         self.evidence = Evidence(replaced_by=replacements.called)
 
     def replay_live_objects(
@@ -183,6 +189,7 @@ class EvidenceCollector:
             for manifest in listing:
                 if position == 0:
                     self._count(manifest)
+                    self._renames.note(replay, manifest)
                     if self._is_rewritten(replay, manifest):
                         rewritten.update([ObjectName.of(manifest)] if converted else ())
                         continue
@@ -267,7 +274,9 @@ class EvidenceCollector:
         if prediction.hits or prediction.undecided:
             prediction = self._enforced(prediction, self._comparison.desired)
             mended = self._replacements.mended(manifest, prediction.hits, replay)
-            self._record(ObjectName.of(manifest), prediction, mended)
+            harms = dict.fromkeys(mended, Harm.REPLACED)
+            harms |= dict.fromkeys(self._renames.among(prediction.hits, manifest), Harm.CONVERTED)
+            self._record(ObjectName.of(manifest), prediction, harms)
 
     def _replay_stranded(self, replay: Replay, live: Crd, manifest: Json, hidden: set[ObjectPath]) -> None:
         """Without a webhook, a further list adds only the values that the first one's schema hides."""
@@ -290,11 +299,15 @@ class EvidenceCollector:
         return Prediction(hits, prediction.undecided)
 
     def _record(
-        self, name: ObjectName, prediction: Prediction, mended: Iterable[Hit] = (), origin: str = ""
+        self,
+        name: ObjectName,
+        prediction: Prediction,
+        lesser: Mapping[Hit, Harm] | None = None,
+        origin: str = "",
     ) -> None:
         blamed: defaultdict[tuple[Change, Harm], list[Hit]] = defaultdict(list)
         for hit in prediction.hits:
-            blamed[self._blame(hit), _harm(hit, hit in mended)].append(hit)
+            blamed[self._blame(hit), _harm(hit, lesser or {})].append(hit)
         for key, hits in blamed.items():
             self.evidence.tallies[key].add_all(name, hits, origin)
         for check in dict.fromkeys(prediction.undecided):
@@ -345,9 +358,45 @@ class EvidenceCollector:
         return checks
 
 
-def _harm(hit: Hit, mended: bool) -> Harm:
+class _Renames:
+    """Knows a stored value again where a webhook shows it at another version, under another name.
+
+    Only what goes from the stored shape is noted, and only as a hash. A boolean would match by chance.
+    """
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._going: dict[ObjectName, list[tuple[ObjectPath, int]]] = {}
+        self._stored: Node | None = None
+        live, desired = comparison.live, comparison.desired
+        converts = live and live.conversion_webhook is not None and desired.conversion_webhook is not None
+        if live and converts and live.stored_versions == [live.readable_version]:
+            removed_at = {change.version for change in comparison.changes if change.rule is FIELD_REMOVED}
+            if {live.storage_version} < removed_at:
+                self._stored = Node(live.schema(live.storage_version))
+
+    def note(self, replay: Replay, stored: Json) -> None:
+        if self._stored and (lost := _lost_values(replay.predict(stored).hits, stored)):
+            self._going[ObjectName.of(stored)] = [(hit.path, value) for hit, value in lost]
+
+    def among(self, hits: Sequence[Hit], view: Json) -> Iterator[Hit]:
+        """Each stored value stands for one value of the view at most."""
+        going = self._going.get(ObjectName.of(view), ())
+        moved = [value for path, value in going if value_at(view, path) is ABSENT]
+        for hit, value in _lost_values(hits, view) if moved else ():
+            if value in moved and self._stored and self._stored.at(hit.schema_path) is None:
+                moved.remove(value)
+                yield hit
+
+
+def _lost_values(hits: Iterable[Hit], manifest: Json) -> list[tuple[Hit, int]]:
+    lost = (hit for hit in hits if hit.keyword == "properties" and not hit.expendable)
+    values = ((hit, value_at(manifest, hit.path, None)) for hit in lost)
+    return [(hit, hash(identity(value))) for hit, value in values if not isinstance(value, bool | None)]
+
+
+def _harm(hit: Hit, lesser: Mapping[Hit, Harm]) -> Harm:
     if hit.effect is Effect.GAINS_DEFAULT:
         return Harm.DEFAULTED
     if hit.expendable:
         return Harm.EXPENDABLE
-    return Harm.REPLACED if mended else Harm.HURT
+    return lesser.get(hit, Harm.HURT)

@@ -38,7 +38,9 @@ _OUTCOMES = {
     Harm.EXPENDABLE: "would lose only status, a null or the old default",
     Harm.DEFAULTED: "would gain a value",
     Harm.REPLACED: "would be hurt, but {by} replaces {them}",
+    Harm.CONVERTED: "would lose only the webhook's view of a field that goes from the storage version too",
 }
+_NAME = ("metadata", "name")
 # What one finding on manifests is about: its rule, severity, version, path and wording.
 _Fault = tuple[Rule, Severity, str, str, str]
 
@@ -171,12 +173,38 @@ def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int |
             each_has_both = set(tally.effects.values()) == {tally.count}
             both = "would lose a value and become invalid"
             outcome = both if each_has_both else f"{outcome} or lose a value"
-        remedy = f"Correct the objects first; otherwise {consequence(invalid, crd, server_minor)}."
+        remedy = f"{_correction(invalid, crd)} first; otherwise {consequence(invalid, crd, server_minor)}."
     else:
         severity, outcome, remedy = Severity.BLOCK, "would lose a value", "Move the value first."
     message = f"{change.message}, and {counted(tally.count, 'object')} {outcome}"
     found = Finding(change.rule, severity, crd.name, message, remedy, change.version, change.path)
     return with_objects(found, tally)
+
+
+def _correction(hit: Hit, crd: Crd) -> str:
+    if hit.path[:1] == ("status",):
+        flag = " with `kubectl edit --subresource=status`" if crd.has_status_subresource(hit.version) else ""
+        return f"Have the controller write the status anew, or correct it{flag},"
+    return "Re-create the objects under other names" if hit.path == _NAME else "Correct the objects"
+
+
+def with_missing_converter(findings: Iterable[Finding], assessment: Assessment) -> Iterator[Finding]:
+    """Names the cause where objects would be fine as they are stored, and do not fit where storage moves."""
+    comparison, tallies = assessment.comparison, (assessment.evidence or Evidence()).tallies
+    live, storage = comparison.live, comparison.desired.storage_version
+    converts = comparison.changes_converter or comparison.desired.conversion_webhook is not None
+    if converts or not (live and comparison.moves_storage):
+        yield from findings
+        return
+    old = live.storage_version
+    anyway = {change.path for change, harm in tallies if harm is Harm.HURT and change.version == old}
+    for found in findings:
+        if found.blocks and found.objects and found.version == storage and found.path not in anyway:
+            message = f"{found.message}, as no conversion webhook converts from {old}"
+            advice = "If the project has a conversion webhook, turn it on, or first go to a release with it."
+            yield replace(found, message=message, remedy=f"{advice}\n{found.remedy}")
+        else:
+            yield found
 
 
 def _unhit(change: Change, crd: str, evidence: Evidence, *, uneven: bool) -> Finding:

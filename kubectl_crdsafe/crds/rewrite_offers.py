@@ -9,6 +9,7 @@ from dataclasses import replace
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.crds.evidence import Harm, Tally
 from kubectl_crdsafe.crds.harm import Assessment
+from kubectl_crdsafe.crds.rewriter import may_rewrite
 from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.kube.crd import Crd
@@ -39,20 +40,38 @@ def with_offers(
         (change.rule, change.version, change.path): (change, tally)
         for (change, harm), tally in tallies
         if harm is Harm.HURT and any(found.origin not in rendered for found in tally.objects)
-        if not (assessment.programs and _is_converted_view(live, change.version))
     }
+    if live and live.conversion_webhook is not None and desired.conversion_webhook is not None:
+        # A program runs only on what is hurt where it is read, so a view alone gets no offer.
+        as_read = {key: found for key, found in hurting.items() if key[1] == live.readable_version}
+        hurting = hurting if as_read and not assessment.programs else as_read
     alone = len({change.path for change, _ in hurting.values()}) == 1 and not assessment.programs
+    removals = [change for change, _ in hurting.values() if change.rule is FIELD_REMOVED]
     for finding in findings:
         found = hurting.get((finding.rule, finding.version, finding.path))
         if live and found and finding.blocks:
-            yield _offering(finding, *found, live, desired, alone, charts_own)
+            change, tally = found
+            if change in removals:
+                change = _deciding([each for each in removals if each.path == change.path], live, desired)
+            yield _offering(finding, change, tally, live, desired, alone, charts_own)
         else:
             yield finding
 
 
-def _is_converted_view(live: Crd | None, version: str) -> bool:
-    """A program runs at one version, so another program for this one would change nothing."""
-    return bool(live and live.conversion_webhook is not None and version != live.readable_version)
+def _deciding(removals: Sequence[Change], live: Crd, desired: Crd) -> Change:
+    """Of one field's removals from several versions, the one to make the offer for all of them from."""
+    converts = desired.conversion_webhook is not None
+    home = live.readable_version if converts else desired.storage_version
+    first, *others = sorted(removals, key=lambda change: change.version != home)
+    fitting = candidates(first.schema_path, *_schemas(first, live, desired))
+    # Often only one version has the descriptions that name the successor.
+    named = (c for c in (first, *others) if successor(c.schema_path, *_schemas(c, live, desired)) in fitting)
+    return next(named, first)
+
+
+def _schemas(change: Change, live: Crd, desired: Crd) -> tuple[Json, Json]:
+    old = live.schema(change.version if change.version in live.versions else live.storage_version)
+    return old, desired.schema(change.version)
 
 
 def _offering(
@@ -64,23 +83,31 @@ def _offering(
     alone: bool,
     charts_own: Sequence[Document],
 ) -> Finding:
+    hit = tally.samples.get(Effect.INVALID) or tally.samples[Effect.LOSES_DATA]
+    if not any(map(may_rewrite, _subjects(hit))):
+        return finding
     prefix, finding = f"{desired.name}=", replace(finding, needs_apply=True)
     if change.rule is not FIELD_REMOVED:
-        hit = tally.samples.get(Effect.INVALID) or tally.samples[Effect.LOSES_DATA]
         form = _mending(hit, Node(desired.schema(hit.version)), alone)
         filling = "Put a jq test for the refused values in place of IS_REFUSED.\n" if _UNKNOWN in form else ""
         advice = f"To have a jq program do that, add: {rewrite_flag(prefix + form)}\n{filling}"
         return replace(finding, remedy=f"{finding.remedy}\n{advice}")
-    old = live.schema(change.version if change.version in live.versions else live.storage_version)
-    remedy, program = carrying_over(change.schema_path, old, desired.schema(change.version), prefix, alone)
+    old, new = _schemas(change, live, desired)
+    remedy, program = carrying_over(change.schema_path, old, new, prefix, alone)
     hurt = {found.name.name for found in tally.objects}
     held = [document.manifest for document in charts_own if ObjectName.of(document.manifest).name in hurt]
-    heir = successor(change.schema_path, old, desired.schema(change.version)) if held else None
+    heir = successor(change.schema_path, old, new) if held else None
     if heir and any(_states(manifest, heir) for manifest in held):
         first = f"The chart states {format_path(heir)} itself. Give it the live value first."
         return replace(finding, remedy=f"{first}\n{remedy}")
     flag = program and rewrite_flag(prefix + program)
     return replace(finding, remedy=remedy, rewrite=program, go_on_with=flag)
+
+
+def _subjects(hit: Hit) -> list[SchemaPath]:
+    """What would have to change. A CEL rule at the root is often about the name or the status alone."""
+    read = () if hit.schema_path else re.findall(r"\bself((?:\.\w+)*)", hit.rule)
+    return [tuple(fields.split(".")[1:]) for fields in read] or [hit.schema_path]
 
 
 def _states(value: object, path: SchemaPath) -> bool:
@@ -94,12 +121,12 @@ def carrying_over(
     path: SchemaPath, old: Json, new: Json, prefix: str = "", alone: bool = False
 ) -> tuple[str, str]:
     """The remedy for a field that the schema `new` lacks, and its program if that is ready to run."""
-    if heir := successor(path, old, new):
+    if (heir := successor(path, old, new)) and may_rewrite(heir):
         program = _moving(path, heir, alone)
         return f"To carry the values over, add: {rewrite_flag(prefix + program)}\n", program
     form = _moving(path, (*path[:-1], "NEW_FIELD"), alone)
     remedy = f"If another field takes its place, add: {rewrite_flag(prefix + form)}\n"
-    if fitting := [format_path(found) for found in candidates(path, old, new)]:
+    if fitting := [format_path(found) for found in candidates(path, old, new) if may_rewrite(found)]:
         unsure = f"The schemas name no sure successor. New and of the same type: {some_of(fitting)}."
         remedy = f"{unsure}\n{remedy}"
     return remedy, ""

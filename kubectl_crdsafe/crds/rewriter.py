@@ -13,6 +13,7 @@ from kubectl_crdsafe.kube.objects import (
     ObjectName,
     ObjectPath,
     Resource,
+    SchemaPath,
     dig,
     format_path,
     group_version_of,
@@ -230,6 +231,13 @@ def result_of(program: Program, manifest: Json, free: Collection[str] = ()) -> J
     if result.get("status") not in (None, manifest.get("status")):
         return "changes .status"
     return result | {key: manifest[key] for key in ("apiVersion", "status") if key in manifest}
+
+
+def may_rewrite(path: SchemaPath) -> bool:
+    """Whether `result_of` lets a program change a value there."""
+    if path[:1] == ("metadata",):
+        return any(step in MARKS for step in path[1:2])
+    return path[:1] not in (("status",), ("kind",), ("apiVersion",))
 
 
 def without_new_nulls(manifest: Json, result: Json) -> Json:

@@ -15,10 +15,11 @@ from kubectl_crdsafe.core.plan import Action, CrdEntry
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.steps import Permission, Scope, Step, denied
 from kubectl_crdsafe.crds.apply import AnnotateCrd
-from kubectl_crdsafe.crds.compare import Comparison
+from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
 from kubectl_crdsafe.crds.guard import passing_the_guard
-from kubectl_crdsafe.crds.harm import harm_findings
+from kubectl_crdsafe.crds.harm import Assessment, harm_findings
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
+from kubectl_crdsafe.crds.rules.provenance import KnownReleases
 from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names
 from kubectl_crdsafe.kube.markers import (
     DEFAULT_KEEP,
@@ -53,7 +54,7 @@ from kubectl_crdsafe.releases.source import (
     templated_crds,
 )
 from kubectl_crdsafe.releases.steps import RevertRelease, RunHelm
-from kubectl_crdsafe.releases.survey import HelmPart, Survey, survey_cluster
+from kubectl_crdsafe.releases.survey import HelmPart, Survey, assess_crd
 from kubectl_crdsafe.releases.verify import VerifyCrds
 from kubectl_crdsafe.schema.diff import same_spec
 
@@ -123,8 +124,11 @@ class CrdKeeper:
     def _copy_harm(self) -> list[Finding]:
         """What further copies of a CRD, which Helm writes as well, would do to objects."""
         copies = (crd for crd in self._source.written_by_helm if crd.name in self._lives)
-        known = (*self._lives.values(), *(comparison.desired for comparison in self._comparisons))
-        return list(harm_of_copies(self._invocation, copies, known))
+        # A copy of today's CRD is harmless, except to objects that are rewritten.
+        rewritten = {a.comparison.name for a in self._assessments if a.rewrite}
+        known = [crd for name, crd in self._lives.items() if name not in rewritten]
+        known += (comparison.desired for comparison in self._comparisons)
+        return list(harm_of_copies(self._invocation, copies, known, self._assessments))
 
     @cached_property
     def _rollback_harm(self) -> dict[str, Finding]:
@@ -290,24 +294,44 @@ def _why_unprotectable(comparison: Comparison, release: ReleaseTarget) -> str | 
     return f"{culprit} wipes its keep annotation, so that the rollback of --atomic would delete it"
 
 
-def harm_of_copies(invocation: Invocation, copies: Iterable[Crd], known: Iterable[Crd]) -> Iterator[Finding]:
-    """Nothing can check a hook or an automatic rollback as it happens, so each is checked beforehand."""
-    checked = list(known)
+def harm_of_copies(
+    invocation: Invocation, copies: Iterable[Crd], known: Iterable[Crd], planned: Iterable[Assessment] = ()
+) -> Iterator[Finding]:
+    """Nothing can check a hook or an automatic rollback as it happens, so each is checked beforehand.
+
+    A copy meets the objects as the `planned` rewrites leave them. Harm that those plans name is not repeated.
+    """
+    cluster, checked, plans = invocation.cluster, list(known), {a.comparison.name: a for a in planned}
+    said = {_harm(found) for plan in plans.values() for found in harm_findings(plan, cluster.minor)}
+    # The copy is written whoever owns the CRD, and whether or not it is excluded.
+    invocation = replace(invocation, policy=replace(invocation.policy, exclude=(), rewrites=()))
+    given = CompareOptions(invocation.policy, KnownReleases(), (None, None), going_back=True)
     for copy in copies:
         if any(crd.name == copy.name and same_spec(crd, copy) for crd in checked):
             continue
         if copy.placement is Placement.HOOK and invocation.helm.version.hooks_must_be_new:
             continue
+        rewrite = plans[copy.name].rewrite if copy.name in plans else None
+        live = rewrite.crd if rewrite else cluster.crd(copy.name)
+        comparison = compare([replace(copy, placement=Placement.FILE)], live, given)
+        # With the live CA in place of its own, it may be a known one after all.
+        is_known = any(crd.name == copy.name and same_spec(crd, comparison.desired) for crd in checked)
         checked.append(copy)
-        # The copy is written whoever owns the CRD, and whether or not it is excluded.
-        source = Source((replace(copy, placement=Placement.FILE),), going_back=True)
-        policy = replace(invocation.policy, exclude=(), rewrites=())
-        survey = survey_cluster(replace(invocation, policy=policy), source, None)
         # The server refuses a CRD that lacks a stored version, and then nothing is hurt.
-        for assessment in (a for a in survey.assessments if not a.comparison.dropped_stored):
-            for found in harm_findings(assessment, survey.server_minor):
-                if found.blocks:
-                    yield replace(found, message=f"in {copy.origin}, {found.message}")
+        if is_known or comparison.dropped_stored:
+            continue
+        source = Source((copy,), going_back=True, pending_edits={copy.name: rewrite} if rewrite else {})
+        assessment = assess_crd(invocation, cluster, comparison, source, None, ())
+        for found in harm_findings(assessment, cluster.minor):
+            if found.blocks and _harm(found) not in said:
+                said.add(_harm(found))
+                yield replace(found, message=f"in {copy.origin}, {found.message}")
+
+
+def _harm(finding: Finding) -> object:
+    """Equal for two findings that one waiver accepts, and that are about the same values."""
+    subject = finding.rule, finding.severity, finding.crd, finding.version, finding.path
+    return subject, finding.object_count, frozenset(finding.objects)
 
 
 def _leaving_entry(crd: Crd, released: bool) -> CrdEntry:

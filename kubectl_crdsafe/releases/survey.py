@@ -21,7 +21,14 @@ from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.crds.apply import manager_for
 from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
 from kubectl_crdsafe.crds.evidence import EvidenceCollector
-from kubectl_crdsafe.crds.harm import Assessment, Blame, harm_findings, manifest_findings, unchecked
+from kubectl_crdsafe.crds.harm import (
+    Assessment,
+    Blame,
+    harm_findings,
+    manifest_findings,
+    unchecked,
+    with_missing_converter,
+)
 from kubectl_crdsafe.crds.live import name_holders
 from kubectl_crdsafe.crds.refusals import Redeployed, predicted_refusals
 from kubectl_crdsafe.crds.replacements import Replacements
@@ -286,7 +293,8 @@ def _findings(
     if survey.source.going_back and not (release and release.rendered):
         yield from harm
     else:
-        yield from with_offers(harm, assessment, instances(survey.source.objects, comparison.desired))
+        charts_own = instances(survey.source.objects, comparison.desired)
+        yield from with_missing_converter(with_offers(harm, assessment, charts_own), assessment)
     yield from rollback_findings(assessment, release)
     rendered = f"Helm release {release.name}" if release and release.rendered else ""
     yield from rewrite_findings(assessment, rendered)

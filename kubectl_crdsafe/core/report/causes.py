@@ -4,11 +4,12 @@ The causes come in the order in which a reader needs them.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.plan import CrdEntry
+from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import counted, some_of
 
 # Up to this many changes that affect no object are still spelled out.
@@ -57,7 +58,7 @@ class Cause:
 def causes(findings: Iterable[Finding], *, verbose: bool) -> list[Cause]:
     """Findings that name objects stay apart by path. Those that name none fold by rule, unless verbose."""
     groups = defaultdict(list)
-    for finding in findings:
+    for finding in findings if verbose else _once_for_each_field(list(findings)):
         if verbose or finding.severity is not Severity.INFO:
             hurts = finding.object_count and finding.severity is Severity.BLOCK
             apart = verbose or not finding.path or hurts
@@ -69,6 +70,42 @@ def causes(findings: Iterable[Finding], *, verbose: bool) -> list[Cause]:
         return found
     folded = Cause(tuple(finding for cause in cleared for finding in cause.findings))
     return [*(cause for cause in found if cause not in cleared), folded]
+
+
+def _once_for_each_field(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """A field that is lost at several versions is one block. A block needs no warning of the same change."""
+    losses = defaultdict(list)
+    for finding in filter(_only_loses_values, findings):
+        losses[finding.rule, finding.crd, finding.path, finding.waived].append(finding)
+    blocked = {place for finding in findings if finding.blocks for place in _places(finding)}
+    for finding in findings:
+        if _only_loses_values(finding):
+            if (alike := losses[finding.rule, finding.crd, finding.path, finding.waived])[0] is finding:
+                yield from _joined(alike)
+        elif not (finding.severity is Severity.WARN and finding.objects and _places(finding) <= blocked):
+            yield finding
+
+
+def _places(finding: Finding) -> set[object]:
+    return {
+        (finding.rule, finding.crd, finding.version, finding.path, found.name) for found in finding.objects
+    }
+
+
+def _only_loses_values(finding: Finding) -> bool:
+    effects = {found.effect for found in finding.objects}
+    return finding.severity is Severity.BLOCK and bool(finding.path) and effects == {Effect.LOSES_DATA}
+
+
+def _joined(alike: Sequence[Finding]) -> Sequence[Finding]:
+    widest = max(alike, key=lambda finding: finding.object_count)
+    others = sorted({finding.version for finding in alike} - {widest.version, ""})
+    if not others or all(finding.message == widest.message for finding in alike):
+        return alike
+    objects = {(found.name, found.origin): found for f in (widest, *alike) for found in f.objects}
+    total = max(len(objects), widest.object_count)
+    message = f"{_for_objects(widest, counted(total, 'object'))} (also in {some_of(others)})"
+    return [replace(widest, message=message, object_count=total, objects=tuple(objects.values()))]
 
 
 def minor_changes(entry: CrdEntry, findings: Iterable[Finding]) -> str:
