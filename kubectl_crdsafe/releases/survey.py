@@ -45,6 +45,7 @@ from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.around_helm import stages
 from kubectl_crdsafe.releases.conversion import missing_webhook_findings, with_conversion_cause
 from kubectl_crdsafe.releases.hooks import hook_job_findings
+from kubectl_crdsafe.releases.record_size import record_size_findings
 from kubectl_crdsafe.releases.records import disowned, possibly_existing
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
 from kubectl_crdsafe.releases.steps import RunHelm
@@ -241,6 +242,7 @@ def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *
         findings += with_conversion_cause(of_crd, assessment, survey.release, policy, survey.suggest)
     findings += (found for each in staged for found in each.findings)
     findings += (*hook_job_findings(survey.source), *survey.source.findings, *helm.findings)
+    findings += record_size_findings(survey.source, survey.release)
     gaps = [gap for assessment in survey.assessments for gap in unchecked(assessment)]
     gaps += [Unchecked("", reason) for reason in survey.users.unreadable]
     gaps += unseen_dependents(survey.assessments)
