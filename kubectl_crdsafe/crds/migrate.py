@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.managed_fields import relabelled
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops, rewritten_as_it_is
+from kubectl_crdsafe.crds.old_entries import is_narrower
 from kubectl_crdsafe.crds.serving import await_served
 from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
@@ -103,7 +104,7 @@ def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
     if not _has_one_api_server(run.cluster):
         # Another server may still be taking writes at the old version.
         time.sleep(_PEER_DELAY)
-    resource, staying = crd.resource(crd.storage_version), _api_versions(crd)
+    resource, staying = crd.resource(crd.storage_version), _staying(crd)
 
     def due() -> Iterator[Json]:
         listed = run.cluster.list(resource, metadata_only=True)
@@ -152,8 +153,10 @@ def _to_patch_status(crd: Crd) -> Permission:
     return Permission("patch", CRDS.group, f"{CRDS.plural}/status", name=crd.name)
 
 
-def _api_versions(crd: Crd, but: Collection[str] = ()) -> set[str]:
-    return {f"{crd.group}/{version}" for version in crd.served_versions if version not in but}
+def _staying(crd: Crd, but: Collection[str] = ()) -> set[str]:
+    """The versions that `managedFields` may go on naming. The rewrite itself may add a default."""
+    roomy = (name for name in crd.served_versions if not is_narrower(crd, name, crd.storage_version))
+    return {f"{crd.group}/{version}" for version in roomy if version not in but}
 
 
 def _as_planned(cluster: Cluster, expected: Crd) -> Crd:
@@ -247,7 +250,7 @@ def _require_rewritable(crd: Crd, objects: Iterable[Json], rate: float, run: Run
 def _rewrite_all(step: MigrateObjects, crd: Crd, run: Run, skip: set[str]) -> set[str]:
     """Rewrite each object whose resourceVersion is not in `skip`. Returns those that it left them at."""
     resource = crd.resource(crd.storage_version)
-    staying = _api_versions(crd, but=step.retiring)
+    staying = _staying(crd, but=step.retiring)
     listed = run.cluster.list(resource, metadata_only=True)
     due = (item for item in listed if item["metadata"]["resourceVersion"] not in skip)
     written, failures = set(), {}
@@ -268,14 +271,24 @@ def _rewrite_all(step: MigrateObjects, crd: Crd, run: Run, skip: set[str]) -> se
 
 def _rewrite(cluster: Cluster, resource: Resource, staying: set[str], item: Json) -> Json | ApiError | None:
     """The object as it was left, or why it could not be written; None if it is gone."""
-    name, patch = ObjectName.of(item), _mending(item, resource, staying)
+    name = ObjectName.of(item)
+    known: Json | None = item
 
-    def rewrite() -> Json:
-        nonlocal patch
-        sent, patch = patch, {}
+    def rewrite() -> Json | None:
+        nonlocal known
+        # After a conflict it is read again, since a write that leaves a bad entry erases them all.
+        before, known = known or cluster.get(resource, name.name, name.namespace), None
+        if before is None:
+            return None
         # Even an empty patch makes the server store the object afresh, and it conflicts with no edit.
-        written = cluster.patch(resource, name, Patch.MERGE, sent)
-        if patch := _mending(written, resource, staying):
+        written = cluster.patch(resource, name, Patch.MERGE, _mending(before, resource, staying))
+        if _entries(before) and not _entries(written):
+            # A conversion webhook has returned a value that an entry's version has no place for.
+            owners = {"managedFields": relabelled(_entries(before), resource.api_version, ())}
+            metadata = {"uid": before["metadata"]["uid"], **owners}
+            written = cluster.patch(resource, name, Patch.MERGE, {"metadata": metadata})
+        if _mending(written, resource, staying):
+            known = written
             raise ApiError(f"rewrite {name}", 409, "Conflict", "it keeps changing")
         return written
 
@@ -292,8 +305,12 @@ def is_gone(error: ApiError, resource: Resource, name: ObjectName) -> bool:
     return error.status == 404 and error.message == f'{resource.qualified_name} "{name.name}" not found'
 
 
+def _entries(item: Json) -> list[Json]:
+    return dig(item, "metadata", "managedFields") or []
+
+
 def _mending(item: Json, resource: Resource, staying: set[str]) -> Json:
-    entries = dig(item, "metadata", "managedFields") or []
+    entries = _entries(item)
     mended = relabelled(entries, resource.api_version, staying)
     if mended == entries:
         return {}

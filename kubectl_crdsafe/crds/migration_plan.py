@@ -15,13 +15,14 @@ from kubectl_crdsafe.crds import hidden_values, migration_rehearsal, round_trip
 from kubectl_crdsafe.crds.live import may_have_objects, named_crds
 from kubectl_crdsafe.crds.migrate import MigrateObjects, WidenStoredVersions
 from kubectl_crdsafe.crds.migration_rehearsal import EarlierSteps, Rehearser
+from kubectl_crdsafe.crds.old_entries import refused_applies, unserved_versions, versions_named
 from kubectl_crdsafe.crds.replacements import Redeployment, Replacements
 from kubectl_crdsafe.crds.retirement import missing_version_findings
 from kubectl_crdsafe.crds.rewrite import RewriteObjects
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd, instances
-from kubectl_crdsafe.kube.objects import ObjectName, dig
+from kubectl_crdsafe.kube.objects import ObjectName
 
 _LISTED_IN_FULL = 10
 
@@ -59,18 +60,18 @@ def _why_due(cluster: Cluster, crd: Crd, always: bool) -> str:
         return f"stored as {', '.join(crd.stored_versions)} -> {crd.storage_version}"
     if crd.storage_version not in crd.served_versions or crd.condition("Established").get("status") != "True":
         return ""
-    # A migration by other means leaves these behind, and they break server-side apply.
-    served = {f"{crd.group}/{version}" for version in crd.served_versions}
     try:
-        for item in cluster.list(crd.resource(crd.storage_version), metadata_only=True):
-            for entry in dig(item, "metadata", "managedFields") or []:
-                if entry["apiVersion"] not in served:
-                    return f"managedFields still name {entry['apiVersion']}"
+        listed = cluster.list(crd.resource(crd.storage_version), metadata_only=True)
+        named = {version for item in listed for version in versions_named(item)}
+        if refused := refused_applies(cluster, crd, named):
+            return refused.cause
     except ApiError as error:
         if not (version := missing_version(error.message)):
             raise
         return f"stored as {version} too"
-    return ""
+    # These do no harm yet, but a version that is not served is the next to go.
+    unserved = unserved_versions(crd, named)
+    return f"managedFields still name {min(unserved)}" if unserved else ""
 
 
 def with_migration_checks(

@@ -140,6 +140,8 @@ class ShippedCrds:
     ) -> None:
         self._cluster = cluster
         self.gaps: list[Unchecked] = []
+        # By the name of each CRD, wanted or not, a release that ships it.
+        self.shippers: dict[str, InstalledRelease] = {}
         self._copies: list[tuple[InstalledRelease, dict[str, list[Document]]]] = []
         # Nothing is due to a release that is on its way out.
         staying = [each for each in releases if each.history[-1].status != "uninstalling"]
@@ -147,8 +149,10 @@ class ShippedCrds:
         for each in staying:
             copies = defaultdict(list)
             for document in (*self._folder(each.record, folders.get(each.record.stored_as)), *each.documents):
-                if is_crd(document.manifest) and wanted(name := ObjectName.of(document.manifest).name):
-                    copies[name].append(document)
+                if is_crd(document.manifest):
+                    self.shippers[name := ObjectName.of(document.manifest).name] = each
+                    if wanted(name):
+                        copies[name].append(document)
             self._copies.append((each, copies))
 
     def _folder(self, record: Release, whole: list[Document] | str | None) -> list[Document]:

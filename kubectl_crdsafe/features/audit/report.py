@@ -1,6 +1,5 @@
 """`status` as text, JSON or Markdown, alone or as one of several clusters. The worst comes first."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -11,13 +10,14 @@ from kubectl_crdsafe.core.report.data import API_VERSION, finding_data
 from kubectl_crdsafe.core.report.markdown import Page, code, prose
 from kubectl_crdsafe.core.report.style import Cell, Style, aligned, printable
 from kubectl_crdsafe.core.report.text import heading_text, paragraphs, unchecked_lines
-from kubectl_crdsafe.features.audit.state import CrdStatus, Status
+from kubectl_crdsafe.features.audit.state import CrdStatus, RiskEntry, Status
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted, some_of
 
 _COLUMNS = ("NAME", "OWNER", "SERVED", "STORED", "OBJECTS", "RISKS")
 _MAX_ROWS = 20
-_MAX_RISKS = 15
+# Of one rule. Every rule is shown, however many there are.
+_MAX_ENTRIES = 3
 
 
 def status_report(status: Status) -> ClusterReport:
@@ -42,20 +42,15 @@ def status_text(status: Status, style: Style) -> str:
 
 
 def _risk_blocks(status: Status, style: Style) -> Iterator[list[str]]:
-    alike = _alike_risks(status)
-    shown = alike if style.verbose else alike[:_MAX_RISKS]
-    for release, of_release in groupby(shown, lambda risks: risks[0].release):
-        lines = [style.paint(f"Release {printable(release)}" if release else "Cluster", "bold")]
-        for risks in of_release:
-            first = risks[0]
-            lines += (
-                f"  {style.paint(first.rule.id, 'yellow')}  {printable(_subjects(risks, style))}".rstrip(),
-                printable(f"    {first.message[0].upper()}{first.message[1:]}"),
-                printable(f"    $ {first.remedy}"),
-            )
+    for entries in _by_rule(status):
+        lines = [f"{style.paint(entries[0].rule.id, 'yellow')}  {printable(_title(entries, style))}"]
+        shown = entries if style.verbose else entries[:_MAX_ENTRIES]
+        for entry in shown:
+            sentences = _sentences(entry, style, named=len(entries) > 1)
+            lines += (printable(f"    {line}") for line in (*sentences, f"$ {entry.command}"))
+        if hidden := len(entries) - len(shown):
+            lines.append(style.paint(f"    {counted(hidden, 'more command')} (-v lists them)", "dim"))
         yield lines
-    if hidden := len(alike) - len(shown):
-        yield [style.paint(f"{counted(hidden, 'more risk')} (-v lists them)", "dim")]
 
 
 def _table(status: Status, style: Style) -> list[str]:
@@ -63,9 +58,9 @@ def _table(status: Status, style: Style) -> list[str]:
         *plain, risks = _cells(crd)
         return *plain, (risks, "yellow") if crd.risks else risks
 
-    shown = status.crds
+    shown: Sequence[CrdStatus] = status.crds
     if len(shown) > _MAX_ROWS and not style.verbose:
-        shown = tuple(crd for crd in shown if crd.risks)[:_MAX_ROWS]
+        shown = _worst_first(status)[: min(_MAX_ROWS, sum(bool(crd.risks) for crd in shown))]
     lines = aligned(map(row, shown), style, titles=_COLUMNS) if shown else []
     if hidden := len(status.crds) - len(shown):
         lines.append(style.paint(f"{counted(hidden, 'CRD')} not shown (-v lists them)", "dim"))
@@ -73,12 +68,14 @@ def _table(status: Status, style: Style) -> list[str]:
 
 
 def status_page(status: Status, style: Style) -> Page:
-    risks = [_risk(alike, style) for alike in _alike_risks(status)]
-    rows = (tuple(map(code, _cells(crd))) for crd in sorted(status.crds, key=lambda crd: not crd.risks))
+    rows = (tuple(map(code, _cells(crd))) for crd in _worst_first(status))
+    rest = (entry for entries in _by_rule(status) for entry in entries[_MAX_ENTRIES:])
+    further = [_bullet([entry], style) for entry in rest]
     titles = [title.capitalize() for title in _COLUMNS]
     blocks = [
         markdown.heading_block(status.heading),
-        *markdown.worst_first_blocks(risks, "more risk"),
+        markdown.bullets(_bullet(entries, style) for entries in _by_rule(status)),
+        markdown.bullets(further, counted(len(further), "more command")),
         markdown.unchecked_block(status.unchecked),
         markdown.paragraph(prose(_guard_sentence(status))),
         markdown.table(titles, rows, counted(len(status.crds), "CRD")),
@@ -86,10 +83,11 @@ def status_page(status: Status, style: Style) -> Page:
     return Page(_status_summary(status), blocks)
 
 
-def _risk(alike: Sequence[Finding], style: Style) -> str:
-    first = alike[0]
-    names = ": ".join(filter(None, (first.release and f"release {first.release}", _subjects(alike, style))))
-    return f"{code(first.rule.id)} in {prose(names)}: {prose(first.message)}<br>{code(first.remedy)}"
+def _bullet(entries: Sequence[RiskEntry], style: Style) -> str:
+    lines = [f"{code(entries[0].rule.id)} in {prose(_title(entries, style))}"]
+    for entry in entries[:_MAX_ENTRIES]:
+        lines += (*map(prose, _sentences(entry, style, named=len(entries) > 1)), code(entry.command))
+    return "<br>".join(lines)
 
 
 def status_data(status: Status) -> Json:
@@ -140,19 +138,37 @@ def _cells(crd: CrdStatus) -> tuple[str, ...]:
     return tuple(text or "-" for text in texts)
 
 
-def _alike_risks(status: Status) -> list[list[Finding]]:
-    """A risk that one command mends for many CRDs is stated once. A release's follow its worst one."""
-    alike: dict[str, dict[tuple[str, str, str], list[Finding]]] = defaultdict(lambda: defaultdict(list))
-    for risk in status.risks:
-        alike[risk.release][risk.rule.id, risk.message, risk.remedy].append(risk)
-    return [risks for of_release in alike.values() for risks in of_release.values()]
+def _worst_first(status: Status) -> list[CrdStatus]:
+    order = {name: place for place, name in enumerate(dict.fromkeys(risk.crd for risk in status.risks))}
+    return sorted(status.crds, key=lambda crd: order.get(crd.name, len(order)))
+
+
+def _by_rule(status: Status) -> list[list[RiskEntry]]:
+    return [list(entries) for _, entries in groupby(status.entries, lambda entry: entry.rule.id)]
+
+
+def _title(entries: Sequence[RiskEntry], style: Style) -> str:
+    return _subjects([risk for entry in entries for risk in entry.subjects], style)
+
+
+def _sentences(entry: RiskEntry, style: Style, *, named: bool) -> list[str]:
+    """With `named`, the entry says which of its rule's subjects it is about. `-v` adds what differs."""
+    message = entry.message[0].upper() + entry.message[1:]
+    first = f"{_subjects(entry.subjects, style)}: {entry.message}" if named else message
+    differing = (risk for risk in entry.subjects if style.verbose and risk.message != entry.message)
+    return [first, *(f"  {_subjects([risk], style)}: {risk.message}" for risk in differing)]
 
 
 def _subjects(risks: Sequence[Finding], style: Style) -> str:
-    """The CRDs that alike risks are about, then their objects."""
-    crds = [risk.crd for risk in risks if risk.crd]
+    """The CRDs that alike risks are about, their releases, and then their objects."""
+
+    def listed(names: Sequence[object], total: int | None = None) -> str:
+        return some_of(names, total, len(names) if style.verbose else 2)
+
+    crds = list(dict.fromkeys(risk.crd for risk in risks if risk.crd))
+    releases = list(dict.fromkeys(risk.release for risk in risks if risk.release))
     names = [found.name for risk in risks for found in risk.objects]
     count = sum(risk.object_count for risk in risks)
-    objects = f"{counted(count, 'object')}: {some_of(names, count, len(names) if style.verbose else 2)}"
-    listed = some_of(crds, limit=len(crds) if style.verbose else 2)
-    return ", ".join(filter(None, (listed, objects if names else "")))
+    release = f"{'releases' if releases[1:] else 'release'} {listed(releases)}" if releases else ""
+    places = " of ".join(filter(None, (listed(crds), release)))
+    return f"{places}, {counted(count, 'object')}: {listed(names, count)}" if names else places

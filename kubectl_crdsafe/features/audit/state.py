@@ -6,17 +6,23 @@ A list that fails is a fact too: its error tells a dead webhook from a stored ve
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.clients.webhooks import why_absent
 from kubectl_crdsafe.core.controllers import Controller, Surroundings, judge, read_surroundings
-from kubectl_crdsafe.core.findings import Finding, Unchecked
+from kubectl_crdsafe.core.findings import Finding, Rule, Unchecked
 from kubectl_crdsafe.core.listing import is_conversion_failure, missing_version
 from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.crds.evidence import Tally
+from kubectl_crdsafe.crds.old_entries import (
+    RefusedApplies,
+    refused_applies,
+    unserved_versions,
+    versions_named,
+)
 from kubectl_crdsafe.crds.rules.changes import shown
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.admission_guard import AdmissionGuard
@@ -30,11 +36,17 @@ from kubectl_crdsafe.words import some_of
 _SAMPLES = 5
 _WORKERS = 16
 # What is lost or broken already, then what the next command will trip over, then what only a mistake would.
-_WORST_FIRST = (
+WORST_FIRST = (
     *("terminating", "stored-version-missing", "unlistable", "dead-webhook", "not-established"),
-    *("stale-crd", "values-pruned", "release-wedged", "release-unfinished", "object-invalid"),
-    *("rule-lifted", "bypass-left", "controller-absent", "upgrade-deletes", "uninstall-deletes"),
+    *("stale-crd", "values-pruned", "crd-abandoned", "release-wedged", "release-unfinished"),
+    *("managed-fields-stale", "object-invalid", "rule-lifted", "bypass-left", "controller-absent"),
+    *("upgrade-deletes", "uninstall-deletes", "stale-stored-versions", "release-gone"),
 )
+_RANKS = {rule_id: position for position, rule_id in enumerate(WORST_FIRST)}
+
+
+def worst_first(risks: Iterable[Finding]) -> list[Finding]:
+    return sorted(risks, key=lambda risk: _RANKS.get(risk.rule.id, len(_RANKS)))
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,17 @@ class CrdStatus:
 
 
 @dataclass(frozen=True)
+class RiskEntry:
+    """The risks of one rule that one command serves."""
+
+    rule: Rule
+    subjects: tuple[Finding, ...]
+    # Theirs, or where those differ, the rule's summary.
+    message: str
+    command: str
+
+
+@dataclass(frozen=True)
 class Status:
     heading: Heading
     crds: tuple[CrdStatus, ...]
@@ -66,13 +89,13 @@ class Status:
     guard: AdmissionGuard = field(default_factory=AdmissionGuard)
     # How many risks waivers have taken out.
     accepted: int = 0
+    # Every risk is in one of these, and those of a rule follow each other, worst first.
+    entries: tuple[RiskEntry, ...] = ()
 
     @property
     def risks(self) -> list[Finding]:
         """All of them, worst first."""
-        found = (*(risk for crd in self.crds for risk in crd.risks), *self.other_risks)
-        rank = {rule_id: position for position, rule_id in enumerate(_WORST_FIRST)}
-        return sorted(found, key=lambda risk: rank.get(risk.rule.id, len(rank)))
+        return worst_first((*(risk for crd in self.crds for risk in crd.risks), *self.other_risks))
 
 
 @dataclass
@@ -103,6 +126,16 @@ class CrdFacts:
     abandoned: dict[str, list[HeldObjects]] = field(default_factory=dict)
     # The objects that fail their own CRD, by the check and what follows from that.
     invalid: dict[str, Tally] = field(default_factory=dict)
+    refused: RefusedApplies | None = None
+    # The versions that its objects' `managedFields` name.
+    written_at: frozenset[str] = frozenset()
+
+    @property
+    def needs_no_migration(self) -> bool:
+        """Whether `migrate` is sure to find nothing to do."""
+        crd = self.crd
+        is_due = self.refused or unserved_versions(crd, self.written_at)
+        return self.objects is not None and crd.stored_versions == [crd.storage_version] and not is_due
 
 
 class ObjectCensus:
@@ -116,6 +149,8 @@ class ObjectCensus:
         self.invalid: dict[str, Tally] = defaultdict(Tally)
         # Why some checks could not be evaluated.
         self.undecided: set[str] = set()
+        self.written_at: set[str] = set()
+        self.refused: RefusedApplies | None = None
 
     def take(self, cluster: Cluster, *, validate: bool) -> None:
         crd = self._crd
@@ -126,11 +161,13 @@ class ObjectCensus:
         for item in cluster.list(resource, metadata_only=not validate):
             count += 1
             self.first = self.first or ObjectName.of(item)
+            self.written_at |= versions_named(item)
             if item["metadata"].get("finalizers"):
                 self._note_finalizers(resource, item)
             if check:
                 check(item)
         self.count = count
+        self.refused = refused_applies(cluster, crd, self.written_at)
 
     def _note_finalizers(self, resource: Resource, item: Json) -> None:
         found = LiveObject.of(resource, item)
@@ -185,7 +222,8 @@ def crd_facts(
                 unchecked.append(Unchecked(crd.name, "forbidden" if error.status == 403 else error.problem))
         unchecked.extend(Unchecked(crd.name, reason) for reason in sorted(census.undecided))
         place = tuple(releases.templated[crd.name]), releases.is_gone(crd)
-        return CrdFacts(crd, census.count, *place, fault, missing, list_fault, invalid=census.invalid)
+        found = CrdFacts(crd, census.count, *place, fault, missing, list_fault, invalid=census.invalid)
+        return replace(found, refused=census.refused, written_at=frozenset(census.written_at))
 
     found = concurrently(facts, crds, _WORKERS)
     if samples := [s for census in censuses.values() for held in census.held.values() for s in held.samples]:

@@ -6,6 +6,7 @@ It writes nothing. Every risk is a warning, and its remedy is a whole command an
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from kubectl_crdsafe.core.backup import serve_command
 from kubectl_crdsafe.core.findings import (
@@ -20,11 +21,20 @@ from kubectl_crdsafe.core.findings import (
 )
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import missing_version_harm, put_version_back
+from kubectl_crdsafe.crds.evidence import with_objects
 from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.crds.retirement import STORED_VERSION_MISSING
 from kubectl_crdsafe.crds.rules import state as crd_state
 from kubectl_crdsafe.errors import ExitCode, InputError
+from kubectl_crdsafe.features.audit.abandoned import abandoned_crds, abandoned_risk
+from kubectl_crdsafe.features.audit.entries import (
+    Audited,
+    catch_up_command,
+    risk_entries,
+    shared_commands,
+    unmark_command,
+)
 from kubectl_crdsafe.features.audit.state import AuditOptions, CrdFacts, CrdStatus, Status, crd_facts
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, crd_names, instances
@@ -55,7 +65,12 @@ def _status_of(facts: CrdFacts, suggest: Suggest, *, guarded: bool) -> CrdStatus
     owner = helm or managing_tool(crd) or crd.labels.get(markers.MANAGED_BY, "")
     faults = _faults(facts, suggest)
     warnings = (Finding(risk, Severity.WARN, crd.name, message, command) for risk, message, command in faults)
-    risks = (*warnings, *_objects(facts, suggest), *_ownership(facts, suggest, guarded))
+    risks = (
+        *warnings,
+        *_migrations(facts, suggest),
+        *_objects(facts, suggest),
+        *_ownership(facts, suggest, guarded),
+    )
     served, stored = tuple(crd.served_versions), tuple(crd.stored_versions)
     return CrdStatus(crd.name, owner, served, stored, facts.objects, risks)
 
@@ -72,13 +87,6 @@ UNLISTABLE = rule(
     Severity.WARN,
     "The objects of a CRD cannot be listed",
     "They cannot be checked or backed up, and garbage collection and the deletion of namespaces may stall.",
-)
-
-STALE_STORED_VERSIONS = rule(
-    "stale-stored-versions",
-    Severity.WARN,
-    "Objects may still be stored in an old version",
-    "The server refuses any CRD that drops a version listed in status.storedVersions. `migrate` clears it.",
 )
 
 
@@ -112,9 +120,40 @@ def _faults(facts: CrdFacts, suggest: Suggest) -> Iterator[tuple[Rule, str, str]
     if not crd.served_versions:
         serve = serve_command(crd, crd.storage_version, suggest)
         yield UNLISTABLE, "it serves no version, so any objects are out of reach", serve
+
+
+STALE_STORED_VERSIONS = rule(
+    "stale-stored-versions",
+    Severity.WARN,
+    "Objects may still be stored in an old version",
+    "The server refuses any CRD that drops a version listed in status.storedVersions. `migrate` clears it.",
+)
+
+MANAGED_FIELDS_STALE = rule(
+    "managed-fields-stale",
+    Severity.WARN,
+    "The managedFields of some objects make the server refuse a server-side apply",
+    """An entry names a version that is gone, or that has no place for one of the object's values, such as a
+    default of the storage version. `migrate` moves the entries to the storage version, with their owners.
+    Whoever writes at the old version again brings the fault back, so move them on too.""",
+)
+
+
+def _migrations(facts: CrdFacts, suggest: Suggest) -> Iterator[Finding]:
+    crd = facts.crd
+    if crd.terminating:
+        return
+    command, first = suggest("crdsafe", "migrate", crd.name), ""
+    if crd.storage_version not in crd.served_versions:
+        command = serve_command(crd, crd.storage_version, suggest)
+        first = f". To migrate, first serve {crd.storage_version}"
     if stale := [version for version in crd.stored_versions if version != crd.storage_version]:
-        message = f"an upgrade that drops {', '.join(stale)} will be refused"
-        yield STALE_STORED_VERSIONS, message, suggest("crdsafe", "migrate", crd.name)
+        message = f"an upgrade that drops {', '.join(stale)} will be refused{first}"
+        yield Finding(STALE_STORED_VERSIONS, Severity.WARN, crd.name, message, command)
+    if refused := facts.refused:
+        message = f"a server-side apply at {crd.readable_version} will be refused: {refused.cause}{first}"
+        found = Finding(MANAGED_FIELDS_STALE, Severity.WARN, crd.name, message, command)
+        yield with_objects(found, refused.tally)
 
 
 CONTROLLER_ABSENT = rule(
@@ -183,10 +222,8 @@ def _ownership(facts: CrdFacts, suggest: Suggest, guarded: bool) -> Iterator[Fin
             message = uninstall_harm(place)
             yield Finding(UNINSTALL_DELETES, Severity.WARN, crd.name, message, protect, release=release)
     if facts.release_gone:
-        marks = f"{markers.RELEASE_NAME}-", f"{markers.RELEASE_NAMESPACE}-"
-        unmark = suggest("kubectl", "annotate", "crd", crd.name, *marks)
         message = f"release {owning_release(crd.manifest)} no longer exists"
-        yield Finding(RELEASE_GONE, Severity.WARN, crd.name, message, unmark)
+        yield Finding(RELEASE_GONE, Severity.WARN, crd.name, message, unmark_command(suggest, crd.name))
 
 
 def _release_risks(
@@ -204,8 +241,8 @@ def _release_risks(
     def command(release: ObjectName, crd: str) -> str:
         shippers = {each.release.stored_as for each in stale if each.copy.name == crd}
         if shippers and release not in shippers:
-            return _catch_up_command(None, suggest, charts)
-        return _catch_up_command(release, suggest, filter(None, [given_chart(records[release], charts)]))
+            return catch_up_command(None, suggest, charts)
+        return catch_up_command(release, suggest, filter(None, [given_chart(records[release], charts)]))
 
     risks = [_stale_risk(each, command(each.release.stored_as, each.copy.name)) for each in stale]
     values, gaps = pruned_values(cluster, releases, lives, {each.copy.name: each.copy for each in stale})
@@ -220,11 +257,6 @@ def _release_risks(
         is_guarded = not crd_names(each.last_documents).isdisjoint(guarded)
         risks += _record_risks(each, lasting, suggest, guarded=is_guarded)
     return risks, [*shipped.gaps, *gaps]
-
-
-def _catch_up_command(release: ObjectName | None, suggest: Suggest, charts: Iterable[str]) -> str:
-    which = ("--release", release.name, "-n", release.namespace) if release else ("--all-releases",)
-    return suggest("crdsafe", "apply", *which, *(f"--chart={chart}" for chart in charts))
 
 
 def _stale_risk(shipped: ShippedCrd, command: str) -> Finding:
@@ -297,13 +329,16 @@ def read_status(
         return not policy.excludes(name) and (not names or name in names)
 
     # In small pages, since a single CRD can run to megabytes.
-    lives = named_crds(cluster, names) if names else map(Crd, cluster.list(CRDS, page_size=50))
+    lives = named_crds(cluster, names) if names else list(map(Crd, cluster.list(CRDS, page_size=50)))
     crds = [crd for crd in lives if is_wanted(crd.name)]
     releases = Releases(cluster, crds, only)
     installed = releases.installed
     shipped = ShippedCrds(cluster, invocation.helm, installed, options.charts, is_wanted)
+    every_release = cache(lambda: Releases(cluster, lives) if only else releases)
+    abandoned, uncounted = abandoned_crds(cluster, crds, shipped.shippers, every_release)
     if only:
-        crds = [crd for crd in crds if crd.name in shipped.names or any(_uses(r, crd) for r in installed)]
+        own = shipped.names | {each.old.name for each in abandoned}
+        crds = [crd for crd in crds if crd.name in own or any(_uses(r, crd) for r in installed)]
     guard = read_guard(cluster)
     guarded = {crd.name for crd in crds if guard.refuses(crd.manifest)}
     facts, unchecked = crd_facts(cluster, crds, releases, check_objects=options.check_objects)
@@ -311,15 +346,21 @@ def read_status(
     risks, gaps = _release_risks(invocation, installed, shipped, crds, options.charts, guarded)
     risks = [risk for risk in risks if (is_wanted(risk.crd) if risk.crd else not names)]
     risks += (risk for crd in statuses for risk in crd.risks)
+    risks += (
+        abandoned_risk(each, invocation.suggest, guarded=each.old.name in guarded) for each in abandoned
+    )
     by_crd: dict[str, list[Finding]] = defaultdict(list)
+    accepted: list[Finding] = []
     for risk in risks:
-        if not policy.allows(risk.rule, risk.crd, risk.path):
-            by_crd[risk.crd].append(risk)
-    accepted = len(risks) - sum(map(len, by_crd.values()))
+        (accepted if policy.allows(risk.rule, risk.crd, risk.path) else by_crd[risk.crd]).append(risk)
     listed = tuple(replace(crd, risks=tuple(by_crd.pop(crd.name, ()))) for crd in statuses)
     others = tuple(risk for found in by_crd.values() for risk in found)
-    heading = invocation.heading(str(only or ""))
-    return Status(heading, listed, tuple(dict.fromkeys((*unchecked, *gaps))), others, guard, accepted)
+    not_checked = tuple(dict.fromkeys((*unchecked, *gaps, *uncounted)))
+    status = Status(invocation.heading(str(only or "")), listed, not_checked, others, guard, len(accepted))
+    is_everything = not (names or only) and all(map(is_wanted, (*shipped.shippers, *(c.name for c in lives))))
+    audited = Audited(facts, abandoned, is_everything, accepted, options.charts)
+    shared = shared_commands(status.risks, audited, invocation.suggest)
+    return replace(status, entries=risk_entries(status.risks, shared))
 
 
 def _uses(release: InstalledRelease, crd: Crd) -> bool:

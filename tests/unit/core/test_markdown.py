@@ -13,6 +13,7 @@ from kubectl_crdsafe.core.report.markdown import Page, bullets, code, outcome_pa
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import CrdsafeError
+from kubectl_crdsafe.features.audit.entries import risk_entries
 from kubectl_crdsafe.features.audit.report import status_page, status_report
 from kubectl_crdsafe.features.audit.state import CrdStatus, Status
 from kubectl_crdsafe.kube.objects import ObjectName
@@ -58,9 +59,9 @@ def status_with(text, count=1):
             name, text, (text,), (text,), 1, (Finding(REMOVED, Severity.WARN, name, name, text),)
         )
 
-    return Status(
-        Heading(text, text), tuple(crd(f"{text}{n}") for n in range(count)), (Unchecked(text, text),)
-    )
+    crds = tuple(crd(f"{text}{n}") for n in range(count))
+    entries = risk_entries((risk for each in crds for risk in each.risks), {})
+    return Status(Heading(text, text), crds, (Unchecked(text, text),), entries=entries)
 
 
 def huge(crds, each, filler=""):

@@ -58,7 +58,7 @@ def test_one_apply_mends_stale_and_missing_crds_and_what_they_pruned(helm3):
     assert "blue" not in report.out
     text = shop.sh.helm_crdsafe("status", "--release", "shop", "-n", shop.namespace).out
     assert (text.splitlines()[2], text.splitlines()[-1]) == (
-        f"Release {shop.namespace}/shop",
+        f"stale-crd  {shop.name}, gadgets.{shop.group} of release {shop.namespace}/shop",
         "1 CRD, 1 at risk, 1 missing.",
     )
     shop.sh.crdsafe("diff", "--release", "shop", "-n", shop.namespace, "--detailed-exitcode", expect=2)
