@@ -33,6 +33,8 @@ commands:
 - name: move
   flags: [allow, backup-dir, chart, delete-source, dry-run, exclude, fail-on, output, plain-http, policy, rate,
     repo, rewrite, set, set-file, set-json, set-literal, set-string, values, verbose, version, 'yes']
+- name: outdated
+  flags: [all-contexts, allow, exclude, fail-on, objects, output, plain-http, policy, release, source, verbose]
 - name: protect
   flags: [backup-dir, dry-run, exclude, output, release, verbose, 'yes']
 - name: repair
@@ -49,6 +51,7 @@ commands:
 - name: unstick
   flags: [all-namespaces, allow, backup-dir, dry-run, finalizer, min-age, output, release, timeout, verbose, 'yes']
 - name: upgrade
-  flags: [allow, backup, backup-dir, crds, exclude, expect-plan, fail-on, migrate, policy, rewrite, verbose]
+  flags: [allow, backup, backup-dir, crds, exclude, expect-plan, fail-on, follow-route, migrate, policy, rewrite,
+    verbose]
 - name: version
   flags: []

@@ -26,7 +26,7 @@ def _flags(names: str) -> frozenset[str]:
 
 # The wrapper's own flags, which Helm never sees.
 OWN_VALUED = _flags("allow backup backup-dir crds exclude expect-plan fail-on policy rewrite")
-OWN = OWN_VALUED | _flags("detailed-exitcode keep-crds migrate verbose")
+OWN = OWN_VALUED | _flags("detailed-exitcode follow-route keep-crds migrate verbose")
 PULL = _flags(
     """ca-file cert-file devel insecure-skip-tls-verify key-file keyring pass-credentials password
     plain-http repo username verify version"""

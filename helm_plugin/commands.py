@@ -54,6 +54,7 @@ def _helm_command(usage: str, example: str) -> Callable[[Callable[..., int]], He
 
 @_helm_command("RELEASE CHART [HELM'S FLAGS]", "upgrade --install shop ./chart -n shop -f values.yaml --wait")
 @_for_a_chart
+@click.option("--follow-route", is_flag=True, help="Stop at each version that the objects need on the way.")
 def upgrade(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm upgrade."""
     return _upgrade("upgrade", arguments)
@@ -71,7 +72,14 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
     from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 
     invocation = _invocation(verb, arguments)
-    return helm_upgrade.upgrade(invocation, upgrade_command(verb, arguments, invocation))
+    command = upgrade_command(verb, arguments, invocation)
+    if not arguments.on("--follow-route"):
+        return helm_upgrade.upgrade(invocation, command)
+    if invocation.policy.expected_plan:
+        raise click.UsageError("--expect-plan approves one plan, so it cannot go with --follow-route.")
+    from kubectl_crdsafe.features.helm.follow import follow_route
+
+    return follow_route(invocation, command)
 
 
 @_helm_command("RELEASE CHART [UPGRADE'S FLAGS]", "diff shop ./chart -n shop -f values.yaml")

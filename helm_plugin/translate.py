@@ -1,6 +1,7 @@
 """Turns a parsed Helm command line into the core's own terms."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import click
@@ -8,13 +9,14 @@ import click
 from helm_plugin.arguments import OWN, POST_RENDERER, PULL, REPOSITORIES, Arguments
 from helm_plugin.host import CONNECTION_FLAGS, HELM, helm_connection
 from kubectl_crdsafe.cli.options import backup_scope, expect_plan, policy, policy_from, rewrite
+from kubectl_crdsafe.cli.rehearsal import rehearse
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.features.helm.commands import ReleaseCommand
-from kubectl_crdsafe.features.helm.upgrade import UpgradeCommand
 from kubectl_crdsafe.kube.durations import parse_duration
 from kubectl_crdsafe.releases.chart import buffered_flag
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
+from kubectl_crdsafe.releases.upgrade import UpgradeCommand
 
 # The planning run sets its own dry run and output, and needs the Secrets in the render.
 _NOT_FOR_PLANNING = {*OWN, *PULL, *POST_RENDERER, "--dry-run", "--output", "--hide-secret", "--debug", "--v"}
@@ -35,6 +37,7 @@ def invocation_of(verb: str, arguments: Arguments, terminal: Terminal) -> Invoca
         dry_run=options_of(arguments).dry_run,
         # A drop-in does not ask.
         yes=True,
+        rehearse=partial(rehearse, click.get_current_context().find_root()),
     )
 
 

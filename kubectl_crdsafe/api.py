@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import orjson
 
 from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.core.console import SilentConsole
 from kubectl_crdsafe.core.findings import AffectedObject, Finding, Rule, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.options import Names, PolicyOptions, listed, policy_of
@@ -340,27 +341,6 @@ def _calling(
         # Helm's private folder can hold credentials, and the caller's process may live for months.
         if "helm" in vars(invocation):
             invocation.helm.close()
-
-
-class SilentConsole:
-    """The result carries all that a terminal would be shown, but for the notes, which are logged."""
-
-    interactive = False
-
-    def show_plan(self, plan: Plan) -> None:
-        pass
-
-    def show_outcome(self, outcome: Outcome) -> None:
-        pass
-
-    def ask(self, question: str) -> bool:
-        return False
-
-    def note(self, message: str) -> None:
-        log.info("%s", message)
-
-    def progress(self, message: str) -> None:
-        pass
 
 
 def finished(outcome: Outcome) -> Outcome:

@@ -41,7 +41,8 @@ class Parameters:
 
     @property
     def invocation(self) -> "Invocation":
-        return self._invocation_and_terminal[0]
+        # A rehearsal brings its own.
+        return self._values.get("invocation") or self._invocation_and_terminal[0]
 
     @property
     def terminal(self) -> "Terminal":

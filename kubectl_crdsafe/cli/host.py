@@ -49,7 +49,7 @@ def _kubectl_connection(values: dict[str, Any]) -> Connection:
     settings.pop("debug", None)
     context, *others = settings.pop("contexts") or [""]
     if others:
-        problem = "This command acts on one cluster. Only diff and status take several --context."
+        problem = "This command acts on one cluster. Only diff, status and outdated take several --context."
         raise click.UsageError(problem)
     return Connection(**settings, context=context)
 
@@ -66,7 +66,7 @@ KUBECTL = Host(
             ["--context", "contexts"],
             multiple=True,
             metavar="NAME",
-            help="The kubeconfig context. diff and status take several.",
+            help="The kubeconfig context. diff, status and outdated take several.",
         ),
         text_option("--cluster", metavar="NAME", help="The kubeconfig cluster."),
         text_option("--user", metavar="NAME", help="The kubeconfig user."),

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,11 +17,6 @@ if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
-# What may be secret, what can be read only once, and what no flag may follow.
-_NOT_TO_REPEAT = re.compile(
-    r"--(set|token|kube-token|username|password|post-renderer-args|description)|.*://.*[@?]"
-    r"|(.*[=,]|-f)?(--?$|-,|/dev/|/proc/)"
-)
 # Helm hands these flags to a plugin as variables, and so they are missing from its arguments.
 _HELM_FLAGS = {"HELM_NAMESPACE": "-n", "HELM_KUBECONTEXT": "--kube-context", "KUBECONFIG": "--kubeconfig"}
 _HELM_SPELLING = re.compile("-n|--namespace|--kube")
@@ -29,6 +25,7 @@ _HELM_SPELLING = re.compile("-n|--namespace|--kube")
 def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"]:
     """Build what a workflow needs from the values of the shared options."""
     # Imported late, like every workflow, so that `--help` and completion stay quick.
+    from kubectl_crdsafe.cli.rehearsal import rehearse
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.invocation import Invocation
 
@@ -45,6 +42,7 @@ def invocation_from(values: Mapping[str, Any]) -> tuple["Invocation", "Terminal"
         backup_dir=values.get("backup_dir"),
         dry_run=bool(values.get("dry_run")),
         yes=values.get("yes", False),
+        rehearse=partial(rehearse, context.find_root()),
     )
     return invocation, terminal
 
@@ -62,4 +60,7 @@ def repeatable(program: str, arguments: Sequence[str]) -> str:
                 added += flag, value
     # Helm leaves some spellings of its flags in the arguments, and the last one counts.
     words = [*added, *arguments] if any(map(_HELM_SPELLING.match, arguments)) else [*arguments, *added]
-    return "" if any(map(_NOT_TO_REPEAT.match, words)) else f"{program} {shlex.join(words)}"
+    # Imported late, so that `--help` stays quick.
+    from kubectl_crdsafe.core.invocation import is_repeatable
+
+    return f"{program} {shlex.join(words)}" if all(map(is_repeatable, words)) else ""

@@ -14,7 +14,7 @@ from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from kubectl_crdsafe.clients.kubeconfig import resolve
@@ -108,13 +108,18 @@ class Patch(StrEnum):
 
 
 class Cluster:
+    # Whether it only shows how a cluster would be, so that no dry run can ask the server.
+    is_foreseen = False
+
     def __init__(self, connection: Connection) -> None:
         self.target = resolve(connection)
-        transport = Transport(self.target, connection.request_timeout)
-        self.request, self.log_in = transport.request, transport.log_in
-        self._stream = transport.stream
+        self._transport = Transport(self.target, connection.request_timeout)
+        self.log_in = self._transport.log_in
         self._version: Json = {}
         self._uid: str | None = None
+
+    def request(self, method: str, path: str, **options: Any) -> Json:
+        return self._transport.request(method, path, **options)
 
     @property
     def git_version(self) -> str:
@@ -177,7 +182,7 @@ class Cluster:
         """Every write to a custom kind after that resourceVersion, until the server ends the watch."""
         query = {"watch": "true", "resourceVersion": since}
         doing = f"watch {resource.qualified_name}"
-        return Watch(partial(self._stream, path_of(resource), doing=doing, query=query), log)
+        return Watch(partial(self._transport.stream, path_of(resource), doing=doing, query=query), log)
 
     def get_each(
         self, resource: Resource, names: Iterable[ObjectName], labels: str = "", *, if_allowed: bool = False

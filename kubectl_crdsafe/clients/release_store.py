@@ -179,6 +179,14 @@ class ReleaseStore:
         return unpacked(holder, release, revision), holder["metadata"]["resourceVersion"]
 
 
+def as_stored(cluster: Cluster, release: Release) -> tuple[Resource, Json]:
+    """The Secret or ConfigMap of that revision, with this record in it."""
+    resource, name = record_resource(), record_name(release.stored_as, release.revision)
+    return resource, (cluster.get(resource, name.name, name.namespace) or {}) | {
+        "data": _packed(release.record)
+    }
+
+
 def _packed(record: Json) -> Json:
     packed = base64.b64encode(gzip.compress(orjson.dumps(record)))
     return {"release": (base64.b64encode(packed) if record_resource() is SECRETS else packed).decode()}

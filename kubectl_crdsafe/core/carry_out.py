@@ -6,9 +6,11 @@ closes its backup to later tries.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.core import tries
+from kubectl_crdsafe.core.advice import Replan, advised
 from kubectl_crdsafe.core.backup import SaveBackup, after_a_backup, save, unsavable
 from kubectl_crdsafe.core.count import counted_outcome
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
@@ -21,6 +23,8 @@ from kubectl_crdsafe.core.steps import require_permissions
 from kubectl_crdsafe.errors import CrdsafeError, HelmError
 
 Planner = Callable[[], Plan]
+# Adds more advice to a blocked plan, which has its straight way on by then.
+Further = Callable[[Plan], Plan]
 
 PLAN_DIFFERS = rule(
     PLAN_DIFFERS_ID,
@@ -44,9 +48,19 @@ def reviewed(plan: Plan, policy: Policy) -> Plan:
     return replace(plan, findings=(differs, *plan.findings))
 
 
-def carry_out(plan: Plan, invocation: Invocation, plan_again: Planner | None = None) -> Outcome:
+def carry_out(
+    plan: Plan, invocation: Invocation, replan: Replan | None = None, further: Further | None = None
+) -> Outcome:
+    """`replan` serves to find the way past a block, and to look again after a question."""
     run = invocation.start_run()
-    return _ended(_carried_out(plan, invocation, run, plan_again), invocation, run)
+    again = partial(replan, invocation, ()) if replan else None
+
+    def advise(blocked: Plan) -> Plan:
+        if replan:
+            blocked = advised(invocation, blocked, lambda tried, flags: _savable(replan(tried, flags), tried))
+        return further(blocked) if further else blocked
+
+    return _ended(_carried_out(plan, invocation, run, again, advise), invocation, run)
 
 
 def carry_out_parts(
@@ -116,8 +130,11 @@ def _joined(before: Outcome, after: Outcome) -> Outcome:
     return replace(after, plan=plan, executed=executed, done=before.done + after.done)
 
 
-def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Planner | None) -> Outcome:
+def _carried_out(
+    plan: Plan, invocation: Invocation, run: Run, plan_again: Planner | None, advise: Further | None = None
+) -> Outcome:
     plan = _savable(plan, invocation)
+    plan = advise(plan) if advise and plan.blockers else plan
     invocation.console.show_plan(plan)
     if not plan.steps or invocation.dry_run:
         return Outcome(plan)
@@ -130,7 +147,7 @@ def _carried_out(plan: Plan, invocation: Invocation, run: Run, plan_again: Plann
         shown, plan = plan, _savable(fresh, invocation)
         if _as_shown(plan) != _as_shown(shown):
             invocation.console.note("The cluster changed while the question was open.")
-            return _carried_out(fresh, invocation, run, plan_again)
+            return _carried_out(fresh, invocation, run, plan_again, advise)
     run.has_begun = True
     return execute(plan, run)
 

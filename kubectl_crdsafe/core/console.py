@@ -5,6 +5,7 @@ A terminal treats `Progress` and `EarlyResult` specially. Any other console can 
 
 from typing import Protocol, Self
 
+from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.core.plan import Outcome, Plan
 
 
@@ -39,3 +40,24 @@ class Console(Protocol):
 
     def progress(self, message: str) -> None:
         """A line that the next one replaces on a terminal. A log gets one now and then."""
+
+
+class SilentConsole:
+    """The result carries all that a terminal would be shown, but for the notes, which are logged."""
+
+    interactive = False
+
+    def show_plan(self, plan: Plan) -> None:
+        pass
+
+    def show_outcome(self, outcome: Outcome) -> None:
+        pass
+
+    def ask(self, question: str) -> bool:
+        return False
+
+    def note(self, message: str) -> None:
+        log.info("%s", message)
+
+    def progress(self, message: str) -> None:
+        pass

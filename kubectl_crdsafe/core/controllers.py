@@ -351,7 +351,11 @@ class _Case:
 
 def applies_manifests(manager: str) -> bool:
     """Whether a field manager is a person's tool or a deployer, and so no controller of the objects."""
-    return _is_client(manager) or manager in _DEPLOYERS or manager.startswith((OWN_MANAGER, "Terraform"))
+    return _is_client(manager) or is_deployer(manager) or manager.startswith(OWN_MANAGER)
+
+
+def is_deployer(manager: str) -> bool:
+    return manager in _DEPLOYERS or manager.startswith("Terraform")
 
 
 def _is_client(manager: str) -> bool:

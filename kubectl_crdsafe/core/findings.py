@@ -24,6 +24,24 @@ Suggest = Callable[..., str]
 RULE_INDEX = Path(__file__).with_name("rules.json")
 
 
+class Command(str):
+    """A command of crdsafe's own to print. It keeps its words, so that it can be planned first."""
+
+    calls: tuple[tuple[str, ...], ...] = ()
+
+    @classmethod
+    def of(cls, text: str, *calls: tuple[str, ...]) -> "Command":
+        command = cls(text)
+        command.calls = calls
+        return command
+
+    @classmethod
+    def chain(cls, commands: Sequence[str]) -> str:
+        own = [each for each in commands if isinstance(each, Command)]
+        text = " && ".join(commands)
+        return cls.of(text, *(call for each in own for call in each.calls)) if own == list(commands) else text
+
+
 class Severity(StrEnum):
     BLOCK = "block"
     WARN = "warn"
@@ -81,7 +99,7 @@ class Finding:
     line: int = field(default=0, kw_only=True)
     # A jq program that gets past it with no value lost, ready for `--rewrite`.
     rewrite: str = ""
-    # A flag that gets past it with no loss. Or a command that does, with which `remedy` ends.
+    # It proposes a flag that gets past it with no loss, or a command that does, with which `remedy` ends.
     go_on_with: str = ""
     run_first: str = ""
     # It announces that every object of the CRD goes, whichever it lists.
@@ -92,6 +110,8 @@ class Finding:
     predicted: bool = field(default=False, kw_only=True)
     # It says only that the objects could not be checked against a change.
     for_lack_of_evidence: bool = field(default=False, kw_only=True)
+    # It only tells why other findings block, and goes when they do.
+    explains_others: bool = field(default=False, kw_only=True)
     # The other Helm release that the CRD belongs to.
     owner: ObjectName | None = field(default=None, kw_only=True)
 
@@ -109,22 +129,17 @@ class Finding:
     def advice_without(self, said: Collection[str]) -> str:
         """`said` holds the remedies and flags that the report gives elsewhere."""
         remedy = "" if self.remedy in said else self.remedy
-        hint = f"To accept it: {self._waiver}" if self._waiver and self._waiver not in said else ""
+        hint = f"To accept it: {self.waiver}" if self.waiver and self.waiver not in said else ""
         # A remedy that ends in a command ends its line too, so that nothing is pasted with it.
         joint = "" if remedy.endswith("\n") else " "
         return "" if self.waived else joint.join(filter(None, (remedy, hint))).rstrip()
-
-    @property
-    def flag(self) -> str:
-        """The best flag that gets past it, if there is one."""
-        return self.go_on_with or self._waiver
 
     @property
     def blocks(self) -> bool:
         return self.severity is Severity.BLOCK and not self.waived
 
     @property
-    def _waiver(self) -> str:
+    def waiver(self) -> str:
         if not (self.blocks and self.rule.waivable):
             return ""
         return self.accept_with or f"--allow {self.rule.id}" + (self.crd and f":{self.crd}")

@@ -36,6 +36,7 @@ _VERDICTS = {
     "safe": "green",
     "unchanged": "dim",
     "healthy": "dim",
+    "current": "dim",
 }
 _SMALLEST_PAGE = 4000
 

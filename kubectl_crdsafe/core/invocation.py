@@ -1,18 +1,33 @@
 """One run of one command: what the user asked for, whichever plugin they asked through."""
 
+import re
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from kubectl_crdsafe.clients.cluster import Cluster, identity_of
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.core.console import Console
-from kubectl_crdsafe.core.plan import Heading
+from kubectl_crdsafe.core.findings import Command
+from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.kube.connection import Connection
+
+# What may be secret, what can be read only once, and what no flag may follow.
+_NOT_TO_REPEAT = re.compile(
+    r"--(set|token|kube-token|username|password|post-renderer-args|description)|.*://.*[@?]"
+    r"|(.*[=,]|-f)?(--?$|-,|/dev/|/proc/)"
+)
+
+
+def is_repeatable(word: str) -> bool:
+    """Whether a word of the user's command line can be printed for pasting."""
+    return not _NOT_TO_REPEAT.match(word)
 
 
 @dataclass
@@ -41,6 +56,10 @@ class Invocation:
     backup_dir: Path | None = None
     dry_run: bool = False
     yes: bool = False
+    # Plans another command of the same plugin from its words. None stands for one that makes no plan.
+    rehearse: Callable[["Invocation", Sequence[str]], Plan | None] | None = field(default=None, kw_only=True)
+    # In place of the real cluster, for planning what comes after other commands.
+    foreseen: ForeseenCluster | None = field(default=None, repr=False, kw_only=True)
     # A field, so that copies made by `replace` share it: a command resolves its target once.
     _clients: _Clients = field(
         default_factory=lambda: _Clients(Connection()), repr=False, compare=False, kw_only=True
@@ -52,7 +71,11 @@ class Invocation:
 
     @cached_property
     def cluster(self) -> Cluster:
-        return self._clients.cluster
+        return self.foreseen or self._clients.cluster
+
+    def on(self, cluster: Cluster) -> "Invocation":
+        """For looking ahead from that state of the cluster. Helm still sees the real one."""
+        return replace(self, foreseen=ForeseenCluster.of(cluster))
 
     @cached_property
     def helm(self) -> Helm:
@@ -78,7 +101,7 @@ class Invocation:
 
     def command(self, *words: str) -> str:
         """A command to suggest, for the same host and cluster."""
-        return f"{self.program} {shlex.join((*words, *self.target_flags))}"
+        return Command.of(f"{self.program} {shlex.join((*words, *self.target_flags))}", words)
 
     def suggest(self, program: str, *words: str) -> str:
         """A command of `kubectl`, of `helm`, or of `crdsafe` under this host, for the same cluster."""

@@ -5,7 +5,7 @@ docs/policy.schema.json.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Literal, TypedDict
@@ -18,8 +18,8 @@ from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Json, format_path
 
 _FORM = (
-    "A policy has failOn, exclude, allow (a list of rule, crd, path, reason, and expires as YYYY-MM-DD) "
-    "and rewrites (a list of crd and jq)."
+    "A policy has failOn, exclude, allow (a list of rule, crd, path, reason, and expires as YYYY-MM-DD), "
+    "rewrites (a list of crd and jq) and sources (a list of release and chart)."
 )
 Names = str | Sequence[str]
 
@@ -50,6 +50,11 @@ _REWRITE = _record(
     crd=_text("A CRD's full name."),
     jq=_text("A jq program for those of its objects that the change would hurt."),
 )
+_SOURCE = _record(
+    ["release", "chart"],
+    release=_text("A release, as NAME or NAMESPACE/NAME."),
+    chart=_text("Where `outdated` finds its chart: REPO/NAME, an oci:// reference or a repository's URL."),
+)
 POLICY_SCHEMA = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
     "title": "A file for crdsafe's --policy",
@@ -61,6 +66,7 @@ POLICY_SCHEMA = {
         exclude=_list_of(_text("A glob for the names of CRDs to leave alone.")),
         allow=_list_of(_WAIVER),
         rewrites=_list_of(_REWRITE),
+        sources=_list_of(_SOURCE),
     ),
 }
 
@@ -84,10 +90,21 @@ def policy_of(options: PolicyOptions) -> Policy:
         Severity(_one_of("fail_on", options.get("fail_on", "block"), "block", "warn")),
         _one_of("backup_scope", options.get("backup_scope", "all"), "all", "needed") == "all",
         expected_plan=_digest(options.get("expect_plan")),
-        rewrites=tuple(map(_rewrite, listed(options.get("rewrite", ())))),
+        rewrites=tuple(map(parse_rewrite, listed(options.get("rewrite", ())))),
+        flags=tuple(_spelled(options)),
     )
     path = options.get("policy")
     return flags.added_to(_read_policy(Path(path))) if path else flags
+
+
+def _spelled(options: PolicyOptions) -> Iterator[str]:
+    given: Json = dict(options)
+    for flag in "policy", "allow", "exclude", "rewrite":
+        yield from (f"--{flag}={value}" for value in listed(given.get(flag) or ()))
+    if given.get("fail_on") == "warn":
+        yield "--fail-on=warn"
+    if given.get("backup_scope") == "needed":
+        yield "--backup=needed"
 
 
 def _read_policy(path: Path) -> Policy:
@@ -97,6 +114,7 @@ def _read_policy(path: Path) -> Policy:
         tuple(document.get("exclude") or ()),
         Severity(document.get("failOn", "block")),
         rewrites=tuple(Rewrite(**entry) for entry in document.get("rewrites") or ()),
+        sources={entry["release"]: entry["chart"] for entry in document.get("sources") or ()},
     )
 
 
@@ -137,7 +155,7 @@ def _digest(given: str | None) -> str | None:
     return given
 
 
-def _rewrite(given: str) -> Rewrite:
+def parse_rewrite(given: str) -> Rewrite:
     crd, _, program = given.partition("=")
     if not (re.fullmatch(r"[\w-][\w.-]*", crd) and program.strip()):
         example = "For example: --rewrite 'widgets.example.com=.spec.new = .spec.old | del(.spec.old)'"

@@ -6,13 +6,13 @@ A plan's digest is a short fingerprint that ties an approval to what was shown. 
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import orjson
 
-from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
+from kubectl_crdsafe.core.findings import Command, Finding, Severity, Unchecked
 from kubectl_crdsafe.core.policy import Policy, Waiver
 from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
@@ -74,6 +74,75 @@ class CrdEntry:
 
 
 @dataclass(frozen=True)
+class Errand:
+    """A command to run first, and the blocks that it clears."""
+
+    advice: str
+    command: str
+    findings: tuple[Finding, ...]
+    # Its own blocks, which its flags waive.
+    accepted: tuple[Finding, ...] = ()
+
+    @classmethod
+    def of(cls, findings: Sequence[Finding]) -> "Errand":
+        first = findings[0]
+        return cls(first.remedy.removesuffix(f": {first.run_first}\n"), first.run_first, tuple(findings))
+
+    @property
+    def migrates(self) -> tuple[str, ...]:
+        """The CRDs, if it is a plain `migrate`."""
+        calls = self.command.calls if isinstance(self.command, Command) else ()
+        return calls[0][1:] if len(calls) == 1 and calls[0][0] == "migrate" and not self.accepted else ()
+
+
+@dataclass(frozen=True)
+class Way:
+    """What it takes to get past a plan's blocks."""
+
+    first: tuple[Errand, ...] = ()
+    # The flags that lose nothing, and the blocks that are left to waive.
+    offers: tuple[str, ...] = ()
+    accepted: tuple[Finding, ...] = ()
+    # What stands in the way even so.
+    obstacles: tuple[Finding, ...] = ()
+    failure: CrdsafeError | None = None
+    unchecked: tuple[Unchecked, ...] = ()
+    # By flag or command that a finding proposed: why it is of no use.
+    in_vain: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plan: "Plan") -> "Way":
+        """Where the plan cannot be made again, as its findings propose."""
+        if plan.way_on:
+            return plan.way_on
+        blocks = [found for found in plan.blockers if not found.explains_others]
+        if due := next((f for f in blocks if f.run_first or not (f.go_on_with or f.waiver)), None):
+            return cls((Errand.of([due]),)) if due.run_first else cls(obstacles=(due,))
+        offers = dict.fromkeys(found.go_on_with for found in blocks if found.go_on_with)
+        return cls((), tuple(offers), tuple(found for found in blocks if not found.go_on_with))
+
+    @property
+    def waivers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(found.waiver for found in self.accepted))
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return *self.offers, *self.waivers
+
+    @property
+    def goes_through(self) -> bool:
+        return not (self.obstacles or self.failure)
+
+    @property
+    def why_not(self) -> str:
+        """What keeps it from going through at once, and the next step."""
+        if self.failure:
+            return f"{self.failure.problem}. {self.failure.next_step}".strip()
+        found = (self.obstacles or self.first[0].findings)[0]
+        return ": ".join(filter(None, (found.crd, f"{found.message}. {found.remedy}".strip())))
+
+
+@dataclass(frozen=True)
 class Plan:
     heading: Heading
     crds: tuple[CrdEntry, ...] = ()
@@ -89,6 +158,9 @@ class Plan:
     withheld: tuple[Step, ...] = field(default=(), repr=False, compare=False, kw_only=True)
     # It tells what was done, or is still to do, whatever blocks the rest.
     is_account: bool = field(default=False, repr=False, compare=False, kw_only=True)
+
+    # Of a blocked plan, where that was found by planning it.
+    way_on: Way | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
         """A blocked plan has no steps."""

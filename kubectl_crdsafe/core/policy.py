@@ -1,7 +1,7 @@
 """What the user accepts: `--allow`, `--exclude`, `--fail-on`, `--backup` and `--rewrite`."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
 from fnmatch import fnmatchcase
 
@@ -65,6 +65,10 @@ class Policy:
     # The digest of the plan that was approved.
     expected_plan: str | None = None
     allowances: tuple[Allowance, ...] = ()
+    # The options that it was made of, each as one word, for a command that is to have the same.
+    flags: tuple[str, ...] = field(default=(), compare=False)
+    # By release, where its chart is published.
+    sources: Mapping[str, str] = field(default_factory=dict)
 
     def allowing(self, *more: Allowance) -> "Policy":
         return replace(self, allowances=(*self.allowances, *more))
@@ -76,6 +80,7 @@ class Policy:
             exclude=(*file.exclude, *self.exclude),
             fail_on=max(file.fail_on, self.fail_on, key=lambda severity: severity.rank),
             rewrites=(*file.rewrites, *self.rewrites),
+            sources=file.sources,
         )
 
     def allows(self, rule: Rule, crd: str, path: str = "") -> bool:

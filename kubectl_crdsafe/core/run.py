@@ -1,4 +1,4 @@
-"""What the steps of one execution share, and the two verbs that each kind of step implements.
+"""What the steps of one execution share, and the verbs that each kind of step implements.
 
 No read shows which version an object is stored at, and `status.storedVersions` can be wrong. Only a list that
 decodes every object proves that a removed version, or a changed conversion, was not needed. So a run holds
@@ -16,6 +16,7 @@ from typing import Protocol
 
 from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.core.console import Console
 from kubectl_crdsafe.core.findings import Finding, Suggest, in_current_context
@@ -166,6 +167,12 @@ def perform(step: Step, run: Run) -> None:
 @singledispatch
 def recover(step: Step, run: Run) -> None:
     """Called in place of `perform` on each step left when an earlier one fails. Most do nothing."""
+
+
+@singledispatch
+def foresee(step: Step, cluster: ForeseenCluster) -> ForeseenCluster:
+    """The cluster as the step would leave it. Most steps change nothing that a later plan looks at."""
+    return cluster
 
 
 class NeedlessStepError(ClusterError):

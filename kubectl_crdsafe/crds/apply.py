@@ -10,12 +10,14 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, retry_on_conflict
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.latecomers import Latecomers
 from kubectl_crdsafe.core.plan import Action
-from kubectl_crdsafe.core.run import CrdWrite, Run, list_failure, may_break_lists, perform, recover
+from kubectl_crdsafe.core.run import CrdWrite, Run, foresee, list_failure, may_break_lists, perform, recover
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.compare import Comparison, desired_crd
+from kubectl_crdsafe.crds.foresight import with_crd
 from kubectl_crdsafe.crds.harm import harm_to
 from kubectl_crdsafe.crds.managed_fields import folded_managers
 from kubectl_crdsafe.errors import ApiError, ClusterError
@@ -84,6 +86,11 @@ def _apply(step: ApplyCrd, run: Run) -> None:
         write = CrdWrite(step.crd, step.manager, previous, listed, step.webhook_may_be_down)
         run.unconfirmed[step.target] = write
     write_crd(step, run)
+
+
+@foresee.register
+def _applied(step: ApplyCrd, cluster: ForeseenCluster) -> ForeseenCluster:
+    return with_crd(cluster, step.crd)
 
 
 def applying(source: Crd, live: Crd) -> ApplyCrd:

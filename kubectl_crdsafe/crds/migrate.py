@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.core.count import count_while_served
-from kubectl_crdsafe.core.run import Run, perform
+from kubectl_crdsafe.core.run import Run, foresee, perform
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.managed_fields import relabelled
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops, rewritten_as_it_is
@@ -77,6 +78,13 @@ def _migrate(step: MigrateObjects, run: Run) -> None:
     # A later apply that carries the old webhook settings must still find its plan stale.
     run.crds[crd.name] = trimmed if same_spec(trimmed, expected) else expected
     count_while_served(crd.name, step.retiring, run)
+
+
+@foresee.register
+def _migrated(step: MigrateObjects, cluster: ForeseenCluster) -> ForeseenCluster:
+    crd = cluster.crd(step.target) or step.crd
+    status = (crd.manifest.get("status") or {}) | {"storedVersions": [crd.storage_version]}
+    return cluster.with_object(CRDS, crd.manifest | {"status": status})
 
 
 @dataclass(frozen=True)

@@ -168,6 +168,8 @@ class Rehearser:
 
     def _may_write(self) -> bool:
         """A dry run needs the right to write, which `diff` does without."""
+        if self._cluster.is_foreseen:
+            return False
         try:
             require_permissions(self._cluster, [self._step])
         except UnreachableError:

@@ -12,13 +12,15 @@ from typing import Any
 
 from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.cluster import Patch, begun, paced, retry_on_conflict
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.core.backup import promise
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
-from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.run import Run, foresee, perform, recover
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.accounting import DropKind, Intent, NullFault
 from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
+from kubectl_crdsafe.crds.foresight import with_edit
 from kubectl_crdsafe.crds.managed_fields import handed_over
 from kubectl_crdsafe.crds.migrate import is_gone
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops, to_values_of
@@ -105,6 +107,15 @@ def _rewrite_all(step: RewriteObjects, run: Run) -> None:
     problem = f"{counted(len(left), 'object')} of {step.target} could not be rewritten:{refusals(reasons)}"
     remedy = "The CRD holds both shapes for now. Fix what each line names, then run the same command again."
     raise ClusterError(problem, remedy)
+
+
+@foresee.register
+def _rewritten(step: RewriteObjects, cluster: ForeseenCluster) -> ForeseenCluster:
+    if step.crd.conversion_webhook is None:
+        return with_edit(cluster, step.target, step.of, at=step.of.resource.version)
+    # At any other version, what a later CRD prunes has been carried over to a place that the webhook knows.
+    at = step.of.resource.version
+    return cluster.with_view(step.target, lambda read: (read, step.of.leaves if read == at else dict))
 
 
 def _until_it_lasts(step: RewriteObjects, run: Run) -> None:

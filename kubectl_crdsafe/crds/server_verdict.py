@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, concurrently
+from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
@@ -30,7 +31,7 @@ def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
     """Dry-run the whole set, so that it is never left half applied."""
     plan = _with_missing_versions(invocation, plan)
     applies = [step for step in plan.steps if isinstance(step, ApplyCrd)]
-    if not applies:
+    if not applies or invocation.cluster.is_foreseen:
         return plan
     # First, so that a refusal below is never merely a missing permission.
     asked = [*applies, *(step for step in plan.steps if isinstance(step, RewriteObjects))]
@@ -39,6 +40,10 @@ def with_server_verdict(invocation: Invocation, plan: Plan) -> Plan:
     refused = list(_refused_crds(invocation.cluster, plan.steps))
     refused += _denied_rewrites(invocation.cluster, plan.steps)
     return replace(plan, findings=(*refused, *plan.findings))
+
+
+def asking_server(replan: Replan) -> Replan:
+    return lambda invocation, flags: with_server_verdict(invocation, replan(invocation, flags))
 
 
 def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:

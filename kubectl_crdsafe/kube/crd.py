@@ -118,7 +118,7 @@ class Crd:
     @property
     def preferred_version(self) -> str | None:
         """What kubectl and the garbage collector write at. Other CRDs of the group have no say in it."""
-        return min(self.served_versions, key=_priority, default=None)
+        return min(self.served_versions, key=version_priority, default=None)
 
     @property
     def conversion_webhook(self) -> Json | None:
@@ -200,7 +200,7 @@ class Crd:
         return Resource(self.group, version, names["plural"], self.kind, namespaced, *aliases)
 
 
-def _priority(version: str) -> tuple[int, int, int, str]:
+def version_priority(version: str) -> tuple[int, int, int, str]:
     """Sorts as discovery does: stable, beta, alpha, each with the highest first, then any other by name."""
     if not (match := re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)):
         return 3, 0, 0, version

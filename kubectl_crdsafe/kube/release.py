@@ -15,6 +15,8 @@ from kubectl_crdsafe.kube.live_object import epoch
 from kubectl_crdsafe.kube.markers import MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, labels_of
 
+_LONGEST_NAME = 53
+
 
 def owning_release(manifest: Json) -> ObjectName | None:
     annotations = annotations_of(manifest)
@@ -93,6 +95,15 @@ class Release:
         return self.record.get("hooks") or []
 
     @property
+    def values(self) -> Json:
+        """Those that the user gave."""
+        return self.record.get("config") or {}
+
+    @property
+    def description(self) -> str:
+        return str(dig(self.record, "info", "description") or "")
+
+    @property
     def is_deployed(self) -> bool:
         return bool(dig(self.record, "info", "status") == "deployed")
 
@@ -114,13 +125,13 @@ class Release:
     @property
     def rolled_back_to(self) -> int:
         """The revision that it is a copy of, or 0. Helm notes that nowhere but in the description."""
-        found = re.fullmatch("Rollback to ([0-9]{1,9})", str(dig(self.record, "info", "description")))
+        found = re.fullmatch("Rollback to ([0-9]{1,9})", self.description)
         return int(found[1]) if found else 0
 
     @property
     def recipe(self) -> str:
         """A digest of its chart version and values, which a dry run shares with the real one."""
-        parts = self.chart_name, self.chart_version, self.record.get("config") or {}
+        parts = self.chart_name, self.chart_version, self.values
         return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
     def has_input_of(self, other: "Release") -> bool:
@@ -143,6 +154,21 @@ class Release:
     @property
     def chart_version(self) -> str:
         return dig(self.record, "chart", "metadata", "version") or ""
+
+
+def flux_release_name(own: str, target_namespace: str, given: str) -> str:
+    """That of the Helm release which a HelmRelease makes."""
+    name = given or (f"{target_namespace}-{own}" if target_namespace else own)
+    return (
+        name
+        if len(name) <= _LONGEST_NAME
+        else f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    )
+
+
+def with_commas_escaped(value: str) -> str:
+    """A parameter of an Application, as Argo CD gives it to `--set`."""
+    return value if value.startswith("{") and value.endswith("}") else re.sub(r"(?<!\\),", r"\\,", value)
 
 
 def record_name(release: ObjectName, revision: int) -> ObjectName:

@@ -55,3 +55,10 @@ def is_rolled_out(workload: Json) -> bool:
     updated = status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
     is_observed = status.get("observedGeneration", 0) >= workload["metadata"]["generation"]
     return bool(is_observed and updated >= running)
+
+
+def is_ready(workload: Json) -> bool:
+    """Whether a pod is, if it has any. A DaemonSet's others may wait on a node that is down."""
+    status = workload.get("status") or {}
+    running = status.get("replicas", status.get("currentNumberScheduled", 0))
+    return not running or bool(status.get("readyReplicas", status.get("numberReady")))

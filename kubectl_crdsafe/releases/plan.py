@@ -23,13 +23,19 @@ from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, Json
 from kubectl_crdsafe.releases.keep import CrdKeeper
+from kubectl_crdsafe.releases.leaps import with_gap
 from kubectl_crdsafe.releases.replaced import abandoned_findings, with_replacements
-from kubectl_crdsafe.releases.route import with_route
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, redeployment
 from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan, require_rewritten_crds, survey_cluster
 from kubectl_crdsafe.releases.takeover import with_takeovers
 from kubectl_crdsafe.releases.webhook_service import with_own_webhooks
 from kubectl_crdsafe.releases.writers import with_writers
+
+
+@dataclass(frozen=True)
+class CrdPlan(Plan):
+    # What it was drawn from, which a route goes on from.
+    survey: Survey = field(repr=False, compare=False, kw_only=True)
 
 
 def plan_crds(
@@ -51,7 +57,8 @@ def plan_crds(
     may_not = None if invocation.verb == "diff" else partial(denied, cluster)
     assessments = with_dependents(cluster, survey.assessments, may_not)
     assessments = tuple(with_writers(cluster, a, source, release) for a in assessments)
-    survey = replace(survey, assessments=assessments, dry_run_follows=dry_run_follows)
+    asks_server = dry_run_follows and not cluster.is_foreseen
+    survey = replace(survey, assessments=assessments, dry_run_follows=asks_server)
     helm = HelmPart()
     if release and release.rendered:
         helm = CrdKeeper(invocation, survey, release, helm_steps).part()
@@ -59,7 +66,9 @@ def plan_crds(
     before = release.chart.version if release and release.chart else ""
     after = source.chart.version if source.chart else ""
     heading = invocation.heading(str(release.name) if release else "", before, after)
-    plan = crd_plan(heading, survey, invocation.policy, helm, migrate=migrate)
+    plan: Plan = CrdPlan(
+        **vars(crd_plan(heading, survey, invocation.policy, helm, migrate=migrate)), survey=survey
+    )
     plan = with_storage_rehearsals(plan, survey.assessments, invocation.policy)
     for assessment in survey.assessments:
         if (rewrite := assessment.rewrite) and (live := assessment.comparison.live):
@@ -77,7 +86,7 @@ def plan_crds(
 
 def with_ways_on(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:
     """Adds the remedies that take more looking up than a plan which goes through should pay for."""
-    return with_route(invocation, with_replacements(invocation, plan, survey), survey)
+    return with_gap(with_replacements(invocation, plan, survey), survey)
 
 
 def with_controller_harm(invocation: Invocation, plan: Plan, source: Source) -> Plan:

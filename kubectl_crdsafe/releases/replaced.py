@@ -51,7 +51,7 @@ def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseT
     # In these cases the source does not show `crds/`.
     if source.going_back or release.options.skip_crds:
         return
-    names = (n for n in _dropped(release, source) if not invocation.policy.excludes(n))
+    names = (n for n in dropped_names(release, source) if not invocation.policy.excludes(n))
     stranded = []
     for old in readable_crds(cluster, names):
         if invocation.policy.allows(HELM_DELETES_CRD, old.name) and old.name in installed_crds(release):
@@ -95,7 +95,7 @@ def _objects(objects: Tally | None) -> str:
     return counted(objects.count, "object") if objects else "its objects (which were not counted)"
 
 
-def _dropped(release: ReleaseTarget, source: Source) -> set[str]:
+def dropped_names(release: ReleaseTarget, source: Source) -> set[str]:
     staying = {crd.name for crd in source.crds}
 
     def may_hold_another(text: bytes) -> bool:

@@ -1,253 +1,277 @@
-"""An upgrade that jumps over API versions, and the published chart versions to stop at on the way.
+"""A route to a version of a chart: the published versions to stop at, and all that each stop takes.
 
-Objects get from one API version to the next only through a CRD that serves both. The stops are found by
-bisection, which pulls and renders charts, so it is done only for a plan that is blocked.
+Each stop is the newest chart that the cluster gets to without a leap. It is planned against the CRDs, objects
+and release as the stop before would leave them, so a route is given only if every step of it goes through.
 """
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
+from typing import Protocol
 
-from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, rule
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
+from kubectl_crdsafe.core.advice import Replan, after_steps, find_way
+from kubectl_crdsafe.core.controllers import applies_manifests, is_deployer
+from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.crds.evidence import Harm
-from kubectl_crdsafe.crds.harm import Assessment
-from kubectl_crdsafe.errors import CrdsafeError, HelmError
+from kubectl_crdsafe.core.plan import Errand, Plan, Way
+from kubectl_crdsafe.core.report.causes import cause_lines
+from kubectl_crdsafe.crds.evidence import with_objects
+from kubectl_crdsafe.crds.foresight import with_crd, with_edit
+from kubectl_crdsafe.crds.retirement import MANAGER_USES_VERSION
+from kubectl_crdsafe.crds.version_writers import writers_at
+from kubectl_crdsafe.errors import ClusterError, CrdsafeError, HelmError, InputError, UnreachableError
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import ObjectName
-from kubectl_crdsafe.releases.chart import chart_version, chart_words, pinned
-from kubectl_crdsafe.releases.render import render_release, render_template
-from kubectl_crdsafe.releases.source import ChartRequest
-from kubectl_crdsafe.releases.survey import Survey
-from kubectl_crdsafe.releases.wedged import VersionUsers
+from kubectl_crdsafe.releases.leaps import VERSION_GAP, Leap, gap_finding, leaps
+from kubectl_crdsafe.releases.plan import CrdPlan
+from kubectl_crdsafe.releases.published import Number, Published, Pulled, last_that, number_of
+from kubectl_crdsafe.releases.steps import with_record
 from kubectl_crdsafe.words import counted, numbered, some_of
 
-Number = tuple[int, ...]
-# How Helm says that a repository or a registry has no version in a range.
-_NONE_IN_RANGE = ("no chart version found", "not found in", "could not locate a version")
-# What must be settled before anything else can be, and what can only follow. Other blocks come between.
-_FIRST = ("crd-terminating", "foreign-owner", "downgrade", "immutable-field-changed", "version-gap")
-_LAST = ("objects-stranded", "stored-version-removed")
+_MOST_STOPS = 10
+
+
+class Mover(Protocol):
+    """One way to take a cluster to a version of a chart, such as a Helm upgrade."""
+
+    def planner(self, chart: Pulled) -> Replan:
+        """It renders the chart, once for all the plans. Each of those is a `CrdPlan`."""
+
+    def steps(self, leg: "Leg") -> Sequence["Instruction"]:
+        """What takes the cluster there, once the leg's errands are done."""
 
 
 @dataclass(frozen=True)
-class Gap:
-    live: Crd
-    desired: Crd
-    # Whether the objects do not fit the new version, which has no webhook to convert them.
-    needs_converter: bool
-    # The other releases whose manifests use each version.
-    users: Mapping[str, list[ObjectName]]
+class Instruction:
+    """One step of a route. A person carries out one that has no command."""
+
+    command: str = ""
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.advice, self.command)))
+
+
+@dataclass(frozen=True)
+class Leg:
+    """From wherever the cluster is by then to one version of the chart."""
+
+    chart: Pulled
+    way: Way
+    # With the way's flags, once its errands are done.
+    plan: CrdPlan = field(repr=False)
+    cluster: ForeseenCluster = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Route:
+    # The last one reaches the target. It leaps, or does not go through, if no stop was found to help that.
+    legs: tuple[Leg, ...]
+    instructions: tuple[Instruction, ...]
+    # Why there is no stop where one is needed.
+    lack: str = ""
 
     @property
-    def shares_a_version(self) -> bool:
-        return not set(self.live.served_versions).isdisjoint(self.desired.served_versions)
+    def goes_through(self) -> bool:
+        """A gap that no stop bridges is not leapt unasked, even where no value would be lost."""
+        last = self.legs[-1]
+        is_bridged = not (last.plan.blockers or last.way.flags) or not any(
+            leap.is_gap for leap in leaps(last.plan.survey)
+        )
+        return last.way.goes_through and is_bridged
 
-
-@dataclass(frozen=True)
-class Stop:
-    chart_version: str
-    crds: Mapping[str, Crd]
-
-
-# The newest published chart from the first number up to, but not including, the second.
-Newest = Callable[[Number, Number], Stop | None]
-
-
-def number_of(version: str) -> Number:
-    found = re.match(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+))?", version)
-    return tuple(int(part) for part in found.groups("0")) if found else (0, 0, 0)
-
-
-def stops_between(gaps: Sequence[Gap], installed: str, target: str, newest: Newest) -> list[Stop] | None:
-    """Each stop is the last chart that still serves the versions which the objects are at by then."""
-    at = {gap.live.name: gap.live.storage_version for gap in gaps}
-    stops: list[Stop] = []
-
-    def is_reachable(stop: Stop) -> bool:
-        return all(name in stop.crds and at[name] in stop.crds[name].served_versions for name in at)
-
-    while any(at[gap.live.name] not in gap.desired.served_versions for gap in gaps):
-        major, minor, patch = number_of(stops[-1].chart_version if stops else installed)
-        stop = _last(is_reachable, (major, minor, patch + 1), number_of(target), newest)
-        if stop is None or at == (onward := {name: stop.crds[name].preferred_version or "" for name in at}):
-            return None
-        at = onward
-        stops.append(stop)
-    return stops if all(_is_converted(gap, stops) for gap in gaps if gap.needs_converter) else None
-
-
-def _is_converted(gap: Gap, stops: Sequence[Stop]) -> bool:
-    crds = (stop.crds[gap.live.name] for stop in stops)
-    converting = (crd for crd in crds if crd.conversion_webhook is not None)
-    return any(crd.storage_version != gap.live.storage_version for crd in converting)
-
-
-def _last(holds: Callable[[Stop], bool], low: Number, high: Number, newest: Newest) -> Stop | None:
-    """A registry does not list its versions through Helm, so it is the range of numbers that is halved."""
-    best = None
-    while low < high:
-        cut = _between(low, high)
-        if (found := newest(low, cut)) and not holds(found):
-            high = number_of(found.chart_version)
+    @property
+    def why_not(self) -> str:
+        last = self.legs[-1]
+        if gaps := [leap for leap in leaps(last.plan.survey) if leap.is_gap]:
+            reason = f"{gaps[0].live.name}: {gap_finding(gaps, searched=f', and {self.lack}').message}."
         else:
-            best, low = found or best, cut
-    return best
+            reason = last.way.why_not
+        stops = some_of([leg.chart.version for leg in self.legs[:-1]], limit=_MOST_STOPS)
+        return f"After a stop at {stops}: {reason}" if stops else reason
+
+    @property
+    def text(self) -> str:
+        """Numbered steps, and below them what their waivers accept and what could not be checked yet."""
+        lines: list[str] = []
+        for leg in self.legs:
+            accepted = (*(f for errand in leg.way.first for f in errand.accepted), *leg.way.accepted)
+            if accepted:
+                lines.append(
+                    f"The waivers for {leg.chart.version} accept the following. Run that step without them "
+                    "to see the other ways on.\n"
+                )
+                lines += (f"  {line}\n" for line in cause_lines(accepted))
+            if unknown := [gap.crd for gap in leg.way.unchecked]:
+                lines.append(
+                    f"Only a converter knows the new shape of {some_of(unknown)}, so the stop at "
+                    f"{leg.chart.version} may yet block.\n"
+                )
+        return numbered(list(map(str, self.instructions))) + "".join(lines)
 
 
-def _between(low: Number, high: Number) -> Number:
-    """Above `low`, and at most `high`."""
-    at = next(position for position, part in enumerate(low) if part != high[position])
-    return (*low[:at], (low[at] + high[at] + 1) // 2, 0, 0)[:3]
+class Router:
+    """`published` is None for a chart that comes from no repository, which leaves nowhere to stop."""
 
+    def __init__(self, mover: Mover, published: Published | None, files: Sequence[str] = ()) -> None:
+        self._mover, self._published, self._files = mover, published, files or ["PATH"]
+        self._planners: dict[str, Replan | CrdsafeError] = {}
 
-def with_route(invocation: Invocation, plan: Plan, survey: Survey) -> Plan:
-    blocked = {finding.crd for finding in plan.blockers}
-    found = (_gap_of(a, survey.users) for a in survey.assessments)
-    gaps = sorted(filter(None, found), key=lambda gap: gap.live.name not in blocked)
-    if survey.source.going_back or not (gaps and gaps[0].live.name in blocked):
-        return replace(plan, findings=_in_order_of_action(plan.findings))
-    finding = _gap_finding(gaps, plan.blockers, *_route(invocation, plan, survey, gaps))
-    return replace(plan, findings=_in_order_of_action((finding, *plan.findings)))
+    def plan(self, invocation: Invocation, chart: Pulled, flags: Sequence[str] = ()) -> CrdPlan:
+        if chart.version not in self._planners:
+            invocation.console.progress(f"Planning version {chart.version}")
+            try:
+                self._planners[chart.version] = self._mover.planner(chart)
+            except (HelmError, InputError) as error:
+                self._planners[chart.version] = error
+        if isinstance(planner := self._planners[chart.version], CrdsafeError):
+            raise planner
+        plan = planner(invocation, flags)
+        assert isinstance(plan, CrdPlan)
+        return plan
 
+    def newest_that(self, holds: Callable[[Pulled], bool], low: Number, high: Number) -> Pulled | None:
+        def verdict(chart: Pulled) -> bool | None:
+            try:
+                return holds(chart)
+            except (HelmError, InputError):
+                # No upgrade could stop at a version that does not render with these values.
+                return None
 
-def _in_order_of_action(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    order = [*_FIRST, "", *_LAST]
+        return last_that(verdict, low, high, self._published.newest) if self._published else None
 
-    def place(finding: Finding) -> int:
-        if not finding.blocks:
-            return len(order)
-        return order.index(finding.rule.id if finding.rule.id in order else "")
+    def route(self, invocation: Invocation, installed: str, target: Pulled) -> Route:
+        here, legs, lack = invocation.on(invocation.cluster), list[Leg](), ""
+        while True:
+            plan = self.plan(here, target)
+            if not (jumps := list(leaps(plan.survey))) or len(legs) == _MOST_STOPS:
+                break
+            try:
+                # The installed version is a stop too, if its own CRDs have not all arrived.
+                stop = self._stop(here, jumps, legs[-1].chart.version if legs else installed, target)
+            except HelmError as error:
+                stop, lack = None, f"the search for one failed: {error.problem}"
+            if stop is None:
+                lack = lack or "no such version of the chart was found"
+                break
+            legs.append(stop)
+            here = here.on(_after(stop))
+        legs.append(self._leg(here, target, plan))
+        return Route(tuple(legs), tuple(self._instructions(legs)), lack)
 
-    return tuple(sorted(findings, key=place))
+    def _stop(self, here: Invocation, jumps: Sequence[Leap], installed: str, target: Pulled) -> Leg | None:
+        """One that spares the objects every leap, or else one that at least leaves no gap."""
+        plans: dict[str, CrdPlan] = {}
 
+        def is_in_reach(counts: Callable[[Leap], bool], chart: Pulled) -> bool:
+            plan = plans[chart.version] = plans.get(chart.version) or self.plan(here, chart)
+            shipped = {crd.name for crd in plan.survey.source.crds}
+            return shipped >= {jump.live.name for jump in jumps} and not any(map(counts, leaps(plan.survey)))
 
-def _gap_of(assessment: Assessment, users: VersionUsers) -> Gap | None:
-    comparison, evidence = assessment.comparison, assessment.evidence
-    live, desired = comparison.live, comparison.desired
-    if not (live and evidence and desired.served_versions and live.storage_version in comparison.retiring):
+        def goes_through(counts: Callable[[Leap], bool], chart: Pulled) -> bool:
+            return (
+                is_in_reach(counts, chart) and self._leg(here, chart, plans[chart.version]).way.goes_through
+            )
+
+        low = number_of(installed)
+        for counts in (bool, lambda leap: leap.is_gap):
+            if not any(map(counts, jumps)):
+                break
+            found = self.newest_that(partial(is_in_reach, counts), low, target.number)
+            if found and not (leg := self._leg(here, found, plans[found.version])).way.goes_through:
+                found = self.newest_that(partial(goes_through, counts), low, found.number)
+                leg = self._leg(here, found, plans[found.version]) if found else leg
+            if found and _gets_further(leg, jumps):
+                return leg
         return None
-    hurt = any(harm is Harm.HURT and c.version != live.storage_version for c, harm in evidence.tallies)
-    using = {version: names for (crd, version), names in users.releases.items() if crd == live.name}
-    gap = Gap(live, desired, hurt and desired.conversion_webhook is None, using)
-    is_in_use = evidence.may_have_objects or using
-    return gap if is_in_use and (gap.needs_converter or not gap.shares_a_version) else None
+
+    def _leg(self, here: Invocation, chart: Pulled, plan: CrdPlan) -> Leg:
+        arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, flags))
+        assert isinstance(arrival.plan, CrdPlan)
+        way = replace(arrival.way, first=(*self._manifests_to_move(here, plan), *arrival.way.first))
+        return Leg(chart, way, arrival.plan, ForeseenCluster.of(arrival.invocation.cluster))
+
+    def _manifests_to_move(self, here: Invocation, plan: CrdPlan) -> Iterator[Errand]:
+        """An upgrade only warns of them. But a deployer's next sync would fail, so a route waits for that."""
+        findings, onward = list[Finding](), dict[str, None]()
+        for comparison in (each.comparison for each in plan.survey.assessments if each.comparison.retiring):
+            live, desired = comparison.live, comparison.desired
+            assert live
+            if not (staying := [name for name in live.served_versions if name in desired.served_versions]):
+                continue
+            for found in _appliers(here, live, comparison.retiring):
+                findings.append(found)
+                onward[f"{live.group}/{desired.preferred_version if len(staying) > 1 else staying[0]}"] = None
+        if findings:
+            advice = f"Move your manifests to {some_of(list(onward))}, and apply them"
+            command = here.command("convert", *self._files, "--write")
+            yield Errand(advice, command, here.policy.judge(findings))
+
+    def _instructions(self, legs: Sequence[Leg]) -> Iterator[Instruction]:
+        for leg in legs:
+            for errand in leg.way.first:
+                yield Instruction(errand.command, "" if errand.migrates else errand.advice)
+            yield from self._mover.steps(leg)
 
 
-VERSION_GAP = rule(
-    "version-gap",
-    Severity.BLOCK,
-    "Old and new share no served version, or the objects need a converter that the new CRD lacks",
-    """It explains the CRD's other blocks, and goes when they do. For a chart from a repository or registry it
-    names the published versions to stop at.""",
-    waivable=False,
-)
-
-
-def _gap_finding(gaps: list[Gap], others: Sequence[Finding], route: list[str], searched: str) -> Finding:
-    """`others` are the plan's blocks. `searched` is what a search for a route came to, if it found none."""
-    gap = max(gaps, key=lambda gap: gap.needs_converter)
-    live, desired = gap.live, gap.desired
-    old, new = live.storage_version, desired.preferred_version
-    parts = []
-    if not gap.shares_a_version:
-        now, afterwards = some_of(live.served_versions), some_of(desired.served_versions)
-        parts.append(f"old and new share no served version: it serves {now} now and {afterwards} afterwards")
-    if gap.needs_converter:
-        lacking = "neither CRD has a" if live.conversion_webhook is None else "the new CRD has no"
-        parts.append(f"its {old} objects do not fit {new}, and {lacking} webhook to convert them")
-    if len(gaps) > 1:
-        parts.append(f"the same goes for {counted(len(gaps) - 1, 'more CRD')}")
-    message = "; ".join(parts)
-    flags = "--rewrite and --migrate" if gap.needs_converter else "--migrate"
-    straight = f"settle the other blocks, with {flags}."
-    if route:
-        remedy = f"Take this route:\n{numbered(route)}Or go straight there, and {straight}"
-        return Finding(VERSION_GAP, Severity.BLOCK, live.name, message, remedy, old)
-    converts = f", convert between them with a webhook and store {new}" if gap.needs_converter else ""
-    message += f". A stop on the way must serve both {old} and {new}{converts}{searched}"
-    # It goes with the other blocks, so their flags are all that it takes.
-    flag = "--migrate" if all(found.go_on_with for found in others) else ""
-    remedy = f"Upgrade to such a stop, or {straight}"
-    return Finding(VERSION_GAP, Severity.BLOCK, live.name, message, remedy, old, go_on_with=flag)
-
-
-def _route(invocation: Invocation, plan: Plan, survey: Survey, gaps: list[Gap]) -> tuple[list[str], str]:
-    """The steps, or else what the search came to."""
-    request, target = survey.source.request, plan.heading.after
-    if not (request and request.published):
-        return [], ""
+def _appliers(invocation: Invocation, crd: Crd, versions: Sequence[str]) -> Iterator[Finding]:
     try:
-        with closing(Helm(None)) as helm:
-            newest = partial(_newest, invocation, helm, survey, request.published)
-            stops = stops_between(gaps, plan.heading.before, target, newest)
-    except CrdsafeError as error:
-        return [], f", and the search for one failed: {error.problem}"
-    if not stops:
-        return [], ", and no such version of the chart was found"
-    lines = list(_route_lines(gaps, stops, target, partial(_upgrade, invocation, survey), invocation.suggest))
-    if any(flag.startswith(("--values", "--set")) for flag in request.render_flags):
-        lines[0] += "  # add your values, here and below"
-    return lines, ""
-
-
-def _route_lines(
-    gaps: Sequence[Gap], stops: Sequence[Stop], target: str, upgrade: Callable[[str], str], suggest: Suggest
-) -> Iterator[str]:
-    """`upgrade` gives the command for one version of the chart."""
-    stored = {gap.live.name: gap.live.storage_version for gap in gaps}
-    for stop in stops:
-        yield upgrade(stop.chart_version)
-        if moved := [name for name in stored if stop.crds[name].storage_version != stored[name]]:
-            yield suggest("crdsafe", "migrate", *moved)
-        stored = {name: stop.crds[name].storage_version for name in stored}
-        moves: dict[str, set[str]] = {}
-        for gap in gaps:
-            crd = stop.crds[gap.live.name]
-            releases = moves.setdefault(f"{crd.group}/{crd.preferred_version}", set())
-            releases.update(str(name) for names in gap.users.values() for name in names)
-        for version, releases in moves.items():
-            named = f", and with them upgrade {some_of(sorted(releases), limit=10)}" if releases else ""
-            yield f"Change your manifests to {version}{named}."
-    yield upgrade(target)
-
-
-def _newest(
-    invocation: Invocation, helm: Helm, survey: Survey, published: ChartRequest, low: Number, high: Number
-) -> Stop | None:
-    bounds = ", ".join(f"{sign}{'.'.join(map(str, number))}" for sign, number in ((">=", low), ("<", high)))
-    flags = (flag for flag in published.pull_flags if not flag.startswith("--version="))
-    invocation.console.progress(f"Looking for a route: versions {bounds}")
-    try:
-        chart = pinned(helm, replace(published, pull_flags=(*flags, f"--version={bounds}")))
-    except HelmError as error:
-        if any(phrase in error.output for phrase in _NONE_IN_RANGE):
-            return None
+        writers = writers_at(invocation.cluster, crd, versions)
+    except UnreachableError:
         raise
-    version = chart_version(Path(chart.reference)).version
-    if not low <= number_of(version) < high:
-        raise HelmError(f"asked for a version {bounds}, Helm fetched {version}")
-    try:
-        if release := survey.release:
-            namespace = release.stored_as.namespace
-            command = ("upgrade", "--install", release.name.name, f"--namespace={namespace}")
-            source = render_release(invocation.helm, chart, command, invocation.cluster)[0]
-        else:
-            source = render_template(helm, chart, invocation.cluster if survey.server_minor else None)
-    except HelmError:
-        # No upgrade could stop at a version that does not render with these values.
-        return Stop(version, {})
-    return Stop(version, {crd.name: crd for crd in source.crds})
+    except ClusterError:
+        # The plan says so already.
+        return
+    for (version, manager), tally in sorted(writers.items()):
+        if applies_manifests(manager):
+            message = f"{manager} applies {counted(tally.count, 'object')} as {version}, which is to go"
+            severity = Severity.BLOCK if is_deployer(manager) else Severity.WARN
+            yield with_objects(Finding(MANAGER_USES_VERSION, severity, crd.name, message, "", version), tally)
 
 
-def _upgrade(invocation: Invocation, survey: Survey, version: str) -> str:
-    chart = (*chart_words(survey.source, version), "--migrate")
-    if (release := survey.release) is None:
-        return invocation.suggest("crdsafe", "apply", *chart)
-    namespace = release.stored_as.namespace
-    return invocation.suggest("helm", "crdsafe", "upgrade", release.name.name, *chart, "-n", namespace)
+def _gets_further(leg: Leg, jumps: Sequence[Leap]) -> bool:
+    def api(crd: Crd) -> object:
+        return set(crd.served_versions), crd.storage_version
+
+    before = {jump.live.name: api(jump.live) for jump in jumps}
+    written = (each.comparison for each in leg.plan.survey.assessments if each.comparison.writes)
+    return any(each.name in before and api(each.desired) != before[each.name] for each in written)
+
+
+def _after(leg: Leg) -> ForeseenCluster:
+    plan, release = leg.plan, leg.plan.survey.release
+    cluster = after_steps(leg.cluster, plan)
+    # Helm, or the deployer, writes what the steps leave to it.
+    for comparison in (each.comparison for each in plan.survey.assessments if each.comparison.writes):
+        cluster = with_crd(cluster, comparison.desired)
+    for kind, edit in plan.leads_to.edits:
+        cluster = with_edit(cluster, kind, edit)
+    certain = plan.leads_to.deletions[:1]
+    cluster = cluster.without(found.uid for deletion in certain for found in deletion.objects)
+    if release and release.record and release.coming:
+        kept = {key: release.record.record[key] for key in ("version", "info")}
+        cluster = with_record(cluster, replace(release.record, record=release.coming.record | kept))
+    return cluster
+
+
+def with_route(invocation: Invocation, plan: Plan, mover: Mover, follow: str = "") -> Plan:
+    """For a plan that has its straight way on. `follow` is the flag that would have crdsafe take a route."""
+    if not (isinstance(plan, CrdPlan) and plan.way_on and (request := plan.survey.source.request)):
+        return plan
+    if not (request.published and (jumps := list(leaps(plan.survey)))):
+        return plan
+    router = Router(mover, Published(invocation.helm, request.published))
+    route, straight = router.route(invocation, plan.heading.before, Pulled.of(request)), plan.way_on
+    others = tuple(found for found in plan.findings if found.rule is not VERSION_GAP)
+    if len(route.legs) > 1 and route.goes_through:
+        remedy = f"Take this route:\n{route.text}"
+        if straight.goes_through and not (straight.accepted or straight.first):
+            remedy += "To go straight there, which loses no value but gives clients no time to move, add: "
+            remedy += f"{' '.join(straight.flags)}\n"
+        remedy += f"To have crdsafe take the route, add: {follow}\n" if follow else ""
+        finding = gap_finding(jumps, remedy)
+        return replace(plan, findings=(finding, *others), way_on=Way(obstacles=(finding,)))
+    if len(others) == len(plan.findings):
+        return plan
+    searched = f". No route goes through. {route.why_not}" if len(route.legs) > 1 else f", and {route.lack}"
+    return replace(plan, findings=(gap_finding(jumps, searched=searched), *others))

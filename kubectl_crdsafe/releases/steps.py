@@ -4,13 +4,14 @@ Helm decides what to patch and delete by the stored manifest. So crdsafe edits t
 afterwards makes it say again what the chart rendered.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import orjson
 
 from kubectl_crdsafe.clients import interrupts
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.clients.helm import post_renderer
-from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.clients.release_store import ReleaseStore, as_stored
 from kubectl_crdsafe.codec.stored_manifest import (
     swapping_conversions,
     with_versions,
@@ -18,7 +19,7 @@ from kubectl_crdsafe.codec.stored_manifest import (
     without_hiding,
 )
 from kubectl_crdsafe.core.latecomers import following
-from kubectl_crdsafe.core.run import Run, perform, recover
+from kubectl_crdsafe.core.run import Run, foresee, perform, recover
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.core.tries import noting_revisions
 from kubectl_crdsafe.errors import ClusterError, HelmError
@@ -148,6 +149,17 @@ class EditRelease(Step):
 @perform.register
 def _edit_release(step: EditRelease, run: Run) -> None:
     ReleaseStore(run.cluster).replace_manifest(step.release, step.manifest, step.hooks)
+
+
+@foresee.register
+def _edited(step: EditRelease, cluster: ForeseenCluster) -> ForeseenCluster:
+    return with_record(
+        cluster, replace(step.release, record=step.release.record | {"manifest": step.manifest})
+    )
+
+
+def with_record(cluster: ForeseenCluster, release: Release) -> ForeseenCluster:
+    return cluster.with_object(*as_stored(cluster, release))
 
 
 @dataclass(frozen=True)

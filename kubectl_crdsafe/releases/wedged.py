@@ -17,6 +17,7 @@ from kubectl_crdsafe.core.backup import serve_command
 from kubectl_crdsafe.core.findings import (
     MAX_LISTED_OBJECTS,
     AffectedObject,
+    Command,
     Finding,
     Severity,
     Suggest,
@@ -264,7 +265,7 @@ def _with_repairs(
     found: Finding, comparison: Comparison, releases: list[ObjectName], suggest: Suggest
 ) -> Finding:
     def repairs(*flags: str) -> str:
-        return " && ".join(_repair_command(release, suggest, *flags) for release in releases)
+        return Command.chain([_repair_command(release, suggest, *flags) for release in releases])
 
     desired, live = comparison.desired, comparison.live
     if live and set(live.served_versions) & set(desired.served_versions):

@@ -10,6 +10,7 @@ import jsonschema_rs
 SCHEMA = Path(__file__).parents[2] / "docs" / "report.schema.json"
 _SHAPES = {
     "guarded": "guardStatus",
+    "withoutCrds": "outdated",
     "clusters": "clusters",
     "rules": "rules",
     "unreadable": "backups",

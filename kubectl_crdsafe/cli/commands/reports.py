@@ -1,4 +1,4 @@
-"""The commands that only tell: of a cluster's risks, of a rule, or of crdsafe's version."""
+"""The commands that only tell: of a cluster's risks and outdated charts, of a rule, or of the version."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -19,6 +19,11 @@ status
 status --release shop -n shop --check-objects
 status widgets.example.com -o json
 status --all-contexts --fail-on warn"""
+_OUTDATED_EXAMPLES = """\
+outdated
+outdated --release shop/widgets --objects gitops/
+outdated --source widgets=oci://registry.example.com/charts/widgets
+outdated --all-contexts -o markdown"""
 
 
 @click.command(cls=ClusterCommand, epilog=_STATUS_EXAMPLES)
@@ -54,6 +59,49 @@ def status(
         lambda style: status_text(found, style),
         lambda: status_data(found),
         lambda style: status_page(found, style),
+    )
+    return exit_code(found)
+
+
+@click.command(cls=ClusterCommand, epilog=_OUTDATED_EXAMPLES)
+@click.option("--release", default="", metavar="NAME", help="Only this release, with its commands.")
+@click.option(
+    "--source",
+    "published",
+    multiple=True,
+    metavar="RELEASE=CHART",
+    help="Where a release's chart is: REPO/NAME, an oci:// reference or a repository's URL. Repeatable.",
+)
+@click.option("--plain-http", is_flag=True, help="Reach the registry of a --source without TLS.")
+@click.option("--objects", multiple=True, metavar="PATH", help="Name the manifests here that must move.")
+@options.all_contexts
+@options.policy
+@options.output
+def outdated(
+    release: str,
+    published: tuple[str, ...],
+    plain_http: bool,
+    objects: tuple[str, ...],
+    fleet: Fleet | None,
+    invocation: "Invocation",
+    terminal: "Terminal",
+) -> int:
+    """Say which charts with CRDs are behind, and how far each can go. With --fail-on warn, any exits 3."""
+    from kubectl_crdsafe.features.outdated import report
+    from kubectl_crdsafe.features.outdated.outdated import Outdated, OutdatedRequest, for_any_cluster
+
+    sources = dict(each.partition("=")[::2] for each in published)
+    if not all((*sources, *sources.values())):
+        raise click.UsageError("--source takes RELEASE=CHART, such as: --source shop/widgets=acme/widgets")
+    prepare = partial(for_any_cluster, invocation, OutdatedRequest(release, sources, objects, plain_http))
+    exit_code = partial(Outdated.exit_code, fail_on=invocation.policy.fail_on)
+    if fleet:
+        return fleet.ask(prepare, report.outdated_report, exit_code)
+    found = prepare()(invocation)
+    terminal.show(
+        lambda style: report.outdated_text(found, style),
+        lambda: report.outdated_data(found),
+        lambda style: report.outdated_page(found, style),
     )
     return exit_code(found)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity
-from kubectl_crdsafe.core.plan import CrdEntry
+from kubectl_crdsafe.core.plan import Action, CrdEntry
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import counted, some_of
 
@@ -168,3 +168,17 @@ def _for_objects(finding: Finding, objects: str) -> str:
         return finding.message
     count = f" {counted(finding.object_count, 'object')}"
     return f" {finding.message}".replace(count, f" {objects}")[1:]
+
+
+def cause_lines(findings: Iterable[Finding]) -> list[str]:
+    """A line for each cause, for findings that are shown apart from their plan."""
+    by_crd = defaultdict(list)
+    for finding in findings:
+        by_crd[finding.crd].append(finding)
+    lines = []
+    for cause in shared_causes(
+        [(CrdEntry(n, Action.SKIP), found) for n, found in by_crd.items()], verbose=False
+    ):
+        crds = some_of(list(dict.fromkeys(entry.name for entry in cause.entries if entry.name)), limit=2)
+        lines.append("  ".join(filter(None, (cause.whole.title, crds, cause.whole.sentence))))
+    return lines

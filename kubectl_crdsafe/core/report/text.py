@@ -11,6 +11,7 @@ from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
 from kubectl_crdsafe.core.report.causes import SharedCause, is_minor, shared_causes
+from kubectl_crdsafe.core.report.closing import closing_lines, said_in_closing
 from kubectl_crdsafe.core.report.data import waiver_lines
 from kubectl_crdsafe.core.report.style import Style, aligned, printable, printable_lines
 from kubectl_crdsafe.core.steps import Step
@@ -157,24 +158,6 @@ def _counts(sections: Sections, hidden: list[SharedCause], named: set[str], styl
         yield style.paint(", ".join(parts) + (" (-v lists them)" if folded else ""), "dim")
 
 
-def way_on(blockers: Sequence[Finding], command_line: str) -> tuple[list[str], set[str]]:
-    """The closing lines, and the advice that they hold. With no `command_line`, they give only flags."""
-    if not blockers:
-        return [], set()
-    if first := next((found for found in blockers if found.run_first or not found.flag), None):
-        if not first.run_first:
-            opening, *steps = map(printable, first.remedy.splitlines() or [""])
-            return [opening if steps else f"First: {opening}", *(f"  {s}" for s in steps)], {first.remedy}
-        advice = first.remedy.removesuffix(f" {first.run_first}\n")
-        return [printable(advice), f"  {printable(first.run_first)}"], {first.remedy}
-    flags = dict.fromkeys(found.flag for found in blockers)
-    said = {*flags, *(found.remedy for found in blockers if found.go_on_with)}
-    harmless = all(found.go_on_with for found in blockers)
-    purpose = "To go on with no loss" if harmless else "To accept every block and go on"
-    line = " ".join(filter(None, (command_line, *flags)))
-    return [f"{purpose}, {'run' if command_line else 'add'}:", f"  {printable(line)}"], said
-
-
 def heading_text(heading: Heading) -> str:
     parts = [
         heading.context and f"Context {heading.context} (Kubernetes {heading.kubernetes})",
@@ -206,7 +189,7 @@ def plan_text(plan: Plan, style: Style, *, before_outcome: bool = False, title: 
     waivers = _listing("Waivers:", waiver_lines(plan, verbose=style.verbose), style, _SHORT_LISTING)
     rest = [*_unchecked(plan, style), *waivers, *_steps(plan, style)]
     room = _PLAN_LINES - len(paragraphs([heading, [""], rest]).splitlines()) + 1
-    said_later = way_on(plan.blockers, "")[1] if before_outcome else ()
+    said_later = said_in_closing(plan) if before_outcome else ()
     return paragraphs([heading, _findings_lines(sections(plan), style, room, said_later), rest])
 
 
@@ -303,7 +286,7 @@ def outcome_text(outcome: Outcome, style: Style, command_line: str = "") -> str:
     purpose = "restore it" if {type(step) for step in outcome.plan.steps} == {SaveBackup} else "undo"
     lines += [printable(saved.announcement(purpose)) for saved in outcome.backups]
     lines += [count] if count and failed else []
-    lines += way_on(outcome.plan.blockers, command_line)[0]
+    lines += closing_lines(outcome.plan, command_line)
     if outcome.next_command and outcome.plan.verdict is Verdict.SAFE:
         lines.append(printable(f"Next: {outcome.next_command}"))
     return "\n".join(lines) + "\n"

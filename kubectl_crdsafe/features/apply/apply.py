@@ -1,22 +1,26 @@
 """`diff` and `apply`. Both make the same plan, and only `apply` carries it out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from kubectl_crdsafe.core.advice import Replan, advised
 from kubectl_crdsafe.core.carry_out import carry_out, reviewed
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading, Outcome, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.crds.rewrite_check import write_mended
-from kubectl_crdsafe.crds.server_verdict import with_server_verdict
+from kubectl_crdsafe.crds.server_verdict import asking_server, with_server_verdict
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Document
 from kubectl_crdsafe.releases.catch_up import catch_up_plan
-from kubectl_crdsafe.releases.plan import plan_crds, with_controller_harm, with_ways_on
+from kubectl_crdsafe.releases.movers import ByApply, ByHelm
+from kubectl_crdsafe.releases.plan import CrdPlan, plan_crds, with_controller_harm, with_ways_on
 from kubectl_crdsafe.releases.replaced import left_behind
 from kubectl_crdsafe.releases.request import SourceRequest, load_offline, load_source, read_once
+from kubectl_crdsafe.releases.route import with_route
+from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.releases.survey import HelmPart, crd_plan, require_rewritten_crds, survey_offline
 from kubectl_crdsafe.words import counted
 
@@ -52,13 +56,20 @@ def _against_baseline(
     invocation: Invocation, request: DiffRequest, other: SourceRequest, manifests: tuple[Document, ...] | None
 ) -> Plan:
     source, baseline = load_offline(request.source, other)
-    policy = invocation.policy
-    require_rewritten_crds(policy, source)
-    survey = survey_offline(invocation, source, baseline, manifests)
-    before, after = (side.chart.version if side.chart else "" for side in (baseline, source))
-    dropped = HelmPart(findings=tuple(left_behind(baseline, source, policy)))
-    plan = crd_plan(Heading(before=before, after=after), survey, policy, dropped, migrate=request.migrate)
-    return reviewed(with_ways_on(invocation, plan, survey) if plan.blockers else plan, policy)
+    require_rewritten_crds(invocation.policy, source)
+    heading = Heading(before=_version(baseline), after=_version(source))
+
+    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+        survey, policy = survey_offline(tried, source, baseline, manifests), tried.policy
+        dropped = HelmPart(findings=tuple(left_behind(baseline, source, policy)))
+        plan = crd_plan(heading, survey, policy, dropped, migrate=request.migrate or "--migrate" in flags)
+        return reviewed(with_ways_on(tried, plan, survey) if plan.blockers else plan, policy)
+
+    return advised(invocation, replan(invocation, ()), replan)
+
+
+def _version(source: Source) -> str:
+    return source.chart.version if source.chart else ""
 
 
 def for_any_cluster(request: DiffRequest) -> Callable[[Invocation], Outcome]:
@@ -69,26 +80,45 @@ def for_any_cluster(request: DiffRequest) -> Callable[[Invocation], Outcome]:
 
 
 def _against_cluster(invocation: Invocation, request: DiffRequest, manifests: tuple[Document, ...]) -> Plan:
-    migrate, asks = request.migrate, request.ask_server
-    if request.source.installed:
-        plan = catch_up_plan(invocation, request.source, manifests, migrate=migrate, dry_run_follows=asks)
-    else:
-        source, release = load_source(invocation, request.source)
-        plan = plan_crds(
-            invocation, source, release=release, manifests=manifests, migrate=migrate, dry_run_follows=asks
-        )
-        plan = with_controller_harm(invocation, plan, source)
-    return reviewed(with_server_verdict(invocation, plan) if asks else plan, invocation.policy)
+    asks = request.ask_server
+    draft = _planner(invocation, request.source, manifests, migrate=request.migrate, dry_run_follows=asks)
+
+    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+        plan = draft(tried, flags)
+        if isinstance(plan, CrdPlan) and not request.source.installed:
+            plan = with_controller_harm(tried, plan, plan.survey.source)
+        return reviewed(with_server_verdict(tried, plan) if asks else plan, tried.policy)
+
+    return _routed(invocation, request.migrate, advised(invocation, replan(invocation, ()), replan))
 
 
 def apply(invocation: Invocation, request: SourceRequest, *, migrate: bool) -> Outcome:
+    replan = asking_server(_planner(invocation, request, (), migrate=migrate, dry_run_follows=True))
+    return carry_out(replan(invocation, ()), invocation, replan, partial(_routed, invocation, migrate))
+
+
+def _planner(
+    invocation: Invocation,
+    request: SourceRequest,
+    manifests: tuple[Document, ...],
+    *,
+    migrate: bool,
+    dry_run_follows: bool,
+) -> Replan:
     if request.installed:
-        draft = partial(catch_up_plan, invocation, request, migrate=migrate)
+        draft = partial(catch_up_plan, request=request)
     else:
         source, release = load_source(invocation, request)
-        draft = partial(plan_crds, invocation, source, release=release, migrate=migrate)
+        draft = partial(plan_crds, source=source, release=release)
+    return lambda tried, flags: draft(
+        tried, manifests=manifests, migrate=migrate or "--migrate" in flags, dry_run_follows=dry_run_follows
+    )
 
-    def plan() -> Plan:
-        return with_server_verdict(invocation, draft())
 
-    return carry_out(plan(), invocation, plan_again=plan)
+def _routed(invocation: Invocation, migrate: bool, plan: Plan) -> Plan:
+    """A release gets past a stop only with that stop's controller, so its route is one of upgrades."""
+    if not (isinstance(plan, CrdPlan) and plan.blockers and (chart := plan.survey.source.request)):
+        return plan
+    if (release := plan.survey.release) is None:
+        return with_route(invocation, plan, ByApply(invocation, chart, migrate))
+    return with_route(invocation, plan, ByHelm.of(invocation, release.stored_as, chart, migrate=migrate))

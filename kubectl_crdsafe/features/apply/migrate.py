@@ -1,7 +1,6 @@
 """`migrate`: stores every object at its CRD's storage version, so that older versions can be removed."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from kubectl_crdsafe.core.carry_out import carry_out
 from kubectl_crdsafe.core.invocation import Invocation
@@ -15,8 +14,8 @@ from kubectl_crdsafe.releases.records import release_crds
 
 def migrate(invocation: Invocation, names: Sequence[str], rate: float, *, always: bool = False) -> Outcome:
     """With `always`, objects are taken to be stored at any version, whatever `storedVersions` says."""
-    plan = partial(migration_plan, invocation, names, rate, always)
-    return carry_out(plan(), invocation, plan_again=plan)
+    plan = migration_plan(invocation, names, rate, always)
+    return carry_out(plan, invocation, lambda tried, _: migration_plan(tried, names, rate, always))
 
 
 def crds_to_migrate(

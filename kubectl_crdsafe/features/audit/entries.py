@@ -1,15 +1,18 @@
 """Gathers like risks into the entries of a report, with one command wherever one cures several.
 
 Each risk keeps its own remedy. A command for several is built anew, and only where it does just what theirs
-would do together.
+would do together. Every command is planned before it is printed.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
+from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.core.advice import rehearsed
 from kubectl_crdsafe.core.findings import Finding, Suggest
+from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.features.audit.abandoned import Abandoned
 from kubectl_crdsafe.features.audit.state import CrdFacts, RiskEntry, worst_first
 from kubectl_crdsafe.kube.markers import RELEASE_NAME, RELEASE_NAMESPACE
@@ -17,6 +20,7 @@ from kubectl_crdsafe.kube.objects import ObjectName
 
 # Past this many names, `--all` reads better.
 _FEW = 3
+_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -103,13 +107,39 @@ def _moves(risks: Sequence[Finding], audited: Audited, suggest: Suggest) -> Shar
                 yield alike, suggest("crdsafe", "move", old, new_group, *flags)
 
 
+def planned_remedies(
+    invocation: Invocation, risks: Sequence[Finding], shared: Mapping[Finding, str]
+) -> tuple[list[Finding], dict[Finding, str]]:
+    """The risks with remedies that go through, and those of the shared commands that do so as they are."""
+    ahead = invocation.on(invocation.cluster)
+    tried = cache(partial(rehearsed, ahead))
+    concurrently(tried, dict.fromkeys(shared.get(risk, risk.remedy) for risk in risks), _AT_ONCE)
+    sound = {
+        risk: command
+        for risk, command in shared.items()
+        if tried(command).command == command and not tried(command).obstacle
+    }
+
+    def planned(risk: Finding) -> Finding:
+        if risk in sound:
+            return risk
+        if (found := tried(risk.remedy)).obstacle:
+            return replace(risk, message=f"{risk.message}. Its cure is blocked: {found.obstacle}", remedy="")
+        harms = "; ".join(dict.fromkeys(each.message for each in found.accepted))
+        message = risk.message + (harms and f". Its cure takes a waiver, since {harms}")
+        return replace(risk, message=message, remedy=found.command)
+
+    return concurrently(planned, risks, _AT_ONCE), sound
+
+
 def risk_entries(risks: Iterable[Finding], shared: Mapping[Finding, str]) -> tuple[RiskEntry, ...]:
     """One for each rule and command, worst first."""
     groups = defaultdict(list)
     for risk in worst_first(risks):
-        groups[risk.rule, shared.get(risk, risk.remedy)].append(risk)
+        command = shared.get(risk, risk.remedy)
+        groups[risk.rule, command, "" if command else risk.message].append(risk)
     entries = []
-    for (rule, command), alike in groups.items():
+    for (rule, command, _), alike in groups.items():
         first, *others = dict.fromkeys(risk.message for risk in alike)
         entries.append(RiskEntry(rule, tuple(alike), rule.summary if others else first, command))
     return tuple(entries)

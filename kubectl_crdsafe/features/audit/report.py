@@ -47,7 +47,11 @@ def _risk_blocks(status: Status, style: Style) -> Iterator[list[str]]:
         shown = entries if style.verbose else entries[:_MAX_ENTRIES]
         for entry in shown:
             sentences = _sentences(entry, style, named=len(entries) > 1)
-            lines += (printable(f"    {line}") for line in (*sentences, f"$ {entry.command}"))
+            lines += (
+                printable(f"    {line}")
+                for line in (*sentences, entry.command and f"$ {entry.command}")
+                if line
+            )
         if hidden := len(entries) - len(shown):
             lines.append(style.paint(f"    {counted(hidden, 'more command')} (-v lists them)", "dim"))
         yield lines
@@ -153,7 +157,7 @@ def _title(entries: Sequence[RiskEntry], style: Style) -> str:
 
 def _sentences(entry: RiskEntry, style: Style, *, named: bool) -> list[str]:
     """With `named`, the entry says which of its rule's subjects it is about. `-v` adds what differs."""
-    message = entry.message[0].upper() + entry.message[1:]
+    message = entry.message[:1].upper() + entry.message[1:]
     first = f"{_subjects(entry.subjects, style)}: {entry.message}" if named else message
     differing = (risk for risk in entry.subjects if style.verbose and risk.message != entry.message)
     return [first, *(f"  {_subjects([risk], style)}: {risk.message}" for risk in differing)]

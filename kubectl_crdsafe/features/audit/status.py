@@ -1,6 +1,6 @@
 """`status`: what could go wrong with a cluster's CRDs, and what plain Helm has done to its releases.
 
-It writes nothing. Every risk is a warning, and its remedy is a whole command and nothing else.
+It writes nothing. Every risk is a warning, and its remedy is a whole command, unless that is blocked.
 """
 
 from collections import defaultdict
@@ -31,6 +31,7 @@ from kubectl_crdsafe.features.audit.abandoned import abandoned_crds, abandoned_r
 from kubectl_crdsafe.features.audit.entries import (
     Audited,
     catch_up_command,
+    planned_remedies,
     risk_entries,
     shared_commands,
     unmark_command,
@@ -349,17 +350,18 @@ def read_status(
     risks += (
         abandoned_risk(each, invocation.suggest, guarded=each.old.name in guarded) for each in abandoned
     )
+    accepted = [risk for risk in risks if policy.allows(risk.rule, risk.crd, risk.path)]
+    risks = [risk for risk in risks if not policy.allows(risk.rule, risk.crd, risk.path)]
+    is_everything = not (names or only) and all(map(is_wanted, (*shipped.shippers, *(c.name for c in lives))))
+    audited = Audited(facts, abandoned, is_everything, accepted, options.charts)
+    risks, shared = planned_remedies(invocation, risks, shared_commands(risks, audited, invocation.suggest))
     by_crd: dict[str, list[Finding]] = defaultdict(list)
-    accepted: list[Finding] = []
     for risk in risks:
-        (accepted if policy.allows(risk.rule, risk.crd, risk.path) else by_crd[risk.crd]).append(risk)
+        by_crd[risk.crd].append(risk)
     listed = tuple(replace(crd, risks=tuple(by_crd.pop(crd.name, ()))) for crd in statuses)
     others = tuple(risk for found in by_crd.values() for risk in found)
     not_checked = tuple(dict.fromkeys((*unchecked, *gaps, *uncounted)))
     status = Status(invocation.heading(str(only or "")), listed, not_checked, others, guard, len(accepted))
-    is_everything = not (names or only) and all(map(is_wanted, (*shipped.shippers, *(c.name for c in lives))))
-    audited = Audited(facts, abandoned, is_everything, accepted, options.charts)
-    shared = shared_commands(status.risks, audited, invocation.suggest)
     return replace(status, entries=risk_entries(status.risks, shared))
 
 

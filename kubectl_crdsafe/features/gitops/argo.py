@@ -31,6 +31,7 @@ from kubectl_crdsafe.features.gitops.marks import SYNC_OPTIONS, has_argo_finaliz
 from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
 from kubectl_crdsafe.features.gitops.values import escaped, merged, parse_values
 from kubectl_crdsafe.kube.objects import Json, ObjectName
+from kubectl_crdsafe.kube.release import with_commas_escaped
 
 _OWN_CLUSTER = ("https://kubernetes.default.svc", "in-cluster")
 _TOOLS = ("helm", "kustomize", "directory", "plugin")
@@ -193,7 +194,7 @@ class ApplicationReader:
         settings = []
         for each in helm.each("parameters"):
             name, text = each.required("name"), self._expanded(each.text("value"), source)
-            settings.append((name, _with_commas_escaped(text), each.flag("forceString")))
+            settings.append((name, with_commas_escaped(text), each.flag("forceString")))
         # Helm applies every --set before any --set-string.
         settings.sort(key=lambda setting: setting[2])
         for each in helm.each("fileParameters"):
@@ -259,10 +260,6 @@ def _holds_only_defaults(block: Any) -> bool:
     if not isinstance(block, dict):
         return not block
     return block.get("valuesObject") is None and all(map(_holds_only_defaults, block.values()))
-
-
-def _with_commas_escaped(value: str) -> str:
-    return value if value.startswith("{") and value.endswith("}") else re.sub(r"(?<!\\),", r"\\,", value)
 
 
 def _matching(checkout: Checkout, pattern: str, named: set[str]) -> list[str]:

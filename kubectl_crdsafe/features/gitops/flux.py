@@ -5,7 +5,6 @@ whereas values that cannot be had get stand-ins, and the rest is still checked.
 """
 
 import base64
-import hashlib
 import json
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -37,8 +36,8 @@ from kubectl_crdsafe.features.gitops.revisions import ElsewhereError
 from kubectl_crdsafe.features.gitops.values import assign, escaped, leaves, merged, parse_values
 from kubectl_crdsafe.features.gitops.variables import names_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
+from kubectl_crdsafe.kube.release import flux_release_name
 
-_LONGEST_NAME = 53
 # Keys that can only delay or stop a deployment, or that say how to log in.
 _HARMLESS = "interval retryInterval timeout dependsOn serviceAccountName healthCheck* *sourceRef.apiVersion"
 _HARMLESS_IN_KUSTOMIZATION = f"{_HARMLESS} wait buildMetadata decryption images"
@@ -100,9 +99,7 @@ class FluxReader:
             self._name,
         )
         target = spec.text("targetNamespace")
-        name = spec.text("releaseName", f"{target}-{own.name}" if target else own.name)
-        if len(name) > _LONGEST_NAME:
-            name = f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+        name = flux_release_name(own.name, target, spec.text("releaseName"))
         release = ObjectName(target or own.namespace, name)
         renderers = [
             *(_patches(each["kustomize"]) for each in spec.each("postRenderers")),

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from kubectl_crdsafe.core import tries
+from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.backup import after_a_backup
-from kubectl_crdsafe.core.carry_out import carry_out, take_up_earlier_try
+from kubectl_crdsafe.core.carry_out import Further, carry_out, take_up_earlier_try
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan
-from kubectl_crdsafe.crds.server_verdict import with_server_verdict
+from kubectl_crdsafe.crds.server_verdict import asking_server, with_server_verdict
 from kubectl_crdsafe.errors import ExitCode
 from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.steps import RunHelm, run_helm
@@ -23,7 +24,9 @@ class ReleaseCommand:
     options: HelmOptions
 
 
-def run_with_helm(invocation: Invocation, plan: Plan, helm: RunHelm) -> int:
+def run_with_helm(
+    invocation: Invocation, plan: Plan, helm: RunHelm, replan: Replan, further: Further | None = None
+) -> int:
     steps = after_a_backup(plan.steps, invocation.policy, plan.leads_to)
     involved = plan.crds or plan.findings or any(step is not helm for step in steps)
     if not (involved or invocation.policy.expected_plan):
@@ -35,8 +38,10 @@ def run_with_helm(invocation: Invocation, plan: Plan, helm: RunHelm) -> int:
             tries.finish(run.backups)
         return code
     if not invocation.dry_run:
-        return carry_out(with_server_verdict(invocation, plan), invocation).exit_code()
-    if carry_out(plan, invocation).plan.blockers:
+        return carry_out(
+            with_server_verdict(invocation, plan), invocation, asking_server(replan), further
+        ).exit_code()
+    if carry_out(plan, invocation, replan, further).plan.blockers:
         return ExitCode.BLOCKED
     code = run_helm(helm, invocation.start_run())
     if code and any(entry.action is Action.CREATE for entry in plan.crds):

@@ -6,7 +6,6 @@ is gone.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_resource
@@ -43,8 +42,7 @@ def repair(invocation: Invocation, request: RepairRequest) -> Outcome:
     for api_version in request.away_from:
         if api_version.count("/") != 1 or not all(api_version.split("/")):
             raise InputError(f"{api_version!r} is not GROUP/VERSION", "Write it like example.com/v1beta1.")
-    plan = partial(_plan, invocation, request)
-    return carry_out(plan(), invocation, plan_again=plan)
+    return carry_out(_plan(invocation, request), invocation, lambda tried, _: _plan(tried, request))
 
 
 def _plan(invocation: Invocation, request: RepairRequest) -> Plan:

@@ -3,6 +3,7 @@
 Helm trips over objects that were kept and versions that go, so the last record may be edited before it runs.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, release_before
@@ -33,7 +34,11 @@ def rollback(
     """Revision 0 is the one before the last, as for Helm."""
     release = ObjectName(invocation.namespace, name)
     plan, helm = rollback_plan(invocation, release, revision, command, migrate=migrate)
-    return run_with_helm(invocation, plan, helm)
+
+    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+        return rollback_plan(tried, release, revision, command, migrate=migrate or "--migrate" in flags)[0]
+
+    return run_with_helm(invocation, plan, helm, replan)
 
 
 def rollback_plan(

@@ -51,7 +51,11 @@ def uninstall(
 ) -> int:
     releases = [ObjectName(invocation.namespace, name) for name in dict.fromkeys(names)]
     plan, helm, inventories = uninstall_plan(invocation, releases, command, keep_crds=keep_crds)
-    code = run_with_helm(invocation, plan, helm)
+
+    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+        return uninstall_plan(tried, releases, command, keep_crds=keep_crds or "--keep-crds" in flags)[0]
+
+    code = run_with_helm(invocation, plan, helm, replan)
     if invocation.helm.has_run and not invocation.dry_run:
         teardown.say_what_is_left(invocation, inventories)
     return code

@@ -1,232 +1,37 @@
-"""`helm crdsafe upgrade`, `install` and `diff`, planned from Helm's own dry run.
+"""`helm crdsafe upgrade`, `install` and `diff`."""
 
-On an install the plan applies `crds/` in Helm's place, and so must also create whatever else is in there.
-"""
+from collections.abc import Sequence
+from functools import partial
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.credentials import preload_client
-from kubectl_crdsafe.clients.discovery import discover
-from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
+from kubectl_crdsafe.core.advice import advised
 from kubectl_crdsafe.core.carry_out import reviewed
-from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
-from kubectl_crdsafe.core.run import Run, perform
-from kubectl_crdsafe.core.steps import Step
-from kubectl_crdsafe.crds.server_verdict import with_server_verdict
-from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.crds.server_verdict import asking_server
 from kubectl_crdsafe.features.helm.commands import run_with_helm
-from kubectl_crdsafe.kube.crd import Crd, Placement, is_instance
-from kubectl_crdsafe.kube.markers import RESOURCE_POLICY
-from kubectl_crdsafe.kube.objects import (
-    NAMESPACES,
-    Document,
-    Json,
-    ObjectName,
-    group_version_of,
-    in_namespace,
-)
-from kubectl_crdsafe.kube.release import Release, Revision
-from kubectl_crdsafe.releases.chart import prepared
-from kubectl_crdsafe.releases.hooks import as_helm_treats_it
-from kubectl_crdsafe.releases.plan import plan_crds
-from kubectl_crdsafe.releases.recheck import RecheckRender
-from kubectl_crdsafe.releases.records import release_target
-from kubectl_crdsafe.releases.render import documents_of, firing_hooks, render_release
-from kubectl_crdsafe.releases.request import with_crds_from
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions, Source
-from kubectl_crdsafe.releases.steps import RunHelm
-from kubectl_crdsafe.releases.wedged import naming_the_repair
-from kubectl_crdsafe.words import counted
+from kubectl_crdsafe.releases.movers import ByHelm
+from kubectl_crdsafe.releases.route import with_route
+from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
 
-
-@dataclass(frozen=True)
-class UpgradeCommand:
-    """`helm upgrade` or `helm install`."""
-
-    # What comes before the chart, such as `("upgrade", "shop")`.
-    head: tuple[str, ...]
-    chart: ChartRequest
-    options: HelmOptions
-    # The user's own command line, given the chart as a local file, the release's name, and flags to add.
-    spelled: Callable[[str, str, tuple[str, ...]], tuple[str, ...]]
-    crd_files: tuple[str, ...] = ()
-    migrate: bool = False
+FOLLOW_ROUTE = "--follow-route"
 
 
 def upgrade(invocation: Invocation, command: UpgradeCommand) -> int:
+    rendered = Upgrade(invocation, command)
     writes = not command.options.dry_run
-    plan, helm = _plan(invocation, command, writes=writes, ask_server=writes)
-    return run_with_helm(invocation, plan, helm)
+    plan, helm = rendered.planned(invocation, (), writes=writes, dry_run_follows=writes)
+    mover = ByHelm(invocation, rendered.command)
+    follow = FOLLOW_ROUTE if invocation.verb == "upgrade" else ""
+    routed = partial(with_route, invocation, mover=mover, follow=follow)
+    return run_with_helm(invocation, plan, helm, rendered.written if writes else rendered.shown, routed)
 
 
 def diff(invocation: Invocation, command: UpgradeCommand, *, ask_server: bool) -> Plan:
-    plan, _ = _plan(invocation, command, writes=False, ask_server=ask_server)
-    return reviewed(with_server_verdict(invocation, plan) if ask_server else plan, invocation.policy)
+    rendered = Upgrade(invocation, command)
+    draft = asking_server(partial(rendered.shown, dry_run_follows=True)) if ask_server else rendered.shown
 
+    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+        return reviewed(draft(tried, flags), tried.policy)
 
-def _plan(
-    invocation: Invocation, command: UpgradeCommand, *, writes: bool, ask_server: bool
-) -> tuple[Plan, RunHelm]:
-    helm, options = invocation.helm, command.options
-    invocation.console.progress("Rendering the chart")
-    preload_client()
-    chart = prepared(helm, command.chart)
-    with naming_the_repair(invocation, ObjectName(invocation.namespace, command.head[-1])):
-        source, rendered = render_release(
-            helm, chart, command.head, invocation.cluster, skip_crds=options.skip_crds
-        )
-    stored_as = ObjectName(invocation.namespace, rendered.name.name)
-    store = ReleaseStore(invocation.cluster)
-    history = store.history(stored_as)
-    current, after_failure = _revisions(store, command, stored_as, history, rendered)
-    installing = current is None
-    event = "install" if installing else "upgrade"
-    source = as_helm_treats_it(source, options, event)
-    source = with_crds_from(source, command.crd_files, helm, invocation.cluster)
-    has_hook_crd = any(crd.placement is Placement.HOOK for crd in source.crds)
-    release = replace(
-        release_target(rendered.name, current, rendered),
-        runs_helm=True,
-        can_post_render=not chart.post_renderer_flags,
-        hooks_must_be_new=has_hook_crd and helm.version.hooks_must_be_new,
-        options=options,
-        after_failure=after_failure,
-        before=release_before(stored_as, history, current),
-    )
-    recheck = RecheckRender(str(rendered.name), release, source, chart, command.head, event)
-    # Helm 4 would overwrite a newer CRD with the one in crds/, so the plan does that part of the install.
-    added = ("--skip-crds",) if installing and (source.crds or source.extras) else ()
-    arguments = command.spelled(chart.reference, rendered.name.name, added)
-    rollback = invocation.command("rollback", rendered.name.name, "-n", stored_as.namespace)
-    how = "as `upgrade --install`." if installing else f"or go back with: {rollback}"
-    again = f"run the command again, {how}"
-    run = RunHelm(arguments, str(rendered.name), again, stored_as, rendered.recipe, atomic=options.atomic)
-    run = replace(run, list_policies=tuple(_list_policies(source)))
-    steps: tuple[Step, ...] = (recheck, run) if writes else ()
-    extras = source.extras if installing else ()
-    refused = _refused_extras(invocation.cluster, extras, source.crds, stored_as.namespace)
-    if creatable := tuple(d.manifest for d in extras if all(d is not other for other, _ in refused)):
-        steps = (CreateExtras(creatable, stored_as.namespace), *steps)
-    plan = plan_crds(
-        invocation,
-        source,
-        release=release,
-        migrate=command.migrate,
-        helm_steps=steps,
-        dry_run_follows=ask_server,
-    )
-    return plan.adding(invocation.policy, (_extras_finding(*each) for each in refused)), run
-
-
-def _revisions(
-    store: ReleaseStore, command: UpgradeCommand, name: ObjectName, history: list[Revision], rendered: Release
-) -> tuple[Release | None, tuple[Document, ...]]:
-    """The revision that Helm starts from, and what `--atomic` applies after a failure."""
-    options = command.options
-    if command.head[0] == "upgrade" and (revision := in_effect(history)):
-        current = store.read(name, revision.number)
-        if not options.atomic:
-            return current, ()
-        # With no revision to go back to, Helm leaves everything as it failed.
-        target = last_successful(history)
-        if target is None:
-            return current, documents_of(rendered.manifest, "the chart")
-        earlier = current if target == revision else store.read(name, target.number)
-        manifests = documents_of(earlier.manifest, f"revision {target.number}")
-        return current, (*manifests, *firing_hooks(earlier, options, "rollback"))
-    # Helm's dry run does not check the name, and its real run would refuse it after the CRDs had changed.
-    replaceable = options.replace and history and history[-1].status in ("uninstalled", "failed")
-    if command.head[0] == "install" and history and not replaceable:
-        remedy = "Use `upgrade --install`, or another name."
-        raise InputError(f"cannot re-use a name that is still in use: {name}", remedy)
-    return None, firing_hooks(rendered, options, "delete") if options.atomic else ()
-
-
-@dataclass(frozen=True)
-class CreateExtras(Step):
-    """Create what is in `crds/` and is no CRD, as Helm would have without `--skip-crds`."""
-
-    action = "create-objects"
-    manifests: tuple[Json, ...]
-    namespace: str
-
-    @property
-    def target(self) -> str:
-        return ",".join(f"{each.get('kind')}/{ObjectName.of(each).name}" for each in self.manifests)
-
-    def describe(self) -> str:
-        return f"create {counted(len(self.manifests), 'other object')} from crds/"
-
-
-@perform.register
-def _create_extras(step: CreateExtras, run: Run) -> None:
-    discovery = discover(run.cluster)
-    for manifest in step.manifests:
-        name = ObjectName.of(manifest, step.namespace)
-        if not (resource := discovery.resource_of(manifest)):
-            what = f"{manifest.get('kind')} {name.name}"
-            problem = f"crds/ holds {what}, and the cluster does not serve that kind"
-            raise ClusterError(problem, "Use a chart version that fits this cluster.")
-        try:
-            run.cluster.create(resource, in_namespace(manifest, resource, step.namespace))
-        except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
-
-
-def _refused_extras(
-    cluster: Cluster, extras: Sequence[Document], crds: Sequence[Crd], namespace: str
-) -> list[tuple[Document, str]]:
-    """Each that could not be created, with the reason."""
-    if not extras:
-        return []
-    discovery = discover(cluster)
-    namespaces = (d.manifest for d in extras if d.manifest.get("kind") == NAMESPACES.kind)
-    new_namespaces = {ObjectName.of(manifest).name for manifest in namespaces}
-
-    def refusal(manifest: Json) -> str | None:
-        version = group_version_of(manifest)[1]
-        if any(is_instance(manifest, crd) and version in crd.served_versions for crd in crds):
-            return None
-        if not (resource := discovery.resource_of(manifest)):
-            kind = manifest.get("kind")
-            return f"the cluster does not serve the kind {kind}" if kind else "it is no Kubernetes manifest"
-        try:
-            cluster.create(resource, in_namespace(manifest, resource, namespace), dry_run=True)
-        except ApiError as error:
-            comes_first = (
-                error.status == 404 and ObjectName.of(manifest, namespace).namespace in new_namespaces
-            )
-            return None if comes_first or error.reason == "AlreadyExists" else error.message
-        return None
-
-    return [(document, reason) for document in extras if (reason := refusal(document.manifest))]
-
-
-CRDS_ENTRY_REFUSED = rule(
-    "crds-entry-refused",
-    Severity.BLOCK,
-    "A file in the chart's `crds/` is no CRD, and the cluster would refuse it",
-    """An install creates everything in `crds/`, so it would stop half way. With a waiver the entry is left
-    out. A kustomization is always left out, with a warning.""",
-)
-
-
-def _extras_finding(entry: Document, reason: str) -> Finding:
-    if group_version_of(entry.manifest)[0] == "kustomize.config.k8s.io":
-        message = f"{entry.origin} is for Kustomize, and is left out"
-        return Finding(CRDS_ENTRY_REFUSED, Severity.WARN, "", message)
-    message = f"{entry.origin} cannot be created: {reason}"
-    remedy = "Take the file out of crds/, or name it in .helmignore."
-    return Finding(CRDS_ENTRY_REFUSED, Severity.BLOCK, "", message, remedy)
-
-
-def _list_policies(source: Source) -> Iterator[tuple[str, ...]]:
-    for each in source.objects:
-        if (marks := each.list_annotations) and RESOURCE_POLICY in marks:
-            name = ObjectName.of(each.manifest)
-            yield str(each.manifest.get("kind")), name.namespace, name.name, marks[RESOURCE_POLICY] or ""
+    plan = advised(invocation, replan(invocation, ()), replan)
+    return with_route(invocation, plan, ByHelm(invocation, rendered.command))

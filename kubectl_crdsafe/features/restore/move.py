@@ -12,6 +12,7 @@ from functools import partial
 from kubectl_crdsafe.clients.backups import store
 from kubectl_crdsafe.clients.cluster import identity_of
 from kubectl_crdsafe.clients.jq_program import JqProgram
+from kubectl_crdsafe.core.advice import values_of
 from kubectl_crdsafe.core.carry_out import carry_out, carry_out_parts
 from kubectl_crdsafe.core.cascade import Deletion, cascade_gaps, is_made_again, owner_graph
 from kubectl_crdsafe.core.findings import Finding
@@ -60,11 +61,12 @@ def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Ou
         raise InputError(f"cannot move {old} to itself", "Name the old CRD first, and then the new one.")
     shipped = load_source(invocation, SourceRequest(options.chart))[0].crds if options.chart else ()
 
-    def plan() -> Plan:
+    def plan(invocation: Invocation, flags: Sequence[str] = ()) -> Plan:
+        programs = (*options.programs, *values_of(flags, "--rewrite"))
         kinds = []
         for before, after in _pairs(invocation, old, new, shipped):
             version = _source_version(before, after)
-            kinds.append(_moved_kind(invocation, before, after, version, options))
+            kinds.append(_moved_kind(invocation, before, after, version, replace(options, programs=programs)))
         absent = Source(tuple(kind.new for kind in kinds if "uid" not in kind.new.metadata))
         crds = plan_crds(invocation, absent)
         unconverted = (found for kind in kinds for found in conversion_losses(invocation, kind, options.rate))
@@ -73,7 +75,7 @@ def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Ou
             crds = with_hidden_values(invocation, crds, kind.old, kind.old, "deleting the originals", None)
         return _with_copies(invocation, crds, kinds, options)
 
-    return carry_out(plan(), invocation, plan_again=plan)
+    return carry_out(plan(invocation), invocation, plan)
 
 
 def restore_into(invocation: Invocation, wanted: str, crd: str, options: MoveOptions) -> Outcome:

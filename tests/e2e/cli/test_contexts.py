@@ -146,7 +146,7 @@ def test_an_interrupt_does_not_wait_for_a_silent_cluster(sh):
 def test_no_other_command_takes_the_last_of_several_contexts(shop, command):
     shop.sh.write("crd.yaml", shop.crd())
     result = shop.sh.crdsafe(*command.split(), "--context", "other", "--context", "test", expect=1)
-    assert "Only diff and status take several --context" in result.err
+    assert "Only diff, status and outdated take several --context" in result.err
     assert shop.live is None
 
 

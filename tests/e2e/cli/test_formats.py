@@ -31,6 +31,7 @@ def test_every_command_prints_one_valid_document(shop, output):
         (3, "Blocked by 1 finding", "diff", "-f", narrow),
         (0, "1 cluster: 1 at-risk", "status", shop.name, "--all-contexts"),
         (0, "1 CRD, 1 at risk", "status", shop.name),
+        (0, "0 releases with CRDs", "outdated", "--release", f"{shop.namespace}/plain"),
         (0, "Gone: widget", "unstick", "-n", shop.namespace, *NOW),
         (0, "Done: 1 CRD updated", "apply", "-f", narrow, "--allow", "field-removed", "--yes"),
         (0, "Safe", "restore", "latest", "--dry-run"),

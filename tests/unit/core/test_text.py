@@ -88,7 +88,7 @@ def test_a_cause_and_its_remedy_are_stated_once_across_crds_and_the_last_line_go
         "",
         "Blocked by 2 findings. Nothing was changed.",
         "To accept every block and go on, run:",
-        "  k apply --allow field-removed:a --allow field-removed:b --migrate",
+        "  k apply --migrate --allow field-removed:a --allow field-removed:b",
     ]
 
 

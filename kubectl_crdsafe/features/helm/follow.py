@@ -1,0 +1,120 @@
+"""`upgrade --follow-route`: each stop of a route as an ordinary guarded upgrade, with an undo of its own.
+
+It keeps no state. Before each stop the route is found afresh from the cluster as it is, so the same command
+goes on after a kill, or after whatever a person had to do.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from kubectl_crdsafe.clients.release_store import ReleaseStore
+from kubectl_crdsafe.core.advice import with_flags
+from kubectl_crdsafe.core.carry_out import carry_out_parts
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.plan import Errand, Outcome, Way
+from kubectl_crdsafe.crds.migration_plan import migration_plan
+from kubectl_crdsafe.crds.server_verdict import asking_server
+from kubectl_crdsafe.errors import ClusterError, ExitCode
+from kubectl_crdsafe.features.helm.upgrade import upgrade
+from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.workloads import is_ready, replaced_workloads
+from kubectl_crdsafe.releases.chart import prepared
+from kubectl_crdsafe.releases.movers import ByHelm
+from kubectl_crdsafe.releases.published import Published, Pulled
+from kubectl_crdsafe.releases.render import manifests_of
+from kubectl_crdsafe.releases.route import Leg, Route, Router
+from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
+from kubectl_crdsafe.releases.writers import has_old_pods
+from kubectl_crdsafe.words import counted
+
+# The description of a revision that is only a stop, by which a later run knows to wait for its controller.
+_STOP = "A stop on a route by crdsafe"
+
+
+def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
+    command = replace(command, chart=prepared(invocation.helm, command.chart))
+    name, target = ObjectName(invocation.namespace, command.head[-1]), Pulled.of(command.chart)
+    mover, store = ByHelm(invocation, command), ReleaseStore(invocation.cluster)
+    published = Published(invocation.helm, command.chart.published) if command.chart.published else None
+    ahead: Sequence[Leg] = ()
+    taken: set[str] = set()
+    while True:
+        if not invocation.dry_run:
+            _await_controller(invocation, name, command.options.timeout)
+        current = store.current(name)
+        route = Router(mover, published).route(invocation, current.chart_version if current else "", target)
+        leg = route.legs[0]
+        if leg.chart.version in taken:
+            problem = f"the stop at {leg.chart.version} did not leave the CRDs as its chart has them"
+            raise ClusterError(problem, "Stop whatever changes them back, then run the same command again.")
+        taken.add(leg.chart.version)
+        if not route.goes_through:
+            return upgrade(invocation, command)
+        if list(map(_outline, route.legs)) != list(map(_outline, ahead)):
+            _show(invocation, route, changed=bool(ahead))
+        if code := _stop_for_a_person(invocation, leg):
+            return code
+        is_last, ahead = len(route.legs) == 1, route.legs[1:]
+        if invocation.dry_run and (leg.way.first or not is_last):
+            return ExitCode.OK
+        if (code := _take(invocation, mover.at(leg.chart), leg, is_last=is_last)) or is_last:
+            return code
+
+
+def _outline(leg: Leg) -> object:
+    return leg.chart.version, leg.way.flags
+
+
+def _show(invocation: Invocation, route: Route, *, changed: bool) -> None:
+    if len(route.instructions) > 1 or route.legs[0].way.flags or changed:
+        title = "The rest of the route has changed. It has" if changed else "The route has"
+        steps = "".join(f"  {line}\n" for line in route.text.splitlines())
+        invocation.console.note(f"{title} {counted(len(route.legs), 'stop')}:\n{steps}")
+
+
+def _needs_a_person(errand: Errand) -> bool:
+    return any(found.blocks for found in errand.findings) and not errand.migrates
+
+
+def _stop_for_a_person(invocation: Invocation, leg: Leg) -> int:
+    errands, accepted = tuple(filter(_needs_a_person, leg.way.first)), leg.way.accepted
+    if not (errands or accepted):
+        return ExitCode.OK
+    blocks = (*(found for errand in errands for found in errand.findings if found.blocks), *accepted)
+    plan = replace(leg.plan, findings=blocks, unchecked=(), way_on=Way(errands, (), accepted))
+    invocation.console.show_plan(plan)
+    invocation.console.show_outcome(Outcome(plan))
+    if not accepted:
+        invocation.console.note("Then run the same command again, which goes on from here.")
+    return ExitCode.BLOCKED
+
+
+def _take(invocation: Invocation, command: UpgradeCommand, leg: Leg, *, is_last: bool) -> int:
+    invocation = with_flags(invocation, leg.way.offers)
+    migrate, more = "--migrate" in leg.way.offers, () if is_last else (f"--description={_STOP}",)
+    command = replace(command, migrate=command.migrate or migrate, helm_flags=more)
+    names = [name for errand in leg.way.first for name in errand.migrates]
+    if not names:
+        return upgrade(invocation, command)
+    rendered = Upgrade(invocation, command)
+    last = partial(asking_server(rendered.written), invocation, ())
+    return carry_out_parts([partial(migration_plan, invocation, names)], last, invocation).exit_code()
+
+
+def _await_controller(invocation: Invocation, name: ObjectName, timeout: float) -> None:
+    """The next stop may take away what the last one's controller has yet to convert or upgrade."""
+    cluster, current = invocation.cluster, ReleaseStore(invocation.cluster).current(name)
+    if not (current and current.description == _STOP):
+        return
+    workloads = replaced_workloads(manifests_of(current), (), current.name.namespace)
+
+    def pending() -> str | None:
+        for workload, labels in workloads.items():
+            live = cluster.get(workload.resource, workload.name.name, workload.name.namespace)
+            if live and (has_old_pods(cluster, workload, labels, False) or not is_ready(live)):
+                return f"{workload} to roll out"
+        return None
+
+    again = "Get it running, then run the same command again. Without --follow-route, it does not wait."
+    invocation.start_run().wait(pending, timeout, again)

@@ -1,0 +1,142 @@
+"""Finds where a chart is published: by `--source`, through its deployer, or in Helm's repositories.
+
+Helm's own copy of an index may be months old, and is the user's. So each is fetched afresh, to a private
+folder.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from threading import RLock
+
+import orjson
+
+from kubectl_crdsafe.clients.cluster import concurrently
+from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
+from kubectl_crdsafe.features.outdated.installed import Address, Installed
+from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.releases.published import Published
+from kubectl_crdsafe.releases.source import ChartRequest
+from kubectl_crdsafe.words import some_of
+
+_AT_ONCE = 8
+_GIVE_A_SOURCE = "Say where it is with: --source RELEASE=CHART"
+
+
+@dataclass(frozen=True)
+class Found:
+    published: Published
+    # The name of the user's Helm repository that it is in, if it is.
+    repository: str = ""
+
+
+class Sources:
+    """`given` is by release, as NAME or NAMESPACE/NAME. Several clusters share one of these."""
+
+    def __init__(self, helm: Helm, given: Mapping[str, str], *, plain_http: bool = False) -> None:
+        self._helm, self._given, self._plain_http = helm, given, plain_http
+        self._cache = helm.scratch / "indexes"
+        self._cache.mkdir(exist_ok=True)
+        self._lock = RLock()
+        self._published: dict[ChartRequest, Published] = {}
+        # By repository that has been asked: why it gave no index, if so.
+        self._failures: dict[str, str] = {}
+        self._listings: dict[tuple[str, ...], dict[str, set[str]]] = {}
+
+    def find(self, installed: Installed) -> Found:
+        address = installed.address
+        if given := self._given.get(str(installed.name)) or self._given.get(installed.name.name):
+            address = self._address_of(given, installed.chart)
+        elif not address:
+            address = Address(self._listed(installed))
+        if isinstance(address, str):
+            raise InputError(address, _GIVE_A_SOURCE)
+        # The user's own entry for a repository has its credentials.
+        if name := next((n for n, url in self._repositories.items() if url == address.repository), None):
+            address = Address(f"{name}/{address.chart}")
+        request = ChartRequest.located(address.chart, None, address.repository, address.plain_http, ())
+        repository = address.chart.partition("/")[0]
+        if Path(address.chart).exists() or "/" not in address.chart or repository not in self._repositories:
+            repository = ""
+        elif failure := self._update([repository]):
+            raise InputError(failure[repository], "Check that repository, or the network.")
+        else:
+            request = ChartRequest(address.chart, (self._cache_flag,))
+        with self._lock:
+            return Found(self._published.setdefault(request, Published(self._helm, request)), repository)
+
+    def is_known_to_helm(self, found: Found, chart: str, version: str) -> bool:
+        """Whether a command that names that version finds it without `helm repo update`."""
+        return not found.repository or version in self._listing().get(f"{found.repository}/{chart}", ())
+
+    def _address_of(self, given: str, chart: str) -> Address:
+        if re.match("https?://", given) and not given.endswith(".tgz"):
+            return Address.within(given, chart)
+        return Address(given, plain_http=self._plain_http)
+
+    def _listed(self, installed: Installed) -> str:
+        failures = self._update(self._repositories)
+        listing, by_url = self._listing(self._cache_flag), dict[str, str]()
+        for name, url in self._repositories.items():
+            if f"{name}/{installed.chart}" in listing:
+                by_url.setdefault(url, f"{name}/{installed.chart}")
+        holders = list(by_url.values())
+        exact = [name for name in holders if installed.version in listing[name]]
+        if len(exact) == 1 or (len(holders) == 1 and not failures):
+            return (exact or holders)[0]
+        if len(holders) > 1:
+            problem = f"the chart's name is ambiguous: {some_of(exact or holders)}"
+        elif failures:
+            problem = (
+                f"its chart may be in a Helm repository that did not answer: {some_of(sorted(failures))}"
+            )
+        else:
+            problem = "its chart is in none of your Helm repositories"
+        raise InputError(problem, _GIVE_A_SOURCE)
+
+    @property
+    def _cache_flag(self) -> str:
+        return f"--repository-cache={self._cache}"
+
+    @cached_property
+    def _repositories(self) -> dict[str, str]:
+        return {each["name"]: each["url"].rstrip("/") for each in self._ask("repo", "list")}
+
+    def _update(self, names: Iterable[str]) -> dict[str, str]:
+        """The failures among them."""
+
+        def update(name: str) -> str:
+            with suppress(HelmError):
+                self._helm.output(["repo", "update", name, self._cache_flag], "update a repository")
+            # Helm 3 exits 0 either way.
+            return (
+                ""
+                if (self._cache / f"{name}-index.yaml").exists()
+                else f"the Helm repository {name} did not answer"
+            )
+
+        with self._lock:
+            due = [name for name in names if name not in self._failures]
+            self._failures |= zip(due, concurrently(update, due, _AT_ONCE), strict=True)
+            return {name: self._failures[name] for name in names if self._failures[name]}
+
+    def _listing(self, *flags: str) -> dict[str, set[str]]:
+        """The versions of each `repository/chart`. One search for all, as each reads every index."""
+        with self._lock:
+            if flags not in self._listings:
+                self._listings[flags] = versions = defaultdict[str, set[str]](set)
+                for entry in self._ask("search", "repo", "--versions", "--devel", *flags):
+                    versions[entry["name"]].add(entry["version"])
+            return self._listings[flags]
+
+    def _ask(self, *arguments: str) -> list[Json]:
+        try:
+            return list(orjson.loads(self._helm.output([*arguments, "--output=json"], "ask Helm") or b"[]"))
+        except HelmRefusalError:
+            # There is no repository.
+            return []
