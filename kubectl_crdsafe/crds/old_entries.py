@@ -8,7 +8,7 @@ write succeeds, and erases all of the object's `managedFields`.
 What a conversion webhook returns cannot be seen before it is pruned, so its versions are taken to fit.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -32,7 +32,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 
 @dataclass(frozen=True)
 class RefusedApplies:
-    """The objects of one CRD, and what is wrong with the first of them."""
+    """The objects of one CRD, what is wrong with the first, and what a migration must wait for."""
 
     tally: Tally
     cause: str
@@ -68,12 +68,36 @@ def refused_applies(cluster: Cluster, crd: Crd, named: Collection[str]) -> Refus
                 return f"managedFields still name {old}, which has no place for {format_path(path)}"
         return ""
 
-    tally, first = Tally(), ""
+    tally, found, first = Tally(), "", ""
     for item in cluster.list(crd.resource(target), metadata_only=not narrow):
         if why := cause(item):
             tally.add(ObjectName.of(item))
-            first = first or why
-    return RefusedApplies(tally, first) if first else None
+            found = found or why
+        first = first or _first_to_do(item, narrow, schema(f"{crd.group}/{target}"), target)
+    return RefusedApplies(tally, f"{found}. {first}" if first else found) if found else None
+
+
+def _first_to_do(item: Json, moving: Collection[str], schema: Node, target: str) -> str:
+    """The fault works both ways: an entry at `target` refuses an apply that sets what `target` lacks."""
+    for entry in dig(item, "metadata", "managedFields") or ():
+        if entry.get("operation") == "Apply" and entry.get("apiVersion") in moving:
+            for path in _unknown_fields(schema, entry.get("fieldsV1") or {}):
+                return (
+                    f"First take {format_path(path)} out of what {entry.get('manager')} applies to "
+                    f"{ObjectName.of(item)}: {target} has no such field, so that apply would fail afterwards"
+                )
+    return ""
+
+
+def _unknown_fields(node: Node, fields: Json) -> Iterator[SchemaPath]:
+    for member, below in () if node.preserves_unknown else fields.items():
+        name = member.removeprefix("f:")
+        if node.is_resource and name in RESOURCE_FIELDS:
+            continue
+        if child := node.items if name == member else node.child(name):
+            yield from _unknown_fields(child, below)
+        elif name != member and _is_closed(node, is_open=False):
+            yield (*node.path, name)
 
 
 def _is_applied_at(item: Json, api_version: str) -> bool:

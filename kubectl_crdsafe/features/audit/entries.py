@@ -4,6 +4,7 @@ Each risk keeps its own remedy. A command for several is built anew, and only wh
 would do together. Every command is planned before it is printed.
 """
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ from kubectl_crdsafe.kube.objects import ObjectName
 # Past this many names, `--all` reads better.
 _FEW = 3
 _AT_ONCE = 4
+# Characters of names in one command. Markdown would cut a much longer one short.
+_LONGEST_NAMES = 800
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,10 @@ def _by_names(risks: Iterable[Finding], command: Callable[..., str]) -> Shared:
         if risk.remedy == command(risk.crd):
             by_rule[risk.rule.id].append(risk)
     for alike in by_rule.values():
-        yield alike, command(*dict.fromkeys(risk.crd for risk in alike))
+        names = " ".join(dict.fromkeys(risk.crd for risk in alike))
+        for line in textwrap.wrap(names, _LONGEST_NAMES, break_on_hyphens=False):
+            crds = line.split()
+            yield [risk for risk in alike if risk.crd in crds], command(*crds)
 
 
 def _migrations(risks: Sequence[Finding], audited: Audited, suggest: Suggest) -> Shared:

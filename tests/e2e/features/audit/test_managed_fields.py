@@ -99,6 +99,33 @@ def test_status_agrees_with_the_server_and_migrate_keeps_values_and_owners(reque
     sh.crdsafe(*status, "--fail-on=warn")
 
 
+def test_an_entry_at_the_newest_version_counts_only_for_those_who_apply_at_the_stored_one(shop, widgets):
+    shop.sh.apply(shop.crd(versions=[version("v1beta1", LATCHED), version("v1", PLAIN, storage=False)]))
+    widgets.apply("ahead")
+    widgets.at("v1beta1").apply("cart")
+    widgets.patch("cart", {"metadata": {"labels": {"seen": "yes"}}})
+    widgets.apply("ahead", {"size": 2})
+    assert is_refused(widgets.at("v1beta1"), {"size": 1})
+
+    found = shop.sh.crdsafe("status", shop.name, "-o", "json").findings()["managed-fields-stale"]
+    follow(shop.sh, found["remedy"], "migrate")
+
+    assert [each["name"] for each in found["objects"]] == ["cart"]
+    assert not is_refused(widgets.at("v1beta1"), {"size": 1})
+    assert widgets.apply("ahead", {"size": 3})["spec"] == {"size": 3}
+
+
+def test_it_says_where_the_cure_would_break_an_apply_at_the_old_version(shop, widgets):
+    old, stated = version("v1", obj(size=INTEGER, legacy=STRING), storage=False), {"size": 1, "legacy": "x"}
+    shop.sh.apply(shop.crd(versions=[old, version("v2", LATCHED)]))
+    widgets.apply("cart", stated)
+    warning = f"First take .spec.legacy out of what deployer applies to {shop.namespace}/cart"
+
+    assert warning in shop.sh.crdsafe("status", shop.name).out
+    assert warning in shop.sh.crdsafe("migrate", shop.name, "--yes").out
+    assert (is_refused(widgets, stated), is_refused(widgets, {"size": 1})) == (True, False)
+
+
 def test_an_edit_during_the_migration_costs_no_owner(shop, widgets):
     shop.sh.apply(shop.crd(versions=[with_status("v1", PLAIN, storage=False), with_status("v2", LATCHED)]))
     widgets.apply("cart")

@@ -17,7 +17,7 @@ from tests.support.releases import edit_record, serving, wait_unserved
 from tests.support.shell import Shell
 from tests.support.shop import SMALL, WIDE, Shop
 from tests.support.stored import MERGE, two_versions
-from tests.support.stuck import CLEANUP
+from tests.support.stuck import CLEANUP, NOW, delete_namespace
 
 # Their commands look or save: a person must decide what to change.
 ONLY_SHOW = {"dead-webhook", "not-established", "controller-absent"}
@@ -116,9 +116,9 @@ def bypass_left(shop, widgets):
         wait_for(
             lambda: widgets.at("v2").apply("new") and len(widgets.stored_versions()) == 2, "v2 to be stored"
         )
-        widgets.delete("cart")
-    unstick = ("unstick", f"{shop.name}/cart", "-n", shop.namespace, "--min-age=0s", "--yes")
-    killed_at(shop.sh, lambda request: "/widgets/cart" in request.path, *unstick, "--allow=bypass-webhook")
+    delete_namespace(shop.sh.plane, shop.namespace)
+    unstick = ("unstick", f"namespace/{shop.namespace}", *NOW, "--allow=dead-webhook")
+    killed_at(shop.sh, lambda request: "/widgets/" in request.path, *unstick)
 
 
 def templated(shop, _):
@@ -168,7 +168,9 @@ def test_the_printed_command_cures_the_risk(plane, tmp_path, group, namespace, w
         return [shlex.split(line)[1:] for line in lines if line.startswith("    $ ")]
 
     [command] = wait_for(commands, f"status to report {rule}")
-    sh.run(*command, *(["--yes"] if "crdsafe" in command else []))
+    # This stands for the minute that unstick gives a deletion to finish by itself.
+    patience = ["--min-age=0s"] if rule == "terminating" else []
+    sh.run(*command, *patience, *(["--yes"] if "crdsafe" in command else []))
 
     def is_gone():
         return shop.live is None if rule in ("terminating", "crd-abandoned") else not commands()
