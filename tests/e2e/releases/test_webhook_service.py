@@ -5,6 +5,7 @@ import pytest
 from kubectl_crdsafe.kube.crd import Crd
 from tests.support.builders import version
 from tests.support.charts import write_chart
+from tests.support.gitops import Repository, local_application
 from tests.support.shop import SMALL, WIDE, WIDER
 
 
@@ -83,3 +84,17 @@ def test_it_is_left_as_written_unless_one_service_is_certainly_meant(shop, case)
     shop.sh.crdsafe("apply", source, "--release", "shop", "-n", shop.namespace, "--yes")
 
     assert pointed_at(shop) == f"{shop.namespace}/scaler"
+
+
+def test_the_gate_judges_it_as_written_since_no_deployer_points_it_elsewhere(shop):
+    repo = Repository(shop.sh)
+    shop.sh.apply(shop.crd())
+    shop.create()
+    repo.write("cluster/shop.yaml", local_application("shop"))
+    write_chart(repo.folder / "shop", name="scaler", crds=[shop.crd()], templates=[OWN])
+    repo.commit()
+    write_chart(repo.folder / "shop", "2.0.0", name="scaler", crds=[static_crd(shop, SMALL)], templates=[OWN])
+
+    (release,) = repo.judge().releases
+
+    assert any("Service nowhere/scaler does not exist" in found.message for found in release.plan.findings)
