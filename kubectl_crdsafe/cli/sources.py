@@ -132,6 +132,18 @@ def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
     return SourceRequest(files=(origin,)) if origin else None
 
 
+def optional_chart(values: Mapping[str, Any]) -> "SourceRequest | None":
+    """What `--chart` names. An empty one is a pipeline's unset variable, and must not mean the cluster."""
+    from kubectl_crdsafe.releases.request import SourceRequest
+
+    if values["chart"]:
+        return SourceRequest(chart_request(values["chart"], values["version"], values))
+    for_both = _render_flags(values) or values["repo"]
+    if values["chart"] is not None or values["version"] or (for_both and not values["baseline"]):
+        raise click.UsageError("Name a chart with --chart. --values, --set, --version and --repo need one.")
+    return None
+
+
 def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> "ChartRequest":
     from kubectl_crdsafe.releases.source import ChartRequest
 

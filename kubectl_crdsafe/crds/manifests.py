@@ -36,7 +36,7 @@ from kubectl_crdsafe.kube.objects import (
 from kubectl_crdsafe.schema.diff import canonical
 from kubectl_crdsafe.words import counted, some_of
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 _LISTS_OF_CRDS = ("List", f"{CRDS.kind}List")
 _KUSTOMIZE = "kustomize.config.k8s.io"
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
@@ -90,7 +90,7 @@ def _read_path(path: str) -> list[Document]:
         raise InputError("the path of a manifest is empty", "Name a file or folder, or - for standard input.")
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where access is denied
         return _read_folder(Path(path))
-    documents = _parse_given(_read_file(Path(path)), path, "Check the command or download that wrote it.")
+    documents = _parse_given(read_file(Path(path)), path, "Check the command or download that wrote it.")
     return [replace(document, file=path) for document in documents]
 
 
@@ -101,7 +101,7 @@ def _parse_given(data: bytes, origin: str, if_empty: str) -> list[Document]:
     text = to_utf8(data, origin)
     if not text or text.isspace():
         raise InputError(f"{origin} is empty", if_empty)
-    return parse_manifests(text, origin)
+    return [replace(document, data=data) for document in parse_manifests(text, origin)]
 
 
 def _read_stdin() -> bytes:
@@ -110,18 +110,18 @@ def _read_stdin() -> bytes:
     try:
         return sys.stdin.buffer.read(MAX_BYTES + 1)
     except OSError as error:
-        raise _unreadable("standard input", error) from None
+        raise unreadable("standard input", error) from None
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise _unreadable(str(path), error) from None
+        raise unreadable(str(path), error) from None
 
 
-def _unreadable(origin: str, error: OSError) -> InputError:
+def unreadable(origin: str, error: OSError) -> InputError:
     next_step = "Check its permissions." if isinstance(error, PermissionError) else "Check the path."
     return InputError(f"cannot read {origin}: {(error.strerror or str(error)).lower()}", next_step)
 
@@ -129,9 +129,11 @@ def _unreadable(origin: str, error: OSError) -> InputError:
 def _read_folder(folder: Path) -> list[Document]:
     documents = []
     for path in _manifest_files(folder, set()):
-        data = _read_file(path)
+        data = read_file(path)
         try:
-            documents += [replace(document, file=str(path)) for document in parse_manifests(data, str(path))]
+            documents += [
+                replace(each, file=str(path), data=data) for each in parse_manifests(data, str(path))
+            ]
         except InputError:
             if not _belongs_to_another_tool(path.relative_to(folder)) or _holds_schema(data):
                 raise
@@ -148,13 +150,13 @@ def _manifest_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
     try:
         entries = [(path, path.is_dir()) for path in sorted(folder.iterdir())]
     except OSError as error:
-        raise _unreadable(str(folder), error) from None
+        raise unreadable(str(folder), error) from None
     if (folder / "Chart.yaml", False) in entries:
         raise InputError(f"{folder} is a Helm chart, not a folder of manifests", _PASS_THE_CHART)
     for path, is_folder in entries:
         if is_folder and path.resolve() not in visited:
             yield from _manifest_files(path, visited)
-        elif not is_folder and path.suffix.lower() in _SUFFIXES:
+        elif not is_folder and path.suffix.lower() in SUFFIXES:
             yield path
 
 

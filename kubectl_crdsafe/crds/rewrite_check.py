@@ -3,26 +3,25 @@
 The source of a mended object still has the old shape, so the `--objects` files get mended copies.
 """
 
-import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kubectl_crdsafe.clients.jq_program import JqProgram
-from kubectl_crdsafe.codec.yaml_dump import dump_documents
+from kubectl_crdsafe.codec.editable import Editable
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.policy import Policy
-from kubectl_crdsafe.crds.accounting import field_name, wording_of
+from kubectl_crdsafe.crds.accounting import DropKind, field_name, wording_of
 from kubectl_crdsafe.crds.compare import Comparison
-from kubectl_crdsafe.crds.evidence import Evidence, with_objects
+from kubectl_crdsafe.crds.evidence import Evidence, Tally, with_objects
 from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewrite import rewrite_failed, value_dropped
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite, Rewriter
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES
-from kubectl_crdsafe.kube.objects import Document, Json
+from kubectl_crdsafe.kube.objects import Document, ObjectPath
 from kubectl_crdsafe.schema.both_shapes import with_both_shapes
 from kubectl_crdsafe.words import counted
 
@@ -84,41 +83,47 @@ def rewrite_findings(assessment: Assessment, rendered: str = "") -> Iterator[Fin
 
 
 def drop_findings(assessment: Assessment, policy: Policy) -> Iterator[Finding]:
-    name = assessment.comparison.name
+    dropped = assessment.evidence.dropped if assessment.evidence else {}
+    return judged_drops(assessment.comparison.name, dropped, assessment.programs, policy)
+
+
+def judged_drops(
+    name: str, dropped: Mapping[DropKind, Tally], programs: Sequence[str], policy: Policy
+) -> Iterator[Finding]:
     given = [rewrite.jq for rewrite in policy.rewrites if rewrite.one_off and rewrite.crd == name]
-    has_standing = not set(given).issuperset(assessment.programs)
-    for kind, tally in assessment.evidence.dropped.items() if assessment.evidence else ():
+    has_standing = not set(given).issuperset(programs)
+    for kind, tally in dropped.items():
         asked_for = any(field_name(kind[0]) in wording_of(program).deleted for program in given)
         yield value_dropped(name, kind, tally, standing=has_standing and not asked_for)
 
 
 def write_mended(
     documents: Iterable[Document], mended: Iterable[Document], given: Sequence[str], folder: Path
-) -> list[Path]:
-    """Each file that holds one of `mended` is written whole, at the same place below `folder`."""
-    replacements = {document.origin: document for document in mended}
-    files: defaultdict[str, list[Json]] = defaultdict(list)
-    for document in documents:
-        files[document.file].append(replacements.get(document.origin, document).manifest)
+) -> tuple[list[Path], list[Document]]:
+    """Each file that holds one of `mended` is written whole, at the same place below `folder`.
+
+    Gives those files, and the manifests whose text could not be edited and is in them as it was.
+    """
+    files: defaultdict[str, dict[ObjectPath, Document]] = defaultdict(dict)
+    for document in mended:
+        files[document.file][document.place] = document
     places = [Path(path).absolute() for path in given if path != "-"]
     root = os.path.commonpath([path if path.is_dir() else path.parent for path in places] or [Path()])
-    touched = sorted({document.file for document in replacements.values()})
-    targets = {file: folder / (os.path.relpath(file, root) if file else "stdin.yaml") for file in touched}
-    inputs = {Path(file).resolve() for file in files if file}
+    targets = {
+        file: folder / (os.path.relpath(file, root) if file else "stdin.yaml") for file in sorted(files)
+    }
+    inputs = {Path(document.file).resolve() for document in documents if document.file}
     if clash := next((path for path in targets.values() if path.resolve() in inputs), None):
-        problem = f"--output-dir would overwrite {clash}, and its comments would be lost"
-        raise InputError(problem, "Name another folder.")
+        advice = "Name another folder. To edit files in place, use convert with --write."
+        raise InputError(f"--output-dir would overwrite {clash}", advice)
+    left = []
     for file, path in targets.items():
+        changes = {place: document.manifest for place, document in files[file].items()}
+        data, refused = Editable(next(iter(files[file].values())).data).edited(changes)
+        left += [files[file][place] for place in refused]
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_text(files[file], path), "utf-8")
+            path.write_bytes(data)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}", "Name another folder.") from error
-    return list(targets.values())
-
-
-def _text(manifests: list[Json], path: Path) -> str:
-    if path.suffix != ".json":
-        return dump_documents(manifests)
-    whole = manifests[0] if len(manifests) == 1 else {"apiVersion": "v1", "kind": "List", "items": manifests}
-    return json.dumps(whole, indent=2, ensure_ascii=False) + "\n"
+    return list(targets.values()), left

@@ -130,6 +130,8 @@ class Document:
     line: int = field(default=0, compare=False)
     # The index of its document, then the way down to it through any lists.
     place: "ObjectPath" = field(default=(), compare=False)
+    # All that was read with it, since a pipe cannot be read again.
+    data: bytes = field(default=b"", compare=False, repr=False)
 
     @property
     def helm_annotations(self) -> Mapping[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from kubectl_crdsafe.codec.editable import UNEDITABLE
 from kubectl_crdsafe.core.advice import Replan, advised
 from kubectl_crdsafe.core.carry_out import carry_out, reviewed
 from kubectl_crdsafe.core.invocation import Invocation
@@ -47,7 +48,10 @@ def diff(invocation: Invocation, request: DiffRequest) -> Plan:
     else:
         plan = _against_cluster(invocation, request, manifests or ())
     if request.output_dir and manifests:
-        written = write_mended(manifests, plan.mended, request.objects, request.output_dir)
+        written, left = write_mended(manifests, plan.mended, request.objects, request.output_dir)
+        for document in left:
+            where = f"{document.file or 'standard input'}:{document.line}"
+            invocation.console.note(f"{where}: this manifest is left: {UNEDITABLE}. Change it by hand.")
         invocation.console.note(f"Wrote {counted(len(written), 'mended file')} to {request.output_dir}.")
     return plan
 

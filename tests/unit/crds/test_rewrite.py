@@ -267,6 +267,25 @@ def test_mended_files_are_written_whole_at_a_served_version(diff, tmp_path):
         diff(*sides, output_dir=tmp_path / "git", **options)
 
 
+def test_written_files_keep_their_comments(tmp_path):
+    text = "# Ours\r\napiVersion: example.com/v1\r\nkind: Widget\r\nspec:\r\n    %s: 0x50  # HTTP\r\n"
+    for name, content in (
+        ("old", json.dumps(crd(spec=OLD))),
+        ("new", json.dumps(crd(spec=NEW))),
+        ("cart", text % "legacyPort"),
+    ):
+        (tmp_path / f"{name}.yaml").write_bytes(content.encode())
+    given = {
+        "baseline": str(tmp_path / "old.yaml"),
+        "objects": tmp_path / "cart.yaml",
+        "rewrite": f"{NAME}={RENAME}",
+    }
+
+    crdsafe.diff(files=tmp_path / "new.yaml", output_dir=tmp_path / "out", **given)
+
+    assert (tmp_path / "out/cart.yaml").read_bytes() == (text % "port").encode()
+
+
 def test_a_faulty_result_blocks_whatever_is_waived(diff):
     sides = crd(spec=OLD), crd(spec=NEW), widget(spec={"legacyPort": 1})
 

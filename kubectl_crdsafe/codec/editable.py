@@ -1,0 +1,102 @@
+"""A user's file, to change values in and keep every other byte.
+
+It is read a document at a time, so that a template in it does not hide the manifests around it. No edit is
+trusted until the loader has read it back as the value that was wanted.
+"""
+
+import codecs
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from yaml import YAMLError
+
+from kubectl_crdsafe.codec.yaml_edit import respelled
+from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.codec.yaml_marks import lines_of
+from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.kube.objects import ObjectPath
+from kubectl_crdsafe.kube.values import same_json, with_value
+
+_BEFORE_SEPARATOR = re.compile(r"^(?=---)", re.MULTILINE)
+_BYTE_ORDERS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+UNEDITABLE = "its text cannot be edited to mean just that, as happens with aliases and merge keys"
+
+# The wanted value at each place, which is a document's index and a path in it.
+Changes = Mapping[ObjectPath, Any]
+
+
+@dataclass
+class Part:
+    """The text from one `---` to the next."""
+
+    text: str
+    line: int
+    # The index of its first document, and what its documents mean.
+    index: int
+    values: list[Any] = field(default_factory=list)
+    is_readable: bool = False
+
+    def holds(self, place: ObjectPath) -> bool:
+        return 0 <= int(place[0]) - self.index < len(self.values)
+
+    def edited(self, changes: Changes) -> str | None:
+        wanted = self.values
+        for place, value in changes.items():
+            wanted = with_value(wanted, (int(place[0]) - self.index, *place[1:]), value)
+        with suppress(InputError, YAMLError):
+            text = respelled(self.text, self.values, wanted)
+            if same_json(load_documents(text, ""), wanted):
+                return text
+        return None
+
+
+class Editable:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._encoding = _BYTE_ORDERS.get(data[:2], "utf-8")
+        try:
+            text, self._is_text = data.decode(self._encoding), True
+        except UnicodeDecodeError:
+            text, self._is_text = data.decode(self._encoding, "replace"), False
+        self.text = text.removeprefix("\ufeff")
+        self._mark = text[: len(text) - len(self.text)]
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        parts, line, index = [], 1, 0
+        for text in _BEFORE_SEPARATOR.split(self.text):
+            parts.append(part := Part(text, line, index))
+            if self._is_text:
+                with suppress(InputError):
+                    part.values, part.is_readable = load_documents(text, ""), True
+            line, index = line + text.count("\n"), index + len(part.values)
+        return parts
+
+    @cached_property
+    def values(self) -> list[Any]:
+        return [value for part in self.parts for value in part.values]
+
+    def line_of(self, place: ObjectPath) -> int:
+        part = next(part for part in self.parts if part.holds(place))
+        (line,) = lines_of(part.text, [(int(place[0]) - part.index, *place[1:])])
+        return part.line + max(line - 1, 0)
+
+    def edited(self, changes: Changes) -> tuple[bytes, list[ObjectPath]]:
+        """The file with these changes, and the places of those that could not be made."""
+        texts, refused = [self._mark], []
+        for part in self.parts:
+            due = {place: value for place, value in changes.items() if part.holds(place)}
+            text = part.edited(due) if due else part.text
+            if text is None:
+                text, made = part.text, dict[ObjectPath, Any]()
+                for place, value in due.items():
+                    if (tried := part.edited({**made, place: value})) is None:
+                        refused.append(place)
+                    else:
+                        text, made[place] = tried, value
+            texts.append(text)
+        return "".join(texts).encode(self._encoding) if changes else self.data, refused

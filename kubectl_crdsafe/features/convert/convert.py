@@ -1,0 +1,305 @@
+"""Converts the objects under some paths, and the patches that go with them.
+
+A patch whose object has moved without it stops matching, often in silence. So an object and its patches
+change together, or are all left. With a chart no cluster is read, and the result is the same anywhere.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from kubectl_crdsafe.clients.discovery import discover
+from kubectl_crdsafe.codec.editable import UNEDITABLE, Editable
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.crds.live import named_crds
+from kubectl_crdsafe.crds.rules.provenance import winning_copy
+from kubectl_crdsafe.errors import ExitCode, InputError
+from kubectl_crdsafe.features.convert import mentions
+from kubectl_crdsafe.features.convert.destinations import Destinations
+from kubectl_crdsafe.features.convert.files import KUSTOMIZATIONS, Spot, is_manifest, read_files, shown
+from kubectl_crdsafe.features.convert.patches import Patch, find_bases, follow, patched, patches_in
+from kubectl_crdsafe.features.convert.shapes import Converted, Converter
+from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.live_object import is_built_in
+from kubectl_crdsafe.kube.objects import ObjectName, group_version_of, list_items
+from kubectl_crdsafe.kube.values import same_json
+from kubectl_crdsafe.releases.request import SourceRequest, load_offline
+from kubectl_crdsafe.releases.source import Source
+from kubectl_crdsafe.releases.survey import require_rewritten_crds
+from kubectl_crdsafe.words import counted, some_of
+
+_BY_HAND = "Change it by hand."
+
+
+@dataclass(frozen=True, order=True)
+class Remark:
+    file: str
+    line: int
+    message: str
+    way_on: str = ""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    # The old and the new content of each file that changes.
+    files: Mapping[Path, tuple[bytes, bytes]]
+    converted: int
+    current: int
+    left: Sequence[Remark]
+    warnings: Sequence[Remark]
+    # What is true of the run as a whole.
+    notes: Sequence[str]
+
+    @property
+    def exit_code(self) -> int:
+        return ExitCode.BLOCKED if self.left else ExitCode.OK
+
+
+def convert(
+    invocation: Invocation, paths: Sequence[str], chart: SourceRequest | None, earlier: SourceRequest | None
+) -> Conversion:
+    """Writes nothing."""
+    files = read_files(paths)
+    return Workspace(files, _converter(invocation, chart, earlier)).conversion(
+        "chart" if chart else "cluster"
+    )
+
+
+def _converter(
+    invocation: Invocation, chart: SourceRequest | None, earlier: SourceRequest | None
+) -> Converter:
+    policy = invocation.policy
+    source, baseline = load_offline(chart or SourceRequest(), earlier or SourceRequest())
+    if chart:
+        if not (crds := _crds_of(source)):
+            raise InputError(
+                "with these values, the chart has no CRD",
+                "Set the value that turns its CRDs on, or name the chart that holds them.",
+            )
+        require_rewritten_crds(policy, source)
+    else:
+        named_crds(invocation.cluster, {rewrite.crd for rewrite in policy.rewrites if rewrite.one_off})
+        resources = discover(invocation.cluster).resources
+
+    def of_kind(kind: str) -> list[Crd]:
+        if chart:
+            return [crd for crd in crds if crd.kind == kind]
+        names = {
+            each.qualified_name for each in resources if each.kind == kind and not is_built_in(each.group)
+        }
+        return list(invocation.cluster.crds(sorted(names)).values())
+
+    destinations = Destinations(of_kind, _crds_of(baseline), policy, is_chart=chart is not None)
+    return Converter(destinations, policy, None if chart else invocation.cluster.minor, invocation.suggest)
+
+
+def _crds_of(source: Source) -> list[Crd]:
+    names = sorted({crd.name for crd in source.crds})
+    return [winning_copy([crd for crd in source.crds if crd.name == name]) for name in names]
+
+
+def _objects(spot: Spot) -> Iterator[Spot]:
+    if isinstance(spot.value, dict) and list_items(spot.value) is not None:
+        for item in (spot / "items").items:
+            yield from _objects(item)
+    elif is_manifest(spot.value):
+        yield spot
+
+
+class Workspace:
+    """Each object and each patch is either left, with a reason, or has changes, which may be none."""
+
+    def __init__(self, files: Mapping[Path, Editable], converter: Converter) -> None:
+        self._files, self._converter = files, converter
+        self._tops = [
+            Spot(path, file, (part.index + index,))
+            for path, file in files.items()
+            for part in file.parts
+            if not mentions.is_joined(part.text)
+            for index in range(len(part.values))
+        ]
+        self._patches = list(patches_in(files))
+        bodies = {body for patch in self._patches for body in patch.bodies}
+        self._objects = [found for top in self._tops for found in _objects(top) if found not in bodies]
+        known = [spot for spot in self._objects if converter.destination(spot.value)]
+        self._patches_of: dict[Spot, list[Patch]] = defaultdict(list)
+        for patch in self._patches:
+            patch.bases = find_bases(patch, known, converter)
+            for base in patch.bases:
+                self._patches_of[base].append(patch)
+        self._results = {spot: found for spot in known if (found := self._convert(spot))}
+        self._left: dict[Spot | Patch, tuple[str, str]] = {}
+        self._changes: dict[Spot | Patch, dict[Spot, Any]] = {}
+        for spot, found in self._results.items():
+            if found.doubt:
+                self._left[spot] = found.doubt, found.way_on
+            elif not same_json(found.manifest, spot.value):
+                self._changes[spot] = {spot: found.manifest}
+        for patch in self._patches:
+            patch.bases = [base for base in patch.bases if base in self._results]
+            if (doubt := follow(patch, self._results, converter))[0]:
+                self._left[patch] = doubt
+            elif patch.changes:
+                self._changes[patch] = patch.changes
+
+    def _convert(self, spot: Spot) -> Converted | None:
+        """A base may lack what its overlays add."""
+        found = self._converter.convert(spot.value)
+        if not (found and found.doubt and (patches := self._patches_of.get(spot))):
+            return found
+        wholes = [patched(spot.value, patch) for patch in patches] + [reduce(patched, patches, spot.value)]
+        judged = (self._converter.convert(whole) for whole in wholes if is_manifest(whole))
+        is_completed = any(each and not each.doubt for each in judged)
+        return self._converter.convert(spot.value, is_partial=True) if is_completed else found
+
+    def conversion(self, wanted_by: str) -> Conversion:
+        while True:
+            self._hold_together()
+            contents, refused = self._edited()
+            if not refused:
+                break
+            for owner in refused:
+                self._leave(owner, UNEDITABLE, _BY_HAND)
+        left = [
+            self._remark(owner, f"is left: {doubt}", way_on) for owner, (doubt, way_on) in self._left.items()
+        ]
+        warnings = {
+            self._remark(owner, f"is converted, but {warning}")
+            for owner in self._changes
+            for warning in (owner if isinstance(owner, Patch) else self._results[owner]).warnings
+        }
+        current = [spot for spot in self._results if spot not in self._left and spot not in self._changes]
+        return Conversion(
+            {path: (self._files[path].data, data) for path, data in contents.items()},
+            sum(isinstance(owner, Spot) for owner in self._changes),
+            len(current),
+            sorted({*left, *self._mentions()}),
+            sorted(warnings),
+            list(self._notes(wanted_by)),
+        )
+
+    def _leave(self, owner: Spot | Patch, doubt: str, way_on: str = "") -> None:
+        del self._changes[owner]
+        self._left[owner] = doubt, way_on
+
+    def _hold_together(self) -> None:
+        count = -1
+        while count != (count := len(self._left)):
+            # One file may be the patch of several kustomizations, and so has to stay for all.
+            staying = {
+                body: held
+                for patch in self._patches
+                for held in (*patch.bases, patch)
+                if held in self._left
+                for body in (patch.spot, *patch.bodies)
+            }
+            for patch in self._patches:
+                spots = (patch.spot, *patch.changes) if patch in self._changes else ()
+                if cause := next((staying[spot] for spot in spots if spot in staying), None):
+                    self._leave(patch, f"it has to change together with {self._where(cause)}")
+                for base in patch.bases if patch in self._left else ():
+                    if base in self._changes:
+                        self._leave(base, f"it has to change together with {self._where(patch)}")
+
+    def _edited(self) -> tuple[dict[Path, bytes], list[Spot | Patch]]:
+        """The files with all changes, and the owners of those that cannot be made."""
+        owners: dict[Spot, list[Spot | Patch]] = defaultdict(list)
+        due: dict[Spot, Any] = {}
+        refused: list[Spot | Patch] = []
+        for owner, changes in self._changes.items():
+            for spot, value in changes.items():
+                owners[spot].append(owner)
+                refused += [] if same_json(due.setdefault(spot, value), value) else [owner]
+        by_file: dict[Editable, dict[Spot, Any]] = defaultdict(dict)
+        for spot, value in due.items():
+            by_file[spot.file][spot] = value
+
+        def edited(file: Editable) -> bytes:
+            spots = {spot.place: spot for spot in by_file[file]}
+            data, places = file.edited({place: by_file[file][spot] for place, spot in spots.items()})
+            refused.extend(owner for place in places for owner in owners[spots[place]])
+            return data
+
+        for patch in self._patches:
+            if patch.inline and patch.bodies and by_file.get(inner := patch.bodies[0].file):
+                by_file[patch.inline.file][patch.inline] = edited(inner).decode()
+                owners[patch.inline] += [patch] if patch in self._changes else []
+        contents = {path: edited(file) for path, file in self._files.items() if by_file.get(file)}
+        return contents, list(dict.fromkeys(refused))
+
+    def _where(self, owner: Spot | Patch) -> str:
+        spot = owner.spot if isinstance(owner, Patch) else owner
+        return f"{shown(spot.path)}:{spot.file.line_of(spot.place)}"
+
+    def _remark(self, owner: Spot | Patch, message: str, way_on: str = "") -> Remark:
+        if isinstance(owner, Patch):
+            spot, subject = owner.spot, "this selector" if owner.spot == owner.selector else "this patch"
+        else:
+            spot, subject = owner, f"{owner.value['kind']} {ObjectName.of(owner.value)}".rstrip()
+        return Remark(shown(spot.path), spot.file.line_of(spot.place), f"{subject} {message}", way_on)
+
+    def _mentions(self) -> Iterator[Remark]:
+        handled = {*self._objects}
+        handled.update(
+            spot for patch in self._patches for spot in (patch.selector, patch.inline, *patch.bodies) if spot
+        )
+        for top in self._tops:
+            for spot, said in mentions.in_value(top, handled, self._converter):
+                message = f"this is left, since it is not a manifest of its own: it names a {said}"
+                yield Remark(shown(spot.path), spot.file.line_of(spot.place), message, _BY_HAND)
+        for path, file in self._files.items():
+            for part in file.parts:
+                if not part.is_readable or mentions.is_joined(part.text):
+                    what = (
+                        "two manifests with no --- between them"
+                        if part.is_readable
+                        else "a template, or is not valid YAML or JSON"
+                    )
+                    for line, said in mentions.in_text(part.text, self._converter):
+                        yield Remark(
+                            shown(path),
+                            part.line + line,
+                            f"this is left, since it is {what}: it has a {said}",
+                            _BY_HAND,
+                        )
+
+    def _notes(self, wanted_by: str) -> Iterator[str]:
+        moved = [spot for spot in self._changes if isinstance(spot, Spot)]
+        ways = [
+            (spot.value["apiVersion"], to)
+            for spot in moved
+            if (to := self._converter.destination(spot.value))
+        ]
+        if blind := sorted({old for old, to in ways if old != to.api_version and not to.origin}):
+            yield (
+                f"The {wanted_by} has no schema for {some_of(blind)}, so only the new one was checked. "
+                "To compare defaults and types too, add --from with the old chart."
+            )
+        groups = {(old.rpartition("/")[0], to.crd.group) for old, to in ways}
+        for old, new in sorted((old, new) for old, new in groups if old != new):
+            yield (
+                f"Applying these files creates new objects in {new}, beside those of {old}. "
+                "`move` copies the live ones. Look for roles and references that name the old group."
+            )
+        folders = {spot.path.parent for spot in moved}
+        if any(
+            (path := folder / name).exists() and path.resolve() not in self._files
+            for folder in folders
+            for name in KUSTOMIZATIONS
+        ):
+            yield "A kustomization beside these files was not given. To follow its patches, give its folder."
+        elif any(folder / name in self._files for folder in folders for name in KUSTOMIZATIONS):
+            yield "Only patches under these paths were followed. If an overlay is elsewhere, give it too."
+        others = (spot.value for spot in self._objects if spot not in self._results)
+        unknown = [
+            each
+            for each in others
+            if not is_built_in(group := group_version_of(each)[0]) and group != "kustomize.config.k8s.io"
+        ]
+        if unknown:
+            kinds = sorted({each["kind"] for each in unknown})
+            which = f"{counted(len(unknown), 'object')} ({some_of(kinds)})"
+            yield f"Not checked, since their CRDs are excluded or not in the {wanted_by}: {which}."

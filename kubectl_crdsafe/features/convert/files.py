@@ -1,0 +1,148 @@
+"""The files under the user's paths: reading them, their diffs, and writing each back whole or not at all."""
+
+import difflib
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kubectl_crdsafe.codec.editable import Editable
+from kubectl_crdsafe.codec.yaml_load import load_documents
+from kubectl_crdsafe.crds.manifests import SUFFIXES, read_file, unreadable
+from kubectl_crdsafe.errors import CrdsafeError, InputError
+from kubectl_crdsafe.kube.objects import ObjectPath, dig
+from kubectl_crdsafe.kube.values import value_at
+
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_TEMPLATE_SUFFIXES = (".tpl", ".tmpl", ".gotmpl", ".j2", ".jinja", ".tftpl", ".template")
+_TEMPLATE = re.compile(r"\{\{|\{%|\$\{|%\{")
+_NAME_A_FILE = "Save the manifests, and name the file."
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A place in a file, which need not hold anything."""
+
+    path: Path
+    file: Editable
+    place: ObjectPath
+
+    def __truediv__(self, step: str | int) -> "Spot":
+        return replace(self, place=(*self.place, step))
+
+    @cached_property
+    def value(self) -> Any:
+        return value_at(self.file.values, self.place, None)
+
+    @property
+    def items(self) -> list["Spot"]:
+        return [self / index for index in range(len(self.value))] if isinstance(self.value, list) else []
+
+
+def is_manifest(value: Any) -> bool:
+    return all(isinstance(dig(value, key), str) for key in ("apiVersion", "kind")) and isinstance(
+        value.get("metadata") or {}, dict
+    )
+
+
+def shown(path: Path) -> str:
+    """From the current folder, if it is below that."""
+    here = Path.cwd().resolve()
+    return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
+
+
+def read_files(paths: Sequence[str]) -> dict[Path, Editable]:
+    """Each once, by its real path. In a folder, a file that cannot be parsed may be anything."""
+    files: dict[Path, Editable] = {}
+    for given in paths:
+        if given in ("", "-"):
+            raise InputError(f"{given or 'an empty path'} is not a file or a folder", _NAME_A_FILE)
+        try:
+            mode = Path(given).stat().st_mode
+        except OSError as error:
+            raise unreadable(given, error) from None
+        if not ((is_folder := stat.S_ISDIR(mode)) or stat.S_ISREG(mode)):
+            raise InputError(f"{given} is not a file or a folder", _NAME_A_FILE)
+        found = list(_files_in(Path(given), set())) if is_folder else [Path(given)]
+        if not found:
+            raise InputError(f"{given} holds no manifests", "Name a folder with .yaml, .yml or .json files.")
+        for path in found:
+            file = Editable(read_file(path))
+            is_broken = not is_folder and not all(part.is_readable for part in file.parts)
+            if is_broken and path.suffix.lower() in SUFFIXES and not _TEMPLATE.search(file.text):
+                load_documents(file.data, given)
+            files.setdefault(path.resolve(), file)
+    return files
+
+
+def _files_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    try:
+        entries = [(path, path.is_dir(), path.is_file()) for path in sorted(folder.iterdir())]
+    except OSError as error:
+        raise unreadable(str(folder), error) from None
+    for path, is_folder, is_file in entries:
+        if is_folder and path.name != ".git" and path.resolve() not in visited:
+            yield from _files_in(path, visited)
+        elif is_file and (
+            path.suffix.lower() in (*SUFFIXES, *_TEMPLATE_SUFFIXES) or path.name in KUSTOMIZATIONS
+        ):
+            yield path
+
+
+def unified_diff(path: Path, old: bytes, new: bytes) -> bytes:
+    was, now = (_quoted(os.fsencode(f"{side}/{shown(path).lstrip('/')}")) for side in "ab")
+    lines = difflib.diff_bytes(difflib.unified_diff, _LINE.findall(old), _LINE.findall(new), was, now)
+    return b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
+    )
+
+
+def _quoted(name: bytes) -> bytes:
+    """As Git spells a name, which `patch` reads too."""
+    if (escaped := re.sub(rb'[\0-\x1f"\\\x7f]', lambda found: b"\\%03o" % found[0][0], name)) != name:
+        return b'"' + escaped + b'"'
+    return name + b"\t" if b" " in name else name
+
+
+def write_files(files: Mapping[Path, tuple[bytes, bytes]]) -> None:
+    """Each has its old and new content. None is replaced until all the new ones are on the disk."""
+    staged: dict[Path, Path] = {}
+    replaced = 0
+    try:
+        for path, (_, new) in files.items():
+            handle, name = tempfile.mkstemp(dir=path.parent, prefix=".crdsafe-")
+            staged[path] = Path(name)
+            with os.fdopen(handle, "wb") as stream:
+                stream.write(new)
+                stream.flush()
+                os.fsync(handle)
+            # Only root can give a file away, and Windows has no such owners.
+            with suppress(PermissionError, AttributeError):
+                os.chown(name, path.stat().st_uid, path.stat().st_gid)
+            shutil.copymode(path, name)
+        for path, (old, _) in files.items():
+            if path.read_bytes() != old:
+                raise CrdsafeError(
+                    f"{shown(path)} was edited meanwhile, so nothing was written", "Run the command again."
+                )
+        for path, copy in staged.items():
+            copy.replace(path)
+            replaced += 1
+    except OSError as error:
+        state = "The same command writes the rest." if replaced else "Nothing was written."
+        raise CrdsafeError(
+            f"cannot write {shown(path)}: {error.strerror}",
+            f"Check its folder's permissions and free space. {state}",
+        ) from None
+    finally:
+        for copy in staged.values():
+            copy.unlink(missing_ok=True)

@@ -1,0 +1,75 @@
+"""Finds outdated kinds where no manifest can be edited: in templates, in values, and in references."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from kubectl_crdsafe.features.convert.files import Spot, is_manifest
+from kubectl_crdsafe.features.convert.shapes import Converter
+from kubectl_crdsafe.kube.crd import is_crd
+from kubectl_crdsafe.kube.values import value_at
+
+_FIELD = re.compile(
+    r"""(?:^|\s)\#.*|(?<![\w.])(?P<key>apiVersion|kind)["']?[ \t]*:[ \t]*["']?
+    (?P<value>(?:\$\{.*?\}|\{\{.*?\}\}|[\w./-])+)""",
+    re.VERBOSE,
+)
+_TOP_LEVEL_KIND = re.compile(r"^kind *:", re.MULTILINE)
+
+
+def is_joined(text: str) -> bool:
+    """Of two manifests with no `---` between them, the second hides the first."""
+    return len(_TOP_LEVEL_KIND.findall(text)) > 1
+
+
+def in_text(text: str, converter: Converter) -> Iterator[tuple[int, str]]:
+    """Each with its line, counted from 0. An apiVersion goes with the nearest kind in its own column."""
+    fields = [(found, found.start() - text.rfind("\n", 0, found.start())) for found in _FIELD.finditer(text)]
+    kinds = [(found, column) for found, column in fields if found["key"] == "kind"]
+    for found, column in fields:
+        if found["key"] == "apiVersion" and kinds:
+            *_, kind = min(
+                (at != column, abs(each.start() - found.start()), each["value"]) for each, at in kinds
+            )
+            if said := _outdated(found["value"], kind, converter):
+                yield text.count("\n", 0, found.start()), said
+
+
+def in_value(spot: Spot, handled: Collection[Spot], converter: Converter) -> Iterator[tuple[Spot, str]]:
+    """`handled` are the objects and patches, of which only what is further in counts."""
+
+    def below(value: Any, steps: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+        if isinstance(value, str) and "apiVersion" in value:
+            yield from ((steps, said) for _, said in in_text(value, converter))
+        elif isinstance(value, list):
+            for index, item in enumerate(value):
+                yield from below(item, (*steps, index))
+        elif isinstance(value, dict) and not is_crd(value):
+            api_version, kind = value.get("apiVersion"), value.get("kind")
+            if isinstance(api_version, str) and isinstance(kind, str):
+                # The items of a typed list need not state their own kind.
+                kind = (
+                    kind.removesuffix("List")
+                    if value.get("items") and not is_manifest(value_at(value, ("items", 0)))
+                    else kind
+                )
+                said = _outdated(api_version, kind, converter, is_whole="metadata" in value)
+                yield from [(steps, said)] if said else ()
+            for key, member in value.items():
+                # What the server has written there, it writes again.
+                if key not in ("metadata", "status"):
+                    yield from below(member, (*steps, key))
+
+    for steps, said in below(spot.value, ()):
+        if (found := Spot(spot.path, spot.file, (*spot.place, *steps))) not in handled:
+            yield found, said
+
+
+def _outdated(api_version: str, kind: str, converter: Converter, *, is_whole: bool = True) -> str:
+    if (to := converter.destinations.of(api_version, kind)) is None or to.is_namesake:
+        return ""
+    if to.doubt:
+        return f"{kind} of {api_version}, and {to.doubt}"
+    if to.api_version != api_version:
+        return f"{kind} of {api_version}, which is wanted at {to.api_version}"
+    return f"{kind} that the rewrite may be for" if is_whole and converter.programs(to.crd.name) else ""

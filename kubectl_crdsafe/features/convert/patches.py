@@ -1,0 +1,386 @@
+"""Follows the patches and replacements of a kustomization to where their objects go.
+
+A patch is no whole object, so it is not checked by itself. A new patch is right if patching the converted
+object gives just what converting the patched object does. The same lists of patches are found in Flux's
+Kustomization and HelmRelease, and in Argo CD's Application.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kubectl_crdsafe.codec.editable import Editable
+from kubectl_crdsafe.features.convert.files import KUSTOMIZATIONS, Spot, is_manifest
+from kubectl_crdsafe.features.convert.shapes import Converted, Converter
+from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, dig, format_path, group_version_of
+from kubectl_crdsafe.kube.values import ABSENT, missing_values, same_json, value_at
+from kubectl_crdsafe.schema.defaulting import node_at
+from kubectl_crdsafe.schema.node import Node
+
+_BY_HAND = "Change it by hand, together with the objects that it is for."
+_DEPLOYERS = {
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("argoproj.io", "Application"),
+}
+# A base as its file has it, and as it is to be.
+_Pair = tuple[Json, Json]
+
+
+class _UnsureError(Exception):
+    """The message says why a patch cannot be followed."""
+
+
+@dataclass(eq=False)
+class Patch:
+    """A patch, or one end of a replacement."""
+
+    spot: Spot
+    # Where its selector is, and its documents. Inline, those are in the string at `inline`.
+    selector: Spot | None = None
+    bodies: Sequence[Spot] = ()
+    inline: Spot | None = None
+    field_paths: Sequence[str] = ()
+    # The files that its objects can be in, or None for any. Others may be out of sight.
+    reach: frozenset[Path] | None = None
+    sees_all: bool = True
+    # The outcome of `follow`.
+    bases: list[Spot] = field(default_factory=list)
+    changes: dict[Spot, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def selects(self) -> Json:
+        """Without a selector, a patch is for the object that it names."""
+        stated = self.selector.value if self.selector else self.bodies[0].value
+        group, version = group_version_of(stated)
+        named = {"group": group, "version": version, "name": dig(stated, "metadata", "name")}
+        return {
+            key: str(value)
+            for key, value in (named | stated).items()
+            if value and isinstance(value, str | int)
+        }
+
+
+def patches_in(files: Mapping[Path, Editable]) -> Iterator[Patch]:
+    for path, file in files.items():
+        for index, value in enumerate(file.values):
+            top, kind = Spot(path, file, (index,)), dig(value, "kind")
+            group = group_version_of(value)[0] if isinstance(value, dict) else ""
+            if path.name in KUSTOMIZATIONS or group == "kustomize.config.k8s.io":
+                reach, sees_all = (None, True) if kind == "Component" else _reach(top, files, set())
+                for patch in _patches_of(top, files):
+                    patch.reach, patch.sees_all = reach, sees_all
+                    yield patch
+            elif (group, str(kind)) in _DEPLOYERS:
+                spec = top / "spec"
+                holders = (spec / "source", *(spec / "sources").items, *(spec / "postRenderers").items)
+                for holder in spec, *(each / "kustomize" for each in holders):
+                    for patch in _patches_of(holder, {}):
+                        # A post-renderer's objects come from the chart.
+                        patch.reach = frozenset() if kind == "HelmRelease" else None
+                        yield patch
+
+
+def _reach(top: Spot, files: Mapping[Path, Editable], seen: set[Path]) -> tuple[frozenset[Path], bool]:
+    reach, sees_all = set[Path](), not any(dig(top.value, key) for key in ("helmCharts", "generators"))
+    seen.add(top.path)
+    for entry in (each for key in ("resources", "bases", "components") for each in (top / key).items):
+        path = _named_by(entry)
+        inner = next((path / name for name in KUSTOMIZATIONS if path / name in files), None)
+        if inner and inner not in seen:
+            below, is_whole = _reach(Spot(inner, files[inner], (0,)), files, seen)
+            reach, sees_all = reach | below, sees_all and is_whole
+        elif not inner:
+            reach, sees_all = reach | {path}, sees_all and path in files
+    return frozenset(reach), sees_all
+
+
+def _named_by(entry: Spot) -> Path:
+    return (entry.path.parent / str(entry.value).replace("\0", "")).resolve()
+
+
+def _documents(path: Path, file: Editable) -> list[Spot]:
+    return [Spot(path, file, (index,)) for index in range(len(file.values))]
+
+
+def _patches_of(top: Spot, files: Mapping[Path, Editable]) -> Iterator[Patch]:
+    for entry in (
+        each for key in ("patches", "patchesJson6902", "patchesStrategicMerge") for each in (top / key).items
+    ):
+        is_bare = isinstance(entry.value, str)
+        named, text = (entry, entry) if is_bare else (entry / "path", entry / "patch")
+        selector = entry / "target" if isinstance((entry / "target").value, dict) else None
+        inline, bodies = None, []
+        if isinstance(named.value, str) and "\n" not in named.value and (path := _named_by(named)) in files:
+            bodies = (
+                _documents(path, files[path]) if all(part.is_readable for part in files[path].parts) else []
+            )
+        elif isinstance(text.value, str):
+            inline, bodies = text, _documents(top.path, Editable(text.value.encode()))
+        elif isinstance(text.value, list) or is_manifest(entry.value):
+            # Flux's own, older lists hold the patches themselves.
+            bodies = [text if isinstance(text.value, list) else entry]
+        if selector:
+            yield Patch(entry, selector, bodies, inline)
+        else:
+            yield from (
+                Patch(inline or body, None, [body], inline) for body in bodies if is_manifest(body.value)
+            )
+    yield from _replacements_of(top, files)
+
+
+def _replacements_of(top: Spot, files: Mapping[Path, Editable]) -> Iterator[Patch]:
+    for entry in (top / "replacements").items:
+        path = _named_by(entry / "path")
+        for held in _documents(path, files[path]) if path in files else [entry]:
+            for replacement in held.items or [held]:
+                source = replacement / "source"
+                ends = [(source, [(source / "fieldPath").value])]
+                for target in (replacement / "targets").items:
+                    ends += [(target / "select", [each.value for each in (target / "fieldPaths").items])]
+                    ends += [(rejected, []) for rejected in (target / "reject").items]
+                for end, paths in ends:
+                    if isinstance(end.value, dict):
+                        yield Patch(end, end, field_paths=[each for each in paths if isinstance(each, str)])
+    for entry in (top / "vars").items:
+        if isinstance((entry / "objref").value, dict):
+            yield Patch(
+                entry, entry / "objref", field_paths=[str(dig(entry.value, "fieldref", "fieldpath") or "")]
+            )
+
+
+def find_bases(patch: Patch, objects: Sequence[Spot], converter: Converter) -> list[Spot]:
+    """The objects that it selects, or would select if they had not been converted already."""
+    selects = patch.selects
+    to = converter.destinations.of(_pinned(selects), selects.get("kind", ""))
+
+    def is_selected(manifest: Json) -> bool:
+        is_there = to is not None and manifest["apiVersion"] == to.api_version
+        return _fits(selects, "kind", manifest["kind"]) and (is_there or _has_api(selects, manifest))
+
+    found = [
+        each for each in objects if patch.reach is None or each.path in patch.reach if is_selected(each.value)
+    ]
+    named = [each for each in found if _fits(selects, "name", ObjectName.of(each.value).name)]
+    # A kustomization in between may have added a prefix or a suffix.
+    return named or [each for each in found if ObjectName.of(each.value).name in selects.get("name", "")]
+
+
+def _pinned(selects: Json) -> str:
+    return f"{selects.get('group', '')}/{selects.get('version', '')}"
+
+
+def _fits(selects: Json, key: str, value: str) -> bool:
+    with suppress(re.error):
+        return key not in selects or bool(re.fullmatch(selects[key], value))
+    return False
+
+
+def _has_api(selects: Json, manifest: Json) -> bool:
+    group, version = group_version_of(manifest)
+    return _fits(selects, "group", group) and _fits(selects, "version", version)
+
+
+def follow(patch: Patch, converted: Mapping[Spot, Converted], converter: Converter) -> tuple[str, str]:
+    """Fills in its changes. Gives the doubt and the way on, if it cannot."""
+    selects = patch.selects
+    pairs = [(base.value, converted[base].manifest) for base in patch.bases if not converted[base].doubt]
+    to = converter.destinations.of(_pinned(selects), selects.get("kind", ""))
+    is_stale = to and not to.is_namesake and not _has_api(selects, {"apiVersion": to.api_version})
+    if to and is_stale and not (patch.bases and (patch.sees_all or "name" in selects)):
+        doubt = f"it may be for a {selects['kind']} outside these files, and is not for {to.api_version}"
+        return doubt, "Give its base too. If that is a chart or a remote base, change both at once by hand."
+    if not pairs:
+        return "", ""
+    try:
+        changes = {
+            body: _agreed([_body(patch, body.value, pair, converter) for pair in pairs])
+            for body in patch.bodies
+        }
+        is_reshaped = any(
+            not same_json(was | {"apiVersion": ""}, now | {"apiVersion": ""}) for was, now in pairs
+        )
+        if is_reshaped and not patch.bodies and patch.spot != patch.selector and not patch.field_paths:
+            raise _UnsureError("its text is not among these files, or cannot be read")
+        for pair in pairs:
+            for path in patch.field_paths:
+                _check_field_path(path, pair, converter)
+        if patch.selector:
+            changes[patch.selector] = _agreed([_selector(patch, now) for _, now in pairs])
+        changes = {spot: value for spot, value in changes.items() if not same_json(spot.value, value)}
+    except _UnsureError as error:
+        return str(error), _BY_HAND
+    patch.changes = changes
+    return "", ""
+
+
+def _agreed(results: list[Any]) -> Any:
+    if not all(same_json(result, results[0]) for result in results):
+        raise _UnsureError("it would have to change in another way for each of its objects")
+    return results[0]
+
+
+def _selector(patch: Patch, manifest: Json) -> Json:
+    assert patch.selector
+    selector, selects = dict(patch.selector.value), patch.selects
+    if "apiVersion" in selector:
+        return selector | {"apiVersion": manifest["apiVersion"]}
+    for key, value in zip(("group", "version"), group_version_of(manifest), strict=True):
+        if not _fits(selects, key, value):
+            if not re.fullmatch(r"[\w.-]+", selects[key]):
+                raise _UnsureError(f"its {key} is a pattern that {value} does not match")
+            selector[key] = value
+    return selector
+
+
+def _check_field_path(text: str, pair: _Pair, converter: Converter) -> None:
+    """By the steps before any that picks from a list."""
+    path = tuple(re.split(r"\.(?:\[|\*|\d+\b)|\[", text)[0].strip(".").split("."))
+    if path[0] not in ("", "metadata") and not _is_untouched(path, pair, converter):
+        raise _UnsureError(f"it names {format_path(path)}, which does not stay as it is")
+
+
+def _is_untouched(path: ObjectPath, pair: _Pair, converter: Converter) -> bool:
+    """Whether the new schema has a place there, and no value has moved from it or to it."""
+    to = converter.destination(pair[1])
+    root = Node(to.crd.schema(to.version) if to else {})
+    has_place = node_at(root, path).schema or any(
+        node_at(root, path[:end]).preserves_unknown for end in range(len(path))
+    )
+    return bool(has_place or path[0] == "metadata") and same_json(
+        *(value_at(side, path, None) for side in pair)
+    )
+
+
+def _body(patch: Patch, body: Any, pair: _Pair, converter: Converter) -> Any:
+    if isinstance(body, list):
+        operations = []
+        for operation in body:
+            followed, pair = _operation(patch, operation, pair, converter)
+            operations.append(followed)
+        return operations
+    if not isinstance(body, dict):
+        raise _UnsureError("it is not a patch")
+    was, now = pair
+    moved = body | {"apiVersion": now["apiVersion"]} if "apiVersion" in body else body
+    if body.get("$patch") == "delete" or not (to := converter.destination(now)):
+        return moved
+    wanted = _converted(patch, _merged(was, body), converter)
+    whole = {"apiVersion": now["apiVersion"], "kind": now["kind"], **moved}
+    rewritten = {k: v for k, v in converter.run(whole, to.crd.name).items() if k in moved or k not in whole}
+    for candidate in moved, rewritten:
+        if same_json(_merged(now, candidate), wanted):
+            return candidate
+    raise _UnsureError("the rewrite does not give a patch with the same effect")
+
+
+def _converted(patch: Patch, manifest: Json, converter: Converter) -> Json:
+    found = converter.convert(manifest, is_partial=True) if is_manifest(manifest) else None
+    if found and found.doubt:
+        raise _UnsureError(f"once it is applied, {found.doubt}")
+    patch.warnings += found.warnings if found else ()
+    return found.manifest if found else manifest
+
+
+def patched(manifest: Json, patch: Patch) -> Json:
+    """As far as it can be applied."""
+    for body in (each.value for each in patch.bodies):
+        if isinstance(body, dict):
+            manifest = _merged(manifest, body)
+        for operation in body if isinstance(body, list) else ():
+            manifest = _applied(manifest, operation) or manifest
+    return manifest
+
+
+def _merged(manifest: Json, body: Json) -> Json:
+    """A patch cannot rename its object. In a custom resource, it replaces a list whole."""
+
+    def merged(value: Any, patch: Any) -> Any:
+        if not isinstance(patch, dict):
+            return patch
+        base = value if isinstance(value, dict) and patch.get("$patch") != "replace" else {}
+        gone = {key for key, each in patch.items() if each is None or dig(each, "$patch") == "delete"}
+        fields = base | {key: merged(base.get(key), each) for key, each in patch.items()}
+        return {key: each for key, each in fields.items() if key not in gone and key != "$patch"}
+
+    result: Json = merged(
+        manifest, {key: value for key, value in body.items() if key not in ("apiVersion", "kind", "metadata")}
+    )
+    marks = {key: value for key in ("labels", "annotations") if (value := dig(body, "metadata", key))}
+    return merged(result, {"metadata": marks}) if marks else result
+
+
+def _operation(patch: Patch, operation: Any, pair: _Pair, converter: Converter) -> tuple[Any, _Pair]:
+    """The operation as it is to be, and both objects after it."""
+    was, now = pair
+    pointers = [dig(operation, key) for key in ("path", "from") if isinstance(dig(operation, key), str)]
+    if (after := _applied(was, operation)) is None or operation["op"] == "test":
+        # Another patch may make its place.
+        if all(_is_untouched(_steps(pointer), pair, converter) for pointer in pointers):
+            return operation, pair
+    else:
+        wanted = _converted(patch, after, converter)
+        differing = [
+            path for sides in ((now, wanted), (wanted, now)) for path, _, _ in missing_values(*sides)
+        ]
+        own = _steps(operation["path"])
+        # The same steps into a list or a value, under what may be another name.
+        paths = [own, *differing, *((*path, *own[-1:]) for path in differing)]
+        paths += [(*path, *own[end:]) for path in differing for end in range(len(own))]
+        for path in paths:
+            candidate = operation | ({} if path == own else {"path": _pointer(path)})
+            values = [
+                value
+                for value in (operation.get("value", ABSENT), value_at(wanted, path))
+                if value is not ABSENT
+            ]
+            for each in (
+                [candidate | {"value": value} for value in values] if "value" in operation else [candidate]
+            ):
+                if same_json(_applied(now, each), wanted):
+                    return each, (after, wanted)
+    raise _UnsureError(f"its path {' and '.join(pointers)} cannot be followed for certain")
+
+
+def _steps(pointer: str) -> ObjectPath:
+    steps = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
+    return tuple(int(step) if step.isdecimal() else -1 if step == "-" else step for step in steps) or ("",)
+
+
+def _pointer(path: ObjectPath) -> str:
+    return "".join(
+        "/" + ("-" if step == -1 else str(step).replace("~", "~0").replace("/", "~1")) for step in path
+    )
+
+
+def _applied(manifest: Json, operation: Any) -> Json | None:
+    """A copy after one operation of a JSON patch, or None if that fails."""
+    result = deepcopy(manifest)
+
+    def located(pointer: str) -> tuple[Any, Any]:
+        *way, last = _steps(pointer)
+        holder: Any = result
+        for step in way:
+            holder = holder[str(step) if isinstance(holder, dict) else step]
+        return holder, str(last) if isinstance(holder, dict) else last
+
+    try:
+        verb, value = operation["op"], operation.get("value")
+        if verb in ("copy", "move"):
+            holder, key = located(operation["from"])
+            value = holder.pop(key) if verb == "move" else holder[key]
+        holder, key = located(operation["path"])
+        if verb == "remove":
+            del holder[key]
+        elif isinstance(holder, list) and verb not in ("replace", "test"):
+            holder.insert(len(holder) if key == -1 else key, value)
+        elif verb != "test":
+            holder[key] = value
+    except (LookupError, TypeError, AttributeError):
+        return None
+    return result
