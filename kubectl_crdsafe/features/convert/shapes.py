@@ -120,8 +120,9 @@ class Converter:
         programs = tuple(carrying_over(path, old, move.new.schema)[1] for path in unknown)
         if programs and all(programs) and not self._rewritten(move, moved, programs, is_partial).doubt:
             flags = " ".join(rewrite_flag(f"{crd.name}={program}") for program in programs)
-            return f"To carry the values over, add: {flags}"
-        advice = f"Change it by hand, or add: {rewrite_flag(f'{crd.name}=JQ')}"
+            advice = f"To carry the values over, add: {flags}"
+        else:
+            advice = f"Change it by hand, or add: {rewrite_flag(f'{crd.name}=JQ')}"
         if not move.changes_api or crd.conversion_webhook is None:
             return advice
         name = ObjectName.of(moved)

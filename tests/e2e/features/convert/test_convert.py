@@ -13,7 +13,8 @@ NO_CLUSTER = {"KUBECONFIG": "/nonexistent"}
 
 
 def manifest(spec="size: 1", api="example.com/v1beta1", name="cart", namespace="shop"):
-    return f"# é\napiVersion: {api}\nkind: Widget\nmetadata: {{name: {name}, namespace: {namespace}}}\nspec:\n  {spec} # Why"
+    metadata = f"{{name: {name}, namespace: {namespace}}}"
+    return f"# é\napiVersion: {api}\nkind: Widget\nmetadata: {metadata}\nspec:\n  {spec} # Why"
 
 
 def test_files_follow_the_cluster_through_a_stop_and_past_it(shop):
@@ -76,7 +77,8 @@ def test_kustomize_builds_the_converted_overlay_as_it_built_the_old_one(sh):
     sh.write("git/base/kustomization.yaml", "resources: [cart.yaml]")
     sh.write("git/base/cart.yaml", manifest("legacyPort: 80"))
     sh.write("git/prod/size.yaml", manifest("size: 2"))
-    patch = "{target: {kind: Widget, version: v1beta1}, patch: '[{op: replace, path: /spec/legacyPort, value: 81}]'}"
+    operations = '[{"op": "replace", "path": "/spec/legacyPort", "value": 81}]'
+    patch = f"{{target: {{kind: Widget, version: v1beta1}}, patch: '{operations}'}}"
     sh.write("git/prod/kustomization.yaml", f"resources: [../base]\npatches: [{{path: size.yaml}}, {patch}]")
     before = sh.kubectl("kustomize", "git/prod").out
     rewrite = "widgets.example.com=.spec.port = .spec.legacyPort | del(.spec.legacyPort)"

@@ -35,7 +35,7 @@ def moved(text):
 
 @pytest.fixture
 def convert(tmp_path, monkeypatch):
-    """Gives the files afterwards and the report. It also holds every case to a second run that does nothing."""
+    """Gives the files afterwards and the report. In every case, a second run must change nothing."""
     monkeypatch.chdir(tmp_path)
 
     def convert(files, *crds, is_chart=True, earlier=(), paths=(".",), **options):
@@ -119,7 +119,9 @@ def test_what_is_not_certain_is_named_and_left(convert, text, known, said):
 def test_an_untidy_folder_is_converted_around_what_is_no_manifest(convert):
     item = "- " + manifest().replace("\n", "\n  ").rstrip() + "\n"
     given = {
-        "all.yml": f"a: {{{{ x }}}}\n---\n{manifest('size: ${N}')}---\napiVersion: v1\nkind: List\nitems:\n{item}",
+        "all.yml": "---\n".join(
+            ("a: {{ x }}\n", manifest("size: ${N}"), f"apiVersion: v1\nkind: List\nitems:\n{item}")
+        ),
         "one.json": json.dumps({"apiVersion": "example.com/v1beta1", "kind": "Widget"}, indent="\t"),
         "chart/Chart.yaml": "apiVersion: v2\nname: x\n",
         "chart/values.yaml": "- 1\n",
@@ -271,7 +273,8 @@ def test_a_base_may_lack_what_its_patch_adds_and_may_have_moved_first(convert):
 
 def test_a_patch_in_a_flux_kustomization_is_followed(convert):
     flux = "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nspec:\n  patches:\n"
-    flux += "  - target: {kind: Widget, version: v1beta1}\n    patch: '[{op: add, path: /spec/legacyPort, value: 1}]'\n"
+    flux += "  - target: {kind: Widget, version: v1beta1}\n"
+    flux += """    patch: '[{"op": "add", "path": "/spec/legacyPort", "value": 1}]'\n"""
     given = {"flux.yaml": flux, "a.yaml": manifest()}
 
     assert convert(given, rewrite=RENAME)[0] == {name: moved(text) for name, text in given.items()}
