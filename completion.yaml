@@ -8,6 +8,9 @@ commands:
 - name: backup
   flags: [allow, backup-dir, dependents, dry-run, exclude, keep, list, older-than, output, prune, release, verbose,
     'yes']
+- name: convert
+  flags: [allow, chart, exclude, from, from-version, plain-http, policy, repo, rewrite, set, set-file, set-json,
+    set-literal, set-string, values, version, write]
 - name: diff
   flags: [allow, backup, backup-dir, crds, detailed-exitcode, exclude, expect-plan, fail-on, migrate, output, policy,
     rewrite, verbose]

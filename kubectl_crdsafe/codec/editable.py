@@ -6,6 +6,7 @@ trusted until the loader has read it back as the value that was wanted.
 
 import codecs
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ UNEDITABLE = "its text cannot be edited to mean just that, as happens with alias
 Changes = Mapping[ObjectPath, Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class Part:
     """The text from one `---` to the next."""
 
@@ -39,9 +40,6 @@ class Part:
     index: int
     values: list[Any] = field(default_factory=list)
     is_readable: bool = False
-
-    def holds(self, place: ObjectPath) -> bool:
-        return 0 <= int(place[0]) - self.index < len(self.values)
 
     def edited(self, changes: Changes) -> str | None:
         wanted = self.values
@@ -80,16 +78,24 @@ class Editable:
     def values(self) -> list[Any]:
         return [value for part in self.parts for value in part.values]
 
+    @cached_property
+    def _holders(self) -> list[Part]:
+        """The part of each document."""
+        return [part for part in self.parts for _ in part.values]
+
     def line_of(self, place: ObjectPath) -> int:
-        part = next(part for part in self.parts if part.holds(place))
+        part = self._holders[int(place[0])]
         (line,) = lines_of(part.text, [(int(place[0]) - part.index, *place[1:])])
         return part.line + max(line - 1, 0)
 
     def edited(self, changes: Changes) -> tuple[bytes, list[ObjectPath]]:
         """The file with these changes, and the places of those that could not be made."""
         texts, refused = [self._mark], []
+        by_part: dict[Part, dict[ObjectPath, Any]] = defaultdict(dict)
+        for place, value in changes.items():
+            by_part[self._holders[int(place[0])]][place] = value
         for part in self.parts:
-            due = {place: value for place, value in changes.items() if part.holds(place)}
+            due = by_part[part]
             text = part.edited(due) if due else part.text
             if text is None:
                 text, made = part.text, dict[ObjectPath, Any]()

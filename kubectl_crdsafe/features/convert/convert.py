@@ -19,7 +19,7 @@ from kubectl_crdsafe.crds.rules.provenance import winning_copy
 from kubectl_crdsafe.errors import ExitCode, InputError
 from kubectl_crdsafe.features.convert import mentions
 from kubectl_crdsafe.features.convert.destinations import Destinations
-from kubectl_crdsafe.features.convert.files import KUSTOMIZATIONS, Spot, is_manifest, read_files, shown
+from kubectl_crdsafe.features.convert.files import Checkout, Spot, is_manifest, read_files, shown
 from kubectl_crdsafe.features.convert.patches import Patch, find_bases, follow, patched, patches_in
 from kubectl_crdsafe.features.convert.shapes import Converted, Converter
 from kubectl_crdsafe.kube.crd import Crd
@@ -80,6 +80,7 @@ def _converter(
                 "Set the value that turns its CRDs on, or name the chart that holds them.",
             )
         require_rewritten_crds(policy, source)
+        resources = tuple(crd.resource(version) for crd in crds for version in crd.served_versions)
     else:
         named_crds(invocation.cluster, {rewrite.crd for rewrite in policy.rewrites if rewrite.one_off})
         resources = discover(invocation.cluster).resources
@@ -92,7 +93,7 @@ def _converter(
         }
         return list(invocation.cluster.crds(sorted(names)).values())
 
-    destinations = Destinations(of_kind, _crds_of(baseline), policy, is_chart=chart is not None)
+    destinations = Destinations(resources, of_kind, _crds_of(baseline), policy, is_chart=chart is not None)
     return Converter(destinations, policy, None if chart else invocation.cluster.minor, invocation.suggest)
 
 
@@ -121,7 +122,7 @@ class Workspace:
             if not mentions.is_joined(part.text)
             for index in range(len(part.values))
         ]
-        self._patches = list(patches_in(files))
+        self._patches = list(patches_in(Checkout(files)))
         bodies = {body for patch in self._patches for body in patch.bodies}
         self._objects = [found for top in self._tops for found in _objects(top) if found not in bodies]
         known = [spot for spot in self._objects if converter.destination(spot.value)]
@@ -138,12 +139,23 @@ class Workspace:
                 self._left[spot] = found.doubt, found.way_on
             elif not same_json(found.manifest, spot.value):
                 self._changes[spot] = {spot: found.manifest}
+        for spot in self._objects:
+            if spot not in self._results and (lack := converter.destinations.lack(spot.value)):
+                self._left[spot] = lack
         for patch in self._patches:
-            patch.bases = [base for base in patch.bases if base in self._results]
-            if (doubt := follow(patch, self._results, converter))[0]:
-                self._left[patch] = doubt
-            elif patch.changes:
-                self._changes[patch] = patch.changes
+            self._follow(patch)
+
+    def _follow(self, patch: Patch) -> None:
+        patch.bases = [base for base in patch.bases if base in self._results]
+        is_given = any(spot.path in self._files for spot in (patch.spot, *patch.bodies))
+        if not (is_given or any(base in self._changes for base in patch.bases)):
+            return
+        if (doubt := follow(patch, self._results, self._converter))[0]:
+            self._left[patch] = doubt
+        elif outside := [spot.path for spot in patch.changes if spot.path not in self._files]:
+            self._left[patch] = f"{shown(outside[0])} has to change, and was not given", "Give that too."
+        elif patch.changes:
+            self._changes[patch] = patch.changes
 
     def _convert(self, spot: Spot) -> Converted | None:
         """A base may lack what its overlays add."""
@@ -248,7 +260,7 @@ class Workspace:
         )
         for top in self._tops:
             for spot, said in mentions.in_value(top, handled, self._converter):
-                message = f"this is left, since it is not a manifest of its own: it names a {said}"
+                message = f"this is left, since it is not a manifest of its own: it names {said}"
                 yield Remark(shown(spot.path), spot.file.line_of(spot.place), message, _BY_HAND)
         for path, file in self._files.items():
             for part in file.parts:
@@ -262,7 +274,7 @@ class Workspace:
                         yield Remark(
                             shown(path),
                             part.line + line,
-                            f"this is left, since it is {what}: it has a {said}",
+                            f"this is left, since it is {what}: it holds {said}",
                             _BY_HAND,
                         )
 
@@ -284,16 +296,9 @@ class Workspace:
                 f"Applying these files creates new objects in {new}, beside those of {old}. "
                 "`move` copies the live ones. Look for roles and references that name the old group."
             )
-        folders = {spot.path.parent for spot in moved}
-        if any(
-            (path := folder / name).exists() and path.resolve() not in self._files
-            for folder in folders
-            for name in KUSTOMIZATIONS
-        ):
-            yield "A kustomization beside these files was not given. To follow its patches, give its folder."
-        elif any(folder / name in self._files for folder in folders for name in KUSTOMIZATIONS):
-            yield "Only patches under these paths were followed. If an overlay is elsewhere, give it too."
-        others = (spot.value for spot in self._objects if spot not in self._results)
+        others = (
+            spot.value for spot in self._objects if spot not in self._results and spot not in self._left
+        )
         unknown = [
             each
             for each in others

@@ -5,6 +5,8 @@ The groups must also share a project's name, unless `--from` shows the one takin
 """
 
 import re
+import shlex
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +14,7 @@ from functools import cache
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
+from kubectl_crdsafe.kube.objects import Json, Resource, group_version_of
 
 # What Flux, Helm, Jinja or Argo CD's Vault plugin fills in later.
 PLACEHOLDER = re.compile(r"\$\{.*\}|\{\{.*\}\}|<path:.*>", re.DOTALL)
@@ -38,11 +41,41 @@ class Destination:
 
 class Destinations:
     def __init__(
-        self, of_kind: Callable[[str], list[Crd]], earlier: Sequence[Crd], policy: Policy, *, is_chart: bool
+        self,
+        served: Sequence[Resource],
+        of_kind: Callable[[str], list[Crd]],
+        earlier: Sequence[Crd],
+        policy: Policy,
+        *,
+        is_chart: bool,
     ) -> None:
         """`of_kind` gives the CRDs of the chart or the cluster, and `earlier` are those of `--from`."""
         self._of_kind, self._earlier, self._policy, self._is_chart = cache(of_kind), earlier, policy, is_chart
+        self._served = served
         self.of = cache(self._of)
+
+    def group_of(self, kind: str) -> str:
+        """Empty unless just one group has it."""
+        groups = {each.group for each in self._served if each.kind == kind}
+        return groups.pop() if len(groups) == 1 else ""
+
+    def lack(self, manifest: Json) -> tuple[str, str] | None:
+        """The doubt and the way on, for a kind that is missing from a known group, and so cannot be applied.
+
+        Charts can share a group, so that counts only if its version is gone too, or if it looks misspelt.
+        """
+        (group, version), kind = group_version_of(manifest), manifest["kind"]
+        known = [each for each in self._served if each.group == group and not is_built_in(group)]
+        name = f"{kind.lower()}.{group}"
+        if not known or any(each.kind == kind for each in known) or self._policy.excludes(name):
+            return None
+        bare = re.sub(r"\W", "", unicodedata.normalize("NFKC", kind)).lower()
+        if meant := next((each.kind for each in known if each.kind.lower() == bare), None):
+            return f"{group} has no such kind", f"Did you mean {meant}?"
+        if any(each.version == version for each in known):
+            return None
+        way_on = f"Replace it by hand. If its CRD comes from elsewhere, add: --exclude {shlex.quote(name)}"
+        return f"{group} has neither this kind nor {version}", way_on
 
     def _of(self, api_version: str, kind: str) -> Destination | None:
         """None for a kind that is built in, unknown or excluded."""

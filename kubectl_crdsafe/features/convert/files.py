@@ -98,6 +98,33 @@ def _files_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield path
 
 
+class Checkout:
+    """The files that were given, and those around them, where an overlay may patch the given ones."""
+
+    def __init__(self, given: Mapping[Path, Editable]) -> None:
+        self.given = given
+        self._others: dict[Path, Editable | None] = {}
+
+    def get(self, path: Path) -> Editable | None:
+        if path not in self.given and path not in self._others:
+            self._others[path] = None
+            with suppress(OSError, InputError):
+                self._others[path] = Editable(read_file(path)) if path.is_file() else None
+        return self.given.get(path) or self._others[path]
+
+    def other_kustomizations(self) -> dict[Path, Editable]:
+        """Those in the same Git checkout. Without one, those in the same folders."""
+        folders = {path.parent for path in self.given}
+        above = {parent for path in self.given for parent in path.parents}
+        roots = {folder for folder in above if os.path.lexists(folder / ".git")}
+        for root in {next((each for each in path.parents if each in roots), None) for path in self.given}:
+            for folder, below, _ in os.walk(root) if root else ():
+                below[:] = [name for name in below if name != ".git"]
+                folders.add(Path(folder))
+        paths = (folder / name for folder in sorted(folders) for name in KUSTOMIZATIONS)
+        return {path: file for path in paths if (file := self.get(path)) and path.resolve() not in self.given}
+
+
 def unified_diff(path: Path, old: bytes, new: bytes) -> bytes:
     was, now = (_quoted(os.fsencode(f"{side}/{shown(path).lstrip('/')}")) for side in "ab")
     lines = difflib.diff_bytes(difflib.unified_diff, _LINE.findall(old), _LINE.findall(new), was, now)

@@ -69,7 +69,11 @@ def _outdated(api_version: str, kind: str, converter: Converter, *, is_whole: bo
     if (to := converter.destinations.of(api_version, kind)) is None or to.is_namesake:
         return ""
     if to.doubt:
-        return f"{kind} of {api_version}, and {to.doubt}"
+        return f"{kind} {api_version}, where {to.doubt}"
     if to.api_version != api_version:
-        return f"{kind} of {api_version}, which is wanted at {to.api_version}"
-    return f"{kind} that the rewrite may be for" if is_whole and converter.programs(to.crd.name) else ""
+        return f"{kind} {api_version}, which is wanted at {to.api_version}"
+    return (
+        f"{kind} {api_version}, which the rewrite may be for"
+        if is_whole and converter.programs(to.crd.name)
+        else ""
+    )

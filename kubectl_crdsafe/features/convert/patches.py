@@ -5,6 +5,7 @@ object gives just what converting the patched object does. The same lists of pat
 Kustomization and HelmRelease, and in Argo CD's Application.
 """
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from kubectl_crdsafe.codec.editable import Editable
-from kubectl_crdsafe.features.convert.files import KUSTOMIZATIONS, Spot, is_manifest
+from kubectl_crdsafe.features.convert.files import KUSTOMIZATIONS, Checkout, Spot, is_manifest
 from kubectl_crdsafe.features.convert.shapes import Converted, Converter
 from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, dig, format_path, group_version_of
 from kubectl_crdsafe.kube.values import ABSENT, missing_values, same_json, value_at
@@ -66,8 +67,8 @@ class Patch:
         }
 
 
-def patches_in(files: Mapping[Path, Editable]) -> Iterator[Patch]:
-    for path, file in files.items():
+def patches_in(files: Checkout) -> Iterator[Patch]:
+    for path, file in {**files.given, **files.other_kustomizations()}.items():
         for index, value in enumerate(file.values):
             top, kind = Spot(path, file, (index,)), dig(value, "kind")
             group = group_version_of(value)[0] if isinstance(value, dict) else ""
@@ -80,35 +81,38 @@ def patches_in(files: Mapping[Path, Editable]) -> Iterator[Patch]:
                 spec = top / "spec"
                 holders = (spec / "source", *(spec / "sources").items, *(spec / "postRenderers").items)
                 for holder in spec, *(each / "kustomize" for each in holders):
-                    for patch in _patches_of(holder, {}):
+                    for patch in _patches_of(holder, files):
                         # A post-renderer's objects come from the chart.
                         patch.reach = frozenset() if kind == "HelmRelease" else None
                         yield patch
 
 
-def _reach(top: Spot, files: Mapping[Path, Editable], seen: set[Path]) -> tuple[frozenset[Path], bool]:
+def _reach(top: Spot, files: Checkout, seen: set[Path]) -> tuple[frozenset[Path], bool]:
     reach, sees_all = set[Path](), not any(dig(top.value, key) for key in ("helmCharts", "generators"))
     seen.add(top.path)
     for entry in (each for key in ("resources", "bases", "components") for each in (top / key).items):
         path = _named_by(entry)
-        inner = next((path / name for name in KUSTOMIZATIONS if path / name in files), None)
-        if inner and inner not in seen:
-            below, is_whole = _reach(Spot(inner, files[inner], (0,)), files, seen)
+        inner = next((path / name for name in KUSTOMIZATIONS if files.get(path / name)), None)
+        if inner is None:
+            reach, sees_all = reach | {path}, sees_all and path in files.given
+        elif inner not in seen and (file := files.get(inner)):
+            below, is_whole = _reach(Spot(inner, file, (0,)), files, seen)
             reach, sees_all = reach | below, sees_all and is_whole
-        elif not inner:
-            reach, sees_all = reach | {path}, sees_all and path in files
     return frozenset(reach), sees_all
 
 
 def _named_by(entry: Spot) -> Path:
-    return (entry.path.parent / str(entry.value).replace("\0", "")).resolve()
+    return Path(os.path.realpath(entry.path.parent / str(entry.value).replace("\0", "")))
 
 
-def _documents(path: Path, file: Editable) -> list[Spot]:
+def _documents(path: Path, file: Editable | None) -> list[Spot]:
+    """None of them, unless all can be read."""
+    if file is None or not all(part.is_readable for part in file.parts):
+        return []
     return [Spot(path, file, (index,)) for index in range(len(file.values))]
 
 
-def _patches_of(top: Spot, files: Mapping[Path, Editable]) -> Iterator[Patch]:
+def _patches_of(top: Spot, files: Checkout) -> Iterator[Patch]:
     for entry in (
         each for key in ("patches", "patchesJson6902", "patchesStrategicMerge") for each in (top / key).items
     ):
@@ -116,10 +120,8 @@ def _patches_of(top: Spot, files: Mapping[Path, Editable]) -> Iterator[Patch]:
         named, text = (entry, entry) if is_bare else (entry / "path", entry / "patch")
         selector = entry / "target" if isinstance((entry / "target").value, dict) else None
         inline, bodies = None, []
-        if isinstance(named.value, str) and "\n" not in named.value and (path := _named_by(named)) in files:
-            bodies = (
-                _documents(path, files[path]) if all(part.is_readable for part in files[path].parts) else []
-            )
+        if isinstance(named.value, str) and (file := files.get(path := _named_by(named))):
+            bodies = _documents(path, file)
         elif isinstance(text.value, str):
             inline, bodies = text, _documents(top.path, Editable(text.value.encode()))
         elif isinstance(text.value, list) or is_manifest(entry.value):
@@ -134,10 +136,10 @@ def _patches_of(top: Spot, files: Mapping[Path, Editable]) -> Iterator[Patch]:
     yield from _replacements_of(top, files)
 
 
-def _replacements_of(top: Spot, files: Mapping[Path, Editable]) -> Iterator[Patch]:
+def _replacements_of(top: Spot, files: Checkout) -> Iterator[Patch]:
     for entry in (top / "replacements").items:
         path = _named_by(entry / "path")
-        for held in _documents(path, files[path]) if path in files else [entry]:
+        for held in _documents(path, files.get(path)) if (entry / "path").value else [entry]:
             for replacement in held.items or [held]:
                 source = replacement / "source"
                 ends = [(source, [(source / "fieldPath").value])]
@@ -155,13 +157,17 @@ def _replacements_of(top: Spot, files: Mapping[Path, Editable]) -> Iterator[Patc
 
 
 def find_bases(patch: Patch, objects: Sequence[Spot], converter: Converter) -> list[Spot]:
-    """The objects that it selects, or would select if they had not been converted already."""
+    """The objects that it selects at their old version or their new one."""
     selects = patch.selects
-    to = converter.destinations.of(_pinned(selects), selects.get("kind", ""))
 
     def is_selected(manifest: Json) -> bool:
-        is_there = to is not None and manifest["apiVersion"] == to.api_version
-        return _fits(selects, "kind", manifest["kind"]) and (is_there or _has_api(selects, manifest))
+        if not _fits(selects, "kind", manifest["kind"]):
+            return False
+        to = converter.destinations.of(_pinned(selects, group_version_of(manifest)[0]), manifest["kind"])
+        is_there = to is not None and not to.doubt and manifest["apiVersion"] == to.api_version
+        own = converter.destination(manifest)
+        will_be = own and patch.selector and _has_api(selects, {"apiVersion": own.api_version})
+        return bool(is_there or will_be or _has_api(selects, manifest))
 
     found = [
         each for each in objects if patch.reach is None or each.path in patch.reach if is_selected(each.value)
@@ -171,8 +177,9 @@ def find_bases(patch: Patch, objects: Sequence[Spot], converter: Converter) -> l
     return named or [each for each in found if ObjectName.of(each.value).name in selects.get("name", "")]
 
 
-def _pinned(selects: Json) -> str:
-    return f"{selects.get('group', '')}/{selects.get('version', '')}"
+def _pinned(selects: Json, group: str) -> str:
+    """`group` is for a selector that names none."""
+    return f"{selects.get('group', group)}/{selects.get('version', '')}"
 
 
 def _fits(selects: Json, key: str, value: str) -> bool:
@@ -190,10 +197,13 @@ def follow(patch: Patch, converted: Mapping[Spot, Converted], converter: Convert
     """Fills in its changes. Gives the doubt and the way on, if it cannot."""
     selects = patch.selects
     pairs = [(base.value, converted[base].manifest) for base in patch.bases if not converted[base].doubt]
-    to = converter.destinations.of(_pinned(selects), selects.get("kind", ""))
+    kind = selects.get("kind", "")
+    # With no group, v1 may well be that of a built-in kind.
+    group = converter.destinations.group_of(kind) if selects.get("version", "v1") != "v1" else ""
+    to = converter.destinations.of(_pinned(selects, group), kind)
     is_stale = to and not to.is_namesake and not _has_api(selects, {"apiVersion": to.api_version})
     if to and is_stale and not (patch.bases and (patch.sees_all or "name" in selects)):
-        doubt = f"it may be for a {selects['kind']} outside these files, and is not for {to.api_version}"
+        doubt = f"it may be for a {kind} outside these files, and is not for {to.api_version}"
         return doubt, "Give its base too. If that is a chart or a remote base, change both at once by hand."
     if not pairs:
         return "", ""
@@ -202,16 +212,18 @@ def follow(patch: Patch, converted: Mapping[Spot, Converted], converter: Convert
             body: _agreed([_body(patch, body.value, pair, converter) for pair in pairs])
             for body in patch.bodies
         }
-        is_reshaped = any(
-            not same_json(was | {"apiVersion": ""}, now | {"apiVersion": ""}) for was, now in pairs
-        )
-        if is_reshaped and not patch.bodies and patch.spot != patch.selector and not patch.field_paths:
+        is_changed = any(not same_json(was, now) for was, now in pairs)
+        if is_changed and not patch.bodies and patch.spot != patch.selector and not patch.field_paths:
             raise _UnsureError("its text is not among these files, or cannot be read")
         for pair in pairs:
             for path in patch.field_paths:
                 _check_field_path(path, pair, converter)
         if patch.selector:
             changes[patch.selector] = _agreed([_selector(patch, now) for _, now in pairs])
+            # If it is stale and selects nothing, its objects have been converted before it.
+            selected = [_has_api(selects, was) for was, _ in pairs]
+            if not all(selected) and (any(selected) or changes[patch.selector] == patch.selector.value):
+                raise _UnsureError("it would start to select objects that its group or version now keeps out")
         changes = {spot: value for spot, value in changes.items() if not same_json(spot.value, value)}
     except _UnsureError as error:
         return str(error), _BY_HAND

@@ -43,7 +43,9 @@ def convert(tmp_path, monkeypatch):
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_bytes(text.encode())
         policy, known = policy_of(options), [Crd(each) for each in crds or [both()]]
+        served = [each.resource(name) for each in known for name in each.served_versions]
         destinations = Destinations(
+            served,
             lambda kind: [c for c in known if c.kind == kind],
             list(map(Crd, earlier)),
             policy,
@@ -104,6 +106,8 @@ def test_an_object_goes_to_the_best_version_and_never_back(convert, versions, st
         (manifest(api="&v example.com/v1beta1") + "  note: *v\n", both(), "aliases"),
         (manifest() + "apiVersion: v1\nkind: Secret\n", both(), "no --- between them"),
         ("extra:\n- {apiVersion: example.com/v1beta1, kind: Widget}\n", both(), "not a manifest of its own"),
+        (manifest().replace("Widget", "widget"), both(), "Did you mean Widget?"),
+        (manifest(api="example.com/v0").replace("Widget", "Gizmo"), both(), "neither this kind nor v0"),
         (manifest(api="other.io/v1"), both(), "nothing shows which group"),
     ],
 )
@@ -256,6 +260,31 @@ def test_an_object_and_its_patches_are_left_together(convert, changed, said):
 
     assert files == LAYERS | changed
     assert said in report
+
+
+@pytest.mark.parametrize("path", ["base", "prod", "prod/merge.yaml"])
+def test_no_layer_of_a_checkout_moves_without_the_others(convert, path):
+    files, report = convert(LAYERS | {".git/HEAD": ""}, paths=[path], rewrite=RENAME)
+
+    assert files == LAYERS | {".git/HEAD": ""}
+    assert ("was not given" if path == "base" else "Give its base too") in report
+
+
+@pytest.mark.parametrize("pinned", ["v1beta1", "v1"])
+def test_a_patch_does_not_come_to_select_more_objects(convert, pinned):
+    patch = {
+        "target": {"kind": "Widget", "version": pinned},
+        "patch": "- {op: add, path: /spec/note, value: x}",
+    }
+    given = {
+        "kustomization.yaml": json.dumps({"resources": ["a.yaml"], "patches": [patch]}),
+        "a.yaml": f"{manifest()}---\n{moved(manifest(name='till'))}",
+    }
+
+    files, report = convert(given)
+
+    assert files == given
+    assert "would start to select" in report
 
 
 def test_a_base_may_lack_what_its_patch_adds_and_may_have_moved_first(convert):
