@@ -17,7 +17,7 @@ from yaml import YAMLError
 
 from kubectl_crdsafe.codec.yaml_edit import respelled
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.codec.yaml_marks import lines_of
+from kubectl_crdsafe.codec.yaml_marks import Lines
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import ObjectPath
 from kubectl_crdsafe.kube.values import same_json, with_value
@@ -41,7 +41,26 @@ class Part:
     values: list[Any] = field(default_factory=list)
     is_readable: bool = False
 
-    def edited(self, changes: Changes) -> str | None:
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines(self.text)
+
+    def edited(self, changes: Changes) -> tuple[str, list[ObjectPath]]:
+        """With as many of the changes as can be made. A try for each item of a long list would be slow."""
+        text, made, refused = self.text, dict[ObjectPath, Any](), []
+        batches = [list(changes)] if changes else []
+        while batches:
+            batch = batches.pop()
+            wanted = made | {place: changes[place] for place in batch}
+            if (tried := self._exactly(wanted)) is not None:
+                text, made = tried, wanted
+            elif half := len(batch) // 2:
+                batches += batch[half:], batch[:half]
+            else:
+                refused += batch
+        return text, refused
+
+    def _exactly(self, changes: Changes) -> str | None:
         wanted = self.values
         for place, value in changes.items():
             wanted = with_value(wanted, (int(place[0]) - self.index, *place[1:]), value)
@@ -85,8 +104,7 @@ class Editable:
 
     def line_of(self, place: ObjectPath) -> int:
         part = self._holders[int(place[0])]
-        (line,) = lines_of(part.text, [(int(place[0]) - part.index, *place[1:])])
-        return part.line + max(line - 1, 0)
+        return part.line + max(part.lines.of((int(place[0]) - part.index, *place[1:])) - 1, 0)
 
     def edited(self, changes: Changes) -> tuple[bytes, list[ObjectPath]]:
         """The file with these changes, and the places of those that could not be made."""
@@ -95,14 +113,7 @@ class Editable:
         for place, value in changes.items():
             by_part[self._holders[int(place[0])]][place] = value
         for part in self.parts:
-            due = by_part[part]
-            text = part.edited(due) if due else part.text
-            if text is None:
-                text, made = part.text, dict[ObjectPath, Any]()
-                for place, value in due.items():
-                    if (tried := part.edited({**made, place: value})) is None:
-                        refused.append(place)
-                    else:
-                        text, made[place] = tried, value
+            text, places = part.edited(by_part[part])
+            refused += places
             texts.append(text)
         return "".join(texts).encode(self._encoding) if changes else self.data, refused

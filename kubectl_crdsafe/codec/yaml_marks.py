@@ -6,7 +6,7 @@ Loading keeps no positions, since that would slow every CRD. The few texts that 
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,15 +68,20 @@ def outline(text: str) -> list[Span]:
     return [s for s in spans if s.kind is not str or s.style or scalars.resolve_plain(s.says) is not None]
 
 
-def lines_of(text: str, places: Sequence[ObjectPath]) -> list[int]:
-    """The line of each place, which is a document's index and a path in it. 0 where it cannot be told."""
-    try:
-        spans = outline(text)
-    except yaml.YAMLError:
-        # A little of JSON is not YAML, such as a line break before a colon.
-        return [0] * len(places)
-    breaks = [found.start() for found in re.finditer("\n", text)]
-    return [bisect_left(breaks, spans[int(place[0])].nearest(place[1:])) + 1 for place in places]
+class Lines:
+    def __init__(self, text: str) -> None:
+        self._breaks = [found.start() for found in re.finditer("\n", text)]
+        try:
+            self._spans = outline(text)
+        except yaml.YAMLError:
+            # A little of JSON is not YAML, such as a line break before a colon.
+            self._spans = []
+
+    def of(self, place: ObjectPath) -> int:
+        """A place is a document's index and a path in it. 0 where the line cannot be told."""
+        if not self._spans:
+            return 0
+        return bisect_left(self._breaks, self._spans[int(place[0])].nearest(place[1:])) + 1
 
 
 def _parts(text: str, start: int, end: int) -> list[tuple[int, str]]:

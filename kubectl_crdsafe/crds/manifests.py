@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from kubectl_crdsafe.codec.yaml_load import ParseError, load_numbered, to_utf8
-from kubectl_crdsafe.codec.yaml_marks import lines_of
+from kubectl_crdsafe.codec.yaml_marks import Lines
 from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.crds.shape import find_flaw
@@ -76,8 +76,8 @@ def parse_manifests(data: bytes | str, origin: str) -> list[Document]:
     has_own_lines = len({line for line, _ in values}) == len(values)
     if all(is_crd(each.manifest) or (has_own_lines and len(each.place) == 1) for each in documents):
         return documents
-    lines = lines_of(text.decode(), [document.place for document in documents])
-    return [replace(each, line=line or each.line) for each, line in zip(documents, lines, strict=True)]
+    lines = Lines(text.decode())
+    return [replace(each, line=lines.of(each.place) or each.line) for each in documents]
 
 
 def _read_path(path: str) -> list[Document]:
