@@ -78,13 +78,31 @@ def patches_in(files: Checkout) -> Iterator[Patch]:
                     patch.reach, patch.sees_all = reach, sees_all
                     yield patch
             elif (group, str(kind)) in _DEPLOYERS:
-                spec = top / "spec"
-                holders = (spec / "source", *(spec / "sources").items, *(spec / "postRenderers").items)
-                for holder in spec, *(each / "kustomize" for each in holders):
-                    for patch in _patches_of(holder, files):
-                        # A post-renderer's objects come from the chart.
-                        patch.reach = frozenset() if kind == "HelmRelease" else None
-                        yield patch
+                yield from _deployed_patches(top / "spec", files)
+
+
+def _deployed_patches(spec: Spot, files: Checkout) -> Iterator[Patch]:
+    for renderer in (spec / "postRenderers").items:
+        for patch in _patches_of(renderer / "kustomize", files):
+            # Its objects come from the chart.
+            patch.reach = frozenset()
+            yield patch
+    for source in spec, spec / "source", *(spec / "sources").items:
+        for patch in _patches_of(source if source is spec else source / "kustomize", files):
+            # The path starts at the repository's root, which is somewhere above, if it is this one.
+            named = str((source / "path").value or "").strip("/").replace("\0", "")
+            folders = (Path(os.path.normpath(above / named)) for above in spec.path.parents)
+            if named.strip(".") and (folder := next(filter(os.path.isdir, folders), None)):
+                inner = (
+                    Spot(path, file, (0,))
+                    for path, file in files.given.items()
+                    if path.name in KUSTOMIZATIONS
+                )
+                reaches = [_reach(top, files, set())[0] for top in inner if folder in top.path.parents]
+                patch.reach = frozenset(path for path in files.given if folder in path.parents).union(
+                    *reaches
+                )
+            yield patch
 
 
 def _reach(top: Spot, files: Checkout, seen: set[Path]) -> tuple[frozenset[Path], bool]:
@@ -159,6 +177,10 @@ def _replacements_of(top: Spot, files: Checkout) -> Iterator[Patch]:
 def find_bases(patch: Patch, objects: Sequence[Spot], converter: Converter) -> list[Spot]:
     """The objects that it selects at their old version or their new one."""
     selects = patch.selects
+    is_loose = patch.reach is None and "group" not in selects
+    if is_loose and patch.bodies and is_manifest(body := patch.bodies[0].value):
+        # Among all the files, a selector with no kind would match far more than it ever meets.
+        selects = {"kind": body["kind"]} | selects
 
     def is_selected(manifest: Json) -> bool:
         if not _fits(selects, "kind", manifest["kind"]):

@@ -309,6 +309,19 @@ def test_a_patch_in_a_flux_kustomization_is_followed(convert):
     assert convert(given, rewrite=RENAME)[0] == {name: moved(text) for name, text in given.items()}
 
 
+@pytest.mark.parametrize("path", ["./apps", "./elsewhere"])
+def test_a_flux_patch_for_everything_in_one_folder_holds_no_other_object(convert, path):
+    patch = {"target": {"labelSelector": "a notin (b)"}, "patch": "{apiVersion: v1, kind: Pod, spec: {x: 1}}"}
+    flux = {"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization"}
+    given = {
+        "cluster/flux.yaml": json.dumps(flux | {"spec": {"path": path, "patches": [patch]}}),
+        "apps/pod.yaml": "{apiVersion: v1, kind: Pod}",
+        "shop/a.yaml": manifest(),
+    }
+
+    assert convert(given)[0] == given | {"shop/a.yaml": moved(manifest())}
+
+
 def test_nothing_is_written_over_an_edit_made_meanwhile(tmp_path):
     for name in "ab":
         (tmp_path / name).write_text(name)
