@@ -99,7 +99,7 @@ class MendManagedFields(CrdStep):
     @property
     def permissions(self) -> tuple[Permission, ...]:
         objects = self.crd.resource(self.crd.storage_version)
-        return tuple(Permission.to(verb, objects) for verb in ("list", "patch"))
+        return tuple(Permission.to(verb, objects) for verb in ("get", "list", "patch"))
 
     @property
     def scope(self) -> Scope:
