@@ -2,7 +2,7 @@
 
 import shutil
 
-from benchmarks import distant, fleet, large
+from benchmarks import distant, fleet, large, neglected
 from benchmarks.material import GROUP, crd_sets, grow_service_monitors
 from benchmarks.measure import SERVER_SIDE, Row, command, in_turn
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
@@ -131,5 +131,6 @@ CASES = {
         distant.many_releases,
         distant.one_of_many,
         fleet.large_repository,
+        neglected.outdated,
     )
 }

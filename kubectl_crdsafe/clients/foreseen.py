@@ -119,7 +119,8 @@ class ForeseenCluster(Cluster):
             items = list(map(shown, filter(self._stays, reply.get("items") or ())))
             if resource == CRDS and not dig(reply, "metadata", "continue"):
                 items += (self._objects[kind, ObjectName("", name)] for name in sorted(self._new_kinds))
-            return reply | {"items": items}
+            # Some readers edit what they are given.
+            return reply | {"items": [item | {"metadata": dict(item["metadata"])} for item in items]}
 
         return page
 

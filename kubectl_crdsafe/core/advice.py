@@ -133,14 +133,14 @@ class _Search:
     @property
     def _blocks(self) -> list[Finding]:
         """A command that runs first is taken to do what it is proposed for. A guess blocks nothing."""
-        done = {found.run_first for errand in self.errands for found in errand.findings}
+        done = {_subject(found) for errand in self.errands for found in errand.findings}
 
         def is_guess(finding: Finding) -> bool:
             names = {found.name for found in finding.objects if not found.origin}
             return bool(names) and names <= self._guessed.get(finding.crd, set())
 
         blocks = (found for found in self.plan.blockers if not found.explains_others)
-        return [found for found in blocks if found.run_first not in done and not is_guess(found)]
+        return [found for found in blocks if _subject(found) not in done and not is_guess(found)]
 
     def _is_way_past(self, finding: Finding) -> bool:
         return bool(finding.waiver) and finding.waiver not in self._waivers
@@ -148,14 +148,15 @@ class _Search:
     def _withdraw(self) -> bool:
         """A flag that leaves its block standing, or brings one that nothing gets past, yields to a waiver."""
         for flag, proposers in self.offers.items():
-            own = {(found.rule.id, found.crd, found.path) for found in proposers}
-            crds = {found.crd for found in proposers}
-            for block in self._blocks if all(found.waiver for found in proposers) else ():
-                is_final = block.crd in crds and not (block.waiver or block.go_on_with or block.run_first)
-                if is_final or (block.rule.id, block.crd, block.path) in own:
-                    self.in_vain[flag] = f"{shlex.split(flag)[0]} would not get past it: {block.message}."
-                    del self.offers[flag]
-                    return True
+            crds, own = {found.crd for found in proposers}, set(map(_subject, proposers))
+            final = [
+                b for b in self._blocks if b.crd in crds and not (b.waiver or b.go_on_with or b.run_first)
+            ]
+            if all(found.waiver for found in proposers) and (final or own & set(map(_subject, self._blocks))):
+                why = f": {final[0].message}" if final else ""
+                self.in_vain[flag] = f"{shlex.split(flag)[0]} would not get past it{why}."
+                del self.offers[flag]
+                return True
         return False
 
     def _run_first(self) -> bool:
@@ -187,6 +188,11 @@ class _Search:
         due = self._blocks if all(map(self._is_way_past, self._blocks)) else []
         self.accepted += due
         return bool(due)
+
+
+def _subject(finding: Finding) -> tuple[str, ...]:
+    """What a finding is about, which stays the same from one plan to the next."""
+    return finding.rule.id, finding.crd, finding.version, finding.path
 
 
 def _with_one_migration(errands: Sequence[Errand], invocation: Invocation) -> tuple[Errand, ...]:

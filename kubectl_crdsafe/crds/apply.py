@@ -144,7 +144,12 @@ def _is_between(current: Crd, expected: Crd | None, desired: Crd) -> bool:
     ends = [expected, desired] if expected else [desired]
     marks, known = _marks(current), [_marks(end) for end in ends]
     kept = (any(marks.get(key) == end.get(key) for end in known) for key in set(marks).union(*known))
-    return any(same_spec(current, end) for end in ends) and all(kept)
+    # A controller may add its CA at any moment, which a write that states none then keeps.
+    is_left = _leaves_ca(desired)
+    now, *specs = (
+        c.with_ca_bundle(None) if is_left and c.conversion_webhook else c for c in (current, *ends)
+    )
+    return any(same_spec(now, end) for end in specs) and all(kept)
 
 
 def _marks(crd: Crd) -> dict[tuple[str, str], str]:
@@ -165,9 +170,13 @@ def _write(cluster: Cluster, step: ApplyCrd, current: Crd | None) -> Crd:
 
 def _with_ca_in_use(desired: Crd, current: Crd | None) -> Crd:
     """Where the source states no CA, the live one stays, even if Helm has replaced it since the plan."""
-    webhook, in_use = desired.conversion_webhook, dig(current and current.conversion_webhook, "caBundle")
-    unstated = webhook is not None and ("caBundle" in desired.carried or "caBundle" not in webhook)
-    return desired.with_ca_bundle(in_use) if in_use and unstated else desired
+    in_use = dig(current and current.conversion_webhook, "caBundle")
+    return desired.with_ca_bundle(in_use) if in_use and _leaves_ca(desired) else desired
+
+
+def _leaves_ca(desired: Crd) -> bool:
+    webhook = desired.conversion_webhook
+    return webhook is not None and ("caBundle" in desired.carried or "caBundle" not in webhook)
 
 
 def _preconditions(current: Crd | None) -> Json:

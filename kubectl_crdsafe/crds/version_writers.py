@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.crds.evidence import Tally
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.crd import Crd, version_priority
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import ObjectName, group_version_of
 from kubectl_crdsafe.kube.release import owning_release
@@ -21,11 +21,14 @@ def writers_at(cluster: Cluster, crd: Crd, versions: Collection[str]) -> dict[tu
         return found
     for item in cluster.list(crd.resource(crd.readable_version), metadata_only=True):
         writes = [
-            (entry.get("time") or "", version not in versions, entry.get("manager") or "", version)
+            (entry.get("time") or "", version, entry.get("manager") or "")
             for entry in item["metadata"].get("managedFields") or ()
             if not entry.get("subresource") and (version := group_version_of(entry)[1])
         ]
-        for manager, version in {manager: version for *_, manager, version in sorted(writes)}.items():
+        # Times are whole seconds. Within one, a writer is taken to have moved forward.
+        writes.sort(key=lambda write: version_priority(write[1]), reverse=True)
+        writes.sort(key=lambda write: write[0])
+        for manager, version in {manager: version for _, version, manager in writes}.items():
             is_helm = manager.startswith("helm") and owning_release(item)
             if version in versions and not (is_helm or manager.startswith(OWN_MANAGER)):
                 found[version, manager].add(ObjectName.of(item))

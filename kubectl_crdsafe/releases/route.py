@@ -5,10 +5,12 @@ and release as the stop before would leave them, so a route is given only if eve
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
+from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.core.advice import Replan, after_steps, find_way
 from kubectl_crdsafe.core.controllers import applies_manifests, is_deployer
@@ -16,12 +18,17 @@ from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Errand, Plan, Way
 from kubectl_crdsafe.core.report.causes import cause_lines
-from kubectl_crdsafe.crds.evidence import with_objects
+from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.foresight import with_crd, with_edit
 from kubectl_crdsafe.crds.retirement import MANAGER_USES_VERSION
 from kubectl_crdsafe.crds.version_writers import writers_at
-from kubectl_crdsafe.errors import ClusterError, CrdsafeError, HelmError, InputError, UnreachableError
-from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.errors import (
+    ApiError,
+    CrdsafeError,
+    HelmError,
+    InputError,
+)
+from kubectl_crdsafe.kube.crd import Crd, version_priority
 from kubectl_crdsafe.releases.leaps import VERSION_GAP, Leap, gap_finding, leaps
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Number, Published, Pulled, last_that, number_of
@@ -156,7 +163,7 @@ class Router:
                 break
             legs.append(stop)
             here = here.on(_after(stop))
-        legs.append(self._leg(here, target, plan))
+        legs = list(self._with_manifests_moved(invocation, [*legs, self._leg(here, target, plan)]))
         return Route(tuple(legs), tuple(self._instructions(legs)), lack)
 
     def _stop(self, here: Invocation, jumps: Sequence[Leap], installed: str, target: Pulled) -> Leg | None:
@@ -188,24 +195,31 @@ class Router:
     def _leg(self, here: Invocation, chart: Pulled, plan: CrdPlan) -> Leg:
         arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, flags))
         assert isinstance(arrival.plan, CrdPlan)
-        way = replace(arrival.way, first=(*self._manifests_to_move(here, plan), *arrival.way.first))
-        return Leg(chart, way, arrival.plan, ForeseenCluster.of(arrival.invocation.cluster))
+        return Leg(chart, arrival.way, arrival.plan, ForeseenCluster.of(arrival.invocation.cluster))
 
-    def _manifests_to_move(self, here: Invocation, plan: CrdPlan) -> Iterator[Errand]:
+    def _with_manifests_moved(self, invocation: Invocation, legs: Sequence[Leg]) -> Iterator[Leg]:
         """An upgrade only warns of them. But a deployer's next sync would fail, so a route waits for that."""
-        findings, onward = list[Finding](), dict[str, None]()
-        for comparison in (each.comparison for each in plan.survey.assessments if each.comparison.retiring):
-            live, desired = comparison.live, comparison.desired
-            assert live
-            if not (staying := [name for name in live.served_versions if name in desired.served_versions]):
-                continue
-            for found in _appliers(here, live, comparison.retiring):
-                findings.append(found)
-                onward[f"{live.group}/{desired.preferred_version if len(staying) > 1 else staying[0]}"] = None
-        if findings:
+        # By CRD, who applies at each version. Those who are told to move are taken to do so.
+        appliers: dict[str, dict[tuple[str, str], Tally]] = {}
+        for leg in legs:
+            findings, onward = list[Finding](), dict[str, None]()
+            for comparison in (each.comparison for each in leg.plan.survey.assessments):
+                live, served = comparison.live, comparison.desired.served_versions
+                if not (live and comparison.retiring and set(served) & set(live.served_versions)):
+                    continue
+                staying = min(set(served) & set(live.served_versions), key=version_priority)
+                if live.name not in appliers:
+                    appliers[live.name] = _appliers(invocation.cluster, live.name)
+                for version, manager in [key for key in appliers[live.name] if key[0] in comparison.retiring]:
+                    tally = appliers[live.name][staying, manager] = appliers[live.name].pop(
+                        (version, manager)
+                    )
+                    findings.append(_still_applies(live.name, version, manager, tally))
+                    onward[f"{live.group}/{staying}"] = None
             advice = f"Move your manifests to {some_of(list(onward))}, and apply them"
-            command = here.command("convert", *self._files, "--write")
-            yield Errand(advice, command, here.policy.judge(findings))
+            command = invocation.command("convert", *self._files, "--write")
+            errands = [Errand(advice, command, invocation.policy.judge(findings))] if findings else []
+            yield replace(leg, way=replace(leg.way, first=(*errands, *leg.way.first)))
 
     def _instructions(self, legs: Sequence[Leg]) -> Iterator[Instruction]:
         for leg in legs:
@@ -214,19 +228,23 @@ class Router:
             yield from self._mover.steps(leg)
 
 
-def _appliers(invocation: Invocation, crd: Crd, versions: Sequence[str]) -> Iterator[Finding]:
-    try:
-        writers = writers_at(invocation.cluster, crd, versions)
-    except UnreachableError:
-        raise
-    except ClusterError:
-        # The plan says so already.
-        return
-    for (version, manager), tally in sorted(writers.items()):
-        if applies_manifests(manager):
-            message = f"{manager} applies {counted(tally.count, 'object')} as {version}, which is to go"
-            severity = Severity.BLOCK if is_deployer(manager) else Severity.WARN
-            yield with_objects(Finding(MANAGER_USES_VERSION, severity, crd.name, message, "", version), tally)
+def _appliers(cluster: Cluster, name: str) -> dict[tuple[str, str], Tally]:
+    # If the objects cannot be listed, the plan says so.
+    with suppress(ApiError):
+        if crd := cluster.crd(name):
+            writers = sorted(writers_at(cluster, crd, crd.served_versions).items())
+            return {
+                (version, manager): tally
+                for (version, manager), tally in writers
+                if applies_manifests(manager)
+            }
+    return {}
+
+
+def _still_applies(crd: str, version: str, manager: str, tally: Tally) -> Finding:
+    message = f"{manager} applies {counted(tally.count, 'object')} as {version}, which is to go"
+    severity = Severity.BLOCK if is_deployer(manager) else Severity.WARN
+    return with_objects(Finding(MANAGER_USES_VERSION, severity, crd, message, "", version), tally)
 
 
 def _gets_further(leg: Leg, jumps: Sequence[Leap]) -> bool:
@@ -268,6 +286,8 @@ def with_route(invocation: Invocation, plan: Plan, mover: Mover, follow: str = "
         if straight.goes_through and not (straight.accepted or straight.first):
             remedy += "To go straight there, which loses no value but gives clients no time to move, add: "
             remedy += f"{' '.join(straight.flags)}\n"
+        else:
+            remedy += "-v shows what it takes to go straight there.\n"
         remedy += f"To have crdsafe take the route, add: {follow}\n" if follow else ""
         finding = gap_finding(jumps, remedy)
         return replace(plan, findings=(finding, *others), way_on=Way(obstacles=(finding,)))

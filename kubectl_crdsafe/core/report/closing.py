@@ -13,9 +13,11 @@ def closing_lines(plan: Plan, command_line: str) -> list[str]:
     return list(map(printable, _lines(plan, Way.of(plan), command_line))) if plan.blockers else []
 
 
-def said_in_closing(plan: Plan) -> set[str]:
-    """The advice that the findings need not give too."""
+def said_in_closing(plan: Plan, *, verbose: bool) -> set[str]:
+    """The advice that the findings need not give too. A route takes the place of all of it."""
     way = Way.of(plan)
+    if way.obstacles and way.obstacles[0].explains_others and not verbose:
+        return {advice for found in plan.findings for advice in (found.remedy, found.waiver)}
     if not way.goes_through:
         return {found.remedy for found in way.obstacles[:1]}
     offered = (found.remedy for found in plan.blockers if found.go_on_with in way.offers)

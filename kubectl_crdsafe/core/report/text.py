@@ -189,7 +189,7 @@ def plan_text(plan: Plan, style: Style, *, before_outcome: bool = False, title: 
     waivers = _listing("Waivers:", waiver_lines(plan, verbose=style.verbose), style, _SHORT_LISTING)
     rest = [*_unchecked(plan, style), *waivers, *_steps(plan, style)]
     room = _PLAN_LINES - len(paragraphs([heading, [""], rest]).splitlines()) + 1
-    said_later = said_in_closing(plan) if before_outcome else ()
+    said_later = said_in_closing(plan, verbose=style.verbose) if before_outcome else ()
     return paragraphs([heading, _findings_lines(sections(plan), style, room, said_later), rest])
 
 

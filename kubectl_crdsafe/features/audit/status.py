@@ -308,7 +308,8 @@ def _record_risks(
 ) -> Iterator[Finding]:
     """`guarded` says whether the guard refuses the deletion of a CRD that the release templates."""
     name, last = release.record.stored_as, release.history[-1]
-    found = [wedged(kind, name, suggest) for kind in unserved]
+    flags = ("--mark-failed",) if last.is_pending else ()
+    found = [wedged(kind, name, suggest, *flags) for kind in unserved]
     if last.status == "uninstalling" and guarded and not found:
         message = "the guard has stopped a plain helm uninstall. This finishes it, and keeps the CRDs"
         finish = safe_uninstall(Templated(name, False), suggest)

@@ -12,7 +12,8 @@ from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.advice import with_flags
 from kubectl_crdsafe.core.carry_out import carry_out_parts
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.plan import Errand, Outcome, Way
+from kubectl_crdsafe.core.plan import Errand, Outcome, Plan, Way
+from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.crds.migration_plan import migration_plan
 from kubectl_crdsafe.crds.server_verdict import asking_server
 from kubectl_crdsafe.errors import ClusterError, ExitCode
@@ -58,6 +59,8 @@ def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
         is_last, ahead = len(route.legs) == 1, route.legs[1:]
         if invocation.dry_run and (leg.way.first or not is_last):
             return ExitCode.OK
+        for errand in (each for each in leg.way.first if not each.migrates):
+            invocation.console.note(f"warning: this is still to do. {errand.advice}: {errand.command}")
         if (code := _take(invocation, mover.at(leg.chart), leg, is_last=is_last)) or is_last:
             return code
 
@@ -99,7 +102,14 @@ def _take(invocation: Invocation, command: UpgradeCommand, leg: Leg, *, is_last:
         return upgrade(invocation, command)
     rendered = Upgrade(invocation, command)
     last = partial(asking_server(rendered.written), invocation, ())
-    return carry_out_parts([partial(migration_plan, invocation, names)], last, invocation).exit_code()
+
+    def migration() -> Plan:
+        """As a part of the upgrade, so that one undo covers both from the start."""
+        release = leg.plan.survey.release
+        scope = Scope(releases=(release.before,) if release and release.before else ())
+        return replace(migration_plan(invocation, names), heading=leg.plan.heading, leads_to=scope)
+
+    return carry_out_parts([migration], last, invocation).exit_code()
 
 
 def _await_controller(invocation: Invocation, name: ObjectName, timeout: float) -> None:

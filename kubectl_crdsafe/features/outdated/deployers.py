@@ -104,7 +104,6 @@ class ByDeployer:
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         installed, source = self._installed, leg.plan.survey.source
-
         pinning = Instruction(
             advice=f"Set {installed.pin} to {leg.chart.version}, and wait until it is ready."
         )
@@ -112,7 +111,11 @@ class ByDeployer:
         in_folder = any(crd.placement is Placement.CRDS_FOLDER and crd.name in written for crd in source.crds)
         if not (leg.way.offers or (in_folder and installed.deployer is Deployer.FLUX)):
             return [pinning]
-        granted = dict.fromkeys(f"--allow={f.rule.id}" for f in leg.plan.findings if f.rule in _GRANTED)
+        # Without a release to be for, `apply` meets the deployer on every CRD that it has written by then.
+        rules = [FOREIGN_OWNER] * (not installed.record) + [
+            f.rule for f in leg.plan.findings if f.rule in _GRANTED
+        ]
+        granted = [word for rule in dict.fromkeys(rules) for word in ("--allow", rule.id)]
         words = [
             *chart_words(source),
             *granted,

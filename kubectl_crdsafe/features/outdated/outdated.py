@@ -209,7 +209,7 @@ class _Lookout:
             safe_steps,
             route,
             self._following(installed, route),
-            tuple(each for each in plan.findings if each.blocks or not is_minor(each)),
+            tuple(_with_route(each, route) for each in plan.findings if each.blocks or not is_minor(each)),
             tuple(usages(here.cluster, plan.survey, self._inventory.manifests, self._files)),
             plan.unchecked,
         )
@@ -220,6 +220,12 @@ class _Lookout:
         name, chart = installed.record.stored_as, chart_words(route.legs[-1].plan.survey.source)
         words = "upgrade", name.name, *chart, "-n", name.namespace, *self._invocation.policy.flags
         return self._invocation.suggest("helm", "crdsafe", *words, "--follow-route")
+
+
+def _with_route(finding: Finding, route: Route) -> Finding:
+    if not finding.explains_others:
+        return finding
+    return replace(finding, remedy=f"Take this route:\n{route.text}" if route.goes_through else route.why_not)
 
 
 def _newest(found: Found, installed: Installed) -> Pulled:

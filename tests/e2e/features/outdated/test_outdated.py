@@ -1,0 +1,177 @@
+import math
+import shlex
+
+import pytest
+
+from tests.support.builders import version
+from tests.support.chart_repository import ChartRepository
+from tests.support.charts import write_chart
+from tests.support.neglected import NEWEST, SAFE, neglect
+from tests.support.proxy import Proxy
+from tests.support.reports import check_json
+from tests.support.routes import paste, two_hops
+from tests.support.shop import SMALL, WIDE, WIDER
+
+
+@pytest.fixture
+def charts(shop):
+    with ChartRepository(shop.sh) as repository:
+        yield repository
+
+
+def narrowing(shop, place="crds"):
+    specs = {"1.0.0": WIDE, "1.1.0": WIDER, "1.2.0": WIDER, "2.0.0": SMALL, "2.1.0-rc.1": SMALL}
+    return {number: {place: [shop.crd(spec)]} for number, spec in specs.items()}
+
+
+def install(shop, charts, history):
+    charts.fill(history)
+    shop.helm("install", "shop", "--repo", charts.url, "--version", next(iter(history)))
+    shop.sh.wait_established(shop.name)
+
+
+def outlook(shop, *flags, **how):
+    result = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop", "-o", "json", *flags, **how)
+    check_json(result.json(), closed=True)
+    return result.json()["releases"][0]
+
+
+def summary(entry):
+    return entry["verdict"], entry["installed"], entry["newest"], entry["safeUpTo"]
+
+
+def test_what_it_says_is_what_then_happens_and_it_only_reads(shop, charts):
+    install(shop, charts, narrowing(shop, "templates"))
+    charts.add()
+    shop.create(spec={"size": 1, "colour": "red"})
+
+    methods = set()
+    with Proxy(shop.sh.plane, lambda request, forward: methods.add(request.method) or forward()) as proxy:
+        entry = outlook(shop, env=proxy.env(shop.sh.home))
+    text = shop.sh.helm_crdsafe(
+        "outdated", "--release", "shop", "-n", shop.namespace, "--fail-on=warn", expect=3
+    )
+
+    assert methods == {"GET"}
+    assert summary(entry) == ("blocked", "1.0.0", "2.0.0", "1.2.0")
+    assert [(f["rule"], f["path"]) for f in entry["findings"]] == [("field-removed", ".spec.colour")]
+    assert "1.0.0       2.0.0    1.2.0        1 object would lose .spec.colour" in text.out
+    shop.guarded("upgrade", "local/shop", expect=3)
+    shop.guarded("upgrade", "local/shop", "--version", entry["safeUpTo"])
+    shop.sh.run(*shlex.split(entry["commands"][0]))
+    assert summary(outlook(shop, "--fail-on=warn")) == ("current", "2.0.0", "2.0.0", "2.0.0")
+
+
+def test_it_names_who_uses_a_version_that_goes_and_its_commands_arrive(shop, charts):
+    install(shop, charts, two_hops(shop))
+    charts.add()
+    app = write_chart(shop.sh.home / "app", name="app", templates=[shop.widget()])
+    shop.sh.helm("install", "app", app, "-n", shop.namespace)
+    shop.sh.write("gitops/all.yaml", "# Ours.\napiVersion: v1\nkind: List\nitems: []", shop.widget("search"))
+    shop.sh.kubectl("apply", "-f", "gitops")
+
+    entry = outlook(shop, "--objects", "gitops")
+    text = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop", "--objects", "gitops").out
+    for command in entry["commands"]:
+        paste(shop.sh, command)
+
+    assert (summary(entry), entry["stops"]) == (
+        ("blocked", "0.9.0", "2.9.0", "0.16.2"),
+        ["0.16.2", "1.3.0", "2.9.0"],
+    )
+    (users,) = entry["users"]
+    assert (users["releases"], users["writers"]) == (
+        [f"{shop.namespace}/app"],
+        {"kubectl-client-side-apply": 1},
+    )
+    assert users["files"] == [{"file": "gitops/all.yaml", "line": 6}]
+    assert "3 stops; 1 manifest and 1 release must leave v1" in text
+    assert "gitops/all.yaml:6" in text
+    assert outlook(shop)["verdict"] == "current"
+
+
+def test_a_deprecated_version_is_named_and_blocks_nothing(shop, charts):
+    coming = shop.crd(versions=[version(deprecated=True), version("v2", storage=False)])
+    install(shop, charts, {"1.0.0": {"crds": [shop.crd()]}, "1.1.0": {"crds": [coming]}})
+    shop.create()
+
+    entry = outlook(shop, "--source", f"shop={charts.url}")
+
+    assert (entry["verdict"], [each["dropped"] for each in entry["users"]]) == ("safe", [False])
+
+
+def test_a_stale_index_hides_no_version_and_stays_as_it_is(shop, charts):
+    history = narrowing(shop)
+    install(shop, charts, {"1.0.0": history.pop("1.0.0")})
+    charts.add()
+    charts.fill(history)
+
+    entry = outlook(shop)
+
+    assert "2.0.0" not in shop.sh.helm("search", "repo", "local/shop").out
+    assert (summary(entry), entry["commands"][0]) == (
+        ("safe", "1.0.0", "2.0.0", "2.0.0"),
+        "helm repo update local",
+    )
+    for command in entry["commands"]:
+        paste(shop.sh, command)
+
+
+def test_a_name_in_several_repositories_is_settled_by_the_installed_version_or_a_source(shop, charts):
+    install(shop, charts, narrowing(shop))
+    assert "none of your Helm repositories" in outlook(shop, "--fail-on=warn", expect=3)["error"]["message"]
+    charts.add()
+    charts.add("alias")
+    with ChartRepository(shop.sh, "other") as other:
+        other.fill({"9.0.0": {}})
+        other.add("other")
+        assert outlook(shop)["newest"] == "2.0.0"
+        other.fill({"1.0.0": {}})
+
+        ambiguous = outlook(shop)
+        policy = shop.sh.write("policy.json", {"sources": [{"release": "shop", "chart": "local/shop"}]})
+
+        assert (ambiguous["verdict"], ambiguous["newest"]) == ("unknown", None)
+        assert "ambiguous: local/shop, other/shop" in ambiguous["error"]["message"]
+        assert outlook(shop, "--policy", policy)["newest"] == "2.0.0"
+
+
+def test_what_cannot_be_pulled_or_rendered_is_named_and_never_current(shop):
+    with ChartRepository(shop.sh) as charts:
+        install(shop, charts, {"1.0.0": {"crds": [shop.crd()]}, "2.0.0": {"templates": ['{{ fail "no" }}']}})
+        charts.add()
+        broken = outlook(shop)
+    gone = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop").out
+
+    assert (broken["verdict"], broken["newest"], broken["commands"]) == ("unknown", "2.0.0", [])
+    assert "cannot render the chart" in broken["error"]["message"]
+    assert ("did not answer: local" in gone, "current" in gone) == (True, False)
+
+
+def test_a_subcharts_crds_count(shop, charts):
+    for number, spec in ("1.0.0", WIDE), ("2.0.0", SMALL):
+        write_chart(
+            shop.sh.home / "sources" / f"shop-{number}" / "charts" / "crds",
+            name="crds",
+            crds=[shop.crd(spec)],
+        )
+    declared = {"dependencies": [{"name": "crds", "version": "1.0.0"}]}
+    install(shop, charts, {"1.0.0": declared, "2.0.0": declared})
+    shop.create(spec={"colour": "red"})
+
+    assert summary(outlook(shop, "--source", f"shop={charts.url}")) == ("blocked", "1.0.0", "2.0.0", "1.0.0")
+
+
+def test_forty_releases_take_few_pulls_and_one_screen(own_sh):
+    sh = own_sh
+    with ChartRepository(sh) as charts:
+        neglect(sh, charts)
+        before = len(charts.pulls)
+
+        lines = sh.crdsafe("outdated").out.splitlines()
+
+        assert len(charts.pulls) - before <= 10 * (2 + math.ceil(math.log2(100)))
+    rows = [line.split()[1:4] for line in lines if line.startswith("default/")]
+    assert rows == [["1.0.0", NEWEST, SAFE]] * 10
+    assert (len(lines) <= 24, max(map(len, lines)) <= 100) == (True, True)
+    assert lines[-1].startswith("30 other releases are current, or ship no CRD.")
