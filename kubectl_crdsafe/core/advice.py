@@ -69,8 +69,9 @@ class Arrival:
     invocation: Invocation
 
 
-def find_way(invocation: Invocation, plan: Plan, replan: Replan) -> Arrival:
-    search = _Search(invocation, plan, replan)
+def find_way(invocation: Invocation, plan: Plan, replan: Replan, first: Sequence[Errand] = ()) -> Arrival:
+    """`first` are errands that the plan already takes for done."""
+    search = _Search(invocation, plan, replan, list(first))
     for _ in range(_MOST_PLANS):
         try:
             if not search.advance():

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
-from kubectl_crdsafe.core.advice import Replan, after_steps, find_way
+from kubectl_crdsafe.core.advice import Replan, after_steps, find_way, rehearsed
 from kubectl_crdsafe.core.controllers import applies_manifests, is_deployer
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
@@ -193,7 +193,13 @@ class Router:
         return None
 
     def _leg(self, here: Invocation, chart: Pulled, plan: CrdPlan) -> Leg:
-        arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, flags))
+        first = []
+        if names := list(_left_in_storage(plan)):
+            command = here.command("migrate", *names)
+            if not ((tried := rehearsed(here, command)).obstacle or tried.accepted):
+                here, first = tried.afterwards, [Errand("Migrate first", command, ())]
+                plan = self.plan(here, chart)
+        arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, flags), first)
         assert isinstance(arrival.plan, CrdPlan)
         return Leg(chart, arrival.way, arrival.plan, ForeseenCluster.of(arrival.invocation.cluster))
 
@@ -226,6 +232,14 @@ class Router:
             for errand in leg.way.first:
                 yield Instruction(errand.command, "" if errand.migrates else errand.advice)
             yield from self._mover.steps(leg)
+
+
+def _left_in_storage(plan: CrdPlan) -> Iterator[str]:
+    """The CRDs that stop serving a version which etcd may hold. That only warns, but bars a migration."""
+    for comparison in (each.comparison for each in plan.survey.assessments):
+        live, unserved = comparison.live, set(comparison.retiring) - set(comparison.dropped_stored)
+        if live and unserved & set(live.stored_versions) and live.storage_version not in comparison.retiring:
+            yield live.name
 
 
 def _appliers(cluster: Cluster, name: str) -> dict[tuple[str, str], Tally]:

@@ -114,17 +114,15 @@ def _moves(risks: Sequence[Finding], audited: Audited, suggest: Suggest) -> Shar
 
 
 def planned_remedies(
-    invocation: Invocation, risks: Sequence[Finding], shared: Mapping[Finding, str]
+    invocation: Invocation, risks: Sequence[Finding], audited: Audited
 ) -> tuple[list[Finding], dict[Finding, str]]:
-    """The risks with remedies that go through, and those of the shared commands that do so as they are."""
-    ahead = invocation.on(invocation.cluster)
-    tried = cache(partial(rehearsed, ahead))
-    concurrently(tried, dict.fromkeys(shared.get(risk, risk.remedy) for risk in risks), _AT_ONCE)
-    sound = {
-        risk: command
-        for risk, command in shared.items()
-        if tried(command).command == command and not tried(command).obstacle
-    }
+    """The risks with remedies that go through, and the shared commands that do so as they are."""
+    tried = cache(partial(rehearsed, invocation.on(invocation.cluster)))
+
+    def sound_among(these: Sequence[Finding]) -> dict[Finding, str]:
+        shared = shared_commands(these, audited, invocation.suggest)
+        concurrently(tried, set(shared.values()), _AT_ONCE)
+        return {risk: c for risk, c in shared.items() if tried(c).command == c and not tried(c).obstacle}
 
     def planned(risk: Finding) -> Finding:
         if risk in sound:
@@ -135,7 +133,11 @@ def planned_remedies(
         message = risk.message + (harms and f". Its cure takes a waiver, since {harms}")
         return replace(risk, message=message, remedy=found.command)
 
-    return concurrently(planned, risks, _AT_ONCE), sound
+    sound = sound_among(risks)
+    concurrently(tried, {risk.remedy for risk in risks if risk not in sound}, _AT_ONCE)
+    risks = list(map(planned, risks))
+    # Without the risks that stood in its way, a shared command may go through after all.
+    return risks, sound_among([risk for risk in risks if risk.remedy]) | sound
 
 
 def risk_entries(risks: Iterable[Finding], shared: Mapping[Finding, str]) -> tuple[RiskEntry, ...]:

@@ -33,7 +33,6 @@ from kubectl_crdsafe.features.audit.entries import (
     catch_up_command,
     planned_remedies,
     risk_entries,
-    shared_commands,
     unmark_command,
 )
 from kubectl_crdsafe.features.audit.state import AuditOptions, CrdFacts, CrdStatus, Status, crd_facts
@@ -355,7 +354,7 @@ def read_status(
     risks = [risk for risk in risks if not policy.allows(risk.rule, risk.crd, risk.path)]
     is_everything = not (names or only) and all(map(is_wanted, (*shipped.shippers, *(c.name for c in lives))))
     audited = Audited(facts, abandoned, is_everything, accepted, options.charts)
-    risks, shared = planned_remedies(invocation, risks, shared_commands(risks, audited, invocation.suggest))
+    risks, shared = planned_remedies(invocation, risks, audited)
     by_crd: dict[str, list[Finding]] = defaultdict(list)
     for risk in risks:
         by_crd[risk.crd].append(risk)

@@ -143,3 +143,14 @@ def test_without_a_release_the_route_is_one_of_applies(shop, charts):
         paste(shop.sh, step)
 
     assert shop.still_has(cart, "v3")
+
+
+def test_objects_are_migrated_before_their_stored_version_stops_being_served(shop, charts):
+    last = shop.crd(versions=[version("v1", served=False, storage=False), version("v2")])
+    crds = serving(shop, "v1"), serving(shop, "v1", "v2"), last
+    install(shop, charts, {f"{n}.0.0": {"crds": [crd]} for n, crd in enumerate(crds, 1)})
+    shop.create(spec={"size": 1})
+
+    shop.guarded("upgrade", "local/shop", "--follow-route")
+
+    assert (shop.live["status"]["storedVersions"], shop.revision()) == (["v2"], 3)

@@ -1,5 +1,6 @@
 """Each risk whose command changes something is set up, the command is pasted, and the risk is gone."""
 
+import re
 import shlex
 import signal
 import subprocess
@@ -176,3 +177,21 @@ def test_the_printed_command_cures_the_risk(plane, tmp_path, group, namespace, w
         return shop.live is None if rule in ("terminating", "crd-abandoned") else not commands()
 
     wait_for(is_gone, f"{rule} to go", timeout=20)
+
+
+def test_a_cure_that_would_be_blocked_is_not_printed_and_the_others_still_share_theirs(shop):
+    def moved(kind, old):
+        return shop.crd(kind=kind, versions=[version("v1beta1", old, storage=False), version()])
+
+    kinds = {"Widget": WIDE, "Gadget": SMALL, "Tool": SMALL}
+    shop.sh.apply(*(shop.crd(kind=kind, versions=[version("v1beta1", old)]) for kind, old in kinds.items()))
+    shop.create(spec={"colour": "red"}, version="v1beta1")
+    hidden = moved("Widget", WIDE)
+    hidden["spec"]["versions"][0]["served"] = False
+    shop.sh.apply(hidden, moved("Gadget", SMALL), moved("Tool", SMALL))
+    names = [f"{kind.lower()}s.{shop.group}" for kind in kinds]
+
+    text = shop.sh.crdsafe("status", *names).out
+
+    assert re.findall(r"\$ (.*)", text) == [f"kubectl crdsafe migrate {names[1]} {names[2]}"]
+    assert "Its cure is blocked" in text
