@@ -77,6 +77,12 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
         return helm_upgrade.upgrade(invocation, command)
     if invocation.policy.expected_plan:
         raise click.UsageError("--expect-plan approves one plan, so it cannot go with --follow-route.")
+    if arguments.values("--rewrite"):
+        # Given again to a later stop, it would change the same values a second time.
+        raise click.UsageError(
+            "--rewrite is for one change, so it cannot go with --follow-route. "
+            "Leave it out, and add it to the command that is printed at the stop which needs it."
+        )
     from kubectl_crdsafe.features.helm.follow import follow_route
 
     return follow_route(invocation, command)
@@ -145,4 +151,7 @@ def _invocation(verb: str, arguments: Arguments) -> "Invocation":
 
 
 def _command_line() -> str:
-    return repeatable("helm crdsafe", sys.argv[1:])
+    """The flags that a report adds to it are for going straight."""
+    return repeatable(
+        "helm crdsafe", [word for word in sys.argv[1:] if not word.startswith("--follow-route")]
+    )

@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.options import parse_rewrite
 from kubectl_crdsafe.core.plan import Errand, Plan, Way
 from kubectl_crdsafe.core.policy import parse_waiver
 from kubectl_crdsafe.core.run import foresee
+from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError, InterruptError, UnreachableError
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.words import counted
@@ -172,9 +173,8 @@ class _Search:
                 self.in_vain[command] = f"`{command}` would help, but is blocked too: {tried.obstacle}"
             else:
                 self.invocation = tried.afterwards
-                self.errands.append(
-                    replace(Errand.of(findings), command=tried.command, accepted=tried.accepted)
-                )
+                errand = replace(Errand.of(findings), accepted=tried.accepted, steps=tried.steps)
+                self.errands.append(replace(errand, command=tried.command))
         return len(self.errands) > before
 
     def _add_offers(self) -> bool:
@@ -201,7 +201,8 @@ def _with_one_migration(errands: Sequence[Errand], invocation: Invocation) -> tu
     others, due = [e for e in errands if not e.migrates], [e for e in errands if e.migrates]
     command = invocation.command("migrate", *(name for errand in due for name in errand.migrates))
     findings = tuple(found for errand in due for found in errand.findings)
-    return *others, *(replace(errand, command=command, findings=findings) for errand in due[:1])
+    steps = tuple(step for errand in due for step in errand.steps)
+    return *others, *(replace(errand, command=command, findings=findings, steps=steps) for errand in due[:1])
 
 
 @dataclass(frozen=True)
@@ -214,6 +215,7 @@ class Rehearsed:
     # The blocks that those flags waive, and else why it cannot go through.
     accepted: tuple[Finding, ...] = ()
     obstacle: str = ""
+    steps: tuple[Step, ...] = ()
 
 
 def rehearsed(invocation: Invocation, command: str) -> Rehearsed:
@@ -221,6 +223,7 @@ def rehearsed(invocation: Invocation, command: str) -> Rehearsed:
     if not (isinstance(command, Command) and invocation.rehearse):
         return Rehearsed(command, invocation)
     cluster, spelled, accepted = ForeseenCluster.of(invocation.cluster), [], list[Finding]()
+    steps: list[Step] = []
     for words in command.calls:
         try:
             plan = invocation.rehearse(invocation.on(cluster), words)
@@ -235,5 +238,7 @@ def rehearsed(invocation: Invocation, command: str) -> Rehearsed:
         spelled.append(
             invocation.command(*words, *(word for flag in way.flags for word in shlex.split(flag)))
         )
-        cluster = after_steps(cluster, plan) if plan else cluster
-    return Rehearsed(Command.chain(spelled), invocation.on(cluster), tuple(accepted))
+        if plan:
+            cluster = after_steps(cluster, plan)
+            steps += plan.steps or plan.withheld
+    return Rehearsed(Command.chain(spelled), invocation.on(cluster), tuple(accepted), steps=tuple(steps))

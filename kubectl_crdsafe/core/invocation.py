@@ -87,7 +87,7 @@ class Invocation:
 
     @property
     def target_flags(self) -> tuple[str, ...]:
-        """The flags that aim a suggested command at this cluster. Credentials are left out."""
+        """The flags that aim a suggested command at this cluster, as this user. Credentials are left out."""
         return self._target_flags(self.program)
 
     def _target_flags(self, program: str) -> tuple[str, ...]:
@@ -96,8 +96,10 @@ class Invocation:
             "--kubeconfig": self.connection.kubeconfig,
             "--kube-context" if helm else "--context": self.connection.context,
             "--kube-apiserver" if helm else "--server": self.connection.server,
+            "--kube-as-user" if helm else "--as": self.connection.as_user,
         }
-        return tuple(word for flag, value in flags.items() if value for word in (flag, value))
+        groups = (("--kube-as-group" if helm else "--as-group", each) for each in self.connection.as_groups)
+        return tuple(word for flag, value in (*flags.items(), *groups) if value for word in (flag, value))
 
     def command(self, *words: str) -> str:
         """A command to suggest, for the same host and cluster."""

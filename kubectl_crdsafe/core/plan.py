@@ -82,6 +82,7 @@ class Errand:
     findings: tuple[Finding, ...]
     # Its own blocks, which its flags waive.
     accepted: tuple[Finding, ...] = ()
+    steps: tuple[Step, ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def of(cls, findings: Sequence[Finding]) -> "Errand":
@@ -92,7 +93,8 @@ class Errand:
     def migrates(self) -> tuple[str, ...]:
         """The CRDs, if it is a plain `migrate`."""
         calls = self.command.calls if isinstance(self.command, Command) else ()
-        return calls[0][1:] if len(calls) == 1 and calls[0][0] == "migrate" and not self.accepted else ()
+        is_plain = len(calls) == 1 and not any(word.startswith("-") for word in calls[0])
+        return calls[0][1:] if is_plain and calls[0][0] == "migrate" else ()
 
 
 @dataclass(frozen=True)

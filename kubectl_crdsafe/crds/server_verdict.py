@@ -79,10 +79,37 @@ def _refused_crds(cluster: Cluster, steps: Iterable[Step]) -> Iterator[Finding]:
     yield from {found.crd: found for found in answers if found}.values()
 
 
+def refused_later(cluster: Cluster, steps: Iterable[Step]) -> Iterator[Finding]:
+    """For the steps of a plan that follows others, whose CRDs may be no valid update of today's.
+
+    The server validates a CRD that is to be created before it looks for the name. That is stricter than an
+    update, so it counts only where the live CRD passes.
+    """
+
+    def refusal(crd: Crd | None) -> str:
+        try:
+            if crd:
+                manifest = crd.manifest | {"metadata": {"name": crd.name, "annotations": crd.annotations}}
+                cluster.create(CRDS, manifest, dry_run=True)
+        except ApiError as error:
+            if error.is_outage:
+                raise
+            return error.message if error.status == 422 else ""
+        return ""
+
+    crds = list({step.target: step.crd for step in steps if isinstance(step, ApplyCrd)}.values())
+    for crd, words in zip(crds, concurrently(refusal, crds), strict=True):
+        if words and not refusal(cluster.crd(crd.name)):
+            yield _refused(crd, words)
+
+
 def dry_run_refusal(cluster: Cluster, desired: Crd, live: Crd | None, manager: str) -> Finding | None:
     """What the server says to a forced server-side apply. A missing permission is a refusal too."""
-    if not (words := _refusal(cluster, desired, live, manager)):
-        return None
+    words = _refusal(cluster, desired, live, manager)
+    return _refused(desired, words) if words else None
+
+
+def _refused(desired: Crd, words: str) -> Finding:
     half = _LONGEST_MESSAGE // 2
     message = words if len(words) <= _LONGEST_MESSAGE else f"{words[:half]} ... {words[-half:]}"
     return Finding(SERVER_REFUSES, Severity.BLOCK, desired.name, message, CORRECT_THE_CRD)

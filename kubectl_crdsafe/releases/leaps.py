@@ -11,6 +11,7 @@ from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.crds.evidence import Harm
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.releases.render import crds_folder_of, source_of
 from kubectl_crdsafe.releases.survey import Survey
 from kubectl_crdsafe.words import counted, some_of
 
@@ -54,6 +55,39 @@ def leaps(survey: Survey) -> Iterator[Leap]:
             leap.is_gap or leap.needs_converter or too_early
         ):
             yield leap
+
+
+def release_leaps(survey: Survey) -> Iterator[Leap]:
+    """Also those of a release whose CRDs have gone ahead of it, as after a stop that did not finish.
+
+    Its controller has yet to make that stop, although the CRDs would let it leap.
+    """
+    found = {leap.live.name: leap for leap in leaps(survey)}
+    own = _installed_crds(survey)
+    for comparison, evidence in ((each.comparison, each.evidence) for each in survey.assessments):
+        old, live, desired = own.get(comparison.name), comparison.live, comparison.desired
+        if not (old and live and api_of(old) != api_of(live) and old.storage_version in live.served_versions):
+            continue
+        leap = Leap(old, desired, comparison.drops_converter and old.conversion_webhook is None)
+        if (
+            comparison.writes
+            and evidence
+            and evidence.may_have_objects
+            and (leap.is_gap or leap.needs_converter)
+        ):
+            found[comparison.name] = leap
+    return iter(found.values())
+
+
+def _installed_crds(survey: Survey) -> dict[str, Crd]:
+    if not (survey.release and survey.release.record):
+        return {}
+    documents = *crds_folder_of(survey.release.record), *survey.release.installed
+    return {crd.name: crd for crd in source_of(documents, None).crds}
+
+
+def api_of(crd: Crd) -> object:
+    return set(crd.served_versions), crd.storage_version
 
 
 VERSION_GAP = rule(

@@ -20,11 +20,12 @@ from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
 
-_VALUES = ("--values", "--set", "--reset-values")
+_VALUES = ("--values", "--set", "--reset-")
+_KEEPING_VALUES = ("--reset-values=false", "--reset-then-reuse-values")
 # A stop has its own, or gets them from `suggest` and `chart_words`.
 _NOT_CARRIED = (
-    *("--version", "--repo", "--plain-http", "--install", "--namespace"),
-    *("--kubeconfig", "--kube-context", "--kube-apiserver"),
+    *("--version", "--repo", "--plain-http", "--install", "--namespace", "--rewrite"),
+    *("--kubeconfig", "--kube-context", "--kube-apiserver", "--kube-as-user", "--kube-as-group"),
 )
 
 
@@ -44,9 +45,15 @@ class ByHelm:
         return cls(invocation, UpgradeCommand(head, chart, HelmOptions(), lambda *_: head, migrate=migrate))
 
     def at(self, chart: Pulled) -> UpgradeCommand:
-        is_target = chart.request.reference == self.command.chart.reference
-        files = self.command.crd_files if is_target else ()
-        return replace(self.command, chart=_in_place_of(self.command.chart, chart), crd_files=files)
+        """The command's values are for the target. A stop has them on top of the release's own."""
+        command, request = self.command, _in_place_of(self.command.chart, chart)
+        if chart.request.reference == command.chart.reference:
+            return replace(command, chart=request)
+        has_values = any(flag.startswith(_VALUES) for flag in request.render_flags)
+        more = _KEEPING_VALUES if has_values and command.head[0] == "upgrade" else ()
+        flags = *(flag for flag in request.render_flags if not flag.startswith("--reset-")), *more[1:]
+        request = replace(request, render_flags=flags)
+        return replace(command, chart=request, crd_files=(), helm_flags=more, quiet=True)
 
     def planner(self, chart: Pulled) -> Replan:
         return Upgrade(self.invocation, self.at(chart)).shown
@@ -56,7 +63,7 @@ class ByHelm:
         assert release
         # Given no values, Helm takes those of the last revision.
         is_same = release.record and release.coming and release.record.values == release.coming.values
-        carried = _carried(self.invocation, self.command.chart, without=_VALUES if is_same else ())
+        carried = _carried(self.invocation, command.chart, without=_VALUES if is_same else ())
         words = (
             *("upgrade", release.name.name, *chart_words(source), "-n", release.stored_as.namespace),
             *(() if release.record else ("--install",)),

@@ -12,15 +12,18 @@ from typing import Protocol
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
-from kubectl_crdsafe.core.advice import Replan, after_steps, find_way, rehearsed
+from kubectl_crdsafe.core.advice import Replan, after_steps, find_way, rehearsed, with_flags
 from kubectl_crdsafe.core.controllers import applies_manifests, is_deployer
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.plan import Errand, Plan, Way
+from kubectl_crdsafe.core.plan import Action, Errand, Plan, Way
+from kubectl_crdsafe.core.policy import Rewrite
 from kubectl_crdsafe.core.report.causes import cause_lines
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.foresight import with_crd, with_edit
 from kubectl_crdsafe.crds.retirement import MANAGER_USES_VERSION
+from kubectl_crdsafe.crds.rewrite_offers import rewrite_flag
+from kubectl_crdsafe.crds.server_verdict import refused_later
 from kubectl_crdsafe.crds.version_writers import writers_at
 from kubectl_crdsafe.errors import (
     ApiError,
@@ -28,8 +31,8 @@ from kubectl_crdsafe.errors import (
     HelmError,
     InputError,
 )
-from kubectl_crdsafe.kube.crd import Crd, version_priority
-from kubectl_crdsafe.releases.leaps import VERSION_GAP, Leap, gap_finding, leaps
+from kubectl_crdsafe.kube.crd import version_priority
+from kubectl_crdsafe.releases.leaps import VERSION_GAP, Leap, api_of, gap_finding, leaps, release_leaps
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Number, Published, Pulled, last_that, number_of
 from kubectl_crdsafe.releases.steps import with_record
@@ -118,10 +121,20 @@ class Route:
 
 
 class Router:
-    """`published` is None for a chart that comes from no repository, which leaves nowhere to stop."""
+    """`published` is None for a chart that comes from no repository, which leaves nowhere to stop.
 
-    def __init__(self, mover: Mover, published: Published | None, files: Sequence[str] = ()) -> None:
+    A `server` is asked, in dry runs, whether it would take each stop's CRDs.
+    """
+
+    def __init__(
+        self,
+        mover: Mover,
+        published: Published | None,
+        files: Sequence[str] = (),
+        server: Cluster | None = None,
+    ) -> None:
         self._mover, self._published, self._files = mover, published, files or ["PATH"]
+        self._server = server
         self._planners: dict[str, Replan | CrdsafeError] = {}
 
     def plan(self, invocation: Invocation, chart: Pulled, flags: Sequence[str] = ()) -> CrdPlan:
@@ -148,23 +161,47 @@ class Router:
         return last_that(verdict, low, high, self._published.newest) if self._published else None
 
     def route(self, invocation: Invocation, installed: str, target: Pulled) -> Route:
-        here, legs, lack = invocation.on(invocation.cluster), list[Leg](), ""
+        """A `--rewrite` is for one change, so only the first stop that it works at gets it."""
+        policy, legs, lack = invocation.policy, list[Leg](), ""
+        unspent = [rewrite for rewrite in policy.rewrites if rewrite.one_off]
+        standing = tuple(rewrite for rewrite in policy.rewrites if not rewrite.one_off)
+        here = replace(invocation.on(invocation.cluster), policy=replace(policy, rewrites=standing))
         while True:
-            plan = self.plan(here, target)
-            if not (jumps := list(leaps(plan.survey))) or len(legs) == _MOST_STOPS:
+            plan = self.plan(with_flags(here, _as_flags(unspent)), target)
+            if not (jumps := list(release_leaps(plan.survey))) or len(legs) == _MOST_STOPS:
                 break
+            # The installed version is a stop too, if its own CRDs have not all arrived.
+            start = legs[-1].chart.version if legs else installed
             try:
-                # The installed version is a stop too, if its own CRDs have not all arrived.
-                stop = self._stop(here, jumps, legs[-1].chart.version if legs else installed, target)
+                stop = self._stop(here, jumps, start, target)
             except HelmError as error:
                 stop, lack = None, f"the search for one failed: {error.problem}"
             if stop is None:
-                lack = lack or "no such version of the chart was found"
+                lack = lack or self._none_found(start)
                 break
+            if due := self._working_at(here, stop, unspent):
+                stop = self._leg(here, stop.chart, given=due)
+                unspent = [rewrite for rewrite in unspent if rewrite not in due]
             legs.append(stop)
             here = here.on(_after(stop))
-        legs = list(self._with_manifests_moved(invocation, [*legs, self._leg(here, target, plan)]))
+        legs = list(self._with_manifests_moved(invocation, [*legs, self._leg(here, target, plan, unspent)]))
         return Route(tuple(legs), tuple(self._instructions(legs)), lack)
+
+    def _none_found(self, start: str) -> str:
+        lack = "no such version of the chart was found" + (f" from {start} on" if start else "")
+        failed = ((v, error) for v, error in self._planners.items() if isinstance(error, CrdsafeError))
+        if found := next(failed, None):
+            lack += f". Version {found[0]} does not render with these values: {found[1].problem}"
+        return lack
+
+    def _working_at(self, here: Invocation, stop: Leg, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
+        shipped = {crd.name for crd in stop.plan.survey.source.crds}
+        if not (rewrites := [rewrite for rewrite in rewrites if rewrite.crd in shipped]):
+            return []
+        plan = self.plan(with_flags(here, _as_flags(rewrites)), stop.chart)
+        seen = ((each.comparison.name, each.evidence) for each in plan.survey.assessments)
+        names = {name for name, found in seen if found and found.rewritten.count and not found.rewrite_faults}
+        return [rewrite for rewrite in rewrites if rewrite.crd in names]
 
     def _stop(self, here: Invocation, jumps: Sequence[Leap], installed: str, target: Pulled) -> Leg | None:
         """One that spares the objects every leap, or else one that at least leaves no gap."""
@@ -173,7 +210,8 @@ class Router:
         def is_in_reach(counts: Callable[[Leap], bool], chart: Pulled) -> bool:
             plan = plans[chart.version] = plans.get(chart.version) or self.plan(here, chart)
             shipped = {crd.name for crd in plan.survey.source.crds}
-            return shipped >= {jump.live.name for jump in jumps} and not any(map(counts, leaps(plan.survey)))
+            is_whole = shipped >= {jump.live.name for jump in jumps}
+            return is_whole and not any(map(counts, release_leaps(plan.survey)))
 
         def goes_through(counts: Callable[[Leap], bool], chart: Pulled) -> bool:
             return (
@@ -192,16 +230,22 @@ class Router:
                 return leg
         return None
 
-    def _leg(self, here: Invocation, chart: Pulled, plan: CrdPlan) -> Leg:
-        first = []
+    def _leg(
+        self, here: Invocation, chart: Pulled, plan: CrdPlan | None = None, given: Sequence[Rewrite] = ()
+    ) -> Leg:
+        here, first = with_flags(here, _as_flags(given)), []
+        plan = plan or self.plan(here, chart)
         if names := list(_left_in_storage(plan)):
             command = here.command("migrate", *names)
             if not ((tried := rehearsed(here, command)).obstacle or tried.accepted):
-                here, first = tried.afterwards, [Errand("Migrate first", command, ())]
+                here, first = tried.afterwards, [Errand("Migrate first", command, (), steps=tried.steps)]
                 plan = self.plan(here, chart)
         arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, flags), first)
         assert isinstance(arrival.plan, CrdPlan)
-        return Leg(chart, arrival.way, arrival.plan, ForeseenCluster.of(arrival.invocation.cluster))
+        way = replace(arrival.way, offers=(*_as_flags(given), *arrival.way.offers))
+        if self._server and way.goes_through:
+            way = replace(way, obstacles=tuple(refused_later(self._server, arrival.plan.steps)))
+        return Leg(chart, way, arrival.plan, ForeseenCluster.of(arrival.invocation.cluster))
 
     def _with_manifests_moved(self, invocation: Invocation, legs: Sequence[Leg]) -> Iterator[Leg]:
         """An upgrade only warns of them. But a deployer's next sync would fail, so a route waits for that."""
@@ -234,6 +278,10 @@ class Router:
             yield from self._mover.steps(leg)
 
 
+def _as_flags(rewrites: Sequence[Rewrite]) -> list[str]:
+    return [rewrite_flag(f"{rewrite.crd}={rewrite.jq}") for rewrite in rewrites]
+
+
 def _left_in_storage(plan: CrdPlan) -> Iterator[str]:
     """The CRDs that stop serving a version which etcd may hold. That only warns, but bars a migration."""
     for comparison in (each.comparison for each in plan.survey.assessments):
@@ -262,12 +310,11 @@ def _still_applies(crd: str, version: str, manager: str, tally: Tally) -> Findin
 
 
 def _gets_further(leg: Leg, jumps: Sequence[Leap]) -> bool:
-    def api(crd: Crd) -> object:
-        return set(crd.served_versions), crd.storage_version
-
-    before = {jump.live.name: api(jump.live) for jump in jumps}
-    written = (each.comparison for each in leg.plan.survey.assessments if each.comparison.writes)
-    return any(each.name in before and api(each.desired) != before[each.name] for each in written)
+    before = {jump.live.name: api_of(jump.live) for jump in jumps}
+    due = (
+        each.comparison for each in leg.plan.survey.assessments if each.comparison.action is not Action.SKIP
+    )
+    return any(each.name in before and api_of(each.desired) != before[each.name] for each in due)
 
 
 def _after(leg: Leg) -> ForeseenCluster:
@@ -292,7 +339,8 @@ def with_route(invocation: Invocation, plan: Plan, mover: Mover, follow: str = "
         return plan
     if not (request.published and (jumps := list(leaps(plan.survey)))):
         return plan
-    router = Router(mover, Published(invocation.helm, request.published))
+    server = invocation.cluster if plan.survey.dry_run_follows and invocation.verb != "diff" else None
+    router = Router(mover, Published(invocation.helm, request.published), server=server)
     route, straight = router.route(invocation, plan.heading.before, Pulled.of(request)), plan.way_on
     others = tuple(found for found in plan.findings if found.rule is not VERSION_GAP)
     if len(route.legs) > 1 and route.goes_through:
@@ -302,7 +350,8 @@ def with_route(invocation: Invocation, plan: Plan, mover: Mover, follow: str = "
             remedy += f"{' '.join(straight.flags)}\n"
         else:
             remedy += "-v shows what it takes to go straight there.\n"
-        remedy += f"To have crdsafe take the route, add: {follow}\n" if follow else ""
+        if follow and not any(rewrite.one_off for rewrite in invocation.policy.rewrites):
+            remedy += f"To have crdsafe take the route, add: {follow}\n"
         finding = gap_finding(jumps, remedy)
         return replace(plan, findings=(finding, *others), way_on=Way(obstacles=(finding,)))
     if len(others) == len(plan.findings):

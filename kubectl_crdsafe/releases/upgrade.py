@@ -52,8 +52,9 @@ class UpgradeCommand:
     spelled: Callable[[str, str, tuple[str, ...]], tuple[str, ...]]
     crd_files: tuple[str, ...] = ()
     migrate: bool = False
-    # More for Helm's real run.
+    # More for Helm's real run, and whether what that prints is left out.
     helm_flags: tuple[str, ...] = ()
+    quiet: bool = False
 
 
 class Upgrade:
@@ -123,7 +124,8 @@ class Upgrade:
         rollback = invocation.command("rollback", name.name, "-n", stored_as.namespace)
         how = "as `upgrade --install`." if installing else f"or go back with: {rollback}"
         run = RunHelm(arguments, str(name), f"run the command again, {how}", stored_as, self._rendered.recipe)
-        return replace(run, atomic=command.options.atomic, list_policies=tuple(_list_policies(source)))
+        policies = tuple(_list_policies(source))
+        return replace(run, atomic=command.options.atomic, list_policies=policies, quiet=command.quiet)
 
 
 def _revisions(

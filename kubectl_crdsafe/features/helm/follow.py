@@ -4,7 +4,7 @@ It keeps no state. Before each stop the route is found afresh from the cluster a
 goes on after a kill, or after whatever a person had to do.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,12 +13,13 @@ from kubectl_crdsafe.core.advice import with_flags
 from kubectl_crdsafe.core.carry_out import carry_out_parts
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Errand, Outcome, Plan, Way
-from kubectl_crdsafe.core.steps import Scope
+from kubectl_crdsafe.core.steps import Scope, Step, require_permissions
 from kubectl_crdsafe.crds.migration_plan import migration_plan
 from kubectl_crdsafe.crds.server_verdict import asking_server
 from kubectl_crdsafe.errors import ClusterError, ExitCode
 from kubectl_crdsafe.features.helm.upgrade import upgrade
 from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.kube.workloads import is_ready, replaced_workloads
 from kubectl_crdsafe.releases.chart import prepared
 from kubectl_crdsafe.releases.movers import ByHelm
@@ -29,9 +30,6 @@ from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
 from kubectl_crdsafe.releases.writers import has_old_pods
 from kubectl_crdsafe.words import counted
 
-# The description of a revision that is only a stop, by which a later run knows to wait for its controller.
-_STOP = "A stop on a route by crdsafe"
-
 
 def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
     command = replace(command, chart=prepared(invocation.helm, command.chart))
@@ -41,27 +39,31 @@ def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
     ahead: Sequence[Leg] = ()
     taken: set[str] = set()
     while True:
-        if not invocation.dry_run:
-            _await_controller(invocation, name, command.options.timeout)
+        router = Router(mover, published, server=None if invocation.dry_run else invocation.cluster)
         current = store.current(name)
-        route = Router(mover, published).route(invocation, current.chart_version if current else "", target)
-        leg = route.legs[0]
+        if current and not invocation.dry_run and (taken or _takes_away(invocation, router, target)):
+            _await_controller(invocation, current, command.options.timeout)
+        route = router.route(invocation, current.chart_version if current else "", target)
+        leg, is_last = route.legs[0], len(route.legs) == 1
         if leg.chart.version in taken:
             problem = f"the stop at {leg.chart.version} did not leave the CRDs as its chart has them"
             raise ClusterError(problem, "Stop whatever changes them back, then run the same command again.")
-        taken.add(leg.chart.version)
         if not route.goes_through:
             return upgrade(invocation, command)
         if list(map(_outline, route.legs)) != list(map(_outline, ahead)):
             _show(invocation, route, changed=bool(ahead))
-        if code := _stop_for_a_person(invocation, leg):
-            return code
-        is_last, ahead = len(route.legs) == 1, route.legs[1:]
+        if _errands_for_a_person(leg) or leg.way.accepted:
+            return _stop_for_a_person(invocation, leg, mover, is_last=is_last)
         if invocation.dry_run and (leg.way.first or not is_last):
-            return ExitCode.OK
+            halts = any(_errands_for_a_person(each) or each.way.accepted for each in route.legs)
+            return ExitCode.BLOCKED if halts else ExitCode.OK
+        if not invocation.dry_run:
+            require_permissions(invocation.cluster, _own_steps(route), is_first=not taken)
         for errand in (each for each in leg.way.first if not each.migrates):
             invocation.console.note(f"warning: this is still to do. {errand.advice}: {errand.command}")
-        if (code := _take(invocation, mover.at(leg.chart), leg, is_last=is_last)) or is_last:
+        taken.add(leg.chart.version)
+        ahead = route.legs[1:]
+        if (code := _take(invocation, mover.at(leg.chart), leg)) or is_last:
             return code
 
 
@@ -76,27 +78,35 @@ def _show(invocation: Invocation, route: Route, *, changed: bool) -> None:
         invocation.console.note(f"{title} {counted(len(route.legs), 'stop')}:\n{steps}")
 
 
-def _needs_a_person(errand: Errand) -> bool:
-    return any(found.blocks for found in errand.findings) and not errand.migrates
+def _own_steps(route: Route) -> Iterator[Step]:
+    for leg in route.legs:
+        yield from (step for errand in leg.way.first if errand.migrates for step in errand.steps)
+        yield from leg.plan.steps
 
 
-def _stop_for_a_person(invocation: Invocation, leg: Leg) -> int:
-    errands, accepted = tuple(filter(_needs_a_person, leg.way.first)), leg.way.accepted
-    if not (errands or accepted):
-        return ExitCode.OK
+def _errands_for_a_person(leg: Leg) -> tuple[Errand, ...]:
+    due = (errand for errand in leg.way.first if not errand.migrates)
+    return tuple(errand for errand in due if any(found.blocks for found in errand.findings))
+
+
+def _stop_for_a_person(invocation: Invocation, leg: Leg, mover: ByHelm, *, is_last: bool) -> int:
+    """A waiver or a rewrite goes with that stop's own command, so that no later stop gets it."""
+    errands, accepted = _errands_for_a_person(leg), leg.way.accepted
     blocks = (*(found for errand in errands for found in errand.findings if found.blocks), *accepted)
-    plan = replace(leg.plan, findings=blocks, unchecked=(), way_on=Way(errands, (), accepted))
+    if accepted:
+        advice = f"To accept every block and go to {leg.chart.version}, run"
+        errands = *leg.way.first, Errand(advice, mover.steps(leg)[0].command, (), accepted)
+    plan = replace(leg.plan, findings=blocks, unchecked=(), way_on=Way(errands))
     invocation.console.show_plan(plan)
     invocation.console.show_outcome(Outcome(plan))
-    if not accepted:
-        invocation.console.note("Then run the same command again, which goes on from here.")
+    if not (accepted and is_last):
+        invocation.console.note("Then run the command with --follow-route again, which goes on from there.")
     return ExitCode.BLOCKED
 
 
-def _take(invocation: Invocation, command: UpgradeCommand, leg: Leg, *, is_last: bool) -> int:
+def _take(invocation: Invocation, command: UpgradeCommand, leg: Leg) -> int:
     invocation = with_flags(invocation, leg.way.offers)
-    migrate, more = "--migrate" in leg.way.offers, () if is_last else (f"--description={_STOP}",)
-    command = replace(command, migrate=command.migrate or migrate, helm_flags=more)
+    command = replace(command, migrate=command.migrate or "--migrate" in leg.way.offers)
     names = [name for errand in leg.way.first for name in errand.migrates]
     if not names:
         return upgrade(invocation, command)
@@ -112,11 +122,15 @@ def _take(invocation: Invocation, command: UpgradeCommand, leg: Leg, *, is_last:
     return carry_out_parts([migration], last, invocation).exit_code()
 
 
-def _await_controller(invocation: Invocation, name: ObjectName, timeout: float) -> None:
+def _takes_away(invocation: Invocation, router: Router, target: Pulled) -> bool:
+    """A routine upgrade does not wait, since it may be the cure for a controller that is down."""
+    assessments = router.plan(invocation.on(invocation.cluster), target).survey.assessments
+    return any(each.comparison.retiring or each.comparison.drops_converter for each in assessments)
+
+
+def _await_controller(invocation: Invocation, current: Release, timeout: float) -> None:
     """The next stop may take away what the last one's controller has yet to convert or upgrade."""
-    cluster, current = invocation.cluster, ReleaseStore(invocation.cluster).current(name)
-    if not (current and current.description == _STOP):
-        return
+    cluster = invocation.cluster
     workloads = replaced_workloads(manifests_of(current), (), current.name.namespace)
 
     def pending() -> str | None:

@@ -5,8 +5,9 @@ import pytest
 
 from tests.support.builders import INTEGER, STRING, obj
 from tests.support.chart_repository import ChartRepository
+from tests.support.charts import config_map, hook, when
 from tests.support.conversion import ConversionWebhook, renaming
-from tests.support.routes import paste, serving, through_a_converter, two_hops
+from tests.support.routes import paste, serving, steps_of, through_a_converter, two_hops
 
 CONTROLLER = {
     "apiVersion": "apps/v1",
@@ -88,19 +89,119 @@ def test_it_stops_for_a_deployers_manifests_and_goes_on_once_they_are_converted(
     assert (installed(shop), shop.get(version="v2")["spec"]) == ("0.17.0", {"size": 1})
 
 
-def test_it_never_adds_a_waiver(helm_shop, route):
-    shop, wide = helm_shop, obj(size=INTEGER, colour=STRING)
-    crds = serving(shop, "v1", spec=wide), serving(shop, "v1", "v2", spec=wide), serving(shop, "v2")
-    follow = route({f"{n}.0.0": {"crds": [crd]} for n, crd in enumerate(crds, 1)})
+def three_steps(shop, specs=(None, None, None), **parts):
+    served = ["v1"], ["v1", "v2"], ["v2"]
+    crds = (serving(shop, *names, spec=spec) for names, spec in zip(served, specs, strict=True))
+    return {f"{n}.0.0": {"crds": [crd], **parts} for n, crd in enumerate(crds, 1)}
+
+
+def stop_command(report):
+    return shlex.split(re.search(r"^To accept every block .*\n  (.*)", report, re.MULTILINE)[1])
+
+
+def test_it_never_adds_a_waiver_and_the_one_that_it_prints_is_for_one_stop(helm_shop, route):
+    shop = helm_shop
+    follow = route(three_steps(shop, (obj(size=INTEGER, colour=STRING), obj(size=INTEGER), obj(on=STRING))))
     shop.create(spec={"size": 1, "colour": "red"})
 
     stopped = follow(expect=3).err
+    assert installed(shop) == "1.0.0"
+    shop.sh.run(*stop_command(stopped))
+    stopped = follow(expect=3).err
 
-    assert (installed(shop), shop.get(version="v2")["spec"]["colour"]) == ("2.0.0", "red")
-    command = stopped.partition("\nError: plugin")[0].splitlines()[-1]
-    assert "--follow-route" in command
-    shop.sh.run(*shlex.split(command))
-    assert (installed(shop), shop.get(version="v2")["spec"]) == ("3.0.0", {"size": 1})
+    assert (installed(shop), shop.get(version="v2")["spec"]) == ("2.0.0", {"size": 1})
+    shop.sh.run(*stop_command(stopped))
+    assert (installed(shop), shop.get(version="v2")["spec"]) == ("3.0.0", {})
+
+
+def test_a_dry_run_exits_3_if_a_later_stop_needs_a_person(helm_shop, route):
+    follow = route(three_steps(helm_shop, (None, None, obj(on=STRING))))
+    helm_shop.create()
+
+    follow("--dry-run", expect=3)
+
+
+def test_a_rewrite_runs_at_one_stop_only(helm_shop, route):
+    shop, large = helm_shop, INTEGER | {"minimum": 1000}
+    specs = obj(size=INTEGER, colour=STRING), obj(size=large, colour=STRING), obj(size=large)
+    follow = route(three_steps(shop, specs))
+    shop.create(spec={"size": 7, "colour": "red"})
+    flags = f"--rewrite={shop.name}=.spec.size *= 1000", f"--allow=field-removed:{shop.name}"
+
+    assert "--rewrite is for one change" in follow(*flags, expect=1).err
+    first, last = steps_of(shop.guarded("upgrade", "local/shop", *flags, expect=3).err)
+    paste(shop.sh, first)
+    assert "changes the object on every run" in shop.guarded("upgrade", "local/shop", *flags, expect=3).err
+    paste(shop.sh, last)
+
+    assert (installed(shop), shop.get(version="v2")["spec"]) == ("3.0.0", {"size": 7000})
+
+
+@pytest.mark.parametrize("how", ["followed", "pasted"])
+def test_a_stop_keeps_the_releases_values_where_the_target_takes_others(helm_shop, route, how):
+    shop, history = helm_shop, three_steps(helm_shop)
+    for number, key in ("1.0.0", "old"), ("2.0.0", "old"), ("3.0.0", "new"):
+        history[number]["templates"] = [when(f".Values.{key}", config_map("data"))]
+    follow = route(history)
+    shop.helm("upgrade", "local/shop", "--version=1.0.0", "--set=old=true")
+    shop.create()
+    read = "get", "configmap/data", "-n", shop.namespace, "-o=jsonpath={.metadata.uid}"
+    uid, flags = (
+        shop.sh.kubectl(*read).out,
+        ("--reset-values", "-f", shop.sh.write("new.json", {"new": True})),
+    )
+
+    if how == "followed":
+        assert follow(*flags, "-o", "json").json()["config"] == {"new": True}
+    else:
+        for step in steps_of(shop.guarded("upgrade", "local/shop", *flags, expect=3).err):
+            paste(shop.sh, step)
+
+    assert (installed(shop), shop.sh.kubectl(*read).out) == ("3.0.0", uid)
+
+
+@pytest.mark.parametrize("converts", [False, True])
+def test_a_stop_whose_helm_upgrade_failed_is_taken_again(helm_shop, route, converts):
+    shop = helm_shop
+    with ConversionWebhook(renaming({"v1": "size", "v2": "replicas"})) as webhook:
+        history = through_a_converter(shop, webhook) if converts else three_steps(shop)
+        stop = "1.4.0" if converts else "2.0.0"
+        history[stop]["templates"] = [when("not .Values.ok", hook(config_map("Bad_Name"), "pre-upgrade"))]
+        follow = route(history)
+        shop.create()
+
+        follow(expect=1)
+        follow(expect=1)
+        assert installed(shop) == stop
+        follow("--set=ok=true")
+
+    revisions = [(r["chart"], r["status"]) for r in shop.helm("history", "-o", "json").json()]
+    assert revisions[-2:] == [(f"shop-{stop}", "superseded"), ("shop-3.0.0", "deployed")]
+
+
+def test_it_passes_over_a_version_that_the_server_refuses(helm_shop, route):
+    shop, rule = helm_shop, {"x-kubernetes-validations": [{"rule": "self.noSuchFunction()"}]}
+    refused = serving(shop, "v1", "v2", spec=obj(size=INTEGER, tag=STRING | rule))
+    follow = route(three_steps(shop) | {"2.1.0": {"crds": [refused]}})
+    shop.create()
+
+    assert ("--version 2.0.0" in follow().err, installed(shop)) == (True, "3.0.0")
+
+
+def test_it_does_not_set_out_on_a_route_that_the_account_cannot_finish(helm_shop, route):
+    shop, user = helm_shop, helm_shop.namespace
+    follow = route(three_steps(shop))
+    shop.create()
+    reads = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}
+    writes = {"apiGroups": ["*"], "resources": ["secrets", "customresourcedefinitions"], "verbs": ["*"]}
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": user}}
+    shop.sh.apply(role | {"rules": [reads, writes]})
+    shop.sh.kubectl("create", "clusterrolebinding", user, "--clusterrole", user, "--user", user)
+
+    report = follow("--kube-as-user", user, expect=1).err
+
+    assert (f"patch {shop.name}" in report, installed(shop)) == (True, "1.0.0")
+    assert all(f"--kube-as-user {user}" in step for step in steps_of(report) or [""])
 
 
 def test_it_waits_for_the_controller_of_a_stop_also_in_a_later_run(helm_shop, route):
@@ -109,7 +210,7 @@ def test_it_waits_for_the_controller_of_a_stop_also_in_a_later_run(helm_shop, ro
     shop.create()
     report_status(shop, replicas=1, updatedReplicas=1, readyReplicas=1)
 
-    assert "controller to roll out" in follow("--timeout=2s", expect=1).err
+    assert "controller to roll out" in follow("--timeout=2s", "--description=mine", expect=1).err
     report_status(shop, replicas=1, updatedReplicas=1, readyReplicas=0)
     assert "controller to roll out" in follow("--timeout=1s", expect=1).err
     assert installed(shop) == "0.16.2"
