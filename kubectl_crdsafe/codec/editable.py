@@ -7,7 +7,7 @@ trusted until the loader has read it back as the value that was wanted.
 import codecs
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,14 +17,16 @@ from yaml import YAMLError
 
 from kubectl_crdsafe.codec.yaml_edit import respelled
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.codec.yaml_marks import Lines
+from kubectl_crdsafe.codec.yaml_marks import Lines, Span, outline
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import ObjectPath
-from kubectl_crdsafe.kube.values import same_json, with_value
+from kubectl_crdsafe.kube.values import same_json, value_at, with_value
 
 _BEFORE_SEPARATOR = re.compile(r"^(?=---)", re.MULTILINE)
 _BYTE_ORDERS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-UNEDITABLE = "its text cannot be edited to mean just that, as happens with aliases and merge keys"
+UNEDITABLE = (
+    "its text cannot be edited to mean just that, as happens with aliases, merge keys and repeated keys"
+)
 
 # The wanted value at each place, which is a document's index and a path in it.
 Changes = Mapping[ObjectPath, Any]
@@ -44,6 +46,12 @@ class Part:
     @cached_property
     def lines(self) -> Lines:
         return Lines(self.text)
+
+    @cached_property
+    def _repeated(self) -> list[ObjectPath]:
+        return [
+            path for index, span in enumerate(outline(self.text)) for path in _repeated_in(span, (index,))
+        ]
 
     def edited(self, changes: Changes) -> tuple[str, list[ObjectPath]]:
         """With as many of the changes as can be made. A try for each item of a long list would be slow."""
@@ -65,10 +73,23 @@ class Part:
         for place, value in changes.items():
             wanted = with_value(wanted, (int(place[0]) - self.index, *place[1:]), value)
         with suppress(InputError, YAMLError):
+            # Reading back cannot show what has become of an overwritten key's text and comments.
+            if not all(same_json(value_at(self.values, at), value_at(wanted, at)) for at in self._repeated):
+                return None
             text = respelled(self.text, self.values, wanted)
             if same_json(load_documents(text, ""), wanted):
                 return text
         return None
+
+
+def _repeated_in(span: Span, path: ObjectPath) -> Iterator[ObjectPath]:
+    """The keys that a mapping has more than once."""
+    values = span.children[1::2] if span.kind is dict else span.children
+    seen = set[str | int]()
+    for index, value in enumerate(values):
+        step = span.children[2 * index].name if span.kind is dict else index
+        yield from [(*path, step)] if step in seen else _repeated_in(value, (*path, step))
+        seen.add(step)
 
 
 class Editable:

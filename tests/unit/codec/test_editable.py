@@ -46,6 +46,9 @@ def edit(text, wanted):
             '{\n\t"s": {\n\t\t"b": 1.50\n\t},\n\t"z": "\\ud83d\\ude42"\n}',
         ),
         ("a: &v x\nb: *v\n", "{a: z, b: x}", None),
+        ("z: 1\n# above\nold: 1\nold: 2\n", "{z: 1, s: {new: 2}}", None),
+        ("l:\n- old: 1 # why\n  'old': 2\n", "{l: [{new: 2}]}", None),
+        ("z: 1\n# above\nold: 1\nold: 2\n", "{z: 3, old: 2}", "z: 3\n# above\nold: 1\nold: 2\n"),
         ("a: &m {x: 1}\nb: {<<: *m, k: 1}\n", "{a: {x: 1}, b: {k: 1}}", None),
     ],
 )
