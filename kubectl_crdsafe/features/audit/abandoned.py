@@ -24,8 +24,10 @@ from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import ObjectName, SchemaPath
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.releases.records import InstalledRelease, Releases, shipped
+from kubectl_crdsafe.releases.stale import ShippedCrds
 from kubectl_crdsafe.schema.embedded import RESOURCE_FIELDS
 from kubectl_crdsafe.schema.node import Node
+from kubectl_crdsafe.words import some_of
 
 # The share of the old CRD's fields that the new one must have, with other evidence and without.
 _RELATED, _NEAR_EQUAL = 0.5, 0.8
@@ -61,7 +63,7 @@ def abandoned_crds(
     cluster: Cluster,
     crds: Sequence[Crd],
     shippers: Mapping[str, InstalledRelease],
-    every_release: Callable[[], Releases],
+    every_release: Callable[[], tuple[Releases, ShippedCrds]],
 ) -> tuple[list[Abandoned], list[Unchecked]]:
     """Among `crds`. `shippers` gives, by name, the release of each CRD that one ships."""
     namesakes = defaultdict(list)
@@ -75,8 +77,10 @@ def abandoned_crds(
         moves = [Abandoned(old, new, shippers[new.name]) for new in news if new.kind == old.kind]
         if not (moves := list(filter(evidence.shows, moves))):
             continue
-        releases = every_release()
-        if any(old.name in evidence.shipped_at(each, each.record.revision) for each in releases.installed):
+        releases, everything = every_release()
+        if old.name in everything.shippers or any(
+            old.name in evidence.shipped_at(each, each.record.revision) for each in releases.installed
+        ):
             continue
         move = max(moves, key=lambda each: SequenceMatcher(a=old.name, b=each.new.name).ratio())
         try:
@@ -84,12 +88,21 @@ def abandoned_crds(
         except ApiError as error:
             gaps.append(Unchecked(old.name, f"whether its objects are in {move.new.group}: {error.problem}"))
             continue
-        if releases.unread and not (move.alone or move.user):
-            reason = f"whether it can go, now that {move.new.group} has its kind: a release could not be read"
+        if (doubt := _unseen_shipper(releases, everything)) and not (move.alone or move.user):
+            reason = f"whether it can go, now that {move.new.group} has its kind: {doubt}"
             gaps.append(Unchecked(old.name, reason))
         else:
             found.append(move)
     return found, gaps
+
+
+def _unseen_shipper(releases: Releases, everything: ShippedCrds) -> str:
+    """Why some release may ship a CRD although none is seen to."""
+    if releases.unread:
+        return "a release could not be read"
+    if unseen := [gap.crd for gap in everything.gaps]:
+        return f"{some_of(unseen)} may still ship it. Run status for the whole cluster, with --chart for each"
+    return ""
 
 
 class _Evidence:

@@ -335,7 +335,14 @@ def read_status(
     releases = Releases(cluster, crds, only)
     installed = releases.installed
     shipped = ShippedCrds(cluster, invocation.helm, installed, options.charts, is_wanted)
-    every_release = cache(lambda: Releases(cluster, lives) if only else releases)
+
+    @cache
+    def every_release() -> tuple[Releases, ShippedCrds]:
+        if not only:
+            return releases, shipped
+        every = Releases(cluster, lives)
+        return every, ShippedCrds(cluster, invocation.helm, every.installed, options.charts, is_wanted)
+
     abandoned, uncounted = abandoned_crds(cluster, crds, shipped.shippers, every_release)
     if only:
         own = shipped.names | {each.old.name for each in abandoned}

@@ -132,6 +132,21 @@ def test_it_takes_evidence_that_the_release_left_it(shop, scene):
     assert (shop.name in abandoned(shop)) == (scene in FOUND)
 
 
+@pytest.mark.parametrize("ships_it", [True, False])
+def test_no_deletion_is_offered_while_a_subchart_may_ship_the_crd(own_sh, ships_it):
+    sh, shop = own_sh, Shop(own_sh, "old.io", "default")
+    upgraded(shop, "new.io")
+    chart = write_chart(sh.home / "app", name="app", dependencies=[{"name": "sub", "version": "1.0.0"}])
+    write_chart(chart / "charts/sub", name="sub", crds=pair("old.io" if ships_it else "other.io"))
+    sh.helm("install", "app", chart)
+
+    for scope in (), ("--release", "shop"):
+        report = sh.crdsafe("status", *scope).out
+        assert "kubectl delete" not in report
+        assert "release default/app may still ship it" in " ".join(report.split())
+    assert (shop.name in abandoned(shop, "--chart", chart)) != ships_it
+
+
 @pytest.mark.long
 def test_traefiks_old_group_is_found_without_its_history(own_sh):
     def crds(release):
