@@ -142,8 +142,11 @@ class Workspace:
         for spot in self._objects:
             if spot not in self._results and (lack := converter.destinations.lack(spot.value)):
                 self._left[spot] = lack
+        used = {patch.spot for patch in self._patches if patch.bases}
         for patch in self._patches:
-            self._follow(patch)
+            # Of the kustomizations that share a selector, some may have no object for it.
+            if patch.bases or not (patch.sees_all and patch.spot in used):
+                self._follow(patch)
 
     def _follow(self, patch: Patch) -> None:
         patch.bases = [base for base in patch.bases if base in self._results]
@@ -235,20 +238,24 @@ class Workspace:
             refused.extend(owner for place in places for owner in owners[spots[place]])
             return data
 
-        for patch in self._patches:
-            if patch.inline and patch.bodies and by_file.get(inner := patch.bodies[0].file):
-                by_file[patch.inline.file][patch.inline] = edited(inner).decode()
-                owners[patch.inline] += [patch] if patch in self._changes else []
+        # From the inside out, since an inline transformer can hold an inline patch.
+        strings = [(patch, patch.inline, patch.bodies[0].file) for patch in self._patches if patch.bodies]
+        strings += [(patch, patch.holder, inner[0].file) for patch in self._patches if (inner := patch.held)]
+        for patch, string, file in strings:
+            if string and by_file.get(file):
+                by_file[string.file][string] = edited(file).decode()
+                owners[string] += [patch] if patch in self._changes else []
         contents = {path: edited(file) for path, file in self._files.items() if by_file.get(file)}
         return contents, list(dict.fromkeys(refused))
 
     def _where(self, owner: Spot | Patch) -> str:
-        spot = owner.spot if isinstance(owner, Patch) else owner
+        spot = owner.holder or owner.spot if isinstance(owner, Patch) else owner
         return f"{shown(spot.path)}:{spot.file.line_of(spot.place)}"
 
     def _remark(self, owner: Spot | Patch, message: str, way_on: str = "") -> Remark:
         if isinstance(owner, Patch):
-            spot, subject = owner.spot, "this selector" if owner.spot == owner.selector else "this patch"
+            spot = owner.holder or owner.spot
+            subject = "this selector" if owner.spot == owner.selector else "this patch"
         else:
             spot, subject = owner, f"{owner.value['kind']} {ObjectName.of(owner.value)}".rstrip()
         return Remark(shown(spot.path), spot.file.line_of(spot.place), f"{subject} {message}", way_on)
@@ -256,7 +263,10 @@ class Workspace:
     def _mentions(self) -> Iterator[Remark]:
         handled = {*self._objects}
         handled.update(
-            spot for patch in self._patches for spot in (patch.selector, patch.inline, *patch.bodies) if spot
+            spot
+            for patch in self._patches
+            for spot in (patch.selector, patch.inline, patch.holder, *patch.bodies)
+            if spot
         )
         for top in self._tops:
             for spot, said in mentions.in_value(top, handled, self._converter):

@@ -50,7 +50,7 @@ class Destinations:
         is_chart: bool,
     ) -> None:
         """`of_kind` gives the CRDs of the chart or the cluster, and `earlier` are those of `--from`."""
-        self._of_kind, self._earlier, self._policy, self._is_chart = cache(of_kind), earlier, policy, is_chart
+        self._of_kind, self._earlier, self._policy, self.is_chart = cache(of_kind), earlier, policy, is_chart
         self._served = served
         self.of = cache(self._of)
 
@@ -112,7 +112,7 @@ class Destinations:
         if len(heirs) != 1:
             return None
         (heir,) = heirs
-        if self._is_chart or is_retired:
+        if self.is_chart or is_retired:
             return Destination(heir, _best_version(heir), origin)
         doubt = f"the cluster also has this kind in {heir.group}, and does not show which group is read"
         way_on = (

@@ -46,6 +46,8 @@ def in_value(spot: Spot, handled: Collection[Spot], converter: Converter) -> Ite
                 yield from below(item, (*steps, index))
         elif isinstance(value, dict) and not is_crd(value):
             api_version, kind = value.get("apiVersion"), value.get("kind")
+            if api_version is None and value.get("group") and value.get("version"):
+                api_version = f"{value['group']}/{value['version']}"
             if isinstance(api_version, str) and isinstance(kind, str):
                 # The items of a typed list need not state their own kind.
                 kind = (

@@ -1,4 +1,4 @@
-"""Follows the patches and replacements of a kustomization to where their objects go.
+"""Follows the patches of a kustomization, and all else in it that selects objects, to where those go.
 
 A patch is no whole object, so it is not checked by itself. A new patch is right if patching the converted
 object gives just what converting the patched object does. The same lists of patches are found in Flux's
@@ -7,10 +7,11 @@ Kustomization and HelmRelease, and in Argo CD's Application.
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from kubectl_crdsafe.codec.editable import Editable
 from kubectl_crdsafe.features.convert.files import KUSTOMIZATIONS, Checkout, Spot, is_manifest
 from kubectl_crdsafe.features.convert.shapes import Converted, Converter
 from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, dig, format_path, group_version_of
-from kubectl_crdsafe.kube.values import ABSENT, missing_values, same_json, value_at
+from kubectl_crdsafe.kube.values import ABSENT, content, missing_values, same_json, value_at
 from kubectl_crdsafe.schema.defaulting import node_at
 from kubectl_crdsafe.schema.node import Node
 
@@ -28,6 +29,11 @@ _DEPLOYERS = {
     ("helm.toolkit.fluxcd.io", "HelmRelease"),
     ("argoproj.io", "Application"),
 }
+_PATCH_LISTS = ("patches", "patchesJson6902", "patchesStrategicMerge")
+# A label may well be called `kind` or `version`.
+_LABELS = ("metadata", "pairs", "labels", "annotations", "commonLabels", "commonAnnotations")
+_API_KEYS = ("apiVersion", "group", "version")
+_FIELD_SPEC = {"group", "version", "kind", "path", "create", "fieldSpecs"}
 # A base as its file has it, and as it is to be.
 _Pair = tuple[Json, Json]
 
@@ -38,7 +44,7 @@ class _UnsureError(Exception):
 
 @dataclass(eq=False)
 class Patch:
-    """A patch, or one end of a replacement."""
+    """A patch, one end of a replacement, or any other selector."""
 
     spot: Spot
     # Where its selector is, and its documents. Inline, those are in the string at `inline`.
@@ -46,6 +52,10 @@ class Patch:
     bodies: Sequence[Spot] = ()
     inline: Spot | None = None
     field_paths: Sequence[str] = ()
+    # Nothing shows what is done with the objects that it selects, as in a plugin's settings.
+    is_opaque: bool = False
+    # The string that holds all of the above, for a transformer that is itself inline.
+    holder: Spot | None = None
     # The files that its objects can be in, or None for any. Others may be out of sight.
     reach: frozenset[Path] | None = None
     sees_all: bool = True
@@ -55,9 +65,13 @@ class Patch:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def held(self) -> list[Spot]:
+        return _within(self.holder) if self.holder else []
+
+    @property
     def selects(self) -> Json:
         """Without a selector, a patch is for the object that it names."""
-        stated = self.selector.value if self.selector else self.bodies[0].value
+        stated = self.selector.value if self.selector else self.bodies[0].value if self.bodies else {}
         group, version = group_version_of(stated)
         named = {"group": group, "version": version, "name": dig(stated, "metadata", "name")}
         return {
@@ -73,10 +87,10 @@ def patches_in(files: Checkout) -> Iterator[Patch]:
             top, kind = Spot(path, file, (index,)), dig(value, "kind")
             group = group_version_of(value)[0] if isinstance(value, dict) else ""
             if path.name in KUSTOMIZATIONS or group == "kustomize.config.k8s.io":
-                reach, sees_all = (None, True) if kind == "Component" else _reach(top, files, set())
-                for patch in _patches_of(top, files):
-                    patch.reach, patch.sees_all = reach, sees_all
-                    yield patch
+                layers = set[Path]()
+                reach, sees_all = _reach(top, files, layers)
+                for patch in (*_patches_of(top, files), *_other_selectors(top, layers, files)):
+                    yield patch if kind == "Component" else replace(patch, reach=reach, sees_all=sees_all)
             elif (group, str(kind)) in _DEPLOYERS:
                 yield from _deployed_patches(top / "spec", files)
 
@@ -108,55 +122,73 @@ def _deployed_patches(spec: Spot, files: Checkout) -> Iterator[Patch]:
 def _reach(top: Spot, files: Checkout, seen: set[Path]) -> tuple[frozenset[Path], bool]:
     reach, sees_all = set[Path](), not any(dig(top.value, key) for key in ("helmCharts", "generators"))
     seen.add(top.path)
-    for entry in (each for key in ("resources", "bases", "components") for each in (top / key).items):
-        path = _named_by(entry)
-        inner = next((path / name for name in KUSTOMIZATIONS if files.get(path / name)), None)
-        if inner is None:
+    for entry in _entries(top, "resources", "bases", "components"):
+        if (inner := _kustomization_in(path := _named_by(entry), files)) is None:
             reach, sees_all = reach | {path}, sees_all and path in files.given
-        elif inner not in seen and (file := files.get(inner)):
-            below, is_whole = _reach(Spot(inner, file, (0,)), files, seen)
+        elif inner.path not in seen:
+            below, is_whole = _reach(inner, files, seen)
             reach, sees_all = reach | below, sees_all and is_whole
     return frozenset(reach), sees_all
 
 
-def _named_by(entry: Spot) -> Path:
-    return Path(os.path.realpath(entry.path.parent / str(entry.value).replace("\0", "")))
+def _entries(top: Spot, *keys: str) -> list[Spot]:
+    return [each for key in keys for each in (top / key).items]
+
+
+def _kustomization_in(folder: Path, files: Checkout) -> Spot | None:
+    paths = (folder / name for name in KUSTOMIZATIONS)
+    return next((Spot(path, file, (0,)) for path in paths if (file := files.get(path))), None)
+
+
+def _named_by(entry: Spot, top: Spot | None = None) -> Path:
+    """In a transformer, a path starts at the kustomization `top` that uses it."""
+    return Path(os.path.realpath((top or entry).path.parent / str(entry.value).replace("\0", "")))
+
+
+def _is_readable(file: Editable | None) -> bool:
+    return file is not None and all(part.is_readable for part in file.parts)
 
 
 def _documents(path: Path, file: Editable | None) -> list[Spot]:
     """None of them, unless all can be read."""
-    if file is None or not all(part.is_readable for part in file.parts):
+    if file is None or not _is_readable(file):
         return []
     return [Spot(path, file, (index,)) for index in range(len(file.values))]
 
 
+@cache
+def _within(text: Spot) -> list[Spot]:
+    """The documents in a string, which are the same ones for all that share it."""
+    return _documents(text.path, Editable(text.value.encode()))
+
+
 def _patches_of(top: Spot, files: Checkout) -> Iterator[Patch]:
-    for entry in (
-        each for key in ("patches", "patchesJson6902", "patchesStrategicMerge") for each in (top / key).items
-    ):
-        is_bare = isinstance(entry.value, str)
-        named, text = (entry, entry) if is_bare else (entry / "path", entry / "patch")
-        selector = entry / "target" if isinstance((entry / "target").value, dict) else None
-        inline, bodies = None, []
-        if isinstance(named.value, str) and (file := files.get(path := _named_by(named))):
-            bodies = _documents(path, file)
-        elif isinstance(text.value, str):
-            inline, bodies = text, _documents(top.path, Editable(text.value.encode()))
-        elif isinstance(text.value, list) or is_manifest(entry.value):
-            # Flux's own, older lists hold the patches themselves.
-            bodies = [text if isinstance(text.value, list) else entry]
-        if selector:
-            yield Patch(entry, selector, bodies, inline)
-        else:
-            yield from (
-                Patch(inline or body, None, [body], inline) for body in bodies if is_manifest(body.value)
-            )
-    yield from _replacements_of(top, files)
+    for entry in _entries(top, *_PATCH_LISTS):
+        yield from _patch_at(entry, entry if isinstance(entry.value, str) else entry / "patch", top, files)
+    yield from _replacements_of(top, top, files)
 
 
-def _replacements_of(top: Spot, files: Checkout) -> Iterator[Patch]:
-    for entry in (top / "replacements").items:
-        path = _named_by(entry / "path")
+def _patch_at(entry: Spot, text: Spot, top: Spot, files: Checkout) -> Iterator[Patch]:
+    """`text` is where it is, if it is inline."""
+    named = entry if isinstance(entry.value, str) else entry / "path"
+    selector = entry / "target" if isinstance((entry / "target").value, dict) else None
+    inline, bodies = None, []
+    if isinstance(named.value, str) and (file := files.get(path := _named_by(named, top))):
+        bodies = _documents(path, file)
+    elif isinstance(text.value, str):
+        inline, bodies = text, _within(text)
+    elif isinstance(text.value, list) or (is_manifest(entry.value) and not selector):
+        # Flux's own, older lists hold the patches themselves.
+        bodies = [text if isinstance(text.value, list) else entry]
+    if selector:
+        yield Patch(entry, selector, bodies, inline)
+    else:
+        yield from (Patch(inline or body, None, [body], inline) for body in bodies if is_manifest(body.value))
+
+
+def _replacements_of(owner: Spot, top: Spot, files: Checkout) -> Iterator[Patch]:
+    for entry in (owner / "replacements").items:
+        path = _named_by(entry / "path", top)
         for held in _documents(path, files.get(path)) if (entry / "path").value else [entry]:
             for replacement in held.items or [held]:
                 source = replacement / "source"
@@ -167,11 +199,66 @@ def _replacements_of(top: Spot, files: Checkout) -> Iterator[Patch]:
                 for end, paths in ends:
                     if isinstance(end.value, dict):
                         yield Patch(end, end, field_paths=[each for each in paths if isinstance(each, str)])
-    for entry in (top / "vars").items:
+    for entry in (owner / "vars").items:
         if isinstance((entry / "objref").value, dict):
             yield Patch(
                 entry, entry / "objref", field_paths=[str(dig(entry.value, "fieldref", "fieldpath") or "")]
             )
+
+
+def _other_selectors(top: Spot, layers: Collection[Path], files: Checkout) -> Iterator[Patch]:
+    """In the rest of a kustomization, and in the files that it names. `layers` are it and its bases."""
+    yield from _selectors_in(top, skipped=(*_PATCH_LISTS, "replacements", "vars"))
+    # These are handed up, and so also apply to the objects of an overlay.
+    for layer in (each for path in sorted(layers) for each in _documents(path, files.get(path))):
+        for entry in (*_entries(layer, "configurations", "crds"), layer / "openapi" / "path"):
+            for document in _documents(path := _named_by(entry), files.get(path)) if entry.value else ():
+                yield from _selectors_in(document)
+    for entry in _entries(top, "transformers", "generators", "validators"):
+        path, is_inline = _named_by(entry), isinstance(entry.value, str) and ": " in entry.value
+        inner = None if is_inline else _kustomization_in(path, files)
+        paths = sorted(_reach(inner, files, set())[0]) if inner else [path]
+        held = [_within(entry)] if is_inline else [_documents(each, files.get(each)) for each in paths]
+        for plugin in (each for documents in held for each in documents):
+            for patch in _selectors_of_plugin(plugin, top, files):
+                yield replace(patch, holder=entry if is_inline else None)
+        is_read = held[0] if is_inline else all(_is_readable(files.get(each)) for each in paths)
+        if entry.place[-2] == "transformers" and not is_read:
+            # It could select anything.
+            yield Patch(entry)
+
+
+def _selectors_of_plugin(plugin: Spot, top: Spot, files: Checkout) -> Iterator[Patch]:
+    match dig(plugin.value, "apiVersion") == "builtin" and dig(plugin.value, "kind"):
+        case False:
+            yield from (replace(patch, is_opaque=True) for patch in _selectors_in(plugin))
+        case "PatchTransformer":
+            yield from _patch_at(plugin, plugin / "patch", top, files)
+        case "PatchJson6902Transformer":
+            yield from _patch_at(plugin, plugin / "jsonOp", top, files)
+        case "PatchStrategicMergeTransformer":
+            for entry in (*_entries(plugin, "paths"), plugin / "patches"):
+                yield from _patch_at(entry, entry, top, files)
+        case "ReplacementTransformer":
+            yield from _replacements_of(plugin, top, files)
+        case _:
+            yield from _selectors_in(plugin)
+
+
+def _selectors_in(spot: Spot, skipped: Collection[str] = ()) -> Iterator[Patch]:
+    """At any depth. Of these, only kustomize's field specs say what they do."""
+    keys = spot.value if isinstance(spot.value, dict) else ()
+    for inner in spot.items or [spot / key for key in keys if key not in skipped]:
+        if isinstance(value := inner.value, dict):
+            if inner.place[-1] in _LABELS:
+                continue
+            stated = {key for key, each in value.items() if isinstance(each, str)}
+            has_fields = isinstance(inner.place[-1], int) and ("path" in stated or "fieldSpecs" in value)
+            if has_fields and value.keys() <= _FIELD_SPEC:
+                yield Patch(inner, inner)
+            elif ("kind" in stated or {"group", "version"} <= stated) and "metadata" not in value:
+                yield Patch(inner, inner, is_opaque=True)
+        yield from _selectors_in(inner)
 
 
 def find_bases(patch: Patch, objects: Sequence[Spot], converter: Converter) -> list[Spot]:
@@ -240,13 +327,20 @@ def follow(patch: Patch, converted: Mapping[Spot, Converted], converter: Convert
         for pair in pairs:
             for path in patch.field_paths:
                 _check_field_path(path, pair, converter)
+            if patch.spot == patch.selector and "path" in selects and not same_json(*pair):
+                _check_field_spec(selects, pair, converter)
         if patch.selector:
-            changes[patch.selector] = _agreed([_selector(patch, now) for _, now in pairs])
+            selector = _agreed([_selector(patch, now) for _, now in pairs])
+            # Key by key, since one selector can hold others.
+            changes |= {patch.selector / key: selector[key] for key in _API_KEYS if key in selector}
             # If it is stale and selects nothing, its objects have been converted before it.
             selected = [_has_api(selects, was) for was, _ in pairs]
-            if not all(selected) and (any(selected) or changes[patch.selector] == patch.selector.value):
+            if not all(selected) and (any(selected) or selector == patch.selector.value):
                 raise _UnsureError("it would start to select objects that its group or version now keeps out")
         changes = {spot: value for spot, value in changes.items() if not same_json(spot.value, value)}
+        is_reshaped = any(not same_json(content(was), content(now)) for was, now in pairs)
+        if patch.is_opaque and (changes or is_reshaped):
+            raise _UnsureError("nothing shows what is done with the objects that it selects")
     except _UnsureError as error:
         return str(error), _BY_HAND
     patch.changes = changes
@@ -279,10 +373,27 @@ def _check_field_path(text: str, pair: _Pair, converter: Converter) -> None:
         raise _UnsureError(f"it names {format_path(path)}, which does not stay as it is")
 
 
+def _check_field_spec(selects: Json, pair: _Pair, converter: Converter) -> None:
+    """Its path goes through every item of a list, and need not say so."""
+    root, path = _schema_of(pair[1], converter), ObjectPath()
+    for step in re.split(r"(?<!\\)/", selects["path"].strip("/")):
+        path += (0,) if node_at(root, path).schema.get("type") == "array" else ()
+        path += (step.replace("\\/", "/").removesuffix("[]"),)
+    whole = path[: path.index(0)] if 0 in path else path
+    stays = same_json(*(value_at(side, whole, None) for side in pair))
+    # Without a kind, it is for whichever objects have the field.
+    if not stays or ("kind" in selects and not _is_untouched(path, pair, converter)):
+        raise _UnsureError(f"it names {selects['path']}, which does not stay as it is")
+
+
+def _schema_of(manifest: Json, converter: Converter) -> Node:
+    to = converter.destination(manifest)
+    return Node(to.crd.schema(to.version) if to else {})
+
+
 def _is_untouched(path: ObjectPath, pair: _Pair, converter: Converter) -> bool:
     """Whether the new schema has a place there, and no value has moved from it or to it."""
-    to = converter.destination(pair[1])
-    root = Node(to.crd.schema(to.version) if to else {})
+    root = _schema_of(pair[1], converter)
     has_place = node_at(root, path).schema or any(
         node_at(root, path[:end]).preserves_unknown for end in range(len(path))
     )

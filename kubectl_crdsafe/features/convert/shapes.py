@@ -123,14 +123,18 @@ class Converter:
             advice = f"To carry the values over, add: {flags}"
         else:
             advice = f"Change it by hand, or add: {rewrite_flag(f'{crd.name}=JQ')}"
-        if not move.changes_api or crd.conversion_webhook is None:
+        if move.changes_api and crd.conversion_webhook is not None:
+            shows = f"A cluster that serves {version} shows the shape that its webhook gives"
+        elif self.destinations.is_chart or move.is_only_relabelled:
             return advice
+        else:
+            shows = f"If the cluster has it at {move.to.api_version}, this shows it in the new shape"
         name = ObjectName.of(moved)
         where = ("-n", name.namespace) if name.namespace else ()
         get = self._suggest(
             "kubectl", "get", f"{crd.kind.lower()}.{version}.{crd.group}", name.name, *where, "-o", "yaml"
         )
-        return f"A cluster that serves {version} shows the shape that its webhook gives: {get}\n{advice}"
+        return f"{shows}: {get}\n{advice}"
 
 
 class _Move:
@@ -141,6 +145,12 @@ class _Move:
         self._api_version, self._admission = api_version, Admission(to.crd)
         self.new = Node(to.crd.schema(to.version))
         self.old = Node(to.origin.schema(api_version.rpartition("/")[2])) if to.origin else None
+
+    @property
+    def is_only_relabelled(self) -> bool:
+        """With both versions served and no webhook, the server just hides what does not fit."""
+        served = (f"{self.to.crd.group}/{version}" for version in self.to.crd.served_versions)
+        return self.changes_api and self._api_version in served
 
     def hits(self, manifest: Json, is_partial: bool) -> list[Hit]:
         """What the new schema prunes or refuses. A placeholder is judged by where it stands."""

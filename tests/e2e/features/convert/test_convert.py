@@ -2,7 +2,8 @@ import shlex
 
 import pytest
 
-from tests.support.builders import INTEGER, crd, obj, version
+from kubectl_crdsafe.codec.yaml_load import load_documents
+from tests.support.builders import INTEGER, STRING, crd, obj, version
 from tests.support.charts import write_chart
 from tests.support.conversion import ConversionWebhook, renaming
 
@@ -44,6 +45,23 @@ def test_files_follow_the_cluster_through_a_stop_and_past_it(shop):
     assert "only the new one was checked" in sh.crdsafe("convert", "git", "--write").err
     assert late.read_text() == files["same"].read_text()
     assert sh.crdsafe("convert", "git").out == ""
+    sh.write("git/other.yaml", texts["other"])
+    get = sh.crdsafe("convert", "git", expect=3).err.partition("new shape: ")[2].splitlines()[0]
+    assert "port: 80" in sh.run(*shlex.split(get)).out
+
+
+def test_files_follow_a_kind_to_another_group_once_the_cluster_has_retired_the_old_one(own_sh):
+    sh, old = own_sh, "shop.maker.us"
+    file = sh.write("git/cart.yaml", text := manifest(api=f"{old}/v1", namespace="default"))
+    sh.apply(crd(old, NEW), crd("shop.io", NEW))
+
+    assert "does not show which group is read" in sh.crdsafe("convert", "git", "--write", expect=3).err
+    assert file.read_text() == text
+
+    sh.kubectl("delete", "crd", f"widgets.{old}")
+    assert "creates new objects in shop.io" in sh.crdsafe("convert", "git", "--write").err
+    assert file.read_text() == text.replace(old, "shop.io")
+    assert "widget.shop.io/cart created" in sh.kubectl("apply", "-f", "git").out
 
 
 @pytest.mark.parametrize("tool", ["git apply", "patch -p1 --binary", ""])
@@ -87,6 +105,74 @@ def test_kustomize_builds_the_converted_overlay_as_it_built_the_old_one(sh):
 
     assert "legacyPort: 81" in before
     assert sh.kubectl("kustomize", "git/prod").out == before.replace("v1beta1", "v1").replace("legacyP", "p")
+
+
+PINNED = "group: example.com, version: v1beta1, kind: Widget"
+BUILTIN = "apiVersion: builtin\nkind: %sTransformer\nmetadata: {name: t}\n"
+SELECTING = {
+    "base/kustomization.yaml": "configurations: [names.yaml]\nconfigMapGenerator: [{name: map}]",
+    "base/names.yaml": f"""\
+nameReference:
+- {{kind: ConfigMap, fieldSpecs: [{{{PINNED}, path: spec/refs/map}}]}}
+- {{{PINNED}, fieldSpecs: [{{{PINNED}, path: spec/refs/peer}}]}}
+""",
+    "shared/kustomization.yaml": "resources: [marks.yaml]",
+    "shared/marks.yaml": BUILTIN % "Annotations"
+    + f"annotations: {{mark: shared}}\nfieldSpecs: [{{{PINNED}, path: metadata/annotations, create: true}}]",
+    "idle/kustomization.yaml": "resources: [../base]\ntransformers: [../shared]",
+    "prod/cart.yaml": manifest("legacyPort: 80\n  refs: [{map: map, peer: cart}]").replace(
+        ", namespace: shop", ""
+    ),
+    "prod/size.yaml": manifest("size: 2").replace(", namespace: shop", ""),
+    "prod/t/all.yaml": "\n---\n".join(
+        (
+            BUILTIN % "PatchStrategicMerge" + "paths: [size.yaml]",
+            BUILTIN % "PatchJson6902"
+            + f"target: {{{PINNED}, name: cart}}\n"
+            + """jsonOp: '[{"op": "add", "path": "/spec/a", "value": 3}]'""",
+            BUILTIN % "Replacement"
+            + f"replacements: [{{source: {{{PINNED}, fieldPath: spec.size}}, "
+            + f"targets: [{{select: {{{PINNED}}}, fieldPaths: [spec.b], options: {{create: true}}}}]}}]",
+        )
+    ),
+    "prod/kustomization.yaml": f"""\
+resources: [../base, cart.yaml]
+namePrefix: p-
+labels: [{{pairs: {{team: x}}, fields: [{{{PINNED}, path: spec/marks, create: true}}]}}]
+transformers:
+- ../shared
+- t/all.yaml
+- |
+  apiVersion: builtin
+  kind: PatchTransformer
+  metadata: {{name: inline}}
+  target: {{{PINNED}}}
+  patch: |
+    - {{op: replace, path: /spec/legacyPort, value: 81}} # Why
+""",
+}
+
+
+def test_kustomize_builds_the_same_wherever_the_old_version_was_pinned(sh):
+    more = {"a": INTEGER, "b": INTEGER, "marks": obj(team=STRING)}
+    more["refs"] = {"type": "array", "items": obj(map=STRING, peer=STRING)}
+    old, new = (obj(**each["properties"], **more) for each in (OLD, NEW))
+    known = crd(versions=[version("v1beta1", old, storage=False), version("v1", new)])
+    chart = write_chart(sh.home / "chart", crds=[known])
+    files = {sh.write(f"git/{name}", text): text for name, text in SELECTING.items()}
+    before = sh.kubectl("kustomize", "git/prod").out
+    rewrite = "widgets.example.com=.spec.port = .spec.legacyPort | del(.spec.legacyPort)"
+
+    sh.crdsafe("convert", "git", "--chart", chart, "--rewrite", rewrite, "--write", env=NO_CLUSTER)
+
+    def moved(text):
+        return text.replace("v1beta1", "v1").replace("legacyP", "p")
+
+    effects = "map: p-map-", "peer: p-cart", "mark: shared", "team: x", "size: 2", "a: 3", "b: 2", "Port: 81"
+    assert [each for each in effects if each not in before] == []
+    after = sh.kubectl("kustomize", "git/prod").out
+    assert load_documents(after, "") == load_documents(moved(before), "")
+    assert {file: file.read_text() for file in files} == {file: moved(text) for file, text in files.items()}
 
 
 def test_bad_input_writes_nothing_and_a_diff_commands_no_runner(sh):

@@ -106,6 +106,7 @@ def test_an_object_goes_to_the_best_version_and_never_back(convert, versions, st
         (manifest(api="&v example.com/v1beta1") + "  note: *v\n", both(), "aliases"),
         (manifest() + "apiVersion: v1\nkind: Secret\n", both(), "no --- between them"),
         ("extra:\n- {apiVersion: example.com/v1beta1, kind: Widget}\n", both(), "not a manifest of its own"),
+        ("extra:\n- {group: example.com, version: v1beta1, kind: Widget}\n", both(), "not a manifest of"),
         (manifest().replace("Widget", "widget"), both(), "Did you mean Widget?"),
         (manifest(api="example.com/v0").replace("Widget", "Gizmo"), both(), "neither this kind nor v0"),
         (manifest(api="other.io/v1"), both(), "nothing shows which group"),
@@ -118,6 +119,21 @@ def test_what_is_not_certain_is_named_and_left(convert, text, known, said):
     assert report.startswith("a.yaml:4: " if text.startswith("extra") else "a.yaml:3: ")
     assert said in report
     assert "Left: 1" in report
+
+
+@pytest.mark.parametrize(
+    ("known", "is_chart", "is_said"),
+    [
+        (crd(spec=NEW), False, True),
+        (crd(spec=NEW), True, False),
+        (crd(versions=both()["spec"]["versions"]), False, False),
+    ],
+)
+def test_a_cluster_past_the_old_version_is_said_to_show_the_new_shape(convert, known, is_chart, is_said):
+    _, report = convert({"a.yaml": manifest("legacyPort: 80")}, known, is_chart=is_chart)
+
+    assert ("kubectl get widget.v1.example.com cart -o yaml" in report) == is_said
+    assert "--rewrite" in report
 
 
 def test_an_untidy_folder_is_converted_around_what_is_no_manifest(convert):
@@ -307,6 +323,82 @@ def test_a_patch_in_a_flux_kustomization_is_followed(convert):
     given = {"flux.yaml": flux, "a.yaml": manifest()}
 
     assert convert(given, rewrite=RENAME)[0] == {name: moved(text) for name, text in given.items()}
+
+
+@pytest.mark.parametrize("key", ["source", "sources"])
+def test_a_patch_in_an_argo_cd_application_is_followed(convert, key):
+    patches = [
+        {
+            "target": {"kind": "Widget", "version": "v1beta1"},
+            "patch": "- {op: add, path: /spec/legacyPort, value: 1}",
+        },
+        {"patch": manifest("legacyPort: 2")},
+    ]
+    source = {"path": "shop", "kustomize": {"patches": patches}}
+    spec = {key: source if key == "source" else [source]}
+    given = {
+        "app.yaml": json.dumps({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "spec": spec}),
+        "shop/a.yaml": manifest(),
+    }
+
+    files, report = convert(given, rewrite=RENAME)
+
+    assert files == {name: moved(text) for name, text in given.items()}
+    assert "Left: 0" in report
+
+
+PINNED = "group: example.com, version: v1beta1, kind: Widget"
+PLUGIN = "apiVersion: fn.io/v1\nkind: Fn\nmetadata: {name: f}\n"
+
+
+@pytest.mark.parametrize(
+    ("setting", "text", "said"),
+    [
+        ("transformers: [x.yaml]", f"{PLUGIN}for: {{{PINNED}}}", "nothing shows what is done"),
+        ("transformers: [x.yaml]", f"{PLUGIN}for: [{{kind: Widget}}]", "nothing shows what is done"),
+        (
+            "validators: [x.yaml]",
+            f"{PLUGIN}for: {{apiVersion: example.com/v1beta1, kind: Widget}}",
+            "nothing shows what is done",
+        ),
+        ("openapi: {path: x.yaml}", f"a: {{gvk: [{{{PINNED}}}]}}", "nothing shows what is done"),
+        ("transformers: [https://example.com/t]", "", "not among these files"),
+        ("configurations: [x.yaml]", "images: [{kind: Widget, path: spec/legacyPort}]", "spec/legacyPort"),
+        ("configurations: [x.yaml]", "images: [{path: spec/legacyPort}]", "spec/legacyPort"),
+        ("labels: [{fields: [{kind: Widget, path: spec/gone, create: true}]}]", "", "spec/gone"),
+        ("labels: [{fields: [{version: v1, path: spec/note}]}]", "", "would start to select"),
+    ],
+)
+def test_any_selector_that_cannot_be_followed_holds_its_object(convert, setting, text, said):
+    given = {
+        "kustomization.yaml": f"resources: [a.yaml]\n{setting}\n",
+        "a.yaml": manifest("legacyPort: 80"),
+        "x.yaml": text,
+    }
+
+    files, report = convert(given, rewrite=RENAME)
+
+    assert files == given
+    assert said in report
+    assert "Left: 2" in report
+
+
+def test_what_only_looks_like_a_selector_or_selects_others_holds_nothing(convert):
+    settings = """\
+resources: [a.yaml]
+commonLabels: {kind: Widget, version: v1beta1}
+labels:
+- pairs: {group: example.com, version: v1beta1}
+  fields: [{path: spec/template/metadata/labels}, {kind: Service, version: v1, path: spec/selector}]
+transformers: [x.yaml, off.yaml]
+"""
+    given = {"kustomization.yaml": settings, "a.yaml": manifest(), "x.yaml": PLUGIN + "for: {kind: Widget}"}
+    given["off.yaml"] = "# Not for now\n"
+
+    files, report = convert(given)
+
+    assert files == given | {"a.yaml": moved(manifest())}
+    assert "Left: 0" in report
 
 
 @pytest.mark.parametrize("path", ["./apps", "./elsewhere"])
