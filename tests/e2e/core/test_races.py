@@ -64,6 +64,26 @@ def test_an_edit_since_the_plan_is_never_overwritten(shop, edit, earlier_writes)
     assert "changed by someone else" in result.err
 
 
+def test_a_ca_that_a_controller_injects_meanwhile_is_no_edit_and_stays(shop):
+    with ConversionWebhook() as webhook:
+        without_ca = webhook.conversion
+        ca = {"caBundle": without_ca["webhook"]["clientConfig"].pop("caBundle")}
+        shop.sh.apply(shop.crd(conversion=without_ca))
+
+        def inject_first(request, forward):
+            patch(shop, {"spec": {"conversion": {"webhook": {"clientConfig": ca}}}})
+            return forward()
+
+        result = applying(shop, shop.crd(WIDE, conversion=without_ca)).through(
+            in_turn(inject_first, where=writes)
+        )
+
+    assert (result.code, shop.live["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"]) == (
+        0,
+        ca["caBundle"],
+    )
+
+
 def test_a_lost_reply_is_not_taken_for_an_edit_after_a_client_side_apply(shop):
     shop.sh.kubectl("apply", "-f", shop.sh.write("old.json", shop.crd(metadata={"labels": {"old": "yes"}})))
 
