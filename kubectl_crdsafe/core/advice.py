@@ -72,7 +72,7 @@ class Arrival:
 
 def find_way(invocation: Invocation, plan: Plan, replan: Replan, first: Sequence[Errand] = ()) -> Arrival:
     """`first` are errands that the plan already takes for done."""
-    search = _Search(invocation, plan, replan, list(first))
+    search = _Search(invocation, plan, replan, set(map(_subject, plan.blockers)), list(first))
     for _ in range(_MOST_PLANS):
         try:
             if not search.advance():
@@ -89,7 +89,9 @@ class _Search:
     invocation: Invocation
     plan: Plan
     replan: Replan
-    errands: list[Errand] = field(default_factory=list)
+    # The subjects of the blocks that the search began with.
+    at_first: set[tuple[str, ...]]
+    errands: list[Errand]
     # Each flag that loses nothing, with the blocks that proposed it.
     offers: dict[str, list[Finding]] = field(default_factory=dict)
     accepted: list[Finding] = field(default_factory=list)
@@ -151,9 +153,8 @@ class _Search:
         """A flag that leaves its block standing, or brings one that nothing gets past, yields to a waiver."""
         for flag, proposers in self.offers.items():
             crds, own = {found.crd for found in proposers}, set(map(_subject, proposers))
-            final = [
-                b for b in self._blocks if b.crd in crds and not (b.waiver or b.go_on_with or b.run_first)
-            ]
+            brought = (b for b in self._blocks if b.crd in crds and _subject(b) not in self.at_first)
+            final = [b for b in brought if not (b.waiver or b.go_on_with or b.run_first)]
             if all(found.waiver for found in proposers) and (final or own & set(map(_subject, self._blocks))):
                 why = f": {final[0].message}" if final else ""
                 self.in_vain[flag] = f"{shlex.split(flag)[0]} would not get past it{why}."
