@@ -15,11 +15,12 @@ import ssl
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from threading import Timer
 from typing import Any
 from urllib.parse import unquote
 
@@ -29,10 +30,10 @@ from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.credentials import open_channel
 from kubectl_crdsafe.clients.helm_program import find_helm
-from kubectl_crdsafe.clients.kubeconfig import Target, without_password
+from kubectl_crdsafe.clients.kubeconfig import Target
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.clients.relay import Relay, runner_reads_output
-from kubectl_crdsafe.clients.withholding import WITHHELD, without_webhook_words
+from kubectl_crdsafe.clients.withholding import WITHHELD, without_url_secrets, without_webhook_words
 from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.objects import Json
@@ -43,6 +44,7 @@ _HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
 _IMPERSONATION = {"impersonate-user": "as", "impersonate-uid": "as-uid"}
 _EXTRA = "impersonate-extra-"
 _PLANNING_TIMEOUT = 600
+_LONG_WAIT = 10
 _SECRET_FLAG = re.compile(r"--(set(-\w+)?|kube-token|username|password|post-renderer-args|description)")
 _PLUGIN = "crdsafe-post-renderer"
 
@@ -57,6 +59,7 @@ class Helm:
         with suppress(InputError):
             self._cluster = cluster or (Cluster(connection) if connection else None)
         self.has_run = self.has_failed = False
+        self.on_long_wait: Callable[[str], None] = log.debug
 
     @cached_property
     def scratch(self) -> Path:
@@ -78,21 +81,34 @@ class Helm:
     def major(self) -> int:
         return self.version.major
 
-    def output(self, arguments: Sequence[str], doing: str, env: Mapping[str, str] | None = None) -> bytes:
+    def output(
+        self,
+        arguments: Sequence[str],
+        doing: str,
+        env: Mapping[str, str] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> bytes:
         """Run a command that writes nothing to the cluster, and return its stdout."""
         command, environment = self._prepared(arguments)
+        doing = without_url_secrets(doing)
+        reminder = Timer(_LONG_WAIT, self.on_long_wait, [f"Still waiting for Helm to {doing}."])
+        reminder.daemon = True
+        reminder.start()
         try:
             done = subprocess.run(
                 command,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env={**environment, "HELM_DEBUG": "false", **(env or {})},
-                timeout=_PLANNING_TIMEOUT,
+                timeout=timeout or _PLANNING_TIMEOUT,
             )
         except subprocess.TimeoutExpired as error:
             raise HelmError(f"cannot {doing}: Helm gave no answer in time", "Check the network.") from error
+        finally:
+            reminder.cancel()
         if done.returncode:
-            said = without_webhook_words(done.stderr.decode(errors="replace").strip())
+            said = without_url_secrets(without_webhook_words(done.stderr.decode(errors="replace").strip()))
             cause = said[max(said.find("Error: "), 0) :].removeprefix("Error: ").split("\n\nUse --debug")[0]
             raise HelmRefusalError(doing, cause, output=said, exit_code=max(done.returncode, 1))
         return done.stdout
@@ -178,7 +194,7 @@ def _environment(given: Connection) -> dict[str, str]:
 
 
 def _fit_to_show(command: Sequence[str]) -> str:
-    """Without values and credentials. A URL's query may be a signature."""
+    """Without values and credentials."""
     shown = []
     for before, word in zip(["", *command], command, strict=False):
         flag, equals, _ = word.partition("=")
@@ -187,7 +203,7 @@ def _fit_to_show(command: Sequence[str]) -> str:
         elif equals and _SECRET_FLAG.fullmatch(flag):
             shown.append(f"{flag}={WITHHELD}")
         else:
-            shown.append(shlex.quote(without_password(word).partition("?")[0] if "://" in word else word))
+            shown.append(shlex.quote(without_url_secrets(word)))
     return " ".join(shown)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import orjson
 
+from kubectl_crdsafe.clients.kubeconfig import without_password
 from kubectl_crdsafe.kube.objects import dig
 
 WITHHELD = "(withheld)"
@@ -38,6 +39,8 @@ _OWN_WORDS = (
 )
 # Outside quotes, a shorter value cannot be told from a word of the sentence.
 _SHORTEST_BARE = 4
+
+_URL_QUERY = re.compile(r"""(://[^\s"?]*)\?[^\s"]*?(?=:?(?:[\s"]|$))""")
 
 # The server's lead-in to what a webhook answered, or to why it did not.
 _LEAD_IN = re.compile(
@@ -69,6 +72,11 @@ def without_webhook_words(text: str) -> str:
         diagnosis = None if lead_in.startswith("admission") else _DIAGNOSIS.match(said)
         kept += [lead_in, said if diagnosis else f"{_HOW_TO_SEE} "]
     return "".join(kept).removesuffix(" ") if parts else text
+
+
+def without_url_secrets(text: str) -> str:
+    """Drops the `user:password@` and the query, which may be a token, of any URL in it."""
+    return _URL_QUERY.sub(r"\1", without_password(text))
 
 
 def warning_without_values(text: str, sent: object = None) -> str:

@@ -16,8 +16,11 @@ RESOURCE_POLICY = "helm.sh/resource-policy"
 KEEP = {RESOURCE_POLICY: "keep"}
 ARGO_SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
 ARGO_GUARDS = ("Prune=false", "Delete=false")
+ARGO_HOOK = "argocd.argoproj.io/hook"
 ARGO_SYNC_WAVE = "argocd.argoproj.io/sync-wave"
 FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
+_SYNC_PHASES = {"PreSync", "Sync", "PostSync", "SyncFail"}
+_HELM_SYNC_PHASES = {"pre-install", "pre-upgrade", "post-install", "post-upgrade"}
 
 # The field manager of what crdsafe adds. Owning a guard under this name keeps Helm's apply from dropping it.
 OWN_MANAGER = "crdsafe"
@@ -59,3 +62,24 @@ def with_sync_options(annotations: Mapping[str, str], *options: str) -> str:
     """Argo CD's option list with `options` set, each replacing any other value of the same option."""
     merged = {option.partition("=")[0]: option for option in (*sync_options(annotations), *options)}
     return ",".join(merged.values())
+
+
+def is_argo_hook(manifest: Json) -> bool:
+    """Argo CD takes Helm's hooks for its own."""
+    if ARGO_HOOK in annotations_of(manifest):
+        return listed(manifest, ARGO_HOOK) != ["Skip"]
+    return annotations_of(manifest).get(HELM_HOOK, "crd-install") != "crd-install"
+
+
+def runs_in_argo_sync(hook: Json) -> bool:
+    phases = _SYNC_PHASES & {*listed(hook, ARGO_HOOK)}
+    return bool(phases or _HELM_SYNC_PHASES & {*listed(hook, HELM_HOOK)})
+
+
+def is_skipped_by_argo(manifest: Json) -> bool:
+    is_idle = is_argo_hook(manifest) and not runs_in_argo_sync(manifest)
+    return is_idle or listed(manifest, ARGO_HOOK) == ["Skip"]
+
+
+def listed(manifest: Json, key: str) -> list[str]:
+    return [word.strip() for word in str(annotations_of(manifest).get(key) or "").split(",") if word.strip()]

@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.clients.kubeconfig import without_password
+from kubectl_crdsafe.clients.withholding import without_url_secrets
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES, LimitError, check_depth
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
@@ -83,8 +83,8 @@ def chart_words(source: Source, version: str = "") -> list[str]:
     reference, flags = request.published.reference, request.published.pull_flags
     repos = [flag.removeprefix("--repo=") for flag in flags if flag.startswith("--repo=")]
     return [
-        without_password(reference),
-        *(word for repo in repos[-1:] for word in ("--repo", without_password(repo))),
+        without_url_secrets(reference),
+        *(word for repo in repos[-1:] for word in ("--repo", without_url_secrets(repo))),
         *(flag for flag in flags if flag == "--plain-http"),
         *("--version", version or source.chart.version),
     ]

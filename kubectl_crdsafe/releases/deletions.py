@@ -40,6 +40,15 @@ HELM_DELETES_CRD = rule(
     and goes on. It blocks an uninstall of a CRD that has other people's objects, and the few runs in which
     it cannot keep a CRD that has objects. Waiving it for a named CRD lets that CRD go, after a backup.""",
 )
+CRD_RECREATED = rule(
+    "crd-recreated",
+    Severity.BLOCK,
+    "The deployer would delete the CRD to create it again, and every object would go with it",
+    """Argo CD does that to a CRD that is a hook. Under force, it and Flux do so if the server refuses an
+    update, which `--dry-run=server` rules out. Terraform does so when it replaces a resource. It only warns
+    where the CRD has no objects. A waiver must name the CRD.""",
+)
+UNHOOK = "Make it a plain manifest, or deploy the CRDs apart from the rest: `kubectl crdsafe export`"
 ROLLBACK_HURTS = rule(
     "rollback-hurts-objects",
     Severity.BLOCK,

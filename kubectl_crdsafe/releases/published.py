@@ -17,7 +17,7 @@ from kubectl_crdsafe.releases.source import ChartRequest
 
 Number = tuple[int, ...]
 # How Helm says that a repository or a registry has no version in a range.
-_NONE_IN_RANGE = ("no chart version found", "not found in", "could not locate a version")
+_NONE_IN_RANGE = ("no chart version found", "not found in", "could not locate a version", "locate any tags")
 _TAG_OR_DIGEST = re.compile(r"(?<=[^/:])[:@][^/]*$")
 _MOST_SKIPPED = 8
 
@@ -54,7 +54,7 @@ class Published:
         reference = _TAG_OR_DIGEST.sub("", reference) if reference.startswith("oci://") else reference
         flags = tuple(flag for flag in request.pull_flags if not flag.startswith("--version="))
         self._helm, self._request = helm, ChartRequest(reference, flags)
-        self._answers: dict[str, Pulled | None] = {}
+        self._answers: dict[str, Pulled | HelmError | None] = {}
         # Each is a chart and a number, between which nothing is published.
         self._last_before: list[tuple[Pulled, Number]] = []
         self._lock = Lock()
@@ -64,16 +64,20 @@ class Published:
         with self._lock:
             if constraint not in self._answers:
                 self._answers[constraint] = self._pull(constraint)
-            return self._answers[constraint]
+        if isinstance(answer := self._answers[constraint], HelmError):
+            raise answer
+        return answer
 
-    def _pull(self, constraint: str) -> Pulled | None:
+    @property
+    def is_in_registry(self) -> bool:
+        return self._request.reference.startswith("oci://")
+
+    def _pull(self, constraint: str) -> Pulled | HelmError | None:
         flags = (*self._request.pull_flags, *([f"--version={constraint}"] if constraint else []))
         try:
             return Pulled.of(pinned(self._helm, replace(self._request, pull_flags=flags)))
         except HelmError as error:
-            if any(phrase in error.output for phrase in _NONE_IN_RANGE):
-                return None
-            raise
+            return None if any(phrase in error.output for phrase in _NONE_IN_RANGE) else error
 
     def newest(self, low: Number, high: Number) -> Pulled | None:
         """From `low` up to, but not including, `high`."""

@@ -48,8 +48,8 @@ def left_behind(baseline: Source, source: Source, policy: Policy) -> Iterator[Fi
 
 def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseTarget) -> Iterator[Finding]:
     cluster, source = invocation.cluster, survey.source
-    # In these cases the source does not show `crds/`.
-    if source.going_back or release.options.skip_crds:
+    # Such a source does not show `crds/`.
+    if source.going_back:
         return
     names = (n for n in dropped_names(release, source) if not invocation.policy.excludes(n))
     stranded = []
@@ -102,7 +102,8 @@ def dropped_names(release: ReleaseTarget, source: Source) -> set[str]:
         """Parsing megabytes of CRDs would slow every routine upgrade."""
         return not staying.issuperset(name.decode() for name in _DOTTED_NAME.findall(text))
 
-    in_folder = crds_folder_of(release.record, may_hold_another) if release.record else ()
+    record = None if release.options.skip_crds else release.record
+    in_folder = crds_folder_of(record, may_hold_another) if record else ()
     return {*installed_crds(release), *crd_names(in_folder)} - staying
 
 

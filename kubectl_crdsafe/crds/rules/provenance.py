@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.kube.crd import Crd, CrdNames, Placement
@@ -38,7 +39,7 @@ DOWNGRADE = rule(
 
 def downgrade(live: Crd, desired: Crd, charts: Charts) -> Finding | None:
     for marker, old, new in _comparable_markers(live, desired, charts):
-        was, now = _precedence(old), _precedence(new)
+        was, now = precedence(old), precedence(new)
         if was and now and was != now:
             message = f"the live CRD is newer: {marker} is {old} there and {new} here"
             remedy = "Use a source that is at least as new."
@@ -66,7 +67,7 @@ def _labelled_chart(marks: dict[str, str]) -> ChartVersion | None:
     return ChartVersion(match[1], match[2]) if match else None
 
 
-def _precedence(version: str) -> tuple[object, ...] | None:
+def precedence(version: str) -> tuple[Any, ...] | None:
     """A key that sorts as semantic versions do, or None for what is no version."""
     if not (match := re.fullmatch(_VERSION, version)):
         return None

@@ -4,9 +4,8 @@ import difflib
 import os
 import re
 import shutil
-import stat
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,15 +14,14 @@ from typing import Any
 
 from kubectl_crdsafe.codec.editable import Editable
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.crds.manifests import SUFFIXES, read_file, unreadable
+from kubectl_crdsafe.crds.loose_files import files_under
+from kubectl_crdsafe.crds.manifests import SUFFIXES, read_file
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.kube.objects import ObjectPath, dig
 from kubectl_crdsafe.kube.values import value_at
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-_TEMPLATE_SUFFIXES = (".tpl", ".tmpl", ".gotmpl", ".j2", ".jinja", ".tftpl", ".template")
 _TEMPLATE = re.compile(r"\{\{|\{%|\$\{|%\{")
-_NAME_A_FILE = "Save the manifests, and name the file."
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
@@ -63,39 +61,15 @@ def read_files(paths: Sequence[str]) -> dict[Path, Editable]:
     """Each once, by its real path. In a folder, a file that cannot be parsed may be anything."""
     files: dict[Path, Editable] = {}
     for given in paths:
-        if given in ("", "-"):
-            raise InputError(f"{given or 'an empty path'} is not a file or a folder", _NAME_A_FILE)
-        try:
-            mode = Path(given).stat().st_mode
-        except OSError as error:
-            raise unreadable(given, error) from None
-        if not ((is_folder := stat.S_ISDIR(mode)) or stat.S_ISREG(mode)):
-            raise InputError(f"{given} is not a file or a folder", _NAME_A_FILE)
-        found = list(_files_in(Path(given), set())) if is_folder else [Path(given)]
-        if not found:
-            raise InputError(f"{given} holds no manifests", "Name a folder with .yaml, .yml or .json files.")
-        for path in found:
+        for path in files_under(given, KUSTOMIZATIONS):
+            if isinstance(path, InputError):
+                raise path
             file = Editable(read_file(path))
-            is_broken = not is_folder and not all(part.is_readable for part in file.parts)
+            is_broken = path == Path(given) and not all(part.is_readable for part in file.parts)
             if is_broken and path.suffix.lower() in SUFFIXES and not _TEMPLATE.search(file.text):
                 load_documents(file.data, given)
             files.setdefault(path.resolve(), file)
     return files
-
-
-def _files_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    visited.add(folder.resolve())
-    try:
-        entries = [(path, path.is_dir(), path.is_file()) for path in sorted(folder.iterdir())]
-    except OSError as error:
-        raise unreadable(str(folder), error) from None
-    for path, is_folder, is_file in entries:
-        if is_folder and path.name != ".git" and path.resolve() not in visited:
-            yield from _files_in(path, visited)
-        elif is_file and (
-            path.suffix.lower() in (*SUFFIXES, *_TEMPLATE_SUFFIXES) or path.name in KUSTOMIZATIONS
-        ):
-            yield path
 
 
 class Checkout:

@@ -29,9 +29,9 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.marks import SYNC_OPTIONS, has_argo_finalizer, options_in
 from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
-from kubectl_crdsafe.features.gitops.values import escaped, merged, parse_values
 from kubectl_crdsafe.kube.objects import Json, ObjectName
 from kubectl_crdsafe.kube.release import with_commas_escaped
+from kubectl_crdsafe.releases.values import escaped, merged, parse_values
 
 _OWN_CLUSTER = ("https://kubernetes.default.svc", "in-cluster")
 _TOOLS = ("helm", "kustomize", "directory", "plugin")

@@ -10,7 +10,6 @@ from dataclasses import replace
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.cascade import DELETION_CASCADES, cascade_findings, cascade_gaps
 from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, Unchecked
-from kubectl_crdsafe.features.gitops import marks
 from kubectl_crdsafe.features.gitops.declarations import declares, is_referred, object_key, type_of
 from kubectl_crdsafe.features.gitops.deployed import Deployed
 from kubectl_crdsafe.features.gitops.deployment import Deployer
@@ -21,6 +20,7 @@ from kubectl_crdsafe.features.gitops.rendered import (
     deleted_objects,
     namespaces,
 )
+from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.deletions import cascade_between
@@ -136,7 +136,7 @@ class Cascades:
 def _hook_namespaces(rendered: Rendered) -> list[Document]:
     """Without their marks, since none spares a hook."""
     objects = rendered.source.objects if rendered.deployment.deployer is Deployer.ARGO else ()
-    names = namespaces(document for document in objects if marks.is_hook(document.manifest))
+    names = namespaces(document for document in objects if markers.is_argo_hook(document.manifest))
     return [Document({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}}, "") for n in names]
 
 
@@ -146,8 +146,10 @@ def _new_hooks(rendered: Rendered) -> list[Document]:
     earlier = (
         custom_resources(rendered.installed or (), deployment) if deployment.deployer is Deployer.ARGO else ()
     )
-    plain = {object_key(document) for document in earlier if not marks.is_hook(document.manifest)}
+    plain = {object_key(document) for document in earlier if not markers.is_argo_hook(document.manifest)}
     later = custom_resources(rendered.source.objects, deployment) if plain else ()
     return [
-        document for document in later if marks.is_hook(document.manifest) and object_key(document) in plain
+        document
+        for document in later
+        if markers.is_argo_hook(document.manifest) and object_key(document) in plain
     ]

@@ -20,8 +20,8 @@ from kubectl_crdsafe.features.gitops.checkout import Checkout, Scan, folders_abo
 from kubectl_crdsafe.features.gitops.deployment import ChartAddress, Files
 from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.once import Once
-from kubectl_crdsafe.features.gitops.values import parse_values
 from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.releases.values import parse_values
 
 _DEEPEST_DEPENDENCY = 10
 _BY_PATH = re.compile(rb"""file://([^\s"',}]+)""")

@@ -32,7 +32,6 @@ from kubectl_crdsafe.features.gitops.folders import Builder
 from kubectl_crdsafe.features.gitops.once import Once
 from kubectl_crdsafe.features.gitops.templates import Templates, looks_up, reads
 from kubectl_crdsafe.features.gitops.unknown import ValuePath
-from kubectl_crdsafe.features.gitops.values import assign, integer_flags, merged, parse_values
 from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, Resource, dig
@@ -40,6 +39,7 @@ from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases import render
 from kubectl_crdsafe.releases.chart import copy_without_templates
 from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.releases.values import assign, integer_flags, merged, parse_values
 from kubectl_crdsafe.words import some_of
 
 NEEDS_VALUES = "On a branch that you trust, give it a cluster and add --allow-lookup."

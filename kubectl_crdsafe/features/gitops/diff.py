@@ -36,8 +36,8 @@ from kubectl_crdsafe.features.gitops.revisions import Repository, git_top
 from kubectl_crdsafe.features.gitops.strays import account_for, holds_anything
 from kubectl_crdsafe.features.gitops.terraform import TerraformPlan
 from kubectl_crdsafe.features.gitops.tree import Tree
-from kubectl_crdsafe.features.gitops.values import scrubbed
 from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.releases.values import scrubbed
 
 
 @dataclass(frozen=True)

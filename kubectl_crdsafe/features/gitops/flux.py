@@ -33,10 +33,10 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.folders import kustomized_folder
 from kubectl_crdsafe.features.gitops.revisions import ElsewhereError
-from kubectl_crdsafe.features.gitops.values import assign, escaped, leaves, merged, parse_values
 from kubectl_crdsafe.features.gitops.variables import names_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import flux_release_name
+from kubectl_crdsafe.releases.values import assign, escaped, leaves, merged, parse_values
 
 # Keys that can only delay or stop a deployment, or that say how to log in.
 _HARMLESS = "interval retryInterval timeout dependsOn serviceAccountName healthCheck* *sourceRef.apiVersion"

@@ -25,9 +25,9 @@ from kubectl_crdsafe.features.gitops.checkout import Checkout, MissingError, joi
 from kubectl_crdsafe.features.gitops.deployment import Chart, Deployment, Folder
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.once import Once
-from kubectl_crdsafe.features.gitops.values import parse_values
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, annotations_of, dig
 from kubectl_crdsafe.releases.render import file_documents
+from kubectl_crdsafe.releases.values import parse_values
 
 KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")

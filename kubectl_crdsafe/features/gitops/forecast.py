@@ -26,11 +26,12 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.gaps import unreadable
 from kubectl_crdsafe.features.gitops.rendered import Rendered
+from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.markers import KEEP, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import is_marked_for
-from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
+from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.stale import STALE_CRD
@@ -134,8 +135,10 @@ class Forecast:
 
     def _idle_hooks(self) -> set[str]:
         """Argo CD takes a live object that only a hook names for one that has left, whatever marks it has."""
-        hooks = (crd for crd in self._shipped.values() if self._by_argo and marks.is_hook(crd.manifest))
-        return {crd.name for crd in hooks if not marks.runs_in_sync(crd.manifest)}
+        hooks = (
+            crd for crd in self._shipped.values() if self._by_argo and markers.is_argo_hook(crd.manifest)
+        )
+        return {crd.name for crd in hooks if not markers.runs_in_argo_sync(crd.manifest)}
 
     def consequences(self, written_by_others: set[str], accepted: set[str]) -> Iterator[CrdEntry | Finding]:
         """All but the effects of a new schema. `accepted` are the CRDs that passed the server's dry run."""
@@ -174,11 +177,9 @@ class Forecast:
 
     def _recreated(self, crd: Crd, live: Crd | None, *, is_accepted: bool) -> Finding | None:
         deployer = self._deployment.deployer
-        if self._by_argo and marks.is_hook(crd.manifest):
+        if self._by_argo and markers.is_argo_hook(crd.manifest):
             cause = "it is a hook, which Argo CD deletes at a sync"
-            remedy = (
-                "Make it a plain manifest, or deploy the CRDs apart from the rest: `kubectl crdsafe export`"
-            )
+            remedy = UNHOOK
         elif live and not is_accepted and marks.is_forced(crd.manifest, live.manifest, self._deployment):
             # A label can be refused too.
             has_marks = (
@@ -252,7 +253,7 @@ class Forecast:
             return False
         # Argo CD puts no mark of its own on a CRD, and prunes only what has one. Its cascade spares all.
         is_tracked = marks.may_be_tracked(live.manifest, deployment) or (
-            live.name in self._idle_hooks() and not marks.is_hook(live.manifest)
+            live.name in self._idle_hooks() and not markers.is_argo_hook(live.manifest)
         )
         if self._by_argo and (rendered.teardown or not is_tracked):
             return False
@@ -337,16 +338,6 @@ CRD_PRUNED = rule(
     "Flux, Argo CD or Terraform would delete the CRD, and every object with it",
     """It leaves a Kustomization that prunes, an Application that tracks it, or Terraform's configuration.
     It only warns where all of a release goes and the CRD has no objects. A waiver must name the CRD.""",
-)
-
-
-CRD_RECREATED = rule(
-    "crd-recreated",
-    Severity.BLOCK,
-    "The deployer would delete the CRD to create it again, and every object would go with it",
-    """Argo CD does that to a CRD that is a hook. Under force, it and Flux do so if the server refuses an
-    update, which `--dry-run=server` rules out. Terraform does so when it replaces a resource. It only warns
-    where the CRD has no objects. A waiver must name the CRD.""",
 )
 
 

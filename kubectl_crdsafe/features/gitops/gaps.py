@@ -28,9 +28,10 @@ from kubectl_crdsafe.features.gitops.edits import cannot_matter
 from kubectl_crdsafe.features.gitops.rendered import Rendered, namespaces
 from kubectl_crdsafe.features.gitops.templates import reads
 from kubectl_crdsafe.features.gitops.unknown import ValuePath, has_unknown, leaves_of
-from kubectl_crdsafe.features.gitops.values import without_helms_words
+from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Placement, is_crd
 from kubectl_crdsafe.kube.objects import Document, Json
+from kubectl_crdsafe.releases.values import without_helms_words
 from kubectl_crdsafe.words import some_of
 
 RELEASE_UNREADABLE = rule(
@@ -156,7 +157,7 @@ def _is_at_stake(rendered: Rendered) -> bool:
         # A release's record has no crds/, but that changes only with the chart.
         objects, old = rendered.installed, [d.manifest for d in rendered.installed if is_crd(d.manifest)]
         new = [crd.manifest for crd in crds if crd.placement is Placement.TEMPLATE]
-    each_sync = any(marks.is_hook(crd.manifest) for crd in crds)
+    each_sync = any(markers.is_argo_hook(crd.manifest) for crd in crds)
     is_reshaped = _is_reshaped(change) or (not earlier and () in _edited_values(change))
     stirred = is_reshaped or change.teardown or old != new or each_sync
     return bool(((old or crds) and stirred) or _namespaces_go(objects, rendered))

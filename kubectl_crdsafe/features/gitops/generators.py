@@ -28,8 +28,8 @@ from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.folders import well_formed
 from kubectl_crdsafe.features.gitops.marks import ARGO_FINALIZER
 from kubectl_crdsafe.features.gitops.unknown import STAND_IN, entries, has_unknown, stand_in
-from kubectl_crdsafe.features.gitops.values import merged, parse_values
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, flattened
+from kubectl_crdsafe.releases.values import merged, parse_values
 
 _ACTION = re.compile(r"\{\{-?\s*(.*?)\s*-?\}\}", re.DOTALL)
 _OPERATORS_ACTION = re.compile(r"<<-?\s*(.*?)\s*-?>>", re.DOTALL)

@@ -11,8 +11,8 @@ from kubectl_crdsafe.features.gitops.chart_store import is_chart, local_chart
 from kubectl_crdsafe.features.gitops.checkout import Checkout, folders_above, joined
 from kubectl_crdsafe.features.gitops.declarations import CHART, MANIFESTS, Reading
 from kubectl_crdsafe.features.gitops.deployment import Chart, Citation, Deployer, Deployment, Folder
-from kubectl_crdsafe.features.gitops.values import parse_values
 from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.releases.values import parse_values
 
 
 def entries(checkout: Checkout, start: str) -> Iterator[tuple[str, str, str]]:

@@ -10,14 +10,12 @@ from collections.abc import Iterable, Iterator
 from kubectl_crdsafe.features.gitops.declarations import KUSTOMIZATION, RESOURCE_SET
 from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment
 from kubectl_crdsafe.features.gitops.unknown import has_unknown
-from kubectl_crdsafe.kube.markers import ARGO_SYNC_OPTIONS, FLUX_PRUNE, HELM_HOOK, is_kept
+from kubectl_crdsafe.kube.markers import ARGO_SYNC_OPTIONS, FLUX_PRUNE, is_kept, is_skipped_by_argo, listed
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, labels_of
 
 FluxVersion = tuple[int, ...]
 ARGO_FINALIZER = "resources-finalizer.argocd.argoproj.io"
 _FLUX, _ARGO = "kustomize.toolkit.fluxcd.io/", "argocd.argoproj.io/"
-_SYNC_PHASES = {"PreSync", "Sync", "PostSync", "SyncFail"}
-_HELM_SYNC_PHASES = {"pre-install", "pre-upgrade", "post-install", "post-upgrade"}
 SYNC_OPTIONS = (
     *("Prune", "Delete", "Replace", "Force", "ServerSideApply"),
     # These order a sync, make it write less, or stop it.
@@ -41,7 +39,7 @@ def options_in(texts: Iterable[str]) -> dict[str, str]:
 
 
 def sync_options_of(manifest: Json) -> dict[str, str]:
-    return options_in(_listed(manifest, ARGO_SYNC_OPTIONS))
+    return options_in(listed(manifest, ARGO_SYNC_OPTIONS))
 
 
 def has_argo_finalizer(manifest: Json) -> bool:
@@ -108,9 +106,7 @@ def is_anothers(live: Json, deployment: Deployment) -> bool:
 def is_skipped(manifest: Json, live: Json | None, deployment: Deployment) -> bool:
     """Whether a sync leaves it unwritten."""
     if deployment.deployer is Deployer.ARGO:
-        return _listed(manifest, f"{_ARGO}hook") == ["Skip"] or (
-            is_hook(manifest) and not runs_in_sync(manifest)
-        )
+        return is_skipped_by_argo(manifest)
     if deployment.deployer is not Deployer.FLUX or deployment.helm:
         return False
     copies = (manifest, live or {})
@@ -118,18 +114,6 @@ def is_skipped(manifest: Json, live: Json | None, deployment: Deployment) -> boo
         _has(c, f"{_FLUX}reconcile", "disabled") or _has(c, f"{_FLUX}ssa", "ignore") for c in copies
     )
     return ignored or (live is not None and _has(manifest, f"{_FLUX}ssa", "ifnotpresent"))
-
-
-def is_hook(manifest: Json) -> bool:
-    """To Argo CD, which takes Helm's hooks for its own."""
-    if f"{_ARGO}hook" in annotations_of(manifest):
-        return _listed(manifest, f"{_ARGO}hook") != ["Skip"]
-    return annotations_of(manifest).get(HELM_HOOK, "crd-install") != "crd-install"
-
-
-def runs_in_sync(hook: Json) -> bool:
-    phases = _SYNC_PHASES & {*_listed(hook, f"{_ARGO}hook")}
-    return bool(phases or _HELM_SYNC_PHASES & {*_listed(hook, HELM_HOOK)})
 
 
 def is_forced(manifest: Json, live: Json, deployment: Deployment) -> bool:
@@ -168,7 +152,3 @@ def _has(manifest: Json, key: str, value: str) -> bool:
     return any(
         str(marks.get(key)).lower() == value for marks in (labels_of(manifest), annotations_of(manifest))
     )
-
-
-def _listed(manifest: Json, key: str) -> list[str]:
-    return [word.strip() for word in str(annotations_of(manifest).get(key) or "").split(",") if word.strip()]

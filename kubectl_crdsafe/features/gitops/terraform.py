@@ -35,10 +35,10 @@ from kubectl_crdsafe.features.gitops.deployment import (
 )
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.unknown import entries, stand_in
-from kubectl_crdsafe.features.gitops.values import leaves, parse_values
 from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
+from kubectl_crdsafe.releases.values import leaves, parse_values
 
 # By the type of the resource, the argument that describes the object.
 _ARGUMENTS = {
