@@ -1,15 +1,10 @@
-"""A route for a release that Flux or Argo CD deploys: `apply` where the CRDs need it, then a new version.
-
-Whoever may write the deployer's object chooses the chart, so that is rendered with no access to the cluster.
-"""
+"""A route for a release that Flux or Argo CD deploys: `apply` where the CRDs need it, then a new version."""
 
 import shlex
-import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-
-import orjson
 
 from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
@@ -18,36 +13,25 @@ from kubectl_crdsafe.core.plan import Action, Plan
 from kubectl_crdsafe.core.policy import Allowance
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
 from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER
+from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
+from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, rendered, whole_render
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Placement
-from kubectl_crdsafe.kube.objects import Document
+from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.chart import chart_words, may_look_up_crds
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
-from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
+from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK
 from kubectl_crdsafe.releases.keep import CRD_KEPT
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.records import release_target
-from kubectl_crdsafe.releases.render import render_template
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED, OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Leg
-from kubectl_crdsafe.releases.source import ReleaseTarget, Source, leaving_names
+from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, leaving_names
 
 # The deployer is the owner, and brings the webhook up. `apply` needs waivers to act in its place.
 _GRANTED = (FOREIGN_OWNER, WEBHOOK_MISSING)
-
-
-def rendered(invocation: Invocation, installed: Installed, chart: Pulled) -> Source:
-    flags = [f"--name-template={installed.name.name}", f"--namespace={installed.name.namespace}"]
-    for values in installed.values:
-        with tempfile.NamedTemporaryFile(dir=invocation.helm.scratch, delete=False) as file:
-            file.write(values.encode() if isinstance(values, str) else orjson.dumps(values))
-        flags.append(f"--values={file.name}")
-    request = replace(chart.request, render_flags=(*flags, *installed.flags))
-    source = render_template(invocation.helm, request, invocation.cluster)
-    crds = (c for c in source.crds if installed.takes_crds_folder or c.placement is not Placement.CRDS_FOLDER)
-    return replace(source, crds=tuple(crds))
 
 
 class ByDeployer:
@@ -57,6 +41,9 @@ class ByDeployer:
 
     def planner(self, chart: Pulled) -> Replan:
         source = rendered(self._invocation, self._installed, chart)
+        # Flux gives its post-renderers nothing of `crds/`.
+        if self._installed.patches_crds and source.written_by_helm:
+            raise InputError("its postRenderers may change the CRDs, and are not run here", USE_THE_GATE)
         release, gaps = self._release(source), []
         if missing := self._installed.missing_values:
             gaps.append(Unchecked("", f"the chart was rendered without {missing}"))
@@ -70,13 +57,16 @@ class ByDeployer:
             )
             findings = [_as_deployed(found) for found in made.findings if not _is_about_keeping(found)]
             findings += self._deletions(invocation, leaving_names(release, source))
+            findings += self._recreations(invocation, source)
             return replace(made, findings=()).adding(policy, findings, gaps)
 
         return plan
 
     def _release(self, source: Source) -> ReleaseTarget:
         installed, baseline = self._installed, self._baseline
-        release = replace(release_target(installed.name, installed.record, None), rendered=True)
+        options = HelmOptions(skip_crds=not installed.takes_crds_folder)
+        target = release_target(installed.name, installed.record, None)
+        release = replace(target, rendered=True, options=options)
         if baseline is None:
             return release
         # Argo CD tracks the CRDs of `crds/` like any other, so only one that the chart drops can go.
@@ -102,30 +92,62 @@ class ByDeployer:
                 )
                 yield found.mended_by("Have it kept first", invocation.command("protect", crd.name))
 
+    def _recreations(self, invocation: Invocation, source: Source) -> Iterator[Finding]:
+        is_argo = self._installed.deployer is Deployer.ARGO
+        hooks = {crd.name for crd in source.crds if is_argo and markers.is_argo_hook(crd.manifest)}
+        for crd in readable_crds(invocation.cluster, hooks):
+            if may_have_objects(invocation.cluster, crd):
+                message = "it is a hook, which Argo CD deletes at a sync, with all its objects"
+                yield Finding(CRD_RECREATED, Severity.BLOCK, crd.name, message, UNHOOK)
+
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         installed, source = self._installed, leg.plan.survey.source
-        pinning = Instruction(
-            advice=f"Set {installed.pin} to {leg.chart.version}, and wait until it is ready."
+        is_installed, is_flux = leg.chart.version == installed.version, installed.deployer is Deployer.FLUX
+        move = (
+            f"Sync {installed.declared_by}" if is_installed else f"Set {installed.pin} to {leg.chart.version}"
         )
-        written = {entry.name for entry in leg.plan.crds if entry.action is Action.UPDATE}
-        in_folder = any(crd.placement is Placement.CRDS_FOLDER and crd.name in written for crd in source.crds)
-        if not (leg.way.offers or (in_folder and installed.deployer is Deployer.FLUX)):
-            return [pinning]
+        pinning = Instruction(advice=f"{move}, and wait until it is ready.")
+        written = {entry.name for entry in leg.plan.crds if entry.action in (Action.CREATE, Action.UPDATE)}
+        updated = {entry.name for entry in leg.plan.crds if entry.action is Action.UPDATE}
+        in_folder = any(crd.placement is Placement.CRDS_FOLDER and crd.name in updated for crd in source.crds)
+        if is_flux and is_installed and written:
+            # Flux runs Helm only for another version, or other values.
+            return [self._applying(leg)]
+        return [self._applying(leg), pinning] if leg.way.offers or (is_flux and in_folder) else [pinning]
+
+    def _applying(self, leg: Leg) -> Instruction:
+        """`apply` renders the chart itself, so it is printed with what it takes to get the same CRDs."""
+        invocation, installed, source = self._invocation, self._installed, leg.plan.survey.source
         # Without a release to be for, `apply` meets the deployer on every CRD that it has written by then.
         rules = [FOREIGN_OWNER] * (not installed.record) + [
             f.rule for f in leg.plan.findings if f.rule in _GRANTED
         ]
-        granted = [word for rule in dict.fromkeys(rules) for word in ("--allow", rule.id)]
+        own = whole_render(invocation, installed, leg.chart).crds
+        skipped = {crd.name for crd in own} - {crd.name for crd in source.crds}
         words = [
             *chart_words(source),
-            *granted,
+            *(word for rule in dict.fromkeys(rules) for word in ("--allow", rule.id)),
+            *(word for name in sorted(skipped) for word in ("--exclude", name)),
             *(word for flag in leg.way.flags for word in shlex.split(flag)),
         ]
-        if record := installed.record:
-            words += "--release", record.stored_as.name, "-n", record.stored_as.namespace
-        elif any(installed.values) or installed.flags or installed.missing_values:
-            words.append("--values=...")
-        return [Instruction(self._invocation.suggest("kubectl", "crdsafe", "apply", *words)), pinning]
+        home = installed.record.stored_as if installed.record else installed.name
+        for_release = "--release", home.name, "-n", home.namespace
+        # Helm reuses a record's values, and without a release has a name of its own.
+        reused = (installed.stored.record.values,) if installed.stored else ()
+        unnamed = ("-n", home.namespace), ObjectName(home.namespace, "release-name"), ()
+        for flags, name, values in (
+            *([] if installed.record else [unnamed]),
+            (for_release, installed.name, reused),
+        ):
+            plain = replace(installed, name=name, values=values, value_files=(), flags=())
+            with suppress(HelmError, InputError):
+                theirs = whole_render(invocation, plain, leg.chart).crds
+                if [crd.manifest for crd in theirs] == [crd.manifest for crd in own]:
+                    return Instruction(invocation.suggest("kubectl", "crdsafe", "apply", *words, *flags))
+        command = invocation.suggest("kubectl", "crdsafe", "apply", *words, *for_release, "--values", "FILE")
+        return Instruction(
+            advice=f"Save all the values of {installed.declared_by} to a FILE, and run: {command}"
+        )
 
 
 def _is_about_keeping(finding: Finding) -> bool:

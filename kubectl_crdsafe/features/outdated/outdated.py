@@ -4,7 +4,7 @@ It writes nothing, not even as a dry run. Every verdict is that of a plan, made 
 """
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count
@@ -16,18 +16,33 @@ from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.core.report.causes import is_minor
-from kubectl_crdsafe.crds.manifests import read_manifests
-from kubectl_crdsafe.errors import CrdsafeError, ExitCode, InputError, InterruptError, UnreachableError
-from kubectl_crdsafe.features.outdated.deployers import ByDeployer, rendered
+from kubectl_crdsafe.crds.compare import spec_changes
+from kubectl_crdsafe.crds.loose_files import loose_manifests
+from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, precedence
+from kubectl_crdsafe.errors import (
+    CrdsafeError,
+    ExitCode,
+    HelmError,
+    InputError,
+    InterruptError,
+    UnreachableError,
+)
+from kubectl_crdsafe.features.outdated.deployers import ByDeployer
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed, Inventory
-from kubectl_crdsafe.features.outdated.sources import Found, Sources
+from kubectl_crdsafe.features.outdated.renders import has_no_crds, rendered, require_likeness, without_values
+from kubectl_crdsafe.features.outdated.sources import GIVE_A_SOURCE, Found, Sources
 from kubectl_crdsafe.features.outdated.users import Usage, usages
-from kubectl_crdsafe.kube.objects import Document
+from kubectl_crdsafe.kube.crd import crd_names
+from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.releases import stale
 from kubectl_crdsafe.releases.chart import chart_words
+from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD
 from kubectl_crdsafe.releases.movers import ByHelm
+from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Pulled, after, number_of
+from kubectl_crdsafe.releases.records import shipped
 from kubectl_crdsafe.releases.route import Instruction, Mover, Route, Router
-from kubectl_crdsafe.releases.source import ChartRequest
+from kubectl_crdsafe.releases.source import ChartRequest, Source
 
 # Each is a few runs of Helm at a time.
 _AT_ONCE = 6
@@ -89,21 +104,32 @@ class Outdated:
 
 def for_any_cluster(invocation: Invocation, request: OutdatedRequest) -> Callable[[Invocation], Outdated]:
     """The clusters share the files, the repositories' indexes and the charts that are pulled."""
-    files = tuple(read_manifests(request.objects)) if request.objects else ()
-    sources = Sources(
-        Helm(None), {**invocation.policy.sources, **request.sources}, plain_http=request.plain_http
-    )
+    files, helm = tuple(loose_manifests(request.objects)), Helm(None)
+    helm.on_long_wait = invocation.console.note
+    sources = Sources(helm, {**invocation.policy.sources, **request.sources}, plain_http=request.plain_http)
     return lambda aimed: _Lookout(aimed, request, sources, files).outdated()
 
 
 class _Lookout:
     def __init__(
-        self, invocation: Invocation, request: OutdatedRequest, sources: Sources, files: tuple[Document, ...]
+        self,
+        invocation: Invocation,
+        request: OutdatedRequest,
+        sources: Sources,
+        files: Sequence[Document | Unchecked],
     ) -> None:
         self._progress = invocation.console.progress
         self._progress("Reading the releases")
-        self._request, self._sources, self._files = request, sources, files
-        self._inventory = Inventory(invocation.cluster)
+        self._request, self._sources = request, sources
+        self._files = tuple(each for each in files if isinstance(each, Document))
+        self._unread_files = tuple(each for each in files if isinstance(each, Unchecked))
+        namespace, _, name = request.release.rpartition("/")
+        wanted = ObjectName(namespace or invocation.namespace, name) if name else None
+        self._inventory = Inventory(invocation.cluster, wanted)
+        names = {word for each in self._inventory.installed for word in (each.name.name, str(each.name))}
+        for given in sorted(request.sources.keys() - names):
+            context = invocation.cluster.target.name
+            invocation.console.note(f"warning: --source names {given}, and {context} has no such release.")
         # `--fail-on` is about this report. An upgrade that only warns still needs no flag.
         flags = tuple(flag for flag in invocation.policy.flags if flag != "--fail-on=warn")
         policy = replace(
@@ -125,7 +151,7 @@ class _Lookout:
             except (InterruptError, UnreachableError):
                 raise
             except CrdsafeError as error:
-                return Outlook(installed, Standing.UNKNOWN, error=error)
+                return Outlook(installed, Standing.UNKNOWN, error=without_values(error, installed))
             finally:
                 self._progress(Progress("Planning the upgrades", next(done), len(due)))
 
@@ -133,6 +159,8 @@ class _Lookout:
         found = list(filter(None, concurrently(look, due, _AT_ONCE)))
         found.sort(key=lambda each: (list(Standing).index(each.standing), each.installed.name))
         heading, unchecked = self._invocation.heading(), tuple(self._inventory.unchecked)
+        # The files matter only where there is an upgrade to make.
+        unchecked += self._unread_files if any(each.route for each in found) else ()
         return Outdated(
             heading, tuple(found), len(chosen) - len(found), unchecked, bool(self._request.release)
         )
@@ -155,45 +183,127 @@ class _Lookout:
     def _outlook(self, installed: Installed) -> Outlook | None:
         """None for a release that proves to ship no CRD."""
         invocation, found = self._invocation, self._sources.find(installed)
-        baseline = None
+        baseline, declared = None, installed.version
         if installed.ships_crds is None or not installed.record:
-            if chart := found.published.matching(installed.version):
-                installed = replace(installed, version=chart.version)
+            if chart := found.published.matching(declared):
                 baseline = rendered(invocation, installed, chart)
-            elif not installed.record:
-                raise InputError(
-                    f"version {installed.version} of its chart is not published", "Check its source."
-                )
-            if baseline and not baseline.crds and not installed.missing_values:
-                if not installed.ships_crds:
+                if has_no_crds(installed, chart, baseline):
                     return None
-                raise InputError("it deploys CRDs that its chart does not render here", "Check its source.")
-        newest = _newest(found, installed)
-        if newest.number == number_of(installed.version) and ("-" in newest.version) >= (
-            "-" in installed.version
-        ):
-            return Outlook(installed, Standing.CURRENT, newest.version, installed.version)
+            if installed.doubt:
+                raise InputError(installed.doubt, installed.where_to_look)
+            if chart and baseline and not installed.record:
+                require_likeness(invocation.cluster, installed, chart, baseline)
+            elif not installed.record:
+                raise InputError(f"version {declared} of its chart is not published", "Check its source.")
+            installed = replace(installed, version=chart.version if chart else declared)
+        newest = _newest(found, declared)
         mover: Mover
         if installed.deployer is Deployer.HELM and installed.record:
             mover = ByHelm.of(invocation, installed.record.stored_as, ChartRequest(newest.request.reference))
         else:
             mover = ByDeployer(invocation, installed, None if installed.record else baseline)
         try:
-            return self._ahead(
-                installed, found, newest, Router(mover, found.published, self._request.objects)
-            )
+            router = Router(mover, found.published, self._request.objects)
+            plan = router.plan(invocation, newest)
+            if found.is_namesake and not self._is_same_chart(installed, found, plan.survey.source):
+                problem = f"the chart {found.repository}/{installed.chart} has none of its CRDs"
+                error = InputError(f"{problem}, and may be an unrelated one", GIVE_A_SOURCE)
+                return Outlook(installed, Standing.UNKNOWN, error=error)
+            return self._judged(installed, found, newest, router, plan)
         except (InterruptError, UnreachableError):
             raise
         except CrdsafeError as error:
-            return Outlook(installed, Standing.UNKNOWN, newest.version, error=error)
+            return Outlook(
+                installed, Standing.UNKNOWN, newest.version, error=without_values(error, installed)
+            )
 
-    def _ahead(self, installed: Installed, found: Found, newest: Pulled, router: Router) -> Outlook:
+    def _is_same_chart(self, installed: Installed, found: Found, newest: Source) -> bool:
+        """Its newest version, or else the one with the installed number, has a CRD of the release's."""
+        own = crd_names(shipped(installed.record)) if installed.record and installed.ships_crds else set()
+
+        def shares_a_crd(source: Source) -> bool:
+            names = {crd.name for crd in source.crds}
+            # A record holds no subchart's `crds/`, so only the cluster shows those.
+            return bool(names & own if own else self._invocation.cluster.crds(sorted(names)))
+
+        if shares_a_crd(newest):
+            return True
+        chart = found.published.matching(installed.version)
+        return chart is not None and shares_a_crd(rendered(self._invocation, installed, chart))
+
+    def _judged(
+        self, installed: Installed, found: Found, newest: Pulled, router: Router, plan: CrdPlan
+    ) -> Outlook:
+        is_newest = _order(newest.version) == _order(installed.version)
+        record = installed.record
+        if installed.mishap and record and (is_newest or not record.is_deployed):
+            name = record.stored_as
+            history = self._invocation.suggest("helm", "history", name.name, "-n", name.namespace)
+            raise InputError(installed.mishap, f"See why with: {history}")
+        if is_newest:
+            behind = tuple(self._stale(installed, newest, plan))
+            if not (behind or any(each.rule in (CRD_RECREATED, HELM_DELETES_CRD) for each in plan.blockers)):
+                if installed.mishap:
+                    raise InputError(installed.mishap, installed.where_to_look)
+                return Outlook(installed, Standing.CURRENT, newest.version, installed.version)
+            plan = replace(plan, findings=(*plan.findings, *behind))
+        blocks = [each for each in plan.blockers if not each.explains_others]
+        if blocks and all(each.for_lack_of_evidence and not each.run_first for each in blocks):
+            reasons = [gap.reason for gap in plan.unchecked if gap.crd == blocks[0].crd]
+            problem = ": ".join((f"the objects of {blocks[0].crd} could not be checked", *reasons[:1]))
+            raise InputError(problem, blocks[0].remedy)
+        return self._ahead(installed, found, newest, router, plan)
+
+    def _stale(self, installed: Installed, chart: Pulled, plan: CrdPlan) -> Iterator[Finding]:
+        """The CRDs that the installed version has not brought about, since Helm never upgrades `crds/`."""
+        due = {
+            each.name: each.live
+            for each in (assessment.comparison for assessment in plan.survey.assessments)
+            if each.writes and not any(found.rule is DOWNGRADE for found in each.findings)
+            if each.live is None or spec_changes(each.live, each.desired)[0]
+        }
+        if due and installed.stored and installed.record:
+            # As for `status`, the release's history may show that the cluster's copy is the later one.
+            here, archive = self._invocation, [chart.request.reference]
+            copies = stale.ShippedCrds(here.cluster, here.helm, [installed.stored], archive, due.__contains__)
+            for each in copies.beside(list(filter(None, due.values()))):
+                if each.standing in (stale.Standing.NEWER, stale.Standing.CURRENT):
+                    del due[each.copy.name]
+        remedy = ""
+        if record := installed.record:
+            words = "--release", record.stored_as.name, "-n", record.stored_as.namespace
+            remedy = f"See what it takes to bring it up: {self._invocation.command('diff', *words)}\n"
+        for name, live in due.items():
+            state = "the cluster's copy is not that of" if live else "the cluster lacks this CRD of"
+            yield Finding(stale.STALE_CRD, Severity.WARN, name, f"{state} the installed chart", remedy)
+
+    def _safest(
+        self, installed: Installed, newest: Pulled, router: Router
+    ) -> tuple[Pulled | None, list[Unchecked]]:
+        """The newest version before a blocked one that needs no flag. If a pull fails, the best so far."""
+        passed: list[Pulled] = []
+
+        def needs_no_flag(chart: Pulled) -> bool:
+            if is_clear := not router.plan(self._invocation, chart).blockers:
+                passed.append(chart)
+            return is_clear
+
+        # A pre-release comes before the release of its own number.
+        number = number_of(installed.version)
+        low = number if "-" in installed.version.partition("+")[0] else after(number)
+        try:
+            return router.newest_that(needs_no_flag, low, newest.number), []
+        except HelmError as error:
+            gap = Unchecked("", f"whether a later version needs no flag: {error.problem}")
+            return max(passed, key=lambda chart: chart.number, default=None), [gap]
+
+    def _ahead(
+        self, installed: Installed, found: Found, newest: Pulled, router: Router, plan: CrdPlan
+    ) -> Outlook:
         here = self._invocation
-        plan, route = router.plan(here, newest), router.route(here, installed.version, newest)
-        safe: Pulled | None = newest
-        if plan.blockers:
-            low = after(number_of(installed.version))
-            safe = router.newest_that(lambda chart: not router.plan(here, chart).blockers, low, newest.number)
+        route = _without_blind_waivers(router.route(here, installed.version, newest))
+        safe, gaps = self._safest(installed, newest, router) if plan.blockers else (newest, [])
+        gaps += [Unchecked("", f"why {installed.mishap}")] if installed.mishap else []
         safe_steps = (
             router.route(here, installed.version, safe).instructions if safe and plan.blockers else ()
         )
@@ -211,7 +321,7 @@ class _Lookout:
             self._following(installed, route),
             tuple(_with_route(each, route) for each in plan.findings if each.blocks or not is_minor(each)),
             tuple(usages(here.cluster, plan.survey, self._inventory.manifests, self._files)),
-            plan.unchecked,
+            (*plan.unchecked, *gaps),
         )
 
     def _following(self, installed: Installed, route: Route) -> str:
@@ -228,12 +338,29 @@ def _with_route(finding: Finding, route: Route) -> Finding:
     return replace(finding, remedy=f"Take this route:\n{route.text}" if route.goes_through else route.why_not)
 
 
-def _newest(found: Found, installed: Installed) -> Pulled:
+def _without_blind_waivers(route: Route) -> Route:
+    """It ends where a waiver would accept what nobody has seen, or the loss of every object."""
+    for position, leg in enumerate(route.legs):
+        blind = (each for each in leg.way.accepted if each.for_lack_of_evidence or each.rule is CRD_RECREATED)
+        if obstacles := tuple(blind):
+            last = replace(leg, way=replace(leg.way, obstacles=obstacles))
+            return replace(route, legs=(*route.legs[:position], last))
+    return route
+
+
+def _order(version: str) -> tuple[object, ...]:
+    return precedence(version) or precedence(".".join(map(str, number_of(version)))) or ()
+
+
+def _newest(found: Found, installed: str) -> Pulled:
     """A pre-release counts only where one is installed and no release has followed it."""
-    for constraint in "", f">={installed.version}":
-        if (chart := found.published.matching(constraint)) and chart.number >= number_of(installed.version):
-            return chart
-    raise InputError(
-        "its source has no chart as new as the installed one",
-        "Say where that is with: --source RELEASE=CHART",
-    )
+    charts = filter(None, map(found.published.matching, ("", f">={installed}")))
+    chart = next((each for each in charts if _order(each.version) >= _order(installed)), None)
+    is_listed = chart and (chart.version == installed or _order(chart.version) > _order(installed))
+    if found.published.is_in_registry and installed.startswith("v") and not is_listed:
+        problem = "Helm does not list a registry's tags that start with v, so the newest version is not known"
+        raise InputError(problem, "Name a Helm repository that has the chart with: --source RELEASE=CHART")
+    if chart is None:
+        problem = "its source has no chart as new as the installed one"
+        raise InputError(problem, "Say where that is with: --source RELEASE=CHART")
+    return chart

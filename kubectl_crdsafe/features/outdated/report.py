@@ -15,6 +15,7 @@ from kubectl_crdsafe.errors import CrdsafeError, HelmRefusalError
 from kubectl_crdsafe.features.outdated.outdated import Outdated, Outlook, Standing
 from kubectl_crdsafe.features.outdated.users import Usage
 from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.releases.stale import STALE_CRD
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import counted, numbered, some_of
 
@@ -75,6 +76,8 @@ def _what_it_takes(outlook: Outlook) -> str:
     # What a rewrite would carry over is at stake until that is given.
     harms = harms or [found for found in outlook.findings if found.rewrite and found.go_on_with in offers]
     errands = [errand for leg in legs for errand in leg.way.first]
+    stale = sum(found.rule is STALE_CRD for found in outlook.findings)
+    state = counted(stale, "stale CRD") if stale else "", outlook.installed.mishap
     parts = [
         "no way was found" if not outlook.route.goes_through else "",
         counted(len(legs), "stop") if len(legs) > 1 else "",
@@ -82,9 +85,10 @@ def _what_it_takes(outlook: Outlook) -> str:
         _leaving(outlook.users, with_writers=not harms),
     ]
     if outlook.standing is Standing.SAFE:
-        return "; ".join(filter(None, ("nothing blocks", *parts, _gaps(outlook))))
+        return "; ".join(filter(None, (*state, "nothing blocks", *parts, _gaps(outlook))))
     needs = [*sorted({flag.split()[0] for flag in offers}), *(["a step first"] if errands else [])]
-    return "; ".join(filter(None, parts)) or f"it takes {' and '.join(needs)}"
+    takes = "; ".join(filter(None, parts)) or f"it takes {' and '.join(needs)}"
+    return "; ".join(filter(None, (*state, takes)))
 
 
 def _gaps(outlook: Outlook) -> str:
@@ -128,7 +132,9 @@ def _unchecked(outdated: Outdated) -> list[Unchecked]:
 
 
 def _next_step(error: CrdsafeError) -> str:
-    return "" if isinstance(error, HelmRefusalError) else error.next_step
+    """Helm's own words need no advice beside them."""
+    is_usual = isinstance(error, HelmRefusalError) and error.next_step.startswith(error.advice)
+    return "" if is_usual else error.next_step
 
 
 def outdated_text(outdated: Outdated, style: Style) -> str:
@@ -204,7 +210,8 @@ def _ways(outlook: Outlook) -> Iterator[tuple[str, str]]:
     if route.goes_through:
         yield f"to reach {outlook.newest}", route.text + (outlook.follow and f"Or in one: {outlook.follow}\n")
     else:
-        yield f"no way to {outlook.newest} was found", route.why_not
+        cures = dict.fromkeys(found.remedy for found in outlook.findings if found.rule is STALE_CRD)
+        yield f"no way to {outlook.newest} was found", "\n".join((route.why_not, *cures))
 
 
 def outdated_page(outdated: Outdated, style: Style) -> Page:

@@ -7,7 +7,6 @@ folder.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +24,9 @@ from kubectl_crdsafe.releases.source import ChartRequest
 from kubectl_crdsafe.words import some_of
 
 _AT_ONCE = 8
-_GIVE_A_SOURCE = "Say where it is with: --source RELEASE=CHART"
+# Seconds. A repository gets longer only if the others do not have the chart.
+_PATIENCE = 15
+GIVE_A_SOURCE = "Say where it is with: --source RELEASE=CHART"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Found:
     published: Published
     # The name of the user's Helm repository that it is in, if it is.
     repository: str = ""
+    # Whether nothing but its name ties it to the release.
+    is_namesake: bool = False
 
 
 class Sources:
@@ -46,6 +49,8 @@ class Sources:
         self._published: dict[ChartRequest, Published] = {}
         # By repository that has been asked: why it gave no index, if so.
         self._failures: dict[str, str] = {}
+        # Those among them that were not given long.
+        self._hurried: set[str] = set()
         self._listings: dict[tuple[str, ...], dict[str, set[str]]] = {}
 
     def find(self, installed: Installed) -> Found:
@@ -55,7 +60,7 @@ class Sources:
         elif not address:
             address = Address(self._listed(installed))
         if isinstance(address, str):
-            raise InputError(address, _GIVE_A_SOURCE)
+            raise InputError(address, GIVE_A_SOURCE)
         # The user's own entry for a repository has its credentials.
         if name := next((n for n, url in self._repositories.items() if url == address.repository), None):
             address = Address(f"{name}/{address.chart}")
@@ -68,7 +73,8 @@ class Sources:
         else:
             request = ChartRequest(address.chart, (self._cache_flag,))
         with self._lock:
-            return Found(self._published.setdefault(request, Published(self._helm, request)), repository)
+            published = self._published.setdefault(request, Published(self._helm, request))
+        return Found(published, repository, is_namesake=not (given or installed.address))
 
     def is_known_to_helm(self, found: Found, chart: str, version: str) -> bool:
         """Whether a command that names that version finds it without `helm repo update`."""
@@ -79,8 +85,8 @@ class Sources:
             return Address.within(given, chart)
         return Address(given, plain_http=self._plain_http)
 
-    def _listed(self, installed: Installed) -> str:
-        failures = self._update(self._repositories)
+    def _listed(self, installed: Installed, patience: float | None = _PATIENCE) -> str:
+        failures = self._update(self._repositories, patience)
         listing, by_url = self._listing(self._cache_flag), dict[str, str]()
         for name, url in self._repositories.items():
             if f"{name}/{installed.chart}" in listing:
@@ -89,6 +95,8 @@ class Sources:
         exact = [name for name in holders if installed.version in listing[name]]
         if len(exact) == 1 or (len(holders) == 1 and not failures):
             return (exact or holders)[0]
+        if patience and failures and not exact:
+            return self._listed(installed, None)
         if len(holders) > 1:
             problem = f"the chart's name is ambiguous: {some_of(exact or holders)}"
         elif failures:
@@ -97,7 +105,7 @@ class Sources:
             )
         else:
             problem = "its chart is in none of your Helm repositories"
-        raise InputError(problem, _GIVE_A_SOURCE)
+        raise InputError(problem, GIVE_A_SOURCE)
 
     @property
     def _cache_flag(self) -> str:
@@ -107,12 +115,17 @@ class Sources:
     def _repositories(self) -> dict[str, str]:
         return {each["name"]: each["url"].rstrip("/") for each in self._ask("repo", "list")}
 
-    def _update(self, names: Iterable[str]) -> dict[str, str]:
+    def _update(self, names: Iterable[str], patience: float | None = None) -> dict[str, str]:
         """The failures among them."""
 
         def update(name: str) -> str:
-            with suppress(HelmError):
-                self._helm.output(["repo", "update", name, self._cache_flag], "update a repository")
+            self._hurried.discard(name)
+            arguments = ["repo", "update", name, self._cache_flag]
+            try:
+                self._helm.output(arguments, f"update the repository {name}", timeout=patience)
+            except HelmError as error:
+                if patience and not isinstance(error, HelmRefusalError):
+                    self._hurried.add(name)
             # Helm 3 exits 0 either way.
             return (
                 ""
@@ -121,7 +134,13 @@ class Sources:
             )
 
         with self._lock:
-            due = [name for name in names if name not in self._failures]
+            due = [
+                name
+                for name in names
+                if name not in self._failures or (name in self._hurried and not patience)
+            ]
+            if due:
+                self._listings.pop((self._cache_flag,), None)
             self._failures |= zip(due, concurrently(update, due, _AT_ONCE), strict=True)
             return {name: self._failures[name] for name in names if self._failures[name]}
 

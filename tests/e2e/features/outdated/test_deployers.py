@@ -1,8 +1,10 @@
+import json
+
 import pytest
 
 from tests.support.builders import crd, version
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import when
+from tests.support.charts import hook, when
 from tests.support.plane import ControlPlane
 from tests.support.reports import check_json
 from tests.support.routes import paste, serving
@@ -48,12 +50,16 @@ def declare(shop, kind, spec, **more):
     )
 
 
-def by_flux(shop, charts, history):
+def by_flux(shop, charts, history, *flags):
     charts.fill(history)
-    shop.helm("install", "shop", "--repo", charts.url, "--version", "1.0.0")
+    shop.helm("install", "shop", "--repo", charts.url, "--version", "1.0.0", *flags)
+    helm_release(shop, charts)
+
+
+def helm_release(shop, charts, **more):
     declare(shop, "HelmRepository", {"url": charts.url})
     wanted = {"chart": "shop", "version": "1.x", "sourceRef": {"kind": "HelmRepository", "name": "shop"}}
-    declare(shop, "HelmRelease", {"chart": {"spec": wanted}})
+    declare(shop, "HelmRelease", {"chart": {"spec": wanted}, **more})
 
 
 def by_argo(shop, source, **more):
@@ -117,7 +123,7 @@ def test_an_application_is_judged_with_its_own_values_from_the_version_that_it_s
     shop.create(spec={"colour": "red"})
     helm = {"parameters": [{"name": "crds", "value": "true"}]}
     source = {"repoURL": charts.url, "chart": "shop", "targetRevision": "1.*", "helm": helm}
-    by_argo(shop, source, status={"sync": {"revision": "1.0.0"}})
+    by_argo(shop, source, status={"sync": {"status": "Synced", "revision": "1.0.0"}})
 
     entry = outlook(shop)
 
@@ -149,3 +155,128 @@ def test_a_chart_in_git_is_named(shop):
     entry = outlook(shop)
 
     assert (entry["verdict"], "a folder in Git" in entry["error"]["message"]) == ("unknown", True)
+
+
+def source_of(charts, revision="1.0.0", **helm):
+    return {"repoURL": charts.url, "chart": "shop", "targetRevision": revision, "helm": helm}
+
+
+def why_unknown(shop):
+    entry = outlook(shop)
+    assert (entry["verdict"], entry["steps"]) == ("unknown", [])
+    return entry["error"]["message"]
+
+
+def test_a_hook_crd_with_objects_blocks_an_application(shop, charts):
+    marked = shop.crd(metadata={"annotations": {"argocd.argoproj.io/hook": "PreSync"}})
+    crds = shop.crd(), marked, hook(shop.crd(), "pre-install,pre-upgrade")
+    charts.fill({f"{n}.0.0": {"templates": [each]} for n, each in enumerate(crds, 1)})
+    shop.sh.apply(shop.crd())
+    by_argo(shop, source_of(charts))
+    assert outlook(shop)["verdict"] == "safe"
+    shop.create()
+
+    # Argo CD does not list a hook among its resources.
+    for revision, status in ("1.0.0", {}), ("3.0.0", {"resources": [{"kind": "ConfigMap", "name": "a"}]}):
+        by_argo(shop, source_of(charts, revision), status=status)
+        entry = outlook(shop)
+
+        assert (entry["verdict"], entry["safeUpTo"], entry["steps"]) == ("blocked", revision, [])
+        assert [f["rule"] for f in entry["findings"] if f["severity"] == "block"] == ["crd-recreated"]
+
+
+def test_an_application_is_judged_only_if_its_render_is_what_was_applied(shop, charts):
+    specs = {"1.0.0": WIDE, "2.0.0": SMALL}
+    for number in specs:
+        shop.sh.write(f"sources/shop-{number}/env/prod.yaml", "crds: true")
+    charts.fill({n: {"templates": [when(".Values.crds", shop.crd(spec))]} for n, spec in specs.items()})
+    listing = {"resources": [{"kind": "CustomResourceDefinition", "name": shop.name}]}
+    in_git = ["$values/prod.yaml"]
+
+    by_argo(shop, source_of(charts, valuesObject={"crds": True}))
+    assert "may never have been installed" in why_unknown(shop)
+    shop.sh.apply(shop.crd(WIDE))
+    shop.create(spec={"colour": "red"})
+    by_argo(shop, source_of(charts, valueFiles=["env/prod.yaml"]), status=listing)
+    assert outlook(shop)["verdict"] == "blocked"
+    by_argo(shop, source_of(charts), status=listing)
+    assert f"lacks {shop.name}" in why_unknown(shop)
+    by_argo(shop, source_of(charts, valueFiles=in_git))
+    assert "without the values in $values/prod.yaml, lacks every CRD" in why_unknown(shop)
+    by_argo(shop, source_of(charts, valueFiles=in_git, valuesObject={"crds": True}))
+    assert outlook(shop)["verdict"] == "blocked"
+    shop.sh.apply(shop.crd(WIDER))
+    assert f"differs from the cluster in {shop.name}" in why_unknown(shop)
+
+
+def test_an_application_is_current_only_on_evidence_and_replaces_a_leftover_record(shop, charts):
+    charts.fill({"1.0.0": {"crds": [shop.crd(WIDE)]}, "2.0.0": {"crds": [shop.crd(WIDER)]}})
+    shop.helm("install", "shop", "--repo", charts.url, "--version", "1.0.0")
+    ahead = {"sync": {"status": "OutOfSync", "revision": "2.0.0"}}
+
+    by_argo(shop, source_of(charts, "*"), status=ahead)
+    assert "which version of its range" in why_unknown(shop)
+    by_argo(shop, source_of(charts, "2.0.0"), status=ahead)
+    assert [step["advice"].split()[0] for step in outlook(shop)["steps"]] == ["Sync"]
+    shop.sh.apply(shop.crd(WIDER))
+    assert outlook(shop)["verdict"] == "current"
+    by_argo(shop, source_of(charts, "2.0.0"), status={"operationState": {"phase": "Failed"}})
+    assert why_unknown(shop) == "its last sync failed"
+
+
+def test_an_applications_apply_is_printed_with_what_gives_the_same_crds(shop, charts):
+    owner = {"annotations": {"owner": "{{ .Values.owner | default .Release.Name }}"}}
+    history = {"1.0.0": ["v1", "v2"], "2.0.0": ["v2"]}
+    charts.fill({n: {"templates": [serving(shop, *v, metadata=owner)]} for n, v in history.items()})
+    shop.sh.apply(serving(shop, "v1"))
+    cart = shop.create()
+    shop.sh.apply(serving(shop, "v1", "v2"))
+
+    by_argo(shop, source_of(charts, valuesObject={"replicas": 2}))
+    (command,) = outlook(shop)["commands"]
+    by_argo(shop, source_of(charts, valuesObject={"owner": "us"}))
+    entry = outlook(shop)
+    paste(shop.sh, entry["steps"][0]["advice"], FILE=shop.sh.write("values.yaml", "owner: us"))
+
+    assert (command.endswith(f"--migrate --release shop -n {shop.namespace}"), entry["commands"]) == (
+        True,
+        [],
+    )
+    live = shop.sh.kubectl("get", "crd", shop.name, "-o", "json").json()
+    assert (live["metadata"]["annotations"]["owner"], shop.still_has(cart, "v2")) == ("us", True)
+
+
+def test_a_helmrelease_is_judged_with_what_its_spec_says_now(shop, charts):
+    content = {"templates": [when(".Values.crds", shop.crd())]}
+    charts.fill({"1.0.0": content})
+    helm_release(shop, charts, values={"crds": True})
+    assert "nothing shows that it has been installed" in why_unknown(shop)
+    by_flux(shop, charts, {"2.0.0": content}, "--set", "crds=true")
+    shop.create()
+
+    def patching(kind, path):
+        patch = {"target": {"kind": kind}, "patch": json.dumps([{"op": "remove", "path": path}])}
+        return {"kustomize": {"patches": [patch]}}
+
+    helm_release(shop, charts, values={"crds": False})
+    assert outlook(shop)["verdict"] == "blocked"
+    harmless = [patching("Deployment", "/spec/a"), patching("CustomResourceDefinition", "/metadata/labels")]
+    helm_release(shop, charts, postRenderers=harmless)
+    assert outlook(shop)["verdict"] == "safe"
+    helm_release(shop, charts, postRenderers=[patching("Custom.*", "/spec/versions/0")])
+    assert "postRenderers" in why_unknown(shop)
+
+
+def test_crds_that_flux_skips_are_not_dropped_and_a_sources_secrets_are_not_shown(shop, charts):
+    by_flux(shop, charts, {"1.0.0": {"crds": [shop.crd(WIDE)]}, "2.0.0": {"crds": [shop.crd(WIDER)]}})
+    shop.create()
+
+    for path, verdict in ("", "safe"), ("/gone?token=s3cr3t", "unknown"):
+        url = charts.url.replace("//", "//bob:s3cr3t@") + path
+        declare(shop, "HelmRepository", {"url": url})
+        entry = outlook(shop)
+        assert (entry["verdict"], "s3cr3t" in json.dumps(entry)) == (verdict, False)
+    helm_release(shop, charts, install={"crds": "Skip"})
+    entry = outlook(shop)
+
+    assert (entry["verdict"], entry["findings"], entry["users"]) == ("safe", [], [])

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.builders import version
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import write_chart
+from tests.support.charts import config_map, write_chart
 from tests.support.neglected import NEWEST, SAFE, neglect
 from tests.support.proxy import Proxy
 from tests.support.reports import check_json
@@ -160,6 +160,98 @@ def test_a_subcharts_crds_count(shop, charts):
     shop.create(spec={"colour": "red"})
 
     assert summary(outlook(shop, "--source", f"shop={charts.url}")) == ("blocked", "1.0.0", "2.0.0", "1.0.0")
+
+
+def test_a_pre_release_is_behind_a_later_one_and_stale_crds_are_not_current(shop, charts):
+    history = {"2.0.0-rc.2": {"crds": [shop.crd(WIDE)]}, "2.0.0-rc.10": {"crds": [shop.crd(WIDER)]}}
+    install(shop, charts, history)
+    charts.add()
+    assert summary(outlook(shop)) == ("safe", "2.0.0-rc.2", "2.0.0-rc.10", "2.0.0-rc.10")
+
+    shop.helm("upgrade", "local/shop", "--version", "2.0.0-rc.10")
+    entry = outlook(shop, "--fail-on=warn", expect=3)
+    paste(shop.sh, *entry["commands"])
+
+    assert [f["rule"] for f in entry["findings"]] == ["stale-crd"]
+    assert (outlook(shop)["verdict"], "weight" in shop.fields) == ("current", True)
+
+
+def test_crds_that_are_ahead_of_the_newest_chart_are_no_reason_to_upgrade(shop, charts):
+    install(shop, charts, {"1.0.0": {"crds": [shop.crd(WIDE)]}})
+    shop.sh.apply(shop.crd(WIDER))
+
+    assert outlook(shop, "--source", f"shop={charts.url}")["verdict"] == "current"
+
+
+def test_a_failed_release_is_named_and_its_values_are_not(shop, charts):
+    charts.fill({"1.0.0": {"crds": [shop.crd()], "templates": [config_map("BAD_NAME")]}})
+    charts.add()
+    shop.helm("install", "local/shop", "--set", "db.password=hunter2", expect=1)
+    failed = outlook(shop)
+    quoting = '{{ fail (printf "bad %s, %s" .Values.db.password (b64enc .Values.db.password)) }}'
+    charts.fill({"2.0.0": {"templates": [quoting]}})
+
+    assert (failed["verdict"], failed["error"]["message"]) == (
+        "unknown",
+        "its revision 1 has the status failed",
+    )
+    assert outlook(shop)["error"]["message"].endswith("bad (withheld), (withheld)")
+
+
+def test_a_chart_that_has_only_the_name_is_not_trusted(shop, charts):
+    shop.helm("install", shop.chart(crds=[shop.crd()]))
+    charts.fill({"7.0.0": {}})
+    charts.add()
+    assert "may be an unrelated one" in outlook(shop)["error"]["message"]
+    charts.fill({"1.0.0": {}})
+    assert summary(outlook(shop)) == ("unknown", "1.0.0", None, None)
+    charts.fill({"8.0.0": {"crds": [shop.crd()]}})
+    assert outlook(shop)["verdict"] == "safe"
+
+
+def test_it_names_what_it_cannot_read_or_pull_and_goes_on(shop, charts):
+    install(shop, charts, two_hops(shop))
+    charts.add()
+    (shop.sh.home / "repository" / "shop-0.16.2.tgz").unlink()
+    shop.create()
+    shop.sh.write("git/all.yaml", "{{ if .Values.a }}\nkind: A\n{{ end }}", shop.widget("search"))
+    for name, text in {"Chart.yaml": "name: a", "renovate.json": "[1]", "broken.yaml": "a: ["}.items():
+        shop.sh.write(f"git/{name}", text)
+
+    flags = "--release", f"{shop.namespace}/shop", "--objects=git", "--source=shpo=a/b", "-o", "json"
+    result = shop.sh.crdsafe("outdated", *flags)
+
+    (entry,) = result.json()["releases"]
+    assert (entry["verdict"], "404" in entry["unchecked"][-1]["reason"]) == ("blocked", True)
+    assert entry["users"][0]["files"] == [{"file": "git/all.yaml", "line": 5}]
+    unread = [gap["crd"] for gap in result.json()["unchecked"] if gap["crd"].startswith("git/")]
+    assert unread == ["git/all.yaml:1", "git/broken.yaml:1"]
+    assert "warning: --source names shpo" in result.err
+
+
+def test_an_account_for_one_namespace_is_offered_no_waiver_for_what_it_cannot_see(shop, charts):
+    install(shop, charts, narrowing(shop))
+    charts.add()
+    user, kubectl = shop.namespace, shop.sh.kubectl
+    kubectl("create", "rolebinding", user, "--clusterrole=cluster-admin", "--user", user, "-n", user)
+    kubectl("create", "clusterrole", user, "--verb=get,list", "--resource=customresourcedefinitions")
+    kubectl("create", "clusterrolebinding", user, "--clusterrole", user, "--user", user)
+
+    entry = outlook(shop, "--as", user)
+
+    assert (summary(entry), entry["commands"]) == (("unknown", "1.0.0", "2.0.0", None), [])
+    assert f"Get permission to list {shop.name}" in entry["error"]["remedy"]
+
+
+def test_a_registrys_tags_that_helm_does_not_list_are_never_current(shop, registry):
+    shop.helm("install", write_chart(shop.sh.home / "own", "v1.0.0", crds=[shop.crd()]))
+    for number in "v2.0.0", "1.0.0":
+        shop.sh.helm("package", write_chart(shop.sh.home / number, number, crds=[shop.crd()]))
+        shop.sh.helm("push", f"shop-{number}.tgz", registry, "--plain-http")
+
+        entry = outlook(shop, "--source", f"shop={registry}/shop", "--plain-http")
+
+        assert (entry["verdict"], "start with v" in entry["error"]["message"]) == ("unknown", True)
 
 
 def test_forty_releases_take_few_pulls_and_one_screen(own_sh):

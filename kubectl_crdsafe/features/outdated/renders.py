@@ -1,0 +1,121 @@
+"""A chart as its deployer renders it, and the check that this is what the deployer really applied.
+
+Whoever may write the deployer's object chooses the chart, so that is rendered with no access to the cluster.
+Some of what shapes a render is out of reach, such as a values file in Git. A verdict is given only if the
+render of the installed version reproduces what is in the cluster.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+import orjson
+
+from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents
+from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
+from kubectl_crdsafe.crds.rules.provenance import winning_copy
+from kubectl_crdsafe.errors import CrdsafeError, HelmRefusalError, InputError
+from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
+from kubectl_crdsafe.kube import markers
+from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.objects import CRDS
+from kubectl_crdsafe.releases.chart import chart_files
+from kubectl_crdsafe.releases.published import Pulled
+from kubectl_crdsafe.releases.render import RENDERING, render_template
+from kubectl_crdsafe.releases.source import Source
+from kubectl_crdsafe.releases.values import masked
+from kubectl_crdsafe.words import some_of
+
+USE_THE_GATE = "Check a change to it where it is declared, with: kubectl crdsafe diff --gitops PATH"
+
+
+def rendered(invocation: Invocation, installed: Installed, chart: Pulled) -> Source:
+    """With only the CRDs that the deployer applies."""
+    source = whole_render(invocation, installed, chart)
+
+    def is_applied(crd: Crd) -> bool:
+        if installed.deployer is Deployer.ARGO and markers.is_skipped_by_argo(crd.manifest):
+            return False
+        return installed.takes_crds_folder or crd.placement is not Placement.CRDS_FOLDER
+
+    return replace(source, crds=tuple(filter(is_applied, source.crds)))
+
+
+def whole_render(invocation: Invocation, installed: Installed, chart: Pulled) -> Source:
+    flags = [f"--name-template={installed.name.name}", f"--namespace={installed.name.namespace}"]
+    given = (each.encode() if isinstance(each, str) else orjson.dumps(each) for each in installed.values)
+    for data in (*_value_files(installed, chart), *given):
+        with tempfile.NamedTemporaryFile(dir=invocation.helm.scratch, delete=False) as file:
+            file.write(data)
+        flags.append(f"--values={file.name}")
+    request = replace(chart.request, render_flags=(*flags, *installed.flags))
+    return render_template(invocation.helm, request, invocation.cluster)
+
+
+def _value_files(installed: Installed, chart: Pulled) -> Iterator[bytes]:
+    files = dict(chart_files(Path(chart.request.reference))) if installed.value_files else {}
+    for name in installed.value_files:
+        pattern = PurePosixPath(name.lstrip("/"))
+        found = [
+            data
+            for path, data in sorted(files.items())
+            if len(path.parts) == len(pattern.parts) and fnmatchcase(str(path), str(pattern))
+        ]
+        if not (found or installed.ignores_missing_files):
+            problem = f"version {chart.version} of its chart has no values file {name}"
+            raise InputError(problem, f"Give {installed.declared_by} those values in another way.")
+        yield from found
+
+
+def has_no_crds(installed: Installed, chart: Pulled, baseline: Source) -> bool:
+    """Whether that is certain. `baseline` is the render of the installed `chart`."""
+    if installed.ships_crds:
+        return False
+    if installed.tracked is not None and not installed.tracked:
+        # Argo CD lists all that it deploys but hooks.
+        return not any(markers.is_argo_hook(crd.manifest) for crd in baseline.crds)
+    return not (baseline.crds or (installed.missing_values and _mentions(chart, CRDS.kind)))
+
+
+def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, baseline: Source) -> None:
+    names, tracked = {crd.name for crd in baseline.crds}, installed.tracked or frozenset()
+    lives = cluster.crds(sorted(names | tracked))
+    lacking = sorted(tracked & lives.keys() - names)
+    if installed.has_other_sources:
+        lacking = [name for name in lacking if installed.missing_values and _mentions(chart, name)]
+
+    def differs(name: str) -> bool:
+        copy, live = winning_copy([crd for crd in baseline.crds if crd.name == name]), lives.get(name)
+        return live is None or bool(spec_changes(live, desired_crd(copy, live, None))[0])
+
+    without = installed.missing_values and f" without {installed.missing_values}"
+    if lacking or not names:
+        problem = f"its chart, rendered here{without}, lacks {some_of(lacking) if lacking else 'every CRD'}"
+    elif not lives:
+        problem = "the cluster has none of its CRDs, so it may never have been installed"
+        raise InputError(problem, installed.where_to_look)
+    elif without and (unlike := list(filter(differs, sorted(names)))):
+        problem = f"its chart, rendered here{without}, differs from the cluster in {some_of(unlike)}"
+    else:
+        return
+    raise InputError(problem, USE_THE_GATE)
+
+
+def _mentions(chart: Pulled, word: str) -> bool:
+    return any(word.encode() in data for _, data in chart_files(Path(chart.request.reference)))
+
+
+def without_values(error: CrdsafeError, installed: Installed) -> CrdsafeError:
+    """A template's error may quote any of the release's values, and a report is passed around."""
+    if isinstance(error, ParseError) or (isinstance(error, HelmRefusalError) and error.doing == RENDERING):
+        values: list[object] = [flag.replace("\\,", ",").split("=", 2)[2:] for flag in installed.flags]
+        for each in installed.values:
+            with suppress(InputError):
+                values.append(load_documents(each, "its values") if isinstance(each, str) else each)
+        error.problem = masked(error.problem, values)
+    return error
