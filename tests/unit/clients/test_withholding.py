@@ -1,7 +1,7 @@
 import pytest
 
 from kubectl_crdsafe.clients.helm import Helm
-from kubectl_crdsafe.clients.withholding import warning_without_values, without_values
+from kubectl_crdsafe.clients.withholding import warning_without_values, without_url_secrets, without_values
 from kubectl_crdsafe.errors import HelmError
 
 SENT = {
@@ -119,3 +119,16 @@ def test_helms_error_is_quoted_without_a_webhooks_words(tmp_path, monkeypatch):
         Helm(None).output(["template"], "render")
 
     assert "secret" not in failure.value.problem + failure.value.output
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://bob:p@ss@host/charts?sig=a:b&c=d", "https://host/charts"),
+        ('Get "http://host/index.yaml?token=a": EOF', 'Get "http://host/index.yaml": EOF'),
+        ("the chart oci://bob:a@host/shop?a=b: not found", "the chart oci://host/shop: not found"),
+        ("is it at http://host/a or b?", "is it at http://host/a or b?"),
+    ],
+)
+def test_a_url_loses_its_password_and_its_query(text, shown):
+    assert without_url_secrets(text) == shown

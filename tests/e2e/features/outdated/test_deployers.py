@@ -280,3 +280,14 @@ def test_crds_that_flux_skips_are_not_dropped_and_a_sources_secrets_are_not_show
     entry = outlook(shop)
 
     assert (entry["verdict"], entry["findings"], entry["users"]) == ("safe", [], [])
+
+
+def test_crds_that_flux_has_left_behind_are_brought_up_by_apply(shop, charts):
+    by_flux(shop, charts, {"1.0.0": {"crds": [shop.crd(WIDE)]}, "1.1.0": {"crds": [shop.crd(WIDER)]}})
+    shop.sh.kubectl("label", "crd", shop.name, "helm.toolkit.fluxcd.io/name=shop")
+    shop.helm("upgrade", "shop", "--repo", charts.url)
+
+    (step,) = outlook(shop)["steps"]
+    paste(shop.sh, step["command"])
+
+    assert (outlook(shop)["verdict"], "weight" in shop.fields) == ("current", True)
