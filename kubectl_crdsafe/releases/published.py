@@ -49,7 +49,9 @@ class Pulled:
 class Published:
     """Releases and clusters that have the same chart can share one, and so its pulls."""
 
-    def __init__(self, helm: Helm, request: ChartRequest) -> None:
+    def __init__(self, helm: Helm, request: ChartRequest, own_flags: tuple[str, ...] = ()) -> None:
+        """`own_flags` serve these pulls alone, and so are in no command that names a chart."""
+        self._own_flags = own_flags
         reference = request.reference
         reference = _TAG_OR_DIGEST.sub("", reference) if reference.startswith("oci://") else reference
         flags = tuple(flag for flag in request.pull_flags if not flag.startswith("--version="))
@@ -75,7 +77,10 @@ class Published:
     def _pull(self, constraint: str) -> Pulled | HelmError | None:
         flags = (*self._request.pull_flags, *([f"--version={constraint}"] if constraint else []))
         try:
-            return Pulled.of(pinned(self._helm, replace(self._request, pull_flags=flags)))
+            local = pinned(self._helm, replace(self._request, pull_flags=(*flags, *self._own_flags)))
+            return Pulled.of(
+                replace(local, published=local.published and replace(self._request, pull_flags=flags))
+            )
         except HelmError as error:
             return None if any(phrase in error.output for phrase in _NONE_IN_RANGE) else error
 

@@ -71,9 +71,10 @@ class Sources:
         elif failure := self._update([repository]):
             raise InputError(failure[repository], "Check that repository, or the network.")
         else:
-            request = ChartRequest(address.chart, (self._cache_flag,))
+            request = ChartRequest(address.chart)
+        own_flags = (self._cache_flag,) if repository else ()
         with self._lock:
-            published = self._published.setdefault(request, Published(self._helm, request))
+            published = self._published.setdefault(request, Published(self._helm, request, own_flags))
         return Found(published, repository, is_namesake=not (given or installed.address))
 
     def is_known_to_helm(self, found: Found, chart: str, version: str) -> bool:
