@@ -103,7 +103,7 @@ class Arguments:
         """The words for Helm. Only a token that must change is spelled anew. An added switch prevails."""
         replacements = list(self.positionals if positionals is None else positionals)
         spare = len(replacements) - len(self.positionals)
-        words, dropped = list(added), {*OWN, *without, *(flag.removesuffix("=false") for flag in added)}
+        words, dropped = list(added), {*OWN, *without, *(flag for flag in added if "=" not in flag)}
         for token in self.tokens:
             kept = [rewrite(str(flag)) for flag in token.flags if flag.name not in dropped]
             if token.positional:

@@ -95,13 +95,15 @@ def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *im
     if not reference or len(name) != (0 if unnamed else 1):
         raise click.UsageError("Give the release's name and the chart, as you would to Helm.")
 
-    def spelled(chart: str, release: str, added: tuple[str, ...]) -> tuple[str, ...]:
+    def spelled(
+        chart: str, release: str, added: tuple[str, ...], without: tuple[str, ...]
+    ) -> tuple[str, ...]:
         # A generated name would come out differently a second time, and a pulled chart needs no repository.
         dropped = ["--generate-name", "--name-template", *(["--repo"] if chart != reference else [])]
         scratch = invocation.helm.scratch
         words = arguments.spelled(
             positionals=[release, chart],
-            without=dropped,
+            without=(*dropped, *without),
             rewrite=lambda flag: buffered_flag(flag, scratch),
             added=(_namespace_flag(invocation), *added),
         )

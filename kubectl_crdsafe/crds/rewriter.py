@@ -111,14 +111,16 @@ class Rewriter:
         undecided = (c for c in after.undecided if c in caused.undecided or c not in before.undecided)
         # Whatever is left of the harm blocks, unless it is waived. Even then no second run may rewrite again.
         left = [hit for hit in remaining if hit in hurts]
-        if left and len(left) == len(hurts) and self._program(result) != result:
-            fault = (
-                f"does nothing for {format_path(left[0].schema_path)}, and changes the object on every run"
-            )
-            return Rewritten(manifest, caused, fault)
+        is_idle = left and all(value_at(result, hit.path) == value_at(manifest, hit.path) for hit in hurts)
+        repeats = is_idle and self._program(result) != result
         result = edited(result, {hit.path: ABSENT for hit in left if hit.keyword == "properties"})
         if any(hit.keyword != "properties" for hit in left) and self._program(result) != result:
             return Rewritten(manifest, caused, f"leaves {format_path(left[0].schema_path)} to be mended")
+        if repeats:
+            path = format_path(left[0].schema_path)
+            return Rewritten(
+                manifest, caused, f"does nothing for {path}, and changes the object on every run"
+            )
         return Rewritten(result, Prediction(remaining, tuple(undecided)))
 
     def of_file(self, manifest: Json) -> Rewritten | None:

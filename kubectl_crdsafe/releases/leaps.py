@@ -4,14 +4,13 @@ Objects and their clients get from one API version to the next only through a CR
 their shape differs, only through one that converts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.crds.evidence import Harm
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.releases.render import crds_folder_of, source_of
 from kubectl_crdsafe.releases.survey import Survey
 from kubectl_crdsafe.words import counted, some_of
 
@@ -57,13 +56,13 @@ def leaps(survey: Survey) -> Iterator[Leap]:
             yield leap
 
 
-def release_leaps(survey: Survey) -> Iterator[Leap]:
+def release_leaps(survey: Survey, installed: Iterable[Crd]) -> Iterator[Leap]:
     """Also those of a release whose CRDs have gone ahead of it, as after a stop that did not finish.
 
     Its controller has yet to make that stop, although the CRDs would let it leap.
     """
     found = {leap.live.name: leap for leap in leaps(survey)}
-    own = _installed_crds(survey)
+    own = {crd.name: crd for crd in installed}
     for comparison, evidence in ((each.comparison, each.evidence) for each in survey.assessments):
         old, live, desired = own.get(comparison.name), comparison.live, comparison.desired
         if not (old and live and api_of(old) != api_of(live) and old.storage_version in live.served_versions):
@@ -77,13 +76,6 @@ def release_leaps(survey: Survey) -> Iterator[Leap]:
         ):
             found[comparison.name] = leap
     return iter(found.values())
-
-
-def _installed_crds(survey: Survey) -> dict[str, Crd]:
-    if not (survey.release and survey.release.record):
-        return {}
-    documents = *crds_folder_of(survey.release.record), *survey.release.installed
-    return {crd.name: crd for crd in source_of(documents, None).crds}
 
 
 def api_of(crd: Crd) -> object:

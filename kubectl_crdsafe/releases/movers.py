@@ -5,23 +5,27 @@ time, is left for the user to fill in.
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
+from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.invocation import Invocation, is_repeatable
-from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.errors import HelmError
+from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.chart import chart_words
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.published import Pulled
+from kubectl_crdsafe.releases.render import manifests_of
 from kubectl_crdsafe.releases.request import SourceRequest, load_source
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
 
-_VALUES = ("--values", "--set", "--reset-")
-_KEEPING_VALUES = ("--reset-values=false", "--reset-then-reuse-values")
+_RESETS = ("--reset-values", "--reset-then-reuse-values")
+_VALUES = ("--values", "--set", "--set-file", "--set-json", "--set-literal", "--set-string", *_RESETS)
 # A stop has its own, or gets them from `suggest` and `chart_words`.
 _NOT_CARRIED = (
     *("--version", "--repo", "--plain-http", "--install", "--namespace", "--rewrite"),
@@ -34,6 +38,8 @@ class ByHelm:
     invocation: Invocation
     # Its chart is prepared. The version makes no difference.
     command: UpgradeCommand
+    # The versions that do without the command's values.
+    _unsuited: set[str] = field(default_factory=set, repr=False, compare=False)
 
     @classmethod
     def of(
@@ -45,18 +51,45 @@ class ByHelm:
         return cls(invocation, UpgradeCommand(head, chart, HelmOptions(), lambda *_: head, migrate=migrate))
 
     def at(self, chart: Pulled) -> UpgradeCommand:
-        """The command's values are for the target. A stop has them on top of the release's own."""
-        command, request = self.command, _in_place_of(self.command.chart, chart)
-        if chart.request.reference == command.chart.reference:
-            return replace(command, chart=request)
-        has_values = any(flag.startswith(_VALUES) for flag in request.render_flags)
-        more = _KEEPING_VALUES if has_values and command.head[0] == "upgrade" else ()
-        flags = *(flag for flag in request.render_flags if not flag.startswith("--reset-")), *more[1:]
-        request = replace(request, render_flags=flags)
-        return replace(command, chart=request, crd_files=(), helm_flags=more, quiet=True)
+        """Once it is planned. A stop has the release's values, and the command's on top if they suit it."""
+        command = replace(self.command, chart=_in_place_of(self.command.chart, chart))
+        if command.chart.reference == self.command.chart.reference:
+            return command
+        command = replace(command, crd_files=(), quiet=True)
+        has_values = any(flag.partition("=")[0] in _VALUES for flag in command.chart.render_flags)
+        if not (has_values and command.head[0] == "upgrade"):
+            return command
+        if chart.version in self._unsuited:
+            return command.changed(without=_VALUES)
+        return command.changed(without=_RESETS, added=("--reset-then-reuse-values",))
 
     def planner(self, chart: Pulled) -> Replan:
-        return Upgrade(self.invocation, self.at(chart)).shown
+        self._unsuited.discard(chart.version)
+        if not (command := self.at(chart)).added:
+            return Upgrade(self.invocation, command).shown
+        on_top = own = None
+        with suppress(HelmError):
+            on_top = Upgrade(self.invocation, command)
+        try:
+            own = Upgrade(self.invocation, command.changed(without=_VALUES))
+        except HelmError:
+            if on_top is None:
+                raise
+        if on_top and not (own and self._keeps_more(own, on_top)):
+            return on_top.shown
+        assert own
+        self._unsuited.add(chart.version)
+        return own.shown
+
+    def _keeps_more(self, one: Upgrade, other: Upgrade) -> bool:
+        """Values that are meant for the target may switch off at a stop what the target would keep."""
+
+        def keys(documents: Iterable[Document]) -> set[tuple[object, ObjectName]]:
+            return {(each.manifest.get("kind"), ObjectName.of(each.manifest)) for each in documents}
+
+        name = ObjectName(self.invocation.namespace, self.command.head[-1])
+        current = ReleaseStore(self.invocation.cluster).current(name)
+        return bool(current and keys(manifests_of(current)) & keys(one.objects) - keys(other.objects))
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         source, release, command = leg.plan.survey.source, leg.plan.survey.release, self.at(leg.chart)
@@ -109,6 +142,7 @@ def _carried(invocation: Invocation, chart: ChartRequest, without: tuple[str, ..
     ):
         name = flag.partition("=")[0]
         is_piped = str(invocation.helm.scratch) in flag
-        if name in _NOT_CARRIED or name.startswith(without):
+        if name in _NOT_CARRIED or name in without:
             continue
-        yield flag if is_repeatable(flag) and not is_piped else f"{name}=..."
+        # Helm refuses these words as they stand, where it would take dots for no value at all.
+        yield flag if is_repeatable(flag) and not is_piped else f"{name}=AS_YOU_GAVE_IT"

@@ -8,6 +8,7 @@ that text; the second base64 of a Secret does not count.
 import gzip
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
@@ -29,7 +30,8 @@ RELEASE_TOO_LARGE = rule(
     "The release's record would pass the 1 MiB that a Secret or ConfigMap holds",
     """Helm would fail after the CRDs had changed. A record holds the chart's own files and templates, the
     values and all that is rendered, but no file of a subchart. It only warns within 1% of the limit, and
-    for a release that Helm does not have and that this command does not install.""",
+    for a release that Helm does not have and that this command does not install. Where Helm is sure
+    to fail, it cannot be waived.""",
 )
 
 
@@ -59,7 +61,8 @@ def record_size_findings(source: Source, release: ReleaseTarget | None) -> Itera
     remedy = "\n".join(ways or ["No one part is enough to take out. Split the chart into several releases."])
     severity = Severity.BLOCK if is_sure and (release.runs_helm or release.record) else Severity.WARN
     message += f": {', '.join(large)}" if large else ""
-    yield Finding(RELEASE_TOO_LARGE, severity, "", message, f"{remedy}\n")
+    judged_by = replace(RELEASE_TOO_LARGE, waivable=not (is_sure and release.runs_helm))
+    yield Finding(judged_by, severity, "", message, f"{remedy}\n")
 
 
 def stored_size(record: Json, level: int = 9) -> int:

@@ -31,7 +31,7 @@ from kubectl_crdsafe.errors import (
     HelmError,
     InputError,
 )
-from kubectl_crdsafe.kube.crd import version_priority
+from kubectl_crdsafe.kube.crd import Crd, version_priority
 from kubectl_crdsafe.releases.leaps import VERSION_GAP, Leap, api_of, gap_finding, leaps, release_leaps
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Number, Published, Pulled, last_that, number_of
@@ -168,12 +168,13 @@ class Router:
         here = replace(invocation.on(invocation.cluster), policy=replace(policy, rewrites=standing))
         while True:
             plan = self.plan(with_flags(here, _as_flags(unspent)), target)
-            if not (jumps := list(release_leaps(plan.survey))) or len(legs) == _MOST_STOPS:
+            own = legs[-1].plan.survey.source.crds if legs else self._installed_crds(here, installed, plan)
+            if not (jumps := list(release_leaps(plan.survey, own))) or len(legs) == _MOST_STOPS:
                 break
             # The installed version is a stop too, if its own CRDs have not all arrived.
             start = legs[-1].chart.version if legs else installed
             try:
-                stop = self._stop(here, jumps, start, target)
+                stop = self._stop(here, jumps, own, start, target)
             except HelmError as error:
                 stop, lack = None, f"the search for one failed: {error.problem}"
             if stop is None:
@@ -187,10 +188,18 @@ class Router:
         legs = list(self._with_manifests_moved(invocation, [*legs, self._leg(here, target, plan, unspent)]))
         return Route(tuple(legs), tuple(self._instructions(legs)), lack)
 
+    def _installed_crds(self, here: Invocation, version: str, plan: CrdPlan) -> Sequence[Crd]:
+        """From the published chart, since a release's record lacks the `crds/` of its subcharts."""
+        if self._published and version and takes_away(plan):
+            with suppress(HelmError, InputError):
+                if chart := self._published.matching(version):
+                    return self.plan(here, chart).survey.source.crds
+        return ()
+
     def _none_found(self, start: str) -> str:
         lack = "no such version of the chart was found" + (f" from {start} on" if start else "")
         failed = ((v, error) for v, error in self._planners.items() if isinstance(error, CrdsafeError))
-        if found := next(failed, None):
+        if found := max(failed, key=lambda each: number_of(each[0]), default=None):
             lack += f". Version {found[0]} does not render with these values: {found[1].problem}"
         return lack
 
@@ -203,7 +212,9 @@ class Router:
         names = {name for name, found in seen if found and found.rewritten.count and not found.rewrite_faults}
         return [rewrite for rewrite in rewrites if rewrite.crd in names]
 
-    def _stop(self, here: Invocation, jumps: Sequence[Leap], installed: str, target: Pulled) -> Leg | None:
+    def _stop(
+        self, here: Invocation, jumps: Sequence[Leap], own: Sequence[Crd], installed: str, target: Pulled
+    ) -> Leg | None:
         """One that spares the objects every leap, or else one that at least leaves no gap."""
         plans: dict[str, CrdPlan] = {}
 
@@ -211,7 +222,7 @@ class Router:
             plan = plans[chart.version] = plans.get(chart.version) or self.plan(here, chart)
             shipped = {crd.name for crd in plan.survey.source.crds}
             is_whole = shipped >= {jump.live.name for jump in jumps}
-            return is_whole and not any(map(counts, release_leaps(plan.survey)))
+            return is_whole and not any(map(counts, release_leaps(plan.survey, own)))
 
         def goes_through(counts: Callable[[Leap], bool], chart: Pulled) -> bool:
             return (
@@ -278,6 +289,13 @@ class Router:
             yield from self._mover.steps(leg)
 
 
+def takes_away(plan: CrdPlan) -> bool:
+    """Whether a version or a converter goes."""
+    return any(
+        each.comparison.retiring or each.comparison.drops_converter for each in plan.survey.assessments
+    )
+
+
 def _as_flags(rewrites: Sequence[Rewrite]) -> list[str]:
     return [rewrite_flag(f"{rewrite.crd}={rewrite.jq}") for rewrite in rewrites]
 
@@ -310,10 +328,13 @@ def _still_applies(crd: str, version: str, manager: str, tally: Tally) -> Findin
 
 
 def _gets_further(leg: Leg, jumps: Sequence[Leap]) -> bool:
+    """Nor may it go back: CRDs that were applied by hand may be ahead of it."""
+    final = {(jump.live.name, version) for jump in jumps for version in jump.desired.served_versions}
+    comparisons = [each.comparison for each in leg.plan.survey.assessments]
+    if any((each.name, version) in final for each in comparisons for version in each.retiring):
+        return False
     before = {jump.live.name: api_of(jump.live) for jump in jumps}
-    due = (
-        each.comparison for each in leg.plan.survey.assessments if each.comparison.action is not Action.SKIP
-    )
+    due = (each for each in comparisons if each.action is not Action.SKIP)
     return any(each.name in before and api_of(each.desired) != before[each.name] for each in due)
 
 

@@ -48,13 +48,21 @@ class UpgradeCommand:
     head: tuple[str, ...]
     chart: ChartRequest
     options: HelmOptions
-    # The user's own command line, given the chart as a local file, the release's name, and flags to add.
-    spelled: Callable[[str, str, tuple[str, ...]], tuple[str, ...]]
+    # The user's own command line, given the chart as a local file, the release's name, flags to add, and
+    # the names of flags to leave out.
+    spelled: Callable[[str, str, tuple[str, ...], tuple[str, ...]], tuple[str, ...]]
     crd_files: tuple[str, ...] = ()
     migrate: bool = False
-    # More for Helm's real run, and whether what that prints is left out.
-    helm_flags: tuple[str, ...] = ()
+    # What `changed` has added and left out.
+    added: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    # Whether what Helm prints is left out.
     quiet: bool = False
+
+    def changed(self, without: tuple[str, ...], added: tuple[str, ...] = ()) -> "UpgradeCommand":
+        kept = (flag for flag in self.chart.render_flags if flag.partition("=")[0] not in without)
+        chart = replace(self.chart, render_flags=(*kept, *added))
+        return replace(self, chart=chart, added=added, without=without)
 
 
 class Upgrade:
@@ -71,6 +79,11 @@ class Upgrade:
             )
         self._extra_crds = with_crds_from(Source(()), command.crd_files, helm, invocation.cluster)
         self._stored_as = ObjectName(invocation.namespace, self._rendered.name.name)
+
+    @property
+    def objects(self) -> tuple[Document, ...]:
+        """What it renders, other than CRDs."""
+        return self._source.objects
 
     def shown(self, invocation: Invocation, flags: Sequence[str], *, dry_run_follows: bool = False) -> Plan:
         return self.planned(invocation, flags, writes=False, dry_run_follows=dry_run_follows)[0]
@@ -120,7 +133,9 @@ class Upgrade:
         command, name, stored_as = self.command, self._rendered.name, self._stored_as
         # Helm 4 would overwrite a newer CRD with the one in crds/, so the plan does that part of the install.
         added = ("--skip-crds",) if installing and (source.crds or source.extras) else ()
-        arguments = command.spelled(command.chart.reference, name.name, (*added, *command.helm_flags))
+        arguments = command.spelled(
+            command.chart.reference, name.name, (*added, *command.added), command.without
+        )
         rollback = invocation.command("rollback", name.name, "-n", stored_as.namespace)
         how = "as `upgrade --install`." if installing else f"or go back with: {rollback}"
         run = RunHelm(arguments, str(name), f"run the command again, {how}", stored_as, self._rendered.recipe)

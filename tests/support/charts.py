@@ -22,8 +22,15 @@ def when(condition, manifest):
     return f"{{{{- if {condition} }}}}\n{json.dumps(manifest, indent=1)}\n{{{{- end }}}}\n"
 
 
-def write_chart(folder, version="1.0.0", *, name="shop", crds=(), templates=(), values=None, **metadata):
-    """A manifest is a mapping, or the text of a template. Every chart also has a ConfigMap."""
+def write_chart(
+    folder, version="1.0.0", *, name="shop", crds=(), templates=(), values=None, part=None, **metadata
+):
+    """A manifest is a mapping, or the text of a template. Every chart also has a ConfigMap.
+
+    `part` is the content of a subchart.
+    """
+    if part:
+        write_chart(folder / "charts" / "part", version, name="part", **part)
     folder.mkdir(parents=True, exist_ok=True)
     chart = {"apiVersion": "v2", "name": name, "version": version, **metadata}
     (folder / "Chart.yaml").write_text(json.dumps(chart))

@@ -41,7 +41,8 @@ def _lines(plan: Plan, way: Way, command_line: str) -> Iterator[str]:
         for errand in way.first:
             yield from (f"{errand.advice}:", f"  {errand.command}")
         if way.flags:
-            purpose = "accept every block and go on" if way.accepted else "go on with no loss"
+            further = " further" if any(found.waived for found in plan.findings) else ""
+            purpose = "accept every block and go on" if way.accepted else f"go on with no{further} loss"
             yield f"{'Then, to' if way.first else 'To'} {purpose}, {'run' if command_line else 'add'}:"
             yield "  " + " ".join(filter(None, (command_line, *way.flags)))
 

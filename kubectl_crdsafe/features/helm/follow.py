@@ -25,7 +25,7 @@ from kubectl_crdsafe.releases.chart import prepared
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.published import Published, Pulled
 from kubectl_crdsafe.releases.render import manifests_of
-from kubectl_crdsafe.releases.route import Leg, Route, Router
+from kubectl_crdsafe.releases.route import Leg, Route, Router, takes_away
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
 from kubectl_crdsafe.releases.writers import has_old_pods
 from kubectl_crdsafe.words import counted
@@ -41,7 +41,9 @@ def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
     while True:
         router = Router(mover, published, server=None if invocation.dry_run else invocation.cluster)
         current = store.current(name)
-        if current and not invocation.dry_run and (taken or _takes_away(invocation, router, target)):
+        # A routine upgrade does not wait, since it may be the cure for a controller that is down.
+        waits = taken or takes_away(router.plan(invocation.on(invocation.cluster), target))
+        if current and waits and not invocation.dry_run:
             _await_controller(invocation, current, command.options.timeout)
         route = router.route(invocation, current.chart_version if current else "", target)
         leg, is_last = route.legs[0], len(route.legs) == 1
@@ -120,12 +122,6 @@ def _take(invocation: Invocation, command: UpgradeCommand, leg: Leg) -> int:
         return replace(migration_plan(invocation, names), heading=leg.plan.heading, leads_to=scope)
 
     return carry_out_parts([migration], last, invocation).exit_code()
-
-
-def _takes_away(invocation: Invocation, router: Router, target: Pulled) -> bool:
-    """A routine upgrade does not wait, since it may be the cure for a controller that is down."""
-    assessments = router.plan(invocation.on(invocation.cluster), target).survey.assessments
-    return any(each.comparison.retiring or each.comparison.drops_converter for each in assessments)
 
 
 def _await_controller(invocation: Invocation, current: Release, timeout: float) -> None:

@@ -37,7 +37,7 @@ def test_the_estimate_agrees_with_helm_on_both_sides_of_the_limit(helm_shop, dri
     stored = shop.sh.plane.api("GET", path)["data"]["release"]
     assert estimate == pytest.approx(len(base64.b64decode(stored) if driver == "secret" else stored), MARGIN)
     assert "release-too-large" not in installed.err
-    assert "release-too-large" in blocked.err
+    assert ("release-too-large" in blocked.err, "--allow" in blocked.err) == (True, False)
     assert "ballast.bin" in blocked.err
     assert shop.fields == {"size"}
     assert "1048576" in shop.helm("upgrade", too_large, expect=1).err

@@ -90,7 +90,10 @@ def test_each_stop_has_the_waivers_and_values_that_it_needs_and_no_secret(shop, 
     paste(shop.sh, first)
     paste(shop.sh, last)
 
-    assert ("--set=..." in steps_of(other)[0], "other" in "".join(steps_of(other))) == (True, False)
+    assert ("--set=AS_YOU_GAVE_IT" in steps_of(other)[0], "other" in "".join(steps_of(other))) == (
+        True,
+        False,
+    )
     assert (first.endswith("--timeout=90s"), "hush" in report) == (True, False)
     assert last.endswith(f"--timeout=90s --migrate --allow field-removed:{shop.name}")
     assert re.search(r"The waivers for 3.0.0 accept .*\n.*\.spec\.colour is gone", report)

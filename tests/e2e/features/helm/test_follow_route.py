@@ -137,8 +137,9 @@ def test_a_rewrite_runs_at_one_stop_only(helm_shop, route):
     assert (installed(shop), shop.get(version="v2")["spec"]) == ("3.0.0", {"size": 7000})
 
 
+@pytest.mark.parametrize("more", [{}, {"old": False}], ids=["on top", "own alone"])
 @pytest.mark.parametrize("how", ["followed", "pasted"])
-def test_a_stop_keeps_the_releases_values_where_the_target_takes_others(helm_shop, route, how):
+def test_a_stop_keeps_the_releases_values_where_the_target_takes_others(helm_shop, route, how, more):
     shop, history = helm_shop, three_steps(helm_shop)
     for number, key in ("1.0.0", "old"), ("2.0.0", "old"), ("3.0.0", "new"):
         history[number]["templates"] = [when(f".Values.{key}", config_map("data"))]
@@ -148,11 +149,11 @@ def test_a_stop_keeps_the_releases_values_where_the_target_takes_others(helm_sho
     read = "get", "configmap/data", "-n", shop.namespace, "-o=jsonpath={.metadata.uid}"
     uid, flags = (
         shop.sh.kubectl(*read).out,
-        ("--reset-values", "-f", shop.sh.write("new.json", {"new": True})),
+        ("--reset-values", "-f", shop.sh.write("new.json", {"new": True} | more)),
     )
 
     if how == "followed":
-        assert follow(*flags, "-o", "json").json()["config"] == {"new": True}
+        assert follow(*flags, "-o", "json").json()["config"] == {"new": True} | more
     else:
         for step in steps_of(shop.guarded("upgrade", "local/shop", *flags, expect=3).err):
             paste(shop.sh, step)
@@ -177,6 +178,43 @@ def test_a_stop_whose_helm_upgrade_failed_is_taken_again(helm_shop, route, conve
 
     revisions = [(r["chart"], r["status"]) for r in shop.helm("history", "-o", "json").json()]
     assert revisions[-2:] == [(f"shop-{stop}", "superseded"), ("shop-3.0.0", "deployed")]
+
+
+def test_a_stop_that_refuses_the_new_values_gets_the_releases_and_a_placeholder_does_not_run(
+    helm_shop, route
+):
+    shop, history = helm_shop, three_steps(helm_shop)
+    history["2.0.0"]["templates"] = ['{{ if .Values.new }}{{ fail "no such value" }}{{ end }}']
+    route(history)
+    shop.create()
+
+    first, last = steps_of(shop.guarded("upgrade", "local/shop", "--set=new=1", expect=3).err)
+    paste(shop.sh, first)
+
+    assert "AS_YOU_GAVE_IT" in shop.sh.run(*shlex.split(last), expect=1).err
+    assert installed(shop) == "2.0.0"
+
+
+def test_a_subcharts_crd_that_went_ahead_does_not_spare_the_release_its_stop(helm_shop, route):
+    shop, history = helm_shop, three_steps(helm_shop)
+    follow = route({number: {"part": parts} for number, parts in history.items()})
+    shop.create()
+    shop.sh.apply(*history["2.0.0"]["crds"])
+
+    follow()
+
+    assert [r["chart"] for r in shop.helm("history", "-o", "json").json()] == [f"shop-{n}" for n in history]
+
+
+def test_a_stop_takes_no_version_away_that_the_target_serves(helm_shop, route):
+    shop, history = helm_shop, three_steps(helm_shop)
+    follow = route(history | {"4.0.0": {"crds": [serving(shop, "v3")]}})
+    shop.sh.apply(serving(shop, "v1", "v2", "v3"))
+    shop.create()
+
+    follow()
+
+    assert [r["chart"] for r in shop.helm("history", "-o", "json").json()] == ["shop-1.0.0", "shop-4.0.0"]
 
 
 def test_it_passes_over_a_version_that_the_server_refuses(helm_shop, route):

@@ -67,6 +67,16 @@ def test_an_upgrade_that_would_strand_objects_prints_the_move_that_gets_past_it(
     twins.apply("cart", {"size": 2})
 
 
+def test_skip_crds_does_not_hide_that_a_template_strands_objects(shop, widgets, twins):
+    shop.helm("install", shop.chart(templates=[crd(shop.group)]))
+    shop.sh.wait_established(shop.name)
+    widgets.apply("cart")
+
+    blocked = shop.guarded("upgrade", shop.chart(templates=[crd(twins.group)]), "--skip-crds", expect=3)
+
+    assert "objects-stranded" in re.findall(r"BLOCK +(\S+)", blocked.err)
+
+
 def test_nothing_is_copied_until_every_object_fits_and_a_different_twin_is_never_touched(
     shop, widgets, twins
 ):
