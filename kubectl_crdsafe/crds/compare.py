@@ -272,6 +272,14 @@ def _with_conversion(desired: Crd, live: Crd | None) -> Crd:
     return desired.with_ca_bundle(bundle)
 
 
+def has_arrived(desired: Crd, live: Crd) -> bool:
+    """Whether the live spec is the desired one, but for where a controller has pointed its webhook."""
+    is_pointed = any(_injected(live, "webhook", "clientConfig", key) for key in ("service", "url"))
+    if is_pointed and None not in (desired.conversion_webhook, live.conversion_webhook):
+        desired = desired.with_spec(conversion=live.spec["conversion"])
+    return not spec_changes(live, desired)[0]
+
+
 def has_injected_ca(live: Crd) -> bool:
     return _injected(live, "webhook", "clientConfig", "caBundle")
 

@@ -3,6 +3,7 @@
 crdsafe notes unfinished work on the objects themselves, so that any later run can finish or undo it.
 """
 
+import re
 from collections.abc import Mapping
 
 from kubectl_crdsafe.kube.objects import Json, annotations_of
@@ -83,3 +84,9 @@ def is_skipped_by_argo(manifest: Json) -> bool:
 
 def listed(manifest: Json, key: str) -> list[str]:
     return [word.strip() for word in str(annotations_of(manifest).get(key) or "").split(",") if word.strip()]
+
+
+def is_argos_own_cluster(destination: str) -> bool:
+    """`destination` is the server or the name that an Application gives."""
+    address = r"https://kubernetes\.default(\.svc(\.cluster\.local)?)?(:443)?/?"
+    return destination == "in-cluster" or bool(re.fullmatch(address, destination))

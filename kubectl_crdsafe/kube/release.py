@@ -138,10 +138,15 @@ class Release:
         return all(self.record.get(key) == other.record.get(key) for key in ("chart", "config"))
 
     @property
-    def has_subcharts(self) -> bool:
+    def subcharts(self) -> set[str]:
         """A record keeps no file of a subchart. One that is neither declared nor rendered leaves no trace."""
-        declared = dig(self.record, "chart", "metadata", "dependencies")
-        return bool(declared) or f"# Source: {self.chart_name}/charts/" in self.manifest
+        declared = dig(self.record, "chart", "metadata", "dependencies") or ()
+        rendered = re.findall(f"# Source: {re.escape(self.chart_name)}/charts/([^/]+)/", self.manifest)
+        return {*rendered, *(str(dig(each, "name")) for each in declared)}
+
+    @property
+    def templates(self) -> set[str]:
+        return {str(dig(each, "name")) for each in dig(self.record, "chart", "templates") or ()}
 
     @property
     def server_side(self) -> bool:
@@ -154,6 +159,11 @@ class Release:
     @property
     def chart_version(self) -> str:
         return dig(self.record, "chart", "metadata", "version") or ""
+
+    @property
+    def published_version(self) -> str:
+        """Flux adds a generation, a commit or a digest to the version of a chart that it packs again."""
+        return self.chart_version.partition("+")[0]
 
 
 def flux_release_name(own: str, target_namespace: str, given: str) -> str:

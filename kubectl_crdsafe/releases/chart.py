@@ -23,6 +23,7 @@ from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES, LimitError, check_depth
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import dig
+from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases.source import ChartRequest, Source
 
 _STRUCTURE = ("Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore")
@@ -91,10 +92,23 @@ def chart_words(source: Source, version: str = "") -> list[str]:
 
 
 def chart_version(path: Path) -> ChartVersion:
-    files = _files(path, _decides_crds)
-    text = next((data for name, data in files if name == PurePosixPath("Chart.yaml")), b"")
-    metadata = next(iter(load_documents(text, f"{path}/Chart.yaml")), None)
+    metadata = chart_metadata(path)
     return ChartVersion(str(dig(metadata, "name") or path.name), str(dig(metadata, "version") or ""))
+
+
+def chart_metadata(path: Path, file: str = "Chart.yaml") -> object:
+    text = next((data for name, data in _files(path, _decides_crds) if name == PurePosixPath(file)), b"")
+    return next(iter(load_documents(text, f"{path}/{file}")), None)
+
+
+def has_all_parts_of(path: Path, release: Release) -> bool:
+    """Whether it has each template and subchart of the release's chart. That of a wrapper has others."""
+    names = {name for name, _ in chart_files(path)}
+    subcharts = {name.parts[1] for name in names if name.parts[0] == "charts"}
+    for file in "Chart.yaml", "requirements.yaml":
+        declared = dig(chart_metadata(path, file), "dependencies") or ()
+        subcharts |= {dig(each, key) for each in declared for key in ("name", "alias")}
+    return release.templates <= set(map(str, names)) and release.subcharts <= subcharts
 
 
 def has_subchart_crds(path: Path) -> bool:

@@ -45,6 +45,10 @@ class Pulled:
     def number(self) -> Number:
         return number_of(self.version)
 
+    @property
+    def path(self) -> Path:
+        return Path(self.request.reference)
+
 
 class Published:
     """Releases and clusters that have the same chart can share one, and so its pulls."""

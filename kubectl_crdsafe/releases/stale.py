@@ -265,7 +265,7 @@ def _whole_crds_folders(
     if unused := [reference for reference in given if reference not in references.values()]:
         problem = f"--chart {unused[0]} is not the installed chart of any release that was read"
         raise InputError(problem, "Give the same name and version as `helm list` shows.")
-    sought = [each for each in releases if each.has_subcharts and each.stored_as not in references]
+    sought = [each for each in releases if each.subcharts and each.stored_as not in references]
     listed = _search(helm, {release.chart_name for release in sought}) if sought else []
     references |= {release.stored_as: found for release in sought if (found := _listed_for(release, listed))}
     due = [release for release in releases if release.stored_as in references]
@@ -292,7 +292,8 @@ def _whole_crds_folders(
 def given_chart(release: Release, given: Iterable[str]) -> str | None:
     def fits(reference: str) -> bool:
         if Path(reference).exists():
-            return chart_version(Path(reference)) == chart_of(release)
+            chart = chart_version(Path(reference))
+            return chart in (chart_of(release), ChartVersion(release.chart_name, release.published_version))
         return not reference.startswith((".", "/")) and reference.endswith(f"/{release.chart_name}")
 
     return next(filter(fits, given), None)

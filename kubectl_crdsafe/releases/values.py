@@ -5,7 +5,6 @@ report is scrubbed of those known to be secret, since a chart may put one in a n
 """
 
 import base64
-import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -24,7 +23,6 @@ _WORDS = {"true": True, "false": False, "null": None}
 _WITHHELD = "(withheld)"
 # A shorter one turns up inside other words by chance.
 _DISTINCTIVE = 8
-_SHORTEST_MASKED = 6
 _ASSIGNMENT = re.compile(rf"((?:\\.|[^\\=,])+)=(?:\{{((?:\\.|[^\\}}])*)\}}|({_PLAIN}))(?:,|\Z)", re.DOTALL)
 _ITEM = re.compile(rf"({_PLAIN}),", re.DOTALL)
 
@@ -110,24 +108,21 @@ def leaves(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def without_helms_words(error: CrdsafeError) -> CrdsafeError:
+def without_helms_words(error: CrdsafeError, to_see: str = "Run helm template to see them.") -> CrdsafeError:
     """A template can fail with a value in any encoding, so only the place of the failure is kept."""
     if not (isinstance(error, HelmRefusalError) and error.output and error.doing == RENDERING):
         return error
-    place = re.search(r"[\w./-]*templates/[\w./-]+(:\d+)?", error.problem)
+    if place := re.search(r"[\w./-]*templates/[\w./-]+(:\d+)?", error.problem):
+        cause = f" at {place[0]}"
+    elif "values don't meet the specifications" in error.output:
+        cause = ": the values do not fit its schema"
+    elif "chart requires kubeVersion" in error.problem:
+        return error
+    else:
+        cause = ""
     return HelmError(
-        "cannot render the chart" + (f" at {place[0]}" if place else ""),
-        "Helm's words are withheld, as they may quote a secret value. Run helm template to see them.",
+        f"cannot {RENDERING}{cause}", f"Helm's words are withheld, as they may quote a secret value. {to_see}"
     )
-
-
-def masked(text: str, values: Any) -> str:
-    """Without the strings among the values, or their lines, as a template may quote them in an error."""
-    secrets = {part for leaf in leaves(values) for part in (leaf, *leaf.splitlines())}
-    long = {secret for secret in secrets if len(secret.strip()) >= _SHORTEST_MASKED}
-    quoted = {json.dumps(secret, ensure_ascii=False)[1:-1] for secret in long}
-    words = sorted(quoted.union(*map(_spellings, long)), key=len, reverse=True)
-    return re.sub("|".join(map(re.escape, words)), _WITHHELD, text) if words else text
 
 
 def scrubbed(plan: Plan, secrets: Collection[str]) -> Plan:

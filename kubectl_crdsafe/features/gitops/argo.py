@@ -29,11 +29,11 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
 from kubectl_crdsafe.features.gitops.marks import SYNC_OPTIONS, has_argo_finalizer, options_in
 from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
+from kubectl_crdsafe.kube.markers import is_argos_own_cluster
 from kubectl_crdsafe.kube.objects import Json, ObjectName
 from kubectl_crdsafe.kube.release import with_commas_escaped
 from kubectl_crdsafe.releases.values import escaped, merged, parse_values
 
-_OWN_CLUSTER = ("https://kubernetes.default.svc", "in-cluster")
 _TOOLS = ("helm", "kustomize", "directory", "plugin")
 _IMPORT = re.compile(r"""\bimport(?:str|bin)?\s*["']([^"']+)""")
 _PLUGIN = "it is rendered by a plugin, which is never run"
@@ -88,7 +88,7 @@ class ApplicationReader:
             deletes_on_removal=has_argo_finalizer(self._document.manifest),
             client_side="true" not in (options.get("ServerSideApply"), options.get("Replace")),
             sync_options=options,
-            destination="" if cluster in _OWN_CLUSTER else cluster,
+            destination="" if is_argos_own_cluster(cluster) else cluster,
             pin=citation(self._document, "targetRevision"),
         )
 

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
@@ -12,10 +11,10 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan
 from kubectl_crdsafe.core.policy import Allowance
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
-from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER
+from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, precedence
 from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
-from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, rendered, whole_render
+from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, out_of_reach, rendered, whole_render
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.objects import Document, ObjectName
@@ -28,15 +27,18 @@ from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED, OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Leg
-from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, leaving_names
+from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, installed_crds, leaving_names
 
 # The deployer is the owner, and brings the webhook up. `apply` needs waivers to act in its place.
 _GRANTED = (FOREIGN_OWNER, WEBHOOK_MISSING)
+_AS_UPGRADE = "--is-upgrade"
 
 
 class ByDeployer:
     def __init__(self, invocation: Invocation, installed: Installed, baseline: Source | None) -> None:
         """`baseline` is the installed chart's render, where no record holds that."""
+        if installed.deployer is Deployer.FLUX:
+            installed = replace(installed, flags=(*installed.flags, _AS_UPGRADE))
         self._invocation, self._installed, self._baseline = invocation, installed, baseline
 
     def planner(self, chart: Pulled) -> Replan:
@@ -44,11 +46,13 @@ class ByDeployer:
         # Flux gives its post-renderers nothing of `crds/`.
         if self._installed.patches_crds and source.written_by_helm:
             raise InputError("its postRenderers may change the CRDs, and are not run here", USE_THE_GATE)
-        release, gaps = self._release(source), []
-        if missing := self._installed.missing_values:
-            gaps.append(Unchecked("", f"the chart was rendered without {missing}"))
-        if may_look_up_crds(Path(chart.request.reference)):
-            gaps.append(Unchecked("", "the chart was rendered without what it looks up in the cluster"))
+        release, looks_up = self._release(source), may_look_up_crds(chart.path)
+        lacking = out_of_reach(self._installed, looks_up)
+        gaps = [Unchecked("", f"the chart was rendered without {each}") for each in lacking]
+        leaving = leaving_names(release, source)
+        # Such a chart may leave out a CRD that exists already.
+        is_blind = looks_up and self._installed.deployer is Deployer.FLUX
+        doubtful = sorted(installed_crds(release).keys() - leaving) if is_blind else []
 
         def plan(invocation: Invocation, flags: Sequence[str]) -> Plan:
             policy = invocation.policy.allowing(*map(Allowance, _GRANTED))
@@ -56,7 +60,8 @@ class ByDeployer:
                 replace(invocation, policy=policy), source, release=release, migrate="--migrate" in flags
             )
             findings = [_as_deployed(found) for found in made.findings if not _is_about_keeping(found)]
-            findings += self._deletions(invocation, leaving_names(release, source))
+            findings += self._deletions(invocation, leaving, "it leaves the chart")
+            findings += self._deletions(invocation, doubtful, "a `lookup` may take it out of the chart")
             findings += self._recreations(invocation, source)
             return replace(made, findings=()).adding(policy, findings, gaps)
 
@@ -76,7 +81,7 @@ class ByDeployer:
             release, chart=baseline.chart, installed=(*baseline.objects, *dropped), called="the sync"
         )
 
-    def _deletions(self, invocation: Invocation, leaving: Sequence[str]) -> Iterator[Finding]:
+    def _deletions(self, invocation: Invocation, leaving: Sequence[str], cause: str) -> Iterator[Finding]:
         is_argo = self._installed.deployer is Deployer.ARGO
         for crd in readable_crds(invocation.cluster, leaving):
             is_kept = (
@@ -86,7 +91,7 @@ class ByDeployer:
             )
             if not is_kept and may_have_objects(invocation.cluster, crd):
                 deployer = "Argo CD may" if is_argo else "Flux would"
-                message = f"it leaves the chart, and {deployer} delete it with its objects"
+                message = f"{cause}, and {deployer} delete it with its objects"
                 found = Finding(
                     CRD_DROPPED if is_argo else HELM_DELETES_CRD, Severity.BLOCK, crd.name, message
                 )
@@ -102,7 +107,8 @@ class ByDeployer:
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         installed, source = self._installed, leg.plan.survey.source
-        is_installed, is_flux = leg.chart.version == installed.version, installed.deployer is Deployer.FLUX
+        is_installed = precedence(leg.chart.version) == precedence(installed.version)
+        is_flux = installed.deployer is Deployer.FLUX
         move = (
             f"Sync {installed.declared_by}" if is_installed else f"Set {installed.pin} to {leg.chart.version}"
         )
@@ -113,7 +119,9 @@ class ByDeployer:
         if is_flux and is_installed and written:
             # Flux runs Helm only for another version, or other values.
             return [self._applying(leg)]
-        return [self._applying(leg), pinning] if leg.way.offers or (is_flux and in_folder) else [pinning]
+        # What a waiver accepts goes through `apply`, which saves the objects first.
+        is_guarded = leg.way.offers or (updated and leg.way.accepted)
+        return [self._applying(leg), pinning] if is_guarded or (is_flux and in_folder) else [pinning]
 
     def _applying(self, leg: Leg) -> Instruction:
         """`apply` renders the chart itself, so it is printed with what it takes to get the same CRDs."""
@@ -135,11 +143,12 @@ class ByDeployer:
         # Helm reuses a record's values, and without a release has a name of its own.
         reused = (installed.stored.record.values,) if installed.stored else ()
         unnamed = ("-n", home.namespace), ObjectName(home.namespace, "release-name"), ()
+        upgrading = (_AS_UPGRADE,) if installed.record else ()
         for flags, name, values in (
             *([] if installed.record else [unnamed]),
             (for_release, installed.name, reused),
         ):
-            plain = replace(installed, name=name, values=values, value_files=(), flags=())
+            plain = replace(installed, name=name, values=values, value_files=(), flags=upgrading)
             with suppress(HelmError, InputError):
                 theirs = whole_render(invocation, plain, leg.chart).crds
                 if [crd.manifest for crd in theirs] == [crd.manifest for crd in own]:

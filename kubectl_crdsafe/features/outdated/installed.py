@@ -17,6 +17,7 @@ from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.crds.rules.provenance import precedence
 from kubectl_crdsafe.errors import ApiError, InputError
 from kubectl_crdsafe.kube.crd import crd_names
+from kubectl_crdsafe.kube.markers import is_argos_own_cluster
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, dig
 from kubectl_crdsafe.kube.release import Release, flux_release_name, with_commas_escaped
 from kubectl_crdsafe.releases.records import InstalledRelease, Releases, shipped
@@ -26,7 +27,6 @@ from kubectl_crdsafe.words import some_of
 _FLUX_SOURCES = "source.toolkit.fluxcd.io"
 _BESIDE_SPEC = {"apiVersion", "kind", "metadata"}
 _NEVER_DEPLOYED = "nothing shows that it has been installed"
-_THIS_CLUSTER = ("https://kubernetes.default.svc", "in-cluster")
 
 
 class Deployer(StrEnum):
@@ -133,7 +133,9 @@ class Inventory:
         wanted, values = dig(spec, "chart", "spec") or {}, spec.get("values") or {}
         if (base := known.get(stored_as)) and (record := base.record):
             # The record has what `valuesFrom` gave. The spec may have moved on since, and so ship other CRDs.
-            if (values := merged(record.values, values)) != record.values:
+            if spec.get("valuesFrom") or dig(spec, "upgrade", "preserveValues"):
+                values = merged(record.values, values)
+            if values != record.values:
                 base = replace(base, values=(values,), ships_crds=base.ships_crds or None)
         else:
             last = (dig(manifest, "status", "history") or [{}])[0]
@@ -216,9 +218,8 @@ class Inventory:
             is_known_chart = "helm" in source or types[position : position + 1] == ["Helm"]
             if not (source.get("chart") or is_known_chart):
                 continue
-            if (
-                destination.get("server") or destination.get("name") or _THIS_CLUSTER[0]
-            ) not in _THIS_CLUSTER:
+            cluster = destination.get("server") or destination.get("name")
+            if cluster and not is_argos_own_cluster(cluster):
                 if has_crds or not resources:
                     self.unchecked.append(Unchecked(f"Application {own}", "it deploys to another cluster"))
                 return
@@ -252,7 +253,7 @@ class Inventory:
 def _of_record(stored: InstalledRelease) -> Installed:
     record = stored.record
     try:
-        ships_crds = bool(crd_names(shipped(record))) or (None if record.has_subcharts else False)
+        ships_crds = bool(crd_names(shipped(record))) or (None if record.subcharts else False)
     except (InputError, ValueError):
         ships_crds = None
     # Flux adds the digest of an OCI artifact to the version.

@@ -16,9 +16,9 @@ from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading
 from kubectl_crdsafe.core.report.causes import is_minor
-from kubectl_crdsafe.crds.compare import spec_changes
+from kubectl_crdsafe.crds.compare import has_arrived
 from kubectl_crdsafe.crds.loose_files import loose_manifests
-from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, precedence
+from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE
 from kubectl_crdsafe.errors import (
     CrdsafeError,
     ExitCode,
@@ -29,10 +29,22 @@ from kubectl_crdsafe.errors import (
 )
 from kubectl_crdsafe.features.outdated.deployers import ByDeployer
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed, Inventory
-from kubectl_crdsafe.features.outdated.renders import has_no_crds, rendered, require_likeness, without_values
+from kubectl_crdsafe.features.outdated.lineage import (
+    OtherChartError,
+    doubt_about,
+    newest_of,
+    order,
+    require_same_chart,
+)
+from kubectl_crdsafe.features.outdated.renders import (
+    Discreet,
+    cannot_have_crds,
+    has_no_crds,
+    rendered,
+    require_likeness,
+)
 from kubectl_crdsafe.features.outdated.sources import GIVE_A_SOURCE, Found, Sources
 from kubectl_crdsafe.features.outdated.users import Usage, usages
-from kubectl_crdsafe.kube.crd import crd_names
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases import stale
 from kubectl_crdsafe.releases.chart import chart_words
@@ -40,9 +52,8 @@ from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Pulled, after, number_of
-from kubectl_crdsafe.releases.records import shipped
 from kubectl_crdsafe.releases.route import Instruction, Mover, Route, Router
-from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.releases.source import ChartRequest
 
 # Each is a few runs of Helm at a time.
 _AT_ONCE = 6
@@ -151,7 +162,7 @@ class _Lookout:
             except (InterruptError, UnreachableError):
                 raise
             except CrdsafeError as error:
-                return Outlook(installed, Standing.UNKNOWN, error=without_values(error, installed))
+                return Outlook(installed, Standing.UNKNOWN, error=error)
             finally:
                 self._progress(Progress("Planning the upgrades", next(done), len(due)))
 
@@ -186,8 +197,10 @@ class _Lookout:
         baseline, declared = None, installed.version
         if installed.ships_crds is None or not installed.record:
             if chart := found.published.matching(declared):
+                if cannot_have_crds(installed, chart):
+                    return None
                 baseline = rendered(invocation, installed, chart)
-                if has_no_crds(installed, chart, baseline):
+                if has_no_crds(installed, baseline):
                     return None
             if installed.doubt:
                 raise InputError(installed.doubt, installed.where_to_look)
@@ -196,55 +209,43 @@ class _Lookout:
             elif not installed.record:
                 raise InputError(f"version {declared} of its chart is not published", "Check its source.")
             installed = replace(installed, version=chart.version if chart else declared)
-        newest = _newest(found, declared)
+        newest = newest_of(found, declared)
         mover: Mover
         if installed.deployer is Deployer.HELM and installed.record:
-            mover = ByHelm.of(invocation, installed.record.stored_as, ChartRequest(newest.request.reference))
+            by_helm = ByHelm.of(
+                invocation, installed.record.stored_as, ChartRequest(newest.request.reference)
+            )
+            mover = Discreet(invocation, installed, by_helm)
         else:
             mover = ByDeployer(invocation, installed, None if installed.record else baseline)
         try:
             router = Router(mover, found.published, self._request.objects)
             plan = router.plan(invocation, newest)
-            if found.is_namesake and not self._is_same_chart(installed, found, plan.survey.source):
-                problem = f"the chart {found.repository}/{installed.chart} has none of its CRDs"
-                error = InputError(f"{problem}, and may be an unrelated one", GIVE_A_SOURCE)
-                return Outlook(installed, Standing.UNKNOWN, error=error)
+            require_same_chart(invocation, installed, found, newest, plan.survey.source)
             return self._judged(installed, found, newest, router, plan)
         except (InterruptError, UnreachableError):
             raise
         except CrdsafeError as error:
-            return Outlook(
-                installed, Standing.UNKNOWN, newest.version, error=without_values(error, installed)
-            )
-
-    def _is_same_chart(self, installed: Installed, found: Found, newest: Source) -> bool:
-        """Its newest version, or else the one with the installed number, has a CRD of the release's."""
-        own = crd_names(shipped(installed.record)) if installed.record and installed.ships_crds else set()
-
-        def shares_a_crd(source: Source) -> bool:
-            names = {crd.name for crd in source.crds}
-            # A record holds no subchart's `crds/`, so only the cluster shows those.
-            return bool(names & own if own else self._invocation.cluster.crds(sorted(names)))
-
-        if shares_a_crd(newest):
-            return True
-        chart = found.published.matching(installed.version)
-        return chart is not None and shares_a_crd(rendered(self._invocation, installed, chart))
+            known = "" if isinstance(error, OtherChartError) else newest.version
+            return Outlook(installed, Standing.UNKNOWN, known, error=error)
 
     def _judged(
         self, installed: Installed, found: Found, newest: Pulled, router: Router, plan: CrdPlan
     ) -> Outlook:
-        is_newest = _order(newest.version) == _order(installed.version)
+        is_newest = order(newest.version) == order(installed.version)
         record = installed.record
         if installed.mishap and record and (is_newest or not record.is_deployed):
             name = record.stored_as
             history = self._invocation.suggest("helm", "history", name.name, "-n", name.namespace)
             raise InputError(installed.mishap, f"See why with: {history}")
+        doubt = doubt_about(newest, [crd.name for crd in plan.survey.source.crds], self._sources, found)
         if is_newest:
             behind = tuple(self._stale(installed, newest, plan))
             if not (behind or any(each.rule in (CRD_RECREATED, HELM_DELETES_CRD) for each in plan.blockers)):
                 if installed.mishap:
                     raise InputError(installed.mishap, installed.where_to_look)
+                if doubt:
+                    raise InputError(doubt, GIVE_A_SOURCE)
                 return Outlook(installed, Standing.CURRENT, newest.version, installed.version)
             plan = replace(plan, findings=(*plan.findings, *behind))
         blocks = [each for each in plan.blockers if not each.explains_others]
@@ -252,7 +253,9 @@ class _Lookout:
             reasons = [gap.reason for gap in plan.unchecked if gap.crd == blocks[0].crd]
             problem = ": ".join((f"the objects of {blocks[0].crd} could not be checked", *reasons[:1]))
             raise InputError(problem, blocks[0].remedy)
-        return self._ahead(installed, found, newest, router, plan)
+        ahead = self._ahead(installed, found, newest, router, plan)
+        gaps = [Unchecked("", f"whether {newest.version} is the newest, as {doubt}")] if doubt else []
+        return replace(ahead, unchecked=(*ahead.unchecked, *gaps))
 
     def _stale(self, installed: Installed, chart: Pulled, plan: CrdPlan) -> Iterator[Finding]:
         """The CRDs that the installed version has not brought about, since Helm never upgrades `crds/`."""
@@ -260,7 +263,7 @@ class _Lookout:
             each.name: each.live
             for each in (assessment.comparison for assessment in plan.survey.assessments)
             if each.writes and not any(found.rule is DOWNGRADE for found in each.findings)
-            if each.live is None or spec_changes(each.live, each.desired)[0]
+            if not (each.live and has_arrived(each.desired, each.live))
         }
         if due and installed.stored and installed.record:
             # As for `status`, the release's history may show that the cluster's copy is the later one.
@@ -346,21 +349,3 @@ def _without_blind_waivers(route: Route) -> Route:
             last = replace(leg, way=replace(leg.way, obstacles=obstacles))
             return replace(route, legs=(*route.legs[:position], last))
     return route
-
-
-def _order(version: str) -> tuple[object, ...]:
-    return precedence(version) or precedence(".".join(map(str, number_of(version)))) or ()
-
-
-def _newest(found: Found, installed: str) -> Pulled:
-    """A pre-release counts only where one is installed and no release has followed it."""
-    charts = filter(None, map(found.published.matching, ("", f">={installed}")))
-    chart = next((each for each in charts if _order(each.version) >= _order(installed)), None)
-    is_listed = chart and (chart.version == installed or _order(chart.version) > _order(installed))
-    if found.published.is_in_registry and installed.startswith("v") and not is_listed:
-        problem = "Helm does not list a registry's tags that start with v, so the newest version is not known"
-        raise InputError(problem, "Name a Helm repository that has the chart with: --source RELEASE=CHART")
-    if chart is None:
-        problem = "its source has no chart as new as the installed one"
-        raise InputError(problem, "Say where that is with: --source RELEASE=CHART")
-    return chart

@@ -6,29 +6,31 @@ render of the installed version reproduces what is in the cluster.
 """
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.codec.yaml_load import ParseError, load_documents
+from kubectl_crdsafe.codec.yaml_load import ParseError
+from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.crds.compare import desired_crd, spec_changes
-from kubectl_crdsafe.crds.rules.provenance import winning_copy
-from kubectl_crdsafe.errors import CrdsafeError, HelmRefusalError, InputError
+from kubectl_crdsafe.crds.compare import desired_crd, has_arrived
+from kubectl_crdsafe.crds.rules.provenance import ChartVersion, winning_copy
+from kubectl_crdsafe.errors import HelmRefusalError, InputError
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import CRDS
-from kubectl_crdsafe.releases.chart import chart_files
+from kubectl_crdsafe.releases.chart import chart_files, chart_words
 from kubectl_crdsafe.releases.published import Pulled
-from kubectl_crdsafe.releases.render import RENDERING, render_template
+from kubectl_crdsafe.releases.render import render_template
+from kubectl_crdsafe.releases.route import Instruction, Leg, Mover
 from kubectl_crdsafe.releases.source import Source
-from kubectl_crdsafe.releases.values import masked
+from kubectl_crdsafe.releases.values import without_helms_words
 from kubectl_crdsafe.words import some_of
 
 USE_THE_GATE = "Check a change to it where it is declared, with: kubectl crdsafe diff --gitops PATH"
@@ -54,11 +56,12 @@ def whole_render(invocation: Invocation, installed: Installed, chart: Pulled) ->
             file.write(data)
         flags.append(f"--values={file.name}")
     request = replace(chart.request, render_flags=(*flags, *installed.flags))
-    return render_template(invocation.helm, request, invocation.cluster)
+    with _discreetly(invocation, installed, chart):
+        return render_template(invocation.helm, request, invocation.cluster)
 
 
 def _value_files(installed: Installed, chart: Pulled) -> Iterator[bytes]:
-    files = dict(chart_files(Path(chart.request.reference))) if installed.value_files else {}
+    files = dict(chart_files(chart.path)) if installed.value_files else {}
     for name in installed.value_files:
         pattern = PurePosixPath(name.lstrip("/"))
         found = [
@@ -72,14 +75,20 @@ def _value_files(installed: Installed, chart: Pulled) -> Iterator[bytes]:
         yield from found
 
 
-def has_no_crds(installed: Installed, chart: Pulled, baseline: Source) -> bool:
+def cannot_have_crds(installed: Installed, chart: Pulled) -> bool:
+    """Whether that is certain without a render, which may need values that are out of reach."""
+    given = str((installed.values, installed.flags))
+    return not (installed.ships_crds or CRDS.kind in given or mentions(chart, CRDS.kind))
+
+
+def has_no_crds(installed: Installed, baseline: Source) -> bool:
     """Whether that is certain. `baseline` is the render of the installed `chart`."""
     if installed.ships_crds:
         return False
     if installed.tracked is not None and not installed.tracked:
         # Argo CD lists all that it deploys but hooks.
         return not any(markers.is_argo_hook(crd.manifest) for crd in baseline.crds)
-    return not (baseline.crds or (installed.missing_values and _mentions(chart, CRDS.kind)))
+    return not (baseline.crds or installed.missing_values)
 
 
 def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, baseline: Source) -> None:
@@ -87,11 +96,11 @@ def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, base
     lives = cluster.crds(sorted(names | tracked))
     lacking = sorted(tracked & lives.keys() - names)
     if installed.has_other_sources:
-        lacking = [name for name in lacking if installed.missing_values and _mentions(chart, name)]
+        lacking = [name for name in lacking if installed.missing_values and mentions(chart, name)]
 
     def differs(name: str) -> bool:
         copy, live = winning_copy([crd for crd in baseline.crds if crd.name == name]), lives.get(name)
-        return live is None or bool(spec_changes(live, desired_crd(copy, live, None))[0])
+        return not (live and has_arrived(desired_crd(copy, live, None), live))
 
     without = installed.missing_values and f" without {installed.missing_values}"
     if lacking or not names:
@@ -106,16 +115,51 @@ def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, base
     raise InputError(problem, USE_THE_GATE)
 
 
-def _mentions(chart: Pulled, word: str) -> bool:
-    return any(word.encode() in data for _, data in chart_files(Path(chart.request.reference)))
+def mentions(chart: Pulled, *words: str) -> bool:
+    return any(word.encode() in data for _, data in chart_files(chart.path) for word in words)
 
 
-def without_values(error: CrdsafeError, installed: Installed) -> CrdsafeError:
-    """A template's error may quote any of the release's values, and a report is passed around."""
-    if isinstance(error, ParseError) or (isinstance(error, HelmRefusalError) and error.doing == RENDERING):
-        values: list[object] = [flag.replace("\\,", ",").split("=", 2)[2:] for flag in installed.flags]
-        for each in installed.values:
-            with suppress(InputError):
-                values.append(load_documents(each, "its values") if isinstance(each, str) else each)
-        error.problem = masked(error.problem, values)
-    return error
+@dataclass(frozen=True)
+class Discreet:
+    """Another mover, with its failed renders told as below."""
+
+    invocation: Invocation
+    installed: Installed
+    mover: Mover
+
+    def planner(self, chart: Pulled) -> Replan:
+        with _discreetly(self.invocation, self.installed, chart):
+            return self.mover.planner(chart)
+
+    def steps(self, leg: Leg) -> Sequence[Instruction]:
+        return self.mover.steps(leg)
+
+
+@contextmanager
+def _discreetly(invocation: Invocation, installed: Installed, chart: Pulled) -> Iterator[None]:
+    """A template's error may quote any value, or a Secret that it looked up. A report is passed around."""
+    try:
+        yield
+    except ParseError as error:
+        raise InputError(
+            "its chart renders text that is not valid YAML", _to_see(invocation, installed, chart)
+        ) from error
+    except HelmRefusalError as error:
+        withheld = without_helms_words(error, _to_see(invocation, installed, chart))
+        if withheld is not error and (lacking := out_of_reach(installed, mentions(chart, "lookup "))):
+            withheld.problem += f", without {' and '.join(lacking)}"
+        raise withheld from None
+
+
+def out_of_reach(installed: Installed, looks_up: bool) -> list[str]:
+    """What the deployer's render has and this one lacks. Argo CD runs no `lookup` either."""
+    lookup = "what it looks up in the cluster" if looks_up and installed.deployer is Deployer.FLUX else ""
+    return list(filter(None, (installed.missing_values, lookup)))
+
+
+def _to_see(invocation: Invocation, installed: Installed, chart: Pulled) -> str:
+    if installed.deployer is not Deployer.HELM:
+        return USE_THE_GATE
+    words = chart_words(Source((), ChartVersion(installed.chart, chart.version), request=chart.request))
+    name = installed.record.stored_as if installed.record else installed.name
+    return f"See why with: {invocation.command('diff', *words, '--release', name.name, '-n', name.namespace)}"

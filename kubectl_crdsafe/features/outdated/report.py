@@ -64,7 +64,9 @@ def _behind(outdated: Outdated) -> list[Outlook]:
 
 def _cells(outlook: Outlook) -> tuple[str, ...]:
     installed = outlook.installed
-    return str(installed.name), installed.version, outlook.newest, outlook.safe_up_to, _what_it_takes(outlook)
+    is_stuck = outlook.standing is Standing.BLOCKED and not outlook.safe_steps
+    safe = "-" if is_stuck else outlook.safe_up_to
+    return str(installed.name), installed.version, outlook.newest, safe, _what_it_takes(outlook)
 
 
 def _what_it_takes(outlook: Outlook) -> str:

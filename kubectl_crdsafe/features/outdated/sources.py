@@ -7,7 +7,7 @@ folder.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from threading import RLock
@@ -18,15 +18,17 @@ from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.features.outdated.installed import Address, Installed
+from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE
 from kubectl_crdsafe.kube.objects import Json
-from kubectl_crdsafe.releases.published import Published
+from kubectl_crdsafe.releases.published import Published, number_of
 from kubectl_crdsafe.releases.source import ChartRequest
 from kubectl_crdsafe.words import some_of
 
 _AT_ONCE = 8
 # Seconds. A repository gets longer only if the others do not have the chart.
 _PATIENCE = 15
-GIVE_A_SOURCE = "Say where it is with: --source RELEASE=CHART"
+_SOURCE_FLAG = "--source RELEASE=CHART"
+GIVE_A_SOURCE = f"Say where it is with: {_SOURCE_FLAG}"
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,17 @@ class Sources:
         elif not address:
             address = Address(self._listed(installed))
         if isinstance(address, str):
-            raise InputError(address, GIVE_A_SOURCE)
+            raise InputError(address, f"{USE_THE_GATE}. If it is published, say where with: {_SOURCE_FLAG}")
+        return replace(self._at(address), is_namesake=not (given or installed.address))
+
+    def successors(self, chart: str, version: str) -> list[Found]:
+        """The charts of that name that begin after that version, as one does that has moved."""
+        listing, own = self._listing(self._cache_flag), number_of(version)
+        names = (f"{repository}/{chart}" for repository in self._repositories)
+        later = (name for name in names if min(map(number_of, listing.get(name, ())), default=own) > own)
+        return [self._at(Address(name)) for name in later]
+
+    def _at(self, address: Address) -> Found:
         # The user's own entry for a repository has its credentials.
         if name := next((n for n, url in self._repositories.items() if url == address.repository), None):
             address = Address(f"{name}/{address.chart}")
@@ -75,7 +87,7 @@ class Sources:
         own_flags = (self._cache_flag,) if repository else ()
         with self._lock:
             published = self._published.setdefault(request, Published(self._helm, request, own_flags))
-        return Found(published, repository, is_namesake=not (given or installed.address))
+        return Found(published, repository)
 
     def is_known_to_helm(self, found: Found, chart: str, version: str) -> bool:
         """Whether a command that names that version finds it without `helm repo update`."""

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.builders import crd, version
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import hook, when
+from tests.support.charts import hook, when, write_chart
 from tests.support.plane import ControlPlane
 from tests.support.reports import check_json
 from tests.support.routes import paste, serving
@@ -62,8 +62,8 @@ def helm_release(shop, charts, **more):
     declare(shop, "HelmRelease", {"chart": {"spec": wanted}, **more})
 
 
-def by_argo(shop, source, **more):
-    destination = {"server": "https://kubernetes.default.svc", "namespace": shop.namespace}
+def by_argo(shop, source, server="https://kubernetes.default.svc", **more):
+    destination = {"server": server, "namespace": shop.namespace}
     declare(shop, "Application", {"source": source, "destination": destination}, **more)
 
 
@@ -261,9 +261,13 @@ def test_a_helmrelease_is_judged_with_what_its_spec_says_now(shop, charts):
     helm_release(shop, charts, values={"crds": False})
     assert outlook(shop)["verdict"] == "blocked"
     harmless = [patching("Deployment", "/spec/a"), patching("CustomResourceDefinition", "/metadata/labels")]
-    helm_release(shop, charts, postRenderers=harmless)
+    helm_release(shop, charts)
+    assert outlook(shop)["verdict"] == "blocked"
+    helm_release(shop, charts, postRenderers=harmless, valuesFrom=[{"kind": "Secret", "name": "values"}])
     assert outlook(shop)["verdict"] == "safe"
-    helm_release(shop, charts, postRenderers=[patching("Custom.*", "/spec/versions/0")])
+    helm_release(
+        shop, charts, postRenderers=[patching("Custom.*", "/spec/versions/0")], values={"crds": True}
+    )
     assert "postRenderers" in why_unknown(shop)
 
 
@@ -291,3 +295,76 @@ def test_crds_that_flux_has_left_behind_are_brought_up_by_apply(shop, charts):
     paste(shop.sh, step["command"])
 
     assert (outlook(shop)["verdict"], "weight" in shop.fields) == ("current", True)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [".Release.IsInstall", 'not (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "NAME")'],
+)
+def test_a_crd_that_only_an_install_renders_is_kept_before_flux_upgrades(shop, charts, condition):
+    content = {"templates": [when(condition.replace("NAME", shop.name), shop.crd())]}
+    by_flux(shop, charts, {"1.0.0": content, "2.0.0": content})
+    cart = shop.create()
+
+    entry = outlook(shop)
+    paste(shop.sh, entry["commands"][0])
+    kept = outlook(shop)
+    shop.helm("upgrade", "shop", "--repo", charts.url)
+
+    assert (entry["verdict"], kept["verdict"], shop.still_has(cart)) == ("blocked", "safe", True)
+
+
+def test_a_loss_that_a_sync_would_cause_goes_through_apply(shop, charts):
+    charts.fill({"1.0.0": {"templates": [shop.crd(WIDE)]}, "2.0.0": {"templates": [shop.crd(SMALL)]}})
+    shop.sh.apply(shop.crd(WIDE))
+    shop.create(spec={"colour": "red"})
+    by_argo(shop, source_of(charts), "https://kubernetes.default.svc:443")
+
+    apply, pin = outlook(shop)["steps"]
+    table = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop").out
+    done = paste(shop.sh, apply["command"])
+
+    assert ("--allow field-removed" in apply["command"], "to 2.0.0" in pin["advice"]) == (True, True)
+    assert (shop.fields, "restore" in done.out) == ({"size"}, True)
+    assert table.splitlines()[3].split()[1:4] == ["1.0.0", "2.0.0", "-"]
+
+
+def test_a_webhook_that_its_controller_has_pointed_elsewhere_is_not_stale(shop, charts):
+    def calling(namespace):
+        config = {"clientConfig": {"service": {"namespace": namespace, "name": "converter"}}}
+        return {"strategy": "Webhook", "webhook": config | {"conversionReviewVersions": ["v1"]}}
+
+    charts.fill({"1.0.0": {"templates": [shop.crd(conversion=calling("system"))]}})
+    shop.sh.apply(shop.crd(conversion=calling("system")))
+    patch = json.dumps({"spec": {"conversion": calling(shop.namespace)}})
+    shop.sh.kubectl("patch", "crd", shop.name, "--type=merge", "--field-manager=operator", "-p", patch)
+
+    for files in [], ["$values/prod.yaml"]:
+        by_argo(shop, source_of(charts, valueFiles=files))
+        assert outlook(shop)["verdict"] == "current"
+
+
+def test_a_version_that_flux_has_packed_again_is_the_published_one(shop, charts):
+    charts.fill({"1.0.0": {"crds": [shop.crd(WIDE)]}, "1.1.0": {"crds": [shop.crd(WIDER)]}})
+    shop.helm("install", "shop", "--repo", charts.url, "--version", "1.0.0")
+    shop.helm("upgrade", write_chart(shop.sh.home / "again", "1.1.0+2", crds=[shop.crd(WIDER)]))
+    helm_release(shop, charts)
+
+    (step,) = outlook(shop)["steps"]
+    paste(shop.sh, step["command"])
+
+    assert (outlook(shop)["verdict"], "weight" in shop.fields) == ("current", True)
+
+
+def test_a_render_that_fails_for_values_in_git_says_so_unless_no_crd_can_come_of_it(shop, charts):
+    needy = '# {{ required "Give a domain." .Values.domain }}'
+    charts.fill({"1.0.0": {"templates": [needy]}, "2.0.0": {"templates": [needy, shop.crd()]}})
+    by_argo(shop, source_of(charts, valueFiles=["$values/prod.yaml"]))
+    report = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop", "-o", "json").json()
+    by_argo(shop, source_of(charts, "2.0.0", valueFiles=["$values/prod.yaml"]))
+
+    error = outlook(shop)["error"]
+
+    assert (report["releases"], report["withoutCrds"]) == ([], 1)
+    assert error["message"].endswith("without the values in $values/prod.yaml")
+    assert "diff --gitops" in error["remedy"]

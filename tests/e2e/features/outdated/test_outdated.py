@@ -195,7 +195,60 @@ def test_a_failed_release_is_named_and_its_values_are_not(shop, charts):
         "unknown",
         "its revision 1 has the status failed",
     )
-    assert outlook(shop)["error"]["message"].endswith("bad (withheld), (withheld)")
+    error = outlook(shop)["error"]
+    assert error["message"] == "cannot render the chart at shop/templates/0.yaml:1"
+    charts.add()
+    assert "bad hunter2" in shop.sh.run(*shlex.split(error["remedy"].rpartition(": ")[2]), expect=1).err
+
+
+def test_a_stop_that_does_not_render_quotes_no_value(shop, charts):
+    quoting = '{{ fail (toJson .Values | b32enc | printf "bad %s") }}'
+    history = two_hops(shop)
+    between = {"1.0.0": history["0.10.0"] | {"templates": [quoting]}, "2.0.0": history["0.17.0"]}
+    install(shop, charts, {"0.9.0": history["0.9.0"], **between})
+    shop.create()
+
+    text = shop.sh.crdsafe(
+        "outdated", "--release", f"{shop.namespace}/shop", f"--source=shop={charts.url}"
+    ).out
+
+    assert ("1.0.0 does not render" in text, "bad " in text) == (True, False)
+
+
+def test_a_wrapper_is_not_taken_for_the_chart_that_it_wraps(shop, charts):
+    charts.fill({number: {"crds": [shop.crd()]} for number in ("1.0.0", "2.0.0")})
+    charts.add()
+    shop.sh.apply(shop.crd())
+    wrapper = write_chart(shop.sh.home / "wrapper", templates=[shop.widget()])
+    write_chart(wrapper / "charts" / "shop", crds=[shop.crd()])
+    (wrapper / "templates" / "1.yaml").unlink()
+    shop.helm("install", wrapper)
+
+    entry = outlook(shop)
+
+    assert (summary(entry), entry["commands"]) == (("unknown", "1.0.0", None, None), [])
+    assert "a chart that it wraps" in entry["error"]["message"]
+
+
+def test_a_chart_that_has_moved_or_is_deprecated_is_not_current(shop, charts):
+    content = {"crds": [shop.crd()]}
+    install(shop, charts, {"1.0.0": content})
+    charts.add()
+    with ChartRepository(shop.sh, "other") as other:
+        other.fill({"8.0.0": {}})
+        other.add("other")
+        assert outlook(shop)["verdict"] == "current"
+        other.fill({"9.0.0": content})
+        assert "moved to other/shop, which is at 9.0.0" in outlook(shop)["error"]["message"]
+    charts.fill({"1.1.0": content | {"deprecated": True}})
+    flag = f"--source=shop={charts.url}"
+
+    behind = outlook(shop, flag)
+    for command in behind["commands"]:
+        paste(shop.sh, command)
+
+    assert (behind["verdict"], "deprecated" in behind["unchecked"][0]["reason"]) == ("safe", True)
+    assert "deprecated" in outlook(shop, flag)["error"]["message"]
 
 
 def test_a_chart_that_has_only_the_name_is_not_trusted(shop, charts):
