@@ -35,7 +35,7 @@ commands:
   flags: [all, allow, always, backup-dir, dry-run, exclude, output, policy, rate, release, verbose, 'yes']
 - name: move
   flags: [allow, backup-dir, chart, delete-source, dry-run, exclude, fail-on, output, plain-http, policy, rate,
-    repo, rewrite, set, set-file, set-json, set-literal, set-string, values, verbose, version, 'yes']
+    release, repo, rewrite, set, set-file, set-json, set-literal, set-string, values, verbose, version, 'yes']
 - name: outdated
   flags: [all-contexts, allow, exclude, fail-on, objects, output, plain-http, policy, release, source, verbose]
 - name: protect

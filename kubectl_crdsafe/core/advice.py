@@ -53,10 +53,10 @@ def advised(invocation: Invocation, plan: Plan, replan: Replan) -> Plan:
         return plan
     invocation.console.progress("Looking for a way on")
     way = find_way(invocation, plan, replan).way
-    return replace(plan, findings=tuple(_corrected(f, way) for f in plan.findings), way_on=way)
+    return replace(plan, findings=tuple(corrected(f, way) for f in plan.findings), way_on=way)
 
 
-def _corrected(finding: Finding, way: Way) -> Finding:
+def corrected(finding: Finding, way: Way) -> Finding:
     if (why := way.in_vain.get(finding.run_first or finding.go_on_with)) is None:
         return finding
     return replace(finding, remedy=why, rewrite="", go_on_with="", run_first="")
@@ -112,7 +112,7 @@ class _Search:
             _with_one_migration(self.errands, self.invocation),
             tuple(self.offers),
             tuple(self.accepted),
-            tuple(_corrected(found, Way(in_vain=self.in_vain)) for found in obstacles),
+            tuple(corrected(found, Way(in_vain=self.in_vain)) for found in obstacles),
             failure,
             tuple(self._guesses()),
             self.in_vain,

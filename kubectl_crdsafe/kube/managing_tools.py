@@ -1,12 +1,14 @@
 """Recognises the tools that manage a CRD by the marks that they leave on it."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import LAST_APPLIED
-from kubectl_crdsafe.kube.objects import Json, annotations_of, labels_of
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, annotations_of, labels_of
 from kubectl_crdsafe.kube.release import owning_release
 
+FLUX_HELM_RELEASE = ("helm.toolkit.fluxcd.io", "HelmRelease")
 # Patterns over `key=value` for each label and annotation, and `manager=NAME` for each owner of the spec.
 _MARKS = {
     "OLM": (
@@ -60,6 +62,13 @@ def applied_from(manifest: Json) -> str:
     if "argocd-controller" in managers:
         return f"Argo CD application {marks.get('app.kubernetes.io/instance', '')}".strip()
     return "the input of `kubectl apply`" if LAST_APPLIED in marks or "kubectl" in managers else ""
+
+
+def flux_helm_release(documents: Sequence[Document]) -> ObjectName | None:
+    """The HelmRelease that made a revision. Flux labels each of its manifests."""
+    labels = labels_of(documents[0].manifest) if documents else {}
+    name, namespace = (labels.get(f"helm.toolkit.fluxcd.io/{key}", "") for key in ("name", "namespace"))
+    return ObjectName(namespace, name) if name else None
 
 
 def _marks(crd: Crd) -> set[str]:

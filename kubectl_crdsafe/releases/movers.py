@@ -6,15 +6,16 @@ time, is left for the user to fill in.
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.invocation import Invocation, is_repeatable
-from kubectl_crdsafe.errors import HelmError
-from kubectl_crdsafe.kube.objects import Document, ObjectName
+from kubectl_crdsafe.errors import HelmError, InputError
+from kubectl_crdsafe.kube.live_object import is_built_in
+from kubectl_crdsafe.kube.markers import is_kept
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
 from kubectl_crdsafe.releases.chart import chart_words
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.published import Pulled
@@ -23,9 +24,13 @@ from kubectl_crdsafe.releases.request import SourceRequest, load_source
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
+from kubectl_crdsafe.words import some_of
 
 _RESETS = ("--reset-values", "--reset-then-reuse-values")
 _VALUES = ("--values", "--set", "--set-file", "--set-json", "--set-literal", "--set-string", *_RESETS)
+_HOLD_DATA = ("PersistentVolumeClaim", "PersistentVolume", "Secret", "Namespace")
+# An object's kind and name, and whether it holds what a later render cannot bring back.
+_Key = tuple[str, ObjectName, bool]
 # A stop has its own, or gets them from `suggest` and `chart_words`.
 _NOT_CARRIED = (
     *("--version", "--repo", "--plain-http", "--install", "--namespace", "--rewrite"),
@@ -38,8 +43,8 @@ class ByHelm:
     invocation: Invocation
     # Its chart is prepared. The version makes no difference.
     command: UpgradeCommand
-    # The versions that do without the command's values.
-    _unsuited: set[str] = field(default_factory=set, repr=False, compare=False)
+    # By version, its last render. The target's comes first.
+    _upgrades: dict[str, Upgrade] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(
@@ -51,45 +56,53 @@ class ByHelm:
         return cls(invocation, UpgradeCommand(head, chart, HelmOptions(), lambda *_: head, migrate=migrate))
 
     def at(self, chart: Pulled) -> UpgradeCommand:
-        """Once it is planned. A stop has the release's values, and the command's on top if they suit it."""
-        command = replace(self.command, chart=_in_place_of(self.command.chart, chart))
-        if command.chart.reference == self.command.chart.reference:
-            return command
-        command = replace(command, crd_files=(), quiet=True)
-        has_values = any(flag.partition("=")[0] in _VALUES for flag in command.chart.render_flags)
-        if not (has_values and command.head[0] == "upgrade"):
-            return command
-        if chart.version in self._unsuited:
-            return command.changed(without=_VALUES)
-        return command.changed(without=_RESETS, added=("--reset-then-reuse-values",))
+        """Once it is planned."""
+        return self._upgrades[chart.version].command
 
     def planner(self, chart: Pulled) -> Replan:
-        self._unsuited.discard(chart.version)
-        if not (command := self.at(chart)).added:
-            return Upgrade(self.invocation, command).shown
-        on_top = own = None
-        with suppress(HelmError):
-            on_top = Upgrade(self.invocation, command)
-        try:
-            own = Upgrade(self.invocation, command.changed(without=_VALUES))
-        except HelmError:
-            if on_top is None:
-                raise
-        if on_top and not (own and self._keeps_more(own, on_top)):
-            return on_top.shown
-        assert own
-        self._unsuited.add(chart.version)
-        return own.shown
+        command = replace(self.command, chart=_in_place_of(self.command.chart, chart))
+        is_target = command.chart.reference == self.command.chart.reference
+        upgrade = Upgrade(self.invocation, command) if is_target else self._stop(command)
+        self._upgrades[chart.version] = upgrade
+        return upgrade.shown
 
-    def _keeps_more(self, one: Upgrade, other: Upgrade) -> bool:
-        """Values that are meant for the target may switch off at a stop what the target would keep."""
+    def _stop(self, command: UpgradeCommand) -> Upgrade:
+        """With the values that keep most of what the release has both now and at the target."""
+        lasting, tried, failures = self._lasting(), [], []
+        for each in _with_each_set_of_values(replace(command, crd_files=(), quiet=True)):
+            try:
+                upgrade = Upgrade(self.invocation, each)
+            except HelmError as error:
+                failures.append(error)
+                continue
+            if not (lost := lasting - self._keys(upgrade.objects)):
+                return upgrade
+            tried.append(
+                (sorted(f"{kind} {name}" for kind, name, holds in lost if holds), len(lost), upgrade)
+            )
+        if not tried:
+            raise failures[0]
+        holding_data, _, upgrade = min(tried, key=lambda each: (bool(each[0]), each[1]))
+        if holding_data:
+            problem = f"it would delete {some_of(holding_data)}, which the target keeps"
+            raise InputError(problem, "Upgrade to it yourself, with values that keep that.")
+        return upgrade
 
-        def keys(documents: Iterable[Document]) -> set[tuple[object, ObjectName]]:
-            return {(each.manifest.get("kind"), ObjectName.of(each.manifest)) for each in documents}
-
+    def _lasting(self) -> set[_Key]:
         name = ObjectName(self.invocation.namespace, self.command.head[-1])
-        current = ReleaseStore(self.invocation.cluster).current(name)
-        return bool(current and keys(manifests_of(current)) & keys(one.objects) - keys(other.objects))
+        target = next(iter(self._upgrades.values()), None)
+        if not (target and (current := ReleaseStore(self.invocation.cluster).current(name))):
+            return set()
+        exposed = (each for each in manifests_of(current) if not is_kept(each.manifest))
+        return self._keys(exposed) & self._keys(target.objects)
+
+    def _keys(self, documents: Iterable[Document]) -> set[_Key]:
+        def key(manifest: Json) -> _Key:
+            kind, group = str(manifest.get("kind")), group_version_of(manifest)[0]
+            name = ObjectName.of(manifest, self.invocation.namespace)
+            return kind, name, kind in _HOLD_DATA or not is_built_in(group)
+
+        return {key(each.manifest) for each in documents}
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         source, release, command = leg.plan.survey.source, leg.plan.survey.release, self.at(leg.chart)
@@ -120,6 +133,15 @@ class ByApply:
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         words = *chart_words(leg.plan.survey.source), *_carried(self.invocation, self.chart)
         return [Instruction(self.invocation.command("apply", *words, *_words(leg, self.migrate)))]
+
+
+def _with_each_set_of_values(command: UpgradeCommand) -> list[UpgradeCommand]:
+    """The command's are meant for the target. So at a stop: on top of the release's, without, or alone."""
+    has_values = any(flag.partition("=")[0] in _VALUES for flag in command.chart.render_flags)
+    if not (has_values and command.head[0] == "upgrade"):
+        return [command]
+    on_top = command.changed(without=_RESETS, added=("--reset-then-reuse-values",))
+    return [on_top, command.changed(without=_VALUES), command]
 
 
 def _in_place_of(request: ChartRequest, chart: Pulled) -> ChartRequest:

@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
-from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.invocation import Invocation, is_repeatable
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
@@ -66,12 +66,27 @@ def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseT
             message = f"the new chart no longer has it, so nothing may look after {_objects(objects)}"
             yield with_objects(Finding(CRD_DROPPED, Severity.WARN, old.name, message), objects or Tally())
     absent = any("uid" not in new.metadata for _, new, _ in stranded)
-    chart = ("--chart", *chart_words(source)) if absent else ()
+    chart = ("--chart", *chart_words(source), *_for_its_values(invocation, source, release)) if absent else ()
     for old, new, objects in stranded:
         several = sum((o.group, n.group) == (old.group, new.group) for o, n, _ in stranded) > 1
         ends = (old.group, new.group) if several else (old.name, new.name)
         move = invocation.command("move", *ends, *chart)
         yield _stranded_finding(old, new, objects, move, runs_helm=release.runs_helm)
+
+
+def _for_its_values(invocation: Invocation, source: Source, release: ReleaseTarget) -> Iterator[str]:
+    """Templated CRDs are often behind a value."""
+    if not source.written_by_helm:
+        return
+    if release.record and release.record.values:
+        yield from ("--release", release.stored_as.name, "-n", release.stored_as.namespace)
+    for flag in source.request.render_flags if source.request else ():
+        if (
+            flag.startswith(("--values=", "--set="))
+            and is_repeatable(flag)
+            and str(invocation.helm.scratch) not in flag
+        ):
+            yield flag
 
 
 OBJECTS_STRANDED = rule(

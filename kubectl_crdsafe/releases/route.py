@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from typing import Protocol
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -71,6 +72,8 @@ class Leg:
     # With the way's flags, once its errands are done.
     plan: CrdPlan = field(repr=False)
     cluster: ForeseenCluster = field(repr=False)
+    # The CRDs of the stop before it, if there is one.
+    earlier: Sequence[Crd] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,7 @@ class Router:
             legs.append(stop)
             here = here.on(_after(stop))
         legs = list(self._with_manifests_moved(invocation, [*legs, self._leg(here, target, plan, unspent)]))
+        legs[1:] = [replace(leg, earlier=last.plan.survey.source.crds) for last, leg in pairwise(legs)]
         return Route(tuple(legs), tuple(self._instructions(legs)), lack)
 
     def _installed_crds(self, here: Invocation, version: str, plan: CrdPlan) -> Sequence[Crd]:
@@ -200,7 +204,8 @@ class Router:
         lack = "no such version of the chart was found" + (f" from {start} on" if start else "")
         failed = ((v, error) for v, error in self._planners.items() if isinstance(error, CrdsafeError))
         if found := max(failed, key=lambda each: number_of(each[0]), default=None):
-            lack += f". Version {found[0]} does not render with these values: {found[1].problem}"
+            why = "does not render with these values" if isinstance(found[1], HelmError) else "is no stop"
+            lack += f". Version {found[0]} {why}: {found[1].problem}"
         return lack
 
     def _working_at(self, here: Invocation, stop: Leg, rewrites: Sequence[Rewrite]) -> list[Rewrite]:

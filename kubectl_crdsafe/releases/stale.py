@@ -110,9 +110,9 @@ def _extra(changes: list[Change]) -> set[tuple[str, str]]:
 
 def _by_content(changes: list[Change], desired: Crd, written_since: bool) -> Standing:
     """APIs mostly grow. But a copy that someone applied after the release may be newer though it has less."""
-    latest = max(map(_release_order, desired.versions))
+    latest = max(map(release_order, desired.versions))
     removed = (change.version for change in changes if change.rule is VERSION_REMOVED)
-    retired = sum(_release_order(version) < latest for version in removed)
+    retired = sum(release_order(version) < latest for version in removed)
     certain = retired + sum(change.rule is FIELD_ADDED for change in changes)
     lacking = certain + sum(change.rule is VERSION_ADDED for change in changes)
     extra = len(_extra(changes)) - retired
@@ -121,7 +121,7 @@ def _by_content(changes: list[Change], desired: Crd, written_since: bool) -> Sta
     return Standing.NEWER if written_since or (extra and not lacking) else Standing.UNDECIDED
 
 
-def _release_order(version: str) -> tuple[int, str, int]:
+def release_order(version: str) -> tuple[int, str, int]:
     """Sorts as versions come out: v1alpha1, v1beta1, v1, v2alpha1."""
     found = re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)
     return (int(found[1]), found[2] or "stable", int(found[3] or 0)) if found else (0, "", 0)

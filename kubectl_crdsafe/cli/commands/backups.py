@@ -143,6 +143,9 @@ def restore(
 @options.copy_rewrite
 @click.option("--delete-source", is_flag=True, help="Delete each original once it has its twin.")
 @click.option("--chart", metavar="CHART", help="Create the new CRD from this chart, if it is missing.")
+@click.option(
+    "--release", default="", metavar="NAME", help="Render that chart as an upgrade of this release."
+)
 @sources.chart_flags
 @options.rate
 @options.policy
@@ -154,6 +157,7 @@ def move(
     programs: tuple[str, ...],
     delete_source: bool,
     chart: str | None,
+    release: str,
     rate: int,
     invocation: "Invocation",
 ) -> int:
@@ -162,5 +166,5 @@ def move(
 
     values = click.get_current_context().params
     request = sources.chart_request(chart, values["version"], values) if chart else None
-    wanted = workflow.MoveOptions(programs, delete_source, request, rate)
+    wanted = workflow.MoveOptions(programs, delete_source, request, rate, release)
     return workflow.move(invocation, old, new, wanted).exit_code()

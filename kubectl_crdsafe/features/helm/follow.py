@@ -8,17 +8,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore
-from kubectl_crdsafe.core.advice import with_flags
+from kubectl_crdsafe.core.advice import corrected, with_flags
 from kubectl_crdsafe.core.carry_out import carry_out_parts
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Errand, Outcome, Plan, Way
 from kubectl_crdsafe.core.steps import Scope, Step, require_permissions
 from kubectl_crdsafe.crds.migration_plan import migration_plan
 from kubectl_crdsafe.crds.server_verdict import asking_server
-from kubectl_crdsafe.errors import ClusterError, ExitCode
+from kubectl_crdsafe.errors import ClusterError, ExitCode, tolerating
 from kubectl_crdsafe.features.helm.upgrade import upgrade
-from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.managing_tools import FLUX_HELM_RELEASE, flux_helm_release
+from kubectl_crdsafe.kube.objects import ObjectName, dig
 from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.kube.workloads import is_ready, replaced_workloads
 from kubectl_crdsafe.releases.chart import prepared
@@ -54,6 +56,12 @@ def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
             return upgrade(invocation, command)
         if list(map(_outline, route.legs)) != list(map(_outline, ahead)):
             _show(invocation, route, changed=bool(ahead))
+        if (
+            current
+            and (leg.way.first or leg.way.flags or not is_last)
+            and _is_left_to_flux(invocation, current)
+        ):
+            return ExitCode.BLOCKED
         if _errands_for_a_person(leg) or leg.way.accepted:
             return _stop_for_a_person(invocation, leg, mover, is_last=is_last)
         if invocation.dry_run and (leg.way.first or not is_last):
@@ -80,6 +88,24 @@ def _show(invocation: Invocation, route: Route, *, changed: bool) -> None:
         invocation.console.note(f"{title} {counted(len(route.legs), 'stop')}:\n{steps}")
 
 
+def _is_left_to_flux(invocation: Invocation, current: Release) -> bool:
+    """It would take the release back to the version that it pins, after a migration that cannot be undone."""
+    if not (name := flux_helm_release(manifests_of(current))):
+        return False
+    served = discover(invocation.cluster).preferred
+    resource = next((r for r in served if (r.group, r.kind) == FLUX_HELM_RELEASE), None)
+    with tolerating(403):
+        live = resource and invocation.cluster.get(resource, name.name, name.namespace)
+        if live and not dig(live, "spec", "suspend"):
+            steps = invocation.command("outdated", "--release", str(current.name))
+            invocation.console.note(
+                f"Flux deploys this release, and would take it back, so nothing was changed. Suspend "
+                f"HelmRelease {name}, or take the steps that this prints: {steps}"
+            )
+            return True
+    return False
+
+
 def _own_steps(route: Route) -> Iterator[Step]:
     for leg in route.legs:
         yield from (step for errand in leg.way.first if errand.migrates for step in errand.steps)
@@ -98,7 +124,12 @@ def _stop_for_a_person(invocation: Invocation, leg: Leg, mover: ByHelm, *, is_la
     if accepted:
         advice = f"To accept every block and go to {leg.chart.version}, run"
         errands = *leg.way.first, Errand(advice, mover.steps(leg)[0].command, (), accepted)
-    plan = replace(leg.plan, findings=blocks, unchecked=(), way_on=Way(errands))
+    plan = replace(
+        leg.plan,
+        findings=tuple(corrected(found, leg.way) for found in blocks),
+        unchecked=(),
+        way_on=Way(errands),
+    )
     invocation.console.show_plan(plan)
     invocation.console.show_outcome(Outcome(plan))
     if not (accepted and is_last):

@@ -11,17 +11,18 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan
 from kubectl_crdsafe.core.policy import Allowance
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
-from kubectl_crdsafe.crds.rules.provenance import FOREIGN_OWNER, precedence
+from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER, precedence
 from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
-from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, out_of_reach, rendered, whole_render
+from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, as_applied, out_of_reach, whole_render
+from kubectl_crdsafe.features.outdated.unguarded import deletions, is_kept_from, unserved
 from kubectl_crdsafe.kube import markers
-from kubectl_crdsafe.kube.crd import Placement
+from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.chart import chart_words, may_look_up_crds
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
 from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK
-from kubectl_crdsafe.releases.keep import CRD_KEPT
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.records import release_target
@@ -30,7 +31,8 @@ from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, installed_crds, leaving_names
 
 # The deployer is the owner, and brings the webhook up. `apply` needs waivers to act in its place.
-_GRANTED = (FOREIGN_OWNER, WEBHOOK_MISSING)
+_GRANTED = (FOREIGN_OWNER, WEBHOOK_MISSING, DOWNGRADE)
+_DELETING = (HELM_DELETES_CRD, CRD_DROPPED)
 _AS_UPGRADE = "--is-upgrade"
 
 
@@ -42,30 +44,50 @@ class ByDeployer:
         self._invocation, self._installed, self._baseline = invocation, installed, baseline
 
     def planner(self, chart: Pulled) -> Replan:
-        source = rendered(self._invocation, self._installed, chart)
+        installed = self._installed
+        whole = whole_render(self._invocation, installed, chart)
+        source = as_applied(installed, whole)
         # Flux gives its post-renderers nothing of `crds/`.
-        if self._installed.patches_crds and source.written_by_helm:
+        if installed.patches_crds and source.written_by_helm:
             raise InputError("its postRenderers may change the CRDs, and are not run here", USE_THE_GATE)
         release, looks_up = self._release(source), may_look_up_crds(chart.path)
-        lacking = out_of_reach(self._installed, looks_up)
-        gaps = [Unchecked("", f"the chart was rendered without {each}") for each in lacking]
-        leaving = leaving_names(release, source)
+        gaps = [
+            Unchecked("", f"the chart was rendered without {x}") for x in out_of_reach(installed, looks_up)
+        ]
         # Such a chart may leave out a CRD that exists already.
-        is_blind = looks_up and self._installed.deployer is Deployer.FLUX
-        doubtful = sorted(installed_crds(release).keys() - leaving) if is_blind else []
+        is_blind = looks_up and installed.deployer is Deployer.FLUX
+        doubtful = installed_crds(release).keys() - leaving_names(release, source) if is_blind else ()
+        allowances, applied = tuple(self._allowances(source)), {crd.name for crd in source.crds}
 
         def plan(invocation: Invocation, flags: Sequence[str]) -> Plan:
-            policy = invocation.policy.allowing(*map(Allowance, _GRANTED))
+            policy = invocation.policy.allowing(*allowances)
             made = plan_crds(
                 replace(invocation, policy=policy), source, release=release, migrate="--migrate" in flags
             )
-            findings = [_as_deployed(found) for found in made.findings if not _is_about_keeping(found)]
-            findings += self._deletions(invocation, leaving, "it leaves the chart")
-            findings += self._deletions(invocation, doubtful, "a `lookup` may take it out of the chart")
-            findings += self._recreations(invocation, source)
+            findings = (
+                *map(_as_deployed, made.findings),
+                *deletions(invocation, installed, doubtful, "a `lookup` may take it out of the chart"),
+                *unserved(invocation, (crd for crd in whole.crds if crd.name not in applied)),
+                *self._recreations(invocation, source),
+            )
             return replace(made, findings=()).adding(policy, findings, gaps)
 
         return plan
+
+    def _allowances(self, source: Source) -> Iterator[Allowance]:
+        """A plan leaves alone what is newer or another's. The deployer may write that all the same."""
+        yield Allowance(WEBHOOK_MISSING)
+        lives = self._invocation.cluster.crds(sorted({crd.name for crd in source.crds}))
+        for crd in source.crds:
+            in_folder, live = crd.placement is Placement.CRDS_FOLDER, lives.get(crd.name)
+            if in_folder and self._installed.replaces_crds:
+                yield Allowance(DOWNGRADE, crd.name)
+            if not in_folder or self._installed.replaces_crds or not live or self._is_own(live):
+                yield Allowance(FOREIGN_OWNER, crd.name)
+
+    def _is_own(self, live: Crd) -> bool:
+        own, marked = self._installed.declaration, flux_helm_release([Document(live.manifest, "")])
+        return bool(own and marked and marked.name == own.name and marked.namespace in ("", own.namespace))
 
     def _release(self, source: Source) -> ReleaseTarget:
         installed, baseline = self._installed, self._baseline
@@ -81,22 +103,6 @@ class ByDeployer:
             release, chart=baseline.chart, installed=(*baseline.objects, *dropped), called="the sync"
         )
 
-    def _deletions(self, invocation: Invocation, leaving: Sequence[str], cause: str) -> Iterator[Finding]:
-        is_argo = self._installed.deployer is Deployer.ARGO
-        for crd in readable_crds(invocation.cluster, leaving):
-            is_kept = (
-                "Prune=false" in markers.sync_options(crd.annotations)
-                if is_argo
-                else markers.is_kept(crd.manifest)
-            )
-            if not is_kept and may_have_objects(invocation.cluster, crd):
-                deployer = "Argo CD may" if is_argo else "Flux would"
-                message = f"{cause}, and {deployer} delete it with its objects"
-                found = Finding(
-                    CRD_DROPPED if is_argo else HELM_DELETES_CRD, Severity.BLOCK, crd.name, message
-                )
-                yield found.mended_by("Have it kept first", invocation.command("protect", crd.name))
-
     def _recreations(self, invocation: Invocation, source: Source) -> Iterator[Finding]:
         is_argo = self._installed.deployer is Deployer.ARGO
         hooks = {crd.name for crd in source.crds if is_argo and markers.is_argo_hook(crd.manifest)}
@@ -106,32 +112,51 @@ class ByDeployer:
                 yield Finding(CRD_RECREATED, Severity.BLOCK, crd.name, message, UNHOOK)
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
-        installed, source = self._installed, leg.plan.survey.source
+        installed, is_flux = self._installed, self._installed.deployer is Deployer.FLUX
         is_installed = precedence(leg.chart.version) == precedence(installed.version)
-        is_flux = installed.deployer is Deployer.FLUX
-        move = (
-            f"Sync {installed.declared_by}" if is_installed else f"Set {installed.pin} to {leg.chart.version}"
-        )
-        pinning = Instruction(advice=f"{move}, and wait until it is ready.")
         written = {entry.name for entry in leg.plan.crds if entry.action in (Action.CREATE, Action.UPDATE)}
-        updated = {entry.name for entry in leg.plan.crds if entry.action is Action.UPDATE}
-        in_folder = any(crd.placement is Placement.CRDS_FOLDER and crd.name in updated for crd in source.crds)
+        tracked = self._tracked(leg.plan.survey.source.crds).keys()
         if is_flux and is_installed and written:
             # Flux runs Helm only for another version, or other values.
             return [self._applying(leg)]
-        # What a waiver accepts goes through `apply`, which saves the objects first.
-        is_guarded = leg.way.offers or (updated and leg.way.accepted)
-        return [self._applying(leg), pinning] if is_guarded or (is_flux and in_folder) else [pinning]
+        move = (
+            f"Sync {installed.declared_by}" if is_installed else f"Set {installed.pin} to {leg.chart.version}"
+        )
+        steps = list(self._protecting(leg))
+        # Only `apply` saves the objects first, and checks those that a converter has reshaped by then.
+        if leg.way.offers or written - tracked or (written and (leg.way.accepted or leg.way.unchecked)):
+            if installed.reverts_drift and written & tracked:
+                pause = "Suspend" if is_flux else "Switch off the automated sync of"
+                steps.append(
+                    Instruction(advice=f"{pause} {installed.declared_by}, which would undo the next step.")
+                )
+                move += ", resume it" if is_flux else ", switch the automated sync on again"
+            steps.append(self._applying(leg))
+        return [*steps, Instruction(advice=f"{move}, and wait until it is ready.")]
+
+    def _tracked(self, crds: Sequence[Crd]) -> dict[str, Crd]:
+        """Those that the deployer keeps up to date, and deletes when they leave."""
+        is_argo = self._installed.deployer is Deployer.ARGO
+        return {crd.name: crd for crd in crds if is_argo or crd.placement is not Placement.CRDS_FOLDER}
+
+    def _protecting(self, leg: Leg) -> Iterator[Instruction]:
+        """Each plan starts from the installed chart, but a stop may have taken a CRD in, or its mark off."""
+        seen = {found.crd for errand in leg.way.first for found in errand.findings if found.rule in _DELETING}
+        seen |= self._tracked(leg.plan.survey.source.crds).keys()
+        going = (crd for name, crd in self._tracked(leg.earlier).items() if name not in seen)
+        if names := sorted(crd.name for crd in going if not is_kept_from(self._installed.deployer, crd)):
+            yield Instruction(self._invocation.command("protect", *names), "Have what leaves the chart kept")
 
     def _applying(self, leg: Leg) -> Instruction:
         """`apply` renders the chart itself, so it is printed with what it takes to get the same CRDs."""
         invocation, installed, source = self._invocation, self._installed, leg.plan.survey.source
-        # Without a release to be for, `apply` meets the deployer on every CRD that it has written by then.
-        rules = [FOREIGN_OWNER] * (not installed.record) + [
-            f.rule for f in leg.plan.findings if f.rule in _GRANTED
-        ]
         own = whole_render(invocation, installed, leg.chart).crds
         skipped = {crd.name for crd in own} - {crd.name for crd in source.crds}
+        skipped |= {entry.name for entry in leg.plan.crds if entry.action is Action.SKIP}
+        # Without a release to be for, `apply` meets the deployer on every CRD that it has written by then.
+        rules = [FOREIGN_OWNER] * (not installed.record) + [
+            f.rule for f in leg.plan.findings if f.rule in _GRANTED and f.crd not in skipped
+        ]
         words = [
             *chart_words(source),
             *(word for rule in dict.fromkeys(rules) for word in ("--allow", rule.id)),
@@ -157,11 +182,6 @@ class ByDeployer:
         return Instruction(
             advice=f"Save all the values of {installed.declared_by} to a FILE, and run: {command}"
         )
-
-
-def _is_about_keeping(finding: Finding) -> bool:
-    """It says that crdsafe keeps a CRD, and crdsafe does not run the deployer."""
-    return finding.rule in (HELM_DELETES_CRD, CRD_KEPT) and not finding.loses_all
 
 
 def _as_deployed(finding: Finding) -> Finding:

@@ -17,6 +17,7 @@ from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.crds.rules.provenance import precedence
 from kubectl_crdsafe.errors import ApiError, InputError
 from kubectl_crdsafe.kube.crd import crd_names
+from kubectl_crdsafe.kube.managing_tools import FLUX_HELM_RELEASE
 from kubectl_crdsafe.kube.markers import is_argos_own_cluster
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, dig
 from kubectl_crdsafe.kube.release import Release, flux_release_name, with_commas_escaped
@@ -62,10 +63,11 @@ class Installed:
     ships_crds: bool | None = None
     # Why it is not known that `version` is what runs.
     doubt: str = ""
-    # What went wrong with the last try to deploy it.
+    # What went wrong with the last try to deploy it, and with which version if that was another.
     mishap: str = ""
+    failed_at: str = ""
     # Of a deployer: its object, the field that pins the version, and its chart or why that cannot be pulled.
-    declared_by: str = ""
+    declaration: ObjectName | None = None
     pin: str = ""
     address: Address | str = ""
     # Its values, as files in the chart, then as documents, then as Helm's flags, and what is missing.
@@ -77,6 +79,9 @@ class Installed:
     # Whether the deployer installs the chart's `crds/` at all, and whether it may patch a CRD's spec.
     takes_crds_folder: bool = True
     patches_crds: bool = False
+    # Whether it writes `crds/` over what exists, and whether it undoes what others write to its objects.
+    replaces_crds: bool = False
+    reverts_drift: bool = False
     # The CRDs that an Application lists as its own, if it has a list, and whether another source may add any.
     tracked: frozenset[str] | None = None
     has_other_sources: bool = False
@@ -84,6 +89,10 @@ class Installed:
     @property
     def record(self) -> Release | None:
         return self.stored.record if self.stored and self.deployer is not Deployer.ARGO else None
+
+    @property
+    def declared_by(self) -> str:
+        return f"{'HelmRelease' if self.deployer is Deployer.FLUX else 'Application'} {self.declaration}"
 
     @property
     def where_to_look(self) -> str:
@@ -102,7 +111,7 @@ class Inventory:
                 releases = Releases(cluster, (), wanted)
         # By the namespace of the records and the name.
         found = {each.record.stored_as: _of_record(each) for each in releases.installed}
-        for manifest in self._list("helm.toolkit.fluxcd.io", "HelmRelease"):
+        for manifest in self._list(*FLUX_HELM_RELEASE):
             found |= self._of_flux(manifest, found)
         applications = []
         for each in (e for app in self._list("argoproj.io", "Application") for e in self._of_argo(app)):
@@ -155,14 +164,18 @@ class Inventory:
         declared = replace(
             base,
             deployer=Deployer.FLUX,
-            declared_by=declared_by,
+            declaration=own,
             pin=pin,
             address=address,
             value_files=tuple(wanted.get("valuesFiles") or ()),
             ignores_missing_files=bool(wanted.get("ignoreMissingValuesFiles")),
             takes_crds_folder=not skips,
             patches_crds=any(map(_may_patch_a_crd, _patches(spec))),
+            replaces_crds=dig(spec, "upgrade", "crds") == "CreateReplace",
+            reverts_drift=dig(spec, "driftDetection", "mode") == "enabled",
         )
+        if failed := _failed_version(manifest.get("status") or {}):
+            declared = replace(declared, mishap=f"its upgrade to {failed} failed", failed_at=failed)
         return {stored_as: declared}
 
     def _flux_source(self, own: ObjectName, spec: Json) -> tuple[str, Address | str]:
@@ -212,7 +225,7 @@ class Inventory:
         is_whole = operation.get("phase") == "Succeeded" and not dig(
             operation, "operation", "sync", "resources"
         )
-        revisions = _synced_revisions(status)
+        revisions, automated = _synced_revisions(status), dig(spec, "syncPolicy", "automated") or {}
         types = status.get("sourceTypes") or [status.get("sourceType")]
         for position, source in enumerate(sources):
             is_known_chart = "helm" in source or types[position : position + 1] == ["Helm"]
@@ -241,7 +254,9 @@ class Inventory:
                 if _is_one_version(version)
                 else "nothing shows which version of its range is installed",
                 mishap="its last sync failed" if operation.get("phase") in ("Failed", "Error") else "",
-                declared_by=f"Application {own}",
+                declaration=own,
+                replaces_crds=True,
+                reverts_drift=bool(automated.get("selfHeal")) and automated.get("enabled") is not False,
                 pin=f"{place}.targetRevision of Application {own}",
                 address=address,
                 tracked=tracked if resources else None,
@@ -270,6 +285,13 @@ def _of_record(stored: InstalledRelease) -> Installed:
         mishap=mishap,
         values=(record.values,),
     )
+
+
+def _failed_version(status: Json) -> str:
+    """After Flux's rollback, Helm's last revision looks well."""
+    conditions = status.get("conditions") or ()
+    has_failed = any((each.get("type"), each.get("status")) == ("Released", "False") for each in conditions)
+    return str(status.get("lastAttemptedRevision") or "") if has_failed else ""
 
 
 def _patches(spec: Json) -> Iterator[Json]:

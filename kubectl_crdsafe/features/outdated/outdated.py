@@ -37,14 +37,15 @@ from kubectl_crdsafe.features.outdated.lineage import (
     require_same_chart,
 )
 from kubectl_crdsafe.features.outdated.renders import (
-    Discreet,
     cannot_have_crds,
     has_no_crds,
     rendered,
     require_likeness,
 )
 from kubectl_crdsafe.features.outdated.sources import GIVE_A_SOURCE, Found, Sources
+from kubectl_crdsafe.features.outdated.unguarded import Unguarded
 from kubectl_crdsafe.features.outdated.users import Usage, usages
+from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases import stale
 from kubectl_crdsafe.releases.chart import chart_words
@@ -52,11 +53,14 @@ from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Pulled, after, number_of
+from kubectl_crdsafe.releases.replaced import OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Mover, Route, Router
 from kubectl_crdsafe.releases.source import ChartRequest
 
 # Each is a few runs of Helm at a time.
 _AT_ONCE = 6
+_NEVER_CURRENT = (CRD_RECREATED, HELM_DELETES_CRD, stale.STALE_CRD)
+_NEVER_WAIVED = (CRD_RECREATED, OBJECTS_STRANDED, stale.STALE_CRD)
 
 
 class Standing(StrEnum):
@@ -212,14 +216,11 @@ class _Lookout:
         newest = newest_of(found, declared)
         mover: Mover
         if installed.deployer is Deployer.HELM and installed.record:
-            by_helm = ByHelm.of(
-                invocation, installed.record.stored_as, ChartRequest(newest.request.reference)
-            )
-            mover = Discreet(invocation, installed, by_helm)
+            mover = ByHelm.of(invocation, installed.record.stored_as, ChartRequest(newest.request.reference))
         else:
             mover = ByDeployer(invocation, installed, None if installed.record else baseline)
         try:
-            router = Router(mover, found.published, self._request.objects)
+            router = Router(Unguarded(invocation, installed, mover), found.published, self._request.objects)
             plan = router.plan(invocation, newest)
             require_same_chart(invocation, installed, found, newest, plan.survey.source)
             return self._judged(installed, found, newest, router, plan)
@@ -234,14 +235,15 @@ class _Lookout:
     ) -> Outlook:
         is_newest = order(newest.version) == order(installed.version)
         record = installed.record
-        if installed.mishap and record and (is_newest or not record.is_deployed):
+        has_failed = is_newest or order(installed.failed_at) == order(newest.version)
+        if installed.mishap and record and (has_failed or not record.is_deployed):
             name = record.stored_as
             history = self._invocation.suggest("helm", "history", name.name, "-n", name.namespace)
             raise InputError(installed.mishap, f"See why with: {history}")
         doubt = doubt_about(newest, [crd.name for crd in plan.survey.source.crds], self._sources, found)
         if is_newest:
             behind = tuple(self._stale(installed, newest, plan))
-            if not (behind or any(each.rule in (CRD_RECREATED, HELM_DELETES_CRD) for each in plan.blockers)):
+            if not (behind or any(each.rule in _NEVER_CURRENT for each in plan.blockers)):
                 if installed.mishap:
                     raise InputError(installed.mishap, installed.where_to_look)
                 if doubt:
@@ -307,6 +309,10 @@ class _Lookout:
         route = _without_blind_waivers(router.route(here, installed.version, newest))
         safe, gaps = self._safest(installed, newest, router) if plan.blockers else (newest, [])
         gaps += [Unchecked("", f"why {installed.mishap}")] if installed.mishap else []
+        gaps += dict.fromkeys(gap for leg in route.legs for gap in leg.way.unchecked)
+        is_helms = installed.deployer is Deployer.HELM
+        if owner := is_helms and installed.stored and flux_helm_release(installed.stored.documents):
+            gaps.append(Unchecked("", f"HelmRelease {owner}, which deployed it and is not on this cluster"))
         safe_steps = (
             router.route(here, installed.version, safe).instructions if safe and plan.blockers else ()
         )
@@ -342,9 +348,9 @@ def _with_route(finding: Finding, route: Route) -> Finding:
 
 
 def _without_blind_waivers(route: Route) -> Route:
-    """It ends where a waiver would accept what nobody has seen, or the loss of every object."""
+    """It ends where a waiver would accept what nobody has seen, or leave every object lost or unserved."""
     for position, leg in enumerate(route.legs):
-        blind = (each for each in leg.way.accepted if each.for_lack_of_evidence or each.rule is CRD_RECREATED)
+        blind = (each for each in leg.way.accepted if each.for_lack_of_evidence or each.rule in _NEVER_WAIVED)
         if obstacles := tuple(blind):
             last = replace(leg, way=replace(leg.way, obstacles=obstacles))
             return replace(route, legs=(*route.legs[:position], last))

@@ -6,9 +6,9 @@ render of the installed version reproduces what is in the cluster.
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
@@ -16,7 +16,6 @@ import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.codec.yaml_load import ParseError
-from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.crds.compare import desired_crd, has_arrived
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion, winning_copy
@@ -28,7 +27,6 @@ from kubectl_crdsafe.kube.objects import CRDS
 from kubectl_crdsafe.releases.chart import chart_files, chart_words
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.render import render_template
-from kubectl_crdsafe.releases.route import Instruction, Leg, Mover
 from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.releases.values import without_helms_words
 from kubectl_crdsafe.words import some_of
@@ -37,8 +35,11 @@ USE_THE_GATE = "Check a change to it where it is declared, with: kubectl crdsafe
 
 
 def rendered(invocation: Invocation, installed: Installed, chart: Pulled) -> Source:
+    return as_applied(installed, whole_render(invocation, installed, chart))
+
+
+def as_applied(installed: Installed, source: Source) -> Source:
     """With only the CRDs that the deployer applies."""
-    source = whole_render(invocation, installed, chart)
 
     def is_applied(crd: Crd) -> bool:
         if installed.deployer is Deployer.ARGO and markers.is_skipped_by_argo(crd.manifest):
@@ -56,7 +57,7 @@ def whole_render(invocation: Invocation, installed: Installed, chart: Pulled) ->
             file.write(data)
         flags.append(f"--values={file.name}")
     request = replace(chart.request, render_flags=(*flags, *installed.flags))
-    with _discreetly(invocation, installed, chart):
+    with discreetly(invocation, installed, chart):
         return render_template(invocation.helm, request, invocation.cluster)
 
 
@@ -119,24 +120,8 @@ def mentions(chart: Pulled, *words: str) -> bool:
     return any(word.encode() in data for _, data in chart_files(chart.path) for word in words)
 
 
-@dataclass(frozen=True)
-class Discreet:
-    """Another mover, with its failed renders told as below."""
-
-    invocation: Invocation
-    installed: Installed
-    mover: Mover
-
-    def planner(self, chart: Pulled) -> Replan:
-        with _discreetly(self.invocation, self.installed, chart):
-            return self.mover.planner(chart)
-
-    def steps(self, leg: Leg) -> Sequence[Instruction]:
-        return self.mover.steps(leg)
-
-
 @contextmanager
-def _discreetly(invocation: Invocation, installed: Installed, chart: Pulled) -> Iterator[None]:
+def discreetly(invocation: Invocation, installed: Installed, chart: Pulled) -> Iterator[None]:
     """A template's error may quote any value, or a Secret that it looked up. A report is passed around."""
     try:
         yield

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kubectl_crdsafe.core.findings import Finding, Unchecked
+from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.fleet import ClusterReport
 from kubectl_crdsafe.core.report import markdown
 from kubectl_crdsafe.core.report.causes import cause_lines
@@ -15,6 +15,8 @@ from kubectl_crdsafe.errors import CrdsafeError, HelmRefusalError
 from kubectl_crdsafe.features.outdated.outdated import Outdated, Outlook, Standing
 from kubectl_crdsafe.features.outdated.users import Usage
 from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
+from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.stale import STALE_CRD
 from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import counted, numbered, some_of
@@ -83,6 +85,7 @@ def _what_it_takes(outlook: Outlook) -> str:
     parts = [
         "no way was found" if not outlook.route.goes_through else "",
         counted(len(legs), "stop") if len(legs) > 1 else "",
+        _deleted(outlook.findings),
         _harm(harms),
         _leaving(outlook.users, with_writers=not harms),
     ]
@@ -91,6 +94,13 @@ def _what_it_takes(outlook: Outlook) -> str:
     needs = [*sorted({flag.split()[0] for flag in offers}), *(["a step first"] if errands else [])]
     takes = "; ".join(filter(None, parts)) or f"it takes {' and '.join(needs)}"
     return "; ".join(filter(None, (*state, takes)))
+
+
+def _deleted(findings: Sequence[Finding]) -> str:
+    names = {
+        found.crd for found in findings if found.blocks and found.rule in (HELM_DELETES_CRD, CRD_DROPPED)
+    }
+    return f"{counted(len(names), 'CRD')} with objects would be deleted" if names else ""
 
 
 def _gaps(outlook: Outlook) -> str:
@@ -172,6 +182,9 @@ def _details(outlook: Outlook, style: Style) -> Iterator[list[str]]:
     if blocks := cause_lines(found for found in outlook.findings if found.blocks):
         title = style.paint(f"{name}: what blocks an upgrade straight to {outlook.newest}", "bold")
         yield [title, *limited(blocks, _MOST_DETAILS, style)]
+    elif warnings := cause_lines(found for found in outlook.findings if found.severity is Severity.WARN):
+        title = style.paint(f"{name}: what an upgrade to {outlook.newest} warns of", "bold")
+        yield [title, *limited(warnings, _MOST_DETAILS, style)]
     if users := [line for usage in outlook.users for line in _usage_lines(usage)]:
         yield [
             style.paint(f"{name}: who uses what {outlook.newest} gives up", "bold"),
@@ -212,7 +225,9 @@ def _ways(outlook: Outlook) -> Iterator[tuple[str, str]]:
     if route.goes_through:
         yield f"to reach {outlook.newest}", route.text + (outlook.follow and f"Or in one: {outlook.follow}\n")
     else:
-        cures = dict.fromkeys(found.remedy for found in outlook.findings if found.rule is STALE_CRD)
+        cures = dict.fromkeys(
+            found.remedy for found in outlook.findings if found.rule is STALE_CRD and not found.blocks
+        )
         yield f"no way to {outlook.newest} was found", "\n".join((route.why_not, *cures))
 
 

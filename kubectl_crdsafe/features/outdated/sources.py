@@ -27,8 +27,7 @@ from kubectl_crdsafe.words import some_of
 _AT_ONCE = 8
 # Seconds. A repository gets longer only if the others do not have the chart.
 _PATIENCE = 15
-_SOURCE_FLAG = "--source RELEASE=CHART"
-GIVE_A_SOURCE = f"Say where it is with: {_SOURCE_FLAG}"
+GIVE_A_SOURCE = "Say where it is with: --source RELEASE=CHART"
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Sources:
         elif not address:
             address = Address(self._listed(installed))
         if isinstance(address, str):
-            raise InputError(address, f"{USE_THE_GATE}. If it is published, say where with: {_SOURCE_FLAG}")
+            raise InputError(address, USE_THE_GATE if installed.doubt else f"{GIVE_A_SOURCE}. {USE_THE_GATE}")
         return replace(self._at(address), is_namesake=not (given or installed.address))
 
     def successors(self, chart: str, version: str) -> list[Found]:

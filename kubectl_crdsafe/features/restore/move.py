@@ -53,13 +53,16 @@ class MoveOptions:
     # Where to get a new CRD that the cluster does not have yet.
     chart: ChartRequest | None = None
     rate: float = OBJECTS_PER_SECOND
+    # The release whose values the chart is rendered with.
+    release: str = ""
 
 
 def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Outcome:
     """`old` and `new` are two CRDs, or two API groups whose CRDs are paired by kind."""
     if old == new:
         raise InputError(f"cannot move {old} to itself", "Name the old CRD first, and then the new one.")
-    shipped = load_source(invocation, SourceRequest(options.chart))[0].crds if options.chart else ()
+    request = SourceRequest(options.chart, release=options.release)
+    shipped = load_source(invocation, request)[0].crds if options.chart else ()
 
     def plan(invocation: Invocation, flags: Sequence[str] = ()) -> Plan:
         programs = (*options.programs, *values_of(flags, "--rewrite"))

@@ -274,3 +274,55 @@ def test_a_routine_upgrade_says_nothing_of_a_route(helm_shop, route):
     follow = route(dict(list(two_hops(helm_shop).items())[:2]))
 
     assert ("route" in follow().err, installed(helm_shop)) == (False, "0.10.0")
+
+
+def with_secret(shop, *keys):
+    """Each version has a Secret behind its key."""
+    secret, history = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}, three_steps(shop)
+    for content, key in zip(history.values(), keys, strict=True):
+        content["templates"] = [
+            when(f".Values.{key}", secret),
+            when(".Values.dashboard", config_map("dashboard")),
+        ]
+    return history
+
+
+def test_a_stop_gets_the_values_that_keep_what_the_target_keeps(shop):
+    with ChartRepository(shop.sh) as charts:
+        charts.fill(with_secret(shop, "persistence", "storage", "storage"))
+        charts.add()
+        shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true,dashboard=true")
+        shop.create()
+        reading = "get", "secret/key", "-n", shop.namespace, "-o=jsonpath={.metadata.uid}"
+        before = shop.sh.kubectl(*reading).out
+
+        shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true,dashboard=false")
+
+    assert shop.sh.kubectl(*reading).out == before
+
+
+def test_a_version_that_would_delete_what_the_target_keeps_is_no_stop(shop):
+    with ChartRepository(shop.sh) as charts:
+        charts.fill(with_secret(shop, "persistence", "storage", "persistence"))
+        charts.add()
+        shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true")
+        shop.create()
+
+        halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
+
+    assert f"2.0.0 is no stop: it would delete Secret {shop.namespace}/key" in halted.err
+
+
+def test_a_stop_that_refuses_the_old_values_gets_the_new_ones_alone(shop):
+    schema = {"type": "object", "additionalProperties": False, "properties": {"new": {}}}
+    for number in "2.0.0", "3.0.0":
+        shop.sh.write(f"sources/shop-{number}/values.schema.json", schema)
+    with ChartRepository(shop.sh) as charts:
+        charts.fill(three_steps(shop))
+        charts.add()
+        shop.helm("install", "local/shop", "--version=1.0.0", "--set=old=true")
+        cart = shop.create()
+
+        shop.guarded("upgrade", "local/shop", "--follow-route", "--set=new=true")
+
+    assert shop.still_has(cart, "v2")

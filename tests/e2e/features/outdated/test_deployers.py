@@ -1,10 +1,12 @@
 import json
+import re
 
 import pytest
 
-from tests.support.builders import crd, version
+from tests.support.builders import INTEGER, STRING, crd, obj, version
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import hook, when, write_chart
+from tests.support.charts import KEEP, config_map, hook, when, write_chart
+from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.plane import ControlPlane
 from tests.support.reports import check_json
 from tests.support.routes import paste, serving
@@ -368,3 +370,139 @@ def test_a_render_that_fails_for_values_in_git_says_so_unless_no_crd_can_come_of
     assert (report["releases"], report["withoutCrds"]) == ([], 1)
     assert error["message"].endswith("without the values in $values/prod.yaml")
     assert "diff --gitops" in error["remedy"]
+
+
+def follow_as_flux(shop, charts, steps):
+    for step in steps:
+        if step["command"]:
+            paste(shop.sh, step["command"])
+        else:
+            number = re.search(r" to (\S+), and", step["advice"])[1]
+            flags = "--take-ownership", "--server-side=false"
+            shop.helm("upgrade", "shop", "--repo", charts.url, "--version", number, *flags)
+
+
+@pytest.mark.parametrize("place", ["crds", "templates"])
+def test_a_crd_that_a_stop_exposes_is_kept_before_flux_drops_it(shop, charts, place):
+    first = {"templates": [serving(shop, "v1")]}
+    first.setdefault(place, []).append(shop.crd(kind="Gadget", metadata=KEEP if place == "templates" else {}))
+    last = shop.crd(versions=[version(served=False, storage=False), version("v2")])
+    between = [serving(shop, "v1", "v2"), shop.crd(kind="Gadget")]
+    history = {"1.0.0": first, "2.0.0": {"templates": between}, "3.0.0": {"templates": [last]}}
+    by_flux(shop, charts, history, "--server-side=false")
+    shop.create()
+    shop.sh.apply(shop.widget("spare", kind="Gadget"))
+
+    follow_as_flux(shop, charts, outlook(shop)["steps"])
+
+    assert not shop.sh.crd(f"gadgets.{shop.group}")["metadata"].get("deletionTimestamp")
+    assert "spare" in shop.sh.kubectl("get", f"gadgets.{shop.group}", "-n", shop.namespace).out
+
+
+def test_a_stop_that_only_a_converter_can_foretell_is_checked_before_flux_takes_it(shop, charts):
+    with ConversionWebhook(renaming({"v1": "size", "v2": "replicas"})) as webhook:
+        both = [version("v1", WIDE, storage=False), version("v2", obj(replicas=INTEGER, colour=STRING))]
+        crds = (
+            shop.crd(WIDE),
+            shop.crd(versions=both, conversion=webhook.conversion),
+            shop.crd(versions=[version("v2", obj(replicas=INTEGER))]),
+        )
+        history = {f"{n}.0.0": {"templates": [each]} for n, each in enumerate(crds, 1)}
+        by_flux(shop, charts, history, "--server-side=false")
+        shop.create(spec={"size": 7, "colour": "red"})
+        entry = outlook(shop)
+
+        with pytest.raises(AssertionError, match=r"(?s)exited 3.*field-removed"):
+            follow_as_flux(shop, charts, entry["steps"])
+
+        assert "once a converter" in entry["unchecked"][-1]["reason"]
+        assert shop.get(version="v2")["spec"] == {"replicas": 7, "colour": "red"}
+
+
+def test_a_newer_crd_is_at_stake_only_where_the_deployer_writes_over_it(shop, charts):
+    def marked(spec, number):
+        return shop.crd(spec, metadata={"annotations": {"gateway.networking.k8s.io/bundle-version": number}})
+
+    by_flux(shop, charts, {f"{n}.0.0": {"crds": [marked(SMALL, f"v1.{n}.0")]} for n in (1, 2)})
+    shop.sh.apply(marked(WIDE, "v1.3.0"))
+    shop.create(spec={"colour": "red"})
+
+    verdicts = [outlook(shop)["verdict"]]
+    helm_release(shop, charts, upgrade={"crds": "CreateReplace"})
+    verdicts.append(outlook(shop)["verdict"])
+    shop.sh.kubectl("delete", "helmrelease", "shop", "-n", shop.namespace)
+    by_argo(shop, source_of(charts))
+
+    assert [*verdicts, outlook(shop)["verdict"]] == ["safe", "blocked", "blocked"]
+
+
+def test_flux_gets_an_apply_for_a_new_crd_and_none_for_that_of_another_release(shop, charts):
+    charts.fill({"1.0.0": {"templates": [shop.crd(WIDER)]}}, name="shop-crd")
+    shop.sh.helm("install", "shop-crd", "shop-crd", "--repo", charts.url, "-n", shop.namespace)
+    history = {
+        "1.0.0": {"crds": [shop.crd(SMALL)]},
+        "2.0.0": {"crds": [shop.crd(WIDE), shop.crd(kind="Gadget")]},
+    }
+    by_flux(shop, charts, history, "--skip-crds")
+
+    paste(shop.sh, *outlook(shop)["commands"])
+
+    assert ("weight" in shop.fields, bool(shop.sh.crd(f"gadgets.{shop.group}"))) == (True, True)
+
+
+def test_a_deployer_that_undoes_drift_is_paused_for_an_apply(shop, charts):
+    by_flux(
+        shop, charts, {"1.0.0": {"templates": [shop.crd(WIDE)]}, "2.0.0": {"templates": [shop.crd(SMALL)]}}
+    )
+    shop.create(spec={"colour": "red"})
+    helm_release(shop, charts, driftDetection={"mode": "enabled"})
+    pause, apply, pin = outlook(shop)["steps"]
+    assert (pause["advice"].split()[0], bool(apply["command"]), "resume it" in pin["advice"]) == (
+        "Suspend",
+        True,
+        True,
+    )
+    shop.sh.kubectl("delete", "helmrelease", "shop", "-n", shop.namespace)
+    spec = {"source": source_of(charts), "destination": {"name": "in-cluster", "namespace": shop.namespace}}
+    declare(shop, "Application", spec | {"syncPolicy": {"automated": {"selfHeal": True}}})
+
+    assert outlook(shop)["steps"][0]["advice"].startswith("Switch off the automated sync")
+
+
+def test_a_version_that_flux_has_tried_and_rolled_back_is_not_safe(shop, charts):
+    by_flux(shop, charts, {number: {"templates": [shop.crd()]} for number in ("1.0.0", "2.0.0")})
+    status = {"lastAttemptedRevision": "2.0.0", "conditions": [{"type": "Released", "status": "False"}]}
+    patch = json.dumps({"status": status})
+    shop.sh.kubectl("patch", "helmrelease", "shop", "-n", shop.namespace, "--type=merge", "-p", patch)
+
+    assert why_unknown(shop) == "its upgrade to 2.0.0 failed"
+
+
+def test_a_skipped_crd_that_lacks_the_charts_version_blocks_flux(shop, charts):
+    by_flux(
+        shop, charts, {"1.0.0": {"crds": [serving(shop, "v1")]}, "2.0.0": {"crds": [serving(shop, "v2")]}}
+    )
+    helm_release(shop, charts, install={"crds": "Skip"})
+
+    entry = outlook(shop)
+
+    assert (entry["verdict"], [found["rule"] for found in entry["findings"]]) == ("blocked", ["stale-crd"])
+
+
+def test_a_route_is_not_followed_behind_the_back_of_flux(shop, charts):
+    labels = {"helm.toolkit.fluxcd.io/name": "shop", "helm.toolkit.fluxcd.io/namespace": shop.namespace}
+    history = {"1.0.0": ["v1"], "2.0.0": ["v1", "v2"], "3.0.0": ["v2"]}
+    marked = config_map(labels=labels)
+    charts.fill({n: {"crds": [serving(shop, *names)], "templates": [marked]} for n, names in history.items()})
+    shop.helm("install", "shop", "--repo", charts.url, "--version", "1.0.0")
+    shop.create()
+    charts.add()
+    assert "is not on this cluster" in outlook(shop)["unchecked"][-1]["reason"]
+    helm_release(shop, charts)
+
+    halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
+    assert ("Suspend HelmRelease" in halted.err, len(shop.live["spec"]["versions"])) == (True, 1)
+    helm_release(shop, charts, suspend=True)
+    shop.guarded("upgrade", "local/shop", "--follow-route")
+
+    assert shop.live["status"]["storedVersions"] == ["v2"]

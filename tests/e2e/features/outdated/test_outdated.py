@@ -3,13 +3,13 @@ import shlex
 
 import pytest
 
-from tests.support.builders import version
+from tests.support.builders import crd, version
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import config_map, write_chart
+from tests.support.charts import config_map, when, write_chart
 from tests.support.neglected import NEWEST, SAFE, neglect
 from tests.support.proxy import Proxy
 from tests.support.reports import check_json
-from tests.support.routes import paste, two_hops
+from tests.support.routes import paste, serving, two_hops
 from tests.support.shop import SMALL, WIDE, WIDER
 
 
@@ -305,6 +305,55 @@ def test_a_registrys_tags_that_helm_does_not_list_are_never_current(shop, regist
         entry = outlook(shop, "--source", f"shop={registry}/shop", "--plain-http")
 
         assert (entry["verdict"], "start with v" in entry["error"]["message"]) == ("unknown", True)
+
+
+def test_a_crd_that_plain_helm_would_delete_is_kept_first(shop, charts):
+    history = {"1.0.0": ".Values.installCRDs", "2.0.0": ".Values.crdsEnabled"}
+    charts.fill({number: {"templates": [when(key, shop.crd())]} for number, key in history.items()})
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0", "--set=installCRDs=true")
+    cart = shop.create()
+
+    text = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop").out
+    paste(shop.sh, outlook(shop)["commands"][0])
+    kept = outlook(shop)
+    shop.helm("upgrade", "local/shop")
+
+    assert "1 CRD with objects would be deleted" in text
+    assert (kept["verdict"], shop.still_has(cart)) == ("safe", True)
+
+
+def test_a_chart_does_not_run_ahead_of_the_release_that_has_its_crds(shop, charts):
+    history = {"1.0.0": ["v1"], "2.0.0": ["v1", "v2"], "3.0.0": ["v2"]}
+    charts.fill({n: {"crds": [serving(shop, *names)]} for n, names in history.items()})
+    charts.fill({"1.0.0": {"templates": [serving(shop, "v1")]}}, name="shop-crd")
+    charts.add()
+    shop.sh.helm("install", "shop-crd", "local/shop-crd", "-n", shop.namespace)
+    shop.helm("install", "local/shop", "--version=1.0.0", "--skip-crds")
+
+    behind = outlook(shop)
+    shop.helm("upgrade", "local/shop")
+
+    assert (summary(behind), behind["commands"]) == (("blocked", "1.0.0", "3.0.0", "1.0.0"), [])
+    assert f"Upgrade release {shop.namespace}/shop-crd first" in behind["findings"][0]["remedy"]
+    assert [outlook(shop, *flags)["verdict"] for flags in ([], ["--exclude", shop.name])] == [
+        "blocked",
+        "current",
+    ]
+
+
+def test_objects_move_to_a_new_group_whose_crd_is_behind_a_value(shop, charts):
+    crds = {"1.0.0": shop.crd(), "2.0.0": crd(f"new-{shop.group}")}
+    charts.fill({n: {"templates": [when(".Values.installCRDs", each)]} for n, each in crds.items()})
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0", "--set=installCRDs=true")
+    shop.create()
+
+    for command in (commands := outlook(shop)["commands"]):
+        paste(shop.sh, command)
+
+    assert not any("--allow" in command for command in commands)
+    assert "cart" in shop.sh.kubectl("get", f"widgets.new-{shop.group}", "-n", shop.namespace).out
 
 
 def test_forty_releases_take_few_pulls_and_one_screen(own_sh):
