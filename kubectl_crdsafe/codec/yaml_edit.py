@@ -25,7 +25,8 @@ from kubectl_crdsafe.kube.values import ABSENT, same_json, value_at
 _BREAK = re.compile(r"\r\n|\n|\r")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _UP_TO_DASH = re.compile(r"(?:\s|#[^\r\n]*[\r\n]|[&!]\S*\s)*(?=-)")
-_ANCHOR = re.compile(r"(?:&\S+\s+)?")
+_PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
+_TAG = re.compile(r"(?<!\S)!\S*\s+")
 _COMMENT = re.compile(r"[ \t]+#[^\r\n]*")
 # A key, then any comments, then the key's own margin.
 _OPENING = r"^( *)[^\s#-].*:(?:[ \t\r]*(?:#.*)?\n)+\1"
@@ -82,13 +83,18 @@ class _Editor:
         if span.kind is None or same_json(old, new):
             return span.start, span.start, ""
         if not _keeps_form(span, new):
-            anchor = _matched(_ANCHOR, self._text, span.start, span.end)
-            return span.start + len(anchor), span.end, self._inline(path, new, span, self._margin(span.start))
+            spelled = self._inline(path, new, span, self._margin(span.start))
+            return span.start, span.end, self._properties(span, old, new) + spelled
         members = self._members(span, path, old)
         slots = _paired_keys(members, old, new) if span.kind is dict else _paired_items(members, new)
         self._lose(member for member, _, value in slots if member and value is ABSENT)
         join = self._flow if span.is_flow else self._block
         return members[0].head, members[-1].stop, join(members, path, slots)
+
+    def _properties(self, span: Span, old: Any, new: Any) -> str:
+        """Its anchor, and its tag unless that would give the new value the old type."""
+        own = _matched(_PROPERTIES, self._text, span.start, span.end)
+        return own if type(old) is type(new) else _TAG.sub("", own)
 
     def _members(self, span: Span, path: ObjectPath, value: Any) -> list[_Member]:
         members: list[_Member] = []
@@ -168,7 +174,8 @@ class _Editor:
         opened = key.end if key else member.start + (not member.is_flow)
         opening = text[member.head : opened]
         if key and name != key.name:
-            opening = text[member.head : key.start] + self._scalar(name, key, in_flow=member.is_flow)
+            opening = text[member.head : key.start] + self._properties(key, key.name, name)
+            opening += self._scalar(name, key, in_flow=member.is_flow)
         path = (*member.path[:-1], name)
         if span.kind is None or same_json(member.value, value):
             return opening + text[opened : member.stop]

@@ -20,6 +20,12 @@ def edit(text, wanted):
     [
         ("a:   'x'  # why\nb: 010\n", "{a: z, b: 8}", "a:   'z'  # why\nb: 010\n"),
         ("a: &v x\nb: *v", "{a: z, b: z}", "a: &v z\nb: *v"),
+        ("a: !!str &v x\nb: *v", "{a: z, b: z}", "a: !!str &v z\nb: *v"),
+        ("a: &v !!str x # why\n", "{a: z}", "a: &v !!str z # why\n"),
+        ("a: [!!str  x]\n", "{a: [z]}", "a: [!!str  z]\n"),
+        ("a: !!str &v 1\n", "{a: 1}", "a: &v 1\n"),
+        ("!!str &k old: 1\n", "{new: 1}", "!!str &k new: 1\n"),
+        ("a: !!str &v |\n  x\n", '{a: "z\\n"}', "a: !!str &v |\n  z\n"),
         ("a: x\n", "{a: 'on'}", 'a: "on"\n'),
         ('# é🙂\n"old":  0x10 # why\nz: 1\n', "{z: 1, new: 16}", '# é🙂\n"new":  0x10 # why\nz: 1\n'),
         ("secs: 30 # why\nz: 1\n", "{z: 1, time: 30s}", "time: 30s # why\nz: 1\n"),
