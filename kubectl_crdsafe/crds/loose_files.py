@@ -16,6 +16,8 @@ from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Document, dig
 
 _TEMPLATE_SUFFIXES = (".tpl", ".tmpl", ".gotmpl", ".j2", ".jinja", ".tftpl", ".template")
+# What tools fetch or keep for themselves, which is read only if it is named.
+TOOL_FOLDERS = (".git", "node_modules", ".terraform", ".terragrunt-cache")
 _NAME_A_FILE = "Save the manifests, and name the file."
 
 
@@ -44,7 +46,7 @@ def _files_in(folder: Path, names: Collection[str], visited: set[Path]) -> Itera
         yield unreadable(str(folder), error)
         return
     for path, is_folder, is_file in entries:
-        if is_folder and path.name != ".git" and path.resolve() not in visited:
+        if is_folder and path.name not in TOOL_FOLDERS and path.resolve() not in visited:
             yield from _files_in(path, names, visited)
         elif is_file and (path.suffix.lower() in (*SUFFIXES, *_TEMPLATE_SUFFIXES) or path.name in names):
             yield path

@@ -7,7 +7,6 @@ change together, or are all left. With a chart no cluster is read, and the resul
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,25 @@ from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.crds.rules.provenance import winning_copy
 from kubectl_crdsafe.errors import ExitCode, InputError
 from kubectl_crdsafe.features.convert import mentions
+from kubectl_crdsafe.features.convert.bodies import patched
 from kubectl_crdsafe.features.convert.destinations import Destinations
-from kubectl_crdsafe.features.convert.files import Checkout, Spot, is_manifest, read_files, shown
-from kubectl_crdsafe.features.convert.patches import Patch, find_bases, follow, patched, patches_in
+from kubectl_crdsafe.features.convert.files import (
+    Checkout,
+    Spot,
+    is_manifest,
+    objects_in,
+    read_files,
+    shown,
+    text_of,
+)
+from kubectl_crdsafe.features.convert.layers import Layers
+from kubectl_crdsafe.features.convert.patches import Patch, patches_in
+from kubectl_crdsafe.features.convert.selectors import disturbs_others, follow, is_base
 from kubectl_crdsafe.features.convert.shapes import Converted, Converter
+from kubectl_crdsafe.features.convert.targets import Targets
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.objects import ObjectName, group_version_of, list_items
+from kubectl_crdsafe.kube.objects import ObjectName, group_version_of
 from kubectl_crdsafe.kube.values import same_json
 from kubectl_crdsafe.releases.request import SourceRequest, load_offline
 from kubectl_crdsafe.releases.source import Source
@@ -102,33 +113,32 @@ def _crds_of(source: Source) -> list[Crd]:
     return [winning_copy([crd for crd in source.crds if crd.name == name]) for name in names]
 
 
-def _objects(spot: Spot) -> Iterator[Spot]:
-    if isinstance(spot.value, dict) and list_items(spot.value) is not None:
-        for item in (spot / "items").items:
-            yield from _objects(item)
-    elif is_manifest(spot.value):
-        yield spot
-
-
 class Workspace:
     """Each object and each patch is either left, with a reason, or has changes, which may be none."""
 
-    def __init__(self, files: Mapping[Path, Editable], converter: Converter) -> None:
-        self._files, self._converter = files, converter
+    def __init__(self, checkout: Checkout, converter: Converter) -> None:
+        layers = Layers(checkout)
+        # This comes first, since it adds the files that only a kustomization shows to be manifests.
+        self._patches = patches_in(layers)
+        self._targets = Targets(layers, self._patches)
+        self._files, self._converter = checkout.given, converter
         self._tops = [
             Spot(path, file, (part.index + index,))
-            for path, file in files.items()
+            for path, file in self._files.items()
             for part in file.parts
             if not mentions.is_joined(part.text)
             for index in range(len(part.values))
         ]
-        self._patches = list(patches_in(Checkout(files)))
         bodies = {body for patch in self._patches for body in patch.bodies}
-        self._objects = [found for top in self._tops for found in _objects(top) if found not in bodies]
-        known = [spot for spot in self._objects if converter.destination(spot.value)]
+        self._objects = [found for top in self._tops for found in objects_in(top) if found not in bodies]
+        known = dict.fromkeys(spot for spot in self._objects if converter.destination(spot.value))
+        kinds = {spot.value["kind"] for spot in known}
         self._patches_of: dict[Spot, list[Patch]] = defaultdict(list)
         for patch in self._patches:
-            patch.bases = find_bases(patch, known, converter)
+            selected = self._targets.of(patch, given=True, kinds=kinds)
+            patch.bases = [
+                spot for spot in selected if spot in known and is_base(patch, spot.value, converter)
+            ]
             for base in patch.bases:
                 self._patches_of[base].append(patch)
         self._results = {spot: found for spot in known if (found := self._convert(spot))}
@@ -142,18 +152,25 @@ class Workspace:
         for spot in self._objects:
             if spot not in self._results and (lack := converter.destinations.lack(spot.value)):
                 self._left[spot] = lack
-        used = {patch.spot for patch in self._patches if patch.bases}
+        self._follow_all()
+
+    def _follow_all(self) -> None:
         for patch in self._patches:
-            # Of the kustomizations that share a selector, some may have no object for it.
-            if patch.bases or not (patch.sees_all and patch.spot in used):
-                self._follow(patch)
+            patch.bases = [base for base in patch.bases if base in self._results]
+        for patch in self._patches:
+            self._follow(patch)
+        due = {spot: value for changes in self._changes.values() for spot, value in changes.items()}
+        for patch in self._patches:
+            if patch not in self._left and (
+                doubt := disturbs_others(patch, due, self._results, self._targets)
+            ):
+                self._leave(patch, *doubt)
 
     def _follow(self, patch: Patch) -> None:
-        patch.bases = [base for base in patch.bases if base in self._results]
         is_given = any(spot.path in self._files for spot in (patch.spot, *patch.bodies))
         if not (is_given or any(base in self._changes for base in patch.bases)):
             return
-        if (doubt := follow(patch, self._results, self._converter))[0]:
+        if doubt := follow(patch, self._results, self._targets, self._converter):
             self._left[patch] = doubt
         elif outside := [spot.path for spot in patch.changes if spot.path not in self._files]:
             self._left[patch] = f"{shown(outside[0])} has to change, and was not given", "Give that too."
@@ -165,7 +182,8 @@ class Workspace:
         found = self._converter.convert(spot.value)
         if not (found and found.doubt and (patches := self._patches_of.get(spot))):
             return found
-        wholes = [patched(spot.value, patch) for patch in patches] + [reduce(patched, patches, spot.value)]
+        wholes = [patched(spot.value, patch.bodies) for patch in patches]
+        wholes.append(patched(spot.value, (body for patch in patches for body in patch.bodies)))
         judged = (self._converter.convert(whole) for whole in wholes if is_manifest(whole))
         is_completed = any(each and not each.doubt for each in judged)
         return self._converter.convert(spot.value, is_partial=True) if is_completed else found
@@ -197,7 +215,7 @@ class Workspace:
         )
 
     def _leave(self, owner: Spot | Patch, doubt: str, way_on: str = "") -> None:
-        del self._changes[owner]
+        self._changes.pop(owner, None)
         self._left[owner] = doubt, way_on
 
     def _hold_together(self) -> None:
@@ -239,39 +257,35 @@ class Workspace:
             return data
 
         # From the inside out, since an inline transformer can hold an inline patch.
-        strings = [(patch, patch.inline, patch.bodies[0].file) for patch in self._patches if patch.bodies]
-        strings += [(patch, patch.holder, inner[0].file) for patch in self._patches if (inner := patch.held)]
-        for patch, string, file in strings:
-            if string and by_file.get(file):
-                by_file[string.file][string] = edited(file).decode()
-                owners[string] += [patch] if patch in self._changes else []
+        strings = {string for spot in due for string in spot.holders}
+        for string in sorted(strings, key=lambda each: -len(each.holders)):
+            file = text_of(string)
+            by_file[string.file][string] = edited(file).decode()
+            owners[string] += [owner for spot in by_file[file] for owner in owners[spot]]
         contents = {path: edited(file) for path, file in self._files.items() if by_file.get(file)}
         return contents, list(dict.fromkeys(refused))
 
     def _where(self, owner: Spot | Patch) -> str:
-        spot = owner.holder or owner.spot if isinstance(owner, Patch) else owner
-        return f"{shown(spot.path)}:{spot.file.line_of(spot.place)}"
+        spot = owner.spot if isinstance(owner, Patch) else owner
+        return f"{shown(spot.path)}:{spot.line}"
 
     def _remark(self, owner: Spot | Patch, message: str, way_on: str = "") -> Remark:
         if isinstance(owner, Patch):
-            spot = owner.holder or owner.spot
+            spot = owner.spot
             subject = "this selector" if owner.spot == owner.selector else "this patch"
         else:
             spot, subject = owner, f"{owner.value['kind']} {ObjectName.of(owner.value)}".rstrip()
-        return Remark(shown(spot.path), spot.file.line_of(spot.place), f"{subject} {message}", way_on)
+        return Remark(shown(spot.path), spot.line, f"{subject} {message}", way_on)
 
     def _mentions(self) -> Iterator[Remark]:
         handled = {*self._objects}
-        handled.update(
-            spot
-            for patch in self._patches
-            for spot in (patch.selector, patch.inline, patch.holder, *patch.bodies)
-            if spot
-        )
+        for patch in self._patches:
+            for spot in filter(None, (patch.selector, *patch.bodies)):
+                handled.update((spot, *spot.holders))
         for top in self._tops:
             for spot, said in mentions.in_value(top, handled, self._converter):
                 message = f"this is left, since it is not a manifest of its own: it names {said}"
-                yield Remark(shown(spot.path), spot.file.line_of(spot.place), message, _BY_HAND)
+                yield Remark(shown(spot.path), spot.line, message, _BY_HAND)
         for path, file in self._files.items():
             for part in file.parts:
                 if not part.is_readable or mentions.is_joined(part.text):

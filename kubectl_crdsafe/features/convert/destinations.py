@@ -54,10 +54,10 @@ class Destinations:
         self._served = served
         self.of = cache(self._of)
 
-    def group_of(self, kind: str) -> str:
-        """Empty unless just one group has it."""
+    def group_of(self, kind: str, version: str) -> str:
+        """Empty unless just one group has it. With no group, v1 may well be that of a built-in kind."""
         groups = {each.group for each in self._served if each.kind == kind}
-        return groups.pop() if len(groups) == 1 else ""
+        return groups.pop() if len(groups) == 1 and version != "v1" else ""
 
     def lack(self, manifest: Json) -> tuple[str, str] | None:
         """The doubt and the way on, for a kind that is missing from a known group, and so cannot be applied.

@@ -5,19 +5,19 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from kubectl_crdsafe.codec.editable import Editable
 from kubectl_crdsafe.codec.yaml_load import load_documents
-from kubectl_crdsafe.crds.loose_files import files_under
+from kubectl_crdsafe.crds.loose_files import TOOL_FOLDERS, files_under
 from kubectl_crdsafe.crds.manifests import SUFFIXES, read_file
 from kubectl_crdsafe.errors import CrdsafeError, InputError
-from kubectl_crdsafe.kube.objects import ObjectPath, dig
+from kubectl_crdsafe.kube.objects import ObjectPath, dig, list_items
 from kubectl_crdsafe.kube.values import value_at
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
@@ -32,6 +32,8 @@ class Spot:
     path: Path
     file: Editable
     place: ObjectPath
+    # The string that `file` is the text of, as for an inline patch.
+    holder: "Spot | None" = None
 
     def __truediv__(self, step: str | int) -> "Spot":
         return replace(self, place=(*self.place, step))
@@ -43,6 +45,49 @@ class Spot:
     @property
     def items(self) -> list["Spot"]:
         return [self / index for index in range(len(self.value))] if isinstance(self.value, list) else []
+
+    @property
+    def holders(self) -> list["Spot"]:
+        """From the inside out."""
+        return [self.holder, *self.holder.holders] if self.holder else []
+
+    @property
+    def line(self) -> int:
+        return self.holder.line if self.holder else self.file.line_of(self.place)
+
+    def mappings(self) -> Iterator["Spot"]:
+        """It, if it is one, and those below it at any depth."""
+        keys = self.value if isinstance(self.value, dict) else ()
+        yield from [self] if keys else ()
+        for inner in self.items or [self / key for key in keys]:
+            yield from inner.mappings()
+
+
+def is_readable(file: Editable | None) -> bool:
+    return file is not None and all(part.is_readable for part in file.parts)
+
+
+def documents(path: Path, file: Editable | None, holder: Spot | None = None) -> list[Spot]:
+    """Those that can be read."""
+    return [Spot(path, file, (index,), holder) for index in range(len(file.values))] if file else []
+
+
+@cache
+def text_of(string: Spot) -> Editable:
+    """The same one for all that share the string, so that their edits add up."""
+    return Editable(string.value.encode())
+
+
+def within(string: Spot) -> list[Spot]:
+    return documents(string.path, text_of(string), string)
+
+
+def objects_in(spot: Spot) -> Iterator[Spot]:
+    if isinstance(spot.value, dict) and list_items(spot.value) is not None:
+        for item in (spot / "items").items:
+            yield from objects_in(item)
+    elif is_manifest(spot.value):
+        yield spot
 
 
 def is_manifest(value: Any) -> bool:
@@ -57,7 +102,7 @@ def shown(path: Path) -> str:
     return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
 
 
-def read_files(paths: Sequence[str]) -> dict[Path, Editable]:
+def read_files(paths: Sequence[str]) -> "Checkout":
     """Each once, by its real path. In a folder, a file that cannot be parsed may be anything."""
     files: dict[Path, Editable] = {}
     for given in paths:
@@ -65,19 +110,25 @@ def read_files(paths: Sequence[str]) -> dict[Path, Editable]:
             if isinstance(path, InputError):
                 raise path
             file = Editable(read_file(path))
-            is_broken = path == Path(given) and not all(part.is_readable for part in file.parts)
+            is_broken = path == Path(given) and not is_readable(file)
             if is_broken and path.suffix.lower() in SUFFIXES and not _TEMPLATE.search(file.text):
                 load_documents(file.data, given)
             files.setdefault(path.resolve(), file)
-    return files
+    return Checkout(files, [Path(given).resolve() for given in paths])
 
 
 class Checkout:
     """The files that were given, and those around them, where an overlay may patch the given ones."""
 
-    def __init__(self, given: Mapping[Path, Editable]) -> None:
-        self.given = given
+    def __init__(self, given: dict[Path, Editable], paths: Sequence[Path]) -> None:
+        self.given, self._paths = given, paths
         self._others: dict[Path, Editable | None] = {}
+        above = {parent for path in given for parent in path.parents}
+        marked = {folder for folder in above if os.path.lexists(folder / ".git")}
+        nearest = {next((each for each in path.parents if each in marked), None) for path in given}
+        self.roots = sorted(root for root in nearest if root)
+        # Outside Git, nothing shows how far to look.
+        self.is_whole = None not in nearest
 
     def get(self, path: Path) -> Editable | None:
         if path not in self.given and path not in self._others:
@@ -86,17 +137,33 @@ class Checkout:
                 self._others[path] = Editable(read_file(path)) if path.is_file() else None
         return self.given.get(path) or self._others[path]
 
-    def other_kustomizations(self) -> dict[Path, Editable]:
-        """Those in the same Git checkout. Without one, those in the same folders."""
-        folders = {path.parent for path in self.given}
-        above = {parent for path in self.given for parent in path.parents}
-        roots = {folder for folder in above if os.path.lexists(folder / ".git")}
-        for root in {next((each for each in path.parents if each in roots), None) for path in self.given}:
-            for folder, below, _ in os.walk(root) if root else ():
-                below[:] = [name for name in below if name != ".git"]
-                folders.add(Path(folder))
-        paths = (folder / name for folder in sorted(folders) for name in KUSTOMIZATIONS)
-        return {path: file for path in paths if (file := self.get(path)) and path.resolve() not in self.given}
+    def take(self, path: Path) -> Editable | None:
+        """One that a kustomization names. In a given folder, that makes it given, whatever its extension."""
+        if (file := self.get(path)) and path not in self.given:
+            ways = (path.relative_to(each).parts for each in self._paths if path.is_relative_to(each))
+            if any(set(way).isdisjoint(TOOL_FOLDERS) for way in ways):
+                self.given[path] = file
+        return file
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        """Of all that may hold manifests in the same Git checkout. Outside one, only in the same folders."""
+        found = [folder / name for folder in {path.parent for path in self.given} for name in KUSTOMIZATIONS]
+        for root in self.roots:
+            for folder, below, names in os.walk(root):
+                below[:] = [name for name in below if name not in TOOL_FOLDERS]
+                found += (
+                    Path(folder, n) for n in names if n in KUSTOMIZATIONS or n.lower().endswith(SUFFIXES)
+                )
+        return sorted(
+            {*self.given, *(Path(os.path.realpath(path)) for path in filter(os.path.isfile, found))}
+        )
+
+    def documents_with(self, words: re.Pattern[str]) -> Iterator[Spot]:
+        """Those of each kustomization, and of each file that has the words. Parsing all would be slow."""
+        for path in self.paths:
+            if (file := self.get(path)) and (path.name in KUSTOMIZATIONS or words.search(file.text)):
+                yield from documents(path, file)
 
 
 def unified_diff(path: Path, old: bytes, new: bytes) -> bytes:

@@ -14,6 +14,12 @@ _FIELD = re.compile(
     (?P<value>(?:\$\{.*?\}|\{\{.*?\}\}|[\w./-])+)""",
     re.VERBOSE,
 )
+# As a Kyverno policy spells a kind. The group may be left out, and a subresource may follow.
+_KIND_PATH = re.compile(
+    r"""(?:^|\s)\#.*|(?<![\w./*-])(?:(?P<group>[a-z0-9.-]+)/)?
+    (?P<version>v\d+(?:(?:alpha|beta)\d+)?)/(?P<kind>[A-Z]\w*)(?:/[\w*]+)?(?![\w./-])""",
+    re.VERBOSE,
+)
 _TOP_LEVEL_KIND = re.compile(r"^kind *:", re.MULTILINE)
 
 
@@ -33,13 +39,16 @@ def in_text(text: str, converter: Converter) -> Iterator[tuple[int, str]]:
             )
             if said := _outdated(found["value"], kind, converter):
                 yield text.count("\n", 0, found.start()), said
+    for found in _KIND_PATH.finditer(text):
+        if said := _outdated_path(found, converter):
+            yield text.count("\n", 0, found.start()), said
 
 
 def in_value(spot: Spot, handled: Collection[Spot], converter: Converter) -> Iterator[tuple[Spot, str]]:
     """`handled` are the objects and patches, of which only what is further in counts."""
 
     def below(value: Any, steps: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
-        if isinstance(value, str) and "apiVersion" in value:
+        if isinstance(value, str) and ("apiVersion" in value or _KIND_PATH.fullmatch(value)):
             yield from ((steps, said) for _, said in in_text(value, converter))
         elif isinstance(value, list):
             for index, item in enumerate(value):
@@ -65,6 +74,13 @@ def in_value(spot: Spot, handled: Collection[Spot], converter: Converter) -> Ite
     for steps, said in below(spot.value, ()):
         if (found := Spot(spot.path, spot.file, (*spot.place, *steps))) not in handled:
             yield found, said
+
+
+def _outdated_path(found: re.Match[str], converter: Converter) -> str:
+    if not found["kind"]:
+        return ""
+    group = found["group"] or converter.destinations.group_of(found["kind"], found["version"])
+    return _outdated(f"{group}/{found['version']}", found["kind"], converter, is_whole=False)
 
 
 def _outdated(api_version: str, kind: str, converter: Converter, *, is_whole: bool = True) -> str:

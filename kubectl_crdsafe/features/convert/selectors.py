@@ -1,0 +1,221 @@
+"""A selector's group, version and field paths, which have to change with the objects that it is for.
+
+A selector that misses its object fails in silence, and so does one that comes to select more. So each must
+select afterwards just what it selects now.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from kubectl_crdsafe.features.convert.bodies import (
+    Pair,
+    UnsureError,
+    followed,
+    is_untouched,
+    patched,
+    schema_of,
+)
+from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER
+from kubectl_crdsafe.features.convert.files import Spot, shown
+from kubectl_crdsafe.features.convert.patches import Patch, fits, selection
+from kubectl_crdsafe.features.convert.shapes import Converted, Converter
+from kubectl_crdsafe.features.convert.targets import Targets
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig, format_path, group_version_of
+from kubectl_crdsafe.kube.values import content, same_json, value_at
+from kubectl_crdsafe.schema.defaulting import node_at
+
+_BY_HAND = "Change it by hand, together with the objects that it is for."
+_GIVE_THE_BASE = "Give its base too. If that is a chart or a remote base, change both at once by hand."
+_API_KEYS = ("apiVersion", "group", "version")
+# Why a patch is left, and the way on.
+Doubt = tuple[str, str]
+
+
+def is_base(patch: Patch, manifest: Json, converter: Converter) -> bool:
+    """Whether it selects the object at its old version or its new one."""
+    selects = patch.selects
+    to = converter.destinations.of(_pinned(selects, group_version_of(manifest)[0]), manifest["kind"])
+    is_there = to is not None and not to.doubt and manifest["apiVersion"] == to.api_version
+    own = converter.destination(manifest)
+    will_be = own and patch.selector and _has_api(selects, {"apiVersion": own.api_version})
+    return bool(is_there or will_be or _has_api(selects, manifest))
+
+
+def _pinned(selects: Json, group: str) -> str:
+    """`group` is for a selector that names none."""
+    return f"{selects.get('group', group)}/{selects.get('version', '')}"
+
+
+def _has_api(selects: Json, manifest: Json) -> bool:
+    group, version = group_version_of(manifest)
+    return fits(selects, "group", group) and fits(selects, "version", version)
+
+
+def follow(
+    patch: Patch, converted: Mapping[Spot, Converted], targets: Targets, converter: Converter
+) -> Doubt | None:
+    """Fills in its changes."""
+    if doubt := _lacks_base(patch, targets, converter):
+        return doubt
+    pairs = [(base.value, converted[base].manifest) for base in patch.bases if not converted[base].doubt]
+    if not (touched := [pair for pair in pairs if _is_touched(patch, pair, converter)]):
+        return None
+    try:
+        patch.changes = _changes(patch, touched, pairs, converter)
+    except UnsureError as error:
+        if targets.is_aimless(patch):
+            name = patch.selects["name"]
+            return f"no object is called {name}, so it may be for any of its kind, and {error}", _BY_HAND
+        return str(error), _BY_HAND
+    return None
+
+
+def _lacks_base(patch: Patch, targets: Targets, converter: Converter) -> Doubt | None:
+    """For a patch that pins an old version."""
+    selects, kind = patch.selects, patch.selects.get("kind", "")
+    group = converter.destinations.group_of(kind, selects.get("version", "v1"))
+    to = converter.destinations.of(_pinned(selects, group), kind)
+    if not to or to.is_namesake or _has_api(selects, {"apiVersion": to.api_version}):
+        return None
+    if not targets.is_for_these_alone(patch) or (not patch.bases and any(targets.of(patch, given=False))):
+        return f"it may be for a {kind} outside these files, and is not for {to.api_version}", _GIVE_THE_BASE
+    # Of the kustomizations that share a patch, some may have no object for it.
+    if not any(each.bases for each in targets.uses[patch.spot]):
+        return (
+            f"it selects no {kind} in these files, and is not for {to.api_version}",
+            "Change it or remove it.",
+        )
+    return None
+
+
+def _is_touched(patch: Patch, pair: Pair, converter: Converter) -> bool:
+    """Whether the object changes, or has moved without it, or the rewrite is for what it patches in."""
+    was, now = pair
+    if not same_json(was, now) or not _has_api(patch.selects, now):
+        return True
+    if any(_api_version(body.value, [pair], converter) for body in patch.bodies):
+        return True
+    if not ((to := converter.destination(now)) and converter.programs(to.crd.name)):
+        return False
+    whole = patched(now, patch.bodies)
+    return bool(patch.field_paths) or not same_json(converter.run(whole, to.crd.name), whole)
+
+
+def _changes(
+    patch: Patch, touched: Sequence[Pair], pairs: Sequence[Pair], converter: Converter
+) -> dict[Spot, Any]:
+    if patch.is_unread:
+        raise UnsureError("its text is not among these files, or cannot be read")
+    changes: dict[Spot, Any] = {}
+    for body in patch.bodies:
+        new = _agreed([followed(body.value, pair, converter, patch.warnings) for pair in touched])
+        if not same_json(new, body.value):
+            _agreed([followed(body.value, pair, converter, []) for pair in pairs])
+        api_version = _api_version(body.value, pairs, converter)
+        changes[body] = new | {"apiVersion": api_version} if api_version else new
+    for pair in touched:
+        for path in patch.field_paths:
+            _check_field_path(path, pair, converter)
+        if patch.is_field_spec and not same_json(*pair):
+            _check_field_spec(patch.selects, pair, converter)
+    if patch.selector:
+        selector = _agreed([_selector(patch, pair) for pair in pairs])
+        # Key by key, since one selector can hold others.
+        changes |= {patch.selector / key: selector[key] for key in _API_KEYS if key in selector}
+        # If it is stale and selects nothing, its objects have been converted before it.
+        selected = [_has_api(patch.selects, was) for was, _ in pairs]
+        if not all(selected) and (any(selected) or selector == patch.selector.value):
+            raise UnsureError("it would start to select objects that its group or version now keeps out")
+    changes = {spot: value for spot, value in changes.items() if not same_json(spot.value, value)}
+    is_reshaped = any(not same_json(content(was), content(now)) for was, now in pairs)
+    if patch.is_opaque and (changes or is_reshaped):
+        raise UnsureError("nothing shows what is done with the objects that it selects")
+    return changes
+
+
+def _api_version(body: Any, pairs: Sequence[Pair], converter: Converter) -> str:
+    """The one that a body is to have instead, if any. With a target, it need not state its objects' own."""
+    if not isinstance(stated := dig(body, "apiVersion"), str):
+        return ""
+    own = [pair for pair in pairs if pair[0]["kind"] == body.get("kind")]
+    to = converter.destination(body) if own else None
+    wanted = {
+        now["apiVersion"]
+        if stated == was["apiVersion"] or (to and not to.doubt and to.api_version == now["apiVersion"])
+        else stated
+        for was, now in own or pairs
+    }
+    if own and len(wanted) > 1:
+        wanted.discard(stated)
+    return wanted.pop() if len(wanted) == 1 and stated not in wanted else ""
+
+
+def disturbs_others(
+    patch: Patch, due: Mapping[Spot, Any], converted: Mapping[Spot, Converted], targets: Targets
+) -> Doubt | None:
+    """Whether what is `due`, for any kustomization that shares it, is wrong for an object that stays."""
+    is_reshaped = any(
+        body in due and not same_json(_effect(body.value), _effect(due[body])) for body in patch.bodies
+    )
+    selects = patch.selects
+    if patch.selector:
+        keys = {key: due[spot] for key in _API_KEYS if (spot := patch.selector / key) in due}
+        selects = selection(patch.selector.value | keys)
+    elif patch.bodies and not patch.is_unread:
+        selects = selection(due.get(patch.bodies[0], patch.bodies[0].value))
+    if not is_reshaped and selects == patch.selects:
+        return None
+    if not targets.is_for_these_alone(patch):
+        return "it has to change, and may also be for an object outside these files", _GIVE_THE_BASE
+    for other in chain(targets.of(patch, given=True), targets.of(patch, given=False)):
+        was, now = (_has_api(each, other.value) for each in (patch.selects, selects))
+        if other not in converted and (was != now or (was and is_reshaped)):
+            where = f"the {other.value['kind']} at {shown(other.path)}:{other.line}"
+            way_on = _BY_HAND if targets.is_given(other) else _GIVE_THE_BASE
+            return f"changing it would change what it does to {where}, which stays as it is", way_on
+    return None
+
+
+def _effect(body: Any) -> Any:
+    return body | {"apiVersion": None} if isinstance(body, dict) else body
+
+
+def _agreed(results: list[Any]) -> Any:
+    if not all(same_json(result, results[0]) for result in results):
+        raise UnsureError("it would have to change in another way for each of its objects")
+    return results[0]
+
+
+def _selector(patch: Patch, pair: Pair) -> Json:
+    assert patch.selector
+    selector, selects = dict(patch.selector.value), patch.selects
+    for key, old, new in zip(("group", "version"), *map(group_version_of, pair), strict=True):
+        if old != new and PLACEHOLDER.search(selects.get(key, "")):
+            raise UnsureError(f"its {key} is filled in later")
+        if not fits(selects, key, new) and "apiVersion" not in selector:
+            if not re.fullmatch(r"[\w.-]+", selects[key]):
+                raise UnsureError(f"its {key} is a pattern that {new} does not match")
+            selector[key] = new
+    return selector | {"apiVersion": pair[1]["apiVersion"]} if "apiVersion" in selector else selector
+
+
+def _check_field_path(text: str, pair: Pair, converter: Converter) -> None:
+    """By the steps before any that picks from a list."""
+    path = tuple(re.split(r"\.(?:\[|\*|\d+\b)|\[", text)[0].strip(".").split("."))
+    if path[0] not in ("", "metadata") and not is_untouched(path, pair, converter):
+        raise UnsureError(f"it names {format_path(path)}, which does not stay as it is")
+
+
+def _check_field_spec(selects: Json, pair: Pair, converter: Converter) -> None:
+    """Its path goes through every item of a list, and need not say so."""
+    root, path = schema_of(pair[1], converter), ObjectPath()
+    for step in re.split(r"(?<!\\)/", selects["path"].strip("/")):
+        path += (0,) if node_at(root, path).schema.get("type") == "array" else ()
+        path += (step.replace("\\/", "/").removesuffix("[]"),)
+    whole = path[: path.index(0)] if 0 in path else path
+    stays = same_json(*(value_at(side, whole, None) for side in pair))
+    # Without a kind, it is for whichever objects have the field.
+    if not stays or ("kind" in selects and not is_untouched(path, pair, converter)):
+        raise UnsureError(f"it names {selects['path']}, which does not stay as it is")
