@@ -21,6 +21,7 @@ Pair = tuple[Json, Json]
 Write = tuple[ObjectPath, Any]
 # A placeholder, since those too may turn out to be anything.
 UNKNOWN = "${unknown}"
+_IDENTITY = {"allowNameChange": ("metadata", "name"), "allowKindChange": ("kind",)}
 
 
 class UnsureError(Exception):
@@ -87,10 +88,11 @@ def patched(manifest: Json, bodies: Iterable[Spot]) -> Json:
     return manifest
 
 
-def writes_of(body: Any, *, renames: bool) -> Iterator[Write]:
-    """A merge patch names its object, and gives it that name only if it `renames`."""
+def writes_of(body: Any, options: Any = None) -> Iterator[Write]:
+    """A merge patch states a name and a kind, and writes them only if its `options` say so."""
     if isinstance(body, dict):
-        yield from (each for each in _leaves((), body) if renames or each[0] != ("metadata", "name"))
+        kept = [path for option, path in _IDENTITY.items() if not dig(options, option)]
+        yield from (each for each in _leaves((), body) if each[0] not in kept)
     for operation in body if isinstance(body, list) else ():
         verb, path = dig(operation, "op"), steps_of(str(dig(operation, "path")))
         if verb == "move":

@@ -13,7 +13,7 @@ KINDS = {
     "Application": "argoproj.io",
     "ApplicationSet": "argoproj.io",
 }
-_GROUPS = re.compile("|".join(map(re.escape, KINDS.values())))
+_GROUPS = re.compile("|".join(re.escape(f"{group}/v") for group in KINDS.values()))
 
 
 @dataclass(frozen=True)

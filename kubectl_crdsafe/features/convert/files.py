@@ -117,6 +117,12 @@ def read_files(paths: Sequence[str]) -> "Checkout":
     return Checkout(files, [Path(given).resolve() for given in paths])
 
 
+def _read(path: Path) -> Editable | None:
+    with suppress(OSError, InputError):
+        return Editable(read_file(path)) if path.is_file() else None
+    return None
+
+
 class Checkout:
     """The files that were given, and those around them, where an overlay may patch the given ones."""
 
@@ -132,9 +138,7 @@ class Checkout:
 
     def get(self, path: Path) -> Editable | None:
         if path not in self.given and path not in self._others:
-            self._others[path] = None
-            with suppress(OSError, InputError):
-                self._others[path] = Editable(read_file(path)) if path.is_file() else None
+            self._others[path] = _read(path)
         return self.given.get(path) or self._others[path]
 
     def take(self, path: Path) -> Editable | None:
@@ -160,9 +164,11 @@ class Checkout:
         )
 
     def documents_with(self, words: re.Pattern[str]) -> Iterator[Spot]:
-        """Those of each kustomization, and of each file that has the words. Parsing all would be slow."""
+        """Those of each kustomization, and of each file that has the words. The others are not kept."""
         for path in self.paths:
-            if (file := self.get(path)) and (path.name in KUSTOMIZATIONS or words.search(file.text)):
+            file = self.given.get(path) or self._others.get(path) or _read(path)
+            if file and (path.name in KUSTOMIZATIONS or words.search(file.text)):
+                self._others[path] = file
                 yield from documents(path, file)
 
 

@@ -66,6 +66,12 @@ def _from(folder: Path, named: str) -> Path:
     return Path(os.path.realpath(folder / named.replace("\0", "")))
 
 
+def _is_kustomization(top: Spot) -> bool:
+    """People also give that file name to a Kustomization of Flux."""
+    stated = str(dig(top.value, "apiVersion"))
+    return bool(_KUSTOMIZE.match(stated)) or (top.path.name in KUSTOMIZATIONS and "fluxcd" not in stated)
+
+
 def _is_component(top: Spot) -> bool:
     return bool(dig(top.value, "kind") == "Component")
 
@@ -73,11 +79,7 @@ def _is_component(top: Spot) -> bool:
 class Layers:
     def __init__(self, files: Checkout) -> None:
         self.files = files
-        self.tops = [
-            top
-            for top in files.documents_with(_KUSTOMIZE)
-            if top.path.name in KUSTOMIZATIONS or _KUSTOMIZE.match(str(dig(top.value, "apiVersion")))
-        ]
+        self.tops = list(filter(_is_kustomization, files.documents_with(_KUSTOMIZE)))
         self._uses: list[tuple[Spot, Reach]] = []
         self._open = set[Spot]()
         self._built, self._of_folder = cache(self._build), cache(self._walk)
@@ -133,6 +135,9 @@ class Layers:
         self._open.add(top)
         parts = list(inherited)
         parts += [OUT_OF_SIGHT] if any(dig(top.value, key) for key in ("helmCharts", "generators")) else []
+        if not is_readable(top.file):
+            # A template most likely lists what is in its own folder.
+            parts += OUT_OF_SIGHT, *map(self._of_file, self._files_below(top.path.parent))
         for entry in entries(top, "resources", "bases", "components"):
             if (inner := self._kustomization_in(path := named_by(entry))) is None:
                 parts.append(self._of_file(path))
@@ -156,6 +161,9 @@ class Layers:
 
     def _of_file(self, path: Path) -> Reach:
         return Reach({path: _AS_NAMED}) if self.files.take(path) else OUT_OF_SIGHT
+
+    def _files_below(self, folder: Path) -> list[Path]:
+        return [path for path in self.files.paths if path.is_relative_to(folder)]
 
     def _kustomization_in(self, folder: Path) -> Spot | None:
         paths = (folder / name for name in KUSTOMIZATIONS)

@@ -10,14 +10,15 @@ from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.values import value_at
 
 _FIELD = re.compile(
-    r"""(?:^|\s)\#.*|(?<![\w.])(?P<key>apiVersion|kind)["']?[ \t]*:[ \t]*["']?
+    r"""(?:^|\s)\#.*|(?<![\w.])(?P<key>apiVersion|group|version|kind)["']?[ \t]*:[ \t]*["']?
     (?P<value>(?:\$\{.*?\}|\{\{.*?\}\}|[\w./-])+)""",
     re.VERBOSE,
 )
+_VERSION = r"v\d+(?:(?:alpha|beta)\d+)?"
 # As a Kyverno policy spells a kind. The group may be left out, and a subresource may follow.
 _KIND_PATH = re.compile(
-    r"""(?:^|\s)\#.*|(?<![\w./*-])(?:(?P<group>[a-z0-9.-]+)/)?
-    (?P<version>v\d+(?:(?:alpha|beta)\d+)?)/(?P<kind>[A-Z]\w*)(?:/[\w*]+)?(?![\w./-])""",
+    rf"""(?:^|\s)\#.*|(?<![\w./*-])(?:(?P<group>[a-z0-9.-]+)/)?
+    (?P<version>{_VERSION})/(?P<kind>[A-Z]\w*)(?:/[\w*]+)?(?![\w./-])""",
     re.VERBOSE,
 )
 _TOP_LEVEL_KIND = re.compile(r"^kind *:", re.MULTILINE)
@@ -29,18 +30,24 @@ def is_joined(text: str) -> bool:
 
 
 def in_text(text: str, converter: Converter) -> Iterator[tuple[int, str]]:
-    """Each with its line, counted from 0. An apiVersion goes with the nearest kind in its own column."""
+    """Each with its line, counted from 0. A version goes with the nearest kind in its own column."""
     fields = [(found, found.start() - text.rfind("\n", 0, found.start())) for found in _FIELD.finditer(text)]
     kinds = [(found, column) for found, column in fields if found["key"] == "kind"]
-    for found, column in fields:
-        if found["key"] == "apiVersion" and kinds:
+    for index, (found, column) in enumerate(fields):
+        if found["key"] in ("apiVersion", "version") and kinds:
             *_, kind = min(
                 (at != column, abs(each.start() - found.start()), each["value"]) for each, at in kinds
             )
-            if said := _outdated(found["value"], kind, converter):
+            if found["key"] == "apiVersion":
+                said = _outdated(found["value"], kind, converter)
+            else:
+                beside = (fields[at][0] for step in (-1, 1, -2, 2) if 0 <= (at := index + step) < len(fields))
+                group = next((each["value"] for each in beside if each["key"] == "group"), "")
+                said = _outdated_version(group, found["value"], kind, converter)
+            if said:
                 yield text.count("\n", 0, found.start()), said
     for found in _KIND_PATH.finditer(text):
-        if said := _outdated_path(found, converter):
+        if found["kind"] and (said := _outdated_version(*found.group("group", "version", "kind"), converter)):
             yield text.count("\n", 0, found.start()), said
 
 
@@ -76,11 +83,12 @@ def in_value(spot: Spot, handled: Collection[Spot], converter: Converter) -> Ite
             yield found, said
 
 
-def _outdated_path(found: re.Match[str], converter: Converter) -> str:
-    if not found["kind"]:
+def _outdated_version(group: str, version: str, kind: str, converter: Converter) -> str:
+    """As a selector names a kind, which may be without its group."""
+    if not re.fullmatch(_VERSION, version):
         return ""
-    group = found["group"] or converter.destinations.group_of(found["kind"], found["version"])
-    return _outdated(f"{group}/{found['version']}", found["kind"], converter, is_whole=False)
+    group = group or converter.destinations.group_of(kind, version)
+    return _outdated(f"{group}/{version}", kind, converter, is_whole=False)
 
 
 def _outdated(api_version: str, kind: str, converter: Converter, *, is_whole: bool = True) -> str:

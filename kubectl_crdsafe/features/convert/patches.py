@@ -62,8 +62,8 @@ class Patch:
     @cached_property
     def writes(self) -> list[Write]:
         """What it may leave in the objects that it selects."""
-        renames = bool(dig(self.spot.value, "options", "allowNameChange"))
-        found = [write for body in self.bodies for write in writes_of(body.value, renames=renames)]
+        options = dig(self.spot.value, "options")
+        found = [write for body in self.bodies for write in writes_of(body.value, options)]
         if self.spot.place[-1] == "select":
             found += [(tuple(re.split(r"\.?\[", path)[0].split(".")), UNKNOWN) for path in self.field_paths]
         if self.is_field_spec:
@@ -158,6 +158,10 @@ def _nested(patch: Patch, layers: Layers) -> Iterator[Patch]:
 def _patches_of(top: Spot, files: Checkout) -> Iterator[Patch]:
     for entry in entries(top, *_PATCH_LISTS):
         yield from _patch_at(entry, entry if isinstance(entry.value, str) else entry / "patch", top, files)
+    # In an ApplicationSet, the whole list may be filled in later.
+    yield from (
+        Patch(top / key, is_unread=True) for key in _PATCH_LISTS if isinstance((top / key).value, str)
+    )
     yield from _replacements_of(top, top, files)
 
 

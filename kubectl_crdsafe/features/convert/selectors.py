@@ -5,7 +5,7 @@ select afterwards just what it selects now.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -63,12 +63,14 @@ def follow(
     if not (touched := [pair for pair in pairs if _is_touched(patch, pair, converter)]):
         return None
     try:
-        patch.changes = _changes(patch, touched, pairs, converter)
+        changes = _changes(patch, touched, pairs, converter)
+        _check_newly_selected(patch, changes, pairs, targets)
     except UnsureError as error:
         if targets.is_aimless(patch):
             name = patch.selects["name"]
             return f"no object is called {name}, so it may be for any of its kind, and {error}", _BY_HAND
         return str(error), _BY_HAND
+    patch.changes = changes
     return None
 
 
@@ -124,15 +126,25 @@ def _changes(
         selector = _agreed([_selector(patch, pair) for pair in pairs])
         # Key by key, since one selector can hold others.
         changes |= {patch.selector / key: selector[key] for key in _API_KEYS if key in selector}
-        # If it is stale and selects nothing, its objects have been converted before it.
-        selected = [_has_api(patch.selects, was) for was, _ in pairs]
-        if not all(selected) and (any(selected) or selector == patch.selector.value):
-            raise UnsureError("it would start to select objects that its group or version now keeps out")
     changes = {spot: value for spot, value in changes.items() if not same_json(spot.value, value)}
     is_reshaped = any(not same_json(content(was), content(now)) for was, now in pairs)
     if patch.is_opaque and (changes or is_reshaped):
         raise UnsureError("nothing shows what is done with the objects that it selects")
     return changes
+
+
+def _check_newly_selected(
+    patch: Patch, changes: Collection[Spot], pairs: Sequence[Pair], targets: Targets
+) -> None:
+    """If it is stale and selects nothing in any kustomization, its objects have been converted before it."""
+    if not patch.selector or all(_has_api(patch.selects, was) for was, _ in pairs):
+        return
+    is_in_use = any(
+        _has_api(patch.selects, base.value) for use in targets.uses[patch.spot] for base in use.bases
+    )
+    if is_in_use or not any(patch.selector / key in changes for key in _API_KEYS):
+        raise UnsureError("it would start to select objects that its group or version now keeps out")
+    patch.warnings.append("it may now apply to objects that moved before it, which it has been missing")
 
 
 def _api_version(body: Any, pairs: Sequence[Pair], converter: Converter) -> str:

@@ -30,7 +30,7 @@ _BUILD_MARKS = re.compile(r".*config\.kubernetes\.io/.*")
 
 @dataclass(frozen=True, eq=False)
 class _Stamp:
-    """What a layer writes into the metadata of the objects that it selects."""
+    """What a layer writes into the kind and metadata of the objects that it selects."""
 
     reach: Reach
     selects: Json
@@ -94,14 +94,14 @@ class Targets:
         self._stamps: dict[Spot | None, list[_Stamp]] = defaultdict(list)
         for patch in patches:
             self.uses[patch.spot].append(patch)
-            if writes := [each for each in patch.writes if each[0][:1] == ("metadata",)]:
+            if writes := [each for each in patch.writes if each[0][0] in ("kind", "metadata")]:
                 self._stamps[patch.layer].append(_Stamp(patch.reach, patch.selects, writes))
         for top, reach in layers.uses():
             if writes := list(_writes_of_layer(top, layers)):
                 self._stamps[top].append(_Stamp(reach, {}, writes))
         self._objects_of, self._by_kind = cache(self._read), cache(self._sort)
         self._stamps_in, self._metadata = cache(self._gather), cache(self._stamped)
-        self._is_name_known = cache(self._has_namesake)
+        self._is_name_known, self._kind_changes = cache(self._has_namesake), cache(self._gather_kinds)
 
     def of(self, patch: Patch, *, given: bool, kinds: Collection[str] | None = None) -> Iterator[Spot]:
         """The objects in the given files or in the others that it may select, whatever their apiVersion."""
@@ -141,9 +141,17 @@ class Targets:
         if is_loose and patch.bodies and is_manifest(body := patch.bodies[0].value):
             # Among all the files, a selector with no kind would match far more than it ever meets.
             selects = {"kind": body["kind"]} | selects
+        # An earlier patch may turn another kind into this one.
+        makers = [each for each, made in self._kind_changes(patch.reach) if fits(selects, "kind", made)]
         for kind, spots in self._by_kind(patch.reach, given).items():
-            if (kinds is None or kind in kinds) and fits(selects, "kind", kind):
+            if (kinds is None or kind in kinds) and any(
+                fits(each, "kind", kind) for each in (selects, *makers)
+            ):
                 yield from spots
+
+    def _gather_kinds(self, reach: Reach) -> list[tuple[Json, str]]:
+        stamps = self._stamps_in(reach)
+        return [(each.selects, str(kind)) for each in stamps for at, kind in each.writes if at == ("kind",)]
 
     def _sort(self, reach: Reach, given: bool) -> dict[str, list[Spot]]:
         by_kind = defaultdict(list)
@@ -162,10 +170,11 @@ class Targets:
     def _stamped(self, spot: Spot, reach: Reach) -> _Metadata:
         """One stamp may make another select the object, so this goes on until none is new."""
         metadata = _Metadata(spot.value, reach.files[spot.path])
+        kinds = [spot.value["kind"], *(made for _, made in self._kind_changes(reach))]
         waiting = {
             stamp
             for stamp in self._stamps_in(reach)
-            if spot.path in stamp.reach.files and fits(stamp.selects, "kind", spot.value["kind"])
+            if spot.path in stamp.reach.files and any(fits(stamp.selects, "kind", kind) for kind in kinds)
         }
         while met := {s for s in waiting if metadata.has_name(s.selects) and metadata.has_marks(s.selects)}:
             metadata.writes += [write for stamp in met for write in stamp.writes]
@@ -177,7 +186,7 @@ def _writes_of_layer(top: Spot, layers: Layers) -> Iterator[Write]:
     labels = [top / "commonLabels", *(each / "pairs" for each in entries(top, "labels"))]
     for field, spots in ("labels", labels), ("annotations", [top / "commonAnnotations"]):
         for spot in spots:
-            yield from writes_of({"metadata": {field: spot.value or {}}}, renames=False)
+            yield from writes_of({"metadata": {field: spot.value or {}}})
     plugins = (plugin for entry in entries(top, "transformers") for plugin in layers.plugins(entry)[0])
     if any(dig(plugin.value, "apiVersion") != "builtin" for plugin in plugins):
         yield ("metadata",), UNKNOWN

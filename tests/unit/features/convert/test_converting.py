@@ -605,6 +605,7 @@ def test_a_deployer_anywhere_in_the_checkout_changes_with_its_objects(convert, d
         (application_set("apps/web", [HOLDING]), False),
         (application_set("apps/{{name}}", [holding(name="{{name}}")]), True),
         (application_set("apps/shop", [FOLLOWED | {"patch": "{{ .patch }}"}]), True),
+        (application_set("apps/shop", "{{ .patches }}"), True),
         (application_set("apps/shop", [{"patch": "{{ .patch }}"}]), True),
         (application_set("apps/shop", [FOLLOWED | {"target": {"kind": "Widget", "version": "{{v}}"}}]), True),
         (
@@ -742,6 +743,86 @@ def test_a_kind_that_is_spelled_as_in_a_kyverno_policy_is_named(convert, kind, i
     _, report = convert({"a.yaml": f"kinds:\n- {kind}\n{tail}"})
 
     assert report.startswith("a.yaml:2: this is left" if is_named else "Nothing to convert")
+
+
+@pytest.mark.parametrize(
+    ("pinned", "is_named"),
+    [
+        ("v1beta1", True),
+        ("v1beta1\n  group: example.com", True),
+        ("v1beta1\n  group: other.io", False),
+        ("v1", False),
+        ("1.2.3", False),
+    ],
+)
+def test_a_target_in_a_template_is_named(convert, pinned, is_named):
+    _, report = convert({"a.yaml": f"target:\n  version: {pinned}\n  kind: Widget\n  name: {{{{ .n }}}}\n"})
+
+    assert report.startswith("a.yaml:2: this is left" if is_named else "Nothing to convert")
+
+
+def test_a_base_whose_kustomization_is_a_template_is_taken_to_list_its_folder(convert):
+    given = {
+        "base/kustomization.yaml": "resources: {{ files }}",
+        "base/a.yaml": manifest(),
+        "prod/kustomization.yaml": patching(HOLDING, resources=["../base"]),
+    }
+
+    assert convert(given)[0] == given
+
+
+def test_a_kustomization_of_flux_is_followed_under_the_file_name_of_kustomize(convert):
+    given = {"sync/kustomization.yaml": flux(path="./shop", patches=[FOLLOWED]), "shop/a.yaml": manifest()}
+
+    files, report = convert(given)
+
+    assert files == {name: moved(text) for name, text in given.items()}
+    assert "Left: 0" in report
+
+
+def test_a_shared_patch_does_not_come_to_select_the_objects_of_another_user(convert):
+    given = {
+        "part/kustomization.yaml": json.dumps(COMPONENT | {"patches": [FOLLOWED]}),
+        "old/kustomization.yaml": patching(components=["../part"]),
+        "old/a.yaml": manifest(),
+        "new/kustomization.yaml": patching(components=["../part"]),
+        "new/a.yaml": moved(manifest()),
+    }
+
+    files, report = convert(given)
+
+    assert files == given
+    assert "would start to select" in report
+
+
+def test_a_patch_that_catches_up_with_its_objects_is_pointed_out(convert):
+    given = {"kustomization.yaml": patching(FOLLOWED), "a.yaml": moved(manifest())}
+
+    files, report = convert(given)
+
+    assert files == {name: moved(text) for name, text in given.items()}
+    assert "is converted, but it may now apply to objects that moved before it" in report
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        {"patch": "[{op: replace, path: /kind, value: Gadget}]"},
+        {
+            "patch": "{apiVersion: v1, kind: Gadget, metadata: {name: x}}",
+            "options": {"allowKindChange": True},
+        },
+    ],
+)
+def test_a_patch_follows_an_object_that_an_earlier_one_has_given_its_kind(convert, earlier):
+    later = FOLLOWED | {"target": {"kind": "Gadget", "version": "v1beta1"}}
+    given = {
+        "kustomization.yaml": patching(earlier | {"target": {"kind": "Widget"}}, later),
+        "a.yaml": manifest(),
+    }
+    gadgets = crd(kind="Gadget", versions=both()["spec"]["versions"])
+
+    assert convert(given, both(), gadgets)[0] == {name: moved(text) for name, text in given.items()}
 
 
 def test_nothing_is_written_over_an_edit_made_meanwhile(tmp_path):
