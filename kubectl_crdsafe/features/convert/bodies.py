@@ -4,8 +4,9 @@ A patch is no whole object, so it is not checked by itself. A new patch is right
 object gives just what converting the patched object does.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 from kubectl_crdsafe.features.convert.files import Spot, is_manifest
@@ -58,16 +59,19 @@ def followed(body: Any, pair: Pair, converter: Converter, warnings: list[str]) -
     if body.get("$patch") == "delete" or not (to := converter.destination(now)):
         return body
     wanted = _converted(_merged(was, body), converter, warnings)
-    own = {key: now[key] for key in ("apiVersion", "kind")}
-    rewritten = {
-        key: body[key] if key in own else value
-        for key, value in converter.run(body | own, to.crd.name).items()
-        if key in body or key not in own
-    }
-    for candidate in body, rewritten:
+    # A label that it removes is null, which no rewrite accepts.
+    borrowed = ("apiVersion", "kind"), ("apiVersion", "kind", "metadata")
+    candidates = (_rewritten(body, now, keys, to.crd.name, converter) for keys in borrowed)
+    for candidate in chain([body], candidates):
         if same_json(_merged(now, candidate), wanted):
             return candidate
     raise UnsureError("the rewrite does not give a patch with the same effect")
+
+
+def _rewritten(body: Json, manifest: Json, borrowed: Collection[str], crd: str, converter: Converter) -> Json:
+    """The rewrite sees the object's values under the `borrowed` keys, and the patch keeps its own."""
+    result = converter.run(body | {key: manifest.get(key) for key in borrowed}, crd)
+    return {k: body[k] if k in borrowed else v for k, v in result.items() if k in body or k not in borrowed}
 
 
 def _converted(manifest: Json, converter: Converter, warnings: list[str]) -> Json:

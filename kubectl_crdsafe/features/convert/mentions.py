@@ -47,7 +47,8 @@ def in_text(text: str, converter: Converter) -> Iterator[tuple[int, str]]:
             if said:
                 yield text.count("\n", 0, found.start()), said
     for found in _KIND_PATH.finditer(text):
-        if found["kind"] and (said := _outdated_version(*found.group("group", "version", "kind"), converter)):
+        group, version, kind = found.groups("")
+        if said := _outdated_version(group, version, kind, converter):
             yield text.count("\n", 0, found.start()), said
 
 
