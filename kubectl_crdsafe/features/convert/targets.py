@@ -94,7 +94,7 @@ class Targets:
         self._stamps: dict[Spot | None, list[_Stamp]] = defaultdict(list)
         for patch in patches:
             self.uses[patch.spot].append(patch)
-            if writes := [each for each in patch.writes if each[0][0] in ("kind", "metadata")]:
+            if writes := [each for each in patch.writes if each[0][:1] in ((), ("kind",), ("metadata",))]:
                 self._stamps[patch.layer].append(_Stamp(patch.reach, patch.selects, writes))
         for top, reach in layers.uses():
             if writes := list(_writes_of_layer(top, layers)):

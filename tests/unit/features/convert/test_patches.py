@@ -10,6 +10,7 @@ from tests.unit.features.convert.widgets import (
     both,
     manifest,
     moved,
+    patching,
 )
 
 OVERLAY = """\
@@ -120,6 +121,17 @@ def test_a_base_may_lack_what_its_patch_adds_and_may_have_moved_first(convert):
 
     assert files == given | {"p.yaml": moved(manifest())}
     assert "Left: 0" in report
+
+
+@pytest.mark.parametrize("directive", ["delete", "replace"])
+def test_a_patch_for_the_whole_object_follows_it(convert, directive):
+    given = {
+        "kustomization.yaml": patching({"path": "p.yaml"}),
+        "a.yaml": manifest(),
+        "p.yaml": f"$patch: {directive}\n{manifest()}",
+    }
+
+    assert convert(given)[0] == {name: moved(text) for name, text in given.items()}
 
 
 def test_a_patch_in_a_flux_kustomization_is_followed(convert):
