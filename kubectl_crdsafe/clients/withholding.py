@@ -90,7 +90,7 @@ def without_values(text: str, sent: object = None) -> str:
     """`sent` is the request's body. CEL rules quote from it in words of their own."""
     text = _LIST_KEY.sub(rf"\1{WITHHELD}", _without_announced(without_webhook_words(text)))
     name_paths = (["kind"], ["apiVersion"], ["metadata", "name"], ["metadata", "namespace"])
-    names = {dig(sent, *path) for path in name_paths}
+    names = {str(dig(sent, *path)) for path in name_paths}
     spellings = {
         spelling
         for value in set(_values(sent)) - names

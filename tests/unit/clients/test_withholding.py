@@ -132,3 +132,9 @@ def test_helms_error_is_quoted_without_a_webhooks_words(tmp_path, monkeypatch):
 )
 def test_a_url_loses_its_password_and_its_query(text, shown):
     assert without_url_secrets(text) == shown
+
+
+def test_values_are_withheld_from_an_object_whose_name_is_no_string():
+    sent = {"metadata": {"name": {"a": 1}}, "spec": {"password": "hunter2"}}
+
+    assert "hunter2" not in without_values("cannot read hunter2 as a number", sent)
