@@ -56,6 +56,7 @@ from kubectl_crdsafe.releases.published import Pulled, after, number_of
 from kubectl_crdsafe.releases.replaced import OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Mover, Route, Router
 from kubectl_crdsafe.releases.source import ChartRequest
+from kubectl_crdsafe.words import some_of
 
 # Each is a few runs of Helm at a time.
 _AT_ONCE = 6
@@ -248,6 +249,7 @@ class _Lookout:
                     raise InputError(installed.mishap, installed.where_to_look)
                 if doubt:
                     raise InputError(doubt, GIVE_A_SOURCE)
+                _require_no_setback(plan)
                 return Outlook(installed, Standing.CURRENT, newest.version, installed.version)
             plan = replace(plan, findings=(*plan.findings, *behind))
         blocks = [each for each in plan.blockers if not each.explains_others]
@@ -339,6 +341,16 @@ class _Lookout:
         name, chart = installed.record.stored_as, chart_words(route.legs[-1].plan.survey.source)
         words = "upgrade", name.name, *chart, "-n", name.namespace, *self._invocation.policy.flags
         return self._invocation.suggest("helm", "crdsafe", *words, "--follow-route")
+
+
+def _require_no_setback(plan: CrdPlan) -> None:
+    """A CRD may have gone ahead of the newest chart, whose next deploy then takes it back."""
+    ahead = {found.crd for found in plan.findings if found.rule is DOWNGRADE}
+    if hurt := sorted({found.crd for found in plan.blockers if found.object_count} & ahead):
+        raise InputError(
+            f"its next deploy would put an older CRD over {some_of(hurt)}, and hurt the objects",
+            "Have the release leave that CRD out, or say where a newer chart is with: --source RELEASE=CHART",
+        )
 
 
 def _with_route(finding: Finding, route: Route) -> Finding:

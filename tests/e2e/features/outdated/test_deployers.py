@@ -436,6 +436,20 @@ def test_a_newer_crd_is_at_stake_only_where_the_deployer_writes_over_it(shop, ch
     assert [*verdicts, outlook(shop)["verdict"]] == ["safe", "blocked", "blocked"]
 
 
+def test_a_release_whose_next_sync_would_take_a_crd_back_is_not_current(shop, charts):
+    def marked(spec, number):
+        return shop.crd(spec, metadata={"annotations": {"gateway.networking.k8s.io/bundle-version": number}})
+
+    charts.fill({"1.0.0": {"crds": [marked(SMALL, "v1.1.0")]}})
+    shop.sh.apply(marked(WIDE, "v1.3.0"))
+    by_argo(shop, source_of(charts))
+    assert outlook(shop)["verdict"] == "current"
+
+    shop.create(spec={"colour": "red"})
+
+    assert "would put an older CRD over" in why_unknown(shop)
+
+
 def test_flux_gets_an_apply_for_a_new_crd_and_none_for_that_of_another_release(shop, charts):
     charts.fill({"1.0.0": {"templates": [shop.crd(WIDER)]}}, name="shop-crd")
     shop.sh.helm("install", "shop-crd", "shop-crd", "--repo", charts.url, "-n", shop.namespace)
