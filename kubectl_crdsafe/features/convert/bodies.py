@@ -92,6 +92,14 @@ def patched(manifest: Json, bodies: Iterable[Spot]) -> Json:
     return manifest
 
 
+def can_apply(manifest: Json, bodies: Iterable[Spot]) -> bool:
+    for operation in (each.value for body in bodies for each in body.items):
+        if (after := _applied(manifest, operation)) is None:
+            return False
+        manifest = after
+    return True
+
+
 def writes_of(body: Any, options: Any = None) -> Iterator[Write]:
     """A merge patch states a name and a kind, and writes them only if its `options` say so."""
     if isinstance(body, dict):

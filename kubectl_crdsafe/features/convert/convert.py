@@ -32,6 +32,7 @@ from kubectl_crdsafe.features.convert.layers import Layers
 from kubectl_crdsafe.features.convert.patches import Patch, patches_in
 from kubectl_crdsafe.features.convert.selectors import disturbs_others, follow, is_base
 from kubectl_crdsafe.features.convert.shapes import Converted, Converter
+from kubectl_crdsafe.features.convert.stacks import Stacks
 from kubectl_crdsafe.features.convert.targets import Targets
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
@@ -152,12 +153,15 @@ class Workspace:
         for spot in self._objects:
             if spot not in self._results and (lack := converter.destinations.lack(spot.value)):
                 self._left[spot] = lack
+        stacks = Stacks(layers)
+        for base, patches in self._patches_of.items():
+            stacks.replay(base, patches)
         self._follow_all()
 
     def _follow_all(self) -> None:
         for patch in self._patches:
             patch.bases = [base for base in patch.bases if base in self._results]
-        for patch in self._patches:
+        for patch in sorted(self._patches, key=lambda each: len(each.reach.layers)):
             self._follow(patch)
         due = {spot: value for changes in self._changes.values() for spot, value in changes.items()}
         for patch in self._patches:
@@ -168,7 +172,7 @@ class Workspace:
 
     def _follow(self, patch: Patch) -> None:
         is_given = any(spot.path in self._files for spot in (patch.spot, *patch.bodies))
-        if not (is_given or any(base in self._changes for base in patch.bases)):
+        if not (is_given or any(each in self._changes for each in (*patch.bases, *patch.earlier))):
             return
         if doubt := follow(patch, self._results, self._targets, self._converter):
             self._left[patch] = doubt
@@ -225,7 +229,7 @@ class Workspace:
             staying = {
                 body: held
                 for patch in self._patches
-                for held in (*patch.bases, patch)
+                for held in (*patch.earlier, *patch.bases, patch)
                 if held in self._left
                 for body in (patch.spot, *patch.bodies)
             }
@@ -233,9 +237,9 @@ class Workspace:
                 spots = (patch.spot, *patch.changes) if patch in self._changes else ()
                 if cause := next((staying[spot] for spot in spots if spot in staying), None):
                     self._leave(patch, f"it has to change together with {self._where(cause)}")
-                for base in patch.bases if patch in self._left else ():
-                    if base in self._changes:
-                        self._leave(base, f"it has to change together with {self._where(patch)}")
+                for other in (*patch.bases, *patch.earlier) if patch in self._left else ():
+                    if other in self._changes:
+                        self._leave(other, f"it has to change together with {self._where(patch)}")
 
     def _edited(self) -> tuple[dict[Path, bytes], list[Spot | Patch]]:
         """The files with all changes, and the owners of those that cannot be made."""

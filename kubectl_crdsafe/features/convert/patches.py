@@ -30,6 +30,14 @@ _FIELD_SPEC = {"group", "version", "kind", "path", "create", "fieldSpecs"}
 _KIND = re.compile(r"""^kind *: *["']?(\w+\b(?![{$]))?""", re.MULTILINE)
 
 
+@dataclass(frozen=True)
+class State:
+    """An object, and the patches that have made it so."""
+
+    manifest: Json
+    patches: frozenset["Patch"] = frozenset()
+
+
 @dataclass(eq=False)
 class Patch:
     """A patch, one end of a replacement, or any other selector."""
@@ -47,8 +55,11 @@ class Patch:
     # The kustomization that has it, and the files that its objects can be in.
     layer: Spot | None = None
     reach: Reach = OUT_OF_SIGHT
+    # The key of the list that it is in, which says when it is applied.
+    listed_in: str = ""
     # The given objects that it may select, and what following them comes to.
     bases: list[Spot] = field(init=False, default_factory=list)
+    meets: dict[Spot, list[State]] = field(init=False, default_factory=dict)
     changes: dict[Spot, Any] = field(init=False, default_factory=dict)
     warnings: list[str] = field(init=False, default_factory=list)
 
@@ -69,6 +80,12 @@ class Patch:
         if self.is_field_spec:
             found.append((steps_of("/" + self.selects["path"].strip("/"))[:2], UNKNOWN))
         return [*found, (("metadata",), UNKNOWN)] if self.is_opaque else found
+
+    @cached_property
+    def earlier(self) -> list["Patch"]:
+        """Those whose result it is applied to."""
+        found = {each for states in self.meets.values() for state in states for each in state.patches}
+        return sorted(found, key=lambda each: (each.spot.path, each.spot.line))
 
     @property
     def is_field_spec(self) -> bool:
@@ -157,7 +174,8 @@ def _nested(patch: Patch, layers: Layers) -> Iterator[Patch]:
 
 def _patches_of(top: Spot, files: Checkout) -> Iterator[Patch]:
     for entry in entries(top, *_PATCH_LISTS):
-        yield from _patch_at(entry, entry if isinstance(entry.value, str) else entry / "patch", top, files)
+        found = _patch_at(entry, entry if isinstance(entry.value, str) else entry / "patch", top, files)
+        yield from (replace(patch, listed_in=str(entry.place[-2])) for patch in found)
     # In an ApplicationSet, the whole list may be filled in later.
     yield from (
         Patch(top / key, is_unread=True) for key in _PATCH_LISTS if isinstance((top / key).value, str)

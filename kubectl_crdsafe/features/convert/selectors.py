@@ -5,20 +5,21 @@ select afterwards just what it selects now.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 from kubectl_crdsafe.features.convert.bodies import (
     Pair,
     UnsureError,
+    can_apply,
     followed,
     is_untouched,
     patched,
     schema_of,
 )
 from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER
-from kubectl_crdsafe.features.convert.files import Spot, shown
+from kubectl_crdsafe.features.convert.files import Spot, is_manifest, shown
 from kubectl_crdsafe.features.convert.patches import Patch, fits, selection
 from kubectl_crdsafe.features.convert.shapes import Converted, Converter
 from kubectl_crdsafe.features.convert.targets import Targets
@@ -59,7 +60,12 @@ def follow(
     """Fills in its changes."""
     if doubt := _lacks_base(patch, targets, converter):
         return doubt
-    pairs = [(base.value, converted[base].manifest) for base in patch.bases if not converted[base].doubt]
+    pairs = [
+        pair
+        for base in patch.bases
+        if not converted[base].doubt
+        for pair in _pairs(patch, base, converted[base], converter)
+    ]
     if not (touched := [pair for pair in pairs if _is_touched(patch, pair, converter)]):
         return None
     try:
@@ -72,6 +78,21 @@ def follow(
         return str(error), _BY_HAND
     patch.changes = changes
     return None
+
+
+def _pairs(patch: Patch, base: Spot, converted: Converted, converter: Converter) -> list[Pair]:
+    """The object as the earlier patches leave it, and also as it is written, since they may pass it by."""
+    pairs = [(base.value, converted.manifest), *_patched_pairs(patch, base, converter)]
+    # Where an operation has no place, the build fails.
+    return [pair for pair in pairs if can_apply(pair[0], patch.bodies)] or pairs
+
+
+def _patched_pairs(patch: Patch, base: Spot, converter: Converter) -> Iterator[Pair]:
+    for was in (state.manifest for state in patch.meets.get(base, ()) if state.patches):
+        is_same = is_manifest(was) and all(was[key] == base.value[key] for key in ("apiVersion", "kind"))
+        # Any doubt is that of an earlier patch.
+        if is_same and (found := converter.convert(was, is_partial=True)) and not found.doubt:
+            yield was, found.manifest
 
 
 def _lacks_base(patch: Patch, targets: Targets, converter: Converter) -> Doubt | None:
