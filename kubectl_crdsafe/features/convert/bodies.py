@@ -75,7 +75,7 @@ def _rewritten(body: Json, manifest: Json, borrowed: Collection[str], crd: str, 
 
 
 def _converted(manifest: Json, converter: Converter, warnings: list[str]) -> Json:
-    found = converter.convert(manifest, is_partial=True) if is_manifest(manifest) else None
+    found = converter.convert_patched(manifest) if is_manifest(manifest) else None
     if found and found.doubt:
         raise UnsureError(f"once it is applied, {found.doubt}")
     warnings += found.warnings if found else ()

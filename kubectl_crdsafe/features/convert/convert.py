@@ -36,7 +36,7 @@ from kubectl_crdsafe.features.convert.stacks import Stacks
 from kubectl_crdsafe.features.convert.targets import Targets
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.objects import ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import Json, ObjectName, group_version_of
 from kubectl_crdsafe.kube.values import same_json
 from kubectl_crdsafe.releases.request import SourceRequest, load_offline
 from kubectl_crdsafe.releases.source import Source
@@ -44,6 +44,7 @@ from kubectl_crdsafe.releases.survey import require_rewritten_crds
 from kubectl_crdsafe.words import counted, some_of
 
 _BY_HAND = "Change it by hand."
+_MEND_THE_BUILD = "Correct it or the patches of that build, and run this again."
 
 
 @dataclass(frozen=True, order=True)
@@ -155,8 +156,20 @@ class Workspace:
                 self._left[spot] = lack
         stacks = Stacks(layers)
         for base, patches in self._patches_of.items():
-            stacks.replay(base, patches)
+            self._check_builds(base, stacks.replay(base, patches))
         self._follow_all()
+
+    def _check_builds(self, base: Spot, builds: Sequence[tuple[Spot, Json]]) -> None:
+        """Required fields and CEL rules can be judged only once all the patches of a build are applied."""
+        patches = self._patches_of[base]
+        if base not in self._changes or any(patch.may_set_anything for patch in patches):
+            return
+        for top, whole in builds:
+            found = self._converter.convert_patched(whole) if is_manifest(whole) else None
+            # Any other doubt is that of a patch, which is named for it.
+            if found and not found.doubt and (doubt := self._converter.misfit(whole, found.manifest)):
+                self._leave(base, f"as {shown(top.path)} builds it, {doubt}", _MEND_THE_BUILD)
+                return
 
     def _follow_all(self) -> None:
         for patch in self._patches:

@@ -72,7 +72,7 @@ def _is_kustomization(top: Spot) -> bool:
     return bool(_KUSTOMIZE.match(stated)) or (top.path.name in KUSTOMIZATIONS and "fluxcd" not in stated)
 
 
-def _is_component(top: Spot) -> bool:
+def is_component(top: Spot) -> bool:
     return bool(dig(top.value, "kind") == "Component")
 
 
@@ -120,7 +120,7 @@ class Layers:
             is_plain = not unplaced and not _FILLED_IN.search(named)
             places = [_from(folder, named) for folder in folders] if is_plain else self._ending_in(named)
             tops = [top for place in dict.fromkeys(places) if (top := self._kustomization_in(place))]
-            used = [self._build(top, reach) for top in tops if _is_component(top)]
+            used = [self._build(top, reach) for top in tops if is_component(top)]
             reach = _joined((reach, *(used or [OUT_OF_SIGHT])))
         # A deployer adds its components to the folder's kustomization, whose patches then reach theirs.
         tops = [top for folder in folders if components and (top := self._kustomization_in(folder))]
@@ -128,7 +128,7 @@ class Layers:
         return self._under(settings, reach)
 
     def _of(self, top: Spot) -> Reach:
-        return Reach() if top in self._open or _is_component(top) else self._built(top)
+        return Reach() if top in self._open or is_component(top) else self._built(top)
 
     def _build(self, top: Spot, *inherited: Reach) -> Reach:
         """A Component inherits all that its user has gathered before it."""
@@ -141,7 +141,7 @@ class Layers:
         for entry in entries(top, "resources", "bases", "components"):
             if (inner := self._kustomization_in(path := named_by(entry))) is None:
                 parts.append(self._of_file(path))
-            elif _is_component(inner) and inner not in self._open:
+            elif is_component(inner) and inner not in self._open:
                 parts = [self._build(inner, *parts)]
             else:
                 parts.append(self._of(inner))

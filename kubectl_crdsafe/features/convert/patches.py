@@ -88,6 +88,12 @@ class Patch:
         return sorted(found, key=lambda each: (each.spot.path, each.spot.line))
 
     @property
+    def may_set_anything(self) -> bool:
+        """Whether it may give its objects values, outside their metadata, that its text does not show."""
+        is_filled = not self.bodies and any(path[0] != "metadata" for path, _ in self.writes)
+        return self.is_opaque or self.is_unread or is_filled
+
+    @property
     def is_field_spec(self) -> bool:
         return self.spot == self.selector and "path" in self.selects
 

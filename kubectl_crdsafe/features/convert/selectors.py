@@ -91,7 +91,7 @@ def _patched_pairs(patch: Patch, base: Spot, converter: Converter) -> Iterator[P
     for was in (state.manifest for state in patch.meets.get(base, ()) if state.patches):
         is_same = is_manifest(was) and all(was[key] == base.value[key] for key in ("apiVersion", "kind"))
         # Any doubt is that of an earlier patch.
-        if is_same and (found := converter.convert(was, is_partial=True)) and not found.doubt:
+        if is_same and (found := converter.convert_patched(was)) and not found.doubt:
             yield was, found.manifest
 
 

@@ -78,6 +78,16 @@ class Converter:
             return replace(found, manifest=manifest) if found.doubt else found
         return Converted(manifest, doubt, self._way_on(move, moved, is_partial))
 
+    def convert_patched(self, manifest: Json) -> Converted | None:
+        """Whole if it can be, since a rewrite may add what is required. If not, a later patch may."""
+        found = self.convert(manifest)
+        return self.convert(manifest, is_partial=True) if found and found.doubt else found
+
+    def misfit(self, manifest: Json, converted: Json) -> str:
+        """Why what was converted as a part is not right as a whole, if it is not."""
+        move = self._moves.get((manifest["apiVersion"], manifest["kind"]))
+        return move.doubt(manifest, converted, is_partial=False) if move else ""
+
     def run(self, manifest: Json, crd: str) -> Json:
         """What the rewrites make of it, unjudged."""
         result = result_of(self._program(self.programs(crd), crd), manifest) if self.programs(crd) else ""

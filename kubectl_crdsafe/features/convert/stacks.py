@@ -13,9 +13,9 @@ import orjson
 
 from kubectl_crdsafe.features.convert.bodies import patched
 from kubectl_crdsafe.features.convert.files import Spot
-from kubectl_crdsafe.features.convert.layers import Layers
+from kubectl_crdsafe.features.convert.layers import Layers, is_component
 from kubectl_crdsafe.features.convert.patches import Patch, State
-from kubectl_crdsafe.kube.objects import dig
+from kubectl_crdsafe.kube.objects import Json, dig
 
 # As kustomize applies them. Transformers in files of their own come last.
 _ORDER = {"patchesStrategicMerge": 0, "patches": 1, "patchesJson6902": 2}
@@ -37,8 +37,8 @@ class Stacks:
                 self._stages[path][_Stage(top, reach.layers)] = None
         self._graph = cache(_graph)
 
-    def replay(self, base: Spot, patches: Sequence[Patch]) -> None:
-        """Tells each of the object's patches what it meets."""
+    def replay(self, base: Spot, patches: Sequence[Patch]) -> list[tuple[Spot, Json]]:
+        """Tells each of the object's patches what it meets, and gives what each outermost layer builds."""
         # A Component's patch is there once for each of its users.
         steps: dict[_Stage, dict[Spot, list[Patch]]] = defaultdict(lambda: defaultdict(list))
         for patch in sorted(patches, key=_rank):
@@ -53,6 +53,13 @@ class Stacks:
                     patch.meets[base] = states
                 states = _after(states, copies)
             after[stage] = _distinct(states)
+        used = {each.top for inputs in graph.values() for each in inputs}
+        return [
+            (stage.top, state.manifest)
+            for stage in graph
+            if stage.top and stage.top not in used and not is_component(stage.top)
+            for state in after[stage]
+        ]
 
 
 def _rank(patch: Patch) -> int:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.builders import INTEGER, STRING, obj
-from tests.unit.features.convert.widgets import NAME, RENAME, both, manifest, moved, patching
+from tests.unit.features.convert.widgets import NAME, NEW, RENAME, both, manifest, moved, patching
 
 
 def routed(port):
@@ -56,3 +56,31 @@ def test_two_patches_are_not_made_to_overwrite_each_other(convert, below, is_hel
     given["eu/kustomization.yaml"] = patching(upper, resources=[below])
 
     assert (convert(given, known, rewrite=[joined])[0] == given) == is_held
+
+
+@pytest.mark.parametrize(
+    ("demand", "said"),
+    [
+        ({"required": ["note"]}, "example.com/v1 requires .spec.note"),
+        ({"x-kubernetes-validations": [{"rule": "self.size > 1"}]}, ".spec fails `self.size > 1`"),
+    ],
+)
+@pytest.mark.parametrize(("below", "is_held"), [("../prod", False), ("../base", True)])
+def test_each_outermost_overlay_has_to_build_a_valid_object(convert, demand, said, below, is_held):
+    given = layered(manifest(), merge("{size: 2, note: x}"), merge("size: 2"))
+    given["eu/kustomization.yaml"] = patching(resources=[below])
+
+    files, report = convert(given, both(new=NEW | demand))
+
+    assert (files == given) == is_held
+    assert (f"as eu/kustomization.yaml builds it, {said}" in report) == is_held
+
+
+def test_a_rewrite_adds_what_is_required_to_the_item_of_a_patch(convert):
+    new = routed("port")
+    new["properties"]["routes"]["items"]["required"] = ["name"]
+    given = {"kustomization.yaml": patching(merge("routes: [{port: 1}]")), "a.yaml": manifest()}
+
+    files, _ = convert(given, both(routed("port"), new), rewrite=f'{NAME}=.spec.routes[]?.name //= "main"')
+
+    assert "[{port: 1, name: main}]" in files["kustomization.yaml"]
