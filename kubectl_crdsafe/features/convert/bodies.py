@@ -5,6 +5,7 @@ object gives just what converting the patched object does.
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from itertools import chain
 from typing import Any
@@ -154,9 +155,13 @@ def _operation(operation: Any, pair: Pair, converter: Converter, warnings: list[
         if all(is_untouched(steps_of(pointer), pair, converter) for pointer in pointers):
             return operation, pair
     else:
-        wanted = _converted(after, converter, warnings)
+        wanted, other = _converted(after, converter, warnings), now
+        if same_json(after, was):
+            # It repeats a value, so only an object without that shows where it has gone.
+            with suppress(UnsureError):
+                other = _converted(_applied(was, operation | {"op": "remove"}) or was, converter, [])
         differing = [
-            path for sides in ((now, wanted), (wanted, now)) for path, _, _ in missing_values(*sides)
+            path for sides in ((other, wanted), (wanted, other)) for path, _, _ in missing_values(*sides)
         ]
         own = steps_of(operation["path"])
         # The same steps into a list or a value, under what may be another name.

@@ -226,3 +226,11 @@ def test_a_flux_patch_for_everything_in_one_folder_holds_no_other_object(convert
     }
 
     assert convert(given)[0] == given | {"shop/a.yaml": moved(manifest())}
+
+
+@pytest.mark.parametrize("verb", ["add", "replace"])
+def test_an_operation_that_repeats_the_value_of_its_object_is_followed(convert, verb):
+    patch = {"target": {"kind": "Widget"}, "patch": f"[{{op: {verb}, path: /spec/legacyPort, value: 80}}]"}
+    given = {"kustomization.yaml": patching(patch), "a.yaml": manifest("legacyPort: 80")}
+
+    assert convert(given, rewrite=RENAME)[0] == {name: moved(text) for name, text in given.items()}
