@@ -235,10 +235,19 @@ def _selector(patch: Patch, pair: Pair) -> Json:
 
 
 def _check_field_path(text: str, pair: Pair, converter: Converter) -> None:
-    """By the steps before any that picks from a list."""
+    """By the steps before any that picks from a list, and by the schema for the rest, which it may create."""
     path = tuple(re.split(r"\.(?:\[|\*|\d+\b)|\[", text)[0].strip(".").split("."))
-    if path[0] not in ("", "metadata") and not is_untouched(path, pair, converter):
+    if path[0] in ("", "metadata"):
+        return
+    if not is_untouched(path, pair, converter):
         raise UnsureError(f"it names {format_path(path)}, which does not stay as it is")
+    node = schema_of(pair[1], converter)
+    for step in re.findall(r"\[[^]]*]|[^.[]+", text):
+        if node.preserves_unknown or node.schema.get("type") not in ("object", "array"):
+            return
+        node = node_at(node, (0 if node.schema["type"] == "array" else step.strip("[]"),))
+        if not node.schema:
+            raise UnsureError(f"it names {text}, which {pair[1]['apiVersion']} does not have")
 
 
 def _check_field_spec(selects: Json, pair: Pair, converter: Converter) -> None:

@@ -84,3 +84,15 @@ def test_a_rewrite_adds_what_is_required_to_the_item_of_a_patch(convert):
     files, _ = convert(given, both(routed("port"), new), rewrite=f'{NAME}=.spec.routes[]?.name //= "main"')
 
     assert "[{port: 1, name: main}]" in files["kustomization.yaml"]
+
+
+@pytest.mark.parametrize("item", ["0", "*", "[name=a.b]"])
+@pytest.mark.parametrize(("field", "is_held"), [("legacyPort", True), ("name", False)])
+def test_a_replacement_does_not_go_on_creating_a_removed_field_in_a_list(convert, item, field, is_held):
+    target = {"select": {"kind": "Widget"}, "fieldPaths": [f"spec.routes.{item}.{field}"]}
+    given = {
+        "kustomization.yaml": patching(replacements=[{"targets": [target | {"options": {"create": True}}]}]),
+        "a.yaml": manifest("routes: [{name: a.b}]"),
+    }
+
+    assert (convert(given, ROUTED)[0] == given) == is_held
