@@ -226,9 +226,14 @@ def _replacements_of(owner: Spot, top: Spot, files: Checkout) -> Iterator[Patch]
                         yield Patch(end, end, field_paths=[each for each in paths if isinstance(each, str)])
     for entry in (owner / "vars").items:
         if isinstance((entry / "objref").value, dict):
-            yield Patch(
-                entry, entry / "objref", field_paths=[str(dig(entry.value, "fieldref", "fieldpath") or "")]
-            )
+            yield Patch(entry, entry / "objref", field_paths=[_field_of_var(entry.value)])
+
+
+def _field_of_var(var: Any) -> str:
+    """Kustomize ignores the case of these keys, and its own examples differ in it."""
+    for name in ("fieldref", "fieldpath"):
+        var = {key.lower(): each for key, each in var.items()}.get(name) if isinstance(var, dict) else None
+    return str(var or "")
 
 
 def _other_selectors(top: Spot, reach: Reach, layers: Layers) -> Iterator[Patch]:

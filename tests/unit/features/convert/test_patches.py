@@ -234,3 +234,11 @@ def test_an_operation_that_repeats_the_value_of_its_object_is_followed(convert, 
     given = {"kustomization.yaml": patching(patch), "a.yaml": manifest("legacyPort: 80")}
 
     assert convert(given, rewrite=RENAME)[0] == {name: moved(text) for name, text in given.items()}
+
+
+@pytest.mark.parametrize(("outer", "inner"), [("fieldref", "fieldPath"), ("fieldRef", "fieldpath")])
+def test_a_var_holds_the_field_that_it_reads_however_its_keys_are_spelled(convert, outer, inner):
+    var = {"name": "P", "objref": {"kind": "Widget", "name": "cart"}, outer: {inner: "spec.legacyPort"}}
+    given = {"kustomization.yaml": patching(vars=[var]), "a.yaml": manifest("legacyPort: 80")}
+
+    assert convert(given, rewrite=RENAME)[0] == given
