@@ -29,6 +29,7 @@ from kubectl_crdsafe.schema.replay import Admission
 
 # Checks that an object may pass only once all its patches are applied.
 _OF_THE_WHOLE = ("required", "minProperties", "minItems", "oneOf", "anyOf")
+SIGNED = "SOPS has signed its values", "Decrypt it, convert it, and encrypt it again."
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,7 @@ class Converter:
         if to.doubt:
             return Converted(manifest, to.doubt, to.way_on)
         if dig(manifest, "sops", "mac"):
-            advice = "Decrypt it, convert it, and encrypt it again."
-            return Converted(manifest, *(("SOPS has signed its values", advice) if move.changes_api else ()))
+            return _signed(move, manifest)
         if not (doubt := move.doubt(moved, moved, is_partial)):
             return Converted(moved)
         if programs := self.programs(to.crd.name):
@@ -228,6 +228,17 @@ class _Move:
                 and not contains(value_at(means, path), value_at(meant, path))
             ):
                 yield f"it relies on the default of {format_path(path)}, which is another in {now}"
+
+
+def _signed(move: _Move, manifest: Json) -> Converted:
+    """Its values may be encrypted, but its keys are not."""
+    if move.changes_api:
+        return Converted(manifest, *SIGNED)
+    for hit in move.hits(manifest, is_partial=True):
+        if hit.keyword == "properties" and hit.path[0] != "sops":
+            lack = f"{move.to.api_version} has no field {format_path(hit.path)}"
+            return Converted(manifest, f"{lack}, and {SIGNED[0]}", SIGNED[1])
+    return Converted(manifest)
 
 
 def _checks(node: Node) -> Any:

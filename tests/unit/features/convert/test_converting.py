@@ -220,3 +220,13 @@ def test_nothing_is_written_over_an_edit_made_meanwhile(tmp_path):
         write_files({tmp_path / "a": (b"a", b"new"), tmp_path / "b": (b"old", b"new")})
 
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "a", "b": "b"}
+
+
+@pytest.mark.parametrize(("field", "said"), [("legacyPort", "Left: 1."), ("port", "Up to date: 1.")])
+def test_the_keys_of_an_encrypted_object_are_checked(convert, field, said):
+    given = {"a.yaml": manifest(f"{field}: ENC[x]", api="example.com/v1") + "sops: {mac: x}\n"}
+
+    files, report = convert(given)
+
+    assert files == given
+    assert said in report
