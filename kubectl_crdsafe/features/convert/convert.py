@@ -31,12 +31,12 @@ from kubectl_crdsafe.features.convert.files import (
 from kubectl_crdsafe.features.convert.layers import Layers
 from kubectl_crdsafe.features.convert.patches import Patch, patches_in
 from kubectl_crdsafe.features.convert.selectors import disturbs_others, follow, is_base
-from kubectl_crdsafe.features.convert.shapes import Converted, Converter
+from kubectl_crdsafe.features.convert.shapes import SIGNED, Converted, Converter
 from kubectl_crdsafe.features.convert.stacks import Stacks
 from kubectl_crdsafe.features.convert.targets import Targets
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.objects import Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import Json, ObjectName, dig, group_version_of
 from kubectl_crdsafe.kube.values import same_json
 from kubectl_crdsafe.releases.request import SourceRequest, load_offline
 from kubectl_crdsafe.releases.source import Source
@@ -115,6 +115,11 @@ def _crds_of(source: Source) -> list[Crd]:
     return [winning_copy([crd for crd in source.crds if crd.name == name]) for name in names]
 
 
+def _is_signed(file: Editable) -> bool:
+    """The signature covers the whole file, with the items of a List and the inline patches of a deployer."""
+    return any(dig(value, "sops", "mac") for value in file.values)
+
+
 class Workspace:
     """Each object and each patch is either left, with a reason, or has changes, which may be none."""
 
@@ -158,6 +163,10 @@ class Workspace:
         for base, patches in self._patches_of.items():
             self._check_builds(base, stacks.replay(base, patches))
         self._follow_all()
+        signed = {path for path, file in self._files.items() if _is_signed(file)}
+        for owner, changes in list(self._changes.items()):
+            if any(spot.path in signed for spot in changes):
+                self._leave(owner, *SIGNED)
 
     def _check_builds(self, base: Spot, builds: Sequence[tuple[Spot, Json]]) -> None:
         """Required fields and CEL rules can be judged only once all the patches of a build are applied."""

@@ -230,3 +230,13 @@ def test_the_keys_of_an_encrypted_object_are_checked(convert, field, said):
 
     assert files == given
     assert said in report
+
+
+def test_no_part_of_a_signed_file_is_edited(convert):
+    item = manifest().replace("\n", "\n  ").rstrip()
+    given = {"a.yaml": f"apiVersion: v1\nkind: List\nitems:\n- {item}\nsops: {{mac: x}}\n"}
+
+    files, report = convert(given)
+
+    assert files == given
+    assert "SOPS has signed" in report
