@@ -77,6 +77,8 @@ class _Editor:
         # The members that leave their place, and those of them that have turned up elsewhere.
         self._gone: dict[ObjectPath, _Member] = {}
         self._moved: set[ObjectPath] = set()
+        # Those whose value alone has, as an item for a key or the other way round.
+        self._recast: set[ObjectPath] = set()
 
     def in_place(self, span: Span, path: ObjectPath, old: Any, new: Any) -> tuple[int, int, str]:
         """The stretch of text to replace, and with what."""
@@ -202,7 +204,7 @@ class _Editor:
         first = _matched(_REST_OF_LINE, below, 0)
         kept = (
             comment[0]
-            if comment and member.path not in self._moved and not (span.children and not key)
+            if comment and member.path not in self._moved | self._recast and not (span.children and not key)
             else ""
         )
         return opening + (":" if key else "") + first + kept + below[len(first) :]
@@ -229,13 +231,24 @@ class _Editor:
     def _new_value(self, path: ObjectPath, value: Any, margin: str) -> str:
         """What follows the colon or the dash, in a block."""
         if not _is_filled(value):
-            return f" {self._scalar(value)}"
+            return f" {self._as_recast(path, value) or self._scalar(value)}"
         is_item = isinstance(path[-1], int)
         is_flush = isinstance(value, list) and not self._has_indented_lists
         margin += "  " if is_item else "" if is_flush else " " * len(self._indent)
         joint = self._break + margin
         lines = (self._new_member((*path, name), each, margin) for name, each in _entries(value))
         return (" " if is_item else joint) + joint.join(lines)
+
+    def _as_recast(self, path: ObjectPath, value: Any) -> str:
+        """The text and comment of a scalar that has gone into a list, or come out of one."""
+        for member in self._gone.values():
+            is_recast = isinstance(path[-1], str) != bool(member.key) and member.path not in self._moved
+            if is_recast and member.span.kind and not member.is_flow and same_json(member.value, value):
+                own = self._text[member.span.start : member.stop]
+                if member.span.start < member.span.end and not _BREAK.search(own):
+                    self._recast.add(member.path)
+                    return own
+        return ""
 
     def _new_in_flow(self, path: ObjectPath, value: Any, margin: str, is_tall: bool) -> str:
         name, source = path[-1], self._source(path, value)

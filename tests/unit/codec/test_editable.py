@@ -175,3 +175,16 @@ def test_any_edit_reads_back_as_wanted_and_leaves_other_lines_alone(seed):
             if is_same and all(isinstance(step, str) for step in path) and path[-1:] > ("k",) and not is_json:
                 line = re.search(rf"^ +{path[-1]}:.*\n", text, re.MULTILINE) if len(path[-1]) > 1 else None
                 assert not line or line[0] in data.decode()
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "wanted"),
+    [
+        ('image: "a:1" # marker\n', {"images": ["a:1"]}, 'images:\n- "a:1" # marker\n'),
+        ('image: "a:1" # marker\n', {"image": ["a:1"]}, 'image:\n- "a:1" # marker\n'),
+        ('images:\n- "a:1" # marker\n', {"image": "a:1"}, 'image: "a:1" # marker\n'),
+        ('image:\n- "a:1" # marker\n', {"image": "a:1"}, 'image: "a:1" # marker\n'),
+    ],
+)
+def test_a_scalar_takes_its_quotes_and_comment_into_a_list_and_out_of_one(text, value, wanted):
+    assert Editable(text.encode()).edited({(0,): value}) == (wanted.encode(), [])
