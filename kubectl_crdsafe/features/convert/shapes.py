@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+import orjson
+
 from kubectl_crdsafe.clients.jq_program import JqProgram
 from kubectl_crdsafe.core.findings import Suggest
 from kubectl_crdsafe.core.policy import Policy
@@ -48,6 +50,7 @@ class Converter:
         self.destinations, self._policy, self._minor, self._suggest = destinations, policy, minor, suggest
         self._program = cache(JqProgram)
         self._moves: dict[tuple[str, str], _Move] = {}
+        self._patched: dict[bytes, Converted | None] = {}
         # A program that does not compile is bad input, whether or not an object needs it.
         for name in {rewrite.crd for rewrite in policy.rewrites if rewrite.one_off}:
             self._program(self.programs(name), name)
@@ -80,8 +83,11 @@ class Converter:
 
     def convert_patched(self, manifest: Json) -> Converted | None:
         """Whole if it can be, since a rewrite may add what is required. If not, a later patch may."""
-        found = self.convert(manifest)
-        return self.convert(manifest, is_partial=True) if found and found.doubt else found
+        # What one patch makes, the next one meets.
+        if (key := orjson.dumps(manifest)) not in self._patched:
+            found = self.convert(manifest)
+            self._patched[key] = self.convert(manifest, is_partial=True) if found and found.doubt else found
+        return self._patched[key]
 
     def misfit(self, manifest: Json, converted: Json) -> str:
         """Why what was converted as a part is not right as a whole, if it is not."""
