@@ -50,7 +50,7 @@ from kubectl_crdsafe.kube.backup import Backup, BackupFile, Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
-from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED
+from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED, WEBHOOK_MISSING
 from kubectl_crdsafe.releases.plan import ReleaseUndo, plan_crds
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.takeover import given_back
@@ -128,7 +128,7 @@ class RestorePlanner:
         as_now = (_converted_as_now(crd, lives.get(name)) for name, crd in crds.items())
         coming = as_now if undo.to_come else crds.values()
         source = Source(tuple(coming), going_back=True, pending_edits=views, pending_deletions=leaving)
-        plan = self._crd_plan(source, lives, undo.current)
+        plan = self._crd_plan(source, lives, undo.current, rolls_back=bool(undo.to_come))
 
         self._invocation.console.progress("Comparing the saved objects with the cluster")
         pairs = [(crd, lives.get(name)) for name, crd in crds.items() if not policy.excludes(name)]
@@ -162,7 +162,14 @@ class RestorePlanner:
         plan = replace(plan, heading=self.bare.heading, findings=(*self.bare.findings, *plan.findings))
         return with_server_verdict(self._invocation, plan)
 
-    def _crd_plan(self, source: Source, lives: dict[str, Crd], release: ReleaseTarget | None = None) -> Plan:
+    def _crd_plan(
+        self,
+        source: Source,
+        lives: dict[str, Crd],
+        release: ReleaseTarget | None = None,
+        *,
+        rolls_back: bool = False,
+    ) -> Plan:
         # The backup holds what this cluster had, so an owner of the CRD is a reason to warn and no more.
         allowances = [Allowance(FOREIGN_OWNER), Allowance(VERSION_KEPT, silent=True)]
         for name, live in lives.items():
@@ -172,6 +179,8 @@ class RestorePlanner:
             # The objects are stored as they were, so the saved CRD converts them no worse than it did.
             if live.stored_versions == [self._crds[name].storage_version]:
                 allowances.append(Allowance(CONVERSION_DISABLED, name, silent=True))
+                # Nor do they need its webhook before Helm has brought that back.
+                allowances += [Allowance(WEBHOOK_MISSING, name, silent=True)] if rolls_back else []
         invocation = replace(self._invocation, policy=self._policy.allowing(*allowances))
         plan = plan_crds(invocation, source, release=release, migrate=self._options.migrate)
         return replace(plan, findings=tuple(map(owner_may_revert, plan.findings)))
