@@ -4,7 +4,7 @@ crdsafe notes unfinished work on the objects themselves, so that any later run c
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from kubectl_crdsafe.kube.objects import Json, annotations_of
 
@@ -63,6 +63,35 @@ def with_sync_options(annotations: Mapping[str, str], *options: str) -> str:
     """Argo CD's option list with `options` set, each replacing any other value of the same option."""
     merged = {option.partition("=")[0]: option for option in (*sync_options(annotations), *options)}
     return ",".join(merged.values())
+
+
+def options_in(texts: Iterable[str]) -> dict[str, str]:
+    """Of two with one name, the first counts."""
+    pairs = [text.strip().partition("=") for text in texts if text.strip()]
+    return {name: value or "true" for name, _, value in reversed(pairs)}
+
+
+def sync_options_of(manifest: Json) -> dict[str, str]:
+    return options_in(listed(manifest, ARGO_SYNC_OPTIONS))
+
+
+def is_spared_by_argo(manifest: Json) -> bool:
+    return sync_options_of(manifest).get("Prune") == "false"
+
+
+def is_applied_client_side(manifest: Json, application: Mapping[str, str]) -> bool:
+    """By an Application that has those sync options."""
+    return not (_is_replaced(manifest, application) or is_applied_server_side(manifest, application))
+
+
+def is_applied_server_side(manifest: Json, application: Mapping[str, str]) -> bool:
+    options = {**application, **sync_options_of(manifest)}
+    return options.get("ServerSideApply") == "true" and not _is_replaced(manifest, application)
+
+
+def _is_replaced(manifest: Json, application: Mapping[str, str]) -> bool:
+    """For a CRD, Argo CD makes that a plain update."""
+    return "true" in (sync_options_of(manifest).get("Replace"), application.get("Replace"))
 
 
 def is_argo_hook(manifest: Json) -> bool:

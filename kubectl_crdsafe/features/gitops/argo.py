@@ -27,9 +27,9 @@ from kubectl_crdsafe.features.gitops.deployment import (
     Matters,
 )
 from kubectl_crdsafe.features.gitops.fields import Declared, Fields
-from kubectl_crdsafe.features.gitops.marks import SYNC_OPTIONS, has_argo_finalizer, options_in
+from kubectl_crdsafe.features.gitops.marks import SYNC_OPTIONS, has_argo_finalizer
 from kubectl_crdsafe.features.gitops.unknown import has_unknown, stand_in
-from kubectl_crdsafe.kube.markers import is_argos_own_cluster
+from kubectl_crdsafe.kube.markers import is_argos_own_cluster, options_in
 from kubectl_crdsafe.kube.objects import Json, ObjectName
 from kubectl_crdsafe.kube.release import with_commas_escaped
 from kubectl_crdsafe.releases.values import escaped, merged, parse_values

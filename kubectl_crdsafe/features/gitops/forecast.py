@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-import orjson
-
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry
@@ -31,6 +29,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.markers import KEEP, is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import is_marked_for
+from kubectl_crdsafe.releases.client_side import ARGO_SERVER_SIDE, too_large
 from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK
 from kubectl_crdsafe.releases.keep import ROLLBACK_WOULD_FAIL
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
@@ -38,7 +37,6 @@ from kubectl_crdsafe.releases.stale import STALE_CRD
 from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.words import counted
 
-_ANNOTATIONS_LIMIT = 256 << 10
 _KEEP_IN_MANIFEST = (
     "An uninstall ignores marks on the live CRD, so first release a change that gives it "
     "`helm.sh/resource-policy: keep`, by a chart value or a post-renderer."
@@ -118,7 +116,8 @@ class Forecast:
             return False
         if self._by_argo:
             return any(
-                marks.is_applied_server_side(crd.manifest, deployment) for crd in self.written.values()
+                markers.is_applied_server_side(crd.manifest, deployment.sync_options)
+                for crd in self.written.values()
             )
         return self.rendered.server_side and not (deployment.helm and self._flux < (2, 8))
 
@@ -309,27 +308,11 @@ def _ownership_refused(rendered: Rendered, crd: Crd, live: Crd, held: set[str]) 
     )
 
 
-TOO_LARGE = rule(
-    "too-large-to-apply",
-    Severity.BLOCK,
-    "Argo CD or `kubectl_manifest` would fail to apply the CRD client-side",
-    "It keeps a copy of the manifest in an annotation, and the server takes 256 KiB of annotations at most.",
-)
-
-
 def _too_large(deployment: Deployment, crd: Crd) -> Finding | None:
-    by_argo = deployment.deployer is Deployer.ARGO and not deployment.is_prerendered
-    if not (marks.is_applied_client_side(crd.manifest, deployment) if by_argo else deployment.client_side):
-        return None
-    copy = orjson.dumps(crd.manifest)
-    # Go writes each of these as a six-byte escape.
-    size = len(copy) + 5 * sum(map(copy.count, b"<>&")) + len(orjson.dumps(crd.annotations))
-    if size <= _ANNOTATIONS_LIMIT:
-        return None
-    message = f"it takes {size >> 10} KiB, so the sync would fail with `metadata.annotations: Too long`"
-    remedy = "Add under spec.syncPolicy: `syncOptions: [ServerSideApply=true]`"
-    remedy = remedy if by_argo else "Set `server_side_apply = true`."
-    return Finding(TOO_LARGE, Severity.BLOCK, crd.name, message, remedy)
+    if deployment.deployer is Deployer.ARGO and not deployment.is_prerendered:
+        is_client_side = markers.is_applied_client_side(crd.manifest, deployment.sync_options)
+        return too_large(crd, ARGO_SERVER_SIDE) if is_client_side else None
+    return too_large(crd, "Set `server_side_apply = true`.") if deployment.client_side else None
 
 
 CRD_PRUNED = rule(

@@ -5,12 +5,19 @@ the object goes before the Application's.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from kubectl_crdsafe.features.gitops.declarations import KUSTOMIZATION, RESOURCE_SET
 from kubectl_crdsafe.features.gitops.deployment import Deployer, Deployment
 from kubectl_crdsafe.features.gitops.unknown import has_unknown
-from kubectl_crdsafe.kube.markers import ARGO_SYNC_OPTIONS, FLUX_PRUNE, is_kept, is_skipped_by_argo, listed
+from kubectl_crdsafe.kube.markers import (
+    ARGO_SYNC_OPTIONS,
+    FLUX_PRUNE,
+    is_applied_client_side,
+    is_kept,
+    is_skipped_by_argo,
+    sync_options_of,
+)
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, labels_of
 
 FluxVersion = tuple[int, ...]
@@ -30,16 +37,6 @@ _KNOWN_MARKS = re.compile(
     |{_ARGO}(hook|hook-delete-policy|sync-options|sync-wave|compare-options|tracking-id|instance|ignore-.*)=.*""",
     re.VERBOSE | re.DOTALL,
 )
-
-
-def options_in(texts: Iterable[str]) -> dict[str, str]:
-    """Of two with one name, the first counts."""
-    pairs = [text.strip().partition("=") for text in texts if text.strip()]
-    return {name: value or "true" for name, _, value in reversed(pairs)}
-
-
-def sync_options_of(manifest: Json) -> dict[str, str]:
-    return options_in(listed(manifest, ARGO_SYNC_OPTIONS))
 
 
 def has_argo_finalizer(manifest: Json) -> bool:
@@ -121,23 +118,9 @@ def is_forced(manifest: Json, live: Json, deployment: Deployment) -> bool:
     by_flux = deployment.forces or any(_has(copy, f"{_FLUX}force", "enabled") for copy in (manifest, live))
     # Argo CD reads no Force from the Application, and forces only a client-side apply.
     marked = any(sync_options_of(copy).get("Force") == "true" for copy in (manifest, live))
-    by_argo = marked and is_applied_client_side(manifest, deployment)
+    by_argo = marked and is_applied_client_side(manifest, deployment.sync_options)
     forced = {Deployer.FLUX: by_flux, Deployer.ARGO: by_argo, Deployer.UNKNOWN: by_flux or by_argo}
     return not deployment.helm and forced.get(deployment.deployer, False)
-
-
-def is_applied_client_side(manifest: Json, deployment: Deployment) -> bool:
-    return not (_is_replaced(manifest, deployment) or is_applied_server_side(manifest, deployment))
-
-
-def is_applied_server_side(manifest: Json, deployment: Deployment) -> bool:
-    options = {**deployment.sync_options, **sync_options_of(manifest)}
-    return options.get("ServerSideApply") == "true" and not _is_replaced(manifest, deployment)
-
-
-def _is_replaced(manifest: Json, deployment: Deployment) -> bool:
-    """For a CRD, Argo CD makes that a plain update."""
-    return "true" in (sync_options_of(manifest).get("Replace"), deployment.sync_options.get("Replace"))
 
 
 def _flux_owner(live: Json) -> ObjectName:
