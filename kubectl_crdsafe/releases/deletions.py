@@ -22,7 +22,13 @@ from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.crd import Crd, is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject
-from kubectl_crdsafe.kube.markers import AWAITING_DELETION, HELM_HOOK, RESOURCE_POLICY, is_kept
+from kubectl_crdsafe.kube.markers import (
+    ARGO_SYNC_OPTIONS,
+    AWAITING_DELETION,
+    HELM_HOOK,
+    RESOURCE_POLICY,
+    is_kept,
+)
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, annotations_of, group_version_of
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.schema.hits import Effect
@@ -99,7 +105,7 @@ def helm_deletions(
         return Deletion(), Deletion()
     scan = Scan(cluster)
     undoing = partial(failure_deletes, uninstalls=release.chart is None, forced=release.options.force)
-    dropped = deleted_between(scan, *changes[0], namespace, partial(helm_deletes, uninstalls=False))
+    dropped = deleted_between(scan, *changes[0], namespace, lambda _, live: not release.spares(live))
     taken_back = deleted_between(scan, *changes[1], namespace, undoing)
     certain = tuple(dict.fromkeys((*dropped, *cascade.live_objects(scan, regardless, namespace))))
     possible = tuple(dict.fromkeys((*taken_back, *cascade.live_objects(scan, on_failure, namespace))))
@@ -142,11 +148,12 @@ def deleted_between(
             yield found
 
 
-def deletion_findings(certain: Deletion, possible: Deletion) -> Iterator[Finding]:
+def deletion_findings(release: ReleaseTarget, certain: Deletion, possible: Deletion) -> Iterator[Finding]:
+    mark = f"{ARGO_SYNC_OPTIONS}=Prune=false" if release.pruned_by_argo else f"{RESOURCE_POLICY}=keep"
     yield from cascade.cascade_findings(
         certain,
         "To leave the cause in place, keep it in the chart as an ordinary template, or if it is not a hook, "
-        "annotate it with helm.sh/resource-policy=keep.",
+        f"annotate it with {mark}.",
     )
     for finding in cascade.cascade_findings(possible, WITHOUT_ATOMIC):
         yield replace(finding, message=f"if Helm fails and --atomic undoes its work, {finding.message}")

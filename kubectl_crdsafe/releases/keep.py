@@ -100,7 +100,7 @@ class CrdKeeper:
         dropped = {crd.name: crd for crd in (*self._leaving, *self._released) if crd.name not in known}
         entries = tuple(_leaving_entry(crd, crd in self._released) for crd in dropped.values())
         findings = [naming_objects(finding, certain) for finding in self._findings()]
-        findings += (*deletion_findings(certain, possible), *own.findings())
+        findings += (*deletion_findings(release, certain, possible), *own.findings())
         scope = Scope.of([self._scope(), Scope(deletions=(certain, possible)), own.scope])
         early = [step for step in marks if step.target in self._lives]
         opening = (*early, *passing_the_guard(cluster, collected | left_to_helm))

@@ -5,32 +5,30 @@ time, is left for the user to fill in.
 """
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore
 from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.invocation import Invocation, is_repeatable
+from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.errors import HelmError, InputError
-from kubectl_crdsafe.kube.live_object import is_built_in
-from kubectl_crdsafe.kube.markers import is_kept
-from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
+from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases.chart import chart_words
-from kubectl_crdsafe.releases.plan import plan_crds
+from kubectl_crdsafe.releases.lasting import Lasting, require_no_data_lost
+from kubectl_crdsafe.releases.plan import CrdPlan, plan_crds
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.render import manifests_of
 from kubectl_crdsafe.releases.request import SourceRequest, load_source
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
-from kubectl_crdsafe.words import some_of
 
 _RESETS = ("--reset-values", "--reset-then-reuse-values")
 _VALUES = ("--values", "--set", "--set-file", "--set-json", "--set-literal", "--set-string", *_RESETS)
-_HOLD_DATA = ("PersistentVolumeClaim", "PersistentVolume", "Secret", "Namespace")
-# An object's kind and name, and whether it holds what a later render cannot bring back.
-_Key = tuple[str, ObjectName, bool]
 # A stop has its own, or gets them from `suggest` and `chart_words`.
 _NOT_CARRIED = (
     *("--version", "--repo", "--plain-http", "--install", "--namespace", "--rewrite"),
@@ -64,45 +62,47 @@ class ByHelm:
         is_target = command.chart.reference == self.command.chart.reference
         upgrade = Upgrade(self.invocation, command) if is_target else self._stop(command)
         self._upgrades[chart.version] = upgrade
-        return upgrade.shown
+        return upgrade.shown if is_target else partial(self._shown_in_turn, upgrade)
 
     def _stop(self, command: UpgradeCommand) -> Upgrade:
         """With the values that keep most of what the release has both now and at the target."""
-        lasting, tried, failures = self._lasting(), [], []
+        tried, failures = [], []
         for each in _with_each_set_of_values(replace(command, crd_files=(), quiet=True)):
             try:
                 upgrade = Upgrade(self.invocation, each)
             except HelmError as error:
                 failures.append(error)
                 continue
-            if not (lost := lasting - self._keys(upgrade.objects)):
+            if not (lost := self._lasting.lost_at(upgrade.objects)):
                 return upgrade
-            tried.append(
-                (sorted(f"{kind} {name}" for kind, name, holds in lost if holds), len(lost), upgrade)
-            )
+            tried.append((lost, upgrade))
         if not tried:
             raise failures[0]
-        holding_data, _, upgrade = min(tried, key=lambda each: (bool(each[0]), each[1]))
-        if holding_data:
-            problem = f"it would delete {some_of(holding_data)}, which the target keeps"
-            raise InputError(problem, "Upgrade to it yourself, with values that keep that.")
+        lost, upgrade = min(tried, key=lambda each: (any(one.holds_data for one in each[0]), len(each[0])))
+        require_no_data_lost(lost)
         return upgrade
 
-    def _lasting(self) -> set[_Key]:
+    @cached_property
+    def _current(self) -> Release | None:
         name = ObjectName(self.invocation.namespace, self.command.head[-1])
-        target = next(iter(self._upgrades.values()), None)
-        if not (target and (current := ReleaseStore(self.invocation.cluster).current(name))):
-            return set()
-        exposed = (each for each in manifests_of(current) if not is_kept(each.manifest))
-        return self._keys(exposed) & self._keys(target.objects)
+        return ReleaseStore(self.invocation.cluster).current(name)
 
-    def _keys(self, documents: Iterable[Document]) -> set[_Key]:
-        def key(manifest: Json) -> _Key:
-            kind, group = str(manifest.get("kind")), group_version_of(manifest)[0]
-            name = ObjectName.of(manifest, self.invocation.namespace)
-            return kind, name, kind in _HOLD_DATA or not is_built_in(group)
+    @property
+    def _lasting(self) -> Lasting:
+        if not ((target := next(iter(self._upgrades.values()), None)) and self._current):
+            return Lasting()
+        return Lasting(tuple(manifests_of(self._current)), target.objects, self.invocation.namespace)
 
-        return {key(each.manifest) for each in documents}
+    def _shown_in_turn(self, stop: Upgrade, invocation: Invocation, flags: Sequence[str]) -> Plan:
+        """It was rendered with today's stored values, and an earlier stop may store others."""
+        plan = stop.shown(invocation, flags)
+        release = plan.survey.release if isinstance(plan, CrdPlan) else None
+        if not (stop.command.without and self._current and release and release.record and release.coming):
+            return plan
+        if release.record.values not in (self._current.values, release.coming.values):
+            problem = "it needs the release's present values, which the stop before it changes"
+            raise InputError(problem, "Leave out the values until the last stop.")
+        return plan
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         source, release, command = leg.plan.survey.source, leg.plan.survey.release, self.at(leg.chart)

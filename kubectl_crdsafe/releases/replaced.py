@@ -10,6 +10,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from kubectl_crdsafe.clients.cluster import Cluster
+from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation, is_repeatable
 from kubectl_crdsafe.core.plan import Plan
@@ -19,18 +20,19 @@ from kubectl_crdsafe.crds.guard import read_guard
 from kubectl_crdsafe.crds.live import readable_crds
 from kubectl_crdsafe.crds.rules.definition import IMMUTABLE_CHANGED
 from kubectl_crdsafe.crds.rules.provenance import NAME_CONFLICT
-from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.errors import ClusterError, HelmError
 from kubectl_crdsafe.kube.crd import Crd, crd_names, instances
-from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.releases.chart import chart_words
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
 from kubectl_crdsafe.releases.render import crds_folder_of
+from kubectl_crdsafe.releases.request import SourceRequest, load_source
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds
 from kubectl_crdsafe.releases.survey import Survey
 from kubectl_crdsafe.words import counted, numbered
 
 _DOTTED_NAME = re.compile(rb"""name["']?\s*:\s*["']?([\w-]+\.[\w.-]+)""")
+_FILL_IN = "--values", "FILE"
 
 CRD_DROPPED = rule(
     "crd-dropped",
@@ -65,28 +67,37 @@ def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseT
         elif old.name not in installed_crds(release):
             message = f"the new chart no longer has it, so nothing may look after {_objects(objects)}"
             yield with_objects(Finding(CRD_DROPPED, Severity.WARN, old.name, message), objects or Tally())
-    absent = any("uid" not in new.metadata for _, new, _ in stranded)
-    chart = ("--chart", *chart_words(source), *_for_its_values(invocation, source, release)) if absent else ()
+    absent = {new.name for _, new, _ in stranded if "uid" not in new.metadata}
+    values = _for_its_values(invocation, source, release, absent) if absent else ()
+    chart = ("--chart", *chart_words(source), *(_FILL_IN if values is None else values)) if absent else ()
     for old, new, objects in stranded:
         several = sum((o.group, n.group) == (old.group, new.group) for o, n, _ in stranded) > 1
         ends = (old.group, new.group) if several else (old.name, new.name)
         move = invocation.command("move", *ends, *chart)
+        if values is None:
+            move = f"save all the values of the upgrade to a FILE, and run: {move}"
         yield _stranded_finding(old, new, objects, move, runs_helm=release.runs_helm)
 
 
-def _for_its_values(invocation: Invocation, source: Source, release: ReleaseTarget) -> Iterator[str]:
-    """Templated CRDs are often behind a value."""
-    if not source.written_by_helm:
-        return
-    if release.record and release.record.values:
-        yield from ("--release", release.stored_as.name, "-n", release.stored_as.namespace)
-    for flag in source.request.render_flags if source.request else ():
-        if (
-            flag.startswith(("--values=", "--set="))
-            and is_repeatable(flag)
-            and str(invocation.helm.scratch) not in flag
-        ):
-            yield flag
+def _for_its_values(
+    invocation: Invocation, source: Source, release: ReleaseTarget, wanted: set[str]
+) -> tuple[str, ...] | None:
+    """Templated CRDs are often behind a value. None if the flags that can be printed do not render them."""
+    if not (source.written_by_helm and source.request):
+        return ()
+    given, home = source.request.render_flags, release.stored_as
+    printable = (flag for flag in given if is_repeatable(flag) and str(invocation.helm.scratch) not in flag)
+    flags = tuple(flag for flag in printable if flag.startswith("--values="))
+    name = home.name if release.record and release.record.values else ""
+    if flags != given:
+        there = invocation.on(ForeseenCluster.of(invocation.cluster).in_namespace(home.namespace))
+        request = SourceRequest(replace(source.request, render_flags=flags), release=name)
+        try:
+            if not wanted <= {crd.name for crd in load_source(there, request)[0].crds}:
+                return None
+        except HelmError:
+            return None
+    return *(("--release", name, "-n", home.namespace) if name else ()), *flags
 
 
 OBJECTS_STRANDED = rule(
@@ -133,7 +144,7 @@ def _looked_after(
     cluster: Cluster, old: Crd, new: Crd | None, source: Source, release: ReleaseTarget
 ) -> set[ObjectName]:
     """The objects that Helm removes, and the twins that exist or that Helm creates."""
-    going = [d for d in instances(release.installed, old) if not is_kept(d.manifest)]
+    going = [d for d in instances(release.installed, old) if not release.spares(d.manifest)]
     coming = instances(source.objects, new) if new else []
     names = {ObjectName.of(d.manifest, release.default_namespace) for d in (*going, *coming)}
     if new and "uid" in new.metadata:

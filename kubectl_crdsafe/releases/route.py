@@ -139,6 +139,7 @@ class Router:
         self._mover, self._published, self._files = mover, published, files or ["PATH"]
         self._server = server
         self._planners: dict[str, Replan | CrdsafeError] = {}
+        self._passed_over: dict[str, CrdsafeError] = {}
 
     def plan(self, invocation: Invocation, chart: Pulled, flags: Sequence[str] = ()) -> CrdPlan:
         if chart.version not in self._planners:
@@ -157,8 +158,9 @@ class Router:
         def verdict(chart: Pulled) -> bool | None:
             try:
                 return holds(chart)
-            except (HelmError, InputError):
+            except (HelmError, InputError) as error:
                 # No upgrade could stop at a version that does not render with these values.
+                self._passed_over[chart.version] = error
                 return None
 
         return last_that(verdict, low, high, self._published.newest) if self._published else None
@@ -202,8 +204,7 @@ class Router:
 
     def _none_found(self, start: str) -> str:
         lack = "no such version of the chart was found" + (f" from {start} on" if start else "")
-        failed = ((v, error) for v, error in self._planners.items() if isinstance(error, CrdsafeError))
-        if found := max(failed, key=lambda each: number_of(each[0]), default=None):
+        if found := max(self._passed_over.items(), key=lambda each: number_of(each[0]), default=None):
             why = "does not render with these values" if isinstance(found[1], HelmError) else "is no stop"
             lack += f". Version {found[0]} {why}: {found[1].problem}"
         return lack

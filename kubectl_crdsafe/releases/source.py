@@ -10,7 +10,7 @@ from kubectl_crdsafe.crds.replacements import Redeployment
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
-from kubectl_crdsafe.kube.markers import HELM_HOOK
+from kubectl_crdsafe.kube.markers import HELM_HOOK, is_kept, is_spared_by_argo
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import Release
 
@@ -125,8 +125,14 @@ class ReleaseTarget:
     before: ReleaseBefore | None = None
     # Where a deployer applies the manifests without Helm: the field managers that it stands for.
     applies_as: tuple[str, ...] = ()
+    # Whether Argo CD takes out what leaves, and so by its own mark and not by Helm's.
+    pruned_by_argo: bool = field(default=False, kw_only=True)
     # What a message calls its move to the source's manifests.
     called: str = "this Helm upgrade"
+
+    def spares(self, manifest: Json) -> bool:
+        """Whether an object with these marks stays when it leaves the release."""
+        return is_spared_by_argo(manifest) if self.pruned_by_argo else is_kept(manifest)
 
     @property
     def stored_as(self) -> ObjectName:

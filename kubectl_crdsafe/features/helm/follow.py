@@ -56,11 +56,10 @@ def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
             return upgrade(invocation, command)
         if list(map(_outline, route.legs)) != list(map(_outline, ahead)):
             _show(invocation, route, changed=bool(ahead))
-        if (
-            current
-            and (leg.way.first or leg.way.flags or not is_last)
-            and _is_left_to_flux(invocation, current)
-        ):
+        is_routine = is_last and not (
+            leg.way.first or leg.way.flags or command.migrate or takes_away(leg.plan)
+        )
+        if current and not is_routine and _is_left_to_flux(invocation, current):
             return ExitCode.BLOCKED
         if _errands_for_a_person(leg) or leg.way.accepted:
             return _stop_for_a_person(invocation, leg, mover, is_last=is_last)

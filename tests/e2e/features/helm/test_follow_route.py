@@ -3,9 +3,9 @@ import shlex
 
 import pytest
 
-from tests.support.builders import INTEGER, STRING, obj
+from tests.support.builders import INTEGER, STRING, crd, obj
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import config_map, hook, when
+from tests.support.charts import KEEP, config_map, hook, when
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.routes import paste, serving, steps_of, through_a_converter, two_hops
 
@@ -326,3 +326,69 @@ def test_a_stop_that_refuses_the_old_values_gets_the_new_ones_alone(shop):
         shop.guarded("upgrade", "local/shop", "--follow-route", "--set=new=true")
 
     assert shop.still_has(cart, "v2")
+
+
+def test_a_version_that_would_unmark_what_the_target_drops_is_no_stop(shop):
+    secret, history = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}, three_steps(shop)
+    history["1.0.0"]["templates"] = [secret | {"metadata": {"name": "key", **KEEP}}]
+    history["2.0.0"]["templates"] = [secret]
+    with ChartRepository(shop.sh) as charts:
+        charts.fill(history)
+        charts.add()
+        shop.helm("install", "local/shop", "--version=1.0.0")
+        shop.create()
+
+        halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
+
+    assert f"2.0.0 is no stop: it would delete Secret {shop.namespace}/key" in halted.err
+
+
+def test_a_stop_cannot_rely_on_values_that_the_one_before_it_changes(shop):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
+    served = ["v1"], ["v1", "v2"], ["v2", "v3"], ["v3"]
+    conditions = "true", "true", "not .Values.storage", "true"
+    history = {
+        f"{number}.0.0": {"crds": [serving(shop, *names)], "templates": [when(condition, secret)]}
+        for number, (names, condition) in enumerate(zip(served, conditions, strict=True), 1)
+    }
+    with ChartRepository(shop.sh) as charts:
+        charts.fill(history)
+        charts.add()
+        shop.helm("install", "local/shop", "--version=1.0.0")
+        shop.create()
+
+        halted = shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true", expect=3)
+
+    assert ("3.0.0 is no stop: it needs the release's" in halted.err, installed(shop)) == (True, "1.0.0")
+
+
+def test_a_move_whose_values_cannot_be_printed_asks_for_them(shop):
+    new = crd(f"new.{shop.group}")
+    shop.helm("install", shop.chart(templates=[shop.crd()]))
+    shop.create()
+    upgrade = "upgrade", shop.chart(templates=[when(".Values.crds", new)]), "--set=crds=true"
+
+    halted = shop.guarded(*upgrade, expect=3)
+    paste(
+        shop.sh,
+        re.search("helm crdsafe move .*", halted.err)[0],
+        FILE=shop.sh.write("v.json", {"crds": True}),
+    )
+
+    shop.guarded(*upgrade)
+
+
+def test_the_undo_of_a_stop_that_dropped_the_converter_needs_no_waiver(shop):
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "hook"}}
+    service["spec"] = {"ports": [{"port": 443}]}
+    client = {"service": {"name": "hook", "namespace": shop.namespace}}
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": client}
+    converted = serving(shop, "v1", "v2", conversion={"strategy": "Webhook", "webhook": webhook})
+    shop.helm("install", shop.chart(crds=[converted], templates=[service]))
+    shop.sh.wait_established(shop.name)
+    cart = shop.create(version="v2")
+    done = shop.guarded("upgrade", shop.chart(crds=[serving(shop, "v2")]), "--follow-route")
+
+    shop.sh.helm_crdsafe(*shlex.split(re.search("To undo: helm crdsafe (.*)", done.err)[1]), "--yes")
+
+    assert (shop.live["spec"]["conversion"]["strategy"], shop.still_has(cart, "v2")) == ("Webhook", True)
