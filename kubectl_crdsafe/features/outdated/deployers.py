@@ -5,24 +5,32 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kubectl_crdsafe.core.advice import Replan
+from kubectl_crdsafe.core.advice import Replan, with_flags
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.plan import Action, Plan
+from kubectl_crdsafe.core.plan import Action, Plan, Way
 from kubectl_crdsafe.core.policy import Allowance
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER, precedence
 from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
 from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, as_applied, out_of_reach, whole_render
-from kubectl_crdsafe.features.outdated.unguarded import deletions, is_kept_from, unserved
+from kubectl_crdsafe.features.outdated.unguarded import (
+    deletions,
+    is_kept_from,
+    kept_for_helm,
+    unserved,
+    why_crdsafe_is_needed,
+)
 from kubectl_crdsafe.kube import markers
-from kubectl_crdsafe.kube.crd import Crd, Placement
+from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.chart import chart_words, may_look_up_crds
+from kubectl_crdsafe.releases.client_side import ARGO_SERVER_SIDE, too_large
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
-from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK
+from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK, uninstall_deletes
+from kubectl_crdsafe.releases.lasting import Lasting, require_no_data_lost
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.records import release_target
@@ -42,6 +50,8 @@ class ByDeployer:
         if installed.deployer is Deployer.FLUX:
             installed = replace(installed, flags=(*installed.flags, _AS_UPGRADE))
         self._invocation, self._installed, self._baseline = invocation, installed, baseline
+        # The first chart to be planned is the target.
+        self._lasting: Lasting | None = None
 
     def planner(self, chart: Pulled) -> Replan:
         installed = self._installed
@@ -51,6 +61,10 @@ class ByDeployer:
         if installed.patches_crds and source.written_by_helm:
             raise InputError("its postRenderers may change the CRDs, and are not run here", USE_THE_GATE)
         release, looks_up = self._release(source), may_look_up_crds(chart.path)
+        now = release.installed, source.objects, release.default_namespace
+        self._lasting = self._lasting or Lasting(*now, release.spares)
+        require_no_data_lost(self._lasting.lost_at(source.objects))
+        is_upgrade = precedence(chart.version) != precedence(installed.version)
         gaps = [
             Unchecked("", f"the chart was rendered without {x}") for x in out_of_reach(installed, looks_up)
         ]
@@ -69,6 +83,7 @@ class ByDeployer:
                 *deletions(invocation, installed, doubtful, "a `lookup` may take it out of the chart"),
                 *unserved(invocation, (crd for crd in whole.crds if crd.name not in applied)),
                 *self._recreations(invocation, source),
+                *(self._failures(invocation, source, release) if is_upgrade else ()),
             )
             return replace(made, findings=()).adding(policy, findings, gaps)
 
@@ -100,7 +115,11 @@ class ByDeployer:
         staying = {crd.name for crd in source.crds}
         dropped = (Document(crd.manifest, crd.origin) for crd in baseline.crds if crd.name not in staying)
         return replace(
-            release, chart=baseline.chart, installed=(*baseline.objects, *dropped), called="the sync"
+            release,
+            chart=baseline.chart,
+            installed=(*baseline.objects, *dropped),
+            called="the sync",
+            pruned_by_argo=installed.deployer is Deployer.ARGO,
         )
 
     def _recreations(self, invocation: Invocation, source: Source) -> Iterator[Finding]:
@@ -110,6 +129,28 @@ class ByDeployer:
             if may_have_objects(invocation.cluster, crd):
                 message = "it is a hook, which Argo CD deletes at a sync, with all its objects"
                 yield Finding(CRD_RECREATED, Severity.BLOCK, crd.name, message, UNHOOK)
+
+    def _failures(self, invocation: Invocation, source: Source, release: ReleaseTarget) -> Iterator[Finding]:
+        """Where the deployer would fail on a CRD, or delete one once Helm has failed."""
+        installed = self._installed
+        if installed.deployer is Deployer.ARGO:
+            due = (
+                c for c in source.crds if markers.is_applied_client_side(c.manifest, installed.sync_options)
+            )
+            yield from filter(None, (too_large(crd, ARGO_SERVER_SIDE) for crd in due))
+        templated = {crd.name: crd for crd in source.crds if crd.placement is Placement.TEMPLATE}
+        if installed.remediation == "rollback":
+            entering = templated.keys() - installed_crds(release).keys()
+            yield from deletions(
+                invocation, installed, entering, "a rollback would take it out of the release"
+            )
+        elif installed.remediation:
+            exposed = (name for name, crd in templated.items() if uninstall_deletes(crd.as_stated))
+            for crd in readable_crds(invocation.cluster, exposed):
+                if may_have_objects(invocation.cluster, crd):
+                    message = "it has objects, and if Helm fails, Flux's uninstall would delete it"
+                    remedy = f"Set .spec.upgrade.remediation.strategy of {installed.declared_by} to rollback."
+                    yield Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, remedy, loses_all=True)
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         installed, is_flux = self._installed, self._installed.deployer is Deployer.FLUX
@@ -122,17 +163,26 @@ class ByDeployer:
         move = (
             f"Sync {installed.declared_by}" if is_installed else f"Set {installed.pin} to {leg.chart.version}"
         )
-        steps = list(self._protecting(leg))
+        steps, unfinished = list(self._protecting(leg)), kept_for_helm(installed, leg.plan)
         # Only `apply` saves the objects first, and checks those that a converter has reshaped by then.
-        if leg.way.offers or written - tracked or (written and (leg.way.accepted or leg.way.unchecked)):
-            if installed.reverts_drift and written & tracked:
-                pause = "Suspend" if is_flux else "Switch off the automated sync of"
-                steps.append(
-                    Instruction(advice=f"{pause} {installed.declared_by}, which would undo the next step.")
-                )
-                move += ", resume it" if is_flux else ", switch the automated sync on again"
-            steps.append(self._applying(leg))
-        return [*steps, Instruction(advice=f"{move}, and wait until it is ready.")]
+        is_delicate = leg.way.accepted or leg.way.unchecked or why_crdsafe_is_needed(installed, leg.plan)
+        if not (leg.way.offers or written - tracked or (written and is_delicate)):
+            return [*steps, Instruction(advice=f"{move}, and wait until it is ready.")]
+        if installed.reverts_drift and written & tracked:
+            pause = "Suspend" if is_flux else "Switch off the automated sync of"
+            steps.append(
+                Instruction(advice=f"{pause} {installed.declared_by}, which would undo the next step.")
+            )
+            move += ", resume it" if is_flux else ", switch the automated sync on again"
+        applying = self._applying(leg)
+        closing = [applying] if unfinished else []
+        if unfinished and installed.replaces_crds:
+            policy = f"Set .spec.upgrade.crds of {installed.declared_by}"
+            steps.append(
+                Instruction(advice=f"{policy} to Skip, or Flux takes away a version that Helm needs.")
+            )
+            closing.append(Instruction(advice=f"{policy} back to CreateReplace."))
+        return [*steps, applying, Instruction(advice=f"{move}, and wait until it is ready."), *closing]
 
     def _tracked(self, crds: Sequence[Crd]) -> dict[str, Crd]:
         """Those that the deployer keeps up to date, and deletes when they leave."""
@@ -157,12 +207,15 @@ class ByDeployer:
         rules = [FOREIGN_OWNER] * (not installed.record) + [
             f.rule for f in leg.plan.findings if f.rule in _GRANTED and f.crd not in skipped
         ]
+        own_waivers = self._for_own_objects(leg)
         words = [
             *chart_words(source),
             *(word for rule in dict.fromkeys(rules) for word in ("--allow", rule.id)),
             *(word for name in sorted(skipped) for word in ("--exclude", name)),
-            *(word for flag in leg.way.flags for word in shlex.split(flag)),
+            *invocation.policy.flags,
+            *(word for flag in (*leg.way.flags, *own_waivers) for word in shlex.split(flag)),
         ]
+        advice = "Waive what the sync is about to change in the chart's own objects" if own_waivers else ""
         home = installed.record.stored_as if installed.record else installed.name
         for_release = "--release", home.name, "-n", home.namespace
         # Helm reuses a record's values, and without a release has a name of its own.
@@ -177,11 +230,25 @@ class ByDeployer:
             with suppress(HelmError, InputError):
                 theirs = whole_render(invocation, plain, leg.chart).crds
                 if [crd.manifest for crd in theirs] == [crd.manifest for crd in own]:
-                    return Instruction(invocation.suggest("kubectl", "crdsafe", "apply", *words, *flags))
+                    return Instruction(
+                        invocation.suggest("kubectl", "crdsafe", "apply", *words, *flags), advice
+                    )
         command = invocation.suggest("kubectl", "crdsafe", "apply", *words, *for_release, "--values", "FILE")
         return Instruction(
             advice=f"Save all the values of {installed.declared_by} to a FILE, and run: {command}"
         )
+
+    def _for_own_objects(self, leg: Leg) -> tuple[str, ...]:
+        """Without a record, `apply` cannot know that the new chart replaces the old one's objects."""
+        source, baseline = leg.plan.survey.source, self._baseline
+        if not (baseline and any(instances(baseline.objects, crd) for crd in source.crds)):
+            return ()
+        here = with_flags(self._invocation.on(leg.cluster), leg.way.flags)
+        policy = here.policy.allowing(*self._allowances(source))
+        plan = plan_crds(replace(here, policy=policy), source, migrate="--migrate" in leg.way.flags)
+        own = {ObjectName.of(each.manifest, self._installed.name.namespace) for each in baseline.objects}
+        hurt = (f for f in plan.blockers if f.objects and all(each.name in own for each in f.objects))
+        return Way(accepted=tuple(found for found in hurt if found.waiver)).waivers
 
 
 def _as_deployed(finding: Finding) -> Finding:

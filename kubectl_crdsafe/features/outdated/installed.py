@@ -4,7 +4,7 @@ Flux keeps Helm's records, so its HelmRelease only adds where the chart comes fr
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -18,7 +18,7 @@ from kubectl_crdsafe.crds.rules.provenance import precedence
 from kubectl_crdsafe.errors import ApiError, InputError
 from kubectl_crdsafe.kube.crd import crd_names
 from kubectl_crdsafe.kube.managing_tools import FLUX_HELM_RELEASE
-from kubectl_crdsafe.kube.markers import is_argos_own_cluster
+from kubectl_crdsafe.kube.markers import is_argos_own_cluster, options_in
 from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, dig
 from kubectl_crdsafe.kube.release import Release, flux_release_name, with_commas_escaped
 from kubectl_crdsafe.releases.records import InstalledRelease, Releases, shipped
@@ -82,6 +82,9 @@ class Installed:
     # Whether it writes `crds/` over what exists, and whether it undoes what others write to its objects.
     replaces_crds: bool = False
     reverts_drift: bool = False
+    # What Flux does after a failed upgrade: `rollback`, `uninstall` or nothing.
+    remediation: str = ""
+    sync_options: Mapping[str, str] = field(default_factory=dict)
     # The CRDs that an Application lists as its own, if it has a list, and whether another source may add any.
     tracked: frozenset[str] | None = None
     has_other_sources: bool = False
@@ -173,6 +176,7 @@ class Inventory:
             patches_crds=any(map(_may_patch_a_crd, _patches(spec))),
             replaces_crds=dig(spec, "upgrade", "crds") == "CreateReplace",
             reverts_drift=dig(spec, "driftDetection", "mode") == "enabled",
+            remediation=_remediation(spec.get("upgrade") or {}),
         )
         if failed := _failed_version(manifest.get("status") or {}):
             declared = replace(declared, mishap=f"its upgrade to {failed} failed", failed_at=failed)
@@ -256,6 +260,7 @@ class Inventory:
                 mishap="its last sync failed" if operation.get("phase") in ("Failed", "Error") else "",
                 declaration=own,
                 replaces_crds=True,
+                sync_options=options_in(dig(spec, "syncPolicy", "syncOptions") or ()),
                 reverts_drift=bool(automated.get("selfHeal")) and automated.get("enabled") is not False,
                 pin=f"{place}.targetRevision of Application {own}",
                 address=address,
@@ -285,6 +290,13 @@ def _of_record(stored: InstalledRelease) -> Installed:
         mishap=mishap,
         values=(record.values,),
     )
+
+
+def _remediation(upgrade: Json) -> str:
+    stated = upgrade.get("remediation") or {}
+    is_on = stated.get("retries") or stated.get("remediateLastFailure")
+    retries_instead = dig(upgrade, "strategy", "name") == "RetryOnFailure"
+    return str(stated.get("strategy") or "rollback") if is_on and not retries_instead else ""
 
 
 def _failed_version(status: Json) -> str:

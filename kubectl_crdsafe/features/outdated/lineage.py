@@ -61,7 +61,17 @@ def require_same_chart(
         and shares_a_crd(rendered(invocation, installed, chart))
     ):
         return
-    raise OtherChartError(
+    raise _other_chart(installed, found)
+
+
+def require_same_parts(installed: Installed, found: Found, chart: Pulled) -> None:
+    """Before the installed version is trusted to show that the release has no CRD."""
+    if found.is_namesake and installed.record and not has_all_parts_of(chart.path, installed.record):
+        raise _other_chart(installed, found)
+
+
+def _other_chart(installed: Installed, found: Found) -> OtherChartError:
+    return OtherChartError(
         f"{found.repository}/{installed.chart} lacks its CRDs, templates or subcharts, and may be an "
         "unrelated one, or a chart that it wraps",
         GIVE_A_SOURCE,

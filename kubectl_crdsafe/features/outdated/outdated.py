@@ -35,6 +35,7 @@ from kubectl_crdsafe.features.outdated.lineage import (
     newest_of,
     order,
     require_same_chart,
+    require_same_parts,
 )
 from kubectl_crdsafe.features.outdated.renders import (
     cannot_have_crds,
@@ -43,12 +44,13 @@ from kubectl_crdsafe.features.outdated.renders import (
     require_likeness,
 )
 from kubectl_crdsafe.features.outdated.sources import GIVE_A_SOURCE, Found, Sources
-from kubectl_crdsafe.features.outdated.unguarded import Unguarded
+from kubectl_crdsafe.features.outdated.unguarded import Unguarded, why_crdsafe_is_needed
 from kubectl_crdsafe.features.outdated.users import Usage, usages
 from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases import stale
 from kubectl_crdsafe.releases.chart import chart_words
+from kubectl_crdsafe.releases.client_side import TOO_LARGE
 from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.plan import CrdPlan
@@ -61,7 +63,7 @@ from kubectl_crdsafe.words import some_of
 # Each is a few runs of Helm at a time.
 _AT_ONCE = 6
 _NEVER_CURRENT = (CRD_RECREATED, HELM_DELETES_CRD, stale.STALE_CRD)
-_NEVER_WAIVED = (CRD_RECREATED, OBJECTS_STRANDED, stale.STALE_CRD)
+_NEVER_WAIVED = (*_NEVER_CURRENT, OBJECTS_STRANDED, TOO_LARGE)
 
 
 class Standing(StrEnum):
@@ -101,6 +103,13 @@ class Outlook:
     unchecked: tuple[Unchecked, ...] = ()
     # Why its standing is unknown.
     error: CrdsafeError | None = None
+    # What an upgrade straight to the newest relies on crdsafe to do.
+    aid: tuple[str, ...] = ()
+
+    @property
+    def is_settled(self) -> bool:
+        """Current, and with no manifest left at a version that is gone."""
+        return self.standing is Standing.CURRENT and not any(usage.is_dropped for usage in self.users)
 
 
 @dataclass(frozen=True)
@@ -114,7 +123,7 @@ class Outdated:
     is_detailed: bool = False
 
     def exit_code(self, fail_on: Severity) -> int:
-        is_due = self.unchecked or any(each.standing is not Standing.CURRENT for each in self.releases)
+        is_due = self.unchecked or not all(each.is_settled for each in self.releases)
         return ExitCode.BLOCKED if is_due and fail_on is Severity.WARN else ExitCode.OK
 
 
@@ -175,7 +184,7 @@ class _Lookout:
         found = list(filter(None, concurrently(look, due, _AT_ONCE)))
         found.sort(key=lambda each: (list(Standing).index(each.standing), each.installed.name))
         heading, unchecked = self._invocation.heading(), tuple(self._inventory.unchecked)
-        # The files matter only where there is an upgrade to make.
+        # A file that cannot be read matters only where there is an upgrade to make.
         unchecked += self._unread_files if any(each.route for each in found) else ()
         return Outdated(
             heading, tuple(found), len(chosen) - len(found), unchecked, bool(self._request.release)
@@ -202,6 +211,7 @@ class _Lookout:
         baseline, declared = None, installed.version
         if installed.ships_crds is None or not installed.record:
             if chart := found.published.matching(declared):
+                require_same_parts(installed, found, chart)
                 if cannot_have_crds(installed, chart):
                     return None
                 baseline = rendered(invocation, installed, chart)
@@ -250,7 +260,8 @@ class _Lookout:
                 if doubt:
                     raise InputError(doubt, GIVE_A_SOURCE)
                 _require_no_setback(plan)
-                return Outlook(installed, Standing.CURRENT, newest.version, installed.version)
+                users = self._users(plan)
+                return Outlook(installed, Standing.CURRENT, newest.version, installed.version, users=users)
             plan = replace(plan, findings=(*plan.findings, *behind))
         blocks = [each for each in plan.blockers if not each.explains_others]
         if blocks and all(each.for_lack_of_evidence and not each.run_first for each in blocks):
@@ -291,7 +302,8 @@ class _Lookout:
         passed: list[Pulled] = []
 
         def needs_no_flag(chart: Pulled) -> bool:
-            if is_clear := not router.plan(self._invocation, chart).blockers:
+            plan = router.plan(self._invocation, chart)
+            if is_clear := not (plan.blockers or why_crdsafe_is_needed(installed, plan)):
                 passed.append(chart)
             return is_clear
 
@@ -309,31 +321,37 @@ class _Lookout:
     ) -> Outlook:
         here = self._invocation
         route = _without_blind_waivers(router.route(here, installed.version, newest))
-        safe, gaps = self._safest(installed, newest, router) if plan.blockers else (newest, [])
+        aid = tuple(why_crdsafe_is_needed(installed, plan))
+        is_safe = not (plan.blockers or aid)
+        safe, gaps = (newest, []) if is_safe else self._safest(installed, newest, router)
         gaps += [Unchecked("", f"why {installed.mishap}")] if installed.mishap else []
         gaps += dict.fromkeys(gap for leg in route.legs for gap in leg.way.unchecked)
         is_helms = installed.deployer is Deployer.HELM
         if owner := is_helms and installed.stored and flux_helm_release(installed.stored.documents):
             gaps.append(Unchecked("", f"HelmRelease {owner}, which deployed it and is not on this cluster"))
-        safe_steps = (
-            router.route(here, installed.version, safe).instructions if safe and plan.blockers else ()
-        )
+        safe_steps = router.route(here, installed.version, safe).instructions if safe and not is_safe else ()
+        follow = self._following(installed, route)
         if not self._sources.is_known_to_helm(found, installed.chart, newest.version):
             update = Instruction(f"helm repo update {shlex.quote(found.repository)}")
             route = replace(route, instructions=(update, *route.instructions))
             safe_steps = safe_steps and (update, *safe_steps)
+            follow = follow and f"{update} && {follow}"
         return Outlook(
             installed,
-            Standing.BLOCKED if plan.blockers else Standing.SAFE,
+            Standing.SAFE if is_safe else Standing.BLOCKED,
             newest.version,
             safe.version if safe else installed.version,
             safe_steps,
             route,
-            self._following(installed, route),
+            follow,
             tuple(_with_route(each, route) for each in plan.findings if each.blocks or not is_minor(each)),
-            tuple(usages(here.cluster, plan.survey, self._inventory.manifests, self._files)),
+            self._users(plan),
             (*plan.unchecked, *gaps),
+            aid=aid,
         )
+
+    def _users(self, plan: CrdPlan) -> tuple[Usage, ...]:
+        return tuple(usages(self._invocation.cluster, plan.survey, self._inventory.manifests, self._files))
 
     def _following(self, installed: Installed, route: Route) -> str:
         if not (installed.deployer is Deployer.HELM and installed.record and len(route.legs) > 1):

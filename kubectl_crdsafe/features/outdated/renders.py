@@ -5,6 +5,7 @@ Some of what shapes a render is out of reach, such as a values file in Git. A ve
 render of the installed version reproduces what is in the cluster.
 """
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -118,6 +119,14 @@ def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, base
 
 def mentions(chart: Pulled, *words: str) -> bool:
     return any(word.encode() in data for _, data in chart_files(chart.path) for word in words)
+
+
+def is_behind_a_value(chart: Pulled, crd: str) -> bool:
+    """Whether a template has that CRD, and not just for a first install."""
+    named = re.compile(rb"""\bname["']?\s*:\s*["']?%s(?![\w.-])""" % re.escape(crd.encode()))
+    texts = (data for path, data in chart_files(chart.path) if "templates" in path.parts)
+    own = (data for data in texts if CRDS.kind.encode() in data and named.search(data))
+    return any(not re.search(rb"Release\.Is(Install|Upgrade)|\blookup \"", data) for data in own)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def outdated_report(outdated: Outdated) -> ClusterReport:
         lambda style: outdated_text(outdated, style) + "\n",
         lambda: outdated_data(outdated),
         lambda style: outdated_page(outdated, style),
-        quiet=_verdict(outdated) == Standing.CURRENT,
+        quiet=not outdated.unchecked and all(each.is_settled for each in outdated.releases),
     )
 
 
@@ -92,6 +92,8 @@ def _what_it_takes(outlook: Outlook) -> str:
     if outlook.standing is Standing.SAFE:
         return "; ".join(filter(None, (*state, "nothing blocks", *parts, _gaps(outlook))))
     needs = [*sorted({flag.split()[0] for flag in offers}), *(["a step first"] if errands else [])]
+    if outlook.aid and len(legs) == 1 and not harms:
+        parts.append(f"only crdsafe can {some_of(outlook.aid)}")
     takes = "; ".join(filter(None, parts)) or f"it takes {' and '.join(needs)}"
     return "; ".join(filter(None, (*state, takes)))
 
@@ -162,6 +164,7 @@ def outdated_text(outdated: Outdated, style: Style) -> str:
         table.append(style.paint(f"and {hidden:,} more (-v lists them)", "dim"))
     is_detailed = outdated.is_detailed or style.verbose
     details = [block for each in behind for block in _details(each, style)] if is_detailed else []
+    details += _stragglers(outdated, style, is_detailed=is_detailed)
     heading = [style.paint(heading_text(outdated.heading), "bold")]
     hint = " For the commands, add: --release NAME" if behind and not is_detailed else ""
     blocks = [heading, table, *details, unchecked_lines(_unchecked(outdated), style)]
@@ -185,17 +188,26 @@ def _details(outlook: Outlook, style: Style) -> Iterator[list[str]]:
     elif warnings := cause_lines(found for found in outlook.findings if found.severity is Severity.WARN):
         title = style.paint(f"{name}: what an upgrade to {outlook.newest} warns of", "bold")
         yield [title, *limited(warnings, _MOST_DETAILS, style)]
-    if users := [line for usage in outlook.users for line in _usage_lines(usage)]:
-        yield [
-            style.paint(f"{name}: who uses what {outlook.newest} gives up", "bold"),
-            *limited(users, 2 * _MOST_DETAILS, style),
-        ]
+    if outlook.users:
+        yield _users(outlook, style)
     for title, text in _ways(outlook):
         yield [
             style.paint(f"{name}: {title}", "bold"),
             *(f"    {printable(line)}" for line in text.splitlines()),
         ]
     yield unchecked_lines(outlook.unchecked, style)
+
+
+def _stragglers(outdated: Outdated, style: Style, *, is_detailed: bool) -> list[list[str]]:
+    """Who has not followed a release that is current."""
+    current = (each for each in outdated.releases if each.users and not each.route)
+    return [_users(each, style) for each in current if is_detailed or not each.is_settled]
+
+
+def _users(outlook: Outlook, style: Style) -> list[str]:
+    title = f"{outlook.installed.name}: who uses what {outlook.newest} gives up"
+    lines = [line for usage in outlook.users for line in _usage_lines(usage)]
+    return [style.paint(title, "bold"), *limited(lines, 2 * _MOST_DETAILS, style)]
 
 
 def _usage_lines(usage: Usage) -> Iterator[str]:
@@ -235,6 +247,7 @@ def outdated_page(outdated: Outdated, style: Style) -> Page:
     behind = _behind(outdated)
     rows = ((*map(code, cells), prose(last)) for *cells, last in map(_cells, behind))
     text = "".join(paragraphs(_details(each, Style(verbose=style.verbose))) for each in behind)
+    text += paragraphs(_stragglers(outdated, Style(verbose=style.verbose), is_detailed=True))
     blocks = [
         markdown.heading_block(outdated.heading),
         markdown.table([title.capitalize() for title in _COLUMNS], rows),

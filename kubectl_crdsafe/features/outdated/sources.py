@@ -65,11 +65,13 @@ class Sources:
         return replace(self._at(address), is_namesake=not (given or installed.address))
 
     def successors(self, chart: str, version: str) -> list[Found]:
-        """The charts of that name that begin after that version, as one does that has moved."""
+        """The charts of that name that begin with that version or later and go past it, as after a move."""
         listing, own = self._listing(self._cache_flag), number_of(version)
         names = (f"{repository}/{chart}" for repository in self._repositories)
-        later = (name for name in names if min(map(number_of, listing.get(name, ())), default=own) > own)
-        return [self._at(Address(name)) for name in later]
+        numbers = {name: sorted(map(number_of, listing[name])) for name in names if listing.get(name)}
+        return [
+            self._at(Address(name)) for name, each in numbers.items() if each[0] >= own and each[-1] > own
+        ]
 
     def _at(self, address: Address) -> Found:
         # The user's own entry for a repository has its credentials.

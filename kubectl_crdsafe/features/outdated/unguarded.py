@@ -12,11 +12,13 @@ from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
+from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
-from kubectl_crdsafe.features.outdated.renders import discreetly
+from kubectl_crdsafe.features.outdated.renders import discreetly, is_behind_a_value
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.release import owning_release
+from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
 from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
 from kubectl_crdsafe.releases.keep import CRD_KEPT
 from kubectl_crdsafe.releases.plan import CrdPlan
@@ -49,7 +51,9 @@ class Unguarded:
                 *deletions(invocation, self.installed, leaving, "it leaves the chart"),
                 *unserved(invocation, [each.desired for each in comparisons if each.action is Action.SKIP]),
             )
-            others = (found for found in made.findings if not _says_it_is_kept(found))
+            others = [found for found in made.findings if not _says_it_is_kept(found)]
+            gone = set(leaving) - {crd.name for crd in survey.source.crds}
+            findings += tuple(_left_behind(invocation, chart, gone, {f.crd for f in (*findings, *others)}))
             return replace(made, findings=(*invocation.policy.judge(findings), *others))
 
         return plan
@@ -59,9 +63,45 @@ class Unguarded:
 
 
 def is_kept_from(deployer: Deployer, crd: Crd) -> bool:
-    if deployer is Deployer.ARGO:
-        return "Prune=false" in markers.sync_options(crd.annotations)
-    return markers.is_kept(crd.manifest)
+    return (markers.is_spared_by_argo if deployer is Deployer.ARGO else markers.is_kept)(crd.manifest)
+
+
+def why_crdsafe_is_needed(installed: Installed, plan: CrdPlan) -> list[str]:
+    """The work of a plan that no deployer does, and without which it is not safe."""
+    assessments, rules = plan.survey.assessments, {found.rule for found in plan.findings}
+    work = {
+        "rewrite objects": any(each.rewrite and each.rewrite.count for each in assessments),
+        "try the converter": any(a.relies_on_webhook and a.comparison.moves_storage for a in assessments),
+        "repoint ownerReferences": OWNER_USES_VERSION in rules,
+        "keep a version for Helm": installed.replaces_crds and bool(kept_for_helm(installed, plan)),
+    }
+    return [name for name, is_due in work.items() if is_due]
+
+
+def kept_for_helm(installed: Installed, plan: CrdPlan) -> set[str]:
+    """The CRDs of `crds/` that must serve a version until Flux has moved the release's objects off it."""
+    kept = {found.crd for found in plan.findings if found.rule is VERSION_KEPT}
+    templated = {crd.name for crd in plan.survey.source.written_by_helm}
+    return kept - templated if installed.deployer is Deployer.FLUX else set()
+
+
+def _left_behind(invocation: Invocation, chart: Pulled, gone: set[str], named: set[str]) -> Iterator[Finding]:
+    """A CRD that is kept stays as it is for good. Where the chart still has it, a value has been renamed."""
+    for crd in readable_crds(
+        invocation.cluster, (name for name in gone if not invocation.policy.excludes(name))
+    ):
+        if not may_have_objects(invocation.cluster, crd):
+            continue
+        if is_behind_a_value(chart, crd.name):
+            message = f"version {chart.version} still has it, but not with these values, so it would go stale"
+            remedy = (
+                "Upgrade with the value that turns it on in that version. "
+                f"If it is to stay as it is, add: --exclude {crd.name}"
+            )
+            yield Finding(STALE_CRD, Severity.BLOCK, crd.name, message, remedy)
+        elif crd.name not in named:
+            message = "it leaves the release, so nothing will keep it up to date"
+            yield Finding(CRD_DROPPED, Severity.WARN, crd.name, message)
 
 
 def deletions(

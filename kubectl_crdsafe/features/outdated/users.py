@@ -34,9 +34,10 @@ def usages(
     files: tuple[Document, ...],
 ) -> Iterator[Usage]:
     own = survey.release.stored_as if survey.release else None
-    for live, coming, going in _going(cluster, survey):
+    for live, coming, going in _going(cluster, survey, files):
+        served = [version for version in going if version in live.served_versions]
         try:
-            writers = writers_at(cluster, live, going)
+            writers = writers_at(cluster, live, served) if served else {}
         except ApiError:
             writers = None
 
@@ -61,12 +62,17 @@ def usages(
                 yield usage
 
 
-def _going(cluster: Cluster, survey: Survey) -> Iterator[tuple[Crd, Crd | None, list[str]]]:
+def _going(
+    cluster: Cluster, survey: Survey, files: tuple[Document, ...]
+) -> Iterator[tuple[Crd, Crd | None, list[str]]]:
     """Each live CRD with the chart's copy, and the versions to leave."""
     for comparison in (assessment.comparison for assessment in survey.assessments):
         live, coming = comparison.live, comparison.desired
         staying = [name for name in coming.served_versions if not coming.versions[name].get("deprecated")]
-        if live and (going := [name for name in live.served_versions if name not in staying]):
+        # A file may have been left behind by an earlier upgrade.
+        in_files = (group_version_of(each.manifest)[1] for each in instances(files, coming))
+        known = dict.fromkeys((*(live.served_versions if live else ()), *in_files))
+        if live and (going := [name for name in known if name not in staying]):
             yield live, coming, going
     dropped = dropped_names(survey.release, survey.source) if survey.release else ()
     yield from ((live, None, live.served_versions) for live in readable_crds(cluster, dropped))

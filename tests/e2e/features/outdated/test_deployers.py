@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from tests.support.builders import INTEGER, STRING, crd, obj, version
+from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import KEEP, config_map, hook, when, write_chart
+from tests.support.charts import KEEP, config_map, hook, own, when, write_chart
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.plane import ControlPlane
 from tests.support.reports import check_json
@@ -69,8 +69,8 @@ def by_argo(shop, source, server="https://kubernetes.default.svc", **more):
     declare(shop, "Application", {"source": source, "destination": destination}, **more)
 
 
-def outlook(shop):
-    report = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop", "-o", "json").json()
+def outlook(shop, *flags):
+    report = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop", "-o", "json", *flags).json()
     check_json(report, closed=True)
     (entry,) = report["releases"]
     return entry
@@ -376,8 +376,8 @@ def follow_as_flux(shop, charts, steps):
     for step in steps:
         if step["command"]:
             paste(shop.sh, step["command"])
-        else:
-            number = re.search(r" to (\S+), and", step["advice"])[1]
+        elif found := re.search(r" to (\d\S+), and", step["advice"]):
+            number = found[1]
             flags = "--take-ownership", "--server-side=false"
             shop.helm("upgrade", "shop", "--repo", charts.url, "--version", number, *flags)
 
@@ -520,3 +520,161 @@ def test_a_route_is_not_followed_behind_the_back_of_flux(shop, charts):
     shop.guarded("upgrade", "local/shop", "--follow-route")
 
     assert shop.live["status"]["storedVersions"] == ["v2"]
+
+
+def test_a_migration_is_not_run_behind_the_back_of_flux(shop, charts):
+    labels = {"helm.toolkit.fluxcd.io/name": "shop", "helm.toolkit.fluxcd.io/namespace": shop.namespace}
+    history = {"1.0.0": ["v2", "v1"], "2.0.0": ["v2"]}
+    marked = config_map(labels=labels)
+    by_flux(shop, charts, {n: {"templates": [serving(shop, *names), marked]} for n, names in history.items()})
+    charts.add()
+    shop.create()
+
+    halted = shop.guarded("upgrade", "local/shop", "--follow-route", "--migrate", expect=3)
+
+    assert ("Suspend HelmRelease" in halted.err, shop.live["status"]["storedVersions"]) == (True, ["v1"])
+
+
+@pytest.mark.parametrize("place", ["crds", "templates"])
+def test_a_rewrite_of_the_policy_is_run_before_flux_upgrades(shop, charts, place):
+    renamed = shop.crd(obj(size=INTEGER, color=STRING))
+    by_flux(shop, charts, {"1.0.0": {place: [shop.crd(WIDE)]}, "2.0.0": {place: [renamed]}})
+    shop.create(spec={"size": 1, "colour": "red"})
+    rewrite = {"crd": shop.name, "jq": ".spec.color = .spec.colour | del(.spec.colour)"}
+
+    entry = outlook(shop, "--policy", shop.sh.write("policy.json", {"rewrites": [rewrite]}))
+    follow_as_flux(shop, charts, entry["steps"])
+
+    assert (entry["verdict"], entry["safeUpTo"]) == ("blocked", "1.0.0")
+    assert shop.get()["spec"] == {"size": 1, "color": "red"}
+
+
+def test_a_converter_is_tried_before_flux_stores_through_it(shop, charts):
+    with ConversionWebhook(renaming({"v1": "size", "v2": "replicas"})) as webhook:
+        versions = [version("v1", WIDE, storage=False), version("v2", obj(replicas=INTEGER))]
+        lossy = shop.crd(versions=versions, conversion=webhook.conversion)
+        by_flux(shop, charts, {"1.0.0": {"templates": [shop.crd(WIDE)]}, "2.0.0": {"templates": [lossy]}})
+        cart = shop.create(spec={"size": 1, "colour": "red"})
+
+        entry = outlook(shop)
+        with pytest.raises(AssertionError, match="conversion-loses-values"):
+            follow_as_flux(shop, charts, entry["steps"])
+
+        assert (entry["verdict"], shop.still_has(cart)) == ("blocked", True)
+        table = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop").out
+        assert "only crdsafe can try the converter" in table
+
+
+def test_flux_is_not_sent_to_a_version_that_deletes_what_the_target_keeps(shop, charts):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
+    history = {"1.0.0": ["v1"], "1.5.0": ["v1", "v2"], "2.0.0": ["v1", "v2"], "3.0.0": ["v2"]}
+    content = {n: {"crds": [serving(shop, *names)], "templates": [secret]} for n, names in history.items()}
+    content["2.0.0"]["templates"] = [when(".Values.renamed", secret)]
+    by_flux(shop, charts, content)
+    shop.create()
+
+    entry = outlook(shop)
+
+    assert (entry["stops"], entry["safeUpTo"]) == (["1.5.0", "3.0.0"], "1.5.0")
+
+
+@pytest.mark.parametrize(
+    ("mark", "verdict"),
+    [(KEEP["annotations"], "blocked"), ({"argocd.argoproj.io/sync-options": "Prune=false"}, "safe")],
+)
+def test_only_its_own_mark_keeps_a_namespace_from_argo(shop, charts, mark, verdict):
+    name = f"{shop.namespace}-extra"
+    extra = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "annotations": mark}}
+    charts.fill({"1.0.0": {"templates": [shop.crd(), extra]}, "2.0.0": {"templates": [shop.crd()]}})
+    shop.sh.apply(shop.crd(), extra)
+    shop.sh.apply(widget(shop.group, namespace=name))
+    by_argo(shop, source_of(charts))
+
+    entry = outlook(shop)
+
+    assert entry["verdict"] == verdict
+    assert ("Prune=false" in str(entry["findings"])) == (verdict == "blocked")
+
+
+@pytest.mark.parametrize(("policy", "verdict"), [("Skip", "safe"), ("CreateReplace", "blocked")])
+def test_a_version_stays_until_flux_has_moved_its_own_objects(shop, charts, policy, verdict):
+    def content(*names):
+        return {"crds": [serving(shop, *names)], "templates": [own(shop.widget("own", version=names[0]))]}
+
+    by_flux(shop, charts, {"1.0.0": content("v1", "v2"), "2.0.0": content("v2")})
+    helm_release(shop, charts, upgrade={"crds": policy})
+
+    entry = outlook(shop)
+    follow_as_flux(shop, charts, entry["steps"])
+
+    assert (entry["verdict"], "to Skip" in entry["steps"][0]["advice"]) == (verdict, verdict == "blocked")
+    assert outlook(shop)["verdict"] == "current"
+
+
+def test_a_crd_that_argo_cannot_apply_client_side_is_not_safe(shop, charts):
+    large = shop.crd(obj(size=INTEGER, note=STRING | {"description": "x " * 150_000}))
+    charts.fill({"1.0.0": {"crds": [shop.crd()]}, "2.0.0": {"crds": [large]}})
+    shop.sh.apply(shop.crd())
+    by_argo(shop, source_of(charts))
+    entry = outlook(shop)
+    options = json.dumps({"spec": {"syncPolicy": {"syncOptions": ["ServerSideApply=true"]}}})
+    shop.sh.kubectl("patch", "application", "shop", "-n", shop.namespace, "--type=merge", "-p", options)
+
+    assert (entry["findings"][0]["rule"], entry["steps"]) == ("too-large-to-apply", [])
+    assert outlook(shop)["verdict"] == "safe"
+
+
+@pytest.mark.parametrize(
+    ("place", "strategy", "verdict"),
+    [
+        ("templates", "uninstall", "blocked"),
+        ("templates", "rollback", "safe"),
+        ("crds", "rollback", "blocked"),
+    ],
+)
+def test_a_remediation_that_would_delete_a_crd_is_not_safe(shop, charts, place, strategy, verdict):
+    by_flux(shop, charts, {"1.0.0": {place: [shop.crd(WIDE)]}, "2.0.0": {"templates": [shop.crd(WIDER)]}})
+    shop.create()
+    helm_release(shop, charts, upgrade={"remediation": {"retries": 3, "strategy": strategy}})
+
+    entry = outlook(shop)
+
+    assert entry["verdict"] == verdict
+    assert "helm-deletes-crd" not in str(entry["commands"])
+
+
+def test_the_move_of_an_application_asks_for_its_values(shop, charts):
+    old, new = shop.crd(), crd(f"new.{shop.group}")
+    charts.fill({n: {"templates": [when(".Values.crds", c)]} for n, c in (("1.0.0", old), ("2.0.0", new))})
+    shop.sh.apply(old)
+    shop.create()
+    by_argo(shop, source_of(charts, valuesObject={"crds": True}))
+
+    (move,) = (command for command in outlook(shop)["commands"] if " move " in command)
+    paste(shop.sh, move, FILE=shop.sh.write("values.json", {"crds": True}))
+
+    assert "cart" in shop.sh.kubectl("get", new["metadata"]["name"], "-n", shop.namespace).out
+
+
+def test_the_apply_for_an_application_gets_past_the_charts_own_objects(shop, charts):
+    def gadgets(*names):
+        return crd(shop.group, kind="Gadget", versions=[version(n, storage=n == names[-1]) for n in names])
+
+    old = shop.widget("own", {"size": 1, "colour": "red"})
+    charts.fill(
+        {
+            "1.0.0": {"crds": [shop.crd(WIDE), gadgets("v2", "v1")], "templates": [old]},
+            "2.0.0": {
+                "crds": [shop.crd(SMALL), gadgets("v2")],
+                "templates": [shop.widget("own", {"size": 1})],
+            },
+        }
+    )
+    shop.sh.apply(shop.crd(WIDE), gadgets("v2", "v1"))
+    shop.sh.apply(widget(shop.group, kind="Gadget", namespace=shop.namespace))
+    shop.sh.kubectl("apply", "--field-manager=argocd-controller", "-f", shop.sh.write("own.json", old))
+    by_argo(shop, source_of(charts))
+
+    paste(shop.sh, *(command for command in outlook(shop)["commands"] if " apply " in command))
+
+    assert shop.sh.crd(f"gadgets.{shop.group}")["status"]["storedVersions"] == ["v2"]

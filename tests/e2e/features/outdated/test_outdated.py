@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.builders import crd, version
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import config_map, when, write_chart
+from tests.support.charts import KEEP, config_map, when, write_chart
 from tests.support.neglected import NEWEST, SAFE, neglect
 from tests.support.proxy import Proxy
 from tests.support.reports import check_json
@@ -308,8 +308,7 @@ def test_a_registrys_tags_that_helm_does_not_list_are_never_current(shop, regist
 
 
 def test_a_crd_that_plain_helm_would_delete_is_kept_first(shop, charts):
-    history = {"1.0.0": ".Values.installCRDs", "2.0.0": ".Values.crdsEnabled"}
-    charts.fill({number: {"templates": [when(key, shop.crd())]} for number, key in history.items()})
+    charts.fill({"1.0.0": {"templates": [when(".Values.installCRDs", shop.crd())]}, "2.0.0": {}})
     charts.add()
     shop.helm("install", "local/shop", "--version=1.0.0", "--set=installCRDs=true")
     cart = shop.create()
@@ -320,7 +319,11 @@ def test_a_crd_that_plain_helm_would_delete_is_kept_first(shop, charts):
     shop.helm("upgrade", "local/shop")
 
     assert "1 CRD with objects would be deleted" in text
-    assert (kept["verdict"], shop.still_has(cart)) == ("safe", True)
+    assert (kept["verdict"], kept["findings"][0]["rule"], shop.still_has(cart)) == (
+        "safe",
+        "crd-dropped",
+        True,
+    )
 
 
 def test_a_chart_does_not_run_ahead_of_the_release_that_has_its_crds(shop, charts):
@@ -369,3 +372,63 @@ def test_forty_releases_take_few_pulls_and_one_screen(own_sh):
     assert rows == [["1.0.0", NEWEST, SAFE]] * 10
     assert (len(lines) <= 24, max(map(len, lines)) <= 100) == (True, True)
     assert lines[-1].startswith("30 other releases are current, or ship no CRD.")
+
+
+@pytest.mark.parametrize("marks", [KEEP, {}])
+def test_a_crd_that_a_renamed_value_leaves_out_blocks(shop, charts, marks):
+    old, new = (shop.crd(spec, metadata=marks) for spec in (WIDE, WIDER))
+    history = {"1.0.0": when(".Values.installCRDs", old), "2.0.0": when(".Values.crds", new)}
+    charts.fill({number: {"templates": [template]} for number, template in history.items()})
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0", "--set=installCRDs=true")
+    shop.sh.wait_established(shop.name)
+    shop.create()
+
+    entry = outlook(shop)
+
+    assert (entry["verdict"], entry["findings"][-1]["rule"], entry["steps"]) == ("blocked", "stale-crd", [])
+    assert ("helm-deletes-crd" in str(entry["findings"])) == (not marks)
+
+
+def test_a_namesake_cannot_show_that_a_subchart_has_no_crd(shop, charts):
+    charts.fill({"1.0.0": {}})
+    charts.add()
+    part = {"part": {"crds": [shop.crd()]}, "dependencies": [{"name": "part", "version": "1.0.0"}]}
+    shop.helm("install", write_chart(shop.sh.home / "own", "1.0.0", **part))
+
+    assert "may be an unrelated one" in outlook(shop)["error"]["message"]
+
+
+def test_a_chart_has_moved_also_where_both_repositories_have_its_last_version(shop, charts):
+    content = {"crds": [shop.crd()]}
+    install(shop, charts, {"1.0.0": content, "1.2.0": content})
+    charts.add()
+    with ChartRepository(shop.sh, "other") as other:
+        other.fill({"1.2.0": content, "3.0.0": content})
+        other.add("other")
+
+        assert "moved to other/shop, which is at 3.0.0" in outlook(shop)["unchecked"][0]["reason"]
+
+
+def test_the_one_command_updates_a_stale_index_first(shop, charts):
+    install(shop, charts, {"1.0.0": {"crds": [serving(shop, "v1")]}})
+    charts.add()
+    cart = shop.create()
+    charts.fill({"2.0.0": {"crds": [serving(shop, "v1", "v2")]}, "3.0.0": {"crds": [serving(shop, "v2")]}})
+
+    report = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop").out
+    for command in report.partition("Or in one: ")[2].splitlines()[0].split(" && "):
+        paste(shop.sh, command)
+
+    assert shop.still_has(cart, "v2")
+
+
+def test_a_manifest_that_a_current_release_has_left_behind_is_named(shop, charts):
+    install(shop, charts, {"1.0.0": {"crds": [serving(shop, "v2")]}})
+    charts.add()
+    shop.sh.write("old/cart.json", shop.widget(version="v1"))
+    shop.sh.write("new/cart.json", shop.widget(version="v2"))
+    command = "outdated", "--release", f"{shop.namespace}/shop", "--fail-on=warn", "--objects"
+
+    assert "old/cart.json:1" in shop.sh.crdsafe(*command, "old", expect=3).out
+    assert "cart.json" not in shop.sh.crdsafe(*command, "new").out
