@@ -38,6 +38,8 @@ _NOT_CARRIED = (
 
 @dataclass(frozen=True)
 class ByHelm:
+    """For one route, from the release as it is when that is planned."""
+
     invocation: Invocation
     # Its chart is prepared. The version makes no difference.
     command: UpgradeCommand

@@ -21,7 +21,7 @@ from kubectl_crdsafe.crds.round_trip import with_storage_rehearsals
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.managing_tools import managing_tool
-from kubectl_crdsafe.kube.objects import Document, Json
+from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.releases.keep import CrdKeeper
 from kubectl_crdsafe.releases.leaps import with_gap
 from kubectl_crdsafe.releases.replaced import abandoned_findings, with_replacements
@@ -163,3 +163,5 @@ class ReleaseUndo:
     # The group, kind and name of each hook that Helm will delete and create anew.
     hooks: frozenset[tuple[str, str, str]] = frozenset()
     rollbacks: Rollbacks = field(default_factory=Rollbacks)
+    # The Services of the revisions that Helm goes back to.
+    services: frozenset[ObjectName] = frozenset()

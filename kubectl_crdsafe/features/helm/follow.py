@@ -36,11 +36,12 @@ from kubectl_crdsafe.words import counted
 def follow_route(invocation: Invocation, command: UpgradeCommand) -> int:
     command = replace(command, chart=prepared(invocation.helm, command.chart))
     name, target = ObjectName(invocation.namespace, command.head[-1]), Pulled.of(command.chart)
-    mover, store = ByHelm(invocation, command), ReleaseStore(invocation.cluster)
+    store = ReleaseStore(invocation.cluster)
     published = Published(invocation.helm, command.chart.published) if command.chart.published else None
     ahead: Sequence[Leg] = ()
     taken: set[str] = set()
     while True:
+        mover = ByHelm(invocation, command)
         router = Router(mover, published, server=None if invocation.dry_run else invocation.cluster)
         current = store.current(name)
         # A routine upgrade does not wait, since it may be the cure for a controller that is down.

@@ -48,6 +48,7 @@ from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import firing_hooks
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget
 from kubectl_crdsafe.releases.steps import EditRelease, ReleaseStep, RunHelm
+from kubectl_crdsafe.releases.webhook_service import rendered_services
 from kubectl_crdsafe.releases.writers import AwaitRollouts, has_old_pods
 from kubectl_crdsafe.words import some_of
 
@@ -122,6 +123,7 @@ def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = Fal
         tuple(plan for undo in each for plan in undo.plans),
         frozenset(key for undo in due for key in undo.hooks),
         Rollbacks(tuple(each)),
+        frozenset(name for undo in due for name in undo.services),
     )
 
 
@@ -157,6 +159,10 @@ class _Undo:
     def hooks(self) -> list[tuple[str, str, str]]:
         manifests = (hook.manifest for hook in self._firing(self._options))
         return [(group_version_of(m)[0], str(m.get("kind")), ObjectName.of(m).name) for m in manifests]
+
+    @property
+    def services(self) -> list[ObjectName]:
+        return list(rendered_services(release_documents(self._target), self._name.namespace))
 
     def _firing(self, options: HelmOptions) -> tuple[Document, ...]:
         release, verb = (self._target, "rollback") if self._target else (self._last, "delete")

@@ -128,7 +128,7 @@ class RestorePlanner:
         as_now = (_converted_as_now(crd, lives.get(name)) for name, crd in crds.items())
         coming = as_now if undo.to_come else crds.values()
         source = Source(tuple(coming), going_back=True, pending_edits=views, pending_deletions=leaving)
-        plan = self._crd_plan(source, lives, undo.current, rolls_back=bool(undo.to_come))
+        plan = self._crd_plan(source, lives, undo.current, undo.services)
 
         self._invocation.console.progress("Comparing the saved objects with the cluster")
         pairs = [(crd, lives.get(name)) for name, crd in crds.items() if not policy.excludes(name)]
@@ -167,8 +167,7 @@ class RestorePlanner:
         source: Source,
         lives: dict[str, Crd],
         release: ReleaseTarget | None = None,
-        *,
-        rolls_back: bool = False,
+        returning: frozenset[ObjectName] = frozenset(),
     ) -> Plan:
         # The backup holds what this cluster had, so an owner of the CRD is a reason to warn and no more.
         allowances = [Allowance(FOREIGN_OWNER), Allowance(VERSION_KEPT, silent=True)]
@@ -180,7 +179,8 @@ class RestorePlanner:
             if live.stored_versions == [self._crds[name].storage_version]:
                 allowances.append(Allowance(CONVERSION_DISABLED, name, silent=True))
                 # Nor do they need its webhook before Helm has brought that back.
-                allowances += [Allowance(WEBHOOK_MISSING, name, silent=True)] if rolls_back else []
+                if self._crds[name].webhook_service in returning:
+                    allowances.append(Allowance(WEBHOOK_MISSING, name, silent=True))
         invocation = replace(self._invocation, policy=self._policy.allowing(*allowances))
         plan = plan_crds(invocation, source, release=release, migrate=self._options.migrate)
         return replace(plan, findings=tuple(map(owner_may_revert, plan.findings)))

@@ -7,7 +7,15 @@ from tests.support.builders import INTEGER, STRING, crd, obj
 from tests.support.chart_repository import ChartRepository
 from tests.support.charts import KEEP, config_map, hook, when
 from tests.support.conversion import ConversionWebhook, renaming
-from tests.support.routes import paste, serving, steps_of, through_a_converter, two_hops
+from tests.support.routes import (
+    HOOK_SERVICE,
+    by_hook_service,
+    paste,
+    serving,
+    steps_of,
+    through_a_converter,
+    two_hops,
+)
 
 CONTROLLER = {
     "apiVersion": "apps/v1",
@@ -379,12 +387,8 @@ def test_a_move_whose_values_cannot_be_printed_asks_for_them(shop):
 
 
 def test_the_undo_of_a_stop_that_dropped_the_converter_needs_no_waiver(shop):
-    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "hook"}}
-    service["spec"] = {"ports": [{"port": 443}]}
-    client = {"service": {"name": "hook", "namespace": shop.namespace}}
-    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": client}
-    converted = serving(shop, "v1", "v2", conversion={"strategy": "Webhook", "webhook": webhook})
-    shop.helm("install", shop.chart(crds=[converted], templates=[service]))
+    converted = serving(shop, "v1", "v2", conversion=by_hook_service(shop))
+    shop.helm("install", shop.chart(crds=[converted], templates=[HOOK_SERVICE]))
     shop.sh.wait_established(shop.name)
     cart = shop.create(version="v2")
     done = shop.guarded("upgrade", shop.chart(crds=[serving(shop, "v2")]), "--follow-route")
@@ -392,3 +396,37 @@ def test_the_undo_of_a_stop_that_dropped_the_converter_needs_no_waiver(shop):
     shop.sh.helm_crdsafe(*shlex.split(re.search("To undo: helm crdsafe (.*)", done.err)[1]), "--yes")
 
     assert (shop.live["spec"]["conversion"]["strategy"], shop.still_has(cart, "v2")) == ("Webhook", True)
+
+
+def test_an_undo_does_not_wait_for_a_converter_that_helm_will_not_bring(shop):
+    converted = serving(shop, "v1", "v2", conversion=by_hook_service(shop))
+    shop.helm("install", shop.chart(crds=[converted]))
+    shop.sh.wait_established(shop.name)
+    shop.create(version="v2")
+    done = shop.guarded("upgrade", shop.chart(crds=[serving(shop, "v2")]), "--follow-route")
+    undo = shlex.split(re.search("To undo: helm crdsafe (.*)", done.err)[1])
+
+    refused = shop.sh.helm_crdsafe(*undo, "--yes", expect=3)
+
+    assert "conversion-webhook-missing" in refused.out + refused.err
+    assert shop.live["spec"]["conversion"]["strategy"] == "None"
+
+
+def test_a_stop_does_not_delete_what_the_stop_before_it_made(shop):
+    key = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
+    history = {"false": ["v1"], "true": ["v1", "v2"], ".Values.tls": ["v2", "v3"], "1": ["v3"]}
+    with ChartRepository(shop.sh) as charts:
+        charts.fill(
+            {
+                f"{major}.0.0": {"crds": [serving(shop, *served)], "templates": [when(condition, key)]}
+                for major, (condition, served) in enumerate(history.items(), 1)
+            }
+        )
+        charts.add()
+        shop.helm("install", "local/shop", "--version=1.0.0")
+        shop.create()
+
+        halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
+
+    assert ("3.0.0 is no stop" in halted.err, shop.revision()) == (True, 2)
+    shop.sh.kubectl("get", "secret", "key", "-n", shop.namespace)
