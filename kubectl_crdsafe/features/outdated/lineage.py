@@ -84,6 +84,7 @@ def doubt_about(newest: Pulled, crds: Iterable[str], sources: Sources, found: Fo
     name = str(dig(metadata, "name"))
     for other in sources.successors(name, newest.version) if found.is_namesake else ():
         with suppress(HelmError):
-            if (chart := other.published.matching("")) and mentions(chart, *crds):
+            chart = other.published.matching("")
+            if chart and order(chart.version) > order(newest.version) and mentions(chart, *crds):
                 return f"its chart may have moved to {other.repository}/{name}, which is at {chart.version}"
     return "its chart is deprecated, and may go on elsewhere" if dig(metadata, "deprecated") else ""

@@ -184,8 +184,7 @@ class _Lookout:
         found = list(filter(None, concurrently(look, due, _AT_ONCE)))
         found.sort(key=lambda each: (list(Standing).index(each.standing), each.installed.name))
         heading, unchecked = self._invocation.heading(), tuple(self._inventory.unchecked)
-        # A file that cannot be read matters only where there is an upgrade to make.
-        unchecked += self._unread_files if any(each.route for each in found) else ()
+        unchecked += self._unread_files if found else ()
         return Outdated(
             heading, tuple(found), len(chosen) - len(found), unchecked, bool(self._request.release)
         )

@@ -122,9 +122,12 @@ def mentions(chart: Pulled, *words: str) -> bool:
 
 
 def is_behind_a_value(chart: Pulled, crd: str) -> bool:
-    """Whether a template has that CRD, and not just for a first install."""
+    """Whether the chart can render that CRD, and not just for a first install."""
     named = re.compile(rb"""\bname["']?\s*:\s*["']?%s(?![\w.-])""" % re.escape(crd.encode()))
-    texts = (data for path, data in chart_files(chart.path) if "templates" in path.parts)
+    # A template may read any file, and a value may switch off a subchart with its `crds/`.
+    texts = (
+        data for path, data in chart_files(chart.path) if path.parts[0] != "crds" and path.suffix != ".md"
+    )
     own = (data for data in texts if CRDS.kind.encode() in data and named.search(data))
     return any(not re.search(rb"Release\.Is(Install|Upgrade)|\blookup \"", data) for data in own)
 

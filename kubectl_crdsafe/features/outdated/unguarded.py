@@ -23,7 +23,7 @@ from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
 from kubectl_crdsafe.releases.keep import CRD_KEPT
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Pulled
-from kubectl_crdsafe.releases.replaced import CRD_DROPPED
+from kubectl_crdsafe.releases.replaced import CRD_DROPPED, dropped_names
 from kubectl_crdsafe.releases.route import Instruction, Leg, Mover
 from kubectl_crdsafe.releases.source import leaving_names
 from kubectl_crdsafe.releases.stale import STALE_CRD, release_order
@@ -52,7 +52,7 @@ class Unguarded:
                 *unserved(invocation, [each.desired for each in comparisons if each.action is Action.SKIP]),
             )
             others = [found for found in made.findings if not _says_it_is_kept(found)]
-            gone = set(leaving) - {crd.name for crd in survey.source.crds}
+            gone = dropped_names(survey.release, survey.source) if survey.release else set()
             findings += tuple(_left_behind(invocation, chart, gone, {f.crd for f in (*findings, *others)}))
             return replace(made, findings=(*invocation.policy.judge(findings), *others))
 

@@ -65,9 +65,10 @@ def usages(
 def _going(
     cluster: Cluster, survey: Survey, files: tuple[Document, ...]
 ) -> Iterator[tuple[Crd, Crd | None, list[str]]]:
-    """Each live CRD with the chart's copy, and the versions to leave."""
+    """Each live CRD with what it will be, and the versions to leave."""
     for comparison in (assessment.comparison for assessment in survey.assessments):
-        live, coming = comparison.live, comparison.desired
+        live = comparison.live
+        coming = live if live and not comparison.writes else comparison.desired
         staying = [name for name in coming.served_versions if not coming.versions[name].get("deprecated")]
         # A file may have been left behind by an earlier upgrade.
         in_files = (group_version_of(each.manifest)[1] for each in instances(files, coming))

@@ -1,3 +1,4 @@
+import json
 import math
 import shlex
 
@@ -432,3 +433,57 @@ def test_a_manifest_that_a_current_release_has_left_behind_is_named(shop, charts
 
     assert "old/cart.json:1" in shop.sh.crdsafe(*command, "old", expect=3).out
     assert "cart.json" not in shop.sh.crdsafe(*command, "new").out
+
+
+def test_an_unread_manifest_is_named_beside_a_current_release(shop, charts):
+    install(shop, charts, {"1.0.0": {"crds": [serving(shop, "v2")]}})
+    charts.add()
+    shop.sh.write(
+        "m/cart.yaml", f"apiVersion: {shop.group}/v1\nkind: Widget\nspec:\n  {{{{- .Values.a }}}}\n  a: 1\n"
+    )
+    flags = "--release", f"{shop.namespace}/shop", "--fail-on=warn", "--objects", "m"
+
+    assert "m/cart.yaml" in shop.sh.crdsafe("outdated", *flags, expect=3).out
+
+
+def test_a_newer_crd_that_stays_drops_no_version(shop, charts):
+    def bundle(number, *names):
+        marks = {"annotations": {"gateway.networking.k8s.io/bundle-version": number}}
+        return serving(shop, *names, metadata=marks)
+
+    install(shop, charts, {"1.0.0": {"crds": [bundle("v0.8.0", "v1beta1")]}})
+    charts.add()
+    newer = shop.sh.write("crd.json", bundle("v1.3.0", "v1beta1", "v1"))
+    shop.sh.kubectl("apply", "--server-side", "--force-conflicts", "-f", newer)
+    shop.create()
+
+    assert outlook(shop, "--fail-on=warn")["verdict"] == "current"
+
+
+def test_a_later_pre_release_is_no_move(shop, charts):
+    install(shop, charts, {number: {"crds": [shop.crd()]} for number in ("1.0.0", "1.1.0-rc.1")})
+    charts.add()
+
+    assert outlook(shop)["verdict"] == "current"
+
+
+@pytest.mark.parametrize("place", ["template", "file", "subchart"])
+def test_a_crd_that_goes_behind_a_value_blocks_wherever_it_is(shop, charts, place):
+    new = {
+        "template": {"templates": [when(".Values.crds", shop.crd(WIDER))]},
+        "file": {"templates": ['{{ if .Values.crds }}{{ .Files.Get "files/crd.yaml" }}{{ end }}']},
+        "subchart": {
+            "part": {"crds": [shop.crd(WIDER)]},
+            "dependencies": [{"name": "part", "version": "2.0.0", "condition": "crds.enabled"}],
+            "values": {"crds": {"enabled": False}},
+        },
+    }
+    if place == "file":
+        shop.sh.write("sources/shop-2.0.0/files/crd.yaml", json.dumps(shop.crd(WIDER)))
+    install(shop, charts, {"1.0.0": {"crds": [shop.crd(WIDE)]}, "2.0.0": new[place]})
+    charts.add()
+    shop.create()
+
+    entry = outlook(shop)
+
+    assert [f["rule"] for f in entry["findings"] if f["severity"] == "block"] == ["stale-crd"]
