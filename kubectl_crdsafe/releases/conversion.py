@@ -38,10 +38,11 @@ def needs_stand_in(assessment: Assessment, release: ReleaseTarget, *, migrate: b
 
 def can_hold_converter_back(assessment: Assessment) -> bool:
     """New versions wait with a new webhook, so the chart's own objects must not need one."""
-    return assessment.comparison.changes_converter and not _needed_early(assessment)
+    return assessment.comparison.changes_converter and not needed_early(assessment)
 
 
-def _needed_early(assessment: Assessment) -> set[str]:
+def needed_early(assessment: Assessment) -> set[str]:
+    """The versions that the chart's own objects have, and that are not served yet."""
     live = assessment.comparison.live
     used = {check.version for check in assessment.manifests if not check.from_files}
     return used - set(live.served_versions if live else ())
@@ -152,7 +153,7 @@ def _why_not_now(
     if not (release and release.runs_helm):
         return absence, "Deploy the webhook first, or let `helm crdsafe upgrade` put the two in order."
     by_helm = desired.placement in (Placement.TEMPLATE, Placement.HOOK)
-    early = _needed_early(assessment)
+    early = needed_early(assessment)
     if by_helm and not (early or needs_stand_in(assessment, release, migrate=migrate)):
         return f"{absence}, and Helm applies a templated CRD before the controller", IN_TWO_STEPS
     if (wanted := desired.webhook_service) and isinstance(absence, MissingService):

@@ -73,10 +73,18 @@ def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseT
     for old, new, objects in stranded:
         several = sum((o.group, n.group) == (old.group, new.group) for o, n, _ in stranded) > 1
         ends = (old.group, new.group) if several else (old.name, new.name)
+        found = _stranded_finding(old, new, objects, runs_helm=release.runs_helm)
+        when = (
+            "first, then run the same command again"
+            if release.runs_helm
+            else "before Helm upgrades the release"
+        )
         move = invocation.command("move", *ends, *chart)
         if values is None:
-            move = f"save all the values of the upgrade to a FILE, and run: {move}"
-        yield _stranded_finding(old, new, objects, move, runs_helm=release.runs_helm)
+            # As plain text, since it cannot be planned without that file.
+            yield found.mended_by(f"With all the upgrade's values in a FILE, copy them {when}", str(move))
+        else:
+            yield found.mended_by(f"Copy them {when}", move)
 
 
 def _for_its_values(
@@ -88,7 +96,8 @@ def _for_its_values(
     given, home = source.request.render_flags, release.stored_as
     printable = (flag for flag in given if is_repeatable(flag) and str(invocation.helm.scratch) not in flag)
     flags = tuple(flag for flag in printable if flag.startswith("--values="))
-    name = home.name if release.record and release.record.values else ""
+    # A render for a release has `lookup`, which a deployer's chart must not get.
+    name = home.name if release.coming and release.record and release.record.values else ""
     if flags != given:
         there = invocation.on(ForeseenCluster.of(invocation.cluster).in_namespace(home.namespace))
         request = SourceRequest(replace(source.request, render_flags=flags), release=name)
@@ -109,12 +118,10 @@ OBJECTS_STRANDED = rule(
 )
 
 
-def _stranded_finding(old: Crd, new: Crd, objects: Tally | None, move: str, *, runs_helm: bool) -> Finding:
+def _stranded_finding(old: Crd, new: Crd, objects: Tally | None, *, runs_helm: bool) -> Finding:
     message = f"the new chart has {new.kind} in {new.group} only, which would strand {_objects(objects)}"
-    advice = "first, then run the same command again" if runs_helm else "before Helm upgrades the release"
     severity = Severity.BLOCK if runs_helm else Severity.WARN
-    finding = Finding(OBJECTS_STRANDED, severity, old.name, message).mended_by(f"Copy them {advice}", move)
-    return with_objects(finding, objects or Tally())
+    return with_objects(Finding(OBJECTS_STRANDED, severity, old.name, message), objects or Tally())
 
 
 def _objects(objects: Tally | None) -> str:

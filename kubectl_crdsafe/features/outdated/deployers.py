@@ -1,7 +1,7 @@
 """A route for a release that Flux or Argo CD deploys: `apply` where the CRDs need it, then a new version."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +10,8 @@ from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan, Way
 from kubectl_crdsafe.core.policy import Allowance
+from kubectl_crdsafe.crds.compare import Comparison
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER, precedence
 from kubectl_crdsafe.errors import HelmError, InputError
@@ -28,15 +30,16 @@ from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.chart import chart_words, may_look_up_crds
 from kubectl_crdsafe.releases.client_side import ARGO_SERVER_SIDE, too_large
-from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
+from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING, needed_early
 from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK, uninstall_deletes
 from kubectl_crdsafe.releases.lasting import Lasting, require_no_data_lost
-from kubectl_crdsafe.releases.plan import plan_crds
+from kubectl_crdsafe.releases.plan import CrdPlan, plan_crds
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED, OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, installed_crds, leaving_names
+from kubectl_crdsafe.releases.webhook_service import rendered_services
 
 # The deployer is the owner, and brings the webhook up. `apply` needs waivers to act in its place.
 _GRANTED = (FOREIGN_OWNER, WEBHOOK_MISSING, DOWNGRADE)
@@ -163,26 +166,54 @@ class ByDeployer:
         move = (
             f"Sync {installed.declared_by}" if is_installed else f"Set {installed.pin} to {leg.chart.version}"
         )
-        steps, unfinished = list(self._protecting(leg)), kept_for_helm(installed, leg.plan)
+        converted = _converted_by_the_chart(leg.plan, installed.name.namespace)
+        late = {name for name, each in converted.items() if _can_wait(each)}
+        # Only `apply` can try the converter before storage moves, and only if it comes last.
+        tried = set() if installed.replaces_crds else late - tracked
+        written -= late
+        before, after = list(self._protecting(leg)), list[Instruction]()
+        unfinished = kept_for_helm(installed, leg.plan)
+        if unfinished or tried:
+            after.append(self._applying(leg, is_deployed=True))
+        if untried := sorted(converted.keys() - tried):
+            advice = "Save the objects, since the converter cannot be tried before it runs"
+            before.append(Instruction(self._invocation.command("backup", *untried), advice))
+            check = self._invocation.command("migrate", *untried, "--dry-run")
+            after.append(Instruction(check, "See whether the converter keeps every value"))
         # Only `apply` saves the objects first, and checks those that a converter has reshaped by then.
         is_delicate = leg.way.accepted or leg.way.unchecked or why_crdsafe_is_needed(installed, leg.plan)
-        if not (leg.way.offers or written - tracked or (written and is_delicate)):
-            return [*steps, Instruction(advice=f"{move}, and wait until it is ready.")]
-        if installed.reverts_drift and written & tracked:
-            pause = "Suspend" if is_flux else "Switch off the automated sync of"
-            steps.append(
-                Instruction(advice=f"{pause} {installed.declared_by}, which would undo the next step.")
-            )
-            move += ", resume it" if is_flux else ", switch the automated sync on again"
-        applying = self._applying(leg)
-        closing = [applying] if unfinished else []
-        if unfinished and installed.replaces_crds:
+        if leg.way.offers or written - tracked or (written and is_delicate):
+            if installed.reverts_drift and written & tracked:
+                pause = "Suspend" if is_flux else "Switch off the automated sync of"
+                before.append(
+                    Instruction(advice=f"{pause} {installed.declared_by}, which would undo the apply.")
+                )
+                move += ", resume it" if is_flux else ", switch the automated sync on again"
+            for off, on in self._switches(leg):
+                before.append(Instruction(advice=off))
+                after.append(Instruction(advice=on))
+            before.append(self._applying(leg, without=late))
+        ready = "its webhook runs" if tried else "it is ready"
+        return [*before, Instruction(advice=f"{move}, and wait until {ready}."), *after]
+
+    def _switches(self, leg: Leg) -> Iterator[tuple[str, str]]:
+        """How to switch off, and on again, each setting by which Flux would spoil the work of `apply`."""
+        installed, survey = self._installed, leg.plan.survey
+        if installed.replaces_crds and kept_for_helm(installed, leg.plan):
             policy = f"Set .spec.upgrade.crds of {installed.declared_by}"
-            steps.append(
-                Instruction(advice=f"{policy} to Skip, or Flux takes away a version that Helm needs.")
+            yield (
+                f"{policy} to Skip, or Flux takes away a version that Helm needs.",
+                f"{policy} back to CreateReplace.",
             )
-            closing.append(Instruction(advice=f"{policy} back to CreateReplace."))
-        return [*steps, applying, Instruction(advice=f"{move}, and wait until it is ready."), *closing]
+        rewritten = {
+            each.comparison.name for each in survey.assessments if each.rewrite and each.rewrite.count
+        }
+        if installed.remediation and rewritten & self._tracked(survey.source.crds).keys():
+            setting = f".spec.upgrade.remediation of {installed.declared_by}"
+            yield (
+                f"Take out {setting}, since a rollback would erase the rewritten values.",
+                f"Put back {setting}.",
+            )
 
     def _tracked(self, crds: Sequence[Crd]) -> dict[str, Crd]:
         """Those that the deployer keeps up to date, and deletes when they leave."""
@@ -197,15 +228,16 @@ class ByDeployer:
         if names := sorted(crd.name for crd in going if not is_kept_from(self._installed.deployer, crd)):
             yield Instruction(self._invocation.command("protect", *names), "Have what leaves the chart kept")
 
-    def _applying(self, leg: Leg) -> Instruction:
+    def _applying(self, leg: Leg, without: Collection[str] = (), *, is_deployed: bool = False) -> Instruction:
         """`apply` renders the chart itself, so it is printed with what it takes to get the same CRDs."""
         invocation, installed, source = self._invocation, self._installed, leg.plan.survey.source
         own = whole_render(invocation, installed, leg.chart).crds
         skipped = {crd.name for crd in own} - {crd.name for crd in source.crds}
-        skipped |= {entry.name for entry in leg.plan.crds if entry.action is Action.SKIP}
+        skipped |= {entry.name for entry in leg.plan.crds if entry.action is Action.SKIP} | set(without)
+        granted = [rule for rule in _GRANTED if not (is_deployed and rule is WEBHOOK_MISSING)]
         # Without a release to be for, `apply` meets the deployer on every CRD that it has written by then.
         rules = [FOREIGN_OWNER] * (not installed.record) + [
-            f.rule for f in leg.plan.findings if f.rule in _GRANTED and f.crd not in skipped
+            f.rule for f in leg.plan.findings if f.rule in granted and f.crd not in skipped
         ]
         own_waivers = self._for_own_objects(leg)
         words = [
@@ -249,6 +281,26 @@ class ByDeployer:
         own = {ObjectName.of(each.manifest, self._installed.name.namespace) for each in baseline.objects}
         hurt = (f for f in plan.blockers if f.objects and all(each.name in own for each in f.objects))
         return Way(accepted=tuple(found for found in hurt if found.waiver)).waivers
+
+
+def _converted_by_the_chart(plan: CrdPlan, namespace: str) -> dict[str, Assessment]:
+    """The CRDs whose objects need a conversion that only this chart's controller may know."""
+    services = rendered_services(plan.survey.source.objects, namespace)
+
+    def is_new(change: Comparison) -> bool:
+        served = change.live.served_versions if change.live else ()
+        is_unknown = change.changes_converter or change.desired.storage_version not in served
+        return is_unknown and change.desired.webhook_service in services
+
+    return {
+        a.comparison.name: a for a in plan.survey.assessments if a.relies_on_webhook and is_new(a.comparison)
+    }
+
+
+def _can_wait(assessment: Assessment) -> bool:
+    """Whether the deployer can go ahead with the CRD as it is."""
+    is_rewritten = assessment.rewrite and assessment.rewrite.count
+    return not (is_rewritten or assessment.comparison.retiring or needed_early(assessment))
 
 
 def _as_deployed(finding: Finding) -> Finding:

@@ -9,7 +9,7 @@ from tests.support.charts import KEEP, config_map, hook, own, when, write_chart
 from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.plane import ControlPlane
 from tests.support.reports import check_json
-from tests.support.routes import paste, serving
+from tests.support.routes import HOOK_SERVICE, by_hook_service, paste, serving
 from tests.support.shell import Shell
 from tests.support.shop import SMALL, WIDE, WIDER
 
@@ -653,6 +653,7 @@ def test_the_move_of_an_application_asks_for_its_values(shop, charts):
     (move,) = (command for command in outlook(shop)["commands"] if " move " in command)
     paste(shop.sh, move, FILE=shop.sh.write("values.json", {"crds": True}))
 
+    assert move.startswith("kubectl ")
     assert "cart" in shop.sh.kubectl("get", new["metadata"]["name"], "-n", shop.namespace).out
 
 
@@ -678,3 +679,66 @@ def test_the_apply_for_an_application_gets_past_the_charts_own_objects(shop, cha
     paste(shop.sh, *(command for command in outlook(shop)["commands"] if " apply " in command))
 
     assert shop.sh.crd(f"gadgets.{shop.group}")["status"]["storedVersions"] == ["v2"]
+
+
+def test_a_deployers_chart_reads_nothing_from_the_cluster_for_a_move(shop, charts):
+    prying = '{{ if lookup "v1" "Namespace" "" "default" }}{{ else }}\n%s\n{{ end }}'
+    new = prying % json.dumps(crd(f"new.{shop.group}"))
+    by_flux(shop, charts, {"1.0.0": {"templates": [shop.crd()]}, "2.0.0": {"templates": [new]}}, "--set=a=1")
+    helm_release(shop, charts, values={"a": 1})
+    shop.create()
+
+    (move,) = (command for command in outlook(shop)["commands"] if " move " in command)
+
+    assert "FILE" not in move
+
+
+def test_flux_does_not_roll_back_over_a_rewrite(shop, charts):
+    renamed = shop.crd(obj(size=INTEGER, color=STRING))
+    by_flux(shop, charts, {"1.0.0": {"templates": [shop.crd(WIDE)]}, "2.0.0": {"templates": [renamed]}})
+    helm_release(shop, charts, upgrade={"remediation": {"retries": 3}})
+    shop.create(spec={"size": 1, "colour": "red"})
+    rewrite = {"crd": shop.name, "jq": ".spec.color = .spec.colour | del(.spec.colour)"}
+
+    off, applying, _, on = outlook(shop, "--policy", shop.sh.write("p.json", {"rewrites": [rewrite]}))[
+        "steps"
+    ]
+
+    assert off["advice"].startswith("Take out .spec.upgrade.remediation")
+    assert " apply " in applying["command"]
+    assert on["advice"].startswith("Put back .spec.upgrade.remediation")
+
+
+def with_its_own_converter(shop, charts, place):
+    """The converter of 2.0.0 is behind a Service of the chart, and has no place for `colour`."""
+    versions = [version("v1", WIDE, storage=False), version("v2", obj(replicas=INTEGER))]
+    new = {"templates": [HOOK_SERVICE]}
+    new.setdefault(place, []).append(shop.crd(versions=versions, conversion=by_hook_service(shop)))
+    by_flux(shop, charts, {"1.0.0": {place: [shop.crd(WIDE)]}, "2.0.0": new}, "--server-side=false")
+    return shop.create(spec={"size": 1, "colour": "red"})
+
+
+def test_the_apply_waits_for_a_converter_that_flux_brings(shop, charts):
+    cart = with_its_own_converter(shop, charts, "crds")
+
+    move, applying = outlook(shop)["steps"]
+    with pytest.raises(AssertionError, match=r"(?s)exited 3.*conversion-webhook-missing"):
+        follow_as_flux(shop, charts, [move, applying])
+
+    assert "until its webhook runs" in move["advice"]
+    assert (shop.live["status"]["storedVersions"], shop.still_has(cart)) == (["v1"], True)
+
+
+def test_a_converter_that_cannot_be_tried_first_gets_a_backup_and_a_check(shop, charts):
+    with_its_own_converter(shop, charts, "templates")
+
+    *steps, check = outlook(shop)["steps"]
+    follow_as_flux(shop, charts, steps)
+    with ConversionWebhook(renaming({"v1": "size", "v2": "replicas"})) as webhook:
+        # No pod runs here, so this stands in for the Service's.
+        patch = json.dumps([{"op": "replace", "path": "/spec/conversion", "value": webhook.conversion}])
+        shop.sh.kubectl("patch", "crd", shop.name, "--type=json", "-p", patch)
+        with pytest.raises(AssertionError, match=r"(?s)exited 3.*conversion-loses-values"):
+            paste(shop.sh, check["command"])
+
+    assert [step["command"].split()[2:4] for step in steps] == [["backup", shop.name], []]
