@@ -159,9 +159,10 @@ class Checkout:
                 found += (
                     Path(folder, n) for n in names if n in KUSTOMIZATIONS or n.lower().endswith(SUFFIXES)
                 )
-        return sorted(
-            {*self.given, *(Path(os.path.realpath(path)) for path in filter(os.path.isfile, found))}
-        )
+        files = list(filter(os.path.isfile, found))
+        # A kustomization that is a link names files from where the link is.
+        links = (path for path in files if path.name in KUSTOMIZATIONS)
+        return sorted({*self.given, *links, *(Path(os.path.realpath(path)) for path in files)})
 
     def documents_with(self, words: re.Pattern[str]) -> Iterator[Spot]:
         """Those of each kustomization, and of each file that has the words. The others are not kept."""

@@ -242,3 +242,27 @@ def test_a_var_holds_the_field_that_it_reads_however_its_keys_are_spelled(conver
     given = {"kustomization.yaml": patching(vars=[var]), "a.yaml": manifest("legacyPort: 80")}
 
     assert convert(given, rewrite=RENAME)[0] == given
+
+
+def linked_overlay(folder, patch):
+    (folder / "envs/prod").mkdir(parents=True)
+    (folder / "envs/prod/kustomization.yaml").symlink_to("../../shared/overlay.yaml")
+    overlay = {"resources": ["../../base"], "patches": [patch | {"target": {"kind": "Widget"}}]}
+    base = {name: text for name, text in LAYERS.items() if name.startswith("base/")}
+    return base | {".git/HEAD": "", "shared/overlay.yaml": json.dumps(overlay)}
+
+
+def test_a_kustomization_that_is_a_link_names_files_from_where_the_link_is(convert, tmp_path):
+    given = linked_overlay(tmp_path, {"path": "ops.json"}) | {"envs/prod/ops.json": LAYERS["prod/ops.json"]}
+
+    files, _ = convert(given, rewrite=RENAME)
+
+    assert files == {name: moved(text) for name, text in given.items()}
+
+
+def test_a_patch_inside_a_linked_kustomization_holds_its_object_back(convert, tmp_path):
+    given = linked_overlay(tmp_path, {"patch": LAYERS["prod/ops.json"]})
+
+    files, report = convert(given, rewrite=RENAME)
+
+    assert (files, "envs/prod/kustomization.yaml" in report) == (given, True)
