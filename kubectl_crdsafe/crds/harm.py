@@ -93,6 +93,11 @@ class Assessment:
         return bool(self.evidence and self.evidence.may_have_objects)
 
     @property
+    def rewrites_objects(self) -> bool:
+        """A rewrite that only finishes an interrupted one may have none left to change."""
+        return bool(self.rewrite and self.rewrite.count)
+
+    @property
     def relies_on_webhook(self) -> bool:
         """Whether existing objects will need a conversion that nobody has seen work."""
         comparison = self.comparison

@@ -70,16 +70,14 @@ def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseT
     absent = {new.name for _, new, _ in stranded if "uid" not in new.metadata}
     values = _for_its_values(invocation, source, release, absent) if absent else ()
     chart = ("--chart", *chart_words(source), *(_FILL_IN if values is None else values)) if absent else ()
+    when = (
+        "first, then run the same command again" if release.runs_helm else "before Helm upgrades the release"
+    )
     for old, new, objects in stranded:
         several = sum((o.group, n.group) == (old.group, new.group) for o, n, _ in stranded) > 1
         ends = (old.group, new.group) if several else (old.name, new.name)
-        found = _stranded_finding(old, new, objects, runs_helm=release.runs_helm)
-        when = (
-            "first, then run the same command again"
-            if release.runs_helm
-            else "before Helm upgrades the release"
-        )
         move = invocation.command("move", *ends, *chart)
+        found = _stranded_finding(old, new, objects, runs_helm=release.runs_helm)
         if values is None:
             # As plain text, since it cannot be planned without that file.
             yield found.mended_by(f"With all the upgrade's values in a FILE, copy them {when}", str(move))

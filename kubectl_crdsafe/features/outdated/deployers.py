@@ -55,6 +55,8 @@ class ByDeployer:
         self._invocation, self._installed, self._baseline = invocation, installed, baseline
         # The first chart to be planned is the target.
         self._lasting: Lasting | None = None
+        # By version. A stop may need two `apply` commands, and be on two routes.
+        self._own_crds: dict[str, tuple[set[str], tuple[str, ...] | None]] = {}
 
     def planner(self, chart: Pulled) -> Replan:
         installed = self._installed
@@ -172,8 +174,7 @@ class ByDeployer:
         tried = set() if installed.replaces_crds else late - tracked
         written -= late
         before, after = list(self._protecting(leg)), list[Instruction]()
-        unfinished = kept_for_helm(installed, leg.plan)
-        if unfinished or tried:
+        if tried or kept_for_helm(installed, leg.plan):
             after.append(self._applying(leg, is_deployed=True))
         if untried := sorted(converted.keys() - tried):
             advice = "Save the objects, since the converter cannot be tried before it runs"
@@ -205,9 +206,7 @@ class ByDeployer:
                 f"{policy} to Skip, or Flux takes away a version that Helm needs.",
                 f"{policy} back to CreateReplace.",
             )
-        rewritten = {
-            each.comparison.name for each in survey.assessments if each.rewrite and each.rewrite.count
-        }
+        rewritten = {each.comparison.name for each in survey.assessments if each.rewrites_objects}
         if installed.remediation and rewritten & self._tracked(survey.source.crds).keys():
             setting = f".spec.upgrade.remediation of {installed.declared_by}"
             yield (
@@ -231,8 +230,10 @@ class ByDeployer:
     def _applying(self, leg: Leg, without: Collection[str] = (), *, is_deployed: bool = False) -> Instruction:
         """`apply` renders the chart itself, so it is printed with what it takes to get the same CRDs."""
         invocation, installed, source = self._invocation, self._installed, leg.plan.survey.source
-        own = whole_render(invocation, installed, leg.chart).crds
-        skipped = {crd.name for crd in own} - {crd.name for crd in source.crds}
+        if leg.chart.version not in self._own_crds:
+            self._own_crds[leg.chart.version] = self._render_for_apply(leg.chart)
+        own, flags = self._own_crds[leg.chart.version]
+        skipped = own - {crd.name for crd in source.crds}
         skipped |= {entry.name for entry in leg.plan.crds if entry.action is Action.SKIP} | set(without)
         granted = [rule for rule in _GRANTED if not (is_deployed and rule is WEBHOOK_MISSING)]
         # Without a release to be for, `apply` meets the deployer on every CRD that it has written by then.
@@ -248,27 +249,42 @@ class ByDeployer:
             *(word for flag in (*leg.way.flags, *own_waivers) for word in shlex.split(flag)),
         ]
         advice = "Waive what the sync is about to change in the chart's own objects" if own_waivers else ""
-        home = installed.record.stored_as if installed.record else installed.name
-        for_release = "--release", home.name, "-n", home.namespace
+        if flags is not None:
+            return Instruction(invocation.suggest("kubectl", "crdsafe", "apply", *words, *flags), advice)
+        command = invocation.suggest(
+            "kubectl", "crdsafe", "apply", *words, *self._for_release, "--values", "FILE"
+        )
+        return Instruction(
+            advice=f"Save all the values of {installed.declared_by} to a FILE, and run: {command}"
+        )
+
+    @property
+    def _home(self) -> ObjectName:
+        return self._installed.record.stored_as if self._installed.record else self._installed.name
+
+    @property
+    def _for_release(self) -> tuple[str, ...]:
+        return "--release", self._home.name, "-n", self._home.namespace
+
+    def _render_for_apply(self, chart: Pulled) -> tuple[set[str], tuple[str, ...] | None]:
+        """The names of the deployer's CRDs, and the flags that give `apply` the same, if any do."""
+        invocation, installed, home = self._invocation, self._installed, self._home
+        own = whole_render(invocation, installed, chart).crds
+        names = {crd.name for crd in own}
         # Helm reuses a record's values, and without a release has a name of its own.
         reused = (installed.stored.record.values,) if installed.stored else ()
         unnamed = ("-n", home.namespace), ObjectName(home.namespace, "release-name"), ()
         upgrading = (_AS_UPGRADE,) if installed.record else ()
         for flags, name, values in (
             *([] if installed.record else [unnamed]),
-            (for_release, installed.name, reused),
+            (self._for_release, installed.name, reused),
         ):
             plain = replace(installed, name=name, values=values, value_files=(), flags=upgrading)
             with suppress(HelmError, InputError):
-                theirs = whole_render(invocation, plain, leg.chart).crds
+                theirs = whole_render(invocation, plain, chart).crds
                 if [crd.manifest for crd in theirs] == [crd.manifest for crd in own]:
-                    return Instruction(
-                        invocation.suggest("kubectl", "crdsafe", "apply", *words, *flags), advice
-                    )
-        command = invocation.suggest("kubectl", "crdsafe", "apply", *words, *for_release, "--values", "FILE")
-        return Instruction(
-            advice=f"Save all the values of {installed.declared_by} to a FILE, and run: {command}"
-        )
+                    return names, flags
+        return names, None
 
     def _for_own_objects(self, leg: Leg) -> tuple[str, ...]:
         """Without a record, `apply` cannot know that the new chart replaces the old one's objects."""
@@ -299,8 +315,7 @@ def _converted_by_the_chart(plan: CrdPlan, namespace: str) -> dict[str, Assessme
 
 def _can_wait(assessment: Assessment) -> bool:
     """Whether the deployer can go ahead with the CRD as it is."""
-    is_rewritten = assessment.rewrite and assessment.rewrite.count
-    return not (is_rewritten or assessment.comparison.retiring or needed_early(assessment))
+    return not (assessment.rewrites_objects or assessment.comparison.retiring or needed_early(assessment))
 
 
 def _as_deployed(finding: Finding) -> Finding:

@@ -70,7 +70,7 @@ def why_crdsafe_is_needed(installed: Installed, plan: CrdPlan) -> list[str]:
     """The work of a plan that no deployer does, and without which it is not safe."""
     assessments, rules = plan.survey.assessments, {found.rule for found in plan.findings}
     work = {
-        "rewrite objects": any(each.rewrite and each.rewrite.count for each in assessments),
+        "rewrite objects": any(each.rewrites_objects for each in assessments),
         "try the converter": any(a.relies_on_webhook and a.comparison.moves_storage for a in assessments),
         "repoint ownerReferences": OWNER_USES_VERSION in rules,
         "keep a version for Helm": installed.replaces_crds and bool(kept_for_helm(installed, plan)),
