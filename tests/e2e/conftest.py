@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support import binaries
+from tests.support.chart_repository import ChartRepository
 from tests.support.plane import CRDS, ControlPlane, free_port, tied, wait_for
 from tests.support.shell import Shell
 from tests.support.shop import HELM_3_IS_LONG, Shop
@@ -88,6 +89,12 @@ def shop(sh, group, namespace):
 def helm_shop(request, plane, tmp_path, group, namespace):
     """Runs the test on each Helm. Helm 3 is left to `make long`: if they differ, add `on_both_helms`."""
     return Shop(Shell(plane, tmp_path, request.param), group, namespace)
+
+
+@pytest.fixture
+def charts(sh):
+    with ChartRepository(sh) as served:
+        yield served
 
 
 @pytest.fixture

@@ -34,6 +34,20 @@ def scaling(factor_by_version):
     return convert
 
 
+def behind_service(namespace):
+    config = {"service": {"namespace": namespace, "name": "converter"}}
+    return {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": config}}
+
+
+def service(name="converter"):
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name},
+        "spec": {"ports": [{"port": 443}]},
+    }
+
+
 class ConversionWebhook(LoopbackServer):
     def __init__(self, convert=lambda manifest, source, target: None):
         """`convert` edits the manifest in place, or raises ValueError to refuse."""

@@ -6,18 +6,6 @@ from functools import partial
 
 from tests.support.builders import INTEGER, obj, version
 
-HOOK_SERVICE = {
-    "apiVersion": "v1",
-    "kind": "Service",
-    "metadata": {"name": "hook"},
-    "spec": {"ports": [{"port": 443}]},
-}
-
-
-def by_hook_service(shop):
-    client = {"service": {"name": "hook", "namespace": shop.namespace}}
-    return {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}}
-
 
 def serving(shop, *names, spec=None, **extra):
     """The last is the storage version."""

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.binaries import HELM_VERSIONS
 from tests.support.builders import INTEGER, STRING, obj, version
-from tests.support.conversion import ConversionWebhook, renaming, scaling
+from tests.support.conversion import ConversionWebhook, behind_service, renaming, scaling, service
 from tests.support.releases import follow
 from tests.support.shell import Shell
 from tests.support.shop import SMALL, Shop, on_both_helms
@@ -15,20 +15,6 @@ RENAME = renaming({"v1": "size", "v2": "replicas"})
 def converted(shop, conversion):
     versions = [version("v1", SMALL, storage=False), version("v2", obj(replicas=INTEGER))]
     return shop.crd(versions=versions, conversion=conversion)
-
-
-def behind_service(namespace):
-    config = {"service": {"namespace": namespace, "name": "converter"}}
-    return {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": config}}
-
-
-def service(name="converter"):
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": name},
-        "spec": {"ports": [{"port": 443}]},
-    }
 
 
 @pytest.fixture

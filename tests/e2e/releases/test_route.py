@@ -1,18 +1,9 @@
 import re
 
-import pytest
-
 from tests.support.builders import INTEGER, STRING, obj, version
-from tests.support.chart_repository import ChartRepository
 from tests.support.charts import write_chart
-from tests.support.conversion import ConversionWebhook, renaming
+from tests.support.conversion import ConversionWebhook, behind_service, renaming
 from tests.support.routes import paste, serving, steps_of, through_a_converter, two_hops
-
-
-@pytest.fixture
-def charts(shop):
-    with ChartRepository(shop.sh) as repository:
-        yield repository
 
 
 def install(shop, charts, history, *flags):
@@ -47,8 +38,7 @@ def test_the_printed_route_leads_to_the_newest_chart(shop, charts):
 
 
 def test_a_converter_that_objects_do_not_need_is_switched_off_on_the_way(shop, charts):
-    config = {"service": {"name": "absent", "namespace": shop.namespace}}
-    dead = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": config}}
+    dead = behind_service(shop.namespace)
     crds = serving(shop, "v1alpha1", "v1", conversion=dead), serving(shop, "v1", "v2"), serving(shop, "v2")
     install(shop, charts, {f"{n}.0.0": {"templates": [crd]} for n, crd in enumerate(crds, 1)})
     cart = shop.create()

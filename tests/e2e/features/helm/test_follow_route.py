@@ -6,10 +6,8 @@ import pytest
 from tests.support.builders import INTEGER, STRING, crd, obj
 from tests.support.chart_repository import ChartRepository
 from tests.support.charts import KEEP, config_map, hook, when
-from tests.support.conversion import ConversionWebhook, renaming
+from tests.support.conversion import ConversionWebhook, behind_service, renaming, service
 from tests.support.routes import (
-    HOOK_SERVICE,
-    by_hook_service,
     paste,
     serving,
     steps_of,
@@ -295,63 +293,59 @@ def with_secret(shop, *keys):
     return history
 
 
-def test_a_stop_gets_the_values_that_keep_what_the_target_keeps(shop):
-    with ChartRepository(shop.sh) as charts:
-        charts.fill(with_secret(shop, "persistence", "storage", "storage"))
-        charts.add()
-        shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true,dashboard=true")
-        shop.create()
-        reading = "get", "secret/key", "-n", shop.namespace, "-o=jsonpath={.metadata.uid}"
-        before = shop.sh.kubectl(*reading).out
+def test_a_stop_gets_the_values_that_keep_what_the_target_keeps(shop, charts):
+    charts.fill(with_secret(shop, "persistence", "storage", "storage"))
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true,dashboard=true")
+    shop.create()
+    reading = "get", "secret/key", "-n", shop.namespace, "-o=jsonpath={.metadata.uid}"
+    before = shop.sh.kubectl(*reading).out
 
-        shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true,dashboard=false")
+    shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true,dashboard=false")
 
     assert shop.sh.kubectl(*reading).out == before
 
 
-def test_a_version_that_would_delete_what_the_target_keeps_is_no_stop(shop):
-    with ChartRepository(shop.sh) as charts:
-        charts.fill(with_secret(shop, "persistence", "storage", "persistence"))
-        charts.add()
-        shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true")
-        shop.create()
+def test_a_version_that_would_delete_what_the_target_keeps_is_no_stop(shop, charts):
+    charts.fill(with_secret(shop, "persistence", "storage", "persistence"))
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true")
+    shop.create()
 
-        halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
+    halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
 
     assert f"2.0.0 is no stop: it would delete Secret {shop.namespace}/key" in halted.err
 
 
-def test_a_stop_that_refuses_the_old_values_gets_the_new_ones_alone(shop):
+def test_a_stop_that_refuses_the_old_values_gets_the_new_ones_alone(shop, charts):
     schema = {"type": "object", "additionalProperties": False, "properties": {"new": {}}}
     for number in "2.0.0", "3.0.0":
         shop.sh.write(f"sources/shop-{number}/values.schema.json", schema)
-    with ChartRepository(shop.sh) as charts:
-        charts.fill(three_steps(shop))
-        charts.add()
-        shop.helm("install", "local/shop", "--version=1.0.0", "--set=old=true")
-        cart = shop.create()
+    charts.fill(three_steps(shop))
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0", "--set=old=true")
+    cart = shop.create()
 
-        shop.guarded("upgrade", "local/shop", "--follow-route", "--set=new=true")
+    shop.guarded("upgrade", "local/shop", "--follow-route", "--set=new=true")
 
     assert shop.still_has(cart, "v2")
 
 
-def test_a_version_that_would_unmark_what_the_target_drops_is_no_stop(shop):
+def test_a_version_that_would_unmark_what_the_target_drops_is_no_stop(shop, charts):
     secret, history = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}, three_steps(shop)
     history["1.0.0"]["templates"] = [secret | {"metadata": {"name": "key", **KEEP}}]
     history["2.0.0"]["templates"] = [secret]
-    with ChartRepository(shop.sh) as charts:
-        charts.fill(history)
-        charts.add()
-        shop.helm("install", "local/shop", "--version=1.0.0")
-        shop.create()
+    charts.fill(history)
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0")
+    shop.create()
 
-        halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
+    halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
 
     assert f"2.0.0 is no stop: it would delete Secret {shop.namespace}/key" in halted.err
 
 
-def test_a_stop_cannot_rely_on_values_that_the_one_before_it_changes(shop):
+def test_a_stop_cannot_rely_on_values_that_the_one_before_it_changes(shop, charts):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
     served = ["v1"], ["v1", "v2"], ["v2", "v3"], ["v3"]
     conditions = "true", "true", "not .Values.storage", "true"
@@ -359,13 +353,12 @@ def test_a_stop_cannot_rely_on_values_that_the_one_before_it_changes(shop):
         f"{number}.0.0": {"crds": [serving(shop, *names)], "templates": [when(condition, secret)]}
         for number, (names, condition) in enumerate(zip(served, conditions, strict=True), 1)
     }
-    with ChartRepository(shop.sh) as charts:
-        charts.fill(history)
-        charts.add()
-        shop.helm("install", "local/shop", "--version=1.0.0")
-        shop.create()
+    charts.fill(history)
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0")
+    shop.create()
 
-        halted = shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true", expect=3)
+    halted = shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true", expect=3)
 
     assert ("3.0.0 is no stop: it needs the release's" in halted.err, installed(shop)) == (True, "1.0.0")
 
@@ -387,8 +380,8 @@ def test_a_move_whose_values_cannot_be_printed_asks_for_them(shop):
 
 
 def test_the_undo_of_a_stop_that_dropped_the_converter_needs_no_waiver(shop):
-    converted = serving(shop, "v1", "v2", conversion=by_hook_service(shop))
-    shop.helm("install", shop.chart(crds=[converted], templates=[HOOK_SERVICE]))
+    converted = serving(shop, "v1", "v2", conversion=behind_service(shop.namespace))
+    shop.helm("install", shop.chart(crds=[converted], templates=[service()]))
     shop.sh.wait_established(shop.name)
     cart = shop.create(version="v2")
     done = shop.guarded("upgrade", shop.chart(crds=[serving(shop, "v2")]), "--follow-route")
@@ -399,7 +392,7 @@ def test_the_undo_of_a_stop_that_dropped_the_converter_needs_no_waiver(shop):
 
 
 def test_an_undo_does_not_wait_for_a_converter_that_helm_will_not_bring(shop):
-    converted = serving(shop, "v1", "v2", conversion=by_hook_service(shop))
+    converted = serving(shop, "v1", "v2", conversion=behind_service(shop.namespace))
     shop.helm("install", shop.chart(crds=[converted]))
     shop.sh.wait_established(shop.name)
     shop.create(version="v2")
@@ -412,21 +405,20 @@ def test_an_undo_does_not_wait_for_a_converter_that_helm_will_not_bring(shop):
     assert shop.live["spec"]["conversion"]["strategy"] == "None"
 
 
-def test_a_stop_does_not_delete_what_the_stop_before_it_made(shop):
+def test_a_stop_does_not_delete_what_the_stop_before_it_made(shop, charts):
     key = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
     history = {"false": ["v1"], "true": ["v1", "v2"], ".Values.tls": ["v2", "v3"], "1": ["v3"]}
-    with ChartRepository(shop.sh) as charts:
-        charts.fill(
-            {
-                f"{major}.0.0": {"crds": [serving(shop, *served)], "templates": [when(condition, key)]}
-                for major, (condition, served) in enumerate(history.items(), 1)
-            }
-        )
-        charts.add()
-        shop.helm("install", "local/shop", "--version=1.0.0")
-        shop.create()
+    charts.fill(
+        {
+            f"{major}.0.0": {"crds": [serving(shop, *served)], "templates": [when(condition, key)]}
+            for major, (condition, served) in enumerate(history.items(), 1)
+        }
+    )
+    charts.add()
+    shop.helm("install", "local/shop", "--version=1.0.0")
+    shop.create()
 
-        halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
+    halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
 
     assert ("3.0.0 is no stop" in halted.err, shop.revision()) == (True, 2)
     shop.sh.kubectl("get", "secret", "key", "-n", shop.namespace)

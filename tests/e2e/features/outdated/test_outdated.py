@@ -1,44 +1,19 @@
+"""The verdict on a release that Helm deploys, and the report."""
+
 import json
 import math
 import shlex
 
 import pytest
 
-from tests.support.builders import crd, version
+from tests.support.builders import crd
 from tests.support.chart_repository import ChartRepository
 from tests.support.charts import KEEP, config_map, when, write_chart
 from tests.support.neglected import NEWEST, SAFE, neglect
+from tests.support.outlook import install, narrowing, outlook, summary
 from tests.support.proxy import Proxy
-from tests.support.reports import check_json
 from tests.support.routes import paste, serving, two_hops
 from tests.support.shop import SMALL, WIDE, WIDER
-
-
-@pytest.fixture
-def charts(shop):
-    with ChartRepository(shop.sh) as repository:
-        yield repository
-
-
-def narrowing(shop, place="crds"):
-    specs = {"1.0.0": WIDE, "1.1.0": WIDER, "1.2.0": WIDER, "2.0.0": SMALL, "2.1.0-rc.1": SMALL}
-    return {number: {place: [shop.crd(spec)]} for number, spec in specs.items()}
-
-
-def install(shop, charts, history):
-    charts.fill(history)
-    shop.helm("install", "shop", "--repo", charts.url, "--version", next(iter(history)))
-    shop.sh.wait_established(shop.name)
-
-
-def outlook(shop, *flags, **how):
-    result = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop", "-o", "json", *flags, **how)
-    check_json(result.json(), closed=True)
-    return result.json()["releases"][0]
-
-
-def summary(entry):
-    return entry["verdict"], entry["installed"], entry["newest"], entry["safeUpTo"]
 
 
 def test_what_it_says_is_what_then_happens_and_it_only_reads(shop, charts):
@@ -61,80 +36,6 @@ def test_what_it_says_is_what_then_happens_and_it_only_reads(shop, charts):
     shop.guarded("upgrade", "local/shop", "--version", entry["safeUpTo"])
     shop.sh.run(*shlex.split(entry["commands"][0]))
     assert summary(outlook(shop, "--fail-on=warn")) == ("current", "2.0.0", "2.0.0", "2.0.0")
-
-
-def test_it_names_who_uses_a_version_that_goes_and_its_commands_arrive(shop, charts):
-    install(shop, charts, two_hops(shop))
-    charts.add()
-    app = write_chart(shop.sh.home / "app", name="app", templates=[shop.widget()])
-    shop.sh.helm("install", "app", app, "-n", shop.namespace)
-    shop.sh.write("gitops/all.yaml", "# Ours.\napiVersion: v1\nkind: List\nitems: []", shop.widget("search"))
-    shop.sh.kubectl("apply", "-f", "gitops")
-
-    entry = outlook(shop, "--objects", "gitops")
-    text = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop", "--objects", "gitops").out
-    for command in entry["commands"]:
-        paste(shop.sh, command)
-
-    assert (summary(entry), entry["stops"]) == (
-        ("blocked", "0.9.0", "2.9.0", "0.16.2"),
-        ["0.16.2", "1.3.0", "2.9.0"],
-    )
-    (users,) = entry["users"]
-    assert (users["releases"], users["writers"]) == (
-        [f"{shop.namespace}/app"],
-        {"kubectl-client-side-apply": 1},
-    )
-    assert users["files"] == [{"file": "gitops/all.yaml", "line": 6}]
-    assert "3 stops; 1 manifest and 1 release must leave v1" in text
-    assert "gitops/all.yaml:6" in text
-    assert outlook(shop)["verdict"] == "current"
-
-
-def test_a_deprecated_version_is_named_and_blocks_nothing(shop, charts):
-    coming = shop.crd(versions=[version(deprecated=True), version("v2", storage=False)])
-    install(shop, charts, {"1.0.0": {"crds": [shop.crd()]}, "1.1.0": {"crds": [coming]}})
-    shop.create()
-
-    entry = outlook(shop, "--source", f"shop={charts.url}")
-
-    assert (entry["verdict"], [each["dropped"] for each in entry["users"]]) == ("safe", [False])
-
-
-def test_a_stale_index_hides_no_version_and_stays_as_it_is(shop, charts):
-    history = narrowing(shop)
-    install(shop, charts, {"1.0.0": history.pop("1.0.0")})
-    charts.add()
-    charts.fill(history)
-
-    entry = outlook(shop)
-
-    assert "2.0.0" not in shop.sh.helm("search", "repo", "local/shop").out
-    assert (summary(entry), entry["commands"][0]) == (
-        ("safe", "1.0.0", "2.0.0", "2.0.0"),
-        "helm repo update local",
-    )
-    for command in entry["commands"]:
-        paste(shop.sh, command)
-
-
-def test_a_name_in_several_repositories_is_settled_by_the_installed_version_or_a_source(shop, charts):
-    install(shop, charts, narrowing(shop))
-    assert "none of your Helm repositories" in outlook(shop, "--fail-on=warn", expect=3)["error"]["message"]
-    charts.add()
-    charts.add("alias")
-    with ChartRepository(shop.sh, "other") as other:
-        other.fill({"9.0.0": {}})
-        other.add("other")
-        assert outlook(shop)["newest"] == "2.0.0"
-        other.fill({"1.0.0": {}})
-
-        ambiguous = outlook(shop)
-        policy = shop.sh.write("policy.json", {"sources": [{"release": "shop", "chart": "local/shop"}]})
-
-        assert (ambiguous["verdict"], ambiguous["newest"]) == ("unknown", None)
-        assert "ambiguous: local/shop, other/shop" in ambiguous["error"]["message"]
-        assert outlook(shop, "--policy", policy)["newest"] == "2.0.0"
 
 
 def test_what_cannot_be_pulled_or_rendered_is_named_and_never_current(shop):
@@ -216,53 +117,6 @@ def test_a_stop_that_does_not_render_quotes_no_value(shop, charts):
     assert ("1.0.0 does not render" in text, "bad " in text) == (True, False)
 
 
-def test_a_wrapper_is_not_taken_for_the_chart_that_it_wraps(shop, charts):
-    charts.fill({number: {"crds": [shop.crd()]} for number in ("1.0.0", "2.0.0")})
-    charts.add()
-    shop.sh.apply(shop.crd())
-    wrapper = write_chart(shop.sh.home / "wrapper", templates=[shop.widget()])
-    write_chart(wrapper / "charts" / "shop", crds=[shop.crd()])
-    (wrapper / "templates" / "1.yaml").unlink()
-    shop.helm("install", wrapper)
-
-    entry = outlook(shop)
-
-    assert (summary(entry), entry["commands"]) == (("unknown", "1.0.0", None, None), [])
-    assert "a chart that it wraps" in entry["error"]["message"]
-
-
-def test_a_chart_that_has_moved_or_is_deprecated_is_not_current(shop, charts):
-    content = {"crds": [shop.crd()]}
-    install(shop, charts, {"1.0.0": content})
-    charts.add()
-    with ChartRepository(shop.sh, "other") as other:
-        other.fill({"8.0.0": {}})
-        other.add("other")
-        assert outlook(shop)["verdict"] == "current"
-        other.fill({"9.0.0": content})
-        assert "moved to other/shop, which is at 9.0.0" in outlook(shop)["error"]["message"]
-    charts.fill({"1.1.0": content | {"deprecated": True}})
-    flag = f"--source=shop={charts.url}"
-
-    behind = outlook(shop, flag)
-    for command in behind["commands"]:
-        paste(shop.sh, command)
-
-    assert (behind["verdict"], "deprecated" in behind["unchecked"][0]["reason"]) == ("safe", True)
-    assert "deprecated" in outlook(shop, flag)["error"]["message"]
-
-
-def test_a_chart_that_has_only_the_name_is_not_trusted(shop, charts):
-    shop.helm("install", shop.chart(crds=[shop.crd()]))
-    charts.fill({"7.0.0": {}})
-    charts.add()
-    assert "may be an unrelated one" in outlook(shop)["error"]["message"]
-    charts.fill({"1.0.0": {}})
-    assert summary(outlook(shop)) == ("unknown", "1.0.0", None, None)
-    charts.fill({"8.0.0": {"crds": [shop.crd()]}})
-    assert outlook(shop)["verdict"] == "safe"
-
-
 def test_it_names_what_it_cannot_read_or_pull_and_goes_on(shop, charts):
     install(shop, charts, two_hops(shop))
     charts.add()
@@ -295,17 +149,6 @@ def test_an_account_for_one_namespace_is_offered_no_waiver_for_what_it_cannot_se
 
     assert (summary(entry), entry["commands"]) == (("unknown", "1.0.0", "2.0.0", None), [])
     assert f"Get permission to list {shop.name}" in entry["error"]["remedy"]
-
-
-def test_a_registrys_tags_that_helm_does_not_list_are_never_current(shop, registry):
-    shop.helm("install", write_chart(shop.sh.home / "own", "v1.0.0", crds=[shop.crd()]))
-    for number in "v2.0.0", "1.0.0":
-        shop.sh.helm("package", write_chart(shop.sh.home / number, number, crds=[shop.crd()]))
-        shop.sh.helm("push", f"shop-{number}.tgz", registry, "--plain-http")
-
-        entry = outlook(shop, "--source", f"shop={registry}/shop", "--plain-http")
-
-        assert (entry["verdict"], "start with v" in entry["error"]["message"]) == ("unknown", True)
 
 
 def test_a_crd_that_plain_helm_would_delete_is_kept_first(shop, charts):
@@ -389,82 +232,6 @@ def test_a_crd_that_a_renamed_value_leaves_out_blocks(shop, charts, marks):
 
     assert (entry["verdict"], entry["findings"][-1]["rule"], entry["steps"]) == ("blocked", "stale-crd", [])
     assert ("helm-deletes-crd" in str(entry["findings"])) == (not marks)
-
-
-def test_a_namesake_cannot_show_that_a_subchart_has_no_crd(shop, charts):
-    charts.fill({"1.0.0": {}})
-    charts.add()
-    part = {"part": {"crds": [shop.crd()]}, "dependencies": [{"name": "part", "version": "1.0.0"}]}
-    shop.helm("install", write_chart(shop.sh.home / "own", "1.0.0", **part))
-
-    assert "may be an unrelated one" in outlook(shop)["error"]["message"]
-
-
-def test_a_chart_has_moved_also_where_both_repositories_have_its_last_version(shop, charts):
-    content = {"crds": [shop.crd()]}
-    install(shop, charts, {"1.0.0": content, "1.2.0": content})
-    charts.add()
-    with ChartRepository(shop.sh, "other") as other:
-        other.fill({"1.2.0": content, "3.0.0": content})
-        other.add("other")
-
-        assert "moved to other/shop, which is at 3.0.0" in outlook(shop)["unchecked"][0]["reason"]
-
-
-def test_the_one_command_updates_a_stale_index_first(shop, charts):
-    install(shop, charts, {"1.0.0": {"crds": [serving(shop, "v1")]}})
-    charts.add()
-    cart = shop.create()
-    charts.fill({"2.0.0": {"crds": [serving(shop, "v1", "v2")]}, "3.0.0": {"crds": [serving(shop, "v2")]}})
-
-    report = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop").out
-    for command in report.partition("Or in one: ")[2].splitlines()[0].split(" && "):
-        paste(shop.sh, command)
-
-    assert shop.still_has(cart, "v2")
-
-
-def test_a_manifest_that_a_current_release_has_left_behind_is_named(shop, charts):
-    install(shop, charts, {"1.0.0": {"crds": [serving(shop, "v2")]}})
-    charts.add()
-    shop.sh.write("old/cart.json", shop.widget(version="v1"))
-    shop.sh.write("new/cart.json", shop.widget(version="v2"))
-    command = "outdated", "--release", f"{shop.namespace}/shop", "--fail-on=warn", "--objects"
-
-    assert "old/cart.json:1" in shop.sh.crdsafe(*command, "old", expect=3).out
-    assert "cart.json" not in shop.sh.crdsafe(*command, "new").out
-
-
-def test_an_unread_manifest_is_named_beside_a_current_release(shop, charts):
-    install(shop, charts, {"1.0.0": {"crds": [serving(shop, "v2")]}})
-    charts.add()
-    shop.sh.write(
-        "m/cart.yaml", f"apiVersion: {shop.group}/v1\nkind: Widget\nspec:\n  {{{{- .Values.a }}}}\n  a: 1\n"
-    )
-    flags = "--release", f"{shop.namespace}/shop", "--fail-on=warn", "--objects", "m"
-
-    assert "m/cart.yaml" in shop.sh.crdsafe("outdated", *flags, expect=3).out
-
-
-def test_a_newer_crd_that_stays_drops_no_version(shop, charts):
-    def bundle(number, *names):
-        marks = {"annotations": {"gateway.networking.k8s.io/bundle-version": number}}
-        return serving(shop, *names, metadata=marks)
-
-    install(shop, charts, {"1.0.0": {"crds": [bundle("v0.8.0", "v1beta1")]}})
-    charts.add()
-    newer = shop.sh.write("crd.json", bundle("v1.3.0", "v1beta1", "v1"))
-    shop.sh.kubectl("apply", "--server-side", "--force-conflicts", "-f", newer)
-    shop.create()
-
-    assert outlook(shop, "--fail-on=warn")["verdict"] == "current"
-
-
-def test_a_later_pre_release_is_no_move(shop, charts):
-    install(shop, charts, {number: {"crds": [shop.crd()]} for number in ("1.0.0", "1.1.0-rc.1")})
-    charts.add()
-
-    assert outlook(shop)["verdict"] == "current"
 
 
 @pytest.mark.parametrize("place", ["template", "file", "subchart"])

@@ -1,0 +1,72 @@
+"""The objects of Flux and Argo CD, with no controller behind them."""
+
+import re
+from contextlib import contextmanager
+
+from tests.support.builders import crd, version
+from tests.support.plane import ControlPlane
+from tests.support.routes import paste
+from tests.support.shell import Shell
+
+KINDS = {
+    "HelmRelease": ("helm.toolkit.fluxcd.io", "helmreleases"),
+    "HelmRepository": ("source.toolkit.fluxcd.io", "helmrepositories"),
+    "Application": ("argoproj.io", "applications"),
+}
+
+
+@contextmanager
+def plane_with_deployers(home):
+    """Its own, since the deployers' CRDs have fixed names."""
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    with ControlPlane() as running:
+        stubs = [
+            crd(group, kind=kind, versions=[version() | {"schema": anything}])
+            for kind, (group, _) in KINDS.items()
+        ]
+        for stub, (group, plural) in zip(stubs, KINDS.values(), strict=True):
+            stub["metadata"] = {
+                "name": f"{plural}.{group}",
+                "annotations": {"api-approved.kubernetes.io": "unapproved"},
+            }
+            stub["spec"]["names"]["plural"] = plural
+        Shell(running, home).apply(*stubs)
+        yield running
+
+
+def declare(shop, kind, spec, **more):
+    metadata = {"name": "shop", "namespace": shop.namespace}
+    shop.sh.apply(
+        {"apiVersion": f"{KINDS[kind][0]}/v1", "kind": kind, "metadata": metadata, "spec": spec, **more}
+    )
+
+
+def by_flux(shop, charts, history, *flags):
+    charts.fill(history)
+    shop.helm("install", "shop", "--repo", charts.url, "--version", "1.0.0", *flags)
+    helm_release(shop, charts)
+
+
+def helm_release(shop, charts, **more):
+    declare(shop, "HelmRepository", {"url": charts.url})
+    wanted = {"chart": "shop", "version": "1.x", "sourceRef": {"kind": "HelmRepository", "name": "shop"}}
+    declare(shop, "HelmRelease", {"chart": {"spec": wanted}, **more})
+
+
+def by_argo(shop, source, server="https://kubernetes.default.svc", **more):
+    destination = {"server": server, "namespace": shop.namespace}
+    declare(shop, "Application", {"source": source, "destination": destination}, **more)
+
+
+def source_of(charts, revision="1.0.0", **helm):
+    return {"repoURL": charts.url, "chart": "shop", "targetRevision": revision, "helm": helm}
+
+
+def follow_as_flux(shop, charts, steps):
+    for step in steps:
+        if step["command"]:
+            paste(shop.sh, step["command"])
+        elif found := re.search(r" to (\d\S+), and", step["advice"]):
+            number = found[1]
+            flags = "--take-ownership", "--server-side=false"
+            shop.helm("upgrade", "shop", "--repo", charts.url, "--version", number, *flags)
