@@ -1,37 +1,14 @@
 """The objects of Flux and Argo CD, with no controller behind them."""
 
 import re
-from contextlib import contextmanager
 
-from tests.support.builders import crd, version
-from tests.support.plane import ControlPlane
 from tests.support.routes import paste
-from tests.support.shell import Shell
 
 KINDS = {
     "HelmRelease": ("helm.toolkit.fluxcd.io", "helmreleases"),
     "HelmRepository": ("source.toolkit.fluxcd.io", "helmrepositories"),
     "Application": ("argoproj.io", "applications"),
 }
-
-
-@contextmanager
-def plane_with_deployers(home):
-    """Its own, since the deployers' CRDs have fixed names."""
-    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    with ControlPlane() as running:
-        stubs = [
-            crd(group, kind=kind, versions=[version() | {"schema": anything}])
-            for kind, (group, _) in KINDS.items()
-        ]
-        for stub, (group, plural) in zip(stubs, KINDS.values(), strict=True):
-            stub["metadata"] = {
-                "name": f"{plural}.{group}",
-                "annotations": {"api-approved.kubernetes.io": "unapproved"},
-            }
-            stub["spec"]["names"]["plural"] = plural
-        Shell(running, home).apply(*stubs)
-        yield running
 
 
 def declare(shop, kind, spec, **more):

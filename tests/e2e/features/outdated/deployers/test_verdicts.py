@@ -10,18 +10,11 @@ from tests.support.deployers import (
     by_argo,
     by_flux,
     helm_release,
-    plane_with_deployers,
     source_of,
 )
 from tests.support.outlook import outlook, why_unknown
 from tests.support.routes import paste, serving
 from tests.support.shop import SMALL, WIDE, WIDER
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with plane_with_deployers(tmp_path_factory.mktemp("stubs")) as running:
-        yield running
 
 
 def test_a_crd_that_flux_would_delete_is_never_safe(shop, charts):

@@ -13,18 +13,11 @@ from tests.support.deployers import (
     declare,
     follow_as_flux,
     helm_release,
-    plane_with_deployers,
     source_of,
 )
 from tests.support.outlook import outlook
 from tests.support.routes import paste, serving
 from tests.support.shop import SMALL, WIDE, WIDER
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with plane_with_deployers(tmp_path_factory.mktemp("stubs")) as running:
-        yield running
 
 
 def test_a_helmrelease_gives_its_own_source_and_its_crds_are_applied_before_it_moves(shop, charts):

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.support.builders import crd
 from tests.support.charts import when, write_chart
 from tests.support.deployers import (
@@ -11,18 +9,11 @@ from tests.support.deployers import (
     by_flux,
     declare,
     helm_release,
-    plane_with_deployers,
     source_of,
 )
 from tests.support.outlook import outlook, why_unknown
 from tests.support.routes import paste
 from tests.support.shop import SMALL, WIDE, WIDER
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with plane_with_deployers(tmp_path_factory.mktemp("stubs")) as running:
-        yield running
 
 
 def test_a_deployers_chart_reads_nothing_from_the_cluster(shop, charts):
