@@ -52,6 +52,8 @@ class Tally:
     samples: dict[str, Hit] = field(default_factory=dict)
     # How many objects have each effect.
     effects: Counter[Effect] = field(default_factory=Counter)
+    # Whether every hit is the loss of a blank value.
+    is_blank: bool = True
 
     def add(self, name: ObjectName, hit: Hit | None = None, origin: str = "") -> None:
         self.add_all(name, [hit] if hit else [], origin)
@@ -64,6 +66,7 @@ class Tally:
             firsts.setdefault(hit.effect, hit)
             self.samples.setdefault(hit.effect, hit)
         self.effects.update(firsts.keys())
+        self.is_blank = self.is_blank and bool(hits) and all(hit.is_blank for hit in hits)
         if (room := MAX_LISTED_OBJECTS - len(self.objects)) > 0:
             listed = [AffectedObject(name, format_path(h.path), h.effect, origin) for h in firsts.values()]
             self.objects += listed[:room] or [AffectedObject(name, origin=origin)]

@@ -181,6 +181,8 @@ def _hit(change: Change, harm: Harm, tally: Tally, crd: Crd, server_minor: int |
         remedy = f"{_correction(invalid, crd)} first; otherwise {consequence(invalid, crd, server_minor)}."
     else:
         severity, outcome, remedy = Severity.BLOCK, "would lose a value", "Move the value first."
+        # It still blocks, since an empty `storageClassName` or a `false` can mean something.
+        outcome += ", though only one that is empty, zero or false" if tally.is_blank else ""
     message = f"{change.message}, and {counted(tally.count, 'object')} {outcome}"
     found = Finding(change.rule, severity, crd.name, message, remedy, change.version, change.path)
     return with_objects(found, tally)

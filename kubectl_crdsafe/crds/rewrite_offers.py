@@ -53,7 +53,8 @@ def with_offers(
             change, tally = found
             if change in removals:
                 change = _deciding([each for each in removals if each.path == change.path], live, desired)
-            yield _offering(finding, change, tally, live, desired, alone, charts_own)
+            lacking = _lacking_beside(change, tally, hurting.values())
+            yield _offering(finding, change, tally, live, desired, alone, charts_own, lacking)
         else:
             yield finding
 
@@ -69,6 +70,18 @@ def _deciding(removals: Sequence[Change], live: Crd, desired: Crd) -> Change:
     return next(named, first)
 
 
+def _lacking_beside(removal: Change, losing: Tally, hurting: Iterable[tuple[Change, Tally]]) -> SchemaPath:
+    """The one field beside it that is now required, and that just those objects lack."""
+
+    def who(tally: Tally) -> tuple[int, set[ObjectName]]:
+        return tally.count, {found.name for found in tally.objects}
+
+    hits = (tally.samples.get(Effect.INVALID) for _, tally in hurting if who(tally) == who(losing))
+    missing = {hit.schema_path for hit in hits if hit and hit.keyword == "required"}
+    beside = [path for path in missing if path[:-1] == removal.schema_path[:-1]]
+    return beside[0] if len(beside) == 1 else ()
+
+
 def _schemas(change: Change, live: Crd, desired: Crd) -> tuple[Json, Json]:
     old = live.schema(change.version if change.version in live.versions else live.storage_version)
     return old, desired.schema(change.version)
@@ -82,6 +95,7 @@ def _offering(
     desired: Crd,
     alone: bool,
     charts_own: Sequence[Document],
+    lacking: SchemaPath,
 ) -> Finding:
     hit = tally.samples.get(Effect.INVALID) or tally.samples[Effect.LOSES_DATA]
     if not any(map(may_rewrite, _subjects(hit))):
@@ -93,7 +107,7 @@ def _offering(
         advice = f"To have a jq program do that, add: {rewrite_flag(prefix + form)}\n{filling}"
         return replace(finding, remedy=f"{finding.remedy}\n{advice}")
     old, new = _schemas(change, live, desired)
-    remedy, program = carrying_over(change.schema_path, old, new, prefix, alone)
+    remedy, program = carrying_over(change.schema_path, old, new, prefix, alone, lacking)
     hurt = {found.name.name for found in tally.objects}
     held = [document.manifest for document in charts_own if ObjectName.of(document.manifest).name in hurt]
     heir = successor(change.schema_path, old, new) if held else None
@@ -118,14 +132,19 @@ def _states(value: object, path: SchemaPath) -> bool:
 
 
 def carrying_over(
-    path: SchemaPath, old: Json, new: Json, prefix: str = "", alone: bool = False
+    path: SchemaPath, old: Json, new: Json, prefix: str = "", alone: bool = False, lacking: SchemaPath = ()
 ) -> tuple[str, str]:
     """The remedy for a field that the schema `new` lacks, and its program if that is ready to run."""
     if (heir := successor(path, old, new)) and may_rewrite(heir):
         program = _moving(path, heir, alone)
         return f"To carry the values over, add: {rewrite_flag(prefix + program)}\n", program
-    form = _moving(path, (*path[:-1], "NEW_FIELD"), alone)
+    gone, wanted = Node(old).at(path), Node(new).at(lacking)
+    as_json = bool(gone and wanted and gone.type in ("object", "array") and wanted.type == "string")
+    form = _moving(path, (*path[:-1], "NEW_FIELD"), alone, as_json)
     remedy = f"If another field takes its place, add: {rewrite_flag(prefix + form)}\n"
+    if lacking:
+        how = " It takes a string, so this writes the value as JSON." if as_json else ""
+        remedy = f"The same objects lack {format_path(lacking)}, which is now required.{how}\n{remedy}"
     if fitting := [format_path(found) for found in candidates(path, old, new) if may_rewrite(found)]:
         unsure = f"The schemas name no sure successor. New and of the same type: {some_of(fitting)}."
         remedy = f"{unsure}\n{remedy}"
@@ -175,11 +194,12 @@ def _refused(keyword: str, node: Node) -> str:
     }.get(keyword, "")
 
 
-def _moving(old: SchemaPath, new: SchemaPath, alone: bool) -> str:
+def _moving(old: SchemaPath, new: SchemaPath, alone: bool, as_json: bool = False) -> str:
     """Unless this is the only harm, the program also meets objects that lack the field."""
     depth = max((at + 1 for at, step in enumerate(old) if isinstance(step, Each)), default=0)
     source, target = _spelled(old[depth:]), _spelled(new[depth:])
-    move = f"{target} = {source} | del({source})"
+    value = f"({source} | tojson)" if as_json else source
+    move = f"{target} = {value} | del({source})"
     if depth:
         return f"({_spelled(old[:depth])} | select({source} != null)) |= ({move})"
     return move if alone else f"if {source} != null then {move} end"

@@ -4,7 +4,7 @@ A validator gives a `Failure`. Tied to a version, that becomes a `Hit`, or `Unde
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -36,6 +36,8 @@ class Hit:
     expendable: bool = False
     # The CEL rule ended in an error, not in false. The server never overlooks that on an update.
     erred: bool = False
+    # A lost value that is empty, zero or false, as Go writes a field that nobody has set.
+    is_blank: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,8 @@ class Version:
         return [Undecided(self.name, *check) for check in patterns + rules]
 
     def lost(self, loss: Loss, *, expendable: bool) -> Hit:
-        return Hit(Effect.LOSES_DATA, self.name, loss.path, loss.schema_path, loss.keyword, "", expendable)
+        place = self.name, loss.path, loss.schema_path, loss.keyword
+        return Hit(Effect.LOSES_DATA, *place, expendable=expendable, is_blank=not loss.value)
 
     def gained(self, gain: Gain) -> Hit:
         return Hit(Effect.GAINS_DEFAULT, self.name, gain.path, gain.schema_path, "default")

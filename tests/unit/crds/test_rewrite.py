@@ -200,6 +200,39 @@ def test_without_a_tie_the_candidates_are_listed(diff):
     assert re.findall(r"\.spec[.\w]*\w", found.remedy.splitlines()[0]) == [".spec.b", ".spec.d.e"]
 
 
+@pytest.mark.parametrize(
+    ("gone", "value", "carried"), [(STRING, "x", "x"), (obj(user=STRING), {"user": "x"}, '{"user":"x"}')]
+)
+def test_the_form_fits_the_alternative_that_is_now_required(diff, gone, value, carried):
+    new = obj(ports={"type": "array", "items": obj(b=STRING) | {"required": ["b"]}})
+    sides = (
+        crd(spec=listing(a=gone, b=STRING)),
+        crd(spec=new),
+        widget(spec={"ports": [{"a": value}, {"b": "y"}]}),
+    )
+
+    (remedy,) = (found.remedy for found in diff(*sides).blockers if found.rule.id == "field-removed")
+    form = shlex.split(remedy.partition("add: ")[2])[1]
+    plan = diff(*sides, rewrite=form.replace("NEW_FIELD", "b"))
+
+    assert remedy.startswith("The same objects lack .spec.ports[*].b, which is now required.")
+    assert (plan.blockers, plan.mended[0].manifest["spec"]["ports"]) == ((), [{"b": carried}, {"b": "y"}])
+
+
+@pytest.mark.parametrize(
+    ("values", "is_said"),
+    [(["", ""], True), ([0, False, [], {}], True), (["", "x"], False), ([{"k": ""}], False)],
+)
+def test_a_block_says_if_every_value_at_stake_is_blank(diff, values, is_said):
+    old = obj(a={"x-kubernetes-preserve-unknown-fields": True}, b=STRING)
+    objects = (widget(name=f"w{n}", spec={"a": value}) for n, value in enumerate(values))
+
+    (found,) = diff(crd(spec=old), crd(spec=obj(b=STRING)), *objects).blockers
+
+    assert found.object_count == len(values)
+    assert found.message.endswith("though only one that is empty, zero or false") == is_said
+
+
 SET = {"type": "array", "items": STRING}
 
 
