@@ -105,7 +105,7 @@ def writes_of(body: Any, options: Any = None) -> Iterator[Write]:
     """A merge patch states a name and a kind, and writes them only if its `options` say so."""
     if isinstance(body, dict):
         kept = [path for option, path in _IDENTITY.items() if not dig(options, option)]
-        yield from (each for each in _leaves((), body) if each[0] not in kept)
+        yield from (each for each in _leaves((), body) if each[0] not in (*kept, ("metadata", "namespace")))
     for operation in body if isinstance(body, list) else ():
         verb, path = dig(operation, "op"), steps_of(str(dig(operation, "path")))
         if verb == "move":

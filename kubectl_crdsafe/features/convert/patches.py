@@ -101,7 +101,8 @@ class Patch:
 def selection(stated: Json) -> Json:
     """What a selector asks for, or a patch that stands in for one."""
     group, version = group_version_of(stated)
-    named = {"group": group, "version": version, "name": dig(stated, "metadata", "name")}
+    named = {"group": group, "version": version}
+    named |= {key: dig(stated, "metadata", key) for key in ("name", "namespace")}
     return {
         key: str(value) for key, value in (named | stated).items() if value and isinstance(value, str | int)
     }

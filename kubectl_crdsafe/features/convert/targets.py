@@ -14,7 +14,7 @@ from typing import Any
 
 from kubectl_crdsafe.features.convert.bodies import UNKNOWN, Write, writes_of
 from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER
-from kubectl_crdsafe.features.convert.files import Spot, documents, is_manifest, objects_in
+from kubectl_crdsafe.features.convert.files import Spot, documents, is_manifest, is_readable, objects_in
 from kubectl_crdsafe.features.convert.layers import Layers, Reach, entries
 from kubectl_crdsafe.features.convert.patches import Patch, fits
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
@@ -24,6 +24,8 @@ _REQUIREMENT = re.compile(
     r"\s*(?P<lacks>!)?\s*(?P<key>[\w./-]+)"
     r"(?:\s*(?P<sign>==?|!=)\s*(?P<value>[\w.-]*)|\s+(?P<verb>in|notin)\s*\((?P<values>[\w\s.,-]*)\))?\s*"
 )
+# Any later patch may meet the namespace that a deployer gives to its kustomization.
+_BEFORE_NAMESPACE = ("patches", "patchesStrategicMerge")
 # Kustomize's own, which `buildMetadata` turns on.
 _BUILD_MARKS = re.compile(r".*config\.kubernetes\.io/.*")
 
@@ -60,6 +62,13 @@ class _Metadata:
         if open_names and PLACEHOLDER.search(selects["name"]):
             return selects["name"] in names
         return bool(open_names) or any(fits(selects, "name", name) for name in names)
+
+    def has_namespace(self, selects: Json) -> bool:
+        """One that states none may be put in any."""
+        return any(
+            not each or PLACEHOLDER.search(str(each)) or fits(selects, "namespace", str(each))
+            for each in (ObjectName.of(self._manifest).namespace, *self._written("namespace"))
+        )
 
     def has_marks(self, selects: Json) -> bool:
         return all(
@@ -107,6 +116,8 @@ class Targets:
         """The objects in the given files or in the others that it may select, whatever their apiVersion."""
         for spot in self._candidates(patch, given, kinds):
             metadata = self._metadata(spot, patch.reach)
+            if patch.listed_in in _BEFORE_NAMESPACE and not metadata.has_namespace(patch.selects):
+                continue
             if metadata.has_marks(patch.selects) and (
                 metadata.has_name(patch.selects) or self.is_aimless(patch)
             ):
@@ -187,6 +198,10 @@ def _writes_of_layer(top: Spot, layers: Layers) -> Iterator[Write]:
     for field, spots in ("labels", labels), ("annotations", [top / "commonAnnotations"]):
         for spot in spots:
             yield from writes_of({"metadata": {field: spot.value or {}}})
+    if entries(top, "transformers") or not is_readable(top.file):
+        yield ("metadata", "namespace"), UNKNOWN
+    for key in "namespace", "targetNamespace":
+        yield from [(("metadata", "namespace"), value)] if (value := (top / key).value) else ()
     plugins = (plugin for entry in entries(top, "transformers") for plugin in layers.plugins(entry)[0])
     if any(dig(plugin.value, "apiVersion") != "builtin" for plugin in plugins):
         yield ("metadata",), UNKNOWN

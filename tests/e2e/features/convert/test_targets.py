@@ -96,6 +96,11 @@ LATER = {
         port(name=".*-db"),
     ),
     "labels": layers({"labels": [{"pairs": {"tier": "db"}}]}, port(labelSelector="tier in (db, x)")),
+    "namespace": layers(
+        {"namespace": "a"},
+        port(namespace="a"),
+        {"base/cart.yaml": widget("cart", namespace="b"), "prod/db.yaml": widget("a-db", namespace="a")},
+    ),
     "label by a patch": layers(
         {"patches": [patch(widget("cart", labels={"tier": "db"}))]}, port(labelSelector="tier=db")
     ),
@@ -104,7 +109,7 @@ LATER = {
 
 @pytest.mark.parametrize("files", LATER.values(), ids=LATER)
 def test_an_object_stays_with_a_patch_that_selects_it_by_what_a_layer_gives_it(sh, files):
-    files = files | {"base/cart.yaml": widget("cart") | {"spec": {"size": 1, "colour": "red"}}}
+    files = files | {"base/cart.yaml": files["base/cart.yaml"] | {"spec": {"size": 1, "colour": "red"}}}
 
     before, after, said = converted(sh, files, expect=3)
 
@@ -131,6 +136,14 @@ MOVING = {
         {"components": ["../part"]},
         {},
         {"part/kustomization.yaml": COMPONENT | port(), "other/a.yaml": widget("a", "example.com/v1")},
+    ),
+    "namespace": layers(
+        {},
+        port(namespace="a") | {"resources": ["a.yaml", "b.yaml"]},
+        {
+            "prod/a.yaml": widget("a", namespace="a"),
+            "prod/b.yaml": widget("b", "example.com/v1", namespace="b"),
+        },
     ),
     "label": layers(
         {},

@@ -374,3 +374,52 @@ def test_a_patch_follows_an_object_that_an_earlier_one_has_given_its_kind(conver
     gadgets = crd(kind="Gadget", versions=both()["spec"]["versions"])
 
     assert convert(given, both(), gadgets)[0] == {name: moved(text) for name, text in given.items()}
+
+
+@pytest.mark.parametrize(
+    ("patch", "spec"),
+    [
+        (holding(namespace="a") | {"patch": "[{op: remove, path: /spec/legacyPort}]"}, "size: 1"),
+        (holding(namespace="a", version="v1beta1"), "size: 1"),
+        ({"patch": marked("namespace: a", spec="legacyPort: 81")}, "colour: red"),
+    ],
+)
+def test_a_patch_is_not_for_a_namesake_in_another_namespace(convert, patch, spec):
+    other = marked("namespace: b", api="example.com/v1", spec=spec)
+    given = {
+        "kustomization.yaml": patching(patch),
+        "a.yaml": f"{marked('namespace: a', spec='legacyPort: 80')}---\n{other}",
+    }
+
+    assert convert(given, rewrite=RENAME)[0] == {name: moved(text) for name, text in given.items()}
+
+
+@pytest.mark.parametrize(
+    ("stated", "base", "key", "is_held"),
+    [
+        ("b", patching(), "patches", False),
+        ("b", patching(namespace="c"), "patches", False),
+        ("b", patching(namespace="a"), "patches", True),
+        ("a", patching(namespace="c"), "patches", True),
+        ("''", patching(), "patches", True),
+        ("${NS}", patching(), "patches", True),
+        ("b", "namespace: {{ .ns }}", "patches", True),
+        ("b", patching(transformers=["{apiVersion: builtin, kind: NamespaceTransformer}"]), "patches", True),
+        (
+            "b",
+            patching({"target": {}, "patch": "[{op: add, path: /metadata/namespace, value: a}]"}),
+            "patches",
+            True,
+        ),
+        ("b", patching(), "patchesJson6902", True),
+    ],
+)
+def test_a_patch_holds_an_object_that_may_come_to_be_in_its_namespace(convert, stated, base, key, is_held):
+    patch = holding(namespace="a")
+    given = {
+        "base/kustomization.yaml": base,
+        "base/a.yaml": marked(f"namespace: {stated}"),
+        "prod/kustomization.yaml": patching(resources=["../base"], **{key: [patch]}),
+    }
+
+    assert (convert(given)[0] == given) == is_held
