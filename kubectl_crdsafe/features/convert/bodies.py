@@ -4,12 +4,14 @@ A patch is no whole object, so it is not checked by itself. A new patch is right
 object gives just what converting the patched object does.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from itertools import chain
 from typing import Any
 
+from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER
 from kubectl_crdsafe.features.convert.files import Spot, is_manifest
 from kubectl_crdsafe.features.convert.shapes import Converter
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
@@ -33,6 +35,24 @@ class UnsureError(Exception):
 def schema_of(manifest: Json, converter: Converter) -> Node:
     to = converter.destination(manifest)
     return Node(to.crd.schema(to.version) if to else {})
+
+
+def missing_place(node: Node, path: ObjectPath) -> ObjectPath:
+    """As much of the path as leads to a field that the schema lacks, if one does."""
+    for end, step in enumerate(map(str, path), 1):
+        # A `$` starts a directive of a merge patch.
+        is_free = step.startswith("$") or PLACEHOLDER.search(step)
+        if is_free or (node.is_resource and step in ("apiVersion", "kind", "metadata")):
+            break
+        if not (child := node.items or node.child(step)):
+            return path[:end] if node.type == "object" and not node.preserves_unknown else ()
+        node = child
+    return ()
+
+
+def field_steps(text: str) -> ObjectPath:
+    """Of a replacement's field path."""
+    return tuple(step.strip("[]") for step in re.findall(r"\[[^]]*]|[^.[]+", text))
 
 
 def is_untouched(path: ObjectPath, pair: Pair, converter: Converter) -> bool:

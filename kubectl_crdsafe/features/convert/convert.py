@@ -16,7 +16,7 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.crds.live import named_crds
 from kubectl_crdsafe.crds.rules.provenance import winning_copy
 from kubectl_crdsafe.errors import ExitCode, InputError
-from kubectl_crdsafe.features.convert import mentions
+from kubectl_crdsafe.features.convert import deployers, mentions
 from kubectl_crdsafe.features.convert.bodies import patched
 from kubectl_crdsafe.features.convert.destinations import Destinations
 from kubectl_crdsafe.features.convert.files import (
@@ -30,7 +30,14 @@ from kubectl_crdsafe.features.convert.files import (
 )
 from kubectl_crdsafe.features.convert.layers import Layers
 from kubectl_crdsafe.features.convert.patches import Patch, patches_in
-from kubectl_crdsafe.features.convert.selectors import disturbs_others, follow, is_base
+from kubectl_crdsafe.features.convert.rules import miss, rules_in
+from kubectl_crdsafe.features.convert.selectors import (
+    disturbs_others,
+    follow,
+    is_base,
+    named_kinds,
+    sets_lost_field,
+)
 from kubectl_crdsafe.features.convert.shapes import SIGNED, Converted, Converter
 from kubectl_crdsafe.features.convert.stacks import Stacks
 from kubectl_crdsafe.features.convert.targets import Targets
@@ -127,8 +134,9 @@ class Workspace:
         layers = Layers(checkout)
         # This comes first, since it adds the files that only a kustomization shows to be manifests.
         self._patches = patches_in(layers)
-        self._targets = Targets(layers, self._patches)
-        self._files, self._converter = checkout.given, converter
+        self._rules = list(rules_in(layers))
+        self._targets = Targets(layers, [*self._patches, *self._rules])
+        self._files, self._seen, self._converter = checkout.given, checkout.seen, converter
         self._tops = [
             Spot(path, file, (part.index + index,))
             for path, file in self._files.items()
@@ -139,13 +147,14 @@ class Workspace:
         bodies = {body for patch in self._patches for body in patch.bodies}
         self._objects = [found for top in self._tops for found in objects_in(top) if found not in bodies]
         known = dict.fromkeys(spot for spot in self._objects if converter.destination(spot.value))
-        kinds = {spot.value["kind"] for spot in known}
+        self._kinds = {spot.value["kind"] for spot in known}
         self._patches_of: dict[Spot, list[Patch]] = defaultdict(list)
-        for patch in self._patches:
-            selected = self._targets.of(patch, given=True, kinds=kinds)
+        for patch in (*self._patches, *self._rules):
+            selected = self._targets.of(patch, given=True, kinds=self._kinds)
             patch.bases = [
                 spot for spot in selected if spot in known and is_base(patch, spot.value, converter)
             ]
+        for patch in self._patches:
             for base in patch.bases:
                 self._patches_of[base].append(patch)
         self._results = {spot: found for spot in known if (found := self._convert(spot))}
@@ -181,7 +190,7 @@ class Workspace:
                 return
 
     def _follow_all(self) -> None:
-        for patch in self._patches:
+        for patch in (*self._patches, *self._rules):
             patch.bases = [base for base in patch.bases if base in self._results]
         for patch in sorted(self._patches, key=lambda each: len(each.reach.layers)):
             self._follow(patch)
@@ -192,9 +201,15 @@ class Workspace:
             ):
                 self._leave(patch, *doubt)
 
+    def _matters(self, patch: Patch) -> bool:
+        """Whether it is given, or may be for a given object. A deployer's path may be to a copy of these."""
+        if patch.bases or any(spot.path in self._files for spot in (patch.spot, *patch.bodies)):
+            return True
+        kinds = (to.crd.kind for to in named_kinds(patch, self._converter))
+        return not patch.reach.files and not self._kinds.isdisjoint(kinds)
+
     def _follow(self, patch: Patch) -> None:
-        is_given = any(spot.path in self._files for spot in (patch.spot, *patch.bodies))
-        if not (is_given or any(each in self._changes for each in (*patch.bases, *patch.earlier))):
+        if not (self._matters(patch) or any(each in self._changes for each in patch.earlier)):
             return
         if doubt := follow(patch, self._results, self._targets, self._converter):
             self._left[patch] = doubt
@@ -202,6 +217,8 @@ class Workspace:
             self._left[patch] = f"{shown(outside[0])} has to change, and was not given", "Give that too."
         elif patch.changes:
             self._changes[patch] = patch.changes
+        elif doubt := sets_lost_field(patch, self._targets, self._converter):
+            self._left[patch] = doubt
 
     def _convert(self, spot: Spot) -> Converted | None:
         """A base may lack what its overlays add."""
@@ -305,15 +322,23 @@ class Workspace:
 
     def _mentions(self) -> Iterator[Remark]:
         handled = {*self._objects}
-        for patch in self._patches:
+        named = set[tuple[Path, int]]()
+        for rule in filter(self._matters, self._rules):
+            if why := miss(rule, self._results, self._targets, self._converter):
+                named.add((rule.spot.path, ((rule.selector or rule.spot) / "version").line))
+                yield Remark(
+                    shown(rule.spot.path), rule.spot.line, f"{rule.subject} is left: {why}", _BY_HAND
+                )
+        for patch in (*self._patches, *self._rules):
             for spot in filter(None, (patch.selector, *patch.bodies)):
                 handled.update((spot, *spot.holders))
         for top in self._tops:
             for spot, said in mentions.in_value(top, handled, self._converter):
                 message = f"this is left, since it is not a manifest of its own: it names {said}"
                 yield Remark(shown(spot.path), spot.line, message, _BY_HAND)
-        for path, file in self._files.items():
-            for part in file.parts:
+        for path, file in self._seen.items():
+            is_given = path in self._files
+            for part in file.parts if is_given or deployers.GROUPS.search(file.text) else ():
                 if not part.is_readable or mentions.is_joined(part.text):
                     what = (
                         "two manifests with no --- between them"
@@ -321,6 +346,10 @@ class Workspace:
                         else "a template, or is not valid YAML or JSON"
                     )
                     for line, said in mentions.in_text(part.text, self._converter):
+                        if (path, part.line + line) in named or not (
+                            is_given or said.split()[0] in self._kinds
+                        ):
+                            continue
                         yield Remark(
                             shown(path),
                             part.line + line,

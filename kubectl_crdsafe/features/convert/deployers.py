@@ -13,7 +13,7 @@ KINDS = {
     "Application": "argoproj.io",
     "ApplicationSet": "argoproj.io",
 }
-_GROUPS = re.compile("|".join(re.escape(f"{group}/v") for group in KINDS.values()))
+GROUPS = re.compile("|".join(re.escape(f"{group}/v") for group in KINDS.values()))
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,11 @@ class Deployment:
 
 
 def deployments_in(files: Checkout) -> Iterator[Deployment]:
-    for deployer in (each for top in files.documents_with(_GROUPS) for each in objects_in(top)):
+    return (each for top in files.documents_with(GROUPS) for each in deployments_of(top))
+
+
+def deployments_of(top: Spot) -> Iterator[Deployment]:
+    for deployer in objects_in(top):
         kind, spec = deployer.value["kind"], deployer / "spec"
         if KINDS.get(kind) != group_version_of(deployer.value)[0]:
             continue

@@ -59,6 +59,9 @@ class Destinations:
         groups = {each.group for each in self._served if each.kind == kind}
         return groups.pop() if len(groups) == 1 and version != "v1" else ""
 
+    def kinds_in(self, group: str) -> list[str]:
+        return sorted({each.kind for each in self._served if each.group == group})
+
     def lack(self, manifest: Json) -> tuple[str, str] | None:
         """The doubt and the way on, for a kind that is missing from a known group, and so cannot be applied.
 

@@ -22,6 +22,8 @@ from kubectl_crdsafe.kube.values import value_at
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _TEMPLATE = re.compile(r"\{\{|\{%|\$\{|%\{")
+_ACTION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
+_NO_SCALAR = re.compile(r"\{\{-?\s*(?:/\*|(?:if|else|end|range|with|define)\b|\$\w+ *:?=)|indent\b")
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
@@ -65,6 +67,16 @@ class Spot:
 
 def is_readable(file: Editable | None) -> bool:
     return file is not None and all(part.is_readable for part in file.parts)
+
+
+def without_actions(file: Editable) -> Editable:
+    """Much as a Helm template renders, on the same lines, with a placeholder for each value."""
+
+    def filled(action: re.Match[str]) -> str:
+        is_first = not file.text[file.text.rfind("\n", 0, action.start()) + 1 : action.start()].strip()
+        return ("" if is_first or _NO_SCALAR.search(action[0]) else "${x}") + "\n" * action[0].count("\n")
+
+    return Editable(_ACTION.sub(filled, file.text).encode())
 
 
 def documents(path: Path, file: Editable | None, holder: Spot | None = None) -> list[Spot]:
@@ -140,6 +152,11 @@ class Checkout:
         if path not in self.given and path not in self._others:
             self._others[path] = _read(path)
         return self.given.get(path) or self._others[path]
+
+    @property
+    def seen(self) -> dict[Path, Editable]:
+        """The given files, and the others that have been needed so far, such as all with a deployer."""
+        return {path: file for path, file in (self._others | self.given).items() if file}
 
     def take(self, path: Path) -> Editable | None:
         """One that a kustomization names. In a given folder, that makes it given, whatever its extension."""

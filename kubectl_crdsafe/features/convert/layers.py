@@ -110,14 +110,18 @@ class Layers:
         found = [plugin for each, file in files.items() for plugin in documents(each, file)]
         return found, reach.sees_all and all(map(is_readable, files.values()))
 
+    def at(self, paths: Sequence[str]) -> Reach:
+        """What a deployer finds at any of these paths."""
+        found = [self._folders_at(path) for path in paths]
+        unplaced = [self.everything if each is None else OUT_OF_SIGHT for each in found if not each]
+        return _joined((*(self._of_folder(folder) for each in found for folder in each or ()), *unplaced))
+
     def deployed(self, settings: Spot, paths: Sequence[str], components: Sequence[str]) -> Reach:
         """What a deployer builds from any of these paths, with its own settings on top."""
-        found = [self._folders_at(path) for path in paths]
+        found, reach = [self._folders_at(path) for path in paths], self.at(paths)
         folders = [folder for each in found for folder in each or ()]
-        unplaced = [self.everything if each is None else OUT_OF_SIGHT for each in found if not each]
-        reach = _joined((*map(self._of_folder, folders), *unplaced))
         for named in components:
-            is_plain = not unplaced and not _FILLED_IN.search(named)
+            is_plain = all(found) and not _FILLED_IN.search(named)
             places = [_from(folder, named) for folder in folders] if is_plain else self._ending_in(named)
             tops = [top for place in dict.fromkeys(places) if (top := self._kustomization_in(place))]
             used = [self._build(top, reach) for top in tops if is_component(top)]

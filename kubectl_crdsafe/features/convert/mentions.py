@@ -63,8 +63,9 @@ def in_value(spot: Spot, handled: Collection[Spot], converter: Converter) -> Ite
                 yield from below(item, (*steps, index))
         elif isinstance(value, dict) and not is_crd(value):
             api_version, kind = value.get("apiVersion"), value.get("kind")
-            if api_version is None and value.get("group") and value.get("version"):
-                api_version = f"{value['group']}/{value['version']}"
+            group, version = value.get("group"), str(value.get("version") or "")
+            if api_version is None and version and (group or steps[-1:] == ("target",)):
+                api_version = f"{group or converter.destinations.group_of(str(kind), version)}/{version}"
             if isinstance(api_version, str) and isinstance(kind, str):
                 # The items of a typed list need not state their own kind.
                 kind = (

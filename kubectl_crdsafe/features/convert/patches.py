@@ -23,7 +23,7 @@ from kubectl_crdsafe.features.convert.files import (
 from kubectl_crdsafe.features.convert.layers import OUT_OF_SIGHT, Layers, Reach, entries, named_by
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig, group_version_of
 
-_PATCH_LISTS = ("patches", "patchesJson6902", "patchesStrategicMerge")
+PATCH_LISTS = ("patches", "patchesJson6902", "patchesStrategicMerge")
 # A label may well be called `kind` or `version`.
 _LABELS = ("metadata", "pairs", "labels", "annotations", "commonLabels", "commonAnnotations")
 _FIELD_SPEC = {"group", "version", "kind", "path", "create", "fieldSpecs"}
@@ -172,7 +172,7 @@ def _nested(patch: Patch, layers: Layers) -> Iterator[Patch]:
         for part in body.items or [body]:
             for entry in (part / "value" if body.items else part).mappings():
                 way = (*steps_of(str(dig(part.value, "path") or "")), *entry.place[len(part.place) :])
-                if "patch" in entry.value and any(step in _PATCH_LISTS for step in way):
+                if "patch" in entry.value and any(step in PATCH_LISTS for step in way):
                     reach = OUT_OF_SIGHT if "postRenderers" in way else layers.everything
                     for inner in _patch_at(entry, entry / "patch", entry, layers.files):
                         yield replace(inner, reach=reach)
@@ -180,13 +180,11 @@ def _nested(patch: Patch, layers: Layers) -> Iterator[Patch]:
 
 
 def _patches_of(top: Spot, files: Checkout) -> Iterator[Patch]:
-    for entry in entries(top, *_PATCH_LISTS):
+    for entry in entries(top, *PATCH_LISTS):
         found = _patch_at(entry, entry if isinstance(entry.value, str) else entry / "patch", top, files)
         yield from (replace(patch, listed_in=str(entry.place[-2])) for patch in found)
     # In an ApplicationSet, the whole list may be filled in later.
-    yield from (
-        Patch(top / key, is_unread=True) for key in _PATCH_LISTS if isinstance((top / key).value, str)
-    )
+    yield from (Patch(top / key, is_unread=True) for key in PATCH_LISTS if isinstance((top / key).value, str))
     yield from _replacements_of(top, top, files)
 
 
@@ -239,7 +237,7 @@ def _field_of_var(var: Any) -> str:
 
 def _other_selectors(top: Spot, reach: Reach, layers: Layers) -> Iterator[Patch]:
     """In the rest of a kustomization, and in the files that it names."""
-    yield from _selectors_in(top, skipped=(*_PATCH_LISTS, "replacements", "vars"))
+    yield from _selectors_in(top, skipped=(*PATCH_LISTS, "replacements", "vars"))
     # These are handed up, and so also apply to the objects of an overlay.
     for layer in sorted(reach.layers, key=lambda each: each.path):
         for entry in (*entries(layer, "configurations", "crds"), layer / "openapi" / "path"):

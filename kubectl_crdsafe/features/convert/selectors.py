@@ -13,12 +13,14 @@ from kubectl_crdsafe.features.convert.bodies import (
     Pair,
     UnsureError,
     can_apply,
+    field_steps,
     followed,
     is_untouched,
+    missing_place,
     patched,
     schema_of,
 )
-from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER
+from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER, Destination
 from kubectl_crdsafe.features.convert.files import Spot, is_manifest, shown
 from kubectl_crdsafe.features.convert.patches import Patch, fits, selection
 from kubectl_crdsafe.features.convert.shapes import Converted, Converter
@@ -26,10 +28,12 @@ from kubectl_crdsafe.features.convert.targets import Targets
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig, format_path, group_version_of
 from kubectl_crdsafe.kube.values import content, same_json, value_at
 from kubectl_crdsafe.schema.defaulting import node_at
+from kubectl_crdsafe.schema.node import Node
 
 _BY_HAND = "Change it by hand, together with the objects that it is for."
 _GIVE_THE_BASE = "Give its base too. If that is a chart or a remote base, change both at once by hand."
 _API_KEYS = ("apiVersion", "group", "version")
+_NOT_APPLIED = ("", "sops", "status")
 # Why a patch is left, and the way on.
 Doubt = tuple[str, str]
 
@@ -52,6 +56,64 @@ def _pinned(selects: Json, group: str) -> str:
 def _has_api(selects: Json, manifest: Json) -> bool:
     group, version = group_version_of(manifest)
     return fits(selects, "group", group) and fits(selects, "version", version)
+
+
+def named_kinds(patch: Patch, converter: Converter) -> Iterator[Destination]:
+    """Where the kinds go that its selector spells out. With no kind, it is for all of its group."""
+    selects, known = patch.selects, converter.destinations
+    kinds = re.findall(r"\w+", selects.get("kind", ""))
+    if not kinds and "group" in selects:
+        kinds = [base.value["kind"] for base in patch.bases] or known.kinds_in(selects["group"])
+    for kind in dict.fromkeys(kinds):
+        to = known.of(_pinned(selects, known.group_of(kind, selects.get("version", ""))), kind)
+        yield from [to] if to and not to.is_namesake else ()
+
+
+def outdated_pin(patch: Patch, converter: Converter) -> Destination | None:
+    """The first of those that its group or version keeps out."""
+    found = named_kinds(patch, converter)
+    return next((to for to in found if not _has_api(patch.selects, {"apiVersion": to.api_version})), None)
+
+
+def lost_field(
+    patch: Patch,
+    paths: Sequence[ObjectPath],
+    targets: Targets,
+    converter: Converter,
+    *,
+    is_rule: bool = False,
+) -> str:
+    """Says which of the paths has no place in the objects that it is for. `follow` judges those that move."""
+    selects, paths = patch.selects, [path for path in paths if path and path[0] not in _NOT_APPLIED]
+    seen = (each.value for given in (True, False) if paths for each in targets.of(patch, given=given))
+    types = sorted({(each["apiVersion"], each["kind"]) for each in seen})
+    found = ((stated, converter.destinations.of(stated, kind)) for stated, kind in types)
+    ways = [to for stated, to in found if to and (is_rule or to.api_version == stated)]
+    if paths and not types and (is_rule or not patch.reach.sees_all):
+        ways = list(named_kinds(patch, converter))
+    for to in ways:
+        if to.doubt or not _has_api(selects, {"apiVersion": to.api_version}):
+            continue
+        is_named = to.crd.kind in selects.get("kind", "") and (types or "group" in selects)
+        is_aimed = is_named or (len(types) == 1 and not is_rule)
+        for lost in filter(None, (missing_place(Node(to.crd.schema(to.version)), path) for path in paths)):
+            # It may be meant for another kind, unless this one once had the field.
+            known = (Node(crd.schema(name)) for crd in (to.crd, to.origin) if crd for name in crd.versions)
+            if is_aimed or any(node_at(each, lost).schema for each in known):
+                return f"{format_path(lost)}, which {to.api_version} does not have"
+    return ""
+
+
+def sets_lost_field(patch: Patch, targets: Targets, converter: Converter) -> Doubt | None:
+    for body in patch.bodies:
+        is_retyped = any(dig(each.value, "path") in ("/apiVersion", "/kind") for each in body.items)
+        if is_retyped or dig(body.value, "$patch") == "delete":
+            return None
+    paths = [path for path, value in patch.writes if value is not None and patch.bodies]
+    paths += map(field_steps, patch.field_paths if patch.spot.place[-1] == "select" else ())
+    if lost := lost_field(patch, paths, targets, converter):
+        return f"it sets {lost}", "Set the field that has taken its place, or remove it from the patch."
+    return None
 
 
 def follow(
@@ -97,11 +159,9 @@ def _patched_pairs(patch: Patch, base: Spot, converter: Converter) -> Iterator[P
 
 def _lacks_base(patch: Patch, targets: Targets, converter: Converter) -> Doubt | None:
     """For a patch that pins an old version."""
-    selects, kind = patch.selects, patch.selects.get("kind", "")
-    group = converter.destinations.group_of(kind, selects.get("version", "v1"))
-    to = converter.destinations.of(_pinned(selects, group), kind)
-    if not to or to.is_namesake or _has_api(selects, {"apiVersion": to.api_version}):
+    if not (to := outdated_pin(patch, converter)):
         return None
+    kind = to.crd.kind
     if not targets.is_for_these_alone(patch) or (not patch.bases and any(targets.of(patch, given=False))):
         return f"it may be for a {kind} outside these files, and is not for {to.api_version}", _GIVE_THE_BASE
     # Of the kustomizations that share a patch, some may have no object for it.
@@ -241,13 +301,8 @@ def _check_field_path(text: str, pair: Pair, converter: Converter) -> None:
         return
     if not is_untouched(path, pair, converter):
         raise UnsureError(f"it names {format_path(path)}, which does not stay as it is")
-    node = schema_of(pair[1], converter)
-    for step in re.findall(r"\[[^]]*]|[^.[]+", text):
-        if node.preserves_unknown or node.schema.get("type") not in ("object", "array"):
-            return
-        node = node_at(node, (0 if node.schema["type"] == "array" else step.strip("[]"),))
-        if not node.schema:
-            raise UnsureError(f"it names {text}, which {pair[1]['apiVersion']} does not have")
+    if missing_place(schema_of(pair[1], converter), field_steps(text)):
+        raise UnsureError(f"it names {text}, which {pair[1]['apiVersion']} does not have")
 
 
 def _check_field_spec(selects: Json, pair: Pair, converter: Converter) -> None:

@@ -20,7 +20,7 @@ def convert(tmp_path, monkeypatch):
     """Gives the files afterwards and the report. In every case, a second run must change nothing."""
     monkeypatch.chdir(tmp_path)
 
-    def convert(files, *crds, is_chart=True, earlier=(), paths=(".",), **options):
+    def convert(files, *crds, is_chart=True, earlier=(), paths=(".",), named_once=0, **options):
         for name, text in files.items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_bytes(text.encode())
@@ -37,7 +37,7 @@ def convert(tmp_path, monkeypatch):
         first = Workspace(read_files(paths), converter).conversion("chart")
         write_files(first.files)
         second = Workspace(read_files(paths), converter).conversion("chart")
-        assert (second.files, len(second.left)) == ({}, len(first.left))
+        assert (second.files, len(second.left)) == ({}, len(first.left) - named_once)
         return {name: Path(name).read_bytes().decode() for name in files}, conversion_text(
             first, is_written=True
         )

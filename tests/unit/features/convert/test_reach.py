@@ -269,7 +269,10 @@ def test_a_component_reaches_only_the_objects_of_those_that_use_it(convert, is_c
     assert convert(given)[0] == given | {"other/a.yaml": moved(manifest())}
 
 
-@pytest.mark.parametrize("patch", [HOLDING, {"path": "missing.yaml"}, HOLDING | {"patch": "text"}])
+@pytest.mark.parametrize(
+    "patch",
+    [HOLDING | {"patch": moved(HOLDING["patch"])}, {"path": "missing.yaml"}, HOLDING | {"patch": "text"}],
+)
 def test_a_patch_is_not_judged_when_none_of_its_objects_changes(convert, patch):
     given = {"kustomization.yaml": patching(patch), "a.yaml": moved(manifest())}
 
