@@ -134,7 +134,7 @@ class Workspace:
         layers = Layers(checkout)
         # This comes first, since it adds the files that only a kustomization shows to be manifests.
         self._patches = patches_in(layers)
-        self._rules = list(rules_in(layers))
+        self._rules = list(rules_in(layers, self._patches))
         self._targets = Targets(layers, [*self._patches, *self._rules])
         self._files, self._seen, self._converter = checkout.given, checkout.seen, converter
         self._tops = [
@@ -322,6 +322,7 @@ class Workspace:
 
     def _mentions(self) -> Iterator[Remark]:
         handled = {*self._objects}
+        # The search of a template's text would name these lines again.
         named = set[tuple[Path, int]]()
         for rule in filter(self._matters, self._rules):
             if why := miss(rule, self._results, self._targets, self._converter):

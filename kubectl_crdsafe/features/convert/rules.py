@@ -45,8 +45,10 @@ class Rule(Patch):
                 yield tuple(name or quoted or 0 for name, quoted in _JQ_STEP.findall(run[0]))
 
 
-def rules_in(layers: Layers) -> Iterator[Rule]:
+def rules_in(layers: Layers, patches: Sequence[Patch]) -> Iterator[Rule]:
     """Wherever they stand, since Helm values and patches hold them too."""
+    for inline in dict.fromkeys(body for patch in patches for body in patch.bodies if body.holder):
+        yield from _rules_of(inline, layers, ())
     for path, file in layers.files.seen.items():
         if not is_readable(file) and GROUPS.search(file.text):
             for top in documents(path, without_actions(file)):
@@ -62,7 +64,7 @@ def _rules_of(top: Spot, layers: Layers, patch_lists: Sequence[str]) -> Iterator
         key = each.place[-2] if each.place[1:] and isinstance(each.place[-1], int) else None
         if "status" in each.place:
             continue
-        if key == "ignoreDifferences":
+        if key == "ignoreDifferences" or each.value.keys() & {"jsonPointers", "jqPathExpressions"}:
             yield Rule(each, reach=reach)
         elif key == "ignore" and "paths" in each.value:
             yield Rule(each, each / "target", reach=reach)

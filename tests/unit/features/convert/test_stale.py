@@ -154,6 +154,15 @@ def test_an_ignore_rule_that_would_miss_is_named_and_holds_nothing(convert, depl
     assert bool(report.startswith(("app.yaml:6: this ignore", "app.yaml:7: this ignore"))) == is_named
 
 
+@pytest.mark.parametrize(
+    "body", [application(POINTER), f"[{{op: add, path: /spec/ignoreDifferences/-, value: {{{POINTER}}}}}]"]
+)
+def test_an_ignore_rule_that_a_patch_adds_is_named(convert, body):
+    given = {"kustomization.yaml": patching({"target": {"kind": "Application"}, "patch": body})}
+
+    assert "this ignore rule is left: it names .spec.legacyPort" in convert(given)[1]
+
+
 def test_an_ignore_rule_for_another_folder_is_not_named(convert):
     given = {
         ".git/HEAD": "",
