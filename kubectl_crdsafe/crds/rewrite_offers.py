@@ -155,14 +155,19 @@ def rewrite_flag(value: str) -> str:
     return f"--rewrite {shlex.quote(value)}"
 
 
+def setting(path: SchemaPath, value: str) -> str:
+    """A program that sets the field where it is missing, and makes no parent for it."""
+    lacking = f"objects | select(has({json.dumps(path[-1])}) | not)"
+    return f"({_spelled(path[:-1])} | {lacking} | {_spelled(path[-1:])}) |= {value}"
+
+
 def _mending(hit: Hit, root: Node, alone: bool) -> str:
     """The form of a program that sets the values which fail this check, and no others."""
     path = hit.schema_path
     if hit.keyword == "properties":
         return _moving(path, (*path[:-1], "NEW_FIELD"), alone=False)
     if hit.keyword == "required":
-        lacking = f"objects | select(has({json.dumps(path[-1])}) | not)"
-        return f"({_spelled(path[:-1])} | {lacking} | {_spelled(path[-1:])}) |= NEW_VALUE"
+        return setting(path, "NEW_VALUE")
     node = root.at(path)
     if not (refused := node and _refused(hit.keyword, node)):
         # Where an object has one such value and no other fault, the program meets only refused ones.

@@ -5,9 +5,10 @@ values the same place, type and default. A rewrite runs only on an object for wh
 why a second run changes nothing.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import orjson
@@ -18,10 +19,11 @@ from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.accounting import Account, by_kind
 from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rewrite_check import judged_drops
-from kubectl_crdsafe.crds.rewrite_offers import carrying_over, rewrite_flag
+from kubectl_crdsafe.crds.rewrite_offers import carrying_over, rewrite_flag, setting
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
+from kubectl_crdsafe.crds.rules.fields import DEFAULT_CHANGED
 from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER, Destination, Destinations
-from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, dig, format_path
+from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, dig, format_path, place_of
 from kubectl_crdsafe.kube.values import ABSENT, contains, content, same_json, value_at
 from kubectl_crdsafe.schema.defaulting import apply_defaults, node_at
 from kubectl_crdsafe.schema.diff import accepted_types, normalise_schema
@@ -66,7 +68,7 @@ class Converter:
         if (to := self.destination(manifest)) is None:
             return None
         if (key := (manifest["apiVersion"], manifest["kind"])) not in self._moves:
-            self._moves[key] = _Move(manifest["apiVersion"], to, self._minor)
+            self._moves[key] = _Move(manifest["apiVersion"], to, self._minor, self._policy)
         move, moved = self._moves[key], manifest | {"apiVersion": to.api_version}
         if to.is_namesake and (move.hits(moved, is_partial) or not any(content(manifest).values())):
             return None
@@ -134,8 +136,12 @@ class Converter:
             hit.schema_path for hit in move.hits(moved, is_partial) if hit.keyword == "properties"
         )
         programs = tuple(carrying_over(path, old, move.new.schema)[1] for path in unknown)
+        programs += (move.stating_defaults,) if any(move.changed_defaults(moved, moved)) else ()
         if programs and all(programs) and not self._rewritten(move, moved, programs, is_partial).doubt:
             flags = " ".join(rewrite_flag(f"{crd.name}={program}") for program in programs)
+            if not unknown:
+                waiver = f"--allow {DEFAULT_CHANGED.id}:{crd.name}"
+                return f"To write the old defaults out, add: {flags}\nTo do without them, add: {waiver}"
             advice = f"To carry the values over, add: {flags}"
         else:
             advice = f"Change it by hand, or add: {rewrite_flag(f'{crd.name}=JQ')}"
@@ -156,8 +162,9 @@ class Converter:
 class _Move:
     """From one apiVersion of a kind to its destination."""
 
-    def __init__(self, api_version: str, to: Destination, minor: int | None) -> None:
+    def __init__(self, api_version: str, to: Destination, minor: int | None, policy: Policy) -> None:
         self.to, self._minor, self.changes_api = to, minor, api_version != to.api_version
+        self._policy = policy
         self._api_version, self._admission = api_version, Admission(to.crd)
         self.new = Node(to.crd.schema(to.version))
         self.old = Node(to.origin.schema(api_version.rpartition("/")[2])) if to.origin else None
@@ -167,6 +174,17 @@ class _Move:
         """With both versions served and no webhook, the server just hides what does not fit."""
         served = (f"{self.to.crd.group}/{version}" for version in self.to.crd.served_versions)
         return self.changes_api and self._api_version in served
+
+    @cached_property
+    def stating_defaults(self) -> str:
+        """One program for every object of the kind, which writes out each old default that does not stay."""
+        pairs = ((node, self.new.at(node.path)) for node in (self.old.walk() if self.old else ()))
+        return " | ".join(
+            setting(old.path, json.dumps(old.default))
+            for old, new in pairs
+            if new and old.default is not None and old.path[0] != "status" and isinstance(old.path[-1], str)
+            if not contains(new.default, old.default)
+        )
 
     def hits(self, manifest: Json, is_partial: bool) -> list[Hit]:
         """What the new schema prunes or refuses. A placeholder is judged by where it stands."""
@@ -223,7 +241,15 @@ class _Move:
                 yield f"{format_path(path)} has another type in {now}, so the webhook may change it"
             elif isinstance(value, str) and PLACEHOLDER.search(value) and not self._is_checked_alike(path):
                 yield f"{format_path(path)} is filled in later, and {now} checks it otherwise"
-        (meant, gains), (means, _) = apply_defaults(old, before), apply_defaults(self.new, after)
+        for path in self.changed_defaults(before, after):
+            how = "has none" if node_at(self.new, path).default is None else "has another"
+            yield f"it relies on the default of {format_path(path)}, and {now} {how}"
+
+    def changed_defaults(self, before: Json, after: Json) -> Iterator[ObjectPath]:
+        """Where the object leaves a field out, and that will mean something else."""
+        if not (self.old and self.changes_api):
+            return
+        (meant, gains), (means, _) = apply_defaults(self.old, before), apply_defaults(self.new, after)
         for path, _ in gains:
             is_open = (
                 path[0] != "status" and value_at(after, path, None) is None and node_at(self.new, path).schema
@@ -232,8 +258,9 @@ class _Move:
                 is_open
                 and value_at(means, path[:-1]) is not ABSENT
                 and not contains(value_at(means, path), value_at(meant, path))
+                and not self._policy.allows(DEFAULT_CHANGED, self.to.crd.name, format_path(place_of(path)))
             ):
-                yield f"it relies on the default of {format_path(path)}, which is another in {now}"
+                yield path
 
 
 def _signed(move: _Move, manifest: Json) -> Converted:

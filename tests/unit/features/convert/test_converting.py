@@ -1,6 +1,8 @@
 import json
+import shlex
 
 import pytest
+import yaml
 
 from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.features.convert.files import write_files
@@ -240,3 +242,27 @@ def test_no_part_of_a_signed_file_is_edited(convert):
 
     assert files == given
     assert "SOPS has signed" in report
+
+
+def with_defaults(**defaults):
+    fields = {name: STRING | ({"default": defaults[name]} if name in defaults else {}) for name in "abc"}
+    return obj(size=INTEGER, keys={"type": "array", "items": obj(**fields)})
+
+
+@pytest.mark.parametrize(
+    ("way", "keys"),
+    [(0, [{"a": "mine", "b": "old"}, {"a": "old", "b": "old"}]), (1, [{"a": "mine"}, {}])],
+    ids=["written out", "waived"],
+)
+def test_defaults_that_change_or_go_have_two_ways_on(convert, way, keys):
+    known = both(with_defaults(a="old", b="old", c="same"), with_defaults(a="new", c="same"))
+    files = {"a.yaml": manifest("keys: [{a: mine}, {}]"), "b.yaml": manifest("keys: [{b: mine}]")}
+
+    left, report = convert(files, known)
+    offers = [shlex.split(line.partition("add: ")[2]) for line in report.splitlines() if "add: " in line]
+    flag, value = offers[way]
+    converted, report = convert(files, known, **{flag.removeprefix("--"): [value]})
+
+    assert (left, len(offers)) == (files, 2)
+    assert "Left: 0" in report
+    assert yaml.safe_load(converted["a.yaml"])["spec"] == {"keys": keys}
