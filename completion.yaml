@@ -6,8 +6,8 @@ commands:
   flags: [all-releases, allow, backup, backup-dir, chart, dry-run, exclude, expect-plan, fail-on, migrate, output,
     policy, release, rewrite, verbose, 'yes']
 - name: backup
-  flags: [allow, backup-dir, dependents, dry-run, exclude, keep, list, older-than, output, prune, release, verbose,
-    'yes']
+  flags: [allow, backup-dir, compare, dependents, dry-run, exclude, keep, list, older-than, output, prune, release,
+    verbose, 'yes']
 - name: convert
   flags: [allow, chart, exclude, from, from-version, plain-http, policy, repo, rewrite, set, set-file, set-json,
     set-literal, set-string, values, version, write]

@@ -145,7 +145,7 @@ class _Counter:
         announced, gone = Announcements(self._run.told, kind), self._has_gone(kind, crd)
         values = self._values(file, crd, announced)
         is_tallied = self._is_last and not is_second
-        for saved, live in _paired(manifests(self._backup, file), lives):
+        for saved, live in paired(manifests(self._backup, file), lives):
             if live and not self._is_doomed(saved, live, announced):
                 by_others = values is not None and self._compare(kind, saved, live, values)
             else:
@@ -258,7 +258,7 @@ class _Counter:
         return lost_in_move(move, twin)
 
 
-def _paired(saved: Iterable[Json], lives: Iterator[Json]) -> Iterator[tuple[Json, Json | None]]:
+def paired(saved: Iterable[Json], lives: Iterator[Json]) -> Iterator[tuple[Json, Json | None]]:
     """Both mostly come in etcd's order, so only what is out of step is held."""
     waiting: dict[str, Json] = {}
     ahead: dict[str, Json] = {}

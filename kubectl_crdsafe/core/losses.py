@@ -83,7 +83,7 @@ VALUE_LOST = rule(
     "A saved object or value is gone, and nothing explains it",
     """Every command that writes compares the cluster with its backup afterwards, also when it has failed. No
     finding that was shown names this loss, no manifest asks for it, and it is nobody's edit. The command
-    exits 1, and its undo brings the values back.""",
+    exits 1, and its undo brings the values back. `backup --compare` names edits too.""",
     waivable=False,
 )
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _BACKUP_EXAMPLES = """\
 backup widgets.example.com
 backup --release widgets -n shop
+backup --compare latest
 backup --list
 backup --prune --older-than 30d --dry-run"""
 _RESTORE_EXAMPLES = "restore latest --dry-run\nrestore 20260314-092653-58979a --overwrite --yes"
@@ -28,6 +29,7 @@ move old.example.com example.com --chart repo/widgets --version 2.0.0 --delete-s
 @click.argument("crds", nargs=-1, metavar="[CRD]...")
 @click.option("--release", default="", metavar="NAME", help="Back up the CRDs of this Helm release.")
 @click.option("--dependents", is_flag=True, help="Also save all that deleting the CRDs would take along.")
+@click.option("--compare", default="", metavar="ID", help="Name the values of this backup that are gone.")
 @click.option("--list", "listing", is_flag=True, help="List the backups, oldest first.")
 @click.option("--prune", is_flag=True, help="Delete old backups, by --keep or --older-than.")
 @click.option(
@@ -47,6 +49,7 @@ def backup(
     crds: tuple[str, ...],
     release: str,
     dependents: bool,
+    compare: str,
     listing: bool,
     prune: bool,
     keep: int | None,
@@ -54,9 +57,9 @@ def backup(
     invocation: "Invocation",
     terminal: "Terminal",
 ) -> int:
-    """Save CRDs and all their objects, or list or prune the backups."""
-    if sum(map(bool, (crds, release, listing, prune))) != 1:
-        raise click.UsageError("Give one of: CRD names, --release, --list or --prune.")
+    """Save CRDs and all their objects, or compare, list or prune the backups."""
+    if sum(map(bool, (crds, release, compare, listing, prune))) != 1:
+        raise click.UsageError("Give one of: CRD names, --release, --compare, --list or --prune.")
     limited = keep is not None or older_than is not None
     if prune and not limited:
         raise click.UsageError("--prune needs --keep N or --older-than AGE.")
@@ -82,6 +85,10 @@ def backup(
             lambda: workflow.listing_data(found),
             lambda _: workflow.listing_page(found),
         )
+    elif compare:
+        from kubectl_crdsafe.features.restore.since import compare_backup
+
+        return compare_backup(invocation, compare).exit_code()
     else:
         return workflow.take_backup(invocation, crds, release, dependents=dependents).exit_code()
     return 0

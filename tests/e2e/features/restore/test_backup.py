@@ -9,6 +9,7 @@ from tests.support.conversion import ConversionWebhook
 from tests.support.faults import answering
 from tests.support.plane import wait_for
 from tests.support.proxy import Proxy
+from tests.support.shop import WIDE
 from tests.support.stored import two_versions
 from tests.support.stuck import NOW, stick
 
@@ -142,3 +143,40 @@ def test_a_precaution_that_fails_only_warns_and_keeps_what_was_read(sh, group, w
         ("Widget", "some-objects", 1)
     ]
     assert f"{backup.folder.parent}, which may not outlive" in result.err
+
+
+def test_a_comparison_names_what_has_gone_or_changed_since(shop):
+    shop.sh.apply(shop.crd(WIDE))
+    for name in "edited", "emptied", "deleted", "untouched":
+        shop.create(name, {"size": 1, "colour": "red"})
+    shop.sh.crdsafe("backup", shop.name)
+
+    def compare(expect):
+        found = shop.sh.crdsafe("backup", "--compare", "latest", "-o", "json", expect=expect).json()[
+            "findings"
+        ]
+        return {(f["severity"], f["path"], *(each["name"] for each in f["objects"])) for f in found}
+
+    def patch(name, **spec):
+        shop.sh.plane.api("PATCH", shop.path(name), {"spec": spec}, "application/merge-patch+json")
+
+    assert compare(0) == set()
+    patch("edited", size=2)
+    assert compare(0) == {("warn", ".spec.size", "edited")}
+    patch("emptied", colour=None)
+    shop.sh.plane.api("DELETE", shop.path("deleted"))
+    assert compare(3) == {
+        ("warn", ".spec.size", "edited"),
+        ("block", ".spec.colour", "emptied"),
+        ("block", "", "deleted"),
+    }
+    assert len(shop.sh.crdsafe("backup", "--list", "-o", "json").json()["backups"]) == 1
+
+
+def test_a_version_that_is_no_longer_served_cannot_be_compared(shop):
+    shop.sh.apply(shop.crd())
+    shop.create()
+    shop.sh.crdsafe("backup", shop.name)
+    shop.sh.apply(shop.crd(versions=[version(served=False, storage=False), version("v2")]))
+
+    assert "no longer serves v1" in shop.sh.crdsafe("backup", "--compare", "latest", expect=1).err
