@@ -14,7 +14,7 @@ import orjson
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
 from kubectl_crdsafe.clients.lists import Fetch
 from kubectl_crdsafe.kube.crd import Crd, version_priority
-from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, dig
+from kubectl_crdsafe.kube.objects import CRDS, Document, Json, ObjectName, Resource, dig
 
 _MOST_REMEMBERED = 16 << 20
 _VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "update", "watch")
@@ -39,6 +39,8 @@ class ForeseenCluster(Cluster):
         self._new_kinds: frozenset[str] = frozenset()
         self._guesses: tuple[tuple[str, set[ObjectName]], ...] = ()
         self._gone: frozenset[str] = frozenset()
+        # The CRDs and the other manifests of the chart that is deployed by then, if that is another.
+        self.deployed: tuple[tuple[Crd, ...], tuple[Document, ...]] | None = None
 
     @classmethod
     def of(cls, cluster: Cluster) -> "ForeseenCluster":
@@ -66,6 +68,15 @@ class ForeseenCluster(Cluster):
         later._views = {**self._views, kind: (*self._views.get(kind, ()), view)}
         later._guesses += () if guessed is None else ((kind, guessed),)
         return later
+
+    def with_deployed(self, crds: tuple[Crd, ...], objects: tuple[Document, ...]) -> "ForeseenCluster":
+        later = copy(self)
+        later.deployed = crds, objects
+        return later
+
+    def is_new(self, kind: str) -> bool:
+        """Whether its CRD is yet to be made, so that nobody can tell which objects it will have."""
+        return kind in self._new_kinds
 
     def without(self, uids: Iterable[str]) -> "ForeseenCluster":
         later = copy(self)

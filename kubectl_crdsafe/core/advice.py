@@ -143,8 +143,15 @@ class _Search:
             names = {found.name for found in finding.objects if not found.origin}
             return bool(names) and names <= self._guessed.get(finding.crd, set())
 
+        def narrowed(finding: Finding) -> Finding:
+            """A waiver for the whole CRD would also accept whatever the guesses turn out to lose."""
+            if not (self._guessed.get(finding.crd) and finding.path) or finding.accept_with:
+                return finding
+            waiver = shlex.quote(f"{finding.rule.id}:{finding.crd}:{finding.path}")
+            return replace(finding, accept_with=f"--allow {waiver}")
+
         blocks = (found for found in self.plan.blockers if not found.explains_others)
-        return [found for found in blocks if _subject(found) not in done and not is_guess(found)]
+        return [narrowed(found) for found in blocks if _subject(found) not in done and not is_guess(found)]
 
     def _is_way_past(self, finding: Finding) -> bool:
         return bool(finding.waiver) and finding.waiver not in self._waivers

@@ -63,6 +63,12 @@ class Comparison:
         return [version for version in served if version not in self.desired.served_versions]
 
     @property
+    def removed(self) -> list[str]:
+        """The versions that go, whether or not they are still served."""
+        had = self.live.versions if self.live and self.writes else {}
+        return [version for version in had if version not in self.desired.versions]
+
+    @property
     def dropped_stored(self) -> list[str]:
         stored = self.live.stored_versions if self.live and self.writes else []
         return [version for version in stored if version not in self.desired.versions]
@@ -97,7 +103,13 @@ class Comparison:
 
     @property
     def needs_evidence(self) -> bool:
-        reshaped = self.retiring or self.dropped_stored or self.moves_storage or self.changes_converter
+        reshaped = (
+            self.retiring
+            or self.removed
+            or self.dropped_stored
+            or self.moves_storage
+            or self.changes_converter
+        )
         narrowed = self.writes and any(change.needs_evidence for change in self.changes)
         return bool(reshaped) or self.prefers_untried_version or narrowed
 

@@ -190,7 +190,8 @@ NO_VERSION_SERVED = rule(
 )
 
 
-def retirement_findings(assessment: Assessment, *, migrate: bool) -> Iterator[Finding]:
+def retirement_findings(assessment: Assessment, *, migrate: bool, helm_applies: bool) -> Iterator[Finding]:
+    """`helm_applies` if Helm writes the CRD, and right after it applies its own objects server-side."""
     comparison, name = assessment.comparison, assessment.comparison.name
     for version in comparison.dropped_stored:
         if migrate:
@@ -205,8 +206,8 @@ def retirement_findings(assessment: Assessment, *, migrate: bool) -> Iterator[Fi
     if comparison.retiring and not comparison.desired.served_versions and assessment.may_have_objects:
         message = "no version would be served, so its objects would be out of reach"
         yield Finding(NO_VERSION_SERVED, Severity.BLOCK, name, message, "Delete the objects first.")
-    for version in comparison.retiring:
-        yield from _managers(assessment, version, migrate)
+    for version in dict.fromkeys((*comparison.retiring, *comparison.removed)):
+        yield from _managers(assessment, version, migrate, helm_applies)
         yield from _dependent_findings(assessment, version)
 
 
@@ -215,20 +216,30 @@ MANAGER_USES_VERSION = rule(
     Severity.WARN,
     "Objects were last written at a version that stops being served",
     """The writers named in `managedFields` may still use it. Once the version is removed, those entries
-    also make server-side apply fail; `--migrate` mends them.""",
+    also make server-side apply fail; `--migrate` fixes them. It blocks where Helm would fail half way.""",
 )
 
 
-def _managers(assessment: Assessment, version: str, migrate: bool) -> Iterator[Finding]:
+def _managers(assessment: Assessment, version: str, migrate: bool, helm_applies: bool) -> Iterator[Finding]:
     name = assessment.comparison.name
     written = assessment.evidence.managers if assessment.evidence else {}
     if managers := sorted(manager for at, manager in written if at == version):
         message = f"objects were last written at {version} by {some_of(managers, limit=6)}"
         remedy = "Move those writers to a version that stays."
         remedy += "" if migrate else " Add --migrate to keep server-side apply working on the objects."
-        yield Finding(
+        found = Finding(
             MANAGER_USES_VERSION, Severity.WARN, name, message, remedy, version, needs_apply=not migrate
         )
+        if helm_applies and not migrate and version in breaking_entries(assessment):
+            message += ", which would fail Helm's server-side apply"
+            found = replace(found, severity=Severity.BLOCK, message=message, go_on_with="--migrate")
+        yield found
+
+
+def breaking_entries(assessment: Assessment) -> set[str]:
+    """The versions that go while `managedFields` name them. Every server-side apply then fails."""
+    written = assessment.evidence.managers if assessment.evidence else {}
+    return {version for version, _ in written}.intersection(assessment.comparison.removed)
 
 
 STORED_VERSION_MISSING = rule(

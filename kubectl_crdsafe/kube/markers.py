@@ -81,15 +81,15 @@ def is_spared_by_argo(manifest: Json) -> bool:
 
 def is_applied_client_side(manifest: Json, application: Mapping[str, str]) -> bool:
     """By an Application that has those sync options."""
-    return not (_is_replaced(manifest, application) or is_applied_server_side(manifest, application))
+    return not (is_replaced_by_argo(manifest, application) or is_applied_server_side(manifest, application))
 
 
 def is_applied_server_side(manifest: Json, application: Mapping[str, str]) -> bool:
     options = {**application, **sync_options_of(manifest)}
-    return options.get("ServerSideApply") == "true" and not _is_replaced(manifest, application)
+    return options.get("ServerSideApply") == "true" and not is_replaced_by_argo(manifest, application)
 
 
-def _is_replaced(manifest: Json, application: Mapping[str, str]) -> bool:
+def is_replaced_by_argo(manifest: Json, application: Mapping[str, str]) -> bool:
     """For a CRD, Argo CD makes that a plain update."""
     return "true" in (sync_options_of(manifest).get("Replace"), application.get("Replace"))
 

@@ -48,12 +48,16 @@ def left_behind(baseline: Source, source: Source, policy: Policy) -> Iterator[Fi
             yield Finding(CRD_DROPPED, Severity.WARN, name, "the new source no longer has it")
 
 
-def abandoned_findings(invocation: Invocation, survey: Survey, release: ReleaseTarget) -> Iterator[Finding]:
+def abandoned_findings(
+    invocation: Invocation, survey: Survey, release: ReleaseTarget, dropped: Collection[str] | None = None
+) -> Iterator[Finding]:
+    """`dropped` takes the place of the CRDs that the release's record shows to be dropped."""
     cluster, source = invocation.cluster, survey.source
     # Such a source does not show `crds/`.
     if source.going_back:
         return
-    names = (n for n in dropped_names(release, source) if not invocation.policy.excludes(n))
+    dropped = dropped_names(release, source) if dropped is None else dropped
+    names = (name for name in dropped if not invocation.policy.excludes(name))
     stranded = []
     for old in readable_crds(cluster, names):
         if invocation.policy.allows(HELM_DELETES_CRD, old.name) and old.name in installed_crds(release):

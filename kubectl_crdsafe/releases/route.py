@@ -22,7 +22,7 @@ from kubectl_crdsafe.core.policy import Rewrite
 from kubectl_crdsafe.core.report.causes import cause_lines
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.foresight import with_crd, with_edit
-from kubectl_crdsafe.crds.retirement import MANAGER_USES_VERSION
+from kubectl_crdsafe.crds.retirement import MANAGER_USES_VERSION, breaking_entries
 from kubectl_crdsafe.crds.rewrite_offers import rewrite_flag
 from kubectl_crdsafe.crds.server_verdict import refused_later
 from kubectl_crdsafe.crds.version_writers import writers_at
@@ -257,9 +257,12 @@ class Router:
             if not ((tried := rehearsed(here, command)).obstacle or tried.accepted):
                 here, first = tried.afterwards, [Errand("Migrate first", command, (), steps=tried.steps)]
                 plan = self.plan(here, chart)
-        arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, flags), first)
+        # An upgrade only warns of these, and a route leaves nothing broken behind.
+        fixing = ["--migrate"] * any(map(breaking_entries, plan.survey.assessments))
+        plan = self.plan(here, chart, fixing) if fixing else plan
+        arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, [*fixing, *flags]), first)
         assert isinstance(arrival.plan, CrdPlan)
-        way = replace(arrival.way, offers=(*_as_flags(given), *arrival.way.offers))
+        way = replace(arrival.way, offers=(*_as_flags(given), *fixing, *arrival.way.offers))
         if self._server and way.goes_through:
             way = replace(way, obstacles=tuple(refused_later(self._server, arrival.plan.steps)))
         return Leg(chart, way, arrival.plan, ForeseenCluster.of(arrival.invocation.cluster))
@@ -357,7 +360,7 @@ def _after(leg: Leg) -> ForeseenCluster:
     if release and release.record and release.coming:
         kept = {key: release.record.record[key] for key in ("version", "info")}
         cluster = with_record(cluster, replace(release.record, record=release.coming.record | kept))
-    return cluster
+    return cluster.with_deployed(plan.survey.source.crds, plan.survey.source.objects)
 
 
 def with_route(invocation: Invocation, plan: Plan, mover: Mover, follow: str = "") -> Plan:

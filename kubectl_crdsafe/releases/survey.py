@@ -287,7 +287,11 @@ def _findings(
     )
     if comparison.writes:
         yield from filter(None, [names.conflict(comparison.desired, comparison.live)])
-    yield from retirement_findings(assessment, migrate=migrate)
+    is_helms = comparison.desired.placement is Placement.TEMPLATE and any(
+        not check.from_files for check in assessment.manifests
+    )
+    helm_applies = bool(is_helms and release and release.runs_helm and release.server_side)
+    yield from retirement_findings(assessment, migrate=migrate, helm_applies=helm_applies)
     yield from user_findings(comparison, survey.users)
     yield from missing_webhook_findings(assessment, survey.source, release, migrate=migrate)
     harm = harm_findings(assessment, survey.server_minor)

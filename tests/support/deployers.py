@@ -47,3 +47,13 @@ def follow_as_flux(shop, charts, steps):
             number = found[1]
             flags = "--take-ownership", "--server-side=false"
             shop.helm("upgrade", "shop", "--repo", charts.url, "--version", number, *flags)
+
+
+def deploy(shop, charts, deployer, history):
+    """Version 1.0.0. An Application gets just its CRDs."""
+    if deployer == "flux":
+        by_flux(shop, charts, history, "--server-side=false")
+    else:
+        charts.fill(history)
+        shop.sh.apply(*(each for part in history["1.0.0"].values() for each in part))
+        by_argo(shop, source_of(charts))

@@ -4,17 +4,18 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from kubectl_crdsafe.core.advice import Replan, with_flags
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan, Way
 from kubectl_crdsafe.core.policy import Allowance
-from kubectl_crdsafe.crds.compare import Comparison
-from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
+from kubectl_crdsafe.crds.retirement import breaking_entries
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER, precedence
 from kubectl_crdsafe.errors import HelmError, InputError
+from kubectl_crdsafe.features.outdated.converters import converted_by_the_chart, is_written_by, too_early
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
 from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, as_applied, out_of_reach, whole_render
 from kubectl_crdsafe.features.outdated.unguarded import (
@@ -31,20 +32,22 @@ from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.chart import chart_words, may_look_up_crds
 from kubectl_crdsafe.releases.client_side import ARGO_SERVER_SIDE, too_large
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING, needed_early
-from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK, uninstall_deletes
+from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD, UNHOOK, failure_deletes
 from kubectl_crdsafe.releases.lasting import Lasting, require_no_data_lost
 from kubectl_crdsafe.releases.plan import CrdPlan, plan_crds
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.records import release_target
-from kubectl_crdsafe.releases.replaced import CRD_DROPPED, OBJECTS_STRANDED
+from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, installed_crds, leaving_names
-from kubectl_crdsafe.releases.webhook_service import rendered_services
+from kubectl_crdsafe.releases.webhook_service import has_port_of, rendered_services
+from kubectl_crdsafe.words import some_of
 
-# The deployer is the owner, and brings the webhook up. `apply` needs waivers to act in its place.
-_GRANTED = (FOREIGN_OWNER, WEBHOOK_MISSING, DOWNGRADE)
+# The deployer is the owner. `apply` needs waivers to act in its place.
+_GRANTED = (FOREIGN_OWNER, DOWNGRADE)
 _DELETING = (HELM_DELETES_CRD, CRD_DROPPED)
 _AS_UPGRADE = "--is-upgrade"
+_KEPT = {"metadata": {"annotations": markers.KEEP}}
 
 
 class ByDeployer:
@@ -61,45 +64,63 @@ class ByDeployer:
     def planner(self, chart: Pulled) -> Replan:
         installed = self._installed
         whole = whole_render(self._invocation, installed, chart)
+        is_upgrade = precedence(chart.version) != precedence(installed.version)
         source = as_applied(installed, whole)
+        source = replace(source, crds=tuple(map(self._as_written, source.crds))) if is_upgrade else source
         # Flux gives its post-renderers nothing of `crds/`.
         if installed.patches_crds and source.written_by_helm:
             raise InputError("its postRenderers may change the CRDs, and are not run here", USE_THE_GATE)
-        release, looks_up = self._release(source), may_look_up_crds(chart.path)
-        now = release.installed, source.objects, release.default_namespace
-        self._lasting = self._lasting or Lasting(*now, release.spares)
+        options = HelmOptions(
+            skip_crds=not installed.takes_crds_folder, force=installed.forces and is_upgrade
+        )
+        present, looks_up = replace(self._release(source), options=options), may_look_up_crds(chart.path)
+        now = present.installed, source.objects, present.default_namespace
+        self._lasting = self._lasting or Lasting(*now, present.spares)
         require_no_data_lost(self._lasting.lost_at(source.objects))
-        is_upgrade = precedence(chart.version) != precedence(installed.version)
         gaps = [
             Unchecked("", f"the chart was rendered without {x}") for x in out_of_reach(installed, looks_up)
         ]
         # Such a chart may leave out a CRD that exists already.
         is_blind = looks_up and installed.deployer is Deployer.FLUX
-        doubtful = installed_crds(release).keys() - leaving_names(release, source) if is_blind else ()
+        doubtful = installed_crds(present).keys() - leaving_names(present, source) if is_blind else ()
         allowances, applied = tuple(self._allowances(source)), {crd.name for crd in source.crds}
 
         def plan(invocation: Invocation, flags: Sequence[str]) -> Plan:
-            policy = invocation.policy.allowing(*allowances)
+            policy, release = invocation.policy.allowing(*allowances), present
+            if deployed := invocation.foreseen and invocation.foreseen.deployed:
+                release = replace(present, installed=self._manifests(*deployed, source))
             made = plan_crds(
                 replace(invocation, policy=policy), source, release=release, migrate="--migrate" in flags
             )
             findings = (
-                *map(_as_deployed, made.findings),
+                *made.findings,
                 *deletions(invocation, installed, doubtful, "a `lookup` may take it out of the chart"),
                 *unserved(invocation, (crd for crd in whole.crds if crd.name not in applied)),
                 *self._recreations(invocation, source),
                 *(self._failures(invocation, source, release) if is_upgrade else ()),
             )
-            return replace(made, findings=()).adding(policy, findings, gaps)
+            assert isinstance(made, CrdPlan)
+            judged = replace(made, findings=()).adding(policy, findings, gaps)
+            return judged.adding(invocation.policy, too_early(invocation, installed, made))
 
         return plan
 
+    def _as_written(self, crd: Crd) -> Crd:
+        """An update of the whole CRD takes away the conversion that a controller has written into it."""
+        is_replaced = self._installed.deployer is Deployer.ARGO and markers.is_replaced_by_argo(
+            crd.manifest, self._installed.sync_options
+        )
+        is_unstated = not crd.spec.get("conversion")
+        return crd.with_spec(conversion={"strategy": "None"}) if is_replaced and is_unstated else crd
+
     def _allowances(self, source: Source) -> Iterator[Allowance]:
         """A plan leaves alone what is newer or another's. The deployer may write that all the same."""
-        yield Allowance(WEBHOOK_MISSING)
+        services = rendered_services(source.objects, self._installed.name.namespace)
         lives = self._invocation.cluster.crds(sorted({crd.name for crd in source.crds}))
         for crd in source.crds:
             in_folder, live = crd.placement is Placement.CRDS_FOLDER, lives.get(crd.name)
+            if crd.webhook_service in services and has_port_of(crd, services[crd.webhook_service]):
+                yield Allowance(WEBHOOK_MISSING, crd.name)
             if in_folder and self._installed.replaces_crds:
                 yield Allowance(DOWNGRADE, crd.name)
             if not in_folder or self._installed.replaces_crds or not live or self._is_own(live):
@@ -111,21 +132,28 @@ class ByDeployer:
 
     def _release(self, source: Source) -> ReleaseTarget:
         installed, baseline = self._installed, self._baseline
-        options = HelmOptions(skip_crds=not installed.takes_crds_folder)
-        target = release_target(installed.name, installed.record, None)
-        release = replace(target, rendered=True, options=options)
+        release = replace(release_target(installed.name, installed.record, None), rendered=True)
         if baseline is None:
             return release
-        # Argo CD tracks the CRDs of `crds/` like any other, so only one that the chart drops can go.
-        staying = {crd.name for crd in source.crds}
-        dropped = (Document(crd.manifest, crd.origin) for crd in baseline.crds if crd.name not in staying)
         return replace(
             release,
             chart=baseline.chart,
-            installed=(*baseline.objects, *dropped),
+            installed=self._manifests(baseline.crds, baseline.objects, source),
             called="the sync",
             pruned_by_argo=installed.deployer is Deployer.ARGO,
         )
+
+    def _manifests(
+        self, crds: Sequence[Crd], objects: Sequence[Document], coming: Source
+    ) -> tuple[Document, ...]:
+        """What a release of that render holds."""
+        if self._installed.record:
+            held = (crd for crd in crds if crd.placement is Placement.TEMPLATE)
+        else:
+            # Argo CD tracks the CRDs of `crds/` like any other, so only one that the chart drops can go.
+            staying = {crd.name for crd in coming.crds}
+            held = (crd for crd in crds if crd.name not in staying)
+        return *objects, *(Document(crd.manifest, crd.origin) for crd in held)
 
     def _recreations(self, invocation: Invocation, source: Source) -> Iterator[Finding]:
         is_argo = self._installed.deployer is Deployer.ARGO
@@ -143,22 +171,28 @@ class ByDeployer:
                 c for c in source.crds if markers.is_applied_client_side(c.manifest, installed.sync_options)
             )
             yield from filter(None, (too_large(crd, ARGO_SERVER_SIDE) for crd in due))
-        templated = {crd.name: crd for crd in source.crds if crd.placement is Placement.TEMPLATE}
-        if installed.remediation == "rollback":
-            entering = templated.keys() - installed_crds(release).keys()
-            yield from deletions(
-                invocation, installed, entering, "a rollback would take it out of the release"
-            )
-        elif installed.remediation:
-            exposed = (name for name, crd in templated.items() if uninstall_deletes(crd.as_stated))
-            for crd in readable_crds(invocation.cluster, exposed):
-                if may_have_objects(invocation.cluster, crd):
-                    message = "it has objects, and if Helm fails, Flux's uninstall would delete it"
+        if not installed.remediation:
+            return
+        uninstalls = installed.remediation != "rollback"
+        templated = {crd.name: crd.as_stated for crd in source.crds if crd.placement is Placement.TEMPLATE}
+        exposed = templated.keys() - (() if uninstalls else installed_crds(release).keys())
+        undoing = partial(failure_deletes, live=_KEPT, uninstalls=uninstalls, forced=installed.forces)
+        regardless = {name for name in exposed if undoing(templated[name])}
+        for crd in readable_crds(invocation.cluster, regardless):
+            if may_have_objects(invocation.cluster, crd):
+                message = f"it has objects, and if Helm fails, Flux's {installed.remediation} would delete it"
+                setting = f".spec.upgrade.remediation of {installed.declared_by}"
+                remedy = f"Take out {setting} for this upgrade."
+                if uninstalls:
                     remedy = f"Set .spec.upgrade.remediation.strategy of {installed.declared_by} to rollback."
-                    yield Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, remedy, loses_all=True)
+                yield Finding(HELM_DELETES_CRD, Severity.BLOCK, crd.name, message, remedy, loses_all=True)
+        if not uninstalls:
+            cause = "a rollback would take it out of the release"
+            yield from deletions(invocation, installed, exposed - regardless, cause)
 
     def steps(self, leg: Leg) -> Sequence[Instruction]:
         installed, is_flux = self._installed, self._installed.deployer is Deployer.FLUX
+        command, assessments = self._invocation.command, leg.plan.survey.assessments
         is_installed = precedence(leg.chart.version) == precedence(installed.version)
         written = {entry.name for entry in leg.plan.crds if entry.action in (Action.CREATE, Action.UPDATE)}
         tracked = self._tracked(leg.plan.survey.source.crds).keys()
@@ -168,38 +202,50 @@ class ByDeployer:
         move = (
             f"Sync {installed.declared_by}" if is_installed else f"Set {installed.pin} to {leg.chart.version}"
         )
-        converted = _converted_by_the_chart(leg.plan, installed.name.namespace)
-        late = {name for name, each in converted.items() if _can_wait(each)}
-        # Only `apply` can try the converter before storage moves, and only if it comes last.
-        tried = set() if installed.replaces_crds else late - tracked
-        written -= late
+        # No CRD is applied before its converter. Only `apply` can try that before storage moves.
+        late = converted_by_the_chart(installed, leg.plan)
+        untried = sorted(name for name, each in late.items() if is_written_by(installed, each))
+        written -= late.keys()
         before, after = list(self._protecting(leg)), list[Instruction]()
-        if tried or kept_for_helm(installed, leg.plan):
-            after.append(self._applying(leg, is_deployed=True))
-        if untried := sorted(converted.keys() - tried):
-            advice = "Save the objects, since the converter cannot be tried before it runs"
-            before.append(Instruction(self._invocation.command("backup", *untried), advice))
-            check = self._invocation.command("migrate", *untried, "--dry-run")
-            after.append(Instruction(check, "See whether the converter keeps every value"))
+        if untried:
+            # The first sees what has been written since, and the second what is yet to be.
+            check = "See whether the converter has kept every value"
+            after.append(Instruction(command("backup", "--compare", "latest"), check))
+            after.append(Instruction(command("migrate", *untried, "--dry-run"), "See whether it will"))
+        if broken := [name for name in untried if breaking_entries(late[name])]:
+            after.append(Instruction(command("migrate", *broken), "Keep server-side apply working"))
+        if len(late) > len(untried) or kept_for_helm(installed, leg.plan):
+            after.append(self._applying(leg))
         # Only `apply` saves the objects first, and checks those that a converter has reshaped by then.
-        is_delicate = leg.way.accepted or leg.way.unchecked or why_crdsafe_is_needed(installed, leg.plan)
-        if leg.way.offers or written - tracked or (written and is_delicate):
-            if installed.reverts_drift and written & tracked:
+        is_delicate = leg.way.flags or leg.way.unchecked or why_crdsafe_is_needed(installed, leg.plan)
+        # Helm builds the chart's own objects before it writes their CRD.
+        is_early = is_flux and any(needed_early(a) for a in assessments if a.comparison.name in written)
+        if written - tracked or (written and (is_delicate or is_early)):
+            writers = list(dict.fromkeys(name for each in assessments for name in each.writers.staying))
+            if installed.reverts_drift and (written & tracked or writers):
                 pause = "Suspend" if is_flux else "Switch off the automated sync of"
                 before.append(
                     Instruction(advice=f"{pause} {installed.declared_by}, which would undo the apply.")
                 )
                 move += ", resume it" if is_flux else ", switch the automated sync on again"
-            for off, on in self._switches(leg):
+            for off, on in self._switches(leg, writers):
                 before.append(Instruction(advice=off))
                 after.append(Instruction(advice=on))
-            before.append(self._applying(leg, without=late))
-        ready = "its webhook runs" if tried else "it is ready"
+            before.append(self._applying(leg, without=late.keys()))
+        if untried:
+            advice = "Save the objects, since the converter cannot be tried before it runs"
+            before.append(Instruction(command("backup", *untried), advice))
+        ready = "its webhook runs" if late else "it is ready"
         return [*before, Instruction(advice=f"{move}, and wait until {ready}."), *after]
 
-    def _switches(self, leg: Leg) -> Iterator[tuple[str, str]]:
-        """How to switch off, and on again, each setting by which Flux would spoil the work of `apply`."""
+    def _switches(self, leg: Leg, writers: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """How to switch off, and on again, each thing that would spoil the work of `apply`."""
         installed, survey = self._installed, leg.plan.survey
+        if writers:
+            yield (
+                f"Stop the controller, which would erase the rewritten values: {some_of(writers)}.",
+                "Start the controller in its new version, if the deploy has not.",
+            )
         if installed.replaces_crds and kept_for_helm(installed, leg.plan):
             policy = f"Set .spec.upgrade.crds of {installed.declared_by}"
             yield (
@@ -227,7 +273,7 @@ class ByDeployer:
         if names := sorted(crd.name for crd in going if not is_kept_from(self._installed.deployer, crd)):
             yield Instruction(self._invocation.command("protect", *names), "Have what leaves the chart kept")
 
-    def _applying(self, leg: Leg, without: Collection[str] = (), *, is_deployed: bool = False) -> Instruction:
+    def _applying(self, leg: Leg, without: Collection[str] = ()) -> Instruction:
         """`apply` renders the chart itself, so it is printed with what it takes to get the same CRDs."""
         invocation, installed, source = self._invocation, self._installed, leg.plan.survey.source
         if leg.chart.version not in self._own_crds:
@@ -235,10 +281,9 @@ class ByDeployer:
         own, flags = self._own_crds[leg.chart.version]
         skipped = own - {crd.name for crd in source.crds}
         skipped |= {entry.name for entry in leg.plan.crds if entry.action is Action.SKIP} | set(without)
-        granted = [rule for rule in _GRANTED if not (is_deployed and rule is WEBHOOK_MISSING)]
         # Without a release to be for, `apply` meets the deployer on every CRD that it has written by then.
         rules = [FOREIGN_OWNER] * (not installed.record) + [
-            f.rule for f in leg.plan.findings if f.rule in granted and f.crd not in skipped
+            f.rule for f in leg.plan.findings if f.rule in _GRANTED and f.crd not in skipped
         ]
         own_waivers = self._for_own_objects(leg)
         words = [
@@ -276,7 +321,7 @@ class ByDeployer:
         unnamed = ("-n", home.namespace), ObjectName(home.namespace, "release-name"), ()
         upgrading = (_AS_UPGRADE,) if installed.record else ()
         for flags, name, values in (
-            *([] if installed.record else [unnamed]),
+            *([] if installed.stored else [unnamed]),
             (self._for_release, installed.name, reused),
         ):
             plain = replace(installed, name=name, values=values, value_files=(), flags=upgrading)
@@ -297,26 +342,3 @@ class ByDeployer:
         own = {ObjectName.of(each.manifest, self._installed.name.namespace) for each in baseline.objects}
         hurt = (f for f in plan.blockers if f.objects and all(each.name in own for each in f.objects))
         return Way(accepted=tuple(found for found in hurt if found.waiver)).waivers
-
-
-def _converted_by_the_chart(plan: CrdPlan, namespace: str) -> dict[str, Assessment]:
-    """The CRDs whose objects need a conversion that only this chart's controller may know."""
-    services = rendered_services(plan.survey.source.objects, namespace)
-
-    def is_new(change: Comparison) -> bool:
-        served = change.live.served_versions if change.live else ()
-        is_unknown = change.changes_converter or change.desired.storage_version not in served
-        return is_unknown and change.desired.webhook_service in services
-
-    return {
-        a.comparison.name: a for a in plan.survey.assessments if a.relies_on_webhook and is_new(a.comparison)
-    }
-
-
-def _can_wait(assessment: Assessment) -> bool:
-    """Whether the deployer can go ahead with the CRD as it is."""
-    return not (assessment.rewrites_objects or assessment.comparison.retiring or needed_early(assessment))
-
-
-def _as_deployed(finding: Finding) -> Finding:
-    return replace(finding, severity=Severity.BLOCK) if finding.rule is OBJECTS_STRANDED else finding

@@ -84,6 +84,8 @@ class Installed:
     reverts_drift: bool = False
     # What Flux does after a failed upgrade: `rollback`, `uninstall` or nothing.
     remediation: str = ""
+    # Whether Flux has Helm replace objects whole.
+    forces: bool = False
     sync_options: Mapping[str, str] = field(default_factory=dict)
     # The CRDs that an Application lists as its own, if it has a list, and whether another source may add any.
     tracked: frozenset[str] | None = None
@@ -177,6 +179,7 @@ class Inventory:
             replaces_crds=dig(spec, "upgrade", "crds") == "CreateReplace",
             reverts_drift=dig(spec, "driftDetection", "mode") == "enabled",
             remediation=_remediation(spec.get("upgrade") or {}),
+            forces=_forces(spec.get("upgrade") or {}, base.record),
         )
         if failed := _failed_version(manifest.get("status") or {}):
             declared = replace(declared, mishap=f"its upgrade to {failed} failed", failed_at=failed)
@@ -242,7 +245,11 @@ class Inventory:
                 return
             address, helm = _argo_address(source), source.get("helm") or {}
             ships_crds = True if (tracked or has_hook_crds) and not has_others else None
-            if resources and not has_crds and (is_whole or isinstance(address, str)):
+            if (
+                resources
+                and not has_crds
+                and ((is_whole and not helm.get("skipCrds")) or isinstance(address, str))
+            ):
                 ships_crds = False
             revision = revisions[position] if len(revisions) == len(sources) and source.get("chart") else ""
             version = str(revision or source.get("targetRevision") or "")
@@ -297,6 +304,12 @@ def _remediation(upgrade: Json) -> str:
     is_on = stated.get("retries") or stated.get("remediateLastFailure")
     retries_instead = dig(upgrade, "strategy", "name") == "RetryOnFailure"
     return str(stated.get("strategy") or "rollback") if is_on and not retries_instead else ""
+
+
+def _forces(upgrade: Json, record: Release | None) -> bool:
+    """Flux ignores `force` under server-side apply, and by default applies as the last revision was."""
+    stated = {"enabled": True, "disabled": False}.get(upgrade.get("serverSideApply") or "")
+    return bool(upgrade.get("force")) and not (record and record.server_side if stated is None else stated)
 
 
 def _failed_version(status: Json) -> str:

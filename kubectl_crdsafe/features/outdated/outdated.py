@@ -5,6 +5,7 @@ It writes nothing, not even as a dry run. Every verdict is that of a plan, made 
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count
@@ -38,19 +39,22 @@ from kubectl_crdsafe.features.outdated.lineage import (
     require_same_parts,
 )
 from kubectl_crdsafe.features.outdated.renders import (
+    as_applied,
     cannot_have_crds,
     has_no_crds,
-    rendered,
     require_likeness,
+    whole_render,
 )
 from kubectl_crdsafe.features.outdated.sources import GIVE_A_SOURCE, Found, Sources
 from kubectl_crdsafe.features.outdated.unguarded import Unguarded, why_crdsafe_is_needed
 from kubectl_crdsafe.features.outdated.users import Usage, usages
+from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases import stale
 from kubectl_crdsafe.releases.chart import chart_words
 from kubectl_crdsafe.releases.client_side import TOO_LARGE
+from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
 from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.plan import CrdPlan
@@ -63,7 +67,7 @@ from kubectl_crdsafe.words import some_of
 # Each is a few runs of Helm at a time.
 _AT_ONCE = 6
 _NEVER_CURRENT = (CRD_RECREATED, HELM_DELETES_CRD, stale.STALE_CRD)
-_NEVER_WAIVED = (*_NEVER_CURRENT, OBJECTS_STRANDED, TOO_LARGE)
+_NEVER_WAIVED = (*_NEVER_CURRENT, OBJECTS_STRANDED, TOO_LARGE, WEBHOOK_MISSING)
 
 
 class Standing(StrEnum):
@@ -213,7 +217,7 @@ class _Lookout:
                 require_same_parts(installed, found, chart)
                 if cannot_have_crds(installed, chart):
                     return None
-                baseline = rendered(invocation, installed, chart)
+                baseline = whole_render(invocation, installed, chart)
                 if has_no_crds(installed, baseline):
                     return None
             if installed.doubt:
@@ -228,9 +232,11 @@ class _Lookout:
         if installed.deployer is Deployer.HELM and installed.record:
             mover = ByHelm.of(invocation, installed.record.stored_as, ChartRequest(newest.request.reference))
         else:
-            mover = ByDeployer(invocation, installed, None if installed.record else baseline)
+            applied = as_applied(installed, baseline) if baseline and not installed.record else None
+            mover = ByDeployer(invocation, installed, applied)
         try:
-            router = Router(Unguarded(invocation, installed, mover), found.published, self._request.objects)
+            unguarded = Unguarded(invocation, installed, mover, self._unrecorded(installed, found, newest))
+            router = Router(unguarded, found.published, self._request.objects)
             plan = router.plan(invocation, newest)
             require_same_chart(invocation, installed, found, newest, plan.survey.source)
             return self._judged(installed, found, newest, router, plan)
@@ -239,6 +245,15 @@ class _Lookout:
         except CrdsafeError as error:
             known = "" if isinstance(error, OtherChartError) else newest.version
             return Outlook(installed, Standing.UNKNOWN, known, error=error)
+
+    def _unrecorded(self, installed: Installed, found: Found, newest: Pulled) -> frozenset[str]:
+        is_behind = order(newest.version) != order(installed.version)
+        if is_behind and installed.takes_crds_folder and installed.record and installed.record.subcharts:
+            with suppress(HelmError, InputError):
+                if chart := found.published.matching(installed.version):
+                    crds = whole_render(self._invocation, installed, chart).crds
+                    return frozenset(crd.name for crd in crds if crd.placement is Placement.CRDS_FOLDER)
+        return frozenset()
 
     def _judged(
         self, installed: Installed, found: Found, newest: Pulled, router: Router, plan: CrdPlan

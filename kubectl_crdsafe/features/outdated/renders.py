@@ -83,17 +83,24 @@ def cannot_have_crds(installed: Installed, chart: Pulled) -> bool:
     return not (installed.ships_crds or CRDS.kind in given or mentions(chart, CRDS.kind))
 
 
-def has_no_crds(installed: Installed, baseline: Source) -> bool:
-    """Whether that is certain. `baseline` is the render of the installed `chart`."""
-    if installed.ships_crds:
+def skips_crds(installed: Installed, whole: Source) -> bool:
+    """Someone else then installs them, and the chart's controller needs them all the same."""
+    return not installed.takes_crds_folder and any(c.placement is Placement.CRDS_FOLDER for c in whole.crds)
+
+
+def has_no_crds(installed: Installed, whole: Source) -> bool:
+    """Whether that is certain. `whole` is the render of the installed chart."""
+    if installed.ships_crds or skips_crds(installed, whole):
         return False
+    baseline = as_applied(installed, whole)
     if installed.tracked is not None and not installed.tracked:
         # Argo CD lists all that it deploys but hooks.
         return not any(markers.is_argo_hook(crd.manifest) for crd in baseline.crds)
     return not (baseline.crds or installed.missing_values)
 
 
-def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, baseline: Source) -> None:
+def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, whole: Source) -> None:
+    baseline = as_applied(installed, whole)
     names, tracked = {crd.name for crd in baseline.crds}, installed.tracked or frozenset()
     lives = cluster.crds(sorted(names | tracked))
     lacking = sorted(tracked & lives.keys() - names)
@@ -104,6 +111,8 @@ def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, base
         copy, live = winning_copy([crd for crd in baseline.crds if crd.name == name]), lives.get(name)
         return not (live and has_arrived(desired_crd(copy, live, None), live))
 
+    if skips_crds(installed, whole) and not (names or lacking):
+        return
     without = installed.missing_values and f" without {installed.missing_values}"
     if lacking or not names:
         problem = f"its chart, rendered here{without}, lacks {some_of(lacking) if lacking else 'every CRD'}"

@@ -12,7 +12,7 @@ from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
-from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION
+from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION, breaking_entries
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
 from kubectl_crdsafe.features.outdated.renders import discreetly, is_behind_a_value
 from kubectl_crdsafe.kube import markers
@@ -23,7 +23,7 @@ from kubectl_crdsafe.releases.deletions import HELM_DELETES_CRD
 from kubectl_crdsafe.releases.keep import CRD_KEPT
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Pulled
-from kubectl_crdsafe.releases.replaced import CRD_DROPPED, dropped_names
+from kubectl_crdsafe.releases.replaced import CRD_DROPPED, OBJECTS_STRANDED, abandoned_findings, dropped_names
 from kubectl_crdsafe.releases.route import Instruction, Leg, Mover
 from kubectl_crdsafe.releases.source import leaving_names
 from kubectl_crdsafe.releases.stale import STALE_CRD, release_order
@@ -36,6 +36,8 @@ class Unguarded:
     invocation: Invocation
     installed: Installed
     mover: Mover
+    # The CRDs in the `crds/` of its subcharts, which Helm's record lacks.
+    unrecorded: frozenset[str] = frozenset()
 
     def planner(self, chart: Pulled) -> Replan:
         with discreetly(self.invocation, self.installed, chart):
@@ -53,8 +55,11 @@ class Unguarded:
             )
             others = [found for found in made.findings if not _says_it_is_kept(found)]
             gone = dropped_names(survey.release, survey.source) if survey.release else set()
+            unseen = self.unrecorded - gone - {crd.name for crd in survey.source.crds}
+            if survey.release and unseen:
+                findings += tuple(abandoned_findings(invocation, survey, survey.release, unseen))
             findings += tuple(_left_behind(invocation, chart, gone, {f.crd for f in (*findings, *others)}))
-            return replace(made, findings=(*invocation.policy.judge(findings), *others))
+            return replace(made, findings=invocation.policy.judge(map(_as_deployed, (*findings, *others))))
 
         return plan
 
@@ -73,6 +78,7 @@ def why_crdsafe_is_needed(installed: Installed, plan: CrdPlan) -> list[str]:
         "rewrite objects": any(each.rewrites_objects for each in assessments),
         "try the converter": any(a.relies_on_webhook and a.comparison.moves_storage for a in assessments),
         "repoint ownerReferences": OWNER_USES_VERSION in rules,
+        "fix managedFields": any(map(breaking_entries, assessments)),
         "keep a version for Helm": installed.replaces_crds and bool(kept_for_helm(installed, plan)),
     }
     return [name for name, is_due in work.items() if is_due]
@@ -109,7 +115,8 @@ def deletions(
 ) -> Iterator[Finding]:
     deployer = installed.deployer
     for crd in readable_crds(invocation.cluster, leaving):
-        if not is_kept_from(deployer, crd) and may_have_objects(invocation.cluster, crd):
+        is_new = invocation.foreseen and invocation.foreseen.is_new(crd.name)
+        if not is_kept_from(deployer, crd) and (is_new or may_have_objects(invocation.cluster, crd)):
             rule = CRD_DROPPED if deployer is Deployer.ARGO else HELM_DELETES_CRD
             message = f"{cause}, and {_DELETERS[deployer]} delete it with its objects"
             found = Finding(rule, Severity.BLOCK, crd.name, message)
@@ -132,3 +139,7 @@ def unserved(invocation: Invocation, left_alone: Iterable[Crd]) -> Iterator[Find
 
 def _says_it_is_kept(finding: Finding) -> bool:
     return finding.rule in (HELM_DELETES_CRD, CRD_KEPT) and not (finding.loses_all or finding.run_first)
+
+
+def _as_deployed(finding: Finding) -> Finding:
+    return replace(finding, severity=Severity.BLOCK) if finding.rule is OBJECTS_STRANDED else finding

@@ -5,8 +5,9 @@ import pytest
 
 from tests.support.builders import INTEGER, STRING, crd, obj
 from tests.support.chart_repository import ChartRepository
-from tests.support.charts import KEEP, config_map, hook, when
+from tests.support.charts import KEEP, config_map, hook, own, when
 from tests.support.conversion import ConversionWebhook, behind_service, renaming, service
+from tests.support.outlook import install
 from tests.support.routes import (
     paste,
     serving,
@@ -422,3 +423,19 @@ def test_a_stop_does_not_delete_what_the_stop_before_it_made(shop, charts):
 
     assert ("3.0.0 is no stop" in halted.err, shop.revision()) == (True, 2)
     shop.sh.kubectl("get", "secret", "key", "-n", shop.namespace)
+
+
+def test_helm_is_not_left_to_fail_on_the_entries_of_its_own_object(shop, charts):
+    def content(*names):
+        mine = when(".Values.own", own(shop.widget("own", version=names[0])))
+        return {"templates": [serving(shop, *names), mine]}
+
+    install(shop, charts, {"1.0.0": content("v1", "v2"), "2.0.0": content("v2")})
+    charts.add()
+    shop.helm("upgrade", "local/shop", "--version=1.0.0", "--set=own=true")
+
+    blocked = shop.guarded("upgrade", "local/shop", expect=3).err
+    shop.guarded("upgrade", "local/shop", "--follow-route")
+
+    assert re.search(r"(?s)BLOCK +manager-uses-version.*with no loss.* --migrate", blocked)
+    assert [each["name"] for each in shop.live["spec"]["versions"]] == ["v2"]

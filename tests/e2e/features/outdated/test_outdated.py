@@ -6,9 +6,10 @@ import shlex
 
 import pytest
 
-from tests.support.builders import crd
+from tests.support.builders import INTEGER, STRING, crd, obj, version
 from tests.support.chart_repository import ChartRepository
 from tests.support.charts import KEEP, config_map, when, write_chart
+from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.neglected import NEWEST, SAFE, neglect
 from tests.support.outlook import install, narrowing, outlook, summary
 from tests.support.proxy import Proxy
@@ -254,3 +255,42 @@ def test_a_crd_that_goes_behind_a_value_blocks_wherever_it_is(shop, charts, plac
     entry = outlook(shop)
 
     assert [f["rule"] for f in entry["findings"] if f["severity"] == "block"] == ["stale-crd"]
+
+
+def test_a_group_that_moves_within_a_subchart_is_seen(shop, charts):
+    new = crd(f"new.{shop.group}")
+    install(shop, charts, {"1.0.0": {"part": {"crds": [shop.crd()]}}, "2.0.0": {"part": {"crds": [new]}}})
+    charts.add()
+    shop.create()
+
+    entry = outlook(shop)
+    for command in entry["commands"]:
+        paste(shop.sh, command)
+
+    assert (entry["verdict"], outlook(shop)["verdict"]) == ("blocked", "current")
+    assert "cart" in shop.sh.kubectl("get", new["metadata"]["name"], "-n", shop.namespace).out
+
+
+def test_a_waiver_does_not_cover_what_only_a_converter_will_show(shop, charts):
+    old, kept = (
+        obj(size=INTEGER, colour=STRING, note=STRING),
+        obj(replicas=INTEGER, colour=STRING, note=STRING),
+    )
+    with ConversionWebhook(renaming({"v1": "size", "v2": "replicas"})) as webhook:
+        both = shop.crd(
+            versions=[version("v1", old, storage=False), version("v2", kept)], conversion=webhook.conversion
+        )
+        crds = shop.crd(old), both, shop.crd(versions=[version("v2", obj(replicas=INTEGER))])
+        install(shop, charts, {f"{n}.0.0": {"crds": [each]} for n, each in enumerate(crds, 1)})
+        charts.add()
+        shop.create("cart", {"size": 7, "colour": "red"})
+        shop.create("other", {"note": "x"})
+
+        *first, last = outlook(shop)["commands"]
+        for command in first:
+            paste(shop.sh, command)
+        with pytest.raises(AssertionError, match=r"(?s)exited 3.*BLOCK +field-removed +\.spec\.colour"):
+            paste(shop.sh, last)
+
+        assert last.endswith(f"--allow field-removed:{shop.name}:.spec.note")
+        assert shop.get(version="v2")["spec"] == {"replicas": 7, "colour": "red"}

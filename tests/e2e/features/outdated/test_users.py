@@ -1,5 +1,7 @@
 """Who still uses a version that goes."""
 
+import pytest
+
 from tests.support.builders import version
 from tests.support.charts import write_chart
 from tests.support.outlook import install, outlook, summary
@@ -78,3 +80,24 @@ def test_a_newer_crd_that_stays_drops_no_version(shop, charts):
     shop.create()
 
     assert outlook(shop, "--fail-on=warn")["verdict"] == "current"
+
+
+@pytest.mark.parametrize("is_served", [True, False])
+def test_its_commands_leave_server_side_apply_working_when_a_version_goes(shop, charts, is_served):
+    last = shop.crd(versions=[version("v1", storage=False, served=is_served), version("v2")])
+    shop.sh.apply(serving(shop, "v1", "v2"))
+    sync = "apply", "--server-side", "--field-manager=kustomize-controller", "-f"
+    shop.sh.kubectl(*sync, shop.sh.write("cart.json", shop.widget(version="v2")))
+    shop.sh.kubectl(
+        "label", f"widgets.v1.{shop.group}", "cart", "-n", shop.namespace, "a=b", "--field-manager=keeper"
+    )
+    shop.sh.apply(last)
+    install(shop, charts, {"1.0.0": {"crds": [last]}, "2.0.0": {"crds": [serving(shop, "v2")]}})
+    charts.add()
+
+    entry = outlook(shop)
+    paste(shop.sh, *entry["commands"])
+    shop.sh.kubectl(*sync, shop.sh.write("cart.json", shop.widget(version="v2", spec={"size": 2})))
+
+    entries = shop.get(version="v2")["metadata"]["managedFields"]
+    assert (entry["verdict"], {each["apiVersion"] for each in entries}) == ("blocked", {f"{shop.group}/v2"})

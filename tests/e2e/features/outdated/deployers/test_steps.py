@@ -1,21 +1,23 @@
 """The steps that take a release of Flux or Argo CD to a newer chart."""
 
-import json
+import re
 
 import pytest
 
 from tests.support.builders import INTEGER, STRING, crd, obj, version, widget
 from tests.support.charts import KEEP, config_map, own, when
-from tests.support.conversion import ConversionWebhook, behind_service, renaming, service
+from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.deployers import (
     by_argo,
     by_flux,
     declare,
+    deploy,
     follow_as_flux,
     helm_release,
     source_of,
 )
 from tests.support.outlook import outlook
+from tests.support.plane import wait_for
 from tests.support.routes import paste, serving
 from tests.support.shop import SMALL, WIDE, WIDER
 
@@ -246,8 +248,8 @@ def test_flux_is_not_sent_to_a_version_that_deletes_what_the_target_keeps(shop, 
     assert (entry["stops"], entry["safeUpTo"]) == (["1.5.0", "3.0.0"], "1.5.0")
 
 
-@pytest.mark.parametrize(("policy", "verdict"), [("Skip", "safe"), ("CreateReplace", "blocked")])
-def test_a_version_stays_until_flux_has_moved_its_own_objects(shop, charts, policy, verdict):
+@pytest.mark.parametrize("policy", ["Skip", "CreateReplace"])
+def test_a_version_stays_until_flux_has_moved_its_own_objects(shop, charts, policy):
     def content(*names):
         return {"crds": [serving(shop, *names)], "templates": [own(shop.widget("own", version=names[0]))]}
 
@@ -257,7 +259,10 @@ def test_a_version_stays_until_flux_has_moved_its_own_objects(shop, charts, poli
     entry = outlook(shop)
     follow_as_flux(shop, charts, entry["steps"])
 
-    assert (entry["verdict"], "to Skip" in entry["steps"][0]["advice"]) == (verdict, verdict == "blocked")
+    assert (entry["verdict"], "to Skip" in entry["steps"][0]["advice"]) == (
+        "blocked",
+        policy == "CreateReplace",
+    )
     assert outlook(shop)["verdict"] == "current"
 
 
@@ -315,36 +320,90 @@ def test_flux_does_not_roll_back_over_a_rewrite(shop, charts):
     assert on["advice"].startswith("Put back .spec.upgrade.remediation")
 
 
-def with_its_own_converter(shop, charts, place):
-    """The converter of 2.0.0 is behind a Service of the chart, and has no place for `colour`."""
-    versions = [version("v1", WIDE, storage=False), version("v2", obj(replicas=INTEGER))]
-    new = {"templates": [service()]}
-    new.setdefault(place, []).append(shop.crd(versions=versions, conversion=behind_service(shop.namespace)))
-    by_flux(shop, charts, {"1.0.0": {place: [shop.crd(WIDE)]}, "2.0.0": new}, "--server-side=false")
-    return shop.create(spec={"size": 1, "colour": "red"})
+@pytest.mark.parametrize("deployer", ["flux", "argo"])
+def test_a_controller_is_stopped_for_a_rewrite(shop, charts, deployer):
+    renamed = shop.crd(obj(size=INTEGER, color=STRING))
+    deploy(
+        shop, charts, deployer, {"1.0.0": {"templates": [shop.crd(WIDE)]}, "2.0.0": {"templates": [renamed]}}
+    )
+    shop.create(spec={"size": 1, "colour": "red"})
+    shop.sh.kubectl("annotate", shop.name, "cart", "-n", shop.namespace, "seen=yes", "--field-manager=keeper")
+    rewrite = {"crd": shop.name, "jq": ".spec.color = .spec.colour | del(.spec.colour)"}
+
+    policy = shop.sh.write("policy.json", {"rewrites": [rewrite]})
+    stop, applying, _, start = outlook(shop, "--policy", policy)["steps"]
+    paste(shop.sh, applying["command"])
+
+    assert re.fullmatch("Stop the controller.* keeper.", stop["advice"])
+    assert (start["advice"].split()[0], shop.get()["spec"]) == ("Start", {"size": 1, "color": "red"})
 
 
-def test_the_apply_waits_for_a_converter_that_flux_brings(shop, charts):
-    cart = with_its_own_converter(shop, charts, "crds")
+@pytest.mark.parametrize("policy", ["Create", "CreateReplace"])
+def test_each_stop_starts_from_the_objects_of_the_stop_before(shop, charts, policy):
+    served = {"1.0.0": ["v1"], "2.0.0": ["v1", "v2"], "3.0.0": ["v2", "v3"], "4.0.0": ["v3"]}
+    used = {"1.0.0": "v1", "2.0.0": "v2", "3.0.0": "v2", "4.0.0": "v3"}
+    history = {
+        n: {"crds": [serving(shop, *names)], "templates": [own(shop.widget("own", version=used[n]))]}
+        for n, names in served.items()
+    }
+    by_flux(shop, charts, history, "--server-side=false")
+    helm_release(shop, charts, upgrade={"crds": policy})
+    cart = shop.create()
 
-    move, applying = outlook(shop)["steps"]
-    with pytest.raises(AssertionError, match=r"(?s)exited 3.*conversion-webhook-missing"):
-        follow_as_flux(shop, charts, [move, applying])
+    for step in outlook(shop)["steps"]:
+        if found := re.search(r"upgrade\.crds .* to (\w+)", step["advice"]):
+            policy = found[1]
+        elif (found := re.search(r" to (\d\S+), and", step["advice"])) and policy == "CreateReplace":
+            shop.sh.apply(*history[found[1]]["crds"])
+            wait_for(
+                lambda at=used[found[1]]: shop.sh.plane.request("GET", shop.path("cart", at)).status == 200,
+                "it",
+            )
+        follow_as_flux(shop, charts, [step])
 
-    assert "until its webhook runs" in move["advice"]
-    assert (shop.live["status"]["storedVersions"], shop.still_has(cart)) == (["v1"], True)
+    assert (outlook(shop)["verdict"], shop.still_has(cart, "v3")) == ("current", True)
 
 
-def test_a_converter_that_cannot_be_tried_first_gets_a_backup_and_a_check(shop, charts):
-    with_its_own_converter(shop, charts, "templates")
+def test_a_version_is_served_before_helm_builds_the_charts_own_objects(shop, charts):
+    def content(*names):
+        mine = when(".Values.own", own(shop.widget("own", version=names[-1])))
+        return {"templates": [serving(shop, *names), mine]}
 
-    *steps, check = outlook(shop)["steps"]
-    follow_as_flux(shop, charts, steps)
-    with ConversionWebhook(renaming({"v1": "size", "v2": "replicas"})) as webhook:
-        # No pod runs here, so this stands in for the Service's.
-        patch = json.dumps([{"op": "replace", "path": "/spec/conversion", "value": webhook.conversion}])
-        shop.sh.kubectl("patch", "crd", shop.name, "--type=json", "-p", patch)
-        with pytest.raises(AssertionError, match=r"(?s)exited 3.*conversion-loses-values"):
-            paste(shop.sh, check["command"])
+    by_flux(shop, charts, {"1.0.0": content("v1"), "2.0.0": content("v1", "v2")}, "--server-side=false")
+    shop.create()
+    shop.helm("upgrade", "shop", "--repo", charts.url, "--version", "1.0.0", "--set=own=true")
+    helm_release(shop, charts, values={"own": True})
 
-    assert [step["command"].split()[2:4] for step in steps] == [["backup", shop.name], []]
+    follow_as_flux(shop, charts, outlook(shop)["steps"])
+
+    assert outlook(shop)["verdict"] == "current"
+
+
+def test_the_copies_of_a_move_outlast_the_rollback_of_flux(shop, charts):
+    new = crd(f"new.{shop.group}")
+    by_flux(
+        shop, charts, {"1.0.0": {"crds": [shop.crd()]}, "2.0.0": {"templates": [new]}}, "--server-side=false"
+    )
+    helm_release(shop, charts, upgrade={"remediation": {"retries": 3}})
+    shop.create()
+
+    follow_as_flux(shop, charts, outlook(shop)["steps"])
+    shop.helm("rollback", "1")
+
+    assert not shop.sh.crd(new["metadata"]["name"])["metadata"].get("deletionTimestamp")
+    assert "cart" in shop.sh.kubectl("get", new["metadata"]["name"], "-n", shop.namespace).out
+
+
+def test_the_record_from_before_an_application_does_not_block_its_apply(shop, charts):
+    def content(*names):
+        return {"crds": [serving(shop, *names)], "templates": [own(shop.widget("own", version=names[-1]))]}
+
+    charts.fill({"1.0.0": content("v1"), "2.0.0": content("v1", "v2"), "3.0.0": content("v2")})
+    shop.helm("install", "shop", "--repo", charts.url, "--version", "1.0.0", "--server-side=false")
+    cart = shop.create()
+    shop.sh.apply(serving(shop, "v1", "v2"))
+    by_argo(shop, source_of(charts, "2.0.0"))
+
+    paste(shop.sh, *(command for command in outlook(shop)["commands"] if " apply " in command))
+
+    assert (shop.live["status"]["storedVersions"], shop.still_has(cart, "v2")) == (["v2"], True)

@@ -181,3 +181,28 @@ def test_a_remediation_that_would_delete_a_crd_is_not_safe(shop, charts, place, 
 
     assert entry["verdict"] == verdict
     assert "helm-deletes-crd" not in str(entry["commands"])
+
+
+def test_no_keep_outlasts_a_forced_upgrade_that_flux_rolls_back(shop, charts):
+    history = {"1.0.0": {"crds": [shop.crd(WIDE)]}, "2.0.0": {"templates": [shop.crd(WIDER)]}}
+    by_flux(shop, charts, history, "--server-side=false")
+    shop.create()
+    shop.sh.crdsafe("protect", shop.name, "--yes")
+
+    def verdict(**upgrade):
+        helm_release(shop, charts, upgrade={"remediation": {"retries": 3}, **upgrade})
+        return outlook(shop)["verdict"]
+
+    verdicts = verdict(), verdict(force=True), verdict(force=True, serverSideApply="enabled")
+
+    assert verdicts == ("safe", "blocked", "safe")
+
+
+@pytest.mark.parametrize(("needed", "verdict"), [("v1", "safe"), ("v2", "blocked")])
+def test_an_application_that_skips_its_crds_is_judged_by_what_it_needs(shop, charts, needed, verdict):
+    charts.fill({"1.0.0": {"crds": [serving(shop, "v1")]}, "2.0.0": {"crds": [serving(shop, needed)]}})
+    shop.sh.apply(serving(shop, "v1"))
+    status = {"resources": [{"kind": "Deployment", "name": "shop"}], "operationState": {"phase": "Succeeded"}}
+    by_argo(shop, source_of(charts, skipCrds=True), status=status)
+
+    assert outlook(shop)["verdict"] == verdict
