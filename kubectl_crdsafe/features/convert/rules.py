@@ -20,7 +20,7 @@ from kubectl_crdsafe.kube.objects import Json, ObjectPath, format_path, place_of
 from kubectl_crdsafe.kube.values import ABSENT, missing_values
 
 # These narrow what a jq path gives, but do not change where it leads.
-_JQ_FILTER = re.compile(r"select\((?:[^()]|\([^()]*\))*\)|[|?\s]")
+_JQ_FILTER = re.compile(r"[|\s]*select\((?:[^()]|\([^()]*\))*\)|\?|\s*\|\s*(?=\.)")
 _JQ_STEP = re.compile(r"""\.(\w+)|\.?\[?"([^"]*)"]?|\.?\[[-\d:]*]""")
 
 

@@ -23,13 +23,14 @@ from kubectl_crdsafe.crds.rewrite_offers import carrying_over, rewrite_flag, set
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
 from kubectl_crdsafe.crds.rules.fields import DEFAULT_CHANGED
 from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER, Destination, Destinations
-from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, dig, format_path, place_of
+from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, SchemaPath, dig, format_path, place_of
 from kubectl_crdsafe.kube.values import ABSENT, contains, content, same_json, value_at
 from kubectl_crdsafe.schema.defaulting import apply_defaults, node_at
 from kubectl_crdsafe.schema.diff import accepted_types, normalise_schema
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.replay import Admission
+from kubectl_crdsafe.schema.successors import successor
 
 # Checks that an object may pass only once all its patches are applied.
 _OF_THE_WHOLE = ("required", "minProperties", "minItems", "oneOf", "anyOf")
@@ -136,15 +137,17 @@ class Converter:
             hit.schema_path for hit in move.hits(moved, is_partial) if hit.keyword == "properties"
         )
         programs = tuple(carrying_over(path, old, move.new.schema)[1] for path in unknown)
-        programs += (move.stating_defaults,) if any(move.changed_defaults(moved, moved)) else ()
+        relies = any(move.changed_defaults(moved, moved))
+        programs += (move.stating_defaults,) if relies else ()
+        waiver = f"To do without the old defaults, add: --allow {DEFAULT_CHANGED.id}:{crd.name}"
         if programs and all(programs) and not self._rewritten(move, moved, programs, is_partial).doubt:
             flags = " ".join(rewrite_flag(f"{crd.name}={program}") for program in programs)
             if not unknown:
-                waiver = f"--allow {DEFAULT_CHANGED.id}:{crd.name}"
-                return f"To write the old defaults out, add: {flags}\nTo do without them, add: {waiver}"
+                return f"To write the old defaults out, add: {flags}\n{waiver}"
             advice = f"To carry the values over, add: {flags}"
         else:
             advice = f"Change it by hand, or add: {rewrite_flag(f'{crd.name}=JQ')}"
+        advice += f"\n{waiver}" if relies else ""
         if move.changes_api and crd.conversion_webhook is not None:
             shows = f"A cluster that serves {version} shows the shape that its webhook gives"
         elif self.destinations.is_chart or move.is_only_relabelled:
@@ -165,6 +168,7 @@ class _Move:
     def __init__(self, api_version: str, to: Destination, minor: int | None, policy: Policy) -> None:
         self.to, self._minor, self.changes_api = to, minor, api_version != to.api_version
         self._policy = policy
+        self._places: dict[SchemaPath, SchemaPath] = {}
         self._api_version, self._admission = api_version, Admission(to.crd)
         self.new = Node(to.crd.schema(to.version))
         self.old = Node(to.origin.schema(api_version.rpartition("/")[2])) if to.origin else None
@@ -178,13 +182,23 @@ class _Move:
     @cached_property
     def stating_defaults(self) -> str:
         """One program for every object of the kind, which writes out each old default that does not stay."""
-        pairs = ((node, self.new.at(node.path)) for node in (self.old.walk() if self.old else ()))
-        return " | ".join(
-            setting(old.path, json.dumps(old.default))
-            for old, new in pairs
-            if new and old.default is not None and old.path[0] != "status" and isinstance(old.path[-1], str)
-            if not contains(new.default, old.default)
+        nodes = [node for node in (self.old.walk() if self.old else ()) if node.default is not None]
+        nodes = [node for node in nodes if node.path[0] != "status" and isinstance(node.path[-1], str)]
+        places = [(node, new) for node in nodes if (new := self.new.at(self._place_now(node.path)))]
+        changed = [new.path for old, new in places if not contains(new.default, old.default)]
+        # A parent that is there only by its own default has to be written out first.
+        due = (
+            (old, new) for old, new in places if any(path[: len(new.path)] == new.path for path in changed)
         )
+        return " | ".join(setting(new.path, json.dumps(old.default)) for old, new in due)
+
+    def _place_now(self, path: SchemaPath) -> SchemaPath:
+        """That of the field's successor, if it has gone and has one."""
+        if path not in self._places:
+            is_gone = not self.new.at(path)
+            heir = successor(path, self.old.schema, self.new.schema) if self.old and is_gone else None
+            self._places[path] = heir or path
+        return self._places[path]
 
     def hits(self, manifest: Json, is_partial: bool) -> list[Hit]:
         """What the new schema prunes or refuses. A placeholder is judged by where it stands."""
@@ -250,14 +264,17 @@ class _Move:
         if not (self.old and self.changes_api):
             return
         (meant, gains), (means, _) = apply_defaults(self.old, before), apply_defaults(self.new, after)
-        for path, _ in gains:
+        for was, _ in gains:
+            place = node_at(self.old, was).path
+            heir = self._place_now(place)
+            path = was if heir == place else (*was[:-1], *map(str, heir[len(was) - 1 :]))
             is_open = (
                 path[0] != "status" and value_at(after, path, None) is None and node_at(self.new, path).schema
             )
             if (
                 is_open
-                and value_at(means, path[:-1]) is not ABSENT
-                and not contains(value_at(means, path), value_at(meant, path))
+                and value_at(means, was[:-1]) is not ABSENT
+                and not contains(value_at(means, path), value_at(meant, was))
                 and not self._policy.allows(DEFAULT_CHANGED, self.to.crd.name, format_path(place_of(path)))
             ):
                 yield path

@@ -266,3 +266,32 @@ def test_defaults_that_change_or_go_have_two_ways_on(convert, way, keys):
     assert (left, len(offers)) == (files, 2)
     assert "Left: 0" in report
     assert yaml.safe_load(converted["a.yaml"])["spec"] == {"keys": keys}
+
+
+RETAIN, DELETE = (STRING | {"default": word} for word in ("Retain", "Delete"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stated"),
+    [
+        (
+            {"target": obj(policy=RETAIN) | {"default": {}}},
+            {"target": obj(policy=DELETE) | {"default": {}}},
+            {"target": {"policy": "Retain"}},
+        ),
+        (
+            {"mode": RETAIN | {"description": "Deprecated: use policy."}},
+            {"policy": DELETE},
+            {"policy": "Retain"},
+        ),
+    ],
+    ids=["below a default", "renamed"],
+)
+def test_an_old_default_is_written_out_where_it_now_belongs(convert, old, new, stated):
+    known = both(obj(size=INTEGER, **old), obj(size=INTEGER, **new))
+
+    _, report = convert({"a.yaml": manifest()}, known)
+    (offer,) = (shlex.split(line)[-1] for line in report.splitlines() if "add: --rewrite" in line)
+    files, _ = convert({"a.yaml": manifest()}, known, rewrite=[offer])
+
+    assert yaml.safe_load(files["a.yaml"])["spec"] == {"size": 1} | stated
