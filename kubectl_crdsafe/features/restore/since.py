@@ -19,8 +19,8 @@ from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.features.restore.findings import other_cluster
 from kubectl_crdsafe.kube.backup import Backup, BackupFile, Holds
-from kubectl_crdsafe.kube.objects import Json, ObjectName, format_path, place_of
-from kubectl_crdsafe.kube.values import ABSENT, content, missing_values
+from kubectl_crdsafe.kube.objects import Json, ObjectName, format_path
+from kubectl_crdsafe.schema.round_trip import RoundTrip
 from kubectl_crdsafe.words import counted
 
 
@@ -52,7 +52,7 @@ def _findings(cluster: Cluster, backup: Backup, file: BackupFile) -> Iterator[Fi
         raise InputError(problem, f"To compare the others, add: --exclude {name}")
     pairs = paired(manifests(backup, file), iter(cluster.list(file.resource) if crd else ()))
     remedy = f"Unless that was meant, {backup.folder / file.path} has what was there.\n"
-    for (path, is_gone), tally in _differences(pairs).items():
+    for (path, is_gone), tally in _differences(RoundTrip(crd, version), pairs).items():
         objects = counted(tally.count, "object")
         message = f"{path} {'is gone from' if is_gone else 'has changed in'} {objects}"
         message = message if path else f"{objects} {'is' if tally.count == 1 else 'are'} gone"
@@ -60,20 +60,15 @@ def _findings(cluster: Cluster, backup: Backup, file: BackupFile) -> Iterator[Fi
         yield with_objects(Finding(VALUE_LOST, severity, name, message, remedy, version, path), tally)
 
 
-def _differences(pairs: Iterable[tuple[Json, Json | None]]) -> dict[tuple[str, bool], Tally]:
+def _differences(trip: RoundTrip, pairs: Iterable[tuple[Json, Json | None]]) -> dict[tuple[str, bool], Tally]:
     """By path, and by whether the value is gone. The empty path stands for the whole object."""
     tallies: defaultdict[tuple[str, bool], Tally] = defaultdict(Tally)
     for saved, live in pairs:
-        found = missing_values(content(saved), content(live)) if live else [((), saved, ABSENT)]
-        keys = (
-            (format_path(place_of(path)) if path else "", now is ABSENT or _is_shorter(was, now))
-            for path, was, now in found
-            if path[:1] != ("status",)
-        )
-        for key in dict.fromkeys(keys):
+        hits = trip.losses(saved, live) if live else []
+        gone = trip.dropped(saved, live) if live else []
+        keys = [
+            (format_path(h.schema_path), h in gone) for h in hits if h.path[0] not in ("status", "metadata")
+        ]
+        for key in dict.fromkeys(keys if live else [("", True)]):
             tallies[key].add(ObjectName.of(saved))
     return tallies
-
-
-def _is_shorter(was: object, now: object) -> bool:
-    return isinstance(was, list) and isinstance(now, list) and len(now) < len(was)

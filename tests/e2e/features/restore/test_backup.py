@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kubectl_crdsafe.clients.backups.store import read_index
-from tests.support.builders import INTEGER, crd, obj, version
+from tests.support.builders import INTEGER, STRING, crd, obj, version
 from tests.support.conversion import ConversionWebhook
 from tests.support.faults import answering
 from tests.support.plane import wait_for
@@ -180,3 +180,20 @@ def test_a_version_that_is_no_longer_served_cannot_be_compared(shop):
     shop.sh.apply(shop.crd(versions=[version(served=False, storage=False), version("v2")]))
 
     assert "no longer serves v1" in shop.sh.crdsafe("backup", "--compare", "latest", expect=1).err
+
+
+def test_a_comparison_takes_a_default_for_a_loss_and_a_dropped_zero_for_none(shop):
+    routes = {"type": "array", "items": obj(name=STRING, port=INTEGER)}
+    shop.sh.apply(shop.crd(obj(size=INTEGER, policy=STRING | {"default": "Delete"}, routes=routes)))
+    shop.create(spec={"size": 0, "policy": "Retain", "routes": [{"name": "a", "port": 1}]})
+    shop.sh.crdsafe("backup", shop.name)
+    shop.sh.plane.api(
+        "PUT", shop.path("cart"), shop.get() | {"spec": {"routes": [{"name": "a"}, {"name": "b"}]}}
+    )
+
+    found = shop.sh.crdsafe("backup", "--compare", "latest", "-o", "json", expect=3).json()["findings"]
+
+    assert {(f["severity"], f["path"]) for f in found} == {
+        ("block", ".spec.policy"),
+        ("block", ".spec.routes[*].port"),
+    }
