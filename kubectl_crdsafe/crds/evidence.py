@@ -86,6 +86,8 @@ class Evidence:
     unevaluable: tuple[Undecided, ...] = ()
     # How many objects each (version, field manager) has written.
     managers: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # The versions that the `managedFields` of the objects name which the deployer is about to apply.
+    named_by_own: set[str] = field(default_factory=set)
     # Why some objects could not be read. While it is set, an empty tally proves nothing.
     gap: str = ""
     gap_remedy: str = ""
@@ -240,6 +242,8 @@ class EvidenceCollector:
         self.evidence.object_count += 1
         for entry in manifest["metadata"].get("managedFields") or ():
             self.evidence.managers[group_version_of(entry)[1], entry.get("manager", "")] += 1
+            if self._replacements.applies(manifest):
+                self.evidence.named_by_own.add(group_version_of(entry)[1])
 
     def _is_rewritten(self, replay: Replay, manifest: Json) -> bool:
         """If so, it is the result that counts."""

@@ -60,6 +60,9 @@ class Replacements:
         name = ObjectName.of(manifest, "" if from_files else self._how.namespace)
         return name if self._namespaced else ObjectName("", name.name)
 
+    def applies(self, live: Json) -> bool:
+        return ObjectName.of(live) in self._after
+
     def holds(self, manifest: Json) -> bool:
         return self._before.get(self.name_of(manifest)) == manifest
 

@@ -190,8 +190,10 @@ NO_VERSION_SERVED = rule(
 )
 
 
-def retirement_findings(assessment: Assessment, *, migrate: bool, helm_applies: bool) -> Iterator[Finding]:
-    """`helm_applies` if Helm writes the CRD, and right after it applies its own objects server-side."""
+def retirement_findings(
+    assessment: Assessment, *, migrate: bool, stopping_helm: Collection[str]
+) -> Iterator[Finding]:
+    """`stopping_helm` are the versions whose entries would fail the run of Helm that is planned."""
     comparison, name = assessment.comparison, assessment.comparison.name
     for version in comparison.dropped_stored:
         if migrate:
@@ -207,7 +209,7 @@ def retirement_findings(assessment: Assessment, *, migrate: bool, helm_applies: 
         message = "no version would be served, so its objects would be out of reach"
         yield Finding(NO_VERSION_SERVED, Severity.BLOCK, name, message, "Delete the objects first.")
     for version in dict.fromkeys((*comparison.retiring, *comparison.removed)):
-        yield from _managers(assessment, version, migrate, helm_applies)
+        yield from _managers(assessment, version, migrate, version in stopping_helm)
         yield from _dependent_findings(assessment, version)
 
 
@@ -220,7 +222,7 @@ MANAGER_USES_VERSION = rule(
 )
 
 
-def _managers(assessment: Assessment, version: str, migrate: bool, helm_applies: bool) -> Iterator[Finding]:
+def _managers(assessment: Assessment, version: str, migrate: bool, stops_helm: bool) -> Iterator[Finding]:
     name = assessment.comparison.name
     written = assessment.evidence.managers if assessment.evidence else {}
     if managers := sorted(manager for at, manager in written if at == version):
@@ -230,7 +232,7 @@ def _managers(assessment: Assessment, version: str, migrate: bool, helm_applies:
         found = Finding(
             MANAGER_USES_VERSION, Severity.WARN, name, message, remedy, version, needs_apply=not migrate
         )
-        if helm_applies and not migrate and version in breaking_entries(assessment):
+        if stops_helm and not migrate:
             message += ", which would fail Helm's server-side apply"
             found = replace(found, severity=Severity.BLOCK, message=message, go_on_with="--migrate")
         yield found

@@ -154,6 +154,10 @@ class Crd:
         """Of a live CRD: it differs once the spec has been written, or the CRD made anew."""
         return self.metadata["uid"], self.metadata.get("generation")
 
+    def as_replacement(self) -> "Crd":
+        """Written whole, it takes away the conversion that a controller has added to the live one."""
+        return self if self.spec.get("conversion") else self.with_spec(conversion={"strategy": "None"})
+
     def with_spec(self, **fields: object) -> "Crd":
         """A copy with these spec fields set, or with None removed."""
         spec = {key: value for key, value in {**self.spec, **fields}.items() if value is not None}

@@ -208,6 +208,16 @@ def _used_by_release(live: Crd, release: ReleaseTarget | None) -> set[str]:
     return {group_version_of(d.manifest)[1] for d in instances(release.installed if release else (), live)}
 
 
+def stopping_helm(assessment: Assessment, release: ReleaseTarget | None) -> set[str]:
+    """The versions that are gone by the time that Helm applies, server-side, an object which names them."""
+    comparison, evidence = assessment.comparison, assessment.evidence
+    if not (release and release.runs_helm and release.server_side and comparison.live and evidence):
+        return set()
+    is_templated = comparison.desired.placement is Placement.TEMPLATE
+    kept = set() if is_templated else _used_by_release(comparison.live, release)
+    return evidence.named_by_own.intersection(comparison.removed) - kept
+
+
 def _applies_server_side(release: ReleaseTarget) -> bool:
     return release.server_side or bool(release.record and release.record.server_side)
 

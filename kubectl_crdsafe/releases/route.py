@@ -22,6 +22,7 @@ from kubectl_crdsafe.core.policy import Rewrite
 from kubectl_crdsafe.core.report.causes import cause_lines
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.foresight import with_crd, with_edit
+from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.retirement import MANAGER_USES_VERSION, breaking_entries
 from kubectl_crdsafe.crds.rewrite_offers import rewrite_flag
 from kubectl_crdsafe.crds.server_verdict import refused_later
@@ -258,7 +259,7 @@ class Router:
                 here, first = tried.afterwards, [Errand("Migrate first", command, (), steps=tried.steps)]
                 plan = self.plan(here, chart)
         # An upgrade only warns of these, and a route leaves nothing broken behind.
-        fixing = ["--migrate"] * any(map(breaking_entries, plan.survey.assessments))
+        fixing = ["--migrate"] * any(_breaks_apply(here, each) for each in plan.survey.assessments)
         plan = self.plan(here, chart, fixing) if fixing else plan
         arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, [*fixing, *flags]), first)
         assert isinstance(arrival.plan, CrdPlan)
@@ -303,6 +304,13 @@ def takes_away(plan: CrdPlan) -> bool:
     return any(
         each.comparison.retiring or each.comparison.drops_converter for each in plan.survey.assessments
     )
+
+
+def _breaks_apply(here: Invocation, assessment: Assessment) -> bool:
+    """After an earlier stop, its controller may have written at any version."""
+    is_later = bool(here.foreseen and here.foreseen.deployed)
+    may_be_named = is_later and assessment.comparison.removed and assessment.may_have_objects
+    return bool(may_be_named or breaking_entries(assessment))
 
 
 def _as_flags(rewrites: Sequence[Rewrite]) -> list[str]:

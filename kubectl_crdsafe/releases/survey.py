@@ -42,7 +42,7 @@ from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.objects import Document, Resource
 from kubectl_crdsafe.kube.release import owning_release
-from kubectl_crdsafe.releases.around_helm import stages
+from kubectl_crdsafe.releases.around_helm import stages, stopping_helm
 from kubectl_crdsafe.releases.conversion import missing_webhook_findings, with_conversion_cause
 from kubectl_crdsafe.releases.hooks import hook_job_findings
 from kubectl_crdsafe.releases.record_size import record_size_findings
@@ -287,11 +287,9 @@ def _findings(
     )
     if comparison.writes:
         yield from filter(None, [names.conflict(comparison.desired, comparison.live)])
-    is_helms = comparison.desired.placement is Placement.TEMPLATE and any(
-        not check.from_files for check in assessment.manifests
+    yield from retirement_findings(
+        assessment, migrate=migrate, stopping_helm=stopping_helm(assessment, release)
     )
-    helm_applies = bool(is_helms and release and release.runs_helm and release.server_side)
-    yield from retirement_findings(assessment, migrate=migrate, helm_applies=helm_applies)
     yield from user_findings(comparison, survey.users)
     yield from missing_webhook_findings(assessment, survey.source, release, migrate=migrate)
     harm = harm_findings(assessment, survey.server_minor)

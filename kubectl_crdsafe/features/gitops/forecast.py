@@ -62,9 +62,8 @@ class Forecast:
         }
         self.leaving = {name for name in self._leaving() if not invocation.policy.excludes(name)}
         self.lives = deployed.named({*copies, *self.leaving}, rendered)
-        # The CRDs that it writes. One from crds/ then counts as any file does.
         self.written = {
-            name: replace(crd, placement=Placement.FILE) if crd.placement is Placement.CRDS_FOLDER else crd
+            name: self._as_written(crd, self.lives.get(name))
             for name, crd in self._shipped.items()
             if self._writes(crd, self.lives.get(name))
         }
@@ -72,6 +71,15 @@ class Forecast:
     def _winner(self, copies: list[Crd]) -> Crd:
         applied = [crd for crd in copies if crd.placement is not Placement.CRDS_FOLDER]
         return applied[-1] if self._by_argo and applied else winning_copy(copies)
+
+    def _as_written(self, crd: Crd, live: Crd | None) -> Crd:
+        """One from crds/ counts as any file does."""
+        action, in_folder = self.rendered.action, crd.placement is Placement.CRDS_FOLDER
+        is_whole = self._by_argo and markers.is_replaced_by_argo(crd.manifest, self._deployment.sync_options)
+        if action and not (self._by_argo or self.rendered.server_side):
+            is_whole = action.crds is CrdsPolicy.REPLACE if in_folder else action.force
+        crd = crd.as_replacement() if is_whole and live and live.conversion_webhook is not None else crd
+        return replace(crd, placement=Placement.FILE) if in_folder else crd
 
     def _writes(self, crd: Crd, live: Crd | None) -> bool:
         if crd.placement is not Placement.CRDS_FOLDER:

@@ -12,10 +12,9 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, Plan, Way
 from kubectl_crdsafe.core.policy import Allowance
 from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
-from kubectl_crdsafe.crds.retirement import breaking_entries
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER, precedence
 from kubectl_crdsafe.errors import HelmError, InputError
-from kubectl_crdsafe.features.outdated.converters import converted_by_the_chart, is_written_by, too_early
+from kubectl_crdsafe.features.outdated.converters import converted_by_the_chart, too_early, untried_names
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
 from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE, as_applied, out_of_reach, whole_render
 from kubectl_crdsafe.features.outdated.unguarded import (
@@ -106,12 +105,13 @@ class ByDeployer:
         return plan
 
     def _as_written(self, crd: Crd) -> Crd:
-        """An update of the whole CRD takes away the conversion that a controller has written into it."""
-        is_replaced = self._installed.deployer is Deployer.ARGO and markers.is_replaced_by_argo(
-            crd.manifest, self._installed.sync_options
-        )
-        is_unstated = not crd.spec.get("conversion")
-        return crd.with_spec(conversion={"strategy": "None"}) if is_replaced and is_unstated else crd
+        installed = self._installed
+        if installed.deployer is Deployer.ARGO:
+            is_whole = markers.is_replaced_by_argo(crd.manifest, installed.sync_options)
+        else:
+            in_folder = crd.placement is Placement.CRDS_FOLDER
+            is_whole = in_folder and installed.replaces_crds and not installed.server_side
+        return crd.as_replacement() if is_whole else crd
 
     def _allowances(self, source: Source) -> Iterator[Allowance]:
         """A plan leaves alone what is newer or another's. The deployer may write that all the same."""
@@ -204,7 +204,7 @@ class ByDeployer:
         )
         # No CRD is applied before its converter. Only `apply` can try that before storage moves.
         late = converted_by_the_chart(installed, leg.plan)
-        untried = sorted(name for name, each in late.items() if is_written_by(installed, each))
+        untried = untried_names(installed, leg.plan)
         written -= late.keys()
         before, after = list(self._protecting(leg)), list[Instruction]()
         if untried:
@@ -212,7 +212,7 @@ class ByDeployer:
             check = "See whether the converter has kept every value"
             after.append(Instruction(command("backup", "--compare", "latest"), check))
             after.append(Instruction(command("migrate", *untried, "--dry-run"), "See whether it will"))
-        if broken := [name for name in untried if breaking_entries(late[name])]:
+        if broken := [name for name in untried if late[name].comparison.removed]:
             after.append(Instruction(command("migrate", *broken), "Keep server-side apply working"))
         if len(late) > len(untried) or kept_for_helm(installed, leg.plan):
             after.append(self._applying(leg))

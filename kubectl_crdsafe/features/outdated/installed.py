@@ -84,7 +84,8 @@ class Installed:
     reverts_drift: bool = False
     # What Flux does after a failed upgrade: `rollback`, `uninstall` or nothing.
     remediation: str = ""
-    # Whether Flux has Helm replace objects whole.
+    # Whether Flux's upgrade applies server-side, and whether it has Helm replace objects whole.
+    server_side: bool = False
     forces: bool = False
     sync_options: Mapping[str, str] = field(default_factory=dict)
     # The CRDs that an Application lists as its own, if it has a list, and whether another source may add any.
@@ -166,6 +167,10 @@ class Inventory:
         except ApiError as error:
             pin, address = f"the version of {declared_by}", error.problem
         skips = dig(spec, "install", "crds") == "Skip" and dig(spec, "upgrade", "crds") in (None, "Skip")
+        # By default an upgrade applies as the last revision was. Server-side, it ignores `force`.
+        server_side = {"enabled": True, "disabled": False}.get(
+            dig(spec, "upgrade", "serverSideApply"), bool(base.record and base.record.server_side)
+        )
         declared = replace(
             base,
             deployer=Deployer.FLUX,
@@ -179,7 +184,8 @@ class Inventory:
             replaces_crds=dig(spec, "upgrade", "crds") == "CreateReplace",
             reverts_drift=dig(spec, "driftDetection", "mode") == "enabled",
             remediation=_remediation(spec.get("upgrade") or {}),
-            forces=_forces(spec.get("upgrade") or {}, base.record),
+            server_side=server_side,
+            forces=bool(dig(spec, "upgrade", "force")) and not server_side,
         )
         if failed := _failed_version(manifest.get("status") or {}):
             declared = replace(declared, mishap=f"its upgrade to {failed} failed", failed_at=failed)
@@ -304,12 +310,6 @@ def _remediation(upgrade: Json) -> str:
     is_on = stated.get("retries") or stated.get("remediateLastFailure")
     retries_instead = dig(upgrade, "strategy", "name") == "RetryOnFailure"
     return str(stated.get("strategy") or "rollback") if is_on and not retries_instead else ""
-
-
-def _forces(upgrade: Json, record: Release | None) -> bool:
-    """Flux ignores `force` under server-side apply, and by default applies as the last revision was."""
-    stated = {"enabled": True, "disabled": False}.get(upgrade.get("serverSideApply") or "")
-    return bool(upgrade.get("force")) and not (record and record.server_side if stated is None else stated)
 
 
 def _failed_version(status: Json) -> str:

@@ -28,6 +28,7 @@ from kubectl_crdsafe.errors import (
     InterruptError,
     UnreachableError,
 )
+from kubectl_crdsafe.features.outdated.converters import untried_names
 from kubectl_crdsafe.features.outdated.deployers import ByDeployer
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed, Inventory
 from kubectl_crdsafe.features.outdated.lineage import (
@@ -334,7 +335,7 @@ class _Lookout:
         self, installed: Installed, found: Found, newest: Pulled, router: Router, plan: CrdPlan
     ) -> Outlook:
         here = self._invocation
-        route = _without_blind_waivers(router.route(here, installed.version, newest))
+        route = _without_blind_waivers(installed, router.route(here, installed.version, newest))
         aid = tuple(why_crdsafe_is_needed(installed, plan))
         is_safe = not (plan.blockers or aid)
         safe, gaps = (newest, []) if is_safe else self._safest(installed, newest, router)
@@ -391,11 +392,23 @@ def _with_route(finding: Finding, route: Route) -> Finding:
     return replace(finding, remedy=f"Take this route:\n{route.text}" if route.goes_through else route.why_not)
 
 
-def _without_blind_waivers(route: Route) -> Route:
-    """It ends where a waiver would accept what nobody has seen, or leave every object lost or unserved."""
+def _without_blind_waivers(installed: Installed, route: Route) -> Route:
+    """It ends where a waiver would accept what nobody has seen, or leave every object lost or unserved.
+
+    It also ends where no step would carry the waiver, so that a deployer would do the harm unasked.
+    """
     for position, leg in enumerate(route.legs):
-        blind = (each for each in leg.way.accepted if each.for_lack_of_evidence or each.rule in _NEVER_WAIVED)
-        if obstacles := tuple(blind):
+        untried = () if installed.deployer is Deployer.HELM else untried_names(installed, leg.plan)
+        blind = [each for each in leg.way.accepted if each.for_lack_of_evidence or each.rule in _NEVER_WAIVED]
+        unasked = [
+            replace(
+                each,
+                remedy=f"Correct the objects first, or for a route that accepts this, add: {each.waiver}",
+            )
+            for each in leg.way.accepted
+            if each.crd in untried
+        ]
+        if obstacles := tuple(blind or unasked):
             last = replace(leg, way=replace(leg.way, obstacles=obstacles))
             return replace(route, legs=(*route.legs[:position], last))
     return route

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.support.builders import INTEGER, crd, obj, version
+from tests.support.builders import INTEGER, crd, obj, version, widget
 from tests.support.charts import hook, write_chart
+from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.gitops import (
     NARROWER,
     Repository,
@@ -13,6 +14,7 @@ from tests.support.gitops import (
     crd_for,
     flux_kustomization,
     git_source,
+    local_application,
     local_release,
     manifest,
     not_checked,
@@ -206,3 +208,45 @@ def test_an_owner_reference_at_a_version_that_stops_being_served_blocks(sh, repo
         repo.write(f"{kind}/crd.yaml", definition(kind, False))
 
     assert blocks(repo.judge()) == {"widget": "owner-uses-version"}
+
+
+def test_a_crd_that_is_replaced_whole_loses_its_controllers_converter(sh, repo, group, namespace):
+    def definition(name, **added):
+        versions = [
+            version("v1", obj(size=INTEGER, **added)),
+            version("v2", obj(replicas=INTEGER), storage=False),
+        ]
+        return crd(group, kind=name.capitalize(), versions=versions)
+
+    def write_all(**added):
+        for name, (place, _) in upgrades.items():
+            write_chart(repo.folder / "charts" / name, **{place: [definition(name, **added)]})
+        for name in options:
+            repo.write(f"{name}/crd.yaml", definition(name, **added))
+
+    upgrades = {
+        "whole": ("crds", {"crds": "CreateReplace"}),
+        "applied": ("crds", {"crds": "CreateReplace", "serverSideApply": "enabled"}),
+        "forced": ("templates", {"force": True}),
+        "patched": ("templates", {}),
+    }
+    options = {"replaced": ["Replace=true"], "synced": []}
+    write_all()
+    for name, (_, upgrade) in upgrades.items():
+        sh.helm("install", name, repo.folder / "charts" / name, "-n", namespace, "--server-side=false")
+        repo.write(f"cluster/{name}.yaml", local_release(name, namespace=namespace, upgrade=upgrade))
+    for name, given in options.items():
+        sh.apply(definition(name))
+        repo.write(f"cluster/{name}.yaml", local_application(name, syncPolicy={"syncOptions": given}))
+    repo.commit()
+    write_all(more=INTEGER)
+    with ConversionWebhook(renaming({"v1": "size", "v2": "replicas"})) as webhook:
+        for name in *upgrades, *options:
+            sh.apply(widget(group, kind=name.capitalize(), namespace=namespace, spec={"size": 1}))
+            path = f"{CRDS}/{definition(name)['metadata']['name']}?fieldManager=operator"
+            sh.plane.api("PATCH", path, {"spec": {"conversion": webhook.conversion}}, MERGE)
+
+        blocked = blocks(repo.judge())
+
+    assert blocked.keys() == {"whole", "forced", "replaced"}
+    assert all("conversion-disabled" in rules for rules in blocked.values())

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from tests.support.builders import INTEGER, STRING, obj, version
+from tests.support.charts import own, when
 from tests.support.conversion import ConversionWebhook, behind_service, renaming, service
 from tests.support.deployers import by_flux, declare, deploy, follow_as_flux, helm_release, source_of
 from tests.support.outlook import outlook
 from tests.support.plane import wait_for
-from tests.support.shop import WIDE, WIDER
+from tests.support.shop import SMALL, WIDE, WIDER
 
 RENAMING = renaming({"v1": "size", "v2": "replicas"})
 
@@ -124,9 +125,8 @@ def test_a_converter_that_nobody_brings_blocks(shop, charts, deployer, storage):
     ]
 
 
-@pytest.mark.parametrize(
-    ("deployer", "place"), [("flux", "templates"), ("argo", "templates"), ("argo", "crds")]
-)
+@pytest.mark.parametrize("deployer", ["flux", "argo"])
+@pytest.mark.parametrize("place", ["templates", "crds"])
 def test_replacing_a_crd_whole_would_wipe_a_controllers_converter(shop, charts, deployer, place):
     def both(spec):
         later = version("v2", obj(replicas=INTEGER, colour=STRING), storage=False)
@@ -138,7 +138,9 @@ def test_replacing_a_crd_whole_would_wipe_a_controllers_converter(shop, charts, 
         point_at(shop, webhook)
         merging = outlook(shop)["verdict"]
         if deployer == "flux":
-            helm_release(shop, charts, upgrade={"force": True})
+            helm_release(
+                shop, charts, upgrade={"crds": "CreateReplace"} if place == "crds" else {"force": True}
+            )
         else:
             spec = {"source": source_of(charts), "syncPolicy": {"syncOptions": ["Replace=true"]}}
             declare(
@@ -151,3 +153,40 @@ def test_replacing_a_crd_whole_would_wipe_a_controllers_converter(shop, charts, 
 
     assert (merging, entry["verdict"]) == ("safe", "blocked")
     assert "conversion-disabled" in [found["rule"] for found in entry["findings"]]
+
+
+def test_harm_that_no_step_could_ask_about_takes_a_waiver_first(shop, charts):
+    with_its_own_converter(shop, charts, "templates", shop.crd(WIDER))
+    shop.create("heavy", {"weight": 9})
+    waiver = "--allow", f"field-removed:{shop.name}"
+
+    report = shop.sh.crdsafe("outdated", "--release", f"{shop.namespace}/shop").out
+
+    assert (outlook(shop)["steps"], " ".join(waiver) in report) == ([], True)
+    assert "to 2.0.0" in outlook(shop, *waiver)["steps"][1]["advice"]
+
+
+@pytest.mark.parametrize(
+    ("place", "spec", "has_route"),
+    [("crds", {"size": 1}, True), ("crds", {"colour": "red"}, False), ("templates", {"size": 1}, False)],
+)
+def test_flux_is_not_sent_to_fail_on_the_charts_own_object(shop, charts, place, spec, has_route):
+    new = {"templates": [service(), when(".Values.own", own(shop.widget("own", spec)))]}
+    new.setdefault(place, []).append(converting(shop))
+    by_flux(shop, charts, {"1.0.0": {place: [shop.crd(SMALL)]}, "2.0.0": new}, "--server-side=false")
+    helm_release(shop, charts, values={"own": True})
+    shop.create()
+
+    assert bool(outlook(shop)["steps"]) == has_route
+
+
+def test_there_is_no_route_where_the_saved_version_could_not_be_compared(shop, charts):
+    old = shop.crd(versions=[version("v1"), version("v2", storage=False)])
+    versions = [version("v1", storage=False, served=False), version("v2")]
+    new = shop.crd(versions=versions, conversion=behind_service(shop.namespace))
+    deploy(shop, charts, "argo", {"1.0.0": {"templates": [old]}, "2.0.0": {"templates": [service(), new]}})
+    shop.create()
+
+    entry = outlook(shop)
+
+    assert (entry["verdict"], entry["steps"]) == ("blocked", [])

@@ -407,3 +407,22 @@ def test_the_record_from_before_an_application_does_not_block_its_apply(shop, ch
     paste(shop.sh, *(command for command in outlook(shop)["commands"] if " apply " in command))
 
     assert (shop.live["status"]["storedVersions"], shop.still_has(cart, "v2")) == (["v2"], True)
+
+
+def test_a_later_stop_fixes_the_entries_that_an_earlier_stops_controller_left(shop, charts):
+    served = ["v1"], ["v1", "v2"], ["v2", "v3"], ["v3"]
+    deploy(
+        shop,
+        charts,
+        "flux",
+        {f"{n}.0.0": {"templates": [serving(shop, *v)]} for n, v in enumerate(served, 1)},
+    )
+    shop.create()
+
+    for step in outlook(shop)["steps"]:
+        follow_as_flux(shop, charts, [step])
+        if "to 3.0.0" in step["advice"]:
+            shop.sh.kubectl("label", f"widgets.v2.{shop.group}", "cart", "-n", shop.namespace, "seen=yes")
+
+    entries = shop.get(version="v3")["metadata"]["managedFields"]
+    assert {each["apiVersion"] for each in entries} == {f"{shop.group}/v3"}
