@@ -66,7 +66,10 @@ def rollback_plan(
     helm = RunHelm(command.arguments, str(release), again, revises=release, recipe=earlier.recipe)
     if findings := _wedges(invocation, last, earlier, hooks, source):
         return Plan(invocation.heading(str(release)), findings=findings), helm
-    target = replace(release_target(release, last, earlier), runs_helm=True, options=options)
+    server_side = earlier.server_side and "--server-side=false" not in command.arguments
+    target = replace(
+        release_target(release, last, earlier), runs_helm=True, options=options, server_side=server_side
+    )
     must_be_new = bool(hooks) and invocation.helm.version.hooks_must_be_new
     target = replace(target, hooks_must_be_new=must_be_new, before=release_before(release, history, last))
     steps: tuple[Step, ...] = () if options.dry_run else (helm,)
@@ -74,8 +77,7 @@ def rollback_plan(
     returning = [crd.manifest for crd in templated if crd.name not in installed_crds(target)]
     others = [d.manifest for d in dropped_manifests(documents, target.installed, release.namespace)]
     # Helm 4 takes the live object for the old one, and its client-side patch of a CRD is then refused.
-    were_server_side = earlier.server_side and last.server_side
-    is_client_side = not were_server_side or "--server-side=false" in command.arguments
+    is_client_side = not (server_side and last.server_side)
     refuses = bool(returning or others) and (
         invocation.helm.version.rollback_refuses_kept_objects or is_client_side
     )

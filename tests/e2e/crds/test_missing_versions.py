@@ -92,7 +92,10 @@ def test_under_helm_the_crd_is_put_back_too(shop, widgets, own_stored_at):
     if own_stored_at == "v2":
         widgets.patch("own", {})
 
-    said = shop.guarded("upgrade", chart(only(shop, "v2"), "v2"), expect=1).err
+    # Without the waiver, the own object's managedFields would stop it before any write.
+    said = shop.guarded(
+        "upgrade", chart(only(shop, "v2"), "v2"), "--allow=manager-uses-version", expect=1
+    ).err
 
     assert "The previous CRD is back." in said
     assert lists(widgets)
