@@ -39,7 +39,7 @@ from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, installed_crds, leaving_names
-from kubectl_crdsafe.releases.webhook_service import has_port_of, rendered_services
+from kubectl_crdsafe.releases.webhook_service import has_port_of, rendered_services, with_own_webhooks
 from kubectl_crdsafe.words import some_of
 
 # The deployer is the owner. `apply` needs waivers to act in its place.
@@ -73,6 +73,9 @@ class ByDeployer:
             skip_crds=not installed.takes_crds_folder, force=installed.forces and is_upgrade
         )
         present, looks_up = replace(self._release(source), options=options), may_look_up_crds(chart.path)
+        if not installed.replaces_crds:
+            # It is `apply --release` that writes `crds/` then, and points them at the release's Service.
+            source = with_own_webhooks(self._invocation, source, replace(present, coming=installed.record))
         now = present.installed, source.objects, present.default_namespace
         self._lasting = self._lasting or Lasting(*now, present.spares)
         require_no_data_lost(self._lasting.lost_at(source.objects))

@@ -10,6 +10,7 @@ from tests.support.conversion import ConversionWebhook, behind_service, renaming
 from tests.support.deployers import by_flux, declare, deploy, follow_as_flux, helm_release, source_of
 from tests.support.outlook import outlook
 from tests.support.plane import wait_for
+from tests.support.routes import paste
 from tests.support.shop import SMALL, WIDE, WIDER
 
 RENAMING = renaming({"v1": "size", "v2": "replicas"})
@@ -190,3 +191,16 @@ def test_there_is_no_route_where_the_saved_version_could_not_be_compared(shop, c
     entry = outlook(shop)
 
     assert (entry["verdict"], entry["steps"]) == ("blocked", [])
+
+
+def test_a_static_webhook_is_pointed_at_the_release_unless_flux_writes_it(shop, charts):
+    new = {"templates": [service()], "crds": [converting(shop, "kube-system")]}
+    by_flux(shop, charts, {"1.0.0": {"crds": [shop.crd(WIDE)]}, "2.0.0": new})
+    shop.create()
+
+    _, applying = outlook(shop)["steps"]
+    with pytest.raises(AssertionError, match=f"Service {shop.namespace}/converter does not exist"):
+        paste(shop.sh, applying["command"])
+    helm_release(shop, charts, upgrade={"crds": "CreateReplace"})
+
+    assert outlook(shop)["steps"] == []
