@@ -51,3 +51,13 @@ def paste(sh, step, **paths):
     asks = {"migrate", "repair", "apply", "protect", "move"} & set(words[2:3])
     run = sh.helm_crdsafe if words[:2] == ["helm", "crdsafe"] else partial(sh.run, *words[:2])
     return run(*words[2:], *(["--yes"] if asks else []))
+
+
+def installed(shop):
+    return shop.sh.helm("list", "-n", shop.namespace, "-o", "json").json()[0]["chart"].removeprefix("shop-")
+
+
+def three_steps(shop, specs=(None, None, None), **parts):
+    served = ["v1"], ["v1", "v2"], ["v2"]
+    crds = (serving(shop, *names, spec=spec) for names, spec in zip(served, specs, strict=True))
+    return {f"{n}.0.0": {"crds": [crd], **parts} for n, crd in enumerate(crds, 1)}

@@ -1,17 +1,19 @@
+"""`--follow-route`: which stops it takes, where it halts, and how it goes on."""
+
 import re
 import shlex
 
 import pytest
 
-from tests.support.builders import INTEGER, STRING, crd, obj
-from tests.support.chart_repository import ChartRepository
-from tests.support.charts import KEEP, config_map, hook, own, when
-from tests.support.conversion import ConversionWebhook, behind_service, renaming, service
-from tests.support.outlook import install
+from tests.support.builders import INTEGER, STRING, obj
+from tests.support.charts import config_map, hook, when
+from tests.support.conversion import ConversionWebhook, renaming
 from tests.support.routes import (
+    installed,
     paste,
     serving,
     steps_of,
+    three_steps,
     through_a_converter,
     two_hops,
 )
@@ -28,27 +30,6 @@ CONTROLLER = {
         },
     },
 }
-
-
-@pytest.fixture
-def route(helm_shop):
-    """Installs the oldest chart of a history, and gives the command that follows the route to the newest."""
-    with ChartRepository(helm_shop.sh) as charts:
-
-        def install(history):
-            charts.fill(history)
-            charts.add()
-            helm_shop.helm("install", "local/shop", "--version", next(iter(history)))
-            helm_shop.sh.wait_established(helm_shop.name)
-            return lambda *more, **how: helm_shop.guarded(
-                "upgrade", "local/shop", "--follow-route", *more, **how
-            )
-
-        yield install
-
-
-def installed(shop):
-    return shop.sh.helm("list", "-n", shop.namespace, "-o", "json").json()[0]["chart"].removeprefix("shop-")
 
 
 def undos(report):
@@ -96,12 +77,6 @@ def test_it_stops_for_a_deployers_manifests_and_goes_on_once_they_are_converted(
     assert (installed(shop), shop.get(version="v2")["spec"]) == ("0.17.0", {"size": 1})
 
 
-def three_steps(shop, specs=(None, None, None), **parts):
-    served = ["v1"], ["v1", "v2"], ["v2"]
-    crds = (serving(shop, *names, spec=spec) for names, spec in zip(served, specs, strict=True))
-    return {f"{n}.0.0": {"crds": [crd], **parts} for n, crd in enumerate(crds, 1)}
-
-
 def stop_command(report):
     return shlex.split(re.search(r"^To accept every block .*\n  (.*)", report, re.MULTILINE)[1])
 
@@ -144,30 +119,6 @@ def test_a_rewrite_runs_at_one_stop_only(helm_shop, route):
     assert (installed(shop), shop.get(version="v2")["spec"]) == ("3.0.0", {"size": 7000})
 
 
-@pytest.mark.parametrize("more", [{}, {"old": False}], ids=["on top", "own alone"])
-@pytest.mark.parametrize("how", ["followed", "pasted"])
-def test_a_stop_keeps_the_releases_values_where_the_target_takes_others(helm_shop, route, how, more):
-    shop, history = helm_shop, three_steps(helm_shop)
-    for number, key in ("1.0.0", "old"), ("2.0.0", "old"), ("3.0.0", "new"):
-        history[number]["templates"] = [when(f".Values.{key}", config_map("data"))]
-    follow = route(history)
-    shop.helm("upgrade", "local/shop", "--version=1.0.0", "--set=old=true")
-    shop.create()
-    read = "get", "configmap/data", "-n", shop.namespace, "-o=jsonpath={.metadata.uid}"
-    uid, flags = (
-        shop.sh.kubectl(*read).out,
-        ("--reset-values", "-f", shop.sh.write("new.json", {"new": True} | more)),
-    )
-
-    if how == "followed":
-        assert follow(*flags, "-o", "json").json()["config"] == {"new": True} | more
-    else:
-        for step in steps_of(shop.guarded("upgrade", "local/shop", *flags, expect=3).err):
-            paste(shop.sh, step)
-
-    assert (installed(shop), shop.sh.kubectl(*read).out) == ("3.0.0", uid)
-
-
 @pytest.mark.parametrize("converts", [False, True])
 def test_a_stop_whose_helm_upgrade_failed_is_taken_again(helm_shop, route, converts):
     shop = helm_shop
@@ -185,21 +136,6 @@ def test_a_stop_whose_helm_upgrade_failed_is_taken_again(helm_shop, route, conve
 
     revisions = [(r["chart"], r["status"]) for r in shop.helm("history", "-o", "json").json()]
     assert revisions[-2:] == [(f"shop-{stop}", "superseded"), ("shop-3.0.0", "deployed")]
-
-
-def test_a_stop_that_refuses_the_new_values_gets_the_releases_and_a_placeholder_does_not_run(
-    helm_shop, route
-):
-    shop, history = helm_shop, three_steps(helm_shop)
-    history["2.0.0"]["templates"] = ['{{ if .Values.new }}{{ fail "no such value" }}{{ end }}']
-    route(history)
-    shop.create()
-
-    first, last = steps_of(shop.guarded("upgrade", "local/shop", "--set=new=1", expect=3).err)
-    paste(shop.sh, first)
-
-    assert "AS_YOU_GAVE_IT" in shop.sh.run(*shlex.split(last), expect=1).err
-    assert installed(shop) == "2.0.0"
 
 
 def test_a_subcharts_crd_that_went_ahead_does_not_spare_the_release_its_stop(helm_shop, route):
@@ -281,180 +217,3 @@ def test_a_routine_upgrade_says_nothing_of_a_route(helm_shop, route):
     follow = route(dict(list(two_hops(helm_shop).items())[:2]))
 
     assert ("route" in follow().err, installed(helm_shop)) == (False, "0.10.0")
-
-
-def with_secret(shop, *keys):
-    """Each version has a Secret behind its key."""
-    secret, history = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}, three_steps(shop)
-    for content, key in zip(history.values(), keys, strict=True):
-        content["templates"] = [
-            when(f".Values.{key}", secret),
-            when(".Values.dashboard", config_map("dashboard")),
-        ]
-    return history
-
-
-def test_a_stop_gets_the_values_that_keep_what_the_target_keeps(shop, charts):
-    charts.fill(with_secret(shop, "persistence", "storage", "storage"))
-    charts.add()
-    shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true,dashboard=true")
-    shop.create()
-    reading = "get", "secret/key", "-n", shop.namespace, "-o=jsonpath={.metadata.uid}"
-    before = shop.sh.kubectl(*reading).out
-
-    shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true,dashboard=false")
-
-    assert shop.sh.kubectl(*reading).out == before
-
-
-def test_a_version_that_would_delete_what_the_target_keeps_is_no_stop(shop, charts):
-    charts.fill(with_secret(shop, "persistence", "storage", "persistence"))
-    charts.add()
-    shop.helm("install", "local/shop", "--version=1.0.0", "--set=persistence=true")
-    shop.create()
-
-    halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
-
-    assert f"2.0.0 is no stop: it would delete Secret {shop.namespace}/key" in halted.err
-
-
-def test_a_stop_that_refuses_the_old_values_gets_the_new_ones_alone(shop, charts):
-    schema = {"type": "object", "additionalProperties": False, "properties": {"new": {}}}
-    for number in "2.0.0", "3.0.0":
-        shop.sh.write(f"sources/shop-{number}/values.schema.json", schema)
-    charts.fill(three_steps(shop))
-    charts.add()
-    shop.helm("install", "local/shop", "--version=1.0.0", "--set=old=true")
-    cart = shop.create()
-
-    shop.guarded("upgrade", "local/shop", "--follow-route", "--set=new=true")
-
-    assert shop.still_has(cart, "v2")
-
-
-def test_a_version_that_would_unmark_what_the_target_drops_is_no_stop(shop, charts):
-    secret, history = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}, three_steps(shop)
-    history["1.0.0"]["templates"] = [secret | {"metadata": {"name": "key", **KEEP}}]
-    history["2.0.0"]["templates"] = [secret]
-    charts.fill(history)
-    charts.add()
-    shop.helm("install", "local/shop", "--version=1.0.0")
-    shop.create()
-
-    halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
-
-    assert f"2.0.0 is no stop: it would delete Secret {shop.namespace}/key" in halted.err
-
-
-def test_a_stop_cannot_rely_on_values_that_the_one_before_it_changes(shop, charts):
-    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
-    served = ["v1"], ["v1", "v2"], ["v2", "v3"], ["v3"]
-    conditions = "true", "true", "not .Values.storage", "true"
-    history = {
-        f"{number}.0.0": {"crds": [serving(shop, *names)], "templates": [when(condition, secret)]}
-        for number, (names, condition) in enumerate(zip(served, conditions, strict=True), 1)
-    }
-    charts.fill(history)
-    charts.add()
-    shop.helm("install", "local/shop", "--version=1.0.0")
-    shop.create()
-
-    halted = shop.guarded("upgrade", "local/shop", "--follow-route", "--set=storage=true", expect=3)
-
-    assert ("3.0.0 is no stop: it needs the release's" in halted.err, installed(shop)) == (True, "1.0.0")
-
-
-def test_a_move_whose_values_cannot_be_printed_asks_for_them(shop):
-    new = crd(f"new.{shop.group}")
-    shop.helm("install", shop.chart(templates=[shop.crd()]))
-    shop.create()
-    upgrade = "upgrade", shop.chart(templates=[when(".Values.crds", new)]), "--set=crds=true"
-
-    halted = shop.guarded(*upgrade, expect=3)
-    paste(
-        shop.sh,
-        re.search("helm crdsafe move .*", halted.err)[0],
-        FILE=shop.sh.write("v.json", {"crds": True}),
-    )
-
-    shop.guarded(*upgrade)
-
-
-def test_the_undo_of_a_stop_that_dropped_the_converter_needs_no_waiver(shop):
-    converted = serving(shop, "v1", "v2", conversion=behind_service(shop.namespace))
-    shop.helm("install", shop.chart(crds=[converted], templates=[service()]))
-    shop.sh.wait_established(shop.name)
-    cart = shop.create(version="v2")
-    done = shop.guarded("upgrade", shop.chart(crds=[serving(shop, "v2")]), "--follow-route")
-
-    shop.sh.helm_crdsafe(*shlex.split(re.search("To undo: helm crdsafe (.*)", done.err)[1]), "--yes")
-
-    assert (shop.live["spec"]["conversion"]["strategy"], shop.still_has(cart, "v2")) == ("Webhook", True)
-
-
-def test_an_undo_does_not_wait_for_a_converter_that_helm_will_not_bring(shop):
-    converted = serving(shop, "v1", "v2", conversion=behind_service(shop.namespace))
-    shop.helm("install", shop.chart(crds=[converted]))
-    shop.sh.wait_established(shop.name)
-    shop.create(version="v2")
-    done = shop.guarded("upgrade", shop.chart(crds=[serving(shop, "v2")]), "--follow-route")
-    undo = shlex.split(re.search("To undo: helm crdsafe (.*)", done.err)[1])
-
-    refused = shop.sh.helm_crdsafe(*undo, "--yes", expect=3)
-
-    assert "conversion-webhook-missing" in refused.out + refused.err
-    assert shop.live["spec"]["conversion"]["strategy"] == "None"
-
-
-def test_a_stop_does_not_delete_what_the_stop_before_it_made(shop, charts):
-    key = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
-    history = {"false": ["v1"], "true": ["v1", "v2"], ".Values.tls": ["v2", "v3"], "1": ["v3"]}
-    charts.fill(
-        {
-            f"{major}.0.0": {"crds": [serving(shop, *served)], "templates": [when(condition, key)]}
-            for major, (condition, served) in enumerate(history.items(), 1)
-        }
-    )
-    charts.add()
-    shop.helm("install", "local/shop", "--version=1.0.0")
-    shop.create()
-
-    halted = shop.guarded("upgrade", "local/shop", "--follow-route", expect=3)
-
-    assert ("3.0.0 is no stop" in halted.err, shop.revision()) == (True, 2)
-    shop.sh.kubectl("get", "secret", "key", "-n", shop.namespace)
-
-
-def test_helm_is_not_left_to_fail_on_the_entries_of_its_own_object(shop, charts):
-    def content(*names):
-        mine = when(".Values.own", own(shop.widget("own", version=names[0])))
-        return {"templates": [serving(shop, *names), mine]}
-
-    install(shop, charts, {"1.0.0": content("v1", "v2"), "2.0.0": content("v2")})
-    charts.add()
-    shop.helm("upgrade", "local/shop", "--version=1.0.0", "--set=own=true")
-
-    blocked = shop.guarded("upgrade", "local/shop", expect=3).err
-    shop.guarded("upgrade", "local/shop", "--follow-route")
-
-    assert re.search(r"(?s)BLOCK +manager-uses-version.*with no loss.* --migrate", blocked)
-    assert [each["name"] for each in shop.live["spec"]["versions"]] == ["v2"]
-
-
-@pytest.mark.parametrize("place", ["crds", "templates"])
-@pytest.mark.parametrize("named_by", ["own", "cart"])
-def test_old_entries_block_only_in_an_object_that_helm_applies(shop, place, named_by):
-    def chart(names, *sizes):
-        content = {"templates": [own(shop.widget("own", {"size": size}, version="v2")) for size in sizes]}
-        content.setdefault(place, []).append(serving(shop, *names))
-        return shop.chart(**content)
-
-    shop.guarded("upgrade", chart(["v1", "v2"]), "--install")
-    shop.helm("upgrade", chart(["v1", "v2"], 1))
-    shop.create(version="v2")
-    shop.sh.kubectl("label", f"widgets.v1.{shop.group}", named_by, "-n", shop.namespace, "seen=yes")
-
-    shop.guarded("upgrade", chart(["v2"], 2), expect=3 if named_by == "own" else 0)
-    shop.guarded("upgrade", chart(["v2"], 2), "--migrate")
-
-    assert shop.get("own", "v2")["spec"] == {"size": 2}

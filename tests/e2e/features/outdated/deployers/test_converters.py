@@ -39,10 +39,8 @@ def point_at(shop, webhook):
     shop.sh.kubectl("patch", "crd", shop.name, "--type=json", "--field-manager=operator", "-p", patch)
 
     def converts():
-        return (
-            b'"replicas"' in (reply := shop.sh.plane.request("GET", shop.path("cart", "v2"))).data
-            and reply.status == 200
-        )
+        reply = shop.sh.plane.request("GET", shop.path("cart", "v2"))
+        return reply.status == 200 and b'"replicas"' in reply.data
 
     wait_for(converts, "the converter")
 
