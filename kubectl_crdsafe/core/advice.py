@@ -138,14 +138,15 @@ class _Search:
     def _blocks(self) -> list[Finding]:
         """A command that runs first is taken to do what it is proposed for. A guess blocks nothing."""
         done = {_subject(found) for errand in self.errands for found in errand.findings}
+        guessed = self._guessed
 
         def is_guess(finding: Finding) -> bool:
             names = {found.name for found in finding.objects if not found.origin}
-            return bool(names) and names <= self._guessed.get(finding.crd, set())
+            return bool(names) and names <= guessed.get(finding.crd, set())
 
         def narrowed(finding: Finding) -> Finding:
             """A waiver for the whole CRD would also accept whatever the guesses turn out to lose."""
-            if not (self._guessed.get(finding.crd) and finding.path) or finding.accept_with:
+            if not (guessed.get(finding.crd) and finding.path) or finding.accept_with:
                 return finding
             waiver = shlex.quote(f"{finding.rule.id}:{finding.crd}:{finding.path}")
             return replace(finding, accept_with=f"--allow {waiver}")

@@ -240,10 +240,12 @@ class EvidenceCollector:
 
     def _count(self, manifest: Json) -> None:
         self.evidence.object_count += 1
+        is_own = self._replacements.applies(manifest)
         for entry in manifest["metadata"].get("managedFields") or ():
-            self.evidence.managers[group_version_of(entry)[1], entry.get("manager", "")] += 1
-            if self._replacements.applies(manifest):
-                self.evidence.named_by_own.add(group_version_of(entry)[1])
+            version = group_version_of(entry)[1]
+            self.evidence.managers[version, entry.get("manager", "")] += 1
+            if is_own:
+                self.evidence.named_by_own.add(version)
 
     def _is_rewritten(self, replay: Replay, manifest: Json) -> bool:
         """If so, it is the result that counts."""

@@ -51,9 +51,10 @@ def with_offers(
         found = hurting.get((finding.rule, finding.version, finding.path))
         if live and found and finding.blocks:
             change, tally = found
+            lacking: SchemaPath = ()
             if change in removals:
                 change = _deciding([each for each in removals if each.path == change.path], live, desired)
-            lacking = _lacking_beside(change, tally, hurting.values())
+                lacking = _lacking_beside(change, tally, hurting.values())
             yield _offering(finding, change, tally, live, desired, alone, charts_own, lacking)
         else:
             yield finding

@@ -12,7 +12,7 @@ from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.conversion import SwitchConversion
 from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.migrate import MendManagedFields, MigrateObjects
-from kubectl_crdsafe.crds.retirement import RepointDependents
+from kubectl_crdsafe.crds.retirement import RepointDependents, breaking_entries
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.kube.crd import Crd
 
@@ -43,11 +43,10 @@ class Way:
     def __init__(
         self, assessment: Assessment, final: ApplyCrd, live: Crd, in_release: set[str], migrate: bool
     ) -> None:
-        comparison, evidence = assessment.comparison, assessment.evidence
+        comparison = assessment.comparison
         self.assessment, self.final, self._live = assessment, final, live
-        self._removed = [name for name in live.versions if name not in final.crd.versions]
-        written_at = {version for version, _ in evidence.managers} if evidence else set()
-        self.migrates = migrate and bool(comparison.dropped_stored or written_at.intersection(self._removed))
+        self._removed = comparison.removed
+        self.migrates = migrate and bool(comparison.dropped_stored or breaking_entries(assessment))
         # The versions that must stay served until Helm has moved the release off them.
         self.pinned = in_release & set(comparison.retiring)
         self._repoints = bool(assessment.dependents)

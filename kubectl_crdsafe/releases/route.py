@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
 from typing import Protocol
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -73,8 +72,11 @@ class Leg:
     # With the way's flags, once its errands are done.
     plan: CrdPlan = field(repr=False)
     cluster: ForeseenCluster = field(repr=False)
-    # The CRDs of the stop before it, if there is one.
-    earlier: Sequence[Crd] = field(default=(), repr=False)
+
+    @property
+    def earlier(self) -> Sequence[Crd]:
+        """The CRDs of the stop before it, if there is one."""
+        return self.cluster.deployed[0] if self.cluster.deployed else ()
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,6 @@ class Router:
             legs.append(stop)
             here = here.on(_after(stop))
         legs = list(self._with_manifests_moved(invocation, [*legs, self._leg(here, target, plan, unspent)]))
-        legs[1:] = [replace(leg, earlier=last.plan.survey.source.crds) for last, leg in pairwise(legs)]
         return Route(tuple(legs), tuple(self._instructions(legs)), lack)
 
     def _installed_crds(self, here: Invocation, version: str, plan: CrdPlan) -> Sequence[Crd]:

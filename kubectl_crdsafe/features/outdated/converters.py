@@ -48,33 +48,37 @@ def untried_names(installed: Installed, plan: CrdPlan) -> list[str]:
 def too_early(invocation: Invocation, installed: Installed, plan: CrdPlan) -> Iterator[Finding]:
     """Those that cannot wait for the deploy."""
     for name, assessment in converted_by_the_chart(installed, plan).items():
-        comparison, is_written = assessment.comparison, _is_written_by(installed, assessment)
-        live, desired = comparison.live or comparison.desired, comparison.desired
-        own = [document.manifest for document in instances(plan.survey.source.objects, desired)]
-        # Helm writes them right after the CRD, and does not wait for its webhook.
-        meets_no_webhook = (
-            is_written and own and assessment.webhook_absence and installed.deployer is Deployer.FLUX
-        )
-        work = {
-            "have its objects rewritten": assessment.rewrites_objects,
-            "take the chart's own objects": needed_early(assessment)
-            or meets_no_webhook
-            or (not is_written and _refuses(live, own, plan.survey.server_minor)),
-            "have its converter tried, as the version that is stored now stops being served": is_written
-            and live.readable_version not in desired.served_versions,
-            "have ownerReferences repointed": is_written and assessment.dependents,
-            "keep a version for Helm": is_written and name in kept_for_helm(installed, plan),
-        }
-        due = [what for what, is_due in work.items() if is_due]
-        if not (due or (is_written and comparison.dropped_stored)):
+        comparison, work = assessment.comparison, _work_before(installed, plan, assessment)
+        if not (work or (_is_written_by(installed, assessment) and comparison.dropped_stored)):
             continue
-        message = (
-            f"before the deploy it must {(*due, 'be migrated')[0]}, but its converter comes only with that"
-        )
+        message = f"before the deploy it must {work or 'be migrated'}, but its converter comes only with that"
         found = Finding(WEBHOOK_MISSING, Severity.BLOCK, name, message, _in_order(installed))
-        if not due and live.storage_version not in comparison.removed:
+        if not work and comparison.live and comparison.live.storage_version not in comparison.removed:
             found = found.mended_by("Migrate first", invocation.command("migrate", name))
         yield found
+
+
+def _work_before(installed: Installed, plan: CrdPlan, assessment: Assessment) -> str:
+    """What must be done to the CRD before the deploy, other than a migration."""
+    desired, is_written = assessment.comparison.desired, _is_written_by(installed, assessment)
+    live = assessment.comparison.live or desired
+    own = [document.manifest for document in instances(plan.survey.source.objects, desired)]
+    if is_written:
+        # Helm writes them right after the CRD, and does not wait for its webhook.
+        own_fail = bool(own and assessment.webhook_absence and installed.deployer is Deployer.FLUX)
+    else:
+        own_fail = _refuses(live, own, plan.survey.server_minor)
+    if assessment.rewrites_objects:
+        return "have its objects rewritten"
+    if own_fail or needed_early(assessment):
+        return "take the chart's own objects"
+    if not is_written:
+        return ""
+    if live.readable_version not in desired.served_versions:
+        return "have its converter tried, as the version that is stored now stops being served"
+    if assessment.dependents:
+        return "have ownerReferences repointed"
+    return "keep a version for Helm" if desired.name in kept_for_helm(installed, plan) else ""
 
 
 def _refuses(crd: Crd, manifests: Sequence[Json], server_minor: int | None) -> bool:

@@ -62,7 +62,7 @@ from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Pulled, after, number_of
 from kubectl_crdsafe.releases.replaced import OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Mover, Route, Router
-from kubectl_crdsafe.releases.source import ChartRequest
+from kubectl_crdsafe.releases.source import ChartRequest, Source
 from kubectl_crdsafe.words import some_of
 
 # Each is a few runs of Helm at a time.
@@ -236,7 +236,8 @@ class _Lookout:
             applied = as_applied(installed, baseline) if baseline and not installed.record else None
             mover = ByDeployer(invocation, installed, applied)
         try:
-            unguarded = Unguarded(invocation, installed, mover, self._unrecorded(installed, found, newest))
+            unrecorded = self._unrecorded(installed, found, newest, baseline)
+            unguarded = Unguarded(invocation, installed, mover, unrecorded)
             router = Router(unguarded, found.published, self._request.objects)
             plan = router.plan(invocation, newest)
             require_same_chart(invocation, installed, found, newest, plan.survey.source)
@@ -247,12 +248,15 @@ class _Lookout:
             known = "" if isinstance(error, OtherChartError) else newest.version
             return Outlook(installed, Standing.UNKNOWN, known, error=error)
 
-    def _unrecorded(self, installed: Installed, found: Found, newest: Pulled) -> frozenset[str]:
+    def _unrecorded(
+        self, installed: Installed, found: Found, newest: Pulled, whole: Source | None
+    ) -> frozenset[str]:
+        """`whole` is the render of the installed chart, if that has been needed already."""
         is_behind = order(newest.version) != order(installed.version)
         if is_behind and installed.takes_crds_folder and installed.record and installed.record.subcharts:
             with suppress(HelmError, InputError):
                 if chart := found.published.matching(installed.version):
-                    crds = whole_render(self._invocation, installed, chart).crds
+                    crds = (whole or whole_render(self._invocation, installed, chart)).crds
                     return frozenset(crd.name for crd in crds if crd.placement is Placement.CRDS_FOLDER)
         return frozenset()
 

@@ -83,14 +83,14 @@ def cannot_have_crds(installed: Installed, chart: Pulled) -> bool:
     return not (installed.ships_crds or CRDS.kind in given or mentions(chart, CRDS.kind))
 
 
-def skips_crds(installed: Installed, whole: Source) -> bool:
+def _skips_crds(installed: Installed, whole: Source) -> bool:
     """Someone else then installs them, and the chart's controller needs them all the same."""
     return not installed.takes_crds_folder and any(c.placement is Placement.CRDS_FOLDER for c in whole.crds)
 
 
 def has_no_crds(installed: Installed, whole: Source) -> bool:
     """Whether that is certain. `whole` is the render of the installed chart."""
-    if installed.ships_crds or skips_crds(installed, whole):
+    if installed.ships_crds or _skips_crds(installed, whole):
         return False
     baseline = as_applied(installed, whole)
     if installed.tracked is not None and not installed.tracked:
@@ -111,7 +111,7 @@ def require_likeness(cluster: Cluster, installed: Installed, chart: Pulled, whol
         copy, live = winning_copy([crd for crd in baseline.crds if crd.name == name]), lives.get(name)
         return not (live and has_arrived(desired_crd(copy, live, None), live))
 
-    if skips_crds(installed, whole) and not (names or lacking):
+    if _skips_crds(installed, whole) and not (names or lacking):
         return
     without = installed.missing_values and f" without {installed.missing_values}"
     if lacking or not names:
