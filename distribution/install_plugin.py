@@ -55,7 +55,7 @@ def create_environment() -> None:
     if not succeeds(python, "-I", "-m", "venv", "--clear", ENVIRONMENT):
         raise stop(
             f"{python} cannot create {ENVIRONMENT}",
-            "Mend what it reports above. On Debian and Ubuntu, install python3-venv.",
+            "Fix what it reports above. On Debian and Ubuntu, install python3-venv.",
         )
 
 
@@ -69,7 +69,7 @@ def install_source() -> None:
     ):
         raise stop(
             "cannot install the libraries that crdsafe needs",
-            "Mend what is reported above, set CRDSAFE_PYTHON to another Python, or use a release archive.",
+            "Fix what is reported above, set CRDSAFE_PYTHON to another Python, or use a release archive.",
         )
 
 

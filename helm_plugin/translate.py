@@ -119,5 +119,5 @@ def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *im
 
 
 def _namespace_flag(invocation: Invocation) -> str:
-    """Helm misreads the `n` in `-ojson` as `-n`. The user's own `-n` mended that, but Helm strips it."""
+    """Helm misreads the `n` in `-ojson` as `-n`. The user's own `-n` fixed that, but Helm strips it."""
     return f"--namespace={invocation.namespace}"

@@ -112,7 +112,7 @@ def diff(
     `objects` are manifests to check as well. With `baseline`, a chart or manifests, the comparison is with
     that, and no cluster is used. `migrate` plans to rewrite objects where a stored version is removed.
     `ask_server` adds the server's own verdict, which needs the right to patch CRDs. `rewrite` is one or more
-    `CRD=JQ`, and the `objects` that it mends are written to `output_dir`.
+    `CRD=JQ`, and the `objects` that it fixes are written to `output_dir`.
 
     With `gitops`, a checkout, `terraform_plan`, or `rendered` and its `deployer`, it judges what that
     deployer will do, and returns a `ReleasesPlan`. `base` or `baseline` is then an earlier revision, checkout
@@ -271,9 +271,9 @@ def repair(
     dry_run: bool = False,
     **options: Unpack[Options],
 ) -> Outcome:
-    """Mend the records of a Helm release that names versions or kinds which the cluster no longer serves.
+    """Fix the records of a Helm release that names versions or kinds which the cluster no longer serves.
 
-    `mark_failed` also ends a revision that a dead Helm left pending. `revision` is an earlier one to mend
+    `mark_failed` also ends a revision that a dead Helm left pending. `revision` is an earlier one to fix
     too. `away_from` are apiVersions to leave although they are still served.
     """
     with _calling("repair", options, dry_run=dry_run) as invocation:

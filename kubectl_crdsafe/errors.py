@@ -82,7 +82,7 @@ class HelmError(CrdsafeError):
 class HelmRefusalError(HelmError):
     """Helm failed at something that only reads, such as a render."""
 
-    advice = "Mend what Helm reports, then run the command again."
+    advice = "Fix what Helm reports, then run the command again."
 
     def __init__(self, doing: str, cause: str, *, output: str, exit_code: int) -> None:
         next_step = f"{self.advice} Nothing was changed."

@@ -61,7 +61,7 @@ rewrite = click.option(
     "--rewrite",
     multiple=True,
     metavar="CRD=JQ",
-    help="Mend the objects that the change would hurt with a jq program, or CRD=@FILE. Repeatable.",
+    help="Fix the objects that the change would hurt with a jq program, or CRD=@FILE. Repeatable.",
 )
 copy_rewrite = click.option(
     "--rewrite", "programs", multiple=True, metavar="JQ", help="Change each copy with a jq program, or @FILE."

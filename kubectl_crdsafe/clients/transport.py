@@ -79,7 +79,7 @@ class _Request:
 
     @property
     def is_about_objects(self) -> bool:
-        """A CRD is no secret, and whoever must mend it needs the server's whole answer."""
+        """A CRD is no secret, and whoever must fix it needs the server's whole answer."""
         return self.path != "/version" and not self.path.startswith(f"/apis/{CRDS.group}/")
 
     def fit_to_show(self, said: str) -> str:

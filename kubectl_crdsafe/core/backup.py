@@ -148,7 +148,7 @@ def _unserved_finding(crd: Crd, version: str, suggest: Suggest) -> Finding:
     message = f"etcd may hold its objects as {version}, which is not served, so they cannot be saved whole"
     found = Finding(OBJECTS_NOT_SAVED, Severity.BLOCK, crd.name, message, version=version)
     advice = f"Serve {version}, then run the same command again"
-    return found.mended_by(advice, serve_command(crd, version, suggest))
+    return found.fixed_by(advice, serve_command(crd, version, suggest))
 
 
 def serve_command(crd: Crd, version: str, suggest: Suggest) -> str:

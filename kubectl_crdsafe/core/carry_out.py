@@ -83,7 +83,7 @@ def carry_out_parts(
             if plan.steps or plan.blockers or (make is last and (not done or _has_news(plan, done.plan))):
                 outcome = _carried_out(plan, invocation, run, make)
                 if after_helm_fails and isinstance(outcome.error, HelmError) and not interrupts.received():
-                    done = _with_mending(done, after_helm_fails, invocation, run)
+                    done = _with_fixing(done, after_helm_fails, invocation, run)
                 done = _joined(done, outcome) if done else outcome
                 if outcome.exit_code() or invocation.dry_run:
                     break
@@ -101,18 +101,18 @@ def _has_news(plan: Plan, earlier: Plan) -> bool:
     return any((found.rule.id, found.crd) not in said for found in warnings)
 
 
-def _with_mending(done: Outcome | None, make: Planner, invocation: Invocation, run: Run) -> Outcome | None:
+def _with_fixing(done: Outcome | None, make: Planner, invocation: Invocation, run: Run) -> Outcome | None:
     """Helm's failure stays the one to report, whatever becomes of this."""
     try:
         plan = make()
-        mended = _carried_out(plan, invocation, run, make) if plan.steps else None
+        fixed = _carried_out(plan, invocation, run, make) if plan.steps else None
     except CrdsafeError as error:
-        mended = Outcome(Plan(Heading()), error=error)
-    if mended and mended.error:
-        invocation.console.note(f"Could not put back what Helm took: {mended.error.problem}")
-    if not mended or mended.exit_code():
+        fixed = Outcome(Plan(Heading()), error=error)
+    if fixed and fixed.error:
+        invocation.console.note(f"Could not put back what Helm took: {fixed.error.problem}")
+    if not fixed or fixed.exit_code():
         return done
-    return _joined(done, mended) if done else mended
+    return _joined(done, fixed) if done else fixed
 
 
 def _joined(before: Outcome, after: Outcome) -> Outcome:

@@ -115,7 +115,7 @@ class Finding:
     # The other Helm release that the CRD belongs to.
     owner: ObjectName | None = field(default=None, kw_only=True)
 
-    def mended_by(self, advice: str, command: str) -> "Finding":
+    def fixed_by(self, advice: str, command: str) -> "Finding":
         return replace(self, remedy=f"{advice}: {command}\n", run_first=command)
 
     def count_beyond(self, shown: Sequence[AffectedObject]) -> int:

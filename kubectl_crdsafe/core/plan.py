@@ -152,8 +152,8 @@ class Plan:
     unchecked: tuple[Unchecked, ...] = ()
     steps: tuple[Step, ...] = ()
     waivers: tuple[Waiver, ...] = ()
-    # The manifests from `--objects` that a rewrite mends, as it leaves them. No report shows them.
-    mended: tuple[Document, ...] = field(default=(), repr=False, kw_only=True)
+    # The manifests from `--objects` that a rewrite fixes, as it leaves them. No report shows them.
+    fixed: tuple[Document, ...] = field(default=(), repr=False, kw_only=True)
     # What Helm, or a deletion that the plan clears the way for, may touch beyond the steps.
     leads_to: Scope = field(default_factory=Scope, repr=False, compare=False, kw_only=True)
     # The steps that it had when it was first blocked. They never return: a blocked plan skips checks.

@@ -176,4 +176,4 @@ def foresee(step: Step, cluster: ForeseenCluster) -> ForeseenCluster:
 
 
 class NeedlessStepError(ClusterError):
-    """The step's object went, or was mended, before the step came."""
+    """The step's object went, or was put right, before the step came."""

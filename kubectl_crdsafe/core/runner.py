@@ -176,7 +176,7 @@ def _stop(stops: list[Stop], plan: Plan, done: int, unfinished: int, run: Run) -
         failures.insert(0, InterruptError("interrupted", f"To finish, {_again(plan, run)}"))
         unfinished = 0
     error, *others = failures
-    error.next_step = error.next_step or f"Mend the cause, then {_again(plan, run)}"
+    error.next_step = error.next_step or f"Fix the cause, then {_again(plan, run)}"
     if others:
         run.console.note(f"{counted(len(others), 'other step')} failed too, such as: {others[0].problem}")
     _recover(plan.steps[done + unfinished :], run)

@@ -37,7 +37,7 @@ def attempt_at(plan: Plan) -> Attempt:
     """Flags are no part of it, since a retry often adds one."""
     heading = plan.heading
     if heading.release:
-        # A retry may bring a mended chart, or start from the one that the last try got installed.
+        # A retry may bring a fixed chart, or start from the one that the last try got installed.
         subjects = [f"{heading.release} to {heading.after}"]
         # One that stays on the old chart is a hotfix.
         subjects += [f"{heading.release} from {heading.before}"] if heading.before != heading.after else []
@@ -110,7 +110,7 @@ def _why_unrelated(earlier: Backup, since: list[Backup], run: Run) -> str:
         if was and live and was.metadata["uid"] != live.metadata["uid"] and name not in meant:
             return f"{name} has been created anew since"
         written = bool(was and live and was.revision != live.revision)
-        # A retry may mend what the last try did not get to write, or put right what a hook wrote unasked.
+        # A retry may fix what the last try did not get to write, or put right what a hook wrote unasked.
         settled = name in meant and written == bool(meant[name])
         if settled and means.get(name) and means[name] != meant[name]:
             return f"the earlier try wanted another schema for {name}"

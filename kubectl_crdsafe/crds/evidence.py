@@ -38,7 +38,7 @@ class Harm(Enum):
     # Loses only what is under `.status`, null, or equal to the old default.
     EXPENDABLE = auto()
     DEFAULTED = auto()
-    # Would be hurt, but the same Helm upgrade mends or removes it.
+    # Would be hurt, but the same Helm upgrade fixes or removes it.
     REPLACED = auto()
     # Loses only what a webhook shows, under another name, of a value that is judged where it is stored.
     CONVERTED = auto()
@@ -99,12 +99,12 @@ class Evidence:
     as_of: int = 0
     # Where the conversion webhook is switched off: what it has been doing for the objects.
     relabelling: Relabelling = field(default_factory=Relabelling)
-    # Under `--rewrite`: the live objects that it mends, and by the fault, whatever it fails on.
+    # Under `--rewrite`: the live objects that it fixes, and by the fault, whatever it fails on.
     rewritten: Tally = field(default_factory=Tally)
     rewrite_faults: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     # The objects and manifests from which it drops a value.
     dropped: defaultdict[DropKind, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    # The mended objects by where they are applied from, and the mended manifests.
+    # The fixed objects by where they are applied from, and the fixed manifests.
     outdated_sources: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     outdated_files: Tally = field(default_factory=Tally)
     # In words, what replaces the objects that are tallied as replaced.
@@ -262,12 +262,12 @@ class EvidenceCollector:
         return True
 
     def _replay_rewritten_view(self, replay: Replay, view: Json) -> None:
-        """Only the webhook knows the result at another version. What the program mends there too is gone."""
+        """Only the webhook knows the result at another version. What the program fixes there too is gone."""
         found = self._rewriter.of_live(view) if self._rewriter else None
         self._weigh(replay, view, found.prediction if found and not found.fault else replay.predict(view))
 
     def rewrite_file(self, document: Document) -> Document:
-        """The same document, unless the rewrite mends it."""
+        """The same document, unless the rewrite fixes it."""
         if not (self._rewriter and (found := self._rewriter.of_file(document.manifest))):
             return document
         tally = self.evidence.rewrite_faults[found.fault] if found.fault else self.evidence.outdated_files
@@ -282,8 +282,8 @@ class EvidenceCollector:
     def _weigh(self, replay: Replay, manifest: Json, prediction: Prediction) -> None:
         if prediction.hits or prediction.undecided:
             prediction = self._enforced(prediction, self._comparison.desired)
-            mended = self._replacements.mended(manifest, prediction.hits, replay)
-            harms = dict.fromkeys(mended, Harm.REPLACED)
+            fixed = self._replacements.fixed(manifest, prediction.hits, replay)
+            harms = dict.fromkeys(fixed, Harm.REPLACED)
             harms |= dict.fromkeys(self._renames.among(prediction.hits, manifest), Harm.CONVERTED)
             self._record(ObjectName.of(manifest), prediction, harms)
 

@@ -67,10 +67,10 @@ class Assessment:
     manifests: tuple[ManifestCheck, ...] = ()
     # Why the incoming conversion webhook cannot answer, where it is new and was looked for.
     webhook_absence: str | None = None
-    # Under `--rewrite`: the programs, what they are to do if any object needs it, and the mended files.
+    # Under `--rewrite`: the programs, what they are to do if any object needs it, and the fixed files.
     programs: tuple[str, ...] = ()
     rewrite: PlannedRewrite | None = None
-    mended: tuple[Document, ...] = ()
+    fixed: tuple[Document, ...] = ()
     # The objects that name an owner at a retiring version, and the kinds in which that could not be seen.
     dependents: tuple[LiveObject, ...] = ()
     unlisted_dependents: tuple[str, ...] = ()

@@ -47,7 +47,7 @@ def stranded_losses(
         for manifest in cluster.list(live.resource(version)):
             if paths := stranded.paths(manifest):
                 name, hits = ObjectName.of(manifest), replay.predict(manifest).hits
-                dropped = replacements.mended(manifest, hits, replay) if replacements else []
+                dropped = replacements.fixed(manifest, hits, replay) if replacements else []
                 for hit in hits:
                     lost = hit.effect is Effect.LOSES_DATA and hit.version == migrated.storage_version
                     if lost and hit.path in paths:
@@ -115,4 +115,4 @@ def out_of_sight_findings(live: Crd, gaps: Sequence[Unchecked], suggest: Suggest
                 "would be erased without being checked or saved"
             )
             found = Finding(MIGRATION_UNCHECKED, Severity.BLOCK, live.name, message, version=version)
-            yield found.mended_by(f"Serve {version}, then run the same command again", serve)
+            yield found.fixed_by(f"Serve {version}, then run the same command again", serve)

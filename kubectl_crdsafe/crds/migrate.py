@@ -35,7 +35,7 @@ _PASSING_CATEGORY = "crdsafe-rereading"
 
 @dataclass(frozen=True)
 class MigrateObjects(CrdStep):
-    """Rewrite every object at the storage version, mend `managedFields`, then trim `storedVersions`.
+    """Rewrite every object at the storage version, fix `managedFields`, then trim `storedVersions`.
 
     `crd` is the CRD as earlier steps leave it.
     """
@@ -88,13 +88,13 @@ def _migrated(step: MigrateObjects, cluster: ForeseenCluster) -> ForeseenCluster
 
 
 @dataclass(frozen=True)
-class MendManagedFields(CrdStep):
-    """Mend the entries that writers added during a migration, now that they can add no more."""
+class FixManagedFields(CrdStep):
+    """Fix the entries that writers added during a migration, now that they can add no more."""
 
     action = "mend-managed-fields"
 
     def describe(self) -> str:
-        return f"mend the managedFields of any {self.crd.kind} that was written meanwhile"
+        return f"fix the managedFields of any {self.crd.kind} that was written meanwhile"
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
@@ -107,7 +107,7 @@ class MendManagedFields(CrdStep):
 
 
 @perform.register
-def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
+def _fix_latecomers(step: FixManagedFields, run: Run) -> None:
     crd = step.crd
     if not _has_one_api_server(run.cluster):
         # Another server may still be taking writes at the old version.
@@ -116,7 +116,7 @@ def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
 
     def due() -> Iterator[Json]:
         listed = run.cluster.list(resource, metadata_only=True)
-        return (item for item in listed if _mending(item, resource, staying))
+        return (item for item in listed if _fixing(item, resource, staying))
 
     try:
         objects = run.cluster.get_each(resource, map(ObjectName.of, due()))
@@ -125,7 +125,7 @@ def _mend_latecomers(step: MendManagedFields, run: Run) -> None:
         if failures := {str(ObjectName.of(i)): a.message for i, a in answers if isinstance(a, ApiError)}:
             raise ClusterError(
                 f"server-side apply will fail on {counted(len(failures), 'object')} of {crd.name}, "
-                f"whose managedFields could not be mended:{refusals(failures)}"
+                f"whose managedFields could not be fixed:{refusals(failures)}"
             )
     except ClusterError as error:
         # The CRD is final by now, so the same command would find nothing to do.
@@ -289,13 +289,13 @@ def _rewrite(cluster: Cluster, resource: Resource, staying: set[str], item: Json
         if before is None:
             return None
         # Even an empty patch makes the server store the object afresh, and it conflicts with no edit.
-        written = cluster.patch(resource, name, Patch.MERGE, _mending(before, resource, staying))
+        written = cluster.patch(resource, name, Patch.MERGE, _fixing(before, resource, staying))
         if _entries(before) and not _entries(written):
             # A conversion webhook has returned a value that an entry's version has no place for.
             owners = {"managedFields": relabelled(_entries(before), resource.api_version, ())}
             metadata = {"uid": before["metadata"]["uid"], **owners}
             written = cluster.patch(resource, name, Patch.MERGE, {"metadata": metadata})
-        if _mending(written, resource, staying):
+        if _fixing(written, resource, staying):
             known = written
             raise ApiError(f"rewrite {name}", 409, "Conflict", "it keeps changing")
         return written
@@ -317,12 +317,12 @@ def _entries(item: Json) -> list[Json]:
     return dig(item, "metadata", "managedFields") or []
 
 
-def _mending(item: Json, resource: Resource, staying: set[str]) -> Json:
+def _fixing(item: Json, resource: Resource, staying: set[str]) -> Json:
     entries = _entries(item)
-    mended = relabelled(entries, resource.api_version, staying)
-    if mended == entries:
+    fixed = relabelled(entries, resource.api_version, staying)
+    if fixed == entries:
         return {}
-    return {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"], "managedFields": mended}}
+    return {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"], "managedFields": fixed}}
 
 
 def _set_stored_versions(cluster: Cluster, crd: Crd, versions: list[str]) -> Crd:

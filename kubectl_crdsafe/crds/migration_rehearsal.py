@@ -215,7 +215,7 @@ class Rehearser:
     def _deny(self, name: ObjectName, refusal: ApiError) -> None:
         words = refusal.message.removeprefix(f'{self._resource.qualified_name} "{name.name}" is forbidden: ')
         if self._earlier.helm_has_run:
-            gap = "the server refuses some rewrites now, which Helm's changes may or may not mend"
+            gap = "the server refuses some rewrites now, which Helm's changes may or may not fix"
             self._found.gaps.add(gap)
         else:
             self._found.denied[words].add(name)

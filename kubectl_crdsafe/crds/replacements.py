@@ -1,6 +1,6 @@
 """What a Helm upgrade leaves of the custom resources that the chart itself states.
 
-A change does not hurt an object that the same upgrade mends or removes, but Helm may take away values that
+A change does not hurt an object that the same upgrade fixes or removes, but Helm may take away values that
 others have set in it. Throughout, `before` and `after` are the manifests of the two revisions.
 """
 
@@ -80,7 +80,7 @@ class Replacements:
                 }
         return shapes
 
-    def mended(self, live: Json, hits: Sequence[Hit], replay: Replay) -> list[Hit]:
+    def fixed(self, live: Json, hits: Sequence[Hit], replay: Replay) -> list[Hit]:
         """The hits that are gone once Helm has written the object."""
         name = ObjectName.of(live)
         if name not in self._before:

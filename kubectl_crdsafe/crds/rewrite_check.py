@@ -1,6 +1,6 @@
-"""What a plan says of a `--rewrite`: what it mends, what it drops, and what keeps it from being carried out.
+"""What a plan says of a `--rewrite`: what it fixes, what it drops, and what keeps it from being carried out.
 
-The source of a mended object still has the old shape, so the `--objects` files get mended copies.
+The source of a fixed object still has the old shape, so the `--objects` files get fixed copies.
 """
 
 import os
@@ -50,7 +50,7 @@ def planned_rewrite(
 REWRITE_PLANNED = rule(
     "rewrite-planned",
     Severity.INFO,
-    "A `--rewrite` mends objects that the change would hurt",
+    "A `--rewrite` fixes objects that the change would hurt",
     "They are saved first, and keep their uid, status and owners.",
 )
 SOURCE_OUTDATED = rule(
@@ -69,7 +69,7 @@ def rewrite_findings(assessment: Assessment, rendered: str = "") -> Iterator[Fin
     for fault, tally in evidence.rewrite_faults.items():
         yield rewrite_failed(name, fault, tally)
     if (tally := evidence.rewritten).count:
-        message = f"the rewrite mends {counted(tally.count, 'object')}"
+        message = f"the rewrite fixes {counted(tally.count, 'object')}"
         yield with_objects(Finding(REWRITE_PLANNED, Severity.INFO, name, message), tally)
     for source, tally in evidence.outdated_sources.items():
         if source != rendered:
@@ -77,7 +77,7 @@ def rewrite_findings(assessment: Assessment, rendered: str = "") -> Iterator[Fin
             found = Finding(SOURCE_OUTDATED, Severity.WARN, name, message, "Make the same change there.")
             yield with_objects(found, tally)
     if (tally := evidence.outdated_files).count:
-        message = f"the rewrite mends {counted(tally.count, 'manifest')}"
+        message = f"the rewrite fixes {counted(tally.count, 'manifest')}"
         remedy = "Replace them with the copies that --output-dir DIR writes."
         yield with_objects(Finding(SOURCE_OUTDATED, Severity.WARN, name, message, remedy), tally)
 
@@ -97,15 +97,15 @@ def judged_drops(
         yield value_dropped(name, kind, tally, standing=has_standing and not asked_for)
 
 
-def write_mended(
-    documents: Iterable[Document], mended: Iterable[Document], given: Sequence[str], folder: Path
+def write_fixed(
+    documents: Iterable[Document], fixed: Iterable[Document], given: Sequence[str], folder: Path
 ) -> tuple[list[Path], list[Document]]:
-    """Each file that holds one of `mended` is written whole, at the same place below `folder`.
+    """Each file that holds one of `fixed` is written whole, at the same place below `folder`.
 
     Gives those files, and the manifests whose text could not be edited and is in them as it was.
     """
     files: defaultdict[str, dict[ObjectPath, Document]] = defaultdict(dict)
-    for document in mended:
+    for document in fixed:
         files[document.file][document.place] = document
     places = [Path(path).absolute() for path in given if path != "-"]
     root = os.path.commonpath([path if path.is_dir() else path.parent for path in places] or [Path()])

@@ -103,7 +103,7 @@ def _offering(
         return finding
     prefix, finding = f"{desired.name}=", replace(finding, needs_apply=True)
     if change.rule is not FIELD_REMOVED:
-        form = _mending(hit, Node(desired.schema(hit.version)), alone)
+        form = _fixing(hit, Node(desired.schema(hit.version)), alone)
         filling = "Put a jq test for the refused values in place of IS_REFUSED.\n" if _UNKNOWN in form else ""
         advice = f"To have a jq program do that, add: {rewrite_flag(prefix + form)}\n{filling}"
         return replace(finding, remedy=f"{finding.remedy}\n{advice}")
@@ -162,7 +162,7 @@ def setting(path: SchemaPath, value: str) -> str:
     return f"({_spelled(path[:-1])} | {lacking} | {_spelled(path[-1:])}) |= {value}"
 
 
-def _mending(hit: Hit, root: Node, alone: bool) -> str:
+def _fixing(hit: Hit, root: Node, alone: bool) -> str:
     """The form of a program that sets the values which fail this check, and no others."""
     path = hit.schema_path
     if hit.keyword == "properties":

@@ -70,8 +70,8 @@ class Rewriter:
 
     def _attempt(self, manifest: Json) -> Rewritten | None:
         caused = self._replay.predict(manifest)
-        mended = self._replacements.mended(manifest, caused.hits, self._replay)
-        hits = [hit for hit in caused.hits if hit not in mended]
+        fixed = self._replacements.fixed(manifest, caused.hits, self._replay)
+        hits = [hit for hit in caused.hits if hit not in fixed]
         hurts, defaults = self._harmful(hits), _old_defaults(manifest, hits)
         if not (hurts or defaults):
             return None
@@ -115,7 +115,7 @@ class Rewriter:
         repeats = is_idle and self._program(result) != result
         result = edited(result, {hit.path: ABSENT for hit in left if hit.keyword == "properties"})
         if any(hit.keyword != "properties" for hit in left) and self._program(result) != result:
-            return Rewritten(manifest, caused, f"leaves {format_path(left[0].schema_path)} to be mended")
+            return Rewritten(manifest, caused, f"leaves {format_path(left[0].schema_path)} to be fixed")
         if repeats:
             path = format_path(left[0].schema_path)
             return Rewritten(

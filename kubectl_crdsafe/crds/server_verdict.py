@@ -47,7 +47,7 @@ def asking_server(replan: Replan) -> Replan:
 
 
 def _with_missing_versions(invocation: Invocation, plan: Plan) -> Plan:
-    """Says how to mend the kinds that do not list for want of a version, unless this plan brings it back."""
+    """Says how to fix the kinds that do not list for want of a version, unless this plan brings it back."""
     settled = {(f.crd, f.version) for f in plan.findings if f.rule is STORED_VERSION_MISSING}
     applies = (step for step in plan.steps if isinstance(step, ApplyCrd))
     settled |= {(step.target, version) for step in applies for version in step.crd.versions}

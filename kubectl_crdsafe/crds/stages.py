@@ -11,7 +11,7 @@ from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
 from kubectl_crdsafe.crds.conversion import SwitchConversion
 from kubectl_crdsafe.crds.harm import Assessment
-from kubectl_crdsafe.crds.migrate import MendManagedFields, MigrateObjects
+from kubectl_crdsafe.crds.migrate import FixManagedFields, MigrateObjects
 from kubectl_crdsafe.crds.retirement import RepointDependents, breaking_entries
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.kube.crd import Crd
@@ -64,7 +64,7 @@ class Way:
 
     @property
     def last_stage(self) -> Stage:
-        return Stage(self.final, (MendManagedFields(self.final.crd),) if self.migrates else ())
+        return Stage(self.final, (FixManagedFields(self.final.crd),) if self.migrates else ())
 
     def _trial(self, timeout: float, if_dead: str) -> Stage:
         crd, manager = self.with_old_storage(), self.final.manager

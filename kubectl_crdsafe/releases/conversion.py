@@ -91,7 +91,7 @@ def _stored_unlike(
         if live.storage_version not in live.served_versions:
             return replace(finding, remedy=f"First serve {live.storage_version}, so that it can be read.")
         advice = "Migrate first, while the webhook still converts the objects"
-        return replace(finding, go_on_with="").mended_by(advice, suggest("crdsafe", "migrate", live.name))
+        return replace(finding, go_on_with="").fixed_by(advice, suggest("crdsafe", "migrate", live.name))
 
     message = f"webhook conversion is switched off, but {evidence.gap}"
     yield with_cure(Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message))

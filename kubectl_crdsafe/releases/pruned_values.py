@@ -94,10 +94,10 @@ def _pointer(path: ObjectPath) -> str:
 
 
 def pruned_values(
-    cluster: Cluster, releases: Iterable[InstalledRelease], lives: Iterable[Crd], mended: Mapping[str, Crd]
+    cluster: Cluster, releases: Iterable[InstalledRelease], lives: Iterable[Crd], fixed: Mapping[str, Crd]
 ) -> tuple[list[PutValuesBack], list[Unchecked]]:
-    """`mended` has the copies that are to replace stale CRDs. What those lack too is the chart's fault."""
-    changed = (crd for crd in lives if crd.name in mended or crd.metadata.get("generation", 1) > 1)
+    """`fixed` has the copies that are to replace stale CRDs. What those lack too is the chart's fault."""
+    changed = (crd for crd in lives if crd.name in fixed or crd.metadata.get("generation", 1) > 1)
     changing = {(crd.group, crd.kind): crd for crd in changed}
     gaps: list[Unchecked] = []
 
@@ -113,7 +113,7 @@ def pruned_values(
         release = installed.record
         group, version = group_version_of(manifest)
         crd = changing[group, manifest["kind"]]
-        final = mended.get(crd.name, crd)
+        final = fixed.get(crd.name, crd)
         if version not in crd.served_versions or version not in final.served_versions:
             return None
         name = ObjectName.of(manifest, release.name.namespace)
@@ -168,7 +168,7 @@ def as_stored_by(crd: Crd, manifest: Json) -> Json:
 def _pruned_paths(
     wanted: Json, live: Json, crd: Crd, applied: Callable[[], Sequence[Json]]
 ) -> tuple[ObjectPath, ...]:
-    """`wanted` is the manifest as the mended CRD would store it, and `crd` the live one.
+    """`wanted` is the manifest as the fixed CRD would store it, and `crd` the live one.
 
     `applied` gives the object's manifest in each revision since it was created, oldest first.
     """

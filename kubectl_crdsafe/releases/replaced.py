@@ -84,9 +84,9 @@ def abandoned_findings(
         found = _stranded_finding(old, new, objects, runs_helm=release.runs_helm)
         if values is None:
             # As plain text, since it cannot be planned without that file.
-            yield found.mended_by(f"With all the upgrade's values in a FILE, copy them {when}", str(move))
+            yield found.fixed_by(f"With all the upgrade's values in a FILE, copy them {when}", str(move))
         else:
-            yield found.mended_by(f"Copy them {when}", move)
+            yield found.fixed_by(f"Copy them {when}", move)
 
 
 def _for_its_values(

@@ -74,7 +74,7 @@ def _run_helm_or_fail(step: RunHelm, run: Run) -> None:
     command = f"helm {step.arguments[0]}"
     if interrupts.received():
         raise HelmError(f"{command} was interrupted", f"To finish, {step.again}", exit_code=code)
-    raise HelmError(f"{command} failed", f"Mend what Helm reports, then {step.again}", exit_code=code)
+    raise HelmError(f"{command} failed", f"Fix what Helm reports, then {step.again}", exit_code=code)
 
 
 def run_helm(step: RunHelm, run: Run) -> int:

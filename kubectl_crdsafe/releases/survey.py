@@ -187,8 +187,8 @@ def assess_crd(
         collector.replay_files_as_stored(files)
     evidence = collector.evidence
     rewrite = planned_rewrite(comparison, evidence, rewriter, replacements) if rewriter else None
-    mended = tuple(now for was, now in zip(given, files, strict=True) if now is not was)
-    assessment = Assessment(comparison, evidence, checks, programs=programs, rewrite=rewrite, mended=mended)
+    fixed = tuple(now for was, now in zip(given, files, strict=True) if now is not was)
+    assessment = Assessment(comparison, evidence, checks, programs=programs, rewrite=rewrite, fixed=fixed)
     if assessment.relies_on_webhook and comparison.changes_converter:
         return replace(assessment, webhook_absence=_webhook_absence(cluster, desired))
     return assessment
@@ -248,8 +248,8 @@ def crd_plan(heading: Heading, survey: Survey, policy: Policy, helm: HelmPart, *
     gaps += unseen_dependents(survey.assessments)
     gaps += (Unchecked(a.comparison.name, gap) for a in writing for gap in a.writers.gaps)
     entries = (*(_entry(a, policy, migrate) for a in survey.assessments), *helm.entries)
-    mended = tuple(document for assessment in survey.assessments for document in assessment.mended)
-    plan = Plan(heading, entries, policy.judge(findings), (*gaps, *helm.unchecked), mended=mended)
+    fixed = tuple(document for assessment in survey.assessments for document in assessment.fixed)
+    plan = Plan(heading, entries, policy.judge(findings), (*gaps, *helm.unchecked), fixed=fixed)
     return plan if survey.server_minor is None else replace(plan, steps=tuple(steps), leads_to=helm.scope)
 
 

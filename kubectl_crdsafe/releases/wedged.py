@@ -1,4 +1,4 @@
-"""Releases that Helm can no longer work on, or could not after a change, and the command that mends each.
+"""Releases that Helm can no longer work on, or could not after a change, and the command that fixes each.
 
 Helm looks up every object of a stored manifest at the version that it names, and fails if that is not served.
 It also stops at a revision that was left unfinished. `repair`, `status` and the Helm commands report these.
@@ -168,7 +168,7 @@ def wedge_findings(
     unserved = ServedKinds(invocation.cluster).unserved(documents)
     found = (wedged(kind, release, invocation.suggest, *repair_flags) for kind in unserved)
     advice = "Make that manifest readable, then run the same command again"
-    return [each.mended_by(advice, each.remedy) for each in found]
+    return [each.fixed_by(advice, each.remedy) for each in found]
 
 
 @contextmanager
@@ -198,7 +198,7 @@ class VersionUsers:
     releases: dict[tuple[str, str], list[ObjectName]] = field(default_factory=dict)
     # Why some releases could not be read.
     unreadable: tuple[str, ...] = ()
-    # Spells the command that mends one of them.
+    # Spells the command that fixes one of them.
     suggest: Suggest = in_current_context
 
 
@@ -271,6 +271,6 @@ def _with_repairs(
     if live and set(live.served_versions) & set(desired.served_versions):
         how = "Upgrade those releases to a version that stays first, or point their stored manifests at one"
         flags = (f"--away-from={desired.group}/{version}" for version in comparison.retiring)
-        return found.mended_by(how, repairs(*flags))
-    advice = "No version that stays is served yet. If you accept this, mend them afterwards"
+        return found.fixed_by(how, repairs(*flags))
+    advice = "No version that stays is served yet. If you accept this, fix them afterwards"
     return replace(found, remedy=f"{advice}: {repairs()}\n")

@@ -25,7 +25,7 @@ IN_PROCESS = "crdsafe.diff(files=NEW, baseline=OLD)"
 IN_A_COMMAND = 'subprocess.run([PROGRAM, "diff", "-f", NEW, "--from", OLD], env=record.environment())'
 BY_HAND = (
     'block = crdsafe.Severity.BLOCK; rule = crdsafe.Rule("field-removed", block, "", ""); '
-    'made = crdsafe.Finding(rule=rule, severity=block, crd="", message=""); made.mended_by("", ""); '
+    'made = crdsafe.Finding(rule=rule, severity=block, crd="", message=""); made.fixed_by("", ""); '
     'dataclasses.replace(made, rule=dataclasses.replace(rule, id="field-added"))'
 )
 WITH_THE_CORPUS = f'corpus_bytes("empty"); {IN_PROCESS}; {IN_A_COMMAND}'

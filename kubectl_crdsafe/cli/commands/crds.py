@@ -60,7 +60,7 @@ export repo/widgets --version 2.0.0 --release widgets -n shop --for argocd --out
     "--output-dir",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="Write the --objects files that --rewrite mends here.",
+    help="Write the --objects files that --rewrite fixes here.",
 )
 @options.policy
 @options.expect_plan
@@ -229,7 +229,7 @@ def export(
     "--mark-failed", is_flag=True, help="End a revision that a dead Helm left pending or uninstalling."
 )
 @click.option(
-    "--revision", type=click.IntRange(min=1), metavar="N", help="Also mend this one, for a rollback."
+    "--revision", type=click.IntRange(min=1), metavar="N", help="Also fix this one, for a rollback."
 )
 @click.option(
     "--away-from",
@@ -247,7 +247,7 @@ def repair(
     away_from: tuple[str, ...],
     invocation: "Invocation",
 ) -> int:
-    """Mend a release that Helm can no longer upgrade, roll back or uninstall."""
+    """Fix a release that Helm can no longer upgrade, roll back or uninstall."""
     from kubectl_crdsafe.features.helm import repair as workflow
 
     request = workflow.RepairRequest(release, mark_failed, revision, away_from)

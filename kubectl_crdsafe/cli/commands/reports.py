@@ -45,7 +45,7 @@ def status(
     check_objects: bool,
     installed_charts: tuple[str, ...],
 ) -> int:
-    """Audit CRDs and Helm releases, and say what mends each risk. With --fail-on warn, a risk exits 3."""
+    """Audit CRDs and Helm releases, and say what fixes each risk. With --fail-on warn, a risk exits 3."""
     from kubectl_crdsafe.features.audit.report import status_data, status_page, status_report, status_text
     from kubectl_crdsafe.features.audit.state import AuditOptions
     from kubectl_crdsafe.features.audit.status import exit_code_of, read_status

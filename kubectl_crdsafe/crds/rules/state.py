@@ -6,7 +6,7 @@ DEAD_WEBHOOK = rule(
     "dead-webhook",
     Severity.BLOCK,
     "A webhook that does not answer holds up a deletion",
-    """Mend the webhook if it is still wanted. With the waiver, an admission webhook skips the objects that
+    """Fix the webhook if it is still wanted. With the waiver, an admission webhook skips the objects that
     are being deleted, and objects behind a conversion webhook are reached at the version that they are
     stored in. Any change to the webhook or the CRD is undone when the run ends. A
     waiver names the webhook configuration or the CRD.""",

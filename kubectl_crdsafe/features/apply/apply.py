@@ -11,7 +11,7 @@ from kubectl_crdsafe.core.carry_out import carry_out, reviewed
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading, Outcome, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
-from kubectl_crdsafe.crds.rewrite_check import write_mended
+from kubectl_crdsafe.crds.rewrite_check import write_fixed
 from kubectl_crdsafe.crds.server_verdict import asking_server, with_server_verdict
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Document
@@ -34,25 +34,25 @@ class DiffRequest:
     objects: tuple[str, ...] = ()
     migrate: bool = False
     ask_server: bool = False
-    # Where to write the `objects` that a rewrite mends.
+    # Where to write the `objects` that a rewrite fixes.
     output_dir: Path | None = None
 
 
 def diff(invocation: Invocation, request: DiffRequest) -> Plan:
     manifests = tuple(read_manifests(request.objects)) if request.objects else None
     if request.output_dir and not (manifests and invocation.policy.rewrites):
-        problem = "--output-dir is for the manifests that a rewrite mends"
+        problem = "--output-dir is for the manifests that a rewrite fixes"
         raise InputError(problem, "Add --objects and --rewrite.")
     if request.baseline:
         plan = _against_baseline(invocation, request, request.baseline, manifests)
     else:
         plan = _against_cluster(invocation, request, manifests or ())
     if request.output_dir and manifests:
-        written, left = write_mended(manifests, plan.mended, request.objects, request.output_dir)
+        written, left = write_fixed(manifests, plan.fixed, request.objects, request.output_dir)
         for document in left:
             where = f"{document.file or 'standard input'}:{document.line}"
             invocation.console.note(f"{where}: this manifest is left: {UNEDITABLE}. Change it by hand.")
-        invocation.console.note(f"Wrote {counted(len(written), 'mended file')} to {request.output_dir}.")
+        invocation.console.note(f"Wrote {counted(len(written), 'rewritten file')} to {request.output_dir}.")
     return plan
 
 

@@ -64,7 +64,7 @@ class CrdStatus:
     served: tuple[str, ...]
     stored: tuple[str, ...]
     objects: int | None
-    # The remedy of each is the command that mends it.
+    # The remedy of each is the command that fixes it.
     risks: tuple[Finding, ...]
 
 

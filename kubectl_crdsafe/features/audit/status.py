@@ -247,7 +247,7 @@ def _release_risks(
     risks = [_stale_risk(each, command(each.release.stored_as, each.copy.name)) for each in stale]
     values, gaps = pruned_values(cluster, releases, lives, {each.copy.name: each.copy for each in stale})
     risks += _pruned_risks(values, command)
-    # A release that names what a stale CRD lacks is mended by that CRD, and not by editing its record.
+    # A release that names what a stale CRD lacks is fixed by that CRD, and not by editing its record.
     coming = {(f"{e.copy.group}/{name}", e.copy.kind) for e in stale for name in e.copy.served_versions}
     served = ServedKinds(cluster)
     for each in releases:
@@ -276,7 +276,7 @@ VALUES_PRUNED = rule(
     "A release's own object lacks values that its manifest sets",
     """Its CRD does not know them, or has changed since Helm wrote the object and nobody else has edited that.
     Helm 3 does not send an unchanged manifest again, so `apply --release NAME` puts them back once it has
-    mended the CRD.""",
+    fixed the CRD.""",
 )
 
 

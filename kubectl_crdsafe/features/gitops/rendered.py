@@ -201,7 +201,7 @@ class Renderer:
         except UnreachableError:
             raise
         except CrdsafeError:
-            # The change may be the very one that mends the old side. The cluster then tells what is there.
+            # The change may be the very one that fixes the old side. The cluster then tells what is there.
             assert before
             stays = not (change.after or change.teardown or before.deployer is Deployer.UNKNOWN)
             if stays or is_weightless(before):

@@ -1,4 +1,4 @@
-"""`repair`: mends the records of a release that Helm can no longer upgrade, roll back or uninstall.
+"""`repair`: fixes the records of a release that Helm can no longer upgrade, roll back or uninstall.
 
 Helm must be able to look up every stored object, so each gets a served apiVersion, or is dropped if its kind
 is gone.
@@ -16,7 +16,7 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
-from kubectl_crdsafe.crds.migrate import MendManagedFields
+from kubectl_crdsafe.crds.migrate import FixManagedFields
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -32,7 +32,7 @@ from kubectl_crdsafe.words import counted, some_of
 class RepairRequest:
     release: str
     mark_failed: bool = False
-    # An earlier revision to mend as well, so that a rollback can go to it.
+    # An earlier revision to fix as well, so that a rollback can go to it.
     revision: int | None = None
     # The apiVersions to leave although they are still served.
     away_from: tuple[str, ...] = ()
@@ -59,12 +59,12 @@ def _plan(invocation: Invocation, request: RepairRequest) -> Plan:
         unserved = served.unserved((*documents_of(record.manifest, f"revision {number}"), *hooks_of(record)))
         for kind in unserved:
             if kind.served_as or kind.is_gone:
-                findings.append(_mending_finding(kind))
+                findings.append(_fixing_finding(kind))
             else:
                 found = wedged(kind, name, suggest)
                 findings.append(replace(found, remedy=f"Serve one again with: {found.remedy}"))
         if unserved:
-            steps.append(_mending(record, unserved))
+            steps.append(_fixing(record, unserved))
         for crd in _named_in_managed_fields(invocation.cluster, record, unserved):
             stale_crds[crd.name] = crd
     if (last := revisions[-1]).is_unfinished and request.mark_failed:
@@ -73,25 +73,25 @@ def _plan(invocation: Invocation, request: RepairRequest) -> Plan:
         found = unfinished(last, suggest)
         findings.append(replace(found, remedy=f"If no Helm is at work on it, run: {found.remedy}"))
     plan = Plan(invocation.heading(str(name)), findings=invocation.policy.judge(dict.fromkeys(findings)))
-    # The objects come first: once the record is mended, a second try would not know to look at them.
-    due = (*map(MendManagedFields, stale_crds.values()), *steps)
+    # The objects come first: once the record is fixed, a second try would not know to look at them.
+    due = (*map(FixManagedFields, stale_crds.values()), *steps)
     return replace(plan, steps=due) if steps else plan
 
 
-def _mending(record: Release, unserved: Sequence[UnservedKind]) -> EditRelease:
+def _fixing(record: Release, unserved: Sequence[UnservedKind]) -> EditRelease:
     moves = {
         (kind.api_version, kind.kind): kind.served_as.api_version if kind.served_as else None
         for kind in unserved
     }
     hooks = [hook | {"manifest": with_api_versions(hook["manifest"], moves)} for hook in record.hooks]
     count = sum(len(kind.objects) for kind in unserved)
-    purpose = f"mend {counted(count, 'object')} of revision {record.revision}"
+    purpose = f"fix {counted(count, 'object')} of revision {record.revision}"
     new_hooks = [hook for hook in hooks if hook["manifest"]] if hooks != record.hooks else None
     manifest = with_api_versions(record.manifest, moves)
     return EditRelease(record, manifest, purpose, record_resource(), new_hooks)
 
 
-def _mending_finding(unserved: UnservedKind) -> Finding:
+def _fixing_finding(unserved: UnservedKind) -> Finding:
     what = f"{unserved.kind} {some_of(unserved.objects)}"
     if unserved.served_as:
         served = unserved.served_as.api_version

@@ -289,7 +289,7 @@ def _controller_removed(
     suggest = invocation.suggest
     commands = (suggest("helm", "crdsafe", "uninstall", r.name, "-n", r.namespace) for r in releases)
     advice = "If those releases are to go too, uninstall them first, then run the same command again"
-    return replace(found, severity=Severity.BLOCK, message=message).mended_by(advice, " && ".join(commands))
+    return replace(found, severity=Severity.BLOCK, message=message).fixed_by(advice, " && ".join(commands))
 
 
 def _releases(cluster: Cluster, objects: Sequence[LiveObject], own: ObjectName) -> list[ObjectName]:

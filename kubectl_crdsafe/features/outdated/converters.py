@@ -54,7 +54,7 @@ def too_early(invocation: Invocation, installed: Installed, plan: CrdPlan) -> It
         message = f"before the deploy it must {work or 'be migrated'}, but its converter comes only with that"
         found = Finding(WEBHOOK_MISSING, Severity.BLOCK, name, message, _in_order(installed))
         if not work and comparison.live and comparison.live.storage_version not in comparison.removed:
-            found = found.mended_by("Migrate first", invocation.command("migrate", name))
+            found = found.fixed_by("Migrate first", invocation.command("migrate", name))
         yield found
 
 

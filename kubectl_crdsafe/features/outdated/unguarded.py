@@ -120,7 +120,7 @@ def deletions(
             rule = CRD_DROPPED if deployer is Deployer.ARGO else HELM_DELETES_CRD
             message = f"{cause}, and {_DELETERS[deployer]} delete it with its objects"
             found = Finding(rule, Severity.BLOCK, crd.name, message)
-            yield found.mended_by("Have it kept first", invocation.command("protect", crd.name))
+            yield found.fixed_by("Have it kept first", invocation.command("protect", crd.name))
 
 
 def unserved(invocation: Invocation, left_alone: Iterable[Crd]) -> Iterator[Finding]:

@@ -71,13 +71,13 @@ class KindComparison:
             if (offset := missing.pop(ObjectName.of(live), None)) is not None:
                 found.append(self._compare(offset, live))
         for saved in (*found, *(self._compare(offset, None) for offset in missing.values())):
-            if self._is_second and saved.action is not RestoreAction.MEND:
+            if self._is_second and saved.action is not RestoreAction.FIX:
                 continue
             if served or not saved.action.writes:
                 yield saved
             elif relabelled := self._at_served_version(saved):
                 yield relabelled
-            elif saved.action is RestoreAction.MEND:
+            elif saved.action is RestoreAction.FIX:
                 # One made between two tries was saved at the newer version, and just goes back with its CRD.
                 yield replace(saved, action=RestoreAction.EDITED)
             else:
@@ -203,7 +203,7 @@ class KindComparison:
                 found = replace(found, planned=planned)
         if found.action.writes:
             return found
-        action = RestoreAction.MEND if recovered.paths else found.action
+        action = RestoreAction.FIX if recovered.paths else found.action
         paths = tuple(map(format_path, recovered.paths))
         unplaced = tuple(map(format_path, recovered.unplaced))
         return replace(found, action=action, recovered=paths, unplaced=unplaced)

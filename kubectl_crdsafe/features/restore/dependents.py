@@ -94,7 +94,7 @@ def _link_all(step: DependentsStep, cluster: Cluster, resolve: Resolve) -> None:
     if failures := {str(dependent): failure for dependent, failure in answers if failure}:
         raise ClusterError(
             f"cannot change the owners of {counted(len(failures), 'dependent')}:{refusals(failures)}",
-            "Mend the cause, then run the same command again.",
+            "Fix the cause, then run the same command again.",
         )
 
 

@@ -120,7 +120,7 @@ OBJECT_RESTORED = rule(
 
 _BY_ACTION = {
     RestoreAction.CREATE: (OBJECT_RESTORED, "{} to create", ""),
-    RestoreAction.MEND: (OBJECT_RESTORED, "{} to get values back", ""),
+    RestoreAction.FIX: (OBJECT_RESTORED, "{} to get values back", ""),
     RestoreAction.OVERWRITE: (OBJECT_OVERWRITTEN, "the edits made since to {} are undone", ""),
     RestoreAction.EDITED: (EDITS_KEPT, "the edits made since to {} are kept", _OVERWRITE),
     RestoreAction.REPLACED: (EDITS_KEPT, "{} created anew under the same name, and left alone", _OVERWRITE),

@@ -61,7 +61,7 @@ class RestoreObjects(Step):
         verbs = {
             RestoreAction.CREATE: "create",
             RestoreAction.FINISH: "finish restoring",
-            RestoreAction.MEND: "put values back into",
+            RestoreAction.FIX: "put values back into",
             RestoreAction.OVERWRITE: "overwrite",
         }
         parts = []
@@ -112,7 +112,7 @@ def _restore(step: RestoreObjects, run: Run) -> None:
         reasons = {str(saved): why for saved, why in left.values()}
         raise ClusterError(
             f"{counted(len(left), 'object')} of {len(objects):,} could not be restored:{refusals(reasons)}",
-            f"Mend the cause, then run the same command again. The manifests are in {step.backup.folder}",
+            f"Fix the cause, then run the same command again. The manifests are in {step.backup.folder}",
         )
 
 
@@ -209,7 +209,7 @@ class _Restorer:
         generation = live["metadata"].get("generation")
         if saved.planned and saved.planned["metadata"].get("generation") == generation:
             live = live | {key: value for key, value in content(saved.planned).items() if key != "status"}
-        if live["metadata"]["uid"] == saved.uid or saved.action is RestoreAction.MEND:
+        if live["metadata"]["uid"] == saved.uid or saved.action is RestoreAction.FIX:
             return self._recoveries[saved.kind].recover(manifest, live).manifest
         if not isinstance(manifest.get("status"), dict):
             return live

@@ -67,7 +67,7 @@ class RestoreAction(Enum):
     CREATE = auto()
     # An interrupted restore began on it.
     FINISH = auto()
-    MEND = auto()
+    FIX = auto()
     OVERWRITE = auto()
 
     INTACT = auto()
@@ -81,7 +81,7 @@ class RestoreAction(Enum):
 
     @property
     def writes(self) -> bool:
-        actions = RestoreAction.CREATE, RestoreAction.FINISH, RestoreAction.MEND, RestoreAction.OVERWRITE
+        actions = RestoreAction.CREATE, RestoreAction.FINISH, RestoreAction.FIX, RestoreAction.OVERWRITE
         return self in actions
 
 

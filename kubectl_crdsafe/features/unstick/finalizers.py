@@ -124,7 +124,7 @@ FINALIZER_HELD = rule(
     Severity.BLOCK,
     "A finalizer's controller may still be there",
     """The controller is running or failing, or the evidence leaves doubt. Removing the finalizer skips
-    whatever it cleans up, so mend the controller if you can. To remove the finalizer all the same, name it
+    whatever it cleans up, so fix the controller if you can. To remove the finalizer all the same, name it
     with --finalizer, which also leaves every other finalizer alone.""",
     waivable=False,
 )
@@ -140,11 +140,11 @@ def _held(group: FinalizerGroup, consent: Consent) -> Finding | None:
     if controller is Controller.ABSENT:
         message, remedy = "--finalizer limits this run to other finalizers", "Name this one too."
     elif is_kubernetes_own(finalizer):
-        message, remedy = "Kubernetes has not released it", f"Mend what it waits for. {force}"
+        message, remedy = "Kubernetes has not released it", f"Fix what it waits for. {force}"
     elif workload and controller is Controller.FAILING:
         message = "its controller is there, but not working"
         remedy = (
-            f"Mend the controller first: {kubectl} describe {target}\n"
+            f"Fix the controller first: {kubectl} describe {target}\n"
             "It will then carry out every pending deletion, with all that those clean up.\n" + force
         )
     elif controller is Controller.RUNNING:

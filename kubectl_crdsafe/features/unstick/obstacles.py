@@ -345,7 +345,7 @@ def _api_service(dead: DeadApiService) -> _WayPast:
     name = dead.api_service.name.name
     if not dead.service_gone:
         message = f"it is unavailable, and its Service {dead.service} still exists"
-        remedy = "Mend what runs behind that Service, or uninstall it."
+        remedy = "Fix what runs behind that Service, or uninstall it."
         return _no_way_past(about(DEAD_API_SERVICE, name, dead.holds, message, remedy))
     message = f"its Service {dead.service} is gone, and no namespace is finalized while it stays"
     finding = about(DEAD_API_SERVICE, name, dead.holds, message)

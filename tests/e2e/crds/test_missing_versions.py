@@ -104,7 +104,7 @@ def test_under_helm_the_crd_is_put_back_too(shop, widgets, own_stored_at):
 
 
 @pytest.mark.usefixtures("trimmed")
-def test_each_command_says_how_to_mend_a_kind_that_no_longer_lists(shop, widgets):
+def test_each_command_says_how_to_fix_a_kind_that_no_longer_lists(shop, widgets):
     sh, plane = shop.sh, shop.sh.plane
     sh.apply(only(shop, "v2"))
     wait_for(lambda: not lists(widgets), "lists to fail")

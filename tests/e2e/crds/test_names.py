@@ -45,7 +45,7 @@ def test_a_crd_that_a_past_conflict_leaves_unserved_gets_a_command_that_serves_i
     shop.sh.kubectl("apply", "-f", shop.sh.write("late.json", called(shop.crd(), shortNames=["same"])))
     wait_for(lambda: is_refused(shop.live), "the server to refuse the names")
 
-    said = shop.sh.crdsafe("apply", "-f", shop.sh.write("mended.json", shop.crd()), "--yes", expect=1).err
+    said = shop.sh.crdsafe("apply", "-f", shop.sh.write("fixed.json", shop.crd()), "--yes", expect=1).err
 
     shop.sh.run(*shlex.split(said[said.index("kubectl patch") :].splitlines()[0]))
     shop.sh.wait_established(shop.name)

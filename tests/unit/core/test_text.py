@@ -92,24 +92,22 @@ def test_a_cause_and_its_remedy_are_stated_once_across_crds_and_the_last_line_go
     ]
 
 
-def test_a_command_that_mends_comes_before_any_waiver():
+def test_a_command_that_fixes_comes_before_any_waiver():
     waivable = about("a", "field-removed", "gone", Severity.BLOCK)
-    mendable = about("b", "release-uses-version", "in use", Severity.BLOCK).mended_by(
-        "Mend it first", "k repair shop"
+    fixable = about("b", "release-uses-version", "in use", Severity.BLOCK).fixed_by(
+        "Fix it first", "k repair shop"
     )
 
-    text = report(plan_with([waivable, mendable]))
+    text = report(plan_with([waivable, fixable]))
 
-    assert text.endswith("\nMend it first:\n  k repair shop\n")
+    assert text.endswith("\nFix it first:\n  k repair shop\n")
     assert text.count("k repair shop") == 1
     assert "To accept it: --allow field-removed:a" in text
 
 
 def test_a_report_that_passes_fits_one_screen_and_keeps_what_matters_most():
     names = [f"crd{number}" for number in range(60)]
-    findings = [
-        about(name, "names-changed", f"{name} loses a name", remedy=f"Mend {name}.") for name in names
-    ]
+    findings = [about(name, "names-changed", f"{name} loses a name", remedy=f"Fix {name}.") for name in names]
     findings.append(about("crd59", "default-changed", "2 objects would gain a value", objects=2))
     crds = [Crd(crd(name)) for name in names]
     steps = [

@@ -1,4 +1,4 @@
-"""`--rewrite` with no cluster: the program, its results, the offers and the mended files."""
+"""`--rewrite` with no cluster: the program, its results, the offers and the fixed files."""
 
 import json
 import re
@@ -91,7 +91,7 @@ def test_only_what_is_hurt_is_rewritten_and_a_deletion_is_meant():
 def test_an_object_that_stays_invalid_is_not_left_for_a_second_run_to_change_again():
     found = rewritten(".spec.size *= 10", {"size": 1}, OLD, obj(size=INTEGER | {"minimum": 100}))
 
-    assert found.fault == "leaves .spec.size to be mended"
+    assert found.fault == "leaves .spec.size to be fixed"
 
 
 def test_a_standing_rewrite_is_not_for_the_way_back():
@@ -144,7 +144,7 @@ def test_the_offers_carry_every_value_over(diff, old, new, before, after):
 
     plan = diff(*sides, rewrite=[f"{NAME}={found.rewrite}" for found in diff(*sides).blockers])
 
-    assert (plan.blockers, [document.manifest["spec"] for document in plan.mended]) == ((), after)
+    assert (plan.blockers, [document.manifest["spec"] for document in plan.fixed]) == ((), after)
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_the_form_fits_the_alternative_that_is_now_required(diff, gone, value, c
     plan = diff(*sides, rewrite=form.replace("NEW_FIELD", "b"))
 
     assert remedy.startswith("The same objects lack .spec.ports[*].b, which is now required.")
-    assert (plan.blockers, plan.mended[0].manifest["spec"]["ports"]) == ((), [{"b": carried}, {"b": "y"}])
+    assert (plan.blockers, plan.fixed[0].manifest["spec"]["ports"]) == ((), [{"b": carried}, {"b": "y"}])
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ def test_an_offer_for_a_narrowed_check_touches_only_refused_values(diff, was, na
 
     plan = diff(*sides, rewrite=offered(diff(*sides), valid[0]))
 
-    assert (plan.blockers, plan.mended[0].manifest["spec"]["ports"]) == ((), [{"a": valid[0]}, *others])
+    assert (plan.blockers, plan.fixed[0].manifest["spec"]["ports"]) == ((), [{"a": valid[0]}, *others])
 
 
 def offered(plan, value):
@@ -272,9 +272,9 @@ def test_an_offer_for_a_required_field_keeps_false_and_makes_no_parent(diff):
     cart = widget(spec={"ports": [{"tls": {}}, {"tls": {"on": False}}, {}]})
     sides = crd(spec=listing(tls=tls)), crd(spec=listing(tls=tls | {"required": ["on"]})), cart
 
-    (mended,) = diff(*sides, rewrite=offered(diff(*sides), True)).mended
+    (fixed,) = diff(*sides, rewrite=offered(diff(*sides), True)).fixed
 
-    assert mended.manifest["spec"]["ports"] == [{"tls": {"on": True}}, {"tls": {"on": False}}, {}]
+    assert fixed.manifest["spec"]["ports"] == [{"tls": {"on": True}}, {"tls": {"on": False}}, {}]
 
 
 def test_where_jq_cannot_tell_the_refused_values_the_offer_asks_for_a_test(diff):
@@ -286,7 +286,7 @@ def test_where_jq_cannot_tell_the_refused_values_the_offer_asks_for_a_test(diff)
     assert offered(plan, "z") == f'{NAME}=(.spec.ports[]?.a | values | select(IS_REFUSED)) |= "z"'
 
 
-def test_mended_files_are_written_whole_at_a_served_version(diff, tmp_path):
+def test_fixed_files_are_written_whole_at_a_served_version(diff, tmp_path):
     other = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}
     sides = crd(spec=OLD), crd(versions=[version("v2", NEW)]), widget(spec={"legacyPort": HUGE}), other
     (tmp_path / "p.jq").write_bytes(f"\ufeff# Renamed in 2.0\r\n{RENAME}\r\n".encode())

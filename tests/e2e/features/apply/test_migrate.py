@@ -67,7 +67,7 @@ def test_the_old_version_can_go_afterwards_and_server_side_apply_still_works(sh,
     assert "Nothing to change" in sh.crdsafe("migrate", widgets.crd).out
 
 
-def test_mends_managed_fields_that_a_migration_by_hand_left(sh, plane, group, widgets):
+def test_fixes_managed_fields_that_a_migration_by_hand_left(sh, plane, group, widgets):
     def rewritten():
         return [widgets.patch(name, {}) for name in NAMES] and widgets.stored_versions() == {"v2": 3}
 

@@ -38,11 +38,11 @@ def found(report):
     return [(f["rule"], f["crd"].partition(".")[0]) for f in report.json()["findings"]]
 
 
-def mend(shop, report, verb):
+def fix(shop, report, verb):
     return follow(shop.sh, report.json()["findings"][0]["remedy"], verb)
 
 
-def test_one_apply_mends_stale_and_missing_crds_and_what_they_pruned(helm3):
+def test_one_apply_fixes_stale_and_missing_crds_and_what_they_pruned(helm3):
     shop = helm3
 
     def with_ports(**more):
@@ -70,14 +70,14 @@ def test_one_apply_mends_stale_and_missing_crds_and_what_they_pruned(helm3):
     assert shop.get()["spec"] == spec
 
 
-def test_values_are_still_found_once_the_crd_is_mended_by_other_means(helm3):
+def test_values_are_still_found_once_the_crd_is_fixed_by_other_means(helm3):
     shop, spec = helm3, {"size": 1, "colour": "red"}
     shop.sh.apply(shop.crd(SMALL))
     shop.helm("install", shop.chart(templates=[own(shop.widget(spec=spec))]))
     audit(shop, expect=0)
     shop.sh.apply(shop.crd(WIDE))
 
-    mend(shop, audit(shop), "apply")
+    fix(shop, audit(shop), "apply")
 
     assert shop.get()["spec"] == spec
 
@@ -102,7 +102,7 @@ def test_helms_own_edits_do_not_hide_what_was_pruned(helm3):
         shop.helm(verb, shop.chart(templates=[own(shop.widget(spec={"size": size, "colour": "red"}))]))
     shop.sh.apply(shop.crd(WIDE))
 
-    mend(shop, audit(shop), "apply")
+    fix(shop, audit(shop), "apply")
 
     assert shop.get()["spec"] == {"size": 2, "colour": "red"}
 
@@ -139,7 +139,7 @@ def test_a_crd_that_flux_created_for_this_release_is_not_foreign(shop):
         "install", shop.chart(crds=[shop.crd(WIDE)], templates=[config_map(labels=origin)]), "--skip-crds"
     )
 
-    mend(shop, audit(shop), "apply")
+    fix(shop, audit(shop), "apply")
 
     assert shop.fields == {"size", "colour"}
 
@@ -160,12 +160,12 @@ def test_a_subcharts_crds_come_from_a_repository_or_from_the_chart_flag(shop):
     assert f"--chart={new}" in audit(shop, "--chart", new).findings()["stale-crd"]["remedy"]
     with ChartRepository(shop.sh) as repository:
         repository.publish(old, new)
-        mend(shop, audit(shop), "apply")
+        fix(shop, audit(shop), "apply")
         assert audit(shop, expect=0).json()["unchecked"] == []
     assert shop.fields == {"size", "colour"}
 
 
-def test_all_releases_are_mended_at_once_and_a_damaged_record_stops_nothing(own_sh):
+def test_all_releases_are_fixed_at_once_and_a_damaged_record_stops_nothing(own_sh):
     sh = own_sh
     first, second, empty, huge = (Shop(sh, f"{name}.example.com", name) for name in "abcd")
     for shop in first, second, empty, huge:
@@ -229,7 +229,7 @@ def test_protecting_a_release_outlasts_plain_helm(helm_shop, then):
     shop, chart = helm_shop, helm_shop.chart(templates=[helm_shop.crd()])
     shop.helm("install", chart)
 
-    mend(shop, audit(shop), "protect")
+    fix(shop, audit(shop), "protect")
 
     audit(shop, expect=0)
     if then == "upgrade":
@@ -247,7 +247,7 @@ def test_the_guard_covers_deletions_and_a_refused_uninstall_has_a_way_out(own_sh
     assert audit(shop, expect=0).json()["guard"] == "on"
     shop.helm("uninstall", expect=1)
 
-    mend(shop, audit(shop), "uninstall")
+    fix(shop, audit(shop), "uninstall")
 
     assert (shop.helm("status", expect=None).code, bool(shop.live)) == (1, True)
 

@@ -279,7 +279,7 @@ def test_a_value_that_the_saved_crd_has_no_place_for_is_named(shop, widgets):
     assert specs(widgets)["fresh"] == {"size": 1}
 
 
-def test_a_recreated_object_is_mended_also_where_no_crd_has_changed(shop, widgets):
+def test_a_recreated_object_is_fixed_also_where_no_crd_has_changed(shop, widgets):
     shop.helm("install", shop.chart(crds=[shop.crd(WIDE)]))
     widgets.apply("cart", NOTED)
     done = shop.guarded(

@@ -134,7 +134,7 @@ def test_the_verdict_follows_the_evidence_in_the_cluster(sh, widgets):
 
     deploy(sh, f"{namespace}/keeper", ready=0)
     failing = sh.crdsafe("unstick", "-n", namespace, *NOW, expect=3).out
-    assert f"Mend the controller first: kubectl -n {namespace} describe deployment/keeper" in failing
+    assert f"Fix the controller first: kubectl -n {namespace} describe deployment/keeper" in failing
     sh.kubectl("delete", "deployment/keeper", "-n", namespace)
 
     renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
