@@ -1,6 +1,8 @@
 """Rewrites a CRD's objects at its storage version, and only then trims `status.storedVersions`.
 
-The server takes any trim on trust, and one object left at a removed version breaks every list.
+The server takes any trim on trust, and one object left at a removed version breaks every list. So a
+second pass takes the objects that changed during the first. Unless the cluster shows that it has one API
+server, that pass waits for the others to switch, and takes every object again.
 """
 
 import base64
@@ -215,6 +217,7 @@ def _drop_cached_conversions(crd: Crd, run: Run) -> None:
     """A patch starts from the server's cached copy, which an earlier, faulty webhook may have converted.
 
     Every API server drops its cache when the accepted names change, and Kubernetes itself changes them back.
+    That restarts every watch on the kind.
     """
 
     def pending() -> str | None:

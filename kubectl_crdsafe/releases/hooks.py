@@ -60,7 +60,8 @@ CRDS_FROM_JOB = rule(
     Severity.WARN,
     "A hook Job seems to install CRDs that the render does not show",
     """They are not checked, and the Job applies them whatever crdsafe finds. Supply them with `--crds PATH`,
-    and they are checked and applied first like those in `crds/`.""",
+    and they are checked and applied first like those in `crds/`. `--crds` also takes a chart, as a path or
+    as REPO/NAME:VERSION, and renders it with its default values.""",
 )
 
 

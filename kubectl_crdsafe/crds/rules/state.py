@@ -24,7 +24,7 @@ RULE_LIFTED = rule(
     """A rule such as `self == oldSelf` would refuse a value's return, and an object that was invalid could
     not be created again. The restore takes such checks out of the CRD, writes, and puts them back; meanwhile
     they stop nobody else either. If it is killed in between, the CRD keeps a mark that `status` reports, and
-    the same restore finishes the job.""",
+    the same restore finishes the job. A wrong type, a list's keys and a check on status cannot be lifted.""",
 )
 TERMINATING = rule(
     "terminating",
