@@ -2,6 +2,24 @@
 
 Every chart and URL is answered by a stand-in. One whose address matches `--operators` has a templated CRD
 with a field named after its version, so a bump that the gate follows blocks as `field-removed`.
+
+    python -m benchmarks.replay CLONE URL --operators 'operator|cert-manager$|kube-prometheus-stack'
+
+The figures in docs/gitops.md are from these repositories, up to these commits. Which charts are operators,
+and so which commits are bumps, is model-labelled. Red counts the ordinary commits that blocked.
+
+    Repository                                   Bumps  Ordinary  Red  Why
+    bjw-s-labs/home-ops@e183e64                      4        26    1  New helmfiles
+    onedr0p/home-ops@d9078e4                         3        27    2  A helmfile's list of CRDs
+    billimek/k8s-gitops@ff56e25                      4        26    0
+    xunholy/k8s-gitops@c56dc9d                       2        28    0
+    fluxcd/flux2-kustomize-helm-example@4f1a5b1      0        30    0
+    controlplaneio-fluxcd/d2-infra@4040325          20        10    1  Releases lose their namespace
+    argoproj/argocd-example-apps@0d521c6             0        30    4  A fork, and a chart that fails
+    khuedoan/homelab@cb046ac                         4        26    0
+    vehagn/homelab@55b728b                           8        22    0
+    mitchross/talos-argocd-proxmox@38e5c2f           2        28    1  A patch misfits the stand-in
+    gruberdev/homelab@e26f28f                        1        29    2  Missing files; other repositories
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""The Python API: one function for each command but `outdated` and `convert`.
+"""The Python API: one function for each of the main commands.
 
 They run in someone else's process, so none of them prints, asks, exits or handles a signal. A plan that is
 blocked is returned, and a failure is raised.

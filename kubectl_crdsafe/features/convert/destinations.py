@@ -1,5 +1,8 @@
 """The group and version at which a kind is wanted.
 
+That is the preferred version among those that are not deprecated. An object stays at a later one that is
+served, such as v2beta1 beside v1.
+
 Many projects have a `Gateway` or a `Cluster`, so a kind's name alone never moves an object to another group.
 The groups must also share a project's name, unless `--from` shows the one taking the place of the other.
 """
