@@ -136,7 +136,10 @@ def can_draw(stream: TextIO) -> bool:
 
 
 class _DefusedStream:
-    """Stands in for stdout or stderr, so that no report, error or traceback can command a CI runner."""
+    """Stands in for stdout or stderr, so that no report, error or traceback can command a CI runner.
+
+    Bytes go around it, so whatever writes them must defuse them itself, as the YAML dumper does.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

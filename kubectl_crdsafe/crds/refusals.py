@@ -1,6 +1,9 @@
 """What the server will refuse of a CRD itself, told without asking it.
 
-The rule cannot be waived, so only what every server refuses is named. The rest is left to a dry run.
+The rule cannot be waived, so only what every server refuses is named. The rest is left to a dry run: a key
+that only an older server lacks; a rule's cost, its unknown functions, and its types where it uses Kubernetes'
+own functions or an optional field; list and map types; what is inside `allOf`, `anyOf`, `oneOf` and `not`; a
+default's format and rules; other names, columns, conversion and admission.
 """
 
 from collections.abc import Iterator

@@ -62,7 +62,8 @@ WEBHOOK_MISSING = rule(
     "Existing objects would depend on a conversion webhook that is not there yet",
     """Until it answers, lists fail, and with them garbage collection and namespace deletion. An upgrade
     through the Helm plugin instead holds the switch back until Helm has deployed the webhook. For a
-    templated CRD that takes Helm's one post-renderer, so it cannot be done beside yours.""",
+    templated CRD that takes Helm's one post-renderer, so it cannot be done beside yours. A webhook's
+    URL is tried from your machine, so waive this if only the API server can reach it.""",
 )
 
 

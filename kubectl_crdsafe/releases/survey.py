@@ -1,6 +1,7 @@
 """Compares a source with the cluster or a baseline, gathers evidence, and makes a plan of the result.
 
 Only the survey reads. The findings and the ordered steps are drawn from it alone, with or without a cluster.
+A step on one CRD's way comes from `around_helm`, and one that every run of Helm needs from `keep`.
 """
 
 from collections import defaultdict

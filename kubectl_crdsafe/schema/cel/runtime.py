@@ -1,4 +1,8 @@
-"""Compiles and runs one rule. Only this module and the checker load the CEL runtime."""
+"""Compiles and runs one rule. Only this module and the checker load the CEL runtime.
+
+It has list functions, such as `sort` and `distinct`, that Kubernetes 1.34 still refuses in a new rule. It
+gives up on a rule that loops 10,000 times or more on one value.
+"""
 
 import re
 from functools import cache, lru_cache

@@ -1,4 +1,19 @@
-"""Compares the cluster after a command with the users' ledger. It knows nothing of charts or plans."""
+"""Compares the cluster after a command with the users' ledger. It knows nothing of charts or plans.
+
+A history fails unless all of this holds:
+
+- A blocked command writes nothing.
+- Each loss is named in a waived finding or a `value-lost`, or in the report if it went with its owner.
+- A `value-lost` exits 1, and names nothing that is still there or that a user removed.
+- What a user removed stays away.
+- The printed undo brings back what was lost, or names a value in a field that only the command added. In a
+  plot it also returns the release and the owner links, and takes off added values.
+- A command that gave up on a rollout finishes when it is run again.
+
+A value that the controller erases from the field where a user put it is not the command's loss, unless the
+command was to rewrite it. Even then two are excused: one that is written in the new shape before the command
+fails, and, where there are two tries, one that is written in the old shape meanwhile.
+"""
 
 from dataclasses import dataclass, replace
 
