@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ import click
 
 from kubectl_crdsafe.cli.host import host_of
 from kubectl_crdsafe.cli.options import policy_from
+from kubectl_crdsafe.shell import spell
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
@@ -63,4 +63,4 @@ def repeatable(program: str, arguments: Sequence[str]) -> str:
     # Imported late, so that `--help` stays quick.
     from kubectl_crdsafe.core.invocation import is_repeatable
 
-    return f"{program} {shlex.join(words)}" if all(map(is_repeatable, words)) else ""
+    return f"{program} {spell(*words)}" if all(map(is_repeatable, words)) else ""

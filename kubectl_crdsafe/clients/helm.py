@@ -9,7 +9,6 @@ import atexit
 import base64
 import os
 import re
-import shlex
 import shutil
 import ssl
 import subprocess
@@ -38,6 +37,7 @@ from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.kube.release import HelmVersion
+from kubectl_crdsafe.shell import spell
 
 # Any other header might choose the cluster or the identity, as a gateway's do.
 _HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
@@ -203,7 +203,7 @@ def _fit_to_show(command: Sequence[str]) -> str:
         elif equals and _SECRET_FLAG.fullmatch(flag):
             shown.append(f"{flag}={WITHHELD}")
         else:
-            shown.append(shlex.quote(without_url_secrets(word)))
+            shown.append(spell(without_url_secrets(word)))
     return " ".join(shown)
 
 

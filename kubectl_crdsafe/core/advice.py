@@ -4,7 +4,6 @@ Findings only propose: a flag that loses nothing, a command to run first, or a w
 by making the plan again, with the flags, and against the cluster as those commands would leave it.
 """
 
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -19,10 +18,11 @@ from kubectl_crdsafe.core.run import foresee
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError, InterruptError, UnreachableError
 from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.shell import NOTHING, Spelled, spell, words_of
 from kubectl_crdsafe.words import counted
 
 # Makes a command's plan again, with these flags added. Those that belong to a policy are in it already.
-Replan = Callable[[Invocation, Sequence[str]], Plan]
+Replan = Callable[[Invocation, Sequence[Spelled]], Plan]
 _MOST_PLANS = 10
 
 
@@ -30,11 +30,11 @@ def after_steps(cluster: ForeseenCluster, plan: Plan) -> ForeseenCluster:
     return reduce(lambda so_far, step: foresee(step, so_far), plan.steps or plan.withheld, cluster)
 
 
-def values_of(flags: Iterable[str], name: str) -> list[str]:
-    return [words[1] for words in map(shlex.split, flags) if words[0] == name]
+def values_of(flags: Iterable[Spelled], name: str) -> list[str]:
+    return [flag.words[1] for flag in flags if flag.words[0] == name]
 
 
-def with_flags(invocation: Invocation, flags: Sequence[str]) -> Invocation:
+def with_flags(invocation: Invocation, flags: Sequence[Spelled]) -> Invocation:
     policy = invocation.policy
     # `move` takes a bare program, and reads that itself.
     rewrites = map(parse_rewrite, values_of(flags, "--rewrite")) if invocation.verb != "move" else ()
@@ -59,7 +59,7 @@ def advised(invocation: Invocation, plan: Plan, replan: Replan) -> Plan:
 def corrected(finding: Finding, way: Way) -> Finding:
     if (why := way.in_vain.get(finding.run_first or finding.go_on_with)) is None:
         return finding
-    return replace(finding, remedy=why, rewrite="", go_on_with="", run_first="")
+    return replace(finding, remedy=why, rewrite="", go_on_with=NOTHING, run_first="")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class _Search:
     at_first: set[tuple[str, ...]]
     errands: list[Errand]
     # Each flag that loses nothing, with the blocks that proposed it.
-    offers: dict[str, list[Finding]] = field(default_factory=dict)
+    offers: dict[Spelled, list[Finding]] = field(default_factory=dict)
     accepted: list[Finding] = field(default_factory=list)
     in_vain: dict[str, str] = field(default_factory=dict)
 
@@ -120,7 +120,7 @@ class _Search:
         return Arrival(way, self.plan, self.invocation)
 
     @property
-    def _waivers(self) -> tuple[str, ...]:
+    def _waivers(self) -> tuple[Spelled, ...]:
         return Way(accepted=tuple(self.accepted)).waivers
 
     @property
@@ -148,8 +148,8 @@ class _Search:
             """A waiver for the whole CRD would also accept whatever the guesses turn out to lose."""
             if not (guessed.get(finding.crd) and finding.path) or finding.accept_with:
                 return finding
-            waiver = shlex.quote(f"{finding.rule.id}:{finding.crd}:{finding.path}")
-            return replace(finding, accept_with=f"--allow {waiver}")
+            waiver = spell("--allow", f"{finding.rule.id}:{finding.crd}:{finding.path}")
+            return replace(finding, accept_with=waiver)
 
         blocks = (found for found in self.plan.blockers if not found.explains_others)
         return [narrowed(found) for found in blocks if _subject(found) not in done and not is_guess(found)]
@@ -165,7 +165,7 @@ class _Search:
             final = [b for b in brought if not (b.waiver or b.go_on_with or b.run_first)]
             if all(found.waiver for found in proposers) and (final or own & set(map(_subject, self._blocks))):
                 why = f": {final[0].message}" if final else ""
-                self.in_vain[flag] = f"{shlex.split(flag)[0]} would not get past it{why}."
+                self.in_vain[flag] = f"{flag.words[0]} would not get past it{why}."
                 del self.offers[flag]
                 return True
         return False
@@ -244,9 +244,7 @@ def rehearsed(invocation: Invocation, command: str) -> Rehearsed:
         if way.first or not way.goes_through:
             return Rehearsed(command, invocation, obstacle=way.why_not)
         accepted += way.accepted
-        spelled.append(
-            invocation.command(*words, *(word for flag in way.flags for word in shlex.split(flag)))
-        )
+        spelled.append(invocation.command(*words, *words_of(way.flags)))
         if plan:
             cluster = after_steps(cluster, plan)
             steps += plan.steps or plan.withheld

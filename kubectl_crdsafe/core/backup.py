@@ -6,7 +6,6 @@ something that the plan could harm cannot be saved, the plan blocks. A run has o
 
 import json
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,6 +32,7 @@ from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Resource
 from kubectl_crdsafe.kube.values import overlaid, same_json, values_of, with_values
 from kubectl_crdsafe.schema.pruning import Stranded
+from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted
 
 # Called where some objects cannot be read. Without one, the backup fails.
@@ -239,7 +239,7 @@ def _announce(backup: Backup, run: Run) -> None:
     """Said at once, since a run that is killed prints no report."""
     root = backup.folder.parent
     flags = (*(("--backup-dir", str(root)) if run.backup_dir else ()), *backup.attempt.restore_flags)
-    undo = f"{run.program} {shlex.join(('restore', backup.id, *flags, *run.target_flags))}"
+    undo = f"{run.program} {spell('restore', backup.id, *flags, *run.target_flags)}"
     said, run.backups = run.backups, [SavedBackup(backup.id, str(backup.folder), undo)]
     if said != run.backups:
         purpose = "restore it" if run.verb == "backup" else "undo"

@@ -7,7 +7,6 @@ that a report can give the same advice once and end with one command that goes o
 
 import difflib
 import json
-import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -17,6 +16,7 @@ from pathlib import Path
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.shell import NOTHING, Spelled, in_turn, spell
 
 MAX_LISTED_OBJECTS = 1000
 # Gives a whole command line, for the same cluster, from a program and its arguments.
@@ -38,7 +38,7 @@ class Command(str):
     @classmethod
     def chain(cls, commands: Sequence[str]) -> str:
         own = [each for each in commands if isinstance(each, Command)]
-        text = " && ".join(commands)
+        text = in_turn(*commands)
         return cls.of(text, *(call for each in own for call in each.calls)) if own == list(commands) else text
 
 
@@ -91,7 +91,7 @@ class Finding:
     # A narrowing change that every object was checked against, and that hurts none.
     cleared: bool = False
     # The flag that accepts just what the message says, where the rule's waiver would do more.
-    accept_with: str = ""
+    accept_with: Spelled = NOTHING
     # In `status`, the release that it is about, with the namespace of its records.
     release: str = ""
     # Where a checkout or a Terraform module causes it.
@@ -100,7 +100,7 @@ class Finding:
     # A jq program that gets past it with no value lost, ready for `--rewrite`.
     rewrite: str = ""
     # It proposes a flag that gets past it with no loss, or a command that does, with which `remedy` ends.
-    go_on_with: str = ""
+    go_on_with: Spelled = NOTHING
     run_first: str = ""
     # It announces that every object of the CRD goes, whichever it lists.
     loses_all: bool = field(default=False, kw_only=True)
@@ -139,10 +139,10 @@ class Finding:
         return self.severity is Severity.BLOCK and not self.waived
 
     @property
-    def waiver(self) -> str:
+    def waiver(self) -> Spelled:
         if not (self.blocks and self.rule.waivable):
-            return ""
-        return self.accept_with or f"--allow {self.rule.id}" + (self.crd and f":{self.crd}")
+            return NOTHING
+        return self.accept_with or spell("--allow", self.rule.id + (self.crd and f":{self.crd}"))
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Unchecked:
 def in_current_context(program: str, *words: str) -> str:
     """The `Suggest` that names no cluster."""
     host = ["kubectl"] if program == "crdsafe" else []
-    return shlex.join((*host, program, *words))
+    return spell(*host, program, *words)
 
 
 def rule(rule_id: str, severity: Severity, summary: str, explanation: str, *, waivable: bool = True) -> Rule:

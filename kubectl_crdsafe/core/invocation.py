@@ -1,7 +1,6 @@
 """One run of one command: what the user asked for, whichever plugin they asked through."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +16,7 @@ from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.kube.connection import Connection
+from kubectl_crdsafe.shell import spell
 
 # What may be secret, what can be read only once, and what no flag may follow.
 _NOT_TO_REPEAT = re.compile(
@@ -103,13 +103,13 @@ class Invocation:
 
     def command(self, *words: str) -> str:
         """A command to suggest, for the same host and cluster."""
-        return Command.of(f"{self.program} {shlex.join((*words, *self.target_flags))}", words)
+        return Command.of(f"{self.program} {spell(*words, *self.target_flags)}", words)
 
     def suggest(self, program: str, *words: str) -> str:
         """A command of `kubectl`, of `helm`, or of `crdsafe` under this host, for the same cluster."""
         if program == "crdsafe":
             return self.command(*words)
-        return shlex.join((program, *words, *self._target_flags(program)))
+        return spell(program, *words, *self._target_flags(program))
 
     def heading(self, release: str = "", before: str = "", after: str = "") -> Heading:
         kubernetes, here = f"1.{self.cluster.minor}", identity_of(self.cluster)

@@ -18,6 +18,7 @@ from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Document
+from kubectl_crdsafe.shell import Spelled
 
 DIGEST_LENGTH = 16
 # Its finding is about the digest, and so is no part of it.
@@ -103,7 +104,7 @@ class Way:
 
     first: tuple[Errand, ...] = ()
     # The flags that lose nothing, and the blocks that are left to waive.
-    offers: tuple[str, ...] = ()
+    offers: tuple[Spelled, ...] = ()
     accepted: tuple[Finding, ...] = ()
     # What stands in the way even so.
     obstacles: tuple[Finding, ...] = ()
@@ -124,11 +125,11 @@ class Way:
         return cls((), tuple(offers), tuple(found for found in blocks if not found.go_on_with))
 
     @property
-    def waivers(self) -> tuple[str, ...]:
+    def waivers(self) -> tuple[Spelled, ...]:
         return tuple(dict.fromkeys(found.waiver for found in self.accepted))
 
     @property
-    def flags(self) -> tuple[str, ...]:
+    def flags(self) -> tuple[Spelled, ...]:
         return *self.offers, *self.waivers
 
     @property

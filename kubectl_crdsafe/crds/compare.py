@@ -20,6 +20,7 @@ from kubectl_crdsafe.kube.objects import CRDS, ObjectName
 from kubectl_crdsafe.kube.release import owning_release
 from kubectl_crdsafe.schema.diff import diff_schemas
 from kubectl_crdsafe.schema.replay import crossings
+from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted, some_of
 
 _HELM_OWNERSHIP = (markers.RELEASE_NAME, markers.RELEASE_NAMESPACE)
@@ -182,7 +183,7 @@ def _skipped(objection: Finding, changes: list[Change]) -> Finding:
     message += f", and is stricter in {counted(stricter, 'place')}" if stricter else ""
     remedy = f"Left as it is. To apply the chart's copy: --allow {objection.rule.id}:{objection.crd}"
     # The waiver would apply the copy, which is more than this warning asks anyone to accept.
-    accept_with = f"--exclude {objection.crd}"
+    accept_with = spell("--exclude", objection.crd)
     return replace(objection, severity=Severity.WARN, message=message, remedy=remedy, accept_with=accept_with)
 
 

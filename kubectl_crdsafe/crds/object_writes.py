@@ -4,7 +4,6 @@ They are JSON patches, since a merge patch cannot write a null. Every write pass
 one that changes nothing, and they may take values out.
 """
 
-import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +20,7 @@ from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path
 from kubectl_crdsafe.kube.values import ABSENT, same_json, with_value
 from kubectl_crdsafe.schema.hits import Hit
+from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted
 
 _TRIES = 5
@@ -96,7 +96,7 @@ class AdmissionDrops:
         for hit in hits:
             path = format_path(hit.schema_path)
             if not self._run.policy.allows(ADMISSION_DROPS_VALUES, self._crd, path):
-                waiver = shlex.quote(str(Waiver(ADMISSION_DROPS_VALUES.id, self._crd, path)))
+                waiver = spell(str(Waiver(ADMISSION_DROPS_VALUES.id, self._crd, path)))
                 return f"an admission webhook would drop {path}. To accept that, add: --allow {waiver}"
         with self._lock:
             for place, hit in {hit.schema_path: hit for hit in hits}.items():

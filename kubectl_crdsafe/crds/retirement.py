@@ -24,6 +24,7 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, group_version_of, owners_of
 from kubectl_crdsafe.schema.round_trip import RoundTrip
+from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted, refusals, some_of
 
 
@@ -204,7 +205,7 @@ def retirement_findings(
             message = f"{version} is removed, but status.storedVersions lists it, so the server would refuse"
             remedy = "Add --migrate to rewrite the objects first."
             found = Finding(STORED_VERSION_REMOVED, Severity.BLOCK, name, message, remedy, version)
-            yield replace(found, go_on_with="--migrate", needs_apply=True)
+            yield replace(found, go_on_with=spell("--migrate"), needs_apply=True)
     if comparison.retiring and not comparison.desired.served_versions and assessment.may_have_objects:
         message = "no version would be served, so its objects would be out of reach"
         yield Finding(NO_VERSION_SERVED, Severity.BLOCK, name, message, "Delete the objects first.")
@@ -234,7 +235,7 @@ def _managers(assessment: Assessment, version: str, migrate: bool, stops_helm: b
         )
         if stops_helm and not migrate:
             message += ", which would fail Helm's server-side apply"
-            found = replace(found, severity=Severity.BLOCK, message=message, go_on_with="--migrate")
+            found = replace(found, severity=Severity.BLOCK, message=message, go_on_with=spell("--migrate"))
         yield found
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from kubectl_crdsafe.schema.diff import accepted_types
 from kubectl_crdsafe.schema.hits import Effect, Hit
 from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.successors import candidates, successor
+from kubectl_crdsafe.shell import NOTHING, Spelled, spell
 from kubectl_crdsafe.words import some_of
 
 _UNKNOWN = "IS_REFUSED"
@@ -115,7 +115,7 @@ def _offering(
     if heir and any(_states(manifest, heir) for manifest in held):
         first = f"The chart states {format_path(heir)} itself. Give it the live value first."
         return replace(finding, remedy=f"{first}\n{remedy}")
-    flag = program and rewrite_flag(prefix + program)
+    flag = rewrite_flag(prefix + program) if program else NOTHING
     return replace(finding, remedy=remedy, rewrite=program, go_on_with=flag)
 
 
@@ -152,8 +152,8 @@ def carrying_over(
     return remedy, ""
 
 
-def rewrite_flag(value: str) -> str:
-    return f"--rewrite {shlex.quote(value)}"
+def rewrite_flag(value: str) -> Spelled:
+    return spell("--rewrite", value)
 
 
 def setting(path: SchemaPath, value: str) -> str:

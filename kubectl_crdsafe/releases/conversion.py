@@ -18,6 +18,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import Json, dig
 from kubectl_crdsafe.releases.source import ReleaseTarget, Source, installed_crds
 from kubectl_crdsafe.releases.webhook_service import has_port_of, rendered_services
+from kubectl_crdsafe.shell import NOTHING
 
 IN_TWO_STEPS = (
     "Upgrade in two steps: first with this CRD turned off in the chart's values, which crdsafe then keeps as "
@@ -92,7 +93,7 @@ def _stored_unlike(
         if live.storage_version not in live.served_versions:
             return replace(finding, remedy=f"First serve {live.storage_version}, so that it can be read.")
         advice = "Migrate first, while the webhook still converts the objects"
-        return replace(finding, go_on_with="").fixed_by(advice, suggest("crdsafe", "migrate", live.name))
+        return replace(finding, go_on_with=NOTHING).fixed_by(advice, suggest("crdsafe", "migrate", live.name))
 
     message = f"webhook conversion is switched off, but {evidence.gap}"
     yield with_cure(Finding(CONVERSION_DISABLED, Severity.BLOCK, live.name, message))

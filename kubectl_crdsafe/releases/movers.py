@@ -4,7 +4,6 @@ A stop is printed with the flags of the command that found it. What may be secre
 time, is left for the user to fill in.
 """
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -26,6 +25,7 @@ from kubectl_crdsafe.releases.request import SourceRequest, load_source
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
+from kubectl_crdsafe.shell import words_of
 
 _RESETS = ("--reset-values", "--reset-then-reuse-values")
 _VALUES = ("--values", "--set", "--set-file", "--set-json", "--set-literal", "--set-string", *_RESETS)
@@ -151,7 +151,7 @@ def _in_place_of(request: ChartRequest, chart: Pulled) -> ChartRequest:
 
 
 def _words(leg: Leg, migrate: bool) -> list[str]:
-    return [word for flag in (*["--migrate"] * migrate, *leg.way.flags) for word in shlex.split(flag)]
+    return [*["--migrate"] * migrate, *words_of(leg.way.flags)]
 
 
 def _carried(invocation: Invocation, chart: ChartRequest, without: tuple[str, ...] = ()) -> Iterator[str]:

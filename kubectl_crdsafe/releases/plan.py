@@ -30,6 +30,7 @@ from kubectl_crdsafe.releases.survey import HelmPart, Survey, crd_plan, require_
 from kubectl_crdsafe.releases.takeover import with_takeovers
 from kubectl_crdsafe.releases.webhook_service import with_own_webhooks
 from kubectl_crdsafe.releases.writers import with_writers
+from kubectl_crdsafe.shell import NOTHING
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _if_applied(finding: Finding, tool: str) -> Finding:
         f"If {tool} takes this CRD from another source, add: --exclude {finding.crd}\n"
     )
     message = f"once {tool} applies it, {finding.message}"
-    return replace(finding, message=message, remedy=remedy, rewrite="", go_on_with="", run_first="")
+    return replace(finding, message=message, remedy=remedy, rewrite="", go_on_with=NOTHING, run_first="")
 
 
 class ReleaseRollback(Protocol):

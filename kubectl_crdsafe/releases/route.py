@@ -37,6 +37,7 @@ from kubectl_crdsafe.releases.leaps import VERSION_GAP, Leap, api_of, gap_findin
 from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Number, Published, Pulled, last_that, number_of
 from kubectl_crdsafe.releases.steps import with_record
+from kubectl_crdsafe.shell import Spelled, spell
 from kubectl_crdsafe.words import counted, numbered, some_of
 
 _MOST_STOPS = 10
@@ -144,7 +145,7 @@ class Router:
         self._planners: dict[str, Replan | CrdsafeError] = {}
         self._passed_over: dict[str, CrdsafeError] = {}
 
-    def plan(self, invocation: Invocation, chart: Pulled, flags: Sequence[str] = ()) -> CrdPlan:
+    def plan(self, invocation: Invocation, chart: Pulled, flags: Sequence[Spelled] = ()) -> CrdPlan:
         if chart.version not in self._planners:
             invocation.console.progress(f"Planning version {chart.version}")
             try:
@@ -260,7 +261,7 @@ class Router:
                 here, first = tried.afterwards, [Errand("Migrate first", command, (), steps=tried.steps)]
                 plan = self.plan(here, chart)
         # An upgrade only warns of these, and a route leaves nothing broken behind.
-        fixing = ["--migrate"] * any(_breaks_apply(here, each) for each in plan.survey.assessments)
+        fixing = [spell("--migrate")] * any(_breaks_apply(here, each) for each in plan.survey.assessments)
         plan = self.plan(here, chart, fixing) if fixing else plan
         arrival = find_way(here, plan, lambda tried, flags: self.plan(tried, chart, [*fixing, *flags]), first)
         assert isinstance(arrival.plan, CrdPlan)
@@ -314,7 +315,7 @@ def _breaks_apply(here: Invocation, assessment: Assessment) -> bool:
     return bool(may_be_named or breaking_entries(assessment))
 
 
-def _as_flags(rewrites: Sequence[Rewrite]) -> list[str]:
+def _as_flags(rewrites: Sequence[Rewrite]) -> list[Spelled]:
     return [rewrite_flag(f"{rewrite.crd}={rewrite.jq}") for rewrite in rewrites]
 
 

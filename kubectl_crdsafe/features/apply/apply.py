@@ -23,6 +23,7 @@ from kubectl_crdsafe.releases.request import SourceRequest, load_offline, load_s
 from kubectl_crdsafe.releases.route import with_route
 from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.releases.survey import HelmPart, crd_plan, require_rewritten_crds, survey_offline
+from kubectl_crdsafe.shell import Spelled
 from kubectl_crdsafe.words import counted
 
 
@@ -63,7 +64,7 @@ def _against_baseline(
     require_rewritten_crds(invocation.policy, source)
     heading = Heading(before=_version(baseline), after=_version(source))
 
-    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+    def replan(tried: Invocation, flags: Sequence[Spelled]) -> Plan:
         survey, policy = survey_offline(tried, source, baseline, manifests), tried.policy
         dropped = HelmPart(findings=tuple(left_behind(baseline, source, policy)))
         plan = crd_plan(heading, survey, policy, dropped, migrate=request.migrate or "--migrate" in flags)
@@ -87,7 +88,7 @@ def _against_cluster(invocation: Invocation, request: DiffRequest, manifests: tu
     asks = request.ask_server
     draft = _planner(invocation, request.source, manifests, migrate=request.migrate, dry_run_follows=asks)
 
-    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+    def replan(tried: Invocation, flags: Sequence[Spelled]) -> Plan:
         plan = draft(tried, flags)
         if isinstance(plan, CrdPlan) and not request.source.installed:
             plan = with_controller_harm(tried, plan, plan.survey.source)

@@ -8,7 +8,6 @@ The groups must also share a project's name, unless `--from` shows the one takin
 """
 
 import re
-import shlex
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Json, Resource, group_version_of
+from kubectl_crdsafe.shell import spell
 
 # What Flux, Helm, Jinja or Argo CD's Vault plugin fills in later.
 PLACEHOLDER = re.compile(r"\$\{.*\}|\{\{.*\}\}|<path:.*>", re.DOTALL)
@@ -80,7 +80,7 @@ class Destinations:
             return f"{group} has no such kind", f"Did you mean {meant}?"
         if any(each.version == version for each in known):
             return None
-        way_on = f"Replace it by hand. If its CRD comes from elsewhere, add: --exclude {shlex.quote(name)}"
+        way_on = f"Replace it by hand. If its CRD comes from elsewhere, add: --exclude {spell(name)}"
         return f"{group} has neither this kind nor {version}", way_on
 
     def _of(self, api_version: str, kind: str) -> Destination | None:

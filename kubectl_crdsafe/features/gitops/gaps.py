@@ -5,7 +5,6 @@ is only named, since a block that can protect nothing teaches people to waive th
 """
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,6 +31,7 @@ from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Placement, is_crd
 from kubectl_crdsafe.kube.objects import Document, Json
 from kubectl_crdsafe.releases.values import without_helms_words
+from kubectl_crdsafe.shell import NOTHING, spell
 from kubectl_crdsafe.words import some_of
 
 RELEASE_UNREADABLE = rule(
@@ -60,7 +60,7 @@ _PASSED_ON = re.compile(
 def unreadable(deployment: Deployment, problem: str, remedy: str, path: str = "") -> Finding:
     subject = deployment.identity.subject
     named = CHANGE_UNACCOUNTED if deployment.identity.kind == CHART else RELEASE_UNREADABLE
-    narrow = f"--allow {shlex.quote(f'{named.id}:{subject}:{path}')}" if path else ""
+    narrow = spell("--allow", f"{named.id}:{subject}:{path}") if path else NOTHING
     return Finding(named, Severity.BLOCK, subject, problem, remedy, path=path, accept_with=narrow)
 
 

@@ -50,6 +50,7 @@ from kubectl_crdsafe.releases.survey import (
 from kubectl_crdsafe.releases.wedged import RELEASE_USES_VERSION
 from kubectl_crdsafe.schema.diff import canonical, same_spec
 from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.shell import NOTHING
 from kubectl_crdsafe.words import some_of
 
 
@@ -272,5 +273,5 @@ class Judge:
             return replace(finding, remedy="Check them with `kubectl crdsafe diff -f`.")
         if finding.needs_apply:
             remedy = f"Before this is deployed, apply the CRD with `kubectl crdsafe apply`. {finding.remedy}"
-            return replace(finding, remedy=remedy, go_on_with="")
+            return replace(finding, remedy=remedy, go_on_with=NOTHING)
         return finding

@@ -39,6 +39,7 @@ from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, group_version_of
 from kubectl_crdsafe.releases.values import leaves, parse_values
+from kubectl_crdsafe.shell import in_turn, spell
 
 # By the type of the resource, the argument that describes the object.
 _ARGUMENTS = {
@@ -47,7 +48,9 @@ _ARGUMENTS = {
     "kubernetes_namespace": "metadata",
     "kubernetes_namespace_v1": "metadata",
 }
-_HOW = "Make it with: terraform plan -out=plan.bin && terraform show -json plan.bin > plan.json"
+_HOW = "Make it with: " + in_turn(
+    spell("terraform", "plan", "-out=plan.bin"), "terraform show -json plan.bin > plan.json"
+)
 _APPLY_FIRST = "Apply what it depends on first, with -target."
 _HARMLESS = """
     description disable_crd_hooks disable_openapi_validation keyring verify lint max_history pass_credentials

@@ -39,6 +39,7 @@ from kubectl_crdsafe.releases.deletions import hook_objects, records_in, uninsta
 from kubectl_crdsafe.releases.records import marked_names, shipped
 from kubectl_crdsafe.releases.render import documents_of, firing_hooks, hooks_of
 from kubectl_crdsafe.releases.source import HelmOptions
+from kubectl_crdsafe.shell import in_turn
 from kubectl_crdsafe.words import counted, some_of
 
 
@@ -289,7 +290,7 @@ def _controller_removed(
     suggest = invocation.suggest
     commands = (suggest("helm", "crdsafe", "uninstall", r.name, "-n", r.namespace) for r in releases)
     advice = "If those releases are to go too, uninstall them first, then run the same command again"
-    return replace(found, severity=Severity.BLOCK, message=message).fixed_by(advice, " && ".join(commands))
+    return replace(found, severity=Severity.BLOCK, message=message).fixed_by(advice, in_turn(*commands))
 
 
 def _releases(cluster: Cluster, objects: Sequence[LiveObject], own: ObjectName) -> list[ObjectName]:

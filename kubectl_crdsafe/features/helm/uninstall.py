@@ -43,6 +43,7 @@ from kubectl_crdsafe.releases.steps import EditRelease, RevertRelease, RunHelm
 from kubectl_crdsafe.releases.verify import VerifyCrds
 from kubectl_crdsafe.releases.wedged import wedge_findings
 from kubectl_crdsafe.schema.hits import Effect
+from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted
 
 
@@ -263,7 +264,13 @@ class UninstallPlanner:
         self._entries.append(CrdEntry(name, Action.DELETE, note="goes with the release"))
         remedy = "Add --keep-crds to leave the CRDs, or delete the objects first."
         block = Finding(
-            HELM_DELETES_CRD, Severity.BLOCK, name, "", remedy, go_on_with="--keep-crds", loses_all=True
+            HELM_DELETES_CRD,
+            Severity.BLOCK,
+            name,
+            "",
+            remedy,
+            go_on_with=spell("--keep-crds"),
+            loses_all=True,
         )
         if population.gap:
             self._unchecked.append(Unchecked(name, population.gap))

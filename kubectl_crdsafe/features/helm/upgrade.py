@@ -12,6 +12,7 @@ from kubectl_crdsafe.features.helm.commands import run_with_helm
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.route import with_route
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
+from kubectl_crdsafe.shell import Spelled
 
 FOLLOW_ROUTE = "--follow-route"
 
@@ -30,7 +31,7 @@ def diff(invocation: Invocation, command: UpgradeCommand, *, ask_server: bool) -
     rendered = Upgrade(invocation, command)
     draft = asking_server(partial(rendered.shown, dry_run_follows=True)) if ask_server else rendered.shown
 
-    def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
+    def replan(tried: Invocation, flags: Sequence[Spelled]) -> Plan:
         return reviewed(draft(tried, flags), tried.policy)
 
     plan = advised(invocation, replan(invocation, ()), replan)

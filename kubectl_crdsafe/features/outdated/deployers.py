@@ -1,6 +1,5 @@
 """A route for a release that Flux or Argo CD deploys: `apply` where the CRDs need it, then a new version."""
 
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -40,6 +39,7 @@ from kubectl_crdsafe.releases.replaced import CRD_DROPPED
 from kubectl_crdsafe.releases.route import Instruction, Leg
 from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source, installed_crds, leaving_names
 from kubectl_crdsafe.releases.webhook_service import has_port_of, rendered_services, with_own_webhooks
+from kubectl_crdsafe.shell import Spelled, words_of
 from kubectl_crdsafe.words import some_of
 
 # The deployer is the owner. `apply` needs waivers to act in its place.
@@ -294,7 +294,7 @@ class ByDeployer:
             *(word for rule in dict.fromkeys(rules) for word in ("--allow", rule.id)),
             *(word for name in sorted(skipped) for word in ("--exclude", name)),
             *invocation.policy.flags,
-            *(word for flag in (*leg.way.flags, *own_waivers) for word in shlex.split(flag)),
+            *words_of((*leg.way.flags, *own_waivers)),
         ]
         advice = "Waive what the sync is about to change in the chart's own objects" if own_waivers else ""
         if flags is not None:
@@ -334,7 +334,7 @@ class ByDeployer:
                     return names, flags
         return names, None
 
-    def _for_own_objects(self, leg: Leg) -> tuple[str, ...]:
+    def _for_own_objects(self, leg: Leg) -> tuple[Spelled, ...]:
         """Without a record, `apply` cannot know that the new chart replaces the old one's objects."""
         source, baseline = leg.plan.survey.source, self._baseline
         if not (baseline and any(instances(baseline.objects, crd) for crd in source.crds)):

@@ -3,7 +3,6 @@
 It writes nothing, not even as a dry run. Every verdict is that of a plan, made as the upgrade would make it.
 """
 
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -63,6 +62,7 @@ from kubectl_crdsafe.releases.published import Pulled, after, number_of
 from kubectl_crdsafe.releases.replaced import OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Mover, Route, Router
 from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.shell import in_turn, spell
 from kubectl_crdsafe.words import some_of
 
 # Each is a few runs of Helm at a time.
@@ -351,10 +351,10 @@ class _Lookout:
         safe_steps = router.route(here, installed.version, safe).instructions if safe and not is_safe else ()
         follow = self._following(installed, route)
         if not self._sources.is_known_to_helm(found, installed.chart, newest.version):
-            update = Instruction(f"helm repo update {shlex.quote(found.repository)}")
+            update = Instruction(spell("helm", "repo", "update", found.repository))
             route = replace(route, instructions=(update, *route.instructions))
             safe_steps = safe_steps and (update, *safe_steps)
-            follow = follow and f"{update} && {follow}"
+            follow = follow and in_turn(update.command, follow)
         return Outlook(
             installed,
             Standing.SAFE if is_safe else Standing.BLOCKED,

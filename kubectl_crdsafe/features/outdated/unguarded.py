@@ -27,6 +27,7 @@ from kubectl_crdsafe.releases.replaced import CRD_DROPPED, OBJECTS_STRANDED, aba
 from kubectl_crdsafe.releases.route import Instruction, Leg, Mover
 from kubectl_crdsafe.releases.source import leaving_names
 from kubectl_crdsafe.releases.stale import STALE_CRD, release_order
+from kubectl_crdsafe.shell import Spelled
 
 _DELETERS = {Deployer.HELM: "plain Helm would", Deployer.FLUX: "Flux would", Deployer.ARGO: "Argo CD may"}
 
@@ -43,7 +44,7 @@ class Unguarded:
         with discreetly(self.invocation, self.installed, chart):
             guarded = self.mover.planner(chart)
 
-        def plan(invocation: Invocation, flags: Sequence[str]) -> Plan:
+        def plan(invocation: Invocation, flags: Sequence[Spelled]) -> Plan:
             made = guarded(invocation, flags)
             assert isinstance(made, CrdPlan)
             survey = made.survey

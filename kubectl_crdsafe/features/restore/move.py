@@ -42,6 +42,7 @@ from kubectl_crdsafe.kube.objects import Json, ObjectName, owners_of
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.request import SourceRequest, load_source
 from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.shell import Spelled
 from kubectl_crdsafe.words import some_of
 
 
@@ -64,7 +65,7 @@ def move(invocation: Invocation, old: str, new: str, options: MoveOptions) -> Ou
     request = SourceRequest(options.chart, release=options.release)
     shipped = load_source(invocation, request)[0].crds if options.chart else ()
 
-    def plan(invocation: Invocation, flags: Sequence[str] = ()) -> Plan:
+    def plan(invocation: Invocation, flags: Sequence[Spelled] = ()) -> Plan:
         programs = (*options.programs, *values_of(flags, "--rewrite"))
         kinds = []
         for before, after in _pairs(invocation, old, new, shipped):

@@ -32,6 +32,7 @@ from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.round_trip import RoundTrip
+from kubectl_crdsafe.shell import NOTHING
 from kubectl_crdsafe.words import counted
 
 _NAMED_APART = '.metadata.name = .metadata.namespace + "-" + .metadata.name'
@@ -121,11 +122,11 @@ def move_findings(survey: MoveSurvey) -> Iterator[Finding]:
         remedy, program = carrying_over(path, *schemas)
         message = f"{{}} would lose {format_path(path)}, which {new} does not have"
         found = finding(FIELD_REMOVED, tally, message, remedy, path=format_path(path))
-        yield replace(found, rewrite=program, go_on_with=program and rewrite_flag(program))
+        yield replace(found, rewrite=program, go_on_with=rewrite_flag(program) if program else NOTHING)
     for why, tally in survey.refused.items():
         remedy = "Correct the originals, or have a jq program change the copies with --rewrite JQ."
         if why == NAME_TAKEN:
-            remedy = f"Tell them apart with: --rewrite '{_NAMED_APART}'"
+            remedy = f"Tell them apart with: {rewrite_flag(_NAMED_APART)}"
         yield finding(COPY_REFUSED, tally, f"{{}} cannot be copied to {new}: {why}", remedy)
     for check, tally in survey.undecided.items():
         message = f"{{}} must pass {shown(check.rule)}, which cannot be evaluated ({check.reason})"

@@ -4,7 +4,6 @@ Removing one skips its controller's cleanup, so that controller must be gone, or
 finalizer. Those known to guard something outside their object, which no backup holds, need a waiver too.
 """
 
-import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -19,6 +18,7 @@ from kubectl_crdsafe.features.unstick.steps import RemoveFinalizer
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis
 from kubectl_crdsafe.kube.durations import age_text
 from kubectl_crdsafe.kube.live_object import FOREGROUND, LiveObject, is_kubernetes_own
+from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted, some_of
 
 _VOLUMES = ("persistentvolumeclaims", "persistentvolumes")
@@ -134,7 +134,7 @@ def _held(group: FinalizerGroup, consent: Consent) -> Finding | None:
     finalizer, controller, workload = group.finalizer, group.judgement.controller, group.judgement.workload
     if finalizer in consent.finalizers or (controller is Controller.ABSENT and not consent.finalizers):
         return None
-    force = f"To remove it all the same: --finalizer {shlex.quote(finalizer)}"
+    force = f"To remove it all the same: --finalizer {spell(finalizer)}"
     kubectl = workload and f"kubectl -n {workload.name.namespace}"
     target = workload and f"{workload.kind.lower()}/{workload.name.name}"
     if controller is Controller.ABSENT:

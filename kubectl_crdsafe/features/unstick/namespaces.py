@@ -4,7 +4,6 @@ A namespace has finalizers in its `spec` too. Emptying that list by hand removes
 objects in etcd, where the server refuses to update them.
 """
 
-import shlex
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +20,7 @@ from kubectl_crdsafe.features.unstick.steps import RemoveSpecFinalizer, ResumeDe
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis, MissingNamespace, SpecFinalizer
 from kubectl_crdsafe.kube.live_object import NAMESPACE_CLEANUP, LiveObject
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, dig
+from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted, some_of
 
 
@@ -89,7 +89,7 @@ def decide_on_spec_finalizer(entry: SpecFinalizer, diagnosis: Diagnosis, consent
         return Decision(entry, (replace(waiting, severity=Severity.WARN),))
     if name not in consent.finalizers:
         message = "the namespace is empty, and this entry's controller has not released it"
-        remedy = f"To remove it all the same: --finalizer {shlex.quote(name)}"
+        remedy = f"To remove it all the same: --finalizer {spell(name)}"
         return Decision(entry, (about(FINALIZER_HELD, name, [namespace], message, remedy),))
     if diagnosis.age(namespace) < consent.min_age:
         return Decision(entry, (too_recent(name, {namespace}, diagnosis, consent),))
