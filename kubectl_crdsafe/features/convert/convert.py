@@ -51,7 +51,7 @@ from kubectl_crdsafe.releases.survey import require_rewritten_crds
 from kubectl_crdsafe.words import counted, some_of
 
 _BY_HAND = "Change it by hand."
-_MEND_THE_BUILD = "Correct it or the patches of that build, and run this again."
+_FIX_THE_BUILD = "Correct it or the patches of that build, and run this again."
 
 
 @dataclass(frozen=True, order=True)
@@ -186,7 +186,7 @@ class Workspace:
             found = self._converter.convert_patched(whole) if is_manifest(whole) else None
             # Any other doubt is that of a patch, which is named for it.
             if found and not found.doubt and (doubt := self._converter.misfit(whole, found.manifest)):
-                self._leave(base, f"as {shown(top.path)} builds it, {doubt}", _MEND_THE_BUILD)
+                self._leave(base, f"as {shown(top.path)} builds it, {doubt}", _FIX_THE_BUILD)
                 return
 
     def _follow_all(self) -> None:
