@@ -12,6 +12,7 @@ from kubectl_crdsafe.cli.command import Command
 from kubectl_crdsafe.cli.invocation import repeatable
 
 if TYPE_CHECKING:
+    from kubectl_crdsafe.clients.pair import Clients
     from kubectl_crdsafe.core.invocation import Invocation
 
 _verbose = click.option("--verbose", is_flag=True, help="List every finding and step.")
@@ -68,12 +69,17 @@ def install(arguments: Arguments) -> int:
 
 
 def _upgrade(verb: str, arguments: Arguments) -> int:
+    from helm_plugin.opening import Opening
+
+    opening, follows = Opening(verb, arguments), arguments.on("--follow-route")
+    if not follows:
+        opening.begin_render()
     from helm_plugin.translate import upgrade_command
     from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 
-    invocation = _invocation(verb, arguments)
-    command = upgrade_command(verb, arguments, invocation)
-    if not arguments.on("--follow-route"):
+    invocation = _invocation(verb, arguments, opening.clients)
+    command = upgrade_command(arguments, invocation, opening)
+    if not follows:
         return helm_upgrade.upgrade(invocation, command)
     if invocation.policy.expected_plan:
         raise click.UsageError("--expect-plan approves one plan, so it cannot go with --follow-route.")
@@ -94,6 +100,10 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
 @click.option("-o", "--output", type=click.Choice(options.FORMATS), help="The report's format.")
 def diff(arguments: Arguments) -> int:
     """Show what an upgrade would do to CRDs and their objects, and write nothing."""
+    from helm_plugin.opening import Opening
+
+    opening = Opening("upgrade", arguments, "--install")
+    opening.begin_render()
     from helm_plugin.translate import choice, invocation_of, upgrade_command
     from kubectl_crdsafe.cli.terminal import Terminal
     from kubectl_crdsafe.core.plan import Outcome
@@ -101,8 +111,8 @@ def diff(arguments: Arguments) -> int:
 
     output = choice(arguments, "--output", *options.FORMATS)
     terminal = Terminal(output, verbose=arguments.on("--verbose"), command_line=_command_line())
-    invocation = invocation_of("diff", arguments, terminal)
-    command = upgrade_command("upgrade", arguments, invocation, "--install")
+    invocation = invocation_of("diff", arguments, terminal, opening.clients)
+    command = upgrade_command(arguments, invocation, opening)
     plan = helm_upgrade.diff(invocation, command, ask_server=arguments.last("--dry-run") == "server")
     outcome = Outcome(plan, next_command="the same command with upgrade in place of diff")
     terminal.show_plan(plan)
@@ -142,12 +152,13 @@ def uninstall(arguments: Arguments) -> int:
     return helm_uninstall.uninstall(invocation, arguments.positionals, command, keep_crds=keep_crds)
 
 
-def _invocation(verb: str, arguments: Arguments) -> "Invocation":
+def _invocation(verb: str, arguments: Arguments, clients: "Clients | None" = None) -> "Invocation":
+    from helm_plugin.opening import clients_of
     from helm_plugin.translate import invocation_of
     from kubectl_crdsafe.cli.terminal import Terminal
 
     terminal = Terminal(verbose=arguments.on("--verbose"), results=sys.stderr, command_line=_command_line())
-    return invocation_of(verb, arguments, terminal)
+    return invocation_of(verb, arguments, terminal, clients or clients_of(arguments))
 
 
 def _command_line() -> str:

@@ -7,13 +7,14 @@ import click
 
 from helm_plugin.arguments import OWN, POST_RENDERER, PULL, REPOSITORIES, Arguments, parse
 from helm_plugin.host import CONNECTION_FLAGS
+from helm_plugin.opening import Opening
 from helm_plugin.translate import invocation_of, upgrade_command
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.core.plan import Outcome
 from kubectl_crdsafe.errors import ExitCode
 from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
-from kubectl_crdsafe.releases.chart import buffered_flag
+from kubectl_crdsafe.releases.chart_request import buffered_flag
 
 # The flags that mean the same to helm-diff and to an upgrade. Its `--no-hooks` only hides them from the diff.
 _FOR_THE_PLAN = {
@@ -43,9 +44,10 @@ def diff_upgrade(arguments: Arguments) -> int:
     planned = Arguments(tuple(token for token in kept if token.positional or token.flags))
     for_people = arguments.last("--output", "diff") in ("diff", "simple", "dyff")
     terminal = Terminal(verbose=arguments.on("--verbose"), results=sys.stdout if for_people else sys.stderr)
-    invocation = invocation_of("diff", planned, terminal)
+    opening = Opening("upgrade", planned, "--install")
+    invocation = invocation_of("diff", planned, terminal, opening.clients)
     helm, detailed = invocation.helm, arguments.on("--detailed-exitcode")
-    command = upgrade_command("upgrade", planned, invocation, "--install")
+    command = upgrade_command(planned, invocation, opening)
     outcome = Outcome(helm_upgrade.diff(invocation, command, ask_server=False))
     if outcome.plan.crds or outcome.plan.findings:
         terminal.show_plan(outcome.plan)

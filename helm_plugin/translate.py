@@ -6,31 +6,27 @@ from pathlib import Path
 
 import click
 
-from helm_plugin.arguments import OWN, POST_RENDERER, PULL, REPOSITORIES, Arguments
-from helm_plugin.host import CONNECTION_FLAGS, HELM, helm_connection
+from helm_plugin.arguments import Arguments
+from helm_plugin.host import HELM
+from helm_plugin.opening import Opening
 from kubectl_crdsafe.cli.options import backup_scope, expect_plan, policy, policy_from, rewrite
 from kubectl_crdsafe.cli.rehearsal import rehearse
 from kubectl_crdsafe.cli.terminal import Terminal
+from kubectl_crdsafe.clients.pair import Clients
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.features.helm.commands import ReleaseCommand
 from kubectl_crdsafe.kube.durations import parse_duration
-from kubectl_crdsafe.releases.chart import buffered_flag
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
+from kubectl_crdsafe.releases.chart_request import buffered_flag
+from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.upgrade import UpgradeCommand
 
-# The planning run sets its own dry run and output, and needs the Secrets in the render.
-_NOT_FOR_PLANNING = {*OWN, *PULL, *POST_RENDERER, "--dry-run", "--output", "--hide-secret", "--debug", "--v"}
 
-
-def invocation_of(verb: str, arguments: Arguments, terminal: Terminal) -> Invocation:
-    values: dict[str, object] = {field: arguments.last(flag) for flag, (field, _) in CONNECTION_FLAGS.items()}
-    values["as_groups"] = arguments.values("--kube-as-group")
-    values["insecure"] = arguments.on("--kube-insecure-skip-tls-verify")
+def invocation_of(verb: str, arguments: Arguments, terminal: Terminal, clients: Clients) -> Invocation:
     backup_dir = arguments.last("--backup-dir")
     return Invocation(
         HELM.program,
         verb,
-        helm_connection(values),
+        clients.connection,
         terminal,
         policy_from(_policy_values(arguments)),
         Path(backup_dir) if backup_dir else None,
@@ -38,6 +34,7 @@ def invocation_of(verb: str, arguments: Arguments, terminal: Terminal) -> Invoca
         # A drop-in does not ask.
         yes=True,
         rehearse=partial(rehearse, click.get_current_context().find_root()),
+        clients=clients,
     )
 
 
@@ -88,12 +85,8 @@ def release_command(verb: str, arguments: Arguments, invocation: Invocation) -> 
     return ReleaseCommand(real, rehearsal, options_of(arguments))
 
 
-def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *implied: str) -> UpgradeCommand:
-    """`implied` flags are added to the planning run."""
-    *name, reference = arguments.positionals or [""]
-    unnamed = verb == "install" and (arguments.on("--generate-name") or arguments.last("--name-template"))
-    if not reference or len(name) != (0 if unnamed else 1):
-        raise click.UsageError("Give the release's name and the chart, as you would to Helm.")
+def upgrade_command(arguments: Arguments, invocation: Invocation, opening: Opening) -> UpgradeCommand:
+    reference = arguments.positionals[-1]
 
     def spelled(
         chart: str, release: str, added: tuple[str, ...], without: tuple[str, ...]
@@ -107,15 +100,10 @@ def upgrade_command(verb: str, arguments: Arguments, invocation: Invocation, *im
             rewrite=lambda flag: buffered_flag(flag, scratch),
             added=(_namespace_flag(invocation), *added),
         )
-        return verb, *words
+        return opening.head[0], *words
 
-    flags = arguments.flags
-    for_pull = tuple(str(flag) for flag in flags if flag.name in {*PULL, *REPOSITORIES})
-    for_planning = (*implied, *(str(flag) for flag in flags if flag.name not in _NOT_FOR_PLANNING))
-    post_renderer = tuple(str(flag) for flag in flags if flag.name in POST_RENDERER)
-    chart = ChartRequest(reference, for_pull, for_planning, post_renderer)
     crd_files, migrate = tuple(arguments.values("--crds")), arguments.on("--migrate")
-    return UpgradeCommand((verb, *name), chart, options_of(arguments), spelled, crd_files, migrate)
+    return UpgradeCommand(opening.head, opening.chart, options_of(arguments), spelled, crd_files, migrate)
 
 
 def _namespace_flag(invocation: Invocation) -> str:

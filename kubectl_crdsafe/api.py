@@ -54,8 +54,8 @@ from kubectl_crdsafe.features.unstick.unstick import Request, check_request
 from kubectl_crdsafe.features.unstick.unstick import unstick as clear_deletions
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND, Connection
 from kubectl_crdsafe.kube.objects import ObjectName
+from kubectl_crdsafe.releases.chart_request import ChartRequest, is_chart
 from kubectl_crdsafe.releases.request import SourceRequest
-from kubectl_crdsafe.releases.source import ChartRequest, is_chart
 from kubectl_crdsafe.schema.hits import Effect
 
 if TYPE_CHECKING:

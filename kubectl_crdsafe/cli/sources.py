@@ -9,8 +9,8 @@ from kubectl_crdsafe.cli.options import together
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.features.gitops.diff import ReleasesRequest
+    from kubectl_crdsafe.releases.chart_request import ChartRequest
     from kubectl_crdsafe.releases.request import SourceRequest
-    from kubectl_crdsafe.releases.source import ChartRequest
 
 _VALUE_FLAGS = {
     "--values": "A values file for the chart.",
@@ -123,8 +123,8 @@ def releases_request(values: Mapping[str, Any]) -> "ReleasesRequest | None":
 
 
 def baseline_request(values: Mapping[str, Any]) -> "SourceRequest | None":
+    from kubectl_crdsafe.releases.chart_request import is_chart
     from kubectl_crdsafe.releases.request import SourceRequest
-    from kubectl_crdsafe.releases.source import is_chart
 
     origin = values["baseline"]
     if origin and is_chart(origin):
@@ -145,7 +145,7 @@ def optional_chart(values: Mapping[str, Any]) -> "SourceRequest | None":
 
 
 def chart_request(reference: str, version: str | None, values: Mapping[str, Any]) -> "ChartRequest":
-    from kubectl_crdsafe.releases.source import ChartRequest
+    from kubectl_crdsafe.releases.chart_request import ChartRequest
 
     flags = _render_flags(values)
     return ChartRequest.located(reference, version, values["repo"], values["plain_http"], flags)

@@ -18,12 +18,6 @@ def import_sparingly() -> None:
     _sparing.set()
 
 
-def load_client() -> None:
-    with importing_client():
-        import kubernetes.client.configuration
-        import kubernetes.client.rest  # noqa: F401
-
-
 @contextmanager
 def importing_client() -> Iterator[None]:
     """Every import from `kubernetes` goes inside this."""

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from kubectl_crdsafe.clients.kubeconfig import resolve
+from kubectl_crdsafe.clients.kubeconfig import Target, resolve
 from kubectl_crdsafe.clients.lists import FIRST_PAGE, LARGEST_REPLY, PAGE_SIZE, Fetch, Watch, WriteLog, pages
 from kubectl_crdsafe.clients.transport import JSON, Transport, in_background
 from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
@@ -111,8 +111,8 @@ class Cluster:
     # Whether it only shows how a cluster would be, so that no dry run can ask the server.
     is_foreseen = False
 
-    def __init__(self, connection: Connection) -> None:
-        self.target = resolve(connection)
+    def __init__(self, connection: Connection, target: Target | None = None) -> None:
+        self.target = target or resolve(connection)
         self._transport = Transport(self.target, connection.request_timeout)
         self.log_in = self._transport.log_in
         self._version: Json = {}

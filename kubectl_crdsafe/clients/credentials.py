@@ -12,7 +12,6 @@ import ssl
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ import urllib3
 import yaml
 
 from kubectl_crdsafe import __version__
-from kubectl_crdsafe.clients.client_library import importing_client, load_client
+from kubectl_crdsafe.clients.client_library import importing_client
 from kubectl_crdsafe.clients.kubeconfig import Target, proxy_for
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.errors import InputError
@@ -166,11 +165,6 @@ class Channel:
         if broken := [name for name, value in headers.items() if "\n" in value or "\r" in value]:
             raise InputError(f"the {broken[0]} header would hold a line break", "Check the credentials.")
         return headers
-
-
-def preload_client() -> None:
-    """Import the Kubernetes client in the background, for a caller that is about to wait for Helm."""
-    threading.Thread(target=load_client).start()
 
 
 def open_channel(target: Target) -> Channel:

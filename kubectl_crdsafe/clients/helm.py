@@ -1,48 +1,36 @@
 """The user's own Helm, aimed at the same cluster and identity as crdsafe.
 
-Helm would read the user's kubeconfig afresh at each run, and cannot take a caller's `ApiClient` at all. So
-it is given a private kubeconfig that describes the target which crdsafe has resolved. To see or change a
-render, crdsafe lends Helm one of its own modules as the post-renderer.
+Helm would read the user's kubeconfig afresh at each run, so it is given a private one that describes the
+target which crdsafe has resolved. To see or change a render, crdsafe lends Helm one of its own modules as
+the post-renderer.
 """
 
 import atexit
-import base64
 import os
 import re
 import shutil
-import ssl
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from threading import Timer
-from typing import Any
-from urllib.parse import unquote
 
 import orjson
 
 from kubectl_crdsafe.clients import interrupts
-from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.credentials import open_channel
 from kubectl_crdsafe.clients.helm_program import find_helm
 from kubectl_crdsafe.clients.kubeconfig import Target
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.clients.relay import Relay, runner_reads_output
 from kubectl_crdsafe.clients.withholding import WITHHELD, without_url_secrets, without_webhook_words
-from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
+from kubectl_crdsafe.errors import HelmError, HelmRefusalError
 from kubectl_crdsafe.kube.connection import Connection
-from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.kube.release import HelmVersion
 from kubectl_crdsafe.shell import spell
 
-# Any other header might choose the cluster or the identity, as a gateway's do.
-_HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
-_IMPERSONATION = {"impersonate-user": "as", "impersonate-uid": "as-uid"}
-_EXTRA = "impersonate-extra-"
 _PLANNING_TIMEOUT = 600
 _LONG_WAIT = 10
 _SECRET_FLAG = re.compile(r"--(set(-\w+)?|kube-token|username|password|post-renderer-args|description)")
@@ -50,14 +38,11 @@ _PLUGIN = "crdsafe-post-renderer"
 
 
 class Helm:
-    """With no connection, Helm gets no kubeconfig at all. `cluster` is that connection, already resolved."""
+    """With no connection, Helm gets no kubeconfig at all. `target` gives that connection, resolved."""
 
-    def __init__(self, connection: Connection | None, cluster: Cluster | None = None) -> None:
-        self._connection = connection
-        self._cluster = cluster
-        # Resolved now. If that fails, the first command that needs a cluster says why.
-        with suppress(InputError):
-            self._cluster = cluster or (Cluster(connection) if connection else None)
+    def __init__(self, connection: Connection | None, target: Callable[[], Target] | None = None) -> None:
+        self._connection, self._target = connection, target
+        self._begun: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
         self.has_run = self.has_failed = False
         self.on_long_wait: Callable[[str], None] = log.debug
 
@@ -81,6 +66,11 @@ class Helm:
     def major(self) -> int:
         return self.version.major
 
+    def begin(self, arguments: Sequence[str]) -> None:
+        """Start a command that writes nothing. The next `output` of the very same one takes its result."""
+        process = self._begun[tuple(arguments)] = self._start(arguments, {})
+        atexit.register(_end, process)
+
     def output(
         self,
         arguments: Sequence[str],
@@ -90,28 +80,34 @@ class Helm:
         timeout: float | None = None,
     ) -> bytes:
         """Run a command that writes nothing to the cluster, and return its stdout."""
-        command, environment = self._prepared(arguments)
         doing = without_url_secrets(doing)
+        begun = None if env else self._begun.pop(tuple(arguments), None)
+        process = begun or self._start(arguments, env or {})
         reminder = Timer(_LONG_WAIT, self.on_long_wait, [f"Still waiting for Helm to {doing}."])
         reminder.daemon = True
         reminder.start()
         try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env={**environment, "HELM_DEBUG": "false", **(env or {})},
-                timeout=timeout or _PLANNING_TIMEOUT,
-            )
+            output, errors = process.communicate(timeout=timeout or _PLANNING_TIMEOUT)
         except subprocess.TimeoutExpired as error:
             raise HelmError(f"cannot {doing}: Helm gave no answer in time", "Check the network.") from error
         finally:
             reminder.cancel()
-        if done.returncode:
-            said = without_url_secrets(without_webhook_words(done.stderr.decode(errors="replace").strip()))
+            _end(process)
+        if process.returncode:
+            said = without_url_secrets(without_webhook_words(errors.decode(errors="replace").strip()))
             cause = said[max(said.find("Error: "), 0) :].removeprefix("Error: ").split("\n\nUse --debug")[0]
-            raise HelmRefusalError(doing, cause, output=said, exit_code=max(done.returncode, 1))
-        return done.stdout
+            raise HelmRefusalError(doing, cause, output=said, exit_code=max(process.returncode, 1))
+        return output
+
+    def _start(self, arguments: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        command, environment = self._prepared(arguments)
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**environment, "HELM_DEBUG": "false", **env},
+        )
 
     def run(
         self, arguments: Sequence[str], env: Mapping[str, str] | None = None, *, quiet: bool = False
@@ -158,22 +154,22 @@ class Helm:
 
     def _pinned(self) -> Connection:
         """The user's own kubeconfig may name another cluster by now."""
-        if self._connection is None:
+        if not (self._connection and self._target):
             return Connection(kubeconfig=os.devnull)
-        self._cluster = self._cluster or Cluster(self._connection)
-        given, target = self._connection, self._cluster.target
-        if target.uses_plugin:
-            # Helm's planning runs are silent, so a prompt to log in must come before them.
-            self._cluster.log_in()
+        given, target = self._connection, self._target()
         has_certificate = given.client_certificate or given.client_key
         beyond_helm = given.cluster or given.user or given.as_uid or has_certificate
         if "auth-provider" in target.user and not beyond_helm:
             # Helm saves a renewed token to the file that it read, and the old one may then be spent.
             return replace(given, context=given.context or target.name, namespace=target.namespace)
-        plain = target if target.client is None else _as_plain_target(target)
         with tempfile.NamedTemporaryFile(dir=self.scratch, prefix="kubeconfig-", delete=False) as file:
-            file.write(orjson.dumps(plain.as_kubeconfig(), option=orjson.OPT_NON_STR_KEYS))
+            file.write(orjson.dumps(target.as_kubeconfig(), option=orjson.OPT_NON_STR_KEYS))
         return Connection(kubeconfig=file.name, context=target.name, namespace=target.namespace)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with process:
+        process.kill()
 
 
 def _environment(given: Connection) -> dict[str, str]:
@@ -205,68 +201,6 @@ def _fit_to_show(command: Sequence[str]) -> str:
         else:
             shown.append(spell(without_url_secrets(word)))
     return " ".join(shown)
-
-
-def _as_plain_target(target: Target) -> Target:
-    """A caller's `ApiClient` in a kubeconfig's terms, with its credentials as they are at this moment."""
-    configuration = target.client.configuration
-    user: Json = {}
-    for name, value in open_channel(target).current_headers().items():
-        if name.lower().startswith(_EXTRA):
-            user.setdefault("as-user-extra", {})[unquote(name.lower().removeprefix(_EXTRA))] = [value]
-        else:
-            user |= _user_fields(name, value)
-    if not target.uses_tls and user.keys() & {"token", "username"}:
-        raise _impossible("sends credentials over http://, which Helm never does")
-    if configuration.cert_file:
-        user["client-certificate"] = _absolute(configuration.cert_file)
-        user["client-key"] = _absolute(configuration.key_file or configuration.cert_file)
-    cluster = {**target.cluster, **_trust(configuration)}
-    if configuration.tls_server_name:
-        cluster["tls-server-name"] = configuration.tls_server_name
-    # Set only if the client goes through its proxy for this server.
-    pool = target.client.rest_client.pool_manager
-    if getattr(pool, "proxy", None) or getattr(pool, "proxy_url", None):
-        if configuration.proxy_headers:
-            raise _impossible("has proxy_headers, which Helm cannot send")
-        cluster["proxy-url"] = configuration.proxy
-    return Target(target.name, cluster, user, target.namespace)
-
-
-def _user_fields(header: str, value: str) -> Json:
-    name = header.lower()
-    scheme, _, secret = value.partition(" ")
-    if name == "authorization" and scheme.lower() == "bearer":
-        return {"token": secret}
-    if name == "authorization" and scheme.lower() == "basic":
-        username, _, password = base64.b64decode(secret).decode(errors="replace").partition(":")
-        return {"username": username, "password": password}
-    if name in _IMPERSONATION:
-        return {_IMPERSONATION[name]: value}
-    if name == "impersonate-group":
-        return {"as-groups": [value]}
-    if name in _HARMLESS_HEADERS:
-        return {}
-    raise _impossible(f"sends the header {header} in a form that Helm cannot")
-
-
-def _trust(configuration: Any) -> Json:
-    if not configuration.verify_ssl:
-        return {"insecure-skip-tls-verify": True}
-    inline = configuration.ca_cert_data or ""
-    pem = (ssl.DER_cert_to_PEM_cert(inline) if isinstance(inline, bytes) else inline).encode()
-    if configuration.ssl_ca_cert:
-        pem += b"\n" + Path(configuration.ssl_ca_cert).read_bytes()
-    return {"certificate-authority-data": base64.b64encode(pem).decode()} if pem else {}
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).absolute())
-
-
-def _impossible(reason: str) -> InputError:
-    advice = "Name a kubeconfig and a context in place of the client, or pass manifests in place of a chart."
-    return InputError(f"cannot give Helm the same cluster and identity: the client {reason}", advice)
 
 
 def post_renderer(helm: Helm, module: str, argument: Path) -> tuple[list[str], dict[str, str]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from kubectl_crdsafe.clients.cluster import Cluster, identity_of
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.clients.pair import Clients
 from kubectl_crdsafe.core.console import Console
 from kubectl_crdsafe.core.findings import Command
 from kubectl_crdsafe.core.plan import Heading, Plan
@@ -30,21 +31,6 @@ def is_repeatable(word: str) -> bool:
     return not _NOT_TO_REPEAT.match(word)
 
 
-@dataclass
-class _Clients:
-    """Made at first use, so that an offline command reads no kubeconfig."""
-
-    connection: Connection
-
-    @cached_property
-    def cluster(self) -> Cluster:
-        return Cluster(self.connection)
-
-    @cached_property
-    def helm(self) -> Helm:
-        return Helm(self.connection, self.cluster)
-
-
 @dataclass(frozen=True)
 class Invocation:
     # `kubectl crdsafe` or `helm crdsafe`, and the verb after it.
@@ -61,25 +47,25 @@ class Invocation:
     # In place of the real cluster, for planning what comes after other commands.
     foreseen: ForeseenCluster | None = field(default=None, repr=False, kw_only=True)
     # A field, so that copies made by `replace` share it: a command resolves its target once.
-    _clients: _Clients = field(
-        default_factory=lambda: _Clients(Connection()), repr=False, compare=False, kw_only=True
+    clients: Clients = field(
+        default_factory=lambda: Clients(Connection()), repr=False, compare=False, kw_only=True
     )
 
     def __post_init__(self) -> None:
-        if self._clients.connection != self.connection:
-            object.__setattr__(self, "_clients", _Clients(self.connection))
+        if self.clients.connection != self.connection:
+            object.__setattr__(self, "clients", Clients(self.connection))
 
     @cached_property
     def cluster(self) -> Cluster:
-        return self.foreseen or self._clients.cluster
+        return self.foreseen or self.clients.cluster
 
     def on(self, cluster: Cluster) -> "Invocation":
         """For looking ahead from that state of the cluster. Helm still sees the real one."""
         return replace(self, foreseen=ForeseenCluster.of(cluster))
 
-    @cached_property
+    @property
     def helm(self) -> Helm:
-        return self._clients.helm
+        return self.clients.helm
 
     @property
     def namespace(self) -> str:

@@ -1,22 +1,13 @@
-"""Finds a chart, and reads the few files that decide what is in its `crds/`.
-
-Helm is run several times and must get the same input each time, so a remote chart is pulled once, and piped
-values are kept in files.
-"""
+"""Reads the few files of a chart that decide what is in its `crds/`."""
 
 import gzip
-import hashlib
 import io
 import re
-import sys
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.clients.withholding import without_url_secrets
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES, LimitError, check_depth
@@ -24,56 +15,12 @@ from kubectl_crdsafe.crds.rules.provenance import ChartVersion
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import dig
 from kubectl_crdsafe.kube.release import Release
-from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.releases.source import Source
 
 _STRUCTURE = ("Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore")
 _CRD_LOOKUP = re.compile(rb"""\blookup\s+(["`]apiextensions|[$.(])""")
 _File = tuple[PurePosixPath, bytes]
 _Wanted = Callable[[tuple[str, ...]], bool]
-
-
-def prepared(helm: Helm, request: ChartRequest) -> ChartRequest:
-    """The chart and its values as local files, which give the same result each time Helm reads them."""
-    scratch = helm.scratch
-    flags = tuple(buffered_flag(flag, scratch) for flag in request.render_flags)
-    return pinned(helm, replace(request, render_flags=flags))
-
-
-def buffered_flag(flag: str, scratch: Path) -> str:
-    """A `--flag=value` word, with stdin and pipes replaced by files."""
-    name, _, value = flag.partition("=")
-    if name == "--values":
-        return f"{name}=" + ",".join(_as_file(path, scratch) for path in value.split(","))
-    if name == "--set-file":
-        pairs = (pair.rpartition("=") for pair in value.split(","))
-        return f"{name}=" + ",".join(key + equals + _as_file(path, scratch) for key, equals, path in pairs)
-    return flag
-
-
-def _as_file(name: str, scratch: Path) -> str:
-    stdin = name.strip() in ("-", "/dev/stdin")
-    if not (stdin or Path(name).is_fifo() or (name.startswith("/dev/fd/") and Path(name).exists())):
-        return name
-    copy = scratch / f"piped-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-    if not copy.exists():
-        copy.write_bytes(sys.stdin.buffer.read() if stdin else Path(name).read_bytes())
-    return copy.as_posix()
-
-
-def pinned(helm: Helm, request: ChartRequest) -> ChartRequest:
-    """Pull a remote chart once, so that the plan and the upgrade cannot get different ones."""
-    reference = request.reference
-    if Path(reference).exists() and not any(flag.startswith("--repo=") for flag in request.pull_flags):
-        return request
-    if reference.endswith((".yaml", ".yml", ".json")):
-        raise InputError(f"{reference}: no such chart", "Check the path. A YAML or JSON file goes after -f.")
-    if reference.startswith((".", "/")):
-        raise InputError(f"{reference}: no such chart", "Check the path.")
-    folder = Path(tempfile.mkdtemp(dir=helm.scratch))
-    arguments = ["pull", reference, *request.pull_flags, "--destination", str(folder)]
-    helm.output(arguments, f"fetch the chart {reference}")
-    archive = next(path for path in folder.iterdir() if path.suffix != ".prov")
-    return replace(request, reference=str(archive), pull_flags=(), published=request)
 
 
 def chart_words(source: Source, version: str = "") -> list[str]:

@@ -74,7 +74,8 @@ class CrdKeeper:
         leaving = cluster.crds(leaving_names(release, source)).values()
         self._leaving = [crd for crd in leaving if not crd.terminating]
         known = {crd.name: crd for crd in (*(c.live for c in self._comparisons if c.live), *self._leaving)}
-        names = marked_names(cluster, release.name) | crd_names(release.after_failure)
+        marked = marked_names(cluster, release.name) if release.marked is None else release.marked
+        names = crd_names(release.after_failure) | marked
         names -= {crd.name for crd in self._leaving}
         known |= {crd.name: crd for crd in readable_crds(cluster, names - known.keys())}
         # Its other live CRDs: those of another revision, and those with its ownership marks.

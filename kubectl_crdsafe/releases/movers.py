@@ -17,13 +17,14 @@ from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases.chart import chart_words
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.lasting import Lasting, require_no_data_lost
 from kubectl_crdsafe.releases.plan import CrdPlan, plan_crds
 from kubectl_crdsafe.releases.published import Pulled
 from kubectl_crdsafe.releases.render import manifests_of
 from kubectl_crdsafe.releases.request import SourceRequest, load_source
 from kubectl_crdsafe.releases.route import Instruction, Leg
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions
+from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
 from kubectl_crdsafe.shell import words_of
 

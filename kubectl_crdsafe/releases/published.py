@@ -12,8 +12,8 @@ from threading import Lock
 
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.errors import HelmError
-from kubectl_crdsafe.releases.chart import chart_version, pinned
-from kubectl_crdsafe.releases.source import ChartRequest
+from kubectl_crdsafe.releases.chart import chart_version
+from kubectl_crdsafe.releases.chart_request import ChartRequest, pinned
 
 Number = tuple[int, ...]
 # How Helm says that a repository or a registry has no version in a range.

@@ -14,10 +14,11 @@ from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ClusterError, HelmError
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import refuses_keep
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.deletions import helm_deletions
 from kubectl_crdsafe.releases.hooks import as_helm_treats_it
 from kubectl_crdsafe.releases.render import render_release
-from kubectl_crdsafe.releases.source import ChartRequest, ReleaseTarget, Source, leaving_names
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source, leaving_names
 from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.words import some_of
 

@@ -5,7 +5,7 @@ Helm deletes by its records, whatever a CRD's ownership marks say, and the marks
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -35,8 +35,12 @@ def release_crds(cluster: Cluster, name: ObjectName) -> list[Crd]:
 
 def marked_names(cluster: Cluster, release: ObjectName) -> set[str]:
     """The CRDs that Helm would take for the release's own, as far as this account can see."""
+    return {name for name, owner in marked_owners(cluster).items() if owner == release}
+
+
+def marked_owners(cluster: Cluster) -> dict[str, ObjectName | None]:
     labelled = visible_crd_metadata(cluster, f"{MANAGED_BY}=Helm")
-    return {name for name, item in labelled.items() if owning_release(item) == release}
+    return {name: owning_release(item) for name, item in labelled.items()}
 
 
 def shipped(release: Release) -> tuple[Document, ...]:
@@ -46,16 +50,17 @@ def shipped(release: Release) -> tuple[Document, ...]:
 
 def release_target(name: ObjectName, current: Release | None, rendered: Release | None) -> ReleaseTarget:
     """`current` is the revision that Helm starts from, and `rendered` the one that it would make."""
-    return ReleaseTarget(
-        current.name if current else name,
-        chart_of(current) if current else None,
-        manifests_of(current) if current else (),
-        rendered=rendered is not None,
-        server_side=rendered is not None and rendered.server_side,
-        stored_in=current.stored_in if current else "",
-        record=current,
-        coming=rendered,
-    )
+    release = ReleaseTarget(name)
+    if current:
+        manifests = manifests_of(current)
+        release = ReleaseTarget(
+            current.name, chart_of(current), manifests, stored_in=current.stored_in, record=current
+        )
+    return with_render(release, rendered) if rendered else release
+
+
+def with_render(release: ReleaseTarget, rendered: Release) -> ReleaseTarget:
+    return replace(release, rendered=True, server_side=rendered.server_side, coming=rendered)
 
 
 def possibly_existing(cluster: Cluster, releases: Iterable[ObjectName]) -> frozenset[ObjectName]:

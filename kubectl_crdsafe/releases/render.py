@@ -32,7 +32,8 @@ from kubectl_crdsafe.releases.chart import (
     has_subchart_crds,
     may_look_up_crds,
 )
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions, Source
+from kubectl_crdsafe.releases.chart_request import ChartRequest, dry_run_arguments
+from kubectl_crdsafe.releases.source import HelmOptions, Source
 
 # Helm writes one such line per template document, but only one per file of `crds/`.
 _SOURCE_LINE = re.compile(r"^---\r?\n# Source: (.+?)\r?$", re.MULTILINE)
@@ -136,9 +137,7 @@ def render_release(
     helm: Helm, request: ChartRequest, command: Sequence[str], cluster: Cluster, *, skip_crds: bool = False
 ) -> tuple[Source, Release]:
     """Dry-run `command` (`upgrade shop`, say) with the real reused values, `lookup` and capabilities."""
-    arguments = [*command, request.reference, *request.pull_flags, *request.render_flags]
-    # Ownership and custom resources are judged by the plan, against the CRDs as they will be.
-    arguments += ["--dry-run=server", "--output=json", "--take-ownership", "--disable-openapi-validation"]
+    arguments = dry_run_arguments(request, command)
 
     def render() -> tuple[Source, Release]:
         try:

@@ -13,10 +13,10 @@ from kubectl_crdsafe.crds.manifests import crds_in_files, input_findings, read_m
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import ObjectName
-from kubectl_crdsafe.releases.chart import prepared
+from kubectl_crdsafe.releases.chart_request import ChartRequest, is_chart, prepared
 from kubectl_crdsafe.releases.records import release_target
 from kubectl_crdsafe.releases.render import render_release, render_template
-from kubectl_crdsafe.releases.source import ChartRequest, ReleaseTarget, Source, is_chart
+from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.wedged import naming_the_repair
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.steps import Edit
@@ -13,41 +12,7 @@ from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.markers import HELM_HOOK, is_kept, is_spared_by_argo
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import Release
-
-
-@dataclass(frozen=True)
-class ChartRequest:
-    # A folder, an archive, or a reference to pull.
-    reference: str
-    # Helm's flags that locate it, such as `--version` and `--repo`.
-    pull_flags: tuple[str, ...] = ()
-    # Helm's flags that shape the render, such as `--values` and `--set`.
-    render_flags: tuple[str, ...] = ()
-    post_renderer_flags: tuple[str, ...] = ()
-    # Of a chart that has been pulled: the request that names it in its repository or registry.
-    published: "ChartRequest | None" = None
-
-    @classmethod
-    def located(
-        cls,
-        reference: str,
-        version: str | None,
-        repo: str | None,
-        plain_http: bool,
-        render_flags: tuple[str, ...],
-    ) -> "ChartRequest":
-        """A reference with a slash says where the chart is by itself, so `repo` does not apply to it."""
-        flags = {"--version": version, "--repo": None if "/" in reference else repo}
-        where = (f"{flag}={value}" for flag, value in flags.items() if value)
-        return cls(reference, (*where, *(["--plain-http"] if plain_http else [])), render_flags)
-
-
-def is_chart(word: str) -> bool:
-    """Tells a chart from manifests, where either may be given."""
-    path = Path(word)
-    if path.exists():
-        return (path / "Chart.yaml").exists() or word.endswith((".tgz", ".tar.gz"))
-    return word != "-" and not word.startswith((".", "/")) and not word.endswith((".yaml", ".yml", ".json"))
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 
 
 @dataclass(frozen=True)
@@ -127,6 +92,8 @@ class ReleaseTarget:
     applies_as: tuple[str, ...] = ()
     # Whether Argo CD takes out what leaves, and so by its own mark and not by Helm's.
     pruned_by_argo: bool = field(default=False, kw_only=True)
+    # The CRDs that carry its ownership marks, where they have been read already.
+    marked: frozenset[str] | None = field(default=None, kw_only=True)
     # What a message calls its move to the source's manifests.
     called: str = "this Helm upgrade"
 

@@ -30,10 +30,10 @@ from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import last_spec_write
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, labels_of
 from kubectl_crdsafe.kube.release import Release, owning_release
-from kubectl_crdsafe.releases.chart import chart_version, pinned
+from kubectl_crdsafe.releases.chart import chart_version
+from kubectl_crdsafe.releases.chart_request import ChartRequest, pinned
 from kubectl_crdsafe.releases.records import InstalledRelease, disowned, possibly_existing
 from kubectl_crdsafe.releases.render import chart_of, crds_folder_of, crds_folders, source_of
-from kubectl_crdsafe.releases.source import ChartRequest
 from kubectl_crdsafe.releases.webhook_service import own_service, repointed
 
 # The copies of the CRD in the release's earlier revisions, each with its chart.

@@ -4,12 +4,15 @@ On an install the plan applies `crds/` in Helm's place, and so must also create 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.credentials import preload_client
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
+from kubectl_crdsafe.clients.transport import in_background
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
@@ -27,14 +30,14 @@ from kubectl_crdsafe.kube.objects import (
     in_namespace,
 )
 from kubectl_crdsafe.kube.release import Release, Revision
-from kubectl_crdsafe.releases.chart import prepared
+from kubectl_crdsafe.releases.chart_request import ChartRequest, prepared
 from kubectl_crdsafe.releases.hooks import as_helm_treats_it
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.recheck import RecheckRender
-from kubectl_crdsafe.releases.records import release_target
+from kubectl_crdsafe.releases.records import marked_owners, release_target, with_render
 from kubectl_crdsafe.releases.render import documents_of, firing_hooks, render_release
 from kubectl_crdsafe.releases.request import with_crds_from
-from kubectl_crdsafe.releases.source import ChartRequest, HelmOptions, Source
+from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source
 from kubectl_crdsafe.releases.steps import RunHelm
 from kubectl_crdsafe.releases.wedged import naming_the_repair
 from kubectl_crdsafe.words import counted
@@ -65,13 +68,40 @@ class UpgradeCommand:
         return replace(self, chart=chart, added=added, without=without)
 
 
+class Standing(NamedTuple):
+    """How a release stands. None of it depends on the chart, so it can be read while Helm renders."""
+
+    name: ObjectName
+    history: list[Revision]
+    # With the revision that an upgrade starts from, and no render.
+    release: ReleaseTarget
+
+
+def standing_of(cluster: Cluster, command: UpgradeCommand, name: ObjectName) -> Standing:
+    # The server decodes every CRD to answer, which in a large cluster takes longer than the render.
+    owners = in_background(partial(marked_owners, cluster))
+    # Every plan's heading needs these, and a failure comes up again there.
+    in_background(lambda: (cluster.minor, cluster.uid))
+    store = ReleaseStore(cluster)
+    history = store.history(name)
+    revision = in_effect(history) if command.head[0] == "upgrade" else None
+    release = release_target(name, store.read(name, revision.number) if revision else None, None)
+    marked = frozenset(crd for crd, owner in owners.result().items() if owner == release.name)
+    return Standing(name, history, replace(release, marked=marked))
+
+
+def read_ahead(invocation: Invocation, command: UpgradeCommand) -> Future[Standing]:
+    """For the plan that follows the render at once."""
+    name = ObjectName(invocation.namespace, command.head[-1])
+    return in_background(partial(standing_of, invocation.cluster, command, name))
+
+
 class Upgrade:
     """Renders the chart once, for any number of plans. Each reads the release afresh."""
 
     def __init__(self, invocation: Invocation, command: UpgradeCommand) -> None:
         helm, options = invocation.helm, command.options
         invocation.console.progress("Rendering the chart")
-        preload_client()
         self.command = replace(command, chart=prepared(helm, command.chart))
         with naming_the_repair(invocation, ObjectName(invocation.namespace, command.head[-1])):
             self._source, self._rendered = render_release(
@@ -92,19 +122,29 @@ class Upgrade:
         return self.planned(invocation, flags, writes=True, dry_run_follows=True)[0]
 
     def planned(
-        self, invocation: Invocation, flags: Sequence[str], *, writes: bool, dry_run_follows: bool
+        self,
+        invocation: Invocation,
+        flags: Sequence[str],
+        *,
+        writes: bool,
+        dry_run_follows: bool,
+        ahead: Future[Standing] | None = None,
     ) -> tuple[Plan, RunHelm]:
         command, rendered, stored_as = self.command, self._rendered, self._stored_as
         chart, options, store = command.chart, command.options, ReleaseStore(invocation.cluster)
-        history = store.history(stored_as)
-        current, after_failure = _revisions(store, command, stored_as, history, rendered)
+        standing = ahead.result() if ahead and not ahead.exception() else None
+        # Helm may have made up the name, and someone else may have deployed meanwhile.
+        if not (standing and (standing.name, standing.history) == (stored_as, store.history(stored_as))):
+            standing = standing_of(invocation.cluster, command, stored_as)
+        history, current = standing.history, standing.release.record
+        after_failure = _after_failure(store, command, standing, rendered)
         installing = current is None
         event = "install" if installing else "upgrade"
         source, more = as_helm_treats_it(self._source, options, event), self._extra_crds
         source = replace(source, crds=(*source.crds, *more.crds), findings=(*source.findings, *more.findings))
         has_hook_crd = any(crd.placement is Placement.HOOK for crd in source.crds)
         release = replace(
-            release_target(rendered.name, current, rendered),
+            with_render(standing.release, rendered),
             runs_helm=True,
             can_post_render=not chart.post_renderer_flags,
             hooks_must_be_new=has_hook_crd and invocation.helm.version.hooks_must_be_new,
@@ -143,28 +183,27 @@ class Upgrade:
         return replace(run, atomic=command.options.atomic, list_policies=policies, quiet=command.quiet)
 
 
-def _revisions(
-    store: ReleaseStore, command: UpgradeCommand, name: ObjectName, history: list[Revision], rendered: Release
-) -> tuple[Release | None, tuple[Document, ...]]:
-    """The revision that Helm starts from, and what `--atomic` applies after a failure."""
-    options = command.options
-    if command.head[0] == "upgrade" and (revision := in_effect(history)):
-        current = store.read(name, revision.number)
+def _after_failure(
+    store: ReleaseStore, command: UpgradeCommand, standing: Standing, rendered: Release
+) -> tuple[Document, ...]:
+    """What `--atomic` applies after a failure."""
+    options, name, history = command.options, standing.name, standing.history
+    if current := standing.release.record:
         if not options.atomic:
-            return current, ()
+            return ()
         # With no revision to go back to, Helm leaves everything as it failed.
         target = last_successful(history)
         if target is None:
-            return current, documents_of(rendered.manifest, "the chart")
-        earlier = current if target == revision else store.read(name, target.number)
+            return documents_of(rendered.manifest, "the chart")
+        earlier = current if target == in_effect(history) else store.read(name, target.number)
         manifests = documents_of(earlier.manifest, f"revision {target.number}")
-        return current, (*manifests, *firing_hooks(earlier, options, "rollback"))
+        return (*manifests, *firing_hooks(earlier, options, "rollback"))
     # Helm's dry run does not check the name, and its real run would refuse it after the CRDs had changed.
     replaceable = options.replace and history and history[-1].status in ("uninstalled", "failed")
     if command.head[0] == "install" and history and not replaceable:
         remedy = "Use `upgrade --install`, or another name."
         raise InputError(f"cannot re-use a name that is still in use: {name}", remedy)
-    return None, firing_hooks(rendered, options, "delete") if options.atomic else ()
+    return firing_hooks(rendered, options, "delete") if options.atomic else ()
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ from kubectl_crdsafe.kube.objects import Document, Json, Resource, dig
 from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases import render
 from kubectl_crdsafe.releases.chart import copy_without_templates
-from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.releases.chart_request import ChartRequest
+from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.releases.values import assign, integer_flags, merged, parse_values
 from kubectl_crdsafe.words import some_of
 

@@ -23,7 +23,7 @@ from kubectl_crdsafe.kube.managing_tools import FLUX_HELM_RELEASE, flux_helm_rel
 from kubectl_crdsafe.kube.objects import ObjectName, dig
 from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.kube.workloads import is_ready, replaced_workloads
-from kubectl_crdsafe.releases.chart import prepared
+from kubectl_crdsafe.releases.chart_request import prepared
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.published import Published, Pulled
 from kubectl_crdsafe.releases.render import manifests_of

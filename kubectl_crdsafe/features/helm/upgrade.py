@@ -11,16 +11,17 @@ from kubectl_crdsafe.crds.server_verdict import asking_server
 from kubectl_crdsafe.features.helm.commands import run_with_helm
 from kubectl_crdsafe.releases.movers import ByHelm
 from kubectl_crdsafe.releases.route import with_route
-from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand
+from kubectl_crdsafe.releases.upgrade import Upgrade, UpgradeCommand, read_ahead
 from kubectl_crdsafe.shell import Spelled
 
 FOLLOW_ROUTE = "--follow-route"
 
 
 def upgrade(invocation: Invocation, command: UpgradeCommand) -> int:
+    ahead = read_ahead(invocation, command)
     rendered = Upgrade(invocation, command)
     writes = not command.options.dry_run
-    plan, helm = rendered.planned(invocation, (), writes=writes, dry_run_follows=writes)
+    plan, helm = rendered.planned(invocation, (), writes=writes, dry_run_follows=writes, ahead=ahead)
     mover = ByHelm(invocation, rendered.command)
     follow = FOLLOW_ROUTE if invocation.verb == "upgrade" else ""
     routed = partial(with_route, invocation, mover=mover, follow=follow)

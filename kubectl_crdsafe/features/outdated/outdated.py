@@ -53,6 +53,7 @@ from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases import stale
 from kubectl_crdsafe.releases.chart import chart_words
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.client_side import TOO_LARGE
 from kubectl_crdsafe.releases.conversion import WEBHOOK_MISSING
 from kubectl_crdsafe.releases.deletions import CRD_RECREATED, HELM_DELETES_CRD
@@ -61,7 +62,7 @@ from kubectl_crdsafe.releases.plan import CrdPlan
 from kubectl_crdsafe.releases.published import Pulled, after, number_of
 from kubectl_crdsafe.releases.replaced import OBJECTS_STRANDED
 from kubectl_crdsafe.releases.route import Instruction, Mover, Route, Router
-from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.shell import in_turn, spell
 from kubectl_crdsafe.words import some_of
 

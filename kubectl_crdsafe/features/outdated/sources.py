@@ -20,8 +20,8 @@ from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.features.outdated.installed import Address, Installed
 from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE
 from kubectl_crdsafe.kube.objects import Json
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.published import Published, number_of
-from kubectl_crdsafe.releases.source import ChartRequest
 from kubectl_crdsafe.words import some_of
 
 _AT_ONCE = 8

@@ -39,9 +39,10 @@ from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, ObjectName, owners_of
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.request import SourceRequest, load_source
-from kubectl_crdsafe.releases.source import ChartRequest, Source
+from kubectl_crdsafe.releases.source import Source
 from kubectl_crdsafe.shell import Spelled
 from kubectl_crdsafe.words import some_of
 

@@ -7,7 +7,7 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.config import new_client_from_config_dict
 
 from kubectl_crdsafe.clients.cluster import Cluster
-from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.clients.pair import Clients
 from kubectl_crdsafe.errors import ApiError, HelmError, InputError
 from kubectl_crdsafe.kube.connection import Connection
 
@@ -27,14 +27,14 @@ def test_both_act_as_the_client_does(plane, namespace, login):
     )
     connection = Connection(client=client, namespace=namespace)
     assert Cluster(connection).crd("absent.example.com") is None
-    assert Helm(connection).output(["list", "-o", "json"], "list").strip() == b"[]"
+    assert Clients(connection).helm.output(["list", "-o", "json"], "list").strip() == b"[]"
 
     client.set_default_header("Impersonate-User", "nobody")
 
     with pytest.raises(ApiError, match='User "nobody"'):
         Cluster(connection).crd("absent.example.com")
     with pytest.raises(HelmError, match=f'User "nobody".*"{namespace}"'):
-        Helm(connection).output(["list"], "list")
+        Clients(connection).helm.output(["list"], "list")
 
 
 def test_a_renewed_token_is_used(plane):
@@ -42,7 +42,7 @@ def test_a_renewed_token_is_used(plane):
         plane.url, {"BearerToken": "stale"}, {"BearerToken": "Bearer"}, ca_cert_data=plane.ca_file.read_text()
     )
     connection = Connection(client=ApiClient(configuration))
-    cluster, helm = Cluster(connection), Helm(connection)
+    cluster, helm = Cluster(connection), Clients(connection).helm
     with pytest.raises(ApiError, match="Unauthorized"):
         cluster.crd("absent.example.com")
     with pytest.raises(HelmError):
@@ -61,7 +61,7 @@ def test_what_cannot_be_honoured_is_an_error(plane):
 
     for each, cause in (client, "the header X-Tenant"), (plain, "over http://"):
         with pytest.raises(InputError, match=f"cannot give Helm the same cluster and identity.*{cause}"):
-            Helm(Connection(client=each)).output(["list"], "list")
+            Clients(Connection(client=each)).helm.output(["list"], "list")
     with pytest.raises(InputError, match="both a client and context"):
         Cluster(Connection(client=client, context="prod"))
     with pytest.raises(InputError, match="the client is a Configuration"):

@@ -54,12 +54,22 @@ def test_version_needs_no_cluster(program):
 def test_the_rest_of_the_package_still_loads_on_demand():
     script = """
 import sys
-from kubectl_crdsafe.clients.client_library import import_sparingly, load_client
+from kubectl_crdsafe.clients.client_library import import_sparingly, importing_client
 import_sparingly()
-load_client()
+with importing_client():
+    import kubernetes.client.configuration, kubernetes.client.rest
 print("pydantic" in sys.modules)
 import kubernetes
 print(kubernetes.config.load_kube_config.__name__, kubernetes.utils.parse_quantity("1k"))
 print(kubernetes.watch.Watch.__name__)
 """
     assert run("python", "-c", script)[0].split() == ["False", "load_kube_config", "1000", "Watch"]
+
+
+def test_a_render_can_begin_before_the_planner_and_the_http_stack_load():
+    script = "import sys, helm_plugin.main, helm_plugin.opening; print(*sys.modules)"
+
+    loaded = set(run("python", "-c", script)[0].split())
+
+    assert "kubectl_crdsafe.clients.helm" in loaded
+    assert not loaded & {"urllib3", "kubectl_crdsafe.core", "kubectl_crdsafe.crds"}

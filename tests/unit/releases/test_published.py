@@ -1,8 +1,8 @@
 import pytest
 
 from kubectl_crdsafe.clients.helm import Helm
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.published import Published, Pulled, last_that, number_of
-from kubectl_crdsafe.releases.source import ChartRequest
 
 PUBLISHED = [f"{major}.{minor}.{patch}" for major in (0, 1, 7) for minor in range(30) for patch in range(4)]
 

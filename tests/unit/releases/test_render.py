@@ -5,8 +5,8 @@ import pytest
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.errors import HelmError, InputError
 from kubectl_crdsafe.releases.chart import may_look_up_crds
+from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.render import documents_of, render_release
-from kubectl_crdsafe.releases.source import ChartRequest
 from tests.support.builders import crd, widget
 from tests.support.charts import config_map, write_chart
 

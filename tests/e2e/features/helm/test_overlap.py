@@ -1,0 +1,62 @@
+"""The render begins before the planner has loaded, and the release is read beside it."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.support.charts import config_map
+from tests.support.shop import SMALL, WIDE
+
+
+def through(shop, script):
+    """Runs the plugin with a Helm that is this script. `helm` there is the real one."""
+    helm = shop.sh.write("wrapped-helm", f"#!/bin/sh\n{script}")
+    helm.chmod(0o755)
+
+    def run(*words, **how):
+        return shop.sh.run("helm-crdsafe", *words, "-n", shop.namespace, env={"HELM_BIN": str(helm)}, **how)
+
+    return run
+
+
+@pytest.mark.parametrize("verb", ["upgrade", "diff"])
+def test_the_render_that_began_early_is_the_only_one(helm_shop, verb):
+    shop = helm_shop
+    chart = shop.chart(templates=[config_map()])
+    shop.helm("install", chart)
+
+    through(shop, 'echo "$*" >>runs; exec helm "$@"')(verb, "shop", chart, "-f", "-", stdin="a: 1")
+
+    runs = (shop.sh.home / "runs").read_text().splitlines()
+    assert ["--dry-run=server" in run for run in runs] == [True, False][: 2 if verb == "upgrade" else 1]
+
+
+def test_a_revision_that_is_deployed_during_the_render_is_planned_against(helm_shop):
+    shop = helm_shop
+    shop.sh.apply(shop.crd(WIDE))
+    cart = shop.create(spec={"colour": "red"})
+    bare, holding = shop.chart(templates=[config_map()]), shop.chart(templates=[shop.crd(WIDE)])
+    shop.helm("install", bare)
+    rival = shlex.join(["helm", "upgrade", "shop", str(holding), "-n", shop.namespace, "--take-ownership"])
+    script = f'helm "$@" || exit; mkdir once 2>/dev/null || exit 0; sleep 3; {rival} >/dev/null'
+
+    said = through(shop, script)("upgrade", "shop", bare).err
+
+    assert "leaves the release, and is kept" in said
+    assert shop.revision() == 3
+    assert shop.still_has(cart)
+
+
+def test_bad_input_leaves_no_helm_running(helm_shop):
+    shop = helm_shop
+    policy = shop.sh.home / "policy.yaml"
+    # A pipe holds the plugin back until Helm has started.
+    os.mkfifo(policy)
+    run = through(shop, f"echo $$ >pid; echo 'nonsense: 1' >{policy}; exec sleep 300")
+
+    said = run("upgrade", "shop", shop.chart(templates=[shop.crd(SMALL)]), "--policy", policy, expect=1).err
+
+    assert "nonsense" in said
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((shop.sh.home / "pid").read_text()), 0)
