@@ -79,9 +79,8 @@ def to_utf8(data: bytes | str, origin: str) -> bytes:
         )
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
     try:
-        if data.isascii():
-            return data
-        return data.decode(encoding).removeprefix("\ufeff").encode()
+        text = data.decode(encoding)
+        return text.encode() if encoding == "utf-16" else data.removeprefix(codecs.BOM_UTF8)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{origin}, line {line}: not {encoding.upper()} text", "Save it as UTF-8.") from None

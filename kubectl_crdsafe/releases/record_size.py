@@ -71,7 +71,7 @@ def stored_size(record: Json, level: int = 9) -> int:
 
 def _surely_fits(record: Json) -> bool:
     """Spares all but the largest releases the slow level, and small ones any packing."""
-    return len(orjson.dumps(record)) < LIMIT / 2 or stored_size(record, level=1) < LIMIT * 0.9
+    return len(orjson.dumps(record)) < LIMIT / 2 or stored_size(record, level=4) < LIMIT * 0.9
 
 
 def _as_go_writes(record: Json) -> bytes:
