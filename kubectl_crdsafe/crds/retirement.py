@@ -216,10 +216,11 @@ def retirement_findings(
 
 MANAGER_USES_VERSION = rule(
     "manager-uses-version",
-    Severity.WARN,
+    Severity.BLOCK,
     "Objects were last written at a version that stops being served",
     """The writers named in `managedFields` may still use it. Once the version is removed, those entries
-    also make server-side apply fail; `--migrate` fixes them. It blocks where Helm would fail half way.""",
+    also make server-side apply fail; `--migrate` fixes them. It blocks where Helm would fail half way, and
+    on a route while someone still applies that version. Otherwise it warns.""",
 )
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.fired_rules import record
 from tests.support.shell import PROJECT
 
-CORPUS = Path(os.environ.get("CRDSAFE_CORPUS") or PROJECT.parent / "shared" / "corpus")
+CORPUS = Path(os.environ.get("CRDSAFE_CORPUS") or PROJECT / "corpus")
 
 
 def corpus_bytes(name):

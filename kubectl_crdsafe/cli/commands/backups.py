@@ -96,7 +96,7 @@ def backup(
 
 @click.command(cls=ClusterCommand, epilog=_RESTORE_EXAMPLES)
 @click.argument("backup", metavar="(ID | latest)")
-@click.option("--rollback", is_flag=True, help="Also take the Helm release back to what it was.")
+@click.option("--rollback", is_flag=True, help="Also take the Helm release back. Implies --migrate.")
 @click.option("--no-hooks", is_flag=True, help="With --rollback: have Helm run no hooks.")
 @click.option("--overwrite", is_flag=True, help="Also undo the edits made to objects since the backup.")
 @click.option("--revive", is_flag=True, help="Also bring back what was being deleted when it was saved.")
