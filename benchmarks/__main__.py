@@ -30,7 +30,8 @@ def main(names, corpus, runs, source):
             for row in CASES[name](sh, corpus, runs):
                 ratio, digits = row.ours / row.theirs, 2 if row.unit == "s" else 0
                 costs = (f"{cost:.{digits}f} {row.unit}" for cost in (row.ours, row.theirs))
-                verdict = f"{ratio:.2f}", f"{row.target:.2f}", "met" if ratio <= row.target else "**missed**"
+                target = (source and row.target_from_source) or row.target
+                verdict = f"{ratio:.2f}", f"{target:.2f}", "met" if ratio <= target else "**missed**"
                 print("| " + " | ".join((row.work, row.baseline, *costs, *verdict)) + " |", flush=True)
 
 

@@ -66,11 +66,46 @@ def objects(sh, corpus, runs):
     yield Row("`diff`, 10,000 objects", "`kubectl get -o json`", few[0].seconds, theirs.seconds, 1 / 2)
     yield Row("`diff`, 10,000 objects", "150 MB", few[0].megabytes, 150, 1, "MB")
     few.append(apply())
+    yield _saving_upgrade(sh, old, new, runs)
     grow(10_000, 100_000)
     many = *in_turn(sh, runs, diff, backup), apply()
     for verb, small, big in zip(("diff", "backup", "apply"), few, many, strict=True):
         yield Row(f"`{verb}`, 100,000 objects", "itself at 10,000", big.seconds, small.seconds, 11)
         yield Row(f"`{verb}`, 100,000 objects", "itself at 10,000", big.megabytes, small.megabytes, 1.3, "MB")
+
+
+def _saving_upgrade(sh, old, new, runs):
+    """An upgrade of the ServiceMonitors' CRD alone, so that the objects are most of the work."""
+    charts = []
+    for number, path in enumerate((old, new), start=1):
+        manifests = load_documents(path.read_bytes(), path.name)
+        wanted = [dump_documents([each]) for each in manifests if each["metadata"]["name"] == MONITORS]
+        charts.append(write_chart(sh.home / f"monitors-{number}", f"{number}.0.0", crds=wanted))
+    sh.helm("install", "monitors", charts[0], "--skip-crds")
+    words = "upgrade", "monitors", charts[1], "--backup-dir", sh.home / "backups"
+
+    def go_back():
+        sh.kubectl("apply", *SERVER_SIDE, "--validate=false", "-f", charts[0] / "crds")
+        sh.helm("upgrade", "monitors", charts[0])
+
+    assert "Counted 10,000 objects" in sh.helm_crdsafe(*words).err
+    pair = command("helm", "crdsafe", *words), command("kubectl", "get", MONITORS, "-A", "-o", "json")
+    ours, theirs = in_turn(sh, runs, *pair, prepare=go_back)
+    go_back()
+    work = "`helm crdsafe upgrade` that saves and counts 10,000 objects"
+    return Row(work, "`kubectl get -o json`", ours.seconds, theirs.seconds, 3)
+
+
+def no_crds(sh, _corpus, runs):
+    sh.helm("create", "starter")
+    charts = {"one ConfigMap": write_chart(sh.home / "least"), "`helm create`'s chart": sh.home / "starter"}
+    for title, chart in charts.items():
+        sh.helm("install", chart.name, chart)
+        words = "upgrade", chart.name, chart
+        # Each takes under a second, so a few runs would mostly measure noise.
+        ours, theirs = in_turn(sh, 5 * runs, command("helm", "crdsafe", *words), command("helm", *words))
+        work = f"`helm crdsafe upgrade`, no CRD: {title}"
+        yield Row(work, "`helm upgrade`", ours.seconds, theirs.seconds, 2, target_from_source=2.5)
 
 
 def helm(sh, corpus, runs):
@@ -87,7 +122,7 @@ def helm(sh, corpus, runs):
         pair = command("helm", "crdsafe", "upgrade", place, chart), command("helm", "upgrade", place, chart)
         ours, theirs = in_turn(sh, runs, *pair)
         work = f"`helm crdsafe upgrade`, {size / 1e6:.0f} MB of CRDs in `{place}/`"
-        yield Row(work, "`helm upgrade`", ours.seconds, theirs.seconds, 2)
+        yield Row(work, "`helm upgrade`", ours.seconds, theirs.seconds, 1.5)
 
 
 def unstick(sh, _corpus, runs):
@@ -122,6 +157,7 @@ CASES = {
         objects,
         large.offline,
         large.large_objects,
+        no_crds,
         helm,
         unstick,
         status,

@@ -26,6 +26,7 @@ class Row:
     theirs: float
     target: float
     unit: str = "s"
+    target_from_source: float | None = None
 
 
 @dataclass(frozen=True)
