@@ -2,7 +2,7 @@
 
 import shutil
 
-from benchmarks import distant, fleet, large, neglected
+from benchmarks import distant, fleet, growth, large, neglected
 from benchmarks.material import GROUP, crd_sets, grow_service_monitors
 from benchmarks.measure import SERVER_SIDE, Row, command, in_turn
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
@@ -168,5 +168,7 @@ CASES = {
         distant.one_of_many,
         fleet.large_repository,
         neglected.outdated,
+        growth.prune,
+        growth.long_list,
     )
 }

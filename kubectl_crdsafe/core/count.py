@@ -7,7 +7,7 @@ and only what nothing explains is a loss.
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import compress
 
 from kubectl_crdsafe.clients.backups.store import as_found, crd_manifests, manifests
@@ -33,7 +33,7 @@ from kubectl_crdsafe.kube.objects import (
     annotations_of,
     group_version_of,
 )
-from kubectl_crdsafe.kube.values import ABSENT, contains, value_at, values_of, with_value
+from kubectl_crdsafe.kube.values import ABSENT, contains, value_at, values_of, with_each
 from kubectl_crdsafe.words import counted
 
 # The CRD as it is now, if that can be read, and the objects, unless no version shows them.
@@ -192,7 +192,7 @@ class _Counter:
             self._sheet.note_loss(kind, ObjectName.of(saved), found.lost)
         if gone := [*found.lost, *found.accepted]:
             had = late if late and all(value_at(late, path) is not ABSENT for path in gone) else saved
-            left = reduce(lambda manifest, path: with_value(manifest, path, value_at(live, path)), gone, had)
+            left = with_each(had, ((path, value_at(live, path)) for path in gone))
             journal.add(ObjectChange(Why.LOST, had, left))
         if promises and promises[-1].after is None:
             # Now that the result is known, an undo can tell it from a later edit.

@@ -9,11 +9,13 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from kubectl_crdsafe.core.findings import MAX_LISTED_OBJECTS, AffectedObject, Finding, Severity, rule
 from kubectl_crdsafe.kube.backup import ObjectChange, Why, last_seen, standing_promises
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.lookup import PathSet
 from kubectl_crdsafe.kube.objects import (
     Json,
     ObjectName,
@@ -27,7 +29,6 @@ from kubectl_crdsafe.kube.values import (
     ABSENT,
     contains,
     content,
-    is_below,
     is_blank,
     missing_values,
     same_json,
@@ -166,23 +167,25 @@ class ValueCount:
         pruned |= set(self._taken_back(late, changes) if late else ())
         pruned |= {path for path in differing if self._is_erased_by_writes(last, now, path)}
         missing |= {path: value_at(last, path) for path in pruned}
-        dropped = [path for promise in promises for path in _dropped(promise)]
-        broken = [path for each in promises if self._is_broken(each, live, last) for path in _dropped(each)]
+        dropped = PathSet(path for promise in promises for path in _dropped(promise))
+        broken = PathSet(p for each in promises if self._is_broken(each, live, last) for p in _dropped(each))
+        pruned_tops = PathSet(pruned)
+        without_place = cache(lambda: self._since[-1].paths(saved) if self._since else set())
         found = Comparison()
         for path, value in missing.items():
             if value is None:
                 continue
-            if _touches(path, dropped):
+            if dropped.touches(path):
                 there = value_at(now, path)
                 is_gone = there is ABSENT or self._is_default(path, there)
-                if is_gone and not is_blank(value) and _touches(path, broken):
+                if is_gone and not is_blank(value) and broken.touches(path):
                     found.lost.append(path)
             elif path in pruned or (_is_unwritten(saved, live, path) and self._is_stated(saved, path)):
                 if not self._announced.name_value(name, path):
                     found.lost.append(path)
-                elif late or not (self._since and path in self._since[-1].paths(saved)):
+                elif late or path not in without_place():
                     found.accepted.append(path)
-            elif not any(is_below(path, top) for top in pruned):
+            elif not pruned_tops.has_above(path):
                 found.edited |= not _is_unwritten(saved, live, path)
         found.edited |= _has_gained(saved, live, promises)
         return found
@@ -216,8 +219,9 @@ class ValueCount:
             present, earlier = (paths - self._before.paths(saved) for paths in (present, earlier))
         # Where the field is back, someone may have set it anew, or part of it.
         gone = [path for path in differing if earlier and self._is_unset(now, path)]
-        gone_below = ((top, path) for top in earlier for path in gone if is_below(path, top))
-        return present | {top if self._is_unset(now, top) else path for top, path in gone_below}
+        tops = ((path[:end], path) for path in gone for end in range(len(path) + 1) if path[:end] in earlier)
+        is_unset = cache(lambda top: self._is_unset(now, top))
+        return present | {top if is_unset(top) else path for top, path in tops}
 
     def _is_erased_by_writes(self, saved: Json, now: Json, path: ObjectPath) -> bool:
         is_named = self._erased_by_writes.name_place(path)
@@ -261,10 +265,6 @@ def is_unkept(promise: ObjectChange, live: Json) -> bool:
         for top, new, _ in missing_values(after, before)
         for path, value, there in missing_values(new, value_at(now, top), top)
     )
-
-
-def _touches(path: ObjectPath, others: Sequence[ObjectPath]) -> bool:
-    return any(is_below(path, other) or is_below(other, path) for other in others)
 
 
 def _dropped(promise: ObjectChange) -> list[ObjectPath]:

@@ -63,12 +63,21 @@ def begin(attempt: Attempt, run: Run) -> None:
         root = backup_store.backup_root(run.backup_dir)
     except InputError:
         return
-    if not (attempt.subjects and (still_open := backup_store.open_ids(root))):
+    still_open = {b.id: b for b in backup_store.open_backups(root)} if attempt.subjects else {}
+
+    def is_alike(earlier: Backup) -> bool:
+        same_verb = _verb(earlier.verb) == _verb(run.verb)
+        return same_verb and not set(earlier.attempt.subjects).isdisjoint(attempt.subjects)
+
+    # An unrelated command that once failed is no reason to read every backup.
+    if not (alike := list(filter(is_alike, still_open.values()))):
         return
     here = identity_of(run.cluster)
+    if not any(earlier.cluster.is_same(here) for earlier in alike):
+        return
     newest_first = [b for b in reversed(backup_store.read_listing(root).backups) if b.cluster.is_same(here)]
     for position, earlier in enumerate(newest_first):
-        if _verb(earlier.verb) == _verb(run.verb) and set(earlier.attempt.subjects) & set(attempt.subjects):
+        if is_alike(earlier):
             if earlier.id not in still_open:
                 return
             if reason := _why_unrelated(earlier, newest_first[:position], run):

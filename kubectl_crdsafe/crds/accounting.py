@@ -7,15 +7,15 @@ is run again with that value altered. So a change of unit, type or structure nee
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, cached_property
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Protocol
 
+from kubectl_crdsafe.kube.lookup import PathSet
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath, format_path, group_version_of, place_of
-from kubectl_crdsafe.kube.values import ABSENT, value_at
+from kubectl_crdsafe.kube.values import ABSENT, Draft, value_at
 from kubectl_crdsafe.schema.defaulting import node_at
 from kubectl_crdsafe.schema.hits import Effect, Hit
 from kubectl_crdsafe.schema.node import Node, identity
@@ -36,6 +36,7 @@ _SHIFTED = str.maketrans("".join(_ALPHABETS), "".join(letters[1:] + letters[0] f
 _TOO_MANY = ("maxItems", "maxProperties", "x-kubernetes-list-type")
 # In a list this short, as many changes as items could be chance.
 _FEW = 8
+_NOWHERE = PathSet(())
 
 
 class Program(Protocol):
@@ -127,19 +128,24 @@ class Account:
         self._before, self._after = _content(manifest), _content(result)
         self._gone = _differing(self._before, self._after)
         self._come = _differing(self._after, self._before)
+        self._refills: dict[Any, tuple[Json, set[ObjectPath]]] = {}
 
     def drops(self, hurts: Collection[Hit]) -> tuple[Drop, ...]:
         """`hurts` are what the new CRD does to the object as it was."""
-        return tuple(self.drop_at(path, hurts) for path in self._widest(self._lost))
+        refusals = [found for found in hurts if found.effect is Effect.INVALID]
+        refused = PathSet(found.path for found in refusals)
+        limits = PathSet(found.schema_path for found in refusals if found.keyword in _TOO_MANY)
+        return tuple(self.drop_at(path, refused, limits) for path in self._widest(self._lost))
 
     def null_fault(self, hurts: Collection[Hit]) -> str:
         """jq reads a missing field as null, so a null beside a loss means that it read the wrong one."""
         lost = [path for path in self._lost if not self._is_replaced(path)]
+        is_lost, hurt = set(lost).__contains__, PathSet(hit.path for hit in hurts)
         for path in self._gone:
             for end in range(1, len(path) + 1):
                 # `.new = .old` does this to an object that has `.new` already, and nobody means it.
                 nulled = self._before[path] is not None and value_at(self._result, path[:end]) is None
-                if nulled and (path in lost or not any(overlaps(path, hit.path) for hit in hurts)):
+                if nulled and (is_lost(path) or not hurt.touches(path)):
                     fault = NullFault(f"overwrites {format_path(place_of(path[:end]))} with null")
                     fault.over = path[:end]
                     return fault
@@ -150,17 +156,16 @@ class Account:
             return NullFault(f"drops {dropped} and fills {filled} with null")
         return ""
 
-    def drop_at(self, path: ObjectPath, hurts: Collection[Hit]) -> Drop:
+    def drop_at(self, path: ObjectPath, refused: PathSet = _NOWHERE, limits: PathSet = _NOWHERE) -> Drop:
+        """The new CRD refuses the values at `refused`, and wants fewer members at `limits`."""
         wording, name, node = wording_of(self._program.text), field_name(path), node_at(self._old, path)
         is_default = identity(node.default) == identity(value_at(self._manifest, path))
         hit = Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, place_of(path), "rewrite")
-        refusals = [found for found in hurts if found.effect is Effect.INVALID]
-        limits = (found.schema_path for found in refusals if found.keyword in _TOO_MANY)
-        thinned = any(overlaps(place, hit.schema_path) for place in limits)
+        thinned = limits.touches(hit.schema_path)
         if wording.assigns and (unknown := self._unknown_name):
             return Drop(hit, Intent.DOUBTFUL, unknown)
         if thinned or self._is_replaced(path):
-            harmless = is_default or any(overlaps(found.path, path) for found in refusals)
+            harmless = is_default or refused.touches(path)
             return Drop(hit, Intent.HARMLESS if harmless and not thinned else Intent.STATED)
         # What it takes out of a list or a map goes by the name of that, and not by what is in it.
         holders = {field_name(path[:end]) for end, step in enumerate(path) if isinstance(step, int)}
@@ -171,9 +176,10 @@ class Account:
 
     def drawn_from(self, places: Collection[ObjectPath]) -> list[ObjectPath]:
         """Where the result holds something that comes from the values at these places."""
-        sources = [path for path in self._before if any(overlaps(path, place) for place in places)]
+        theirs = PathSet(places)
+        sources = list(filter(theirs.touches, self._before))
         drawn = (path for found in self._probe(self._manifest, sources) for path in found or ())
-        return [path for path in dict.fromkeys(drawn) if not any(overlaps(path, place) for place in places)]
+        return [path for path in dict.fromkeys(drawn) if not theirs.touches(path)]
 
     @cached_property
     def _lost(self) -> list[ObjectPath]:
@@ -184,9 +190,16 @@ class Account:
             if arrivals[mark := _mark(path, value)]:
                 arrivals[mark] -= 1
             elif value is not None and not (value in ({}, []) and value_at(self._result, path, None)):
-                unmatched[place_of(path)].append(path)
+                unmatched[self._field_of(path)].append(path)
         ignored = {path for alike in unmatched.values() for path in self._ignored(alike)}
         return [path for path in self._gone if path in ignored and not self._is_held_already(path)]
+
+    def _field_of(self, path: ObjectPath) -> SchemaPath:
+        """The same for every item of a list, and for every entry of what the schema calls a map."""
+        nodes = (node_at(self._old, path[:end]) for end in range(1, len(path) + 1))
+        return tuple(
+            node.path[-1] if node.path else step for node, step in zip(nodes, place_of(path), strict=True)
+        )
 
     def _ignored(self, paths: Sequence[ObjectPath]) -> list[ObjectPath]:
         """Those that the result does not depend on. A try for each item of a long list would be slow."""
@@ -194,8 +207,7 @@ class Account:
         for found in self._probe(self._manifest, paths):
             # A program that fails on another value has parsed this one.
             matters |= found is None or bool(found)
-            is_one_for_one = len(paths) > _FEW and len(found or ()) == len(paths)
-            if is_one_for_one or (matters and len(paths) == 1):
+            if _is_one_for_one(paths, found or ()) or (matters and len(paths) == 1):
                 return []
         half = len(paths) // 2
         return [*self._ignored(paths[:half]), *self._ignored(paths[half:])] if matters else list(paths)
@@ -212,17 +224,23 @@ class Account:
     def _is_held_already(self, path: ObjectPath) -> bool:
         """Whether an equal value stands where the program would have put this one."""
         value = identity(self._before[path])
-        twins = self._untouched.get(value)
-        if not twins:
-            return False
-        bare = edited(self._manifest, dict.fromkeys(twins, ABSENT))
-        result = self._program(bare)
-        refilled = {twin for twin in twins if identity(value_at(result, twin)) == value}
+        if value not in self._refills:
+            self._refills[value] = self._refilled(value)
+        bare, refilled = self._refills[value]
         return bool(refilled) and any(refilled.intersection(f or ()) for f in self._probe(bare, [path]))
+
+    def _refilled(self, value: Any) -> tuple[Json, set[ObjectPath]]:
+        """The object without the untouched fields of this value, and those that the program refills."""
+        twins = self._untouched.get(value, [])
+        bare = edited(self._manifest, dict.fromkeys(twins, ABSENT))
+        result = self._program(bare) if twins else bare
+        refilled = {twin for twin in twins if identity(value_at(result, twin)) == value}
+        return (bare if refilled else self._manifest), refilled
 
     def _probe(self, manifest: Json, paths: Sequence[ObjectPath]) -> Iterator[list[ObjectPath] | None]:
         """For each way to alter these values, what the result then lacks, or None if there is no result."""
         others = {path: _other_values(self._before[path], node_at(self._old, path)) for path in paths}
+        altered = PathSet(paths)
         for turn in range(max(map(len, others.values()), default=0)):
             changes = {path: values[turn % len(values)] for path, values in others.items()}
             if isinstance(result := self._program(edited(manifest, changes)), str):
@@ -237,7 +255,7 @@ class Account:
                 for path, value in _differing(self._after, leaves).items()
                 if value is not None
                 and (missing is None or missing[place_of(path), identity(value)])
-                and not (value in ({}, []) and (value_at(result, path, None) or _is_above(path, paths)))
+                and not (value in ({}, []) and (value_at(result, path, None) or altered.has_below(path)))
             ]
 
     def _is_replaced(self, path: ObjectPath) -> bool:
@@ -269,22 +287,24 @@ class Account:
 
 def edited(manifest: Json, changes: Mapping[ObjectPath, Any]) -> Json:
     """A copy with these values set, or removed where they are ABSENT."""
-    copy = deepcopy(manifest) if changes else manifest
+    draft = Draft(manifest)
     for path, value in changes.items():
-        holder = value_at(copy, path[:-1])
-        if value is ABSENT and isinstance(holder, dict):
-            holder.pop(path[-1], None)
-        elif holder is not ABSENT:
-            holder[path[-1]] = None if value is ABSENT else value
-    return copy
+        # A list keeps its length, so that the other paths stay true.
+        is_item = isinstance(value_at(draft.value, path[:-1]), list)
+        draft.set(path, None if value is ABSENT and is_item else value)
+    return draft.value
 
 
 def overlaps(one: ObjectPath | SchemaPath, other: ObjectPath | SchemaPath) -> bool:
     return one[: len(other)] == other[: len(one)]
 
 
-def _is_above(path: ObjectPath, others: Iterable[ObjectPath]) -> bool:
-    return any(other[: len(path)] == path for other in others)
+def _is_one_for_one(altered: Sequence[ObjectPath], changed: Sequence[ObjectPath]) -> bool:
+    """Whether as many values of the result changed as were altered, and in a map, under the same keys."""
+    if not len(changed) == len(altered) > _FEW:
+        return False
+    keys = {step for path in altered for step in path if isinstance(step, str)}
+    return keys - set(altered[0]).intersection(*altered) <= {step for path in changed for step in path}
 
 
 def _content(manifest: Json) -> dict[ObjectPath, Any]:

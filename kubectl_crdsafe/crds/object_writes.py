@@ -18,7 +18,7 @@ from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path
-from kubectl_crdsafe.kube.values import ABSENT, same_json, with_value
+from kubectl_crdsafe.kube.values import same_json, without
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.shell import spell
 from kubectl_crdsafe.words import counted
@@ -101,10 +101,7 @@ class AdmissionDrops:
         with self._lock:
             for place, hit in {hit.schema_path: hit for hit in hits}.items():
                 self._accepted[place].add(ObjectName.of(live), hit)
-        remainder = live
-        for hit in reversed(hits):
-            remainder = with_value(remainder, hit.path, ABSENT)
-        promise(live, remainder, self._run)
+        promise(live, without(live, (hit.path for hit in reversed(hits))), self._run)
         return ""
 
     def report(self) -> None:

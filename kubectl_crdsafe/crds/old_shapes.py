@@ -7,7 +7,6 @@ watch, or the journal of an earlier try, still has the value.
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -34,6 +33,7 @@ from kubectl_crdsafe.kube.markers import ADDED, LAST_APPLIED
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, labels_of
 from kubectl_crdsafe.kube.values import (
     ABSENT,
+    Draft,
     contains,
     content,
     missing_values,
@@ -42,8 +42,8 @@ from kubectl_crdsafe.kube.values import (
     same_json,
     value_at,
     values_of,
-    with_value,
     with_values,
+    without,
 )
 from kubectl_crdsafe.schema.defaulting import is_default, node_at
 from kubectl_crdsafe.schema.node import Node
@@ -133,7 +133,7 @@ class OldShapes:
         """What the writer of `now` was shown. What a CRD hid from them, they have not removed."""
         if not (self._rolled_back and written_at(now) > written_at(self._rolled_back.manifest)):
             return was
-        return reduce(lambda left, path: with_value(left, path, ABSENT), self._old.paths(was), was)
+        return without(was, self._old.paths(was))
 
     def saving(self, due: Iterable[tuple[Json, Any]]) -> Iterator[tuple[Json, Any]]:
         """An object that was written after the backup is saved before it is rewritten."""
@@ -239,11 +239,12 @@ class OldShapes:
 def _with_dropped(live: Json, promised: ObjectChange) -> Json:
     """For when part of a finished object's old shape is written again, since the program needs all of it."""
     before, after = content(promised.before), content(promised.after or promised.before)
+    whole = Draft(live)
     for path, value, there in missing_values(before, after):
-        now = value_at(live, path)
+        now = value_at(whole.value, path)
         if there is ABSENT and (now is ABSENT or isinstance(now, dict)):
-            live = with_value(live, path, overlaid(value, now))
-    return live
+            whole.set(path, overlaid(value, now))
+    return whole.value
 
 
 def _own_fields(manifest: Json) -> object:

@@ -31,7 +31,7 @@ from kubectl_crdsafe.kube.added_values import unmarked, with_both, with_kept_add
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig, format_path
-from kubectl_crdsafe.kube.values import ABSENT, same_json, value_at, values_of, with_value
+from kubectl_crdsafe.kube.values import ABSENT, same_json, value_at, values_of, with_missing
 from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.round_trip import RoundTrip
@@ -188,8 +188,7 @@ def _name_revived(shapes: OldShapes, run: Run) -> None:
 
 
 def _with_both(rewrite: PlannedRewrite, live: Json) -> Json | str:
-    for path, value in rewrite.helms.get(ObjectName.of(live), {}).items():
-        live = with_value(live, path, value) if value_at(live, path) is ABSENT else live
+    live = with_missing(live, rewrite.helms.get(ObjectName.of(live), {}).items())
     found = rewrite.afresh(live)
     return with_both(without_additions(live), found.manifest, live) if found and not found.fault else live
 

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kubectl_crdsafe.crds.accounting import MARKS, Account, Drop, NullFault, Program, edited, overlaps
+from kubectl_crdsafe.crds.accounting import MARKS, Account, Drop, NullFault, Program, edited
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.kube.added_values import unmarked, with_kept_additions, without_additions
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.lookup import PathSet
 from kubectl_crdsafe.kube.objects import (
     Json,
     ObjectName,
@@ -70,7 +71,7 @@ class Rewriter:
 
     def _attempt(self, manifest: Json) -> Rewritten | None:
         caused = self._replay.predict(manifest)
-        fixed = self._replacements.fixed(manifest, caused.hits, self._replay)
+        fixed = set(self._replacements.fixed(manifest, caused.hits, self._replay))
         hits = [hit for hit in caused.hits if hit not in fixed]
         hurts, defaults = self._harmful(hits), _old_defaults(manifest, hits)
         if not (hurts or defaults):
@@ -81,20 +82,21 @@ class Rewriter:
         if isinstance(result, str):
             # It may have the new shape already, which a program need not expect.
             account = self._account(manifest, edited(manifest, dict.fromkeys(defaults, ABSENT)))
-            return Rewritten(manifest, caused, dropped=tuple(account.drop_at(p, ()) for p in defaults))
+            return Rewritten(manifest, caused, dropped=tuple(account.drop_at(p) for p in defaults))
         if hurts and same_json(result, manifest):
             return None
         account = self._account(manifest, result)
         drawn = account.drawn_from(defaults)
         if not (hurts or any(_is_vacant(manifest, path) for path in drawn)):
             is_held = any(value_at(manifest, path) is not ABSENT for path in drawn)
-            left = (account.drop_at(path, ()) for path in defaults if not is_held)
+            left = (account.drop_at(path) for path in defaults if not is_held)
             lost = (
                 drop for drop in left if drop.unknown_name or value_at(result, drop.hit.path, None) is None
             )
             return Rewritten(manifest, caused, dropped=tuple(lost))
         # A read cannot tell a default from a stated value, so it never takes the place of another value.
-        unhurt = (path for path in drawn if not any(overlaps(path, hit.path) for hit in hurts))
+        hurt = PathSet(hit.path for hit in hurts)
+        unhurt = (path for path in drawn if not hurt.touches(path))
         kept = {path: value for path in unhurt if (value := value_at(manifest, path, None)) is not None}
         if fault := account.null_fault(hurts):
             return Rewritten(manifest, caused, fault)
@@ -107,10 +109,11 @@ class Rewriter:
         before, after = predict(manifest), predict(result)
         if fault := _new_harm(self._harmful(after.hits), (*before.hits, *caused.hits)):
             return Rewritten(manifest, caused, fault)
-        remaining = tuple(hit for hit in caused.hits if _key(hit) in map(_key, after.hits))
+        standing, harms = set(map(_key, after.hits)), set(hurts)
+        remaining = tuple(hit for hit in caused.hits if _key(hit) in standing)
         undecided = (c for c in after.undecided if c in caused.undecided or c not in before.undecided)
         # Whatever is left of the harm blocks, unless it is waived. Even then no second run may rewrite again.
-        left = [hit for hit in remaining if hit in hurts]
+        left = [hit for hit in remaining if hit in harms]
         is_idle = left and all(value_at(result, hit.path) == value_at(manifest, hit.path) for hit in hurts)
         repeats = is_idle and self._program(result) != result
         result = edited(result, {hit.path: ABSENT for hit in left if hit.keyword == "properties"})

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 
 from kubectl_crdsafe.clients.backups.store import as_found, manifests
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
@@ -32,7 +32,7 @@ from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource, SchemaPath, format_path
-from kubectl_crdsafe.kube.values import value_at, with_value
+from kubectl_crdsafe.kube.values import value_at, with_each
 from kubectl_crdsafe.schema.diff import same_spec
 from kubectl_crdsafe.schema.hits import Hit
 from kubectl_crdsafe.schema.pruning import Pruner
@@ -232,7 +232,7 @@ def _erased_meanwhile(crd: Crd, version: str, run: Run) -> Iterator[tuple[Object
         gone = {hit.path for hit in trip.dropped(saved, live)} - pruner.paths(saved)
         if not gone:
             return []
-        whole = reduce(lambda found, path: with_value(found, path, value_at(saved, path)), gone, live)
+        whole = with_each(live, ((path, value_at(saved, path)) for path in gone))
         returned = run.cluster.patch(resource, name, Patch.JSON, to_values_of(whole, live), dry_run=True)
         return [hit for hit in trip.dropped(whole, returned) if hit.path in gone]
 

@@ -17,6 +17,7 @@ from kubectl_crdsafe.kube.markers import ADDED
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, annotations_of
 from kubectl_crdsafe.kube.values import (
     ABSENT,
+    Draft,
     content,
     missing_values,
     reverted,
@@ -24,6 +25,7 @@ from kubectl_crdsafe.kube.values import (
     values_of,
     with_value,
     with_values,
+    without,
 )
 
 # A path with None for each item of a list.
@@ -35,11 +37,12 @@ def with_both(old: Json, new: Json, live: Json, onto: Json | None = None) -> Jso
 
     `onto` has lost the old shape already, and so gets the whole change.
     """
-    both, marks = old, defaultdict[Field, set[str]](set)
+    added, marks = Draft(old), defaultdict[Field, set[str]](set)
     for path, value, there in missing_values(content(new), content(old)):
         if there is ABSENT:
-            both = with_value(both, path, value)
+            added.set(path, value)
             marks[_field(path)].add(_digest(value))
+    both = added.value
     if onto:
         both = with_values(onto, reverted(values_of(onto), values_of(new), values_of(old)))
     return with_kept_additions(_marked(both, marks), live)
@@ -54,18 +57,16 @@ def as_additions(live: Json, paths: Iterable[ObjectPath], carried: Iterable[Json
 
 
 def without_additions(live: Json) -> Json:
-    old = unmarked(live)
-    for path, _ in _additions(live):
-        old = with_value(old, path, ABSENT)
-    return old
+    return without(unmarked(live), (path for path, _ in _additions(live)))
 
 
 def with_kept_additions(manifest: Json, live: Json) -> Json:
     """Someone who writes the new shape has the last word. So has a value whose old shape has gone."""
+    kept = Draft(manifest)
     for path, is_edited in _additions(live):
-        if is_edited or value_at(manifest, path, None) is None:
-            manifest = with_value(manifest, path, value_at(live, path))
-    return manifest
+        if is_edited or value_at(kept.value, path, None) is None:
+            kept.set(path, value_at(live, path))
+    return kept.value
 
 
 def has_edited_additions(live: Json) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 from kubectl_crdsafe.errors import InputError
@@ -200,7 +201,11 @@ class BackupListing:
 
     def last_try(self, backup: Backup) -> Backup:
         """The backup that holds what all the tries of that command saved."""
-        return next((b for b in reversed(self.backups) if backup.id in b.attempt.continues), backup)
+        return self._last_tries.get(backup.id, backup)
+
+    @cached_property
+    def _last_tries(self) -> dict[str, Backup]:
+        return {earlier: backup for backup in self.backups for earlier in backup.attempt.continues}
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,15 @@ Null is a value, so `ABSENT` stands for none. List items can move between two st
 name or content. Nothing here edits its arguments.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from copy import copy
+from typing import Any, Generic, TypeVar
 
+from kubectl_crdsafe.kube.lookup import Catalog, Positions
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
 
 ABSENT: Any = object()
+Holder = TypeVar("Holder")
 _ENVELOPE = ("apiVersion", "kind", "metadata")
 
 
@@ -46,6 +49,16 @@ def contains(whole: Any, part: Any) -> bool:
     return next(missing_values(part, whole), None) is None
 
 
+def traits_of(value: Any, path: ObjectPath = ()) -> Iterator[Hashable]:
+    """A value contains another exactly if it has all the other's traits."""
+    if isinstance(value, dict | list):
+        yield path, "map" if isinstance(value, dict) else len(value)
+        for key, member in _members(value).items():
+            yield from traits_of(member, (*path, key))
+    else:
+        yield path, isinstance(value, bool), value
+
+
 def missing_values(before: Any, after: Any, path: ObjectPath = ()) -> Iterator[tuple[ObjectPath, Any, Any]]:
     """Each value of `before` that `after` lacks or has otherwise, with what is there now, or ABSENT."""
     if isinstance(before, dict) and isinstance(after, dict):
@@ -76,14 +89,60 @@ def value_at(value: Any, path: ObjectPath, otherwise: Any = ABSENT) -> Any:
     return value
 
 
-def with_value(holder: Any, path: ObjectPath, value: Any) -> Any:
-    """A copy with that value set, or with ABSENT removed. Where its parent is missing, nothing changes."""
-    if not path:
-        return value
-    key, members = path[0], _members(holder)
-    if key not in members and not (isinstance(holder, dict) and len(path) == 1):
+class Draft(Generic[Holder]):
+    """A value that takes many edits, and copies each map or list on their way only once."""
+
+    def __init__(self, value: Holder) -> None:
+        self.value = value
+        self._copies: dict[int, Any] = {}
+
+    def set(self, path: ObjectPath, value: Any) -> None:
+        """ABSENT removes it. Where its parent is missing, nothing changes."""
+        if not path:
+            self.value = value
+            return
+        is_new = value_at(self.value, path) is ABSENT
+        if is_new and (value is ABSENT or not isinstance(value_at(self.value, path[:-1]), dict)):
+            return
+        holder = self.value = self._own(self.value)
+        for key in path[:-1]:
+            holder[key] = self._own(holder[key])
+            holder = holder[key]
+        if value is ABSENT:
+            del holder[path[-1]]
+        else:
+            holder[path[-1]] = value
+
+    def _own(self, holder: Any) -> Any:
+        if id(holder) not in self._copies:
+            holder = copy(holder)
+            self._copies[id(holder)] = holder
         return holder
-    return _like(holder, members | {key: with_value(members.get(key), path[1:], value)})
+
+
+def with_each(holder: Holder, edits: Iterable[tuple[ObjectPath, Any]]) -> Holder:
+    """A copy with those values set in turn, as `Draft.set` does."""
+    draft = Draft(holder)
+    for path, value in edits:
+        draft.set(path, value)
+    return draft.value
+
+
+def with_value(holder: Any, path: ObjectPath, value: Any) -> Any:
+    return with_each(holder, [(path, value)])
+
+
+def with_missing(holder: Holder, values: Iterable[tuple[ObjectPath, Any]]) -> Holder:
+    """Sets only those that it lacks."""
+    draft = Draft(holder)
+    for path, value in values:
+        if value_at(draft.value, path) is ABSENT:
+            draft.set(path, value)
+    return draft.value
+
+
+def without(holder: Holder, paths: Iterable[ObjectPath]) -> Holder:
+    return with_each(holder, ((path, ABSENT) for path in paths))
 
 
 def overlaid(earlier: Any, later: Any) -> Any:
@@ -132,22 +191,30 @@ def lists_still_short(undone: Any, before: Any, after: Any) -> Iterator[ObjectPa
     for path, was, now in missing_values(before, after):
         left = value_at(undone, path)
         are_lists = all(isinstance(side, list) for side in (was, now, left))
-        if are_lists and any(not any(_is_like(item, other) for other in (*now, *left)) for item in was):
+        if are_lists and not all(_have_likes(was, [*now, *left])):
             yield path
 
 
-def _is_like(was: Any, now: Any) -> bool:
-    is_named_alike = dig(was, "name") is not None and dig(was, "name") == dig(now, "name")
-    return is_named_alike or contains(was, now) or contains(now, was)
+def _have_likes(items: Sequence[Any], others: Sequence[Any]) -> Iterator[bool]:
+    """For each item, whether one of the others has its name, contains it or is contained in it."""
+    ours, theirs = (Catalog(map(traits_of, side)) for side in (items, others))
+    names = {_key(other, ["name"]) for other in others} - {None}
+    containing: Positions = 0
+    for other in others:
+        containing |= ours.having_all(traits_of(other))
+    for at, item in enumerate(items):
+        yield _key(item, ["name"]) in names or bool(
+            containing >> at & 1 or theirs.having_all(traits_of(item))
+        )
 
 
 def _has_moved_items(before: list[Any], after: list[Any]) -> bool:
-    changed = [(was, now) for was, now in zip(before, after, strict=True) if not same_json(was, now)]
-    return any(
-        same_json(other, now) or (_is_like(other, now) and not _is_like(was, now))
-        for was, now in changed
-        for other, _ in changed
-    )
+    changed = [at for at, was in enumerate(before) if not same_json(was, after[at])]
+    olds, news = ([side[at] for at in changed] for side in (before, after))
+    if not set(map(_whole, olds)).isdisjoint(map(_whole, news)):
+        return True
+    strangers = [now for was, now in zip(olds, news, strict=True) if not any(_have_likes([was], [now]))]
+    return bool(strangers) and any(_have_likes(strangers, olds))
 
 
 def _as_stored(sent: Any, live: Any) -> Any:
@@ -174,8 +241,8 @@ def _item_places(live: list[Any], before: list[Any], after: list[Any]) -> Iterab
         for was, now in zip(before, after, strict=True)
     ]
     places = places_in(after, live)
-    by_remains = places_in(remains, live)
-    places |= {i: at for i, at in by_remains.items() if i not in places and at not in places.values()}
+    by_remains, taken = places_in(remains, live), set(places.values())
+    places |= {i: at for i, at in by_remains.items() if i not in places and at not in taken}
     unplaced = set(range(len(after))) - places.keys()
     if len(live) == len(after) and all(i == at for i, at in places.items()) and len(unplaced) == 1:
         # Nothing has moved, so this one was edited where it is.
@@ -187,23 +254,40 @@ def places_in(saved: list[Any], live: list[Any], keys: Sequence[str] = ("name",)
     """Each saved item's position in the live list, where that is beyond doubt."""
     if contains(live, saved):
         return {index: index for index in range(len(saved))}
-
-    def same_key(item: Any, other: Any) -> bool:
-        key = [dig(item, name) for name in keys]
-        return None not in key and same_json(key, [dig(other, name) for name in keys])
-
     places: dict[int, int] = {}
-    tests: list[Callable[[Any, Any], bool]] = [same_key, same_json, lambda item, other: contains(other, item)]
-    for matches in tests:
-        free = set(range(len(live))) - set(places.values())
-        found = {
-            index: [place for place in free if matches(item, live[place])]
-            for index, item in enumerate(saved)
-            if index not in places
-        }
-        wanted = [place for candidates in found.values() for place in candidates]
-        places |= {i: only[0] for i, only in found.items() if len(only) == 1 and wanted.count(only[0]) == 1}
+    free: Positions = (1 << len(live)) - 1
+    tests: list[Callable[[Any], Iterable[Hashable]]] = [
+        lambda item: [_key(item, keys)],
+        lambda item: [_whole(item)],
+        traits_of,
+    ]
+    for traits in tests:
+        if not free or len(places) == len(saved):
+            break
+        catalog, only, wanted, contested = Catalog(map(traits, live)), {}, 0, 0
+        # An item without a key matches none.
+        open_to_all = free & ~catalog.having(None)
+        for index, item in enumerate(saved):
+            if index not in places and (found := catalog.having_all(traits(item), open_to_all)):
+                contested |= wanted & found
+                wanted |= found
+                if found == 1 << (last := found.bit_length() - 1):
+                    only[index] = last
+        for index, place in only.items():
+            if not contested & (bit := 1 << place):
+                places[index] = place
+                free ^= bit
     return places
+
+
+def _key(item: Any, names: Sequence[str]) -> Hashable:
+    key = [dig(item, name) for name in names]
+    return None if None in key else _whole(key)
+
+
+def _whole(value: Any) -> Hashable:
+    """The same for two values exactly if they are the same JSON."""
+    return frozenset(traits_of(value))
 
 
 def _members(value: Any) -> dict[Any, Any]:

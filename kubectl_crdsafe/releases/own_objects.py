@@ -8,7 +8,6 @@ also overwrites what others have set, and under `--force` erases whatever the ch
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.cascade import live_objects
@@ -40,6 +39,7 @@ from kubectl_crdsafe.kube.objects import (
 )
 from kubectl_crdsafe.kube.values import (
     ABSENT,
+    Draft,
     contains,
     content,
     is_blank,
@@ -47,7 +47,7 @@ from kubectl_crdsafe.kube.values import (
     same_json,
     value_at,
     values_of,
-    with_value,
+    without,
 )
 from kubectl_crdsafe.releases.deletions import ROLLBACK_HURTS, WITHOUT_ATOMIC
 from kubectl_crdsafe.releases.pruned_values import as_stored_by
@@ -225,13 +225,14 @@ class OwnObjects:
         name, version = each.found.resource.qualified_name, group_version_of(live)[1]
         if (crd := self._crds.get(name)) and (stated := Pruner(crd, version).paths(each.before)):
             coming = self._written[name].comparison.desired if name in self._written else crd
-            unknown = (p for p in Pruner(coming, version).paths(left) if place_of(p) in map(place_of, stated))
-            left = reduce(lambda rest, path: with_value(rest, path, ABSENT), unknown, left)
-        for path, value, there in list(missing_values(content(live), left)) if self._is_settled else ():
+            places = set(map(place_of, stated))
+            left = without(left, (p for p in Pruner(coming, version).paths(left) if place_of(p) in places))
+        settled = Draft(left)
+        for path, value, there in missing_values(content(live), left) if self._is_settled else ():
             is_restated = there is not ABSENT and same_json(there, value_at(each.before, path))
             if is_restated and isinstance(value, str | int | float) and not is_set_by_others(live, path):
-                left = with_value(left, path, value)
-        return left
+                settled.set(path, value)
+        return settled.value
 
     def _hand_edits(self, each: _Changed) -> dict[ObjectPath, _Harm]:
         found, release, options = each.found, self._release, self._release.options

@@ -29,7 +29,7 @@ from kubectl_crdsafe.kube.objects import (
     group_version_of,
 )
 from kubectl_crdsafe.kube.release import Release, Revision, owning_release
-from kubectl_crdsafe.kube.values import ABSENT, value_at, with_value
+from kubectl_crdsafe.kube.values import value_at, with_missing
 from kubectl_crdsafe.releases.records import InstalledRelease
 from kubectl_crdsafe.releases.render import manifests_of
 from kubectl_crdsafe.schema.node import Node
@@ -68,10 +68,8 @@ class PutValuesBack(Step):
         return Scope(patched=(patched,), edits=((self.resource.qualified_name, self),))
 
     def leaves(self, live: Json) -> Json:
-        for path in self.paths if live["metadata"]["uid"] == self.uid else ():
-            if value_at(live, path) is ABSENT:
-                live = with_value(live, path, value_at(self.manifest, path))
-        return live
+        paths = self.paths if live["metadata"]["uid"] == self.uid else ()
+        return with_missing(live, ((path, value_at(self.manifest, path)) for path in paths))
 
 
 @perform.register

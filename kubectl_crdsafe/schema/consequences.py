@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, format_path
-from kubectl_crdsafe.kube.values import is_below
+from kubectl_crdsafe.kube.lookup import PathSet
+from kubectl_crdsafe.kube.objects import Each, Json, format_path
 from kubectl_crdsafe.schema import embedded
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, is_transition
 from kubectl_crdsafe.schema.defaulting import Gain, apply_defaults
@@ -139,11 +139,13 @@ class Rewriting:
 
     def _upset_transitions(self, gains: list[Gain]) -> Iterator[Failure]:
         """Rules are evaluated with `oldSelf` equal to `self`, which a new default below them makes untrue."""
+        # A value that comes from a default has no old value to be compared with.
+        new = PathSet(gain.path for gain in gains)
         for rule in self._transitions:
             at = rule.node.path
             for gain in gains:
                 path, below = gain.path[: len(at)], gain.schema_path[len(at) :]
-                if gain.schema_path[: len(at)] != at or _is_new(path, gains):
+                if gain.schema_path[: len(at)] != at or new.has_above(path):
                     continue
                 text = "".join(rule.text.split())
                 if immutable := _IMMUTABLE.fullmatch(text):
@@ -152,11 +154,6 @@ class Rewriting:
                         yield Failure(path, at, KEYWORD, rule.text)
                 elif str(below[0]) in text or re.search(r"oldSelf(?!\.\w+\b(?!\())", text):
                     yield Failure(path, at, KEYWORD, rule.text, "a new default makes it see a change")
-
-
-def _is_new(path: ObjectPath, gains: list[Gain]) -> bool:
-    """Whether the value there comes from a default, and so has no old value to be compared with."""
-    return any(is_below(path, gain.path) for gain in gains)
 
 
 def _paired_child(node: Node, old: Any, key: str | int) -> Node | None:

@@ -77,10 +77,10 @@ def differences(root: Node | None, before: Any, after: Any) -> Iterator[tuple[Ob
 
 
 def means_the_same(node: Node, one: Any, other: Any) -> bool:
-    return bool(_meanings(node, one) & _meanings(node, other))
+    return bool(meanings_of(node, one) & meanings_of(node, other))
 
 
-def _meanings(node: Node, value: Any) -> set[object]:
+def meanings_of(node: Node, value: Any) -> set[object]:
     """The value, and what it stands for as each of the types that Go spells anew."""
     meanings: set[object] = {identity(value)}
     # Elsewhere "1.10" may be a version, which is not "1.1".

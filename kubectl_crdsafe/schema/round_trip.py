@@ -5,13 +5,14 @@ in a map, and spells durations, quantities and times in its own way. None of tha
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from kubectl_crdsafe.kube.crd import Crd
-from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, dig
+from kubectl_crdsafe.kube.lookup import ANYWHERE, Catalog, Positions, each_position
+from kubectl_crdsafe.kube.objects import Each, Json, ObjectPath, SchemaPath, dig
 from kubectl_crdsafe.kube.values import content, value_at
-from kubectl_crdsafe.schema.defaulting import is_default, means_the_same
+from kubectl_crdsafe.schema.defaulting import is_default, meanings_of, means_the_same
 from kubectl_crdsafe.schema.hits import Effect, Hit
 from kubectl_crdsafe.schema.node import Node, identity
 
@@ -61,14 +62,22 @@ class RoundTrip:
             yield self._hit(node, path, "conversion" if is_default(node, now) else _CHANGED)
 
     def _lost_items(self, node: Node, was: list[Any], now: list[Any], path: ObjectPath) -> Iterator[Hit]:
-        unclaimed, unmatched = dict(enumerate(now)), []
+        unclaimed, unmatched, catalog = (1 << len(now)) - 1, [], None
+
+        def first_whole(item: Any, among: Positions) -> int | None:
+            whole = (at for at in each_position(among) if not any(self._lost(node, item, now[at], path)))
+            return next(whole, None)
+
         for index, item in enumerate(was):
-            whole = (at for at, other in unclaimed.items() if not any(self._lost(node, item, other, path)))
-            if (at := next(whole, None)) is None:
+            # While the items keep their order and their values, nothing needs looking up.
+            if catalog or (at := first_whole(item, unclaimed & -unclaimed)) is None:
+                catalog = catalog or Catalog(_traits(node, other, ()) for other in now)
+                at = first_whole(item, unclaimed & _may_hold(catalog, node, item, ()))
+            if at is None:
                 unmatched.append(index)
             else:
-                del unclaimed[at]
-        rest = iter(unclaimed.values())
+                unclaimed ^= 1 << at
+        rest = (now[at] for at in each_position(unclaimed))
         for index in unmatched:
             if (other := next(rest, None)) is None and not isinstance(was[index], dict | list | None):
                 # No converter leaves an item out for being zero.
@@ -83,6 +92,42 @@ class RoundTrip:
 
 def _child(node: Node, key: str | int) -> Node:
     return node.child(key) or Node({}, (*node.path, Each.ITEM if isinstance(key, int) else key))
+
+
+def _traits(node: Node, value: Any, place: SchemaPath) -> Iterator[Hashable]:
+    """The places that hold something, and what each plain value means. The order of a list is no trait."""
+    if value is None:
+        return
+    yield (place,)
+    if isinstance(value, dict | list):
+        for step, child, member in _members(node, value):
+            yield from _traits(child, member, (*place, step))
+    else:
+        yield from ((place, meaning) for meaning in meanings_of(node, value))
+
+
+def _may_hold(catalog: Catalog, node: Node, value: Any, place: SchemaPath) -> Positions:
+    """The items that could hold all of `value` at that place. Every other one has lost some of it."""
+    if value in (None, "", [], {}):
+        return ANYWHERE
+    if isinstance(value, dict | list):
+        found = catalog.having((place,))
+        for step, child, member in _members(node, value):
+            found &= _may_hold(catalog, child, member, (*place, step))
+    else:
+        found = 0
+        for meaning in meanings_of(node, value):
+            found |= catalog.having((place, meaning))
+    if _says_something(node, value):
+        return found
+    # It may be left out. Within a list, what stands at its place may belong to another item.
+    return ANYWHERE if Each.ITEM in place else found | ~catalog.having((place,))
+
+
+def _members(node: Node, value: Json | list[Any]) -> Iterator[tuple[str | Each, Node, Any]]:
+    if isinstance(value, dict):
+        return ((key, _child(node, key), member) for key, member in value.items())
+    return ((Each.ITEM, _child(node, 0), item) for item in value)
 
 
 def _leaves(node: Node, value: Any, path: ObjectPath) -> Iterator[tuple[Node, ObjectPath, Any]]:

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kubectl_crdsafe.kube.crd import Crd
+from kubectl_crdsafe.kube.lookup import PathSet
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath
-from kubectl_crdsafe.kube.values import is_below, value_at
+from kubectl_crdsafe.kube.values import value_at
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, CompiledRule, Rules, is_transition
 from kubectl_crdsafe.schema.defaulting import Gain, apply_defaults, is_default, node_at
 from kubectl_crdsafe.schema.embedded import RESOURCE_FIELDS
@@ -112,13 +113,13 @@ def is_settled(node: Node, value: Any) -> bool:
 
 def without_echoes(failures: list[Failure]) -> list[Failure]:
     """Drops the rules that break only because a value below them is missing or malformed."""
-    causes = [failure.path for failure in failures if failure.keyword in ("type", "required", "format")]
+    causes = PathSet(each.path for each in failures if each.keyword in ("type", "required", "format"))
     return [
         failure
         for failure in failures
         if failure.keyword != KEYWORD
         or not (failure.erred or failure.doubt)
-        or not any(is_below(path, failure.path) for path in causes)
+        or not causes.has_below(failure.path)
     ]
 
 

@@ -4,11 +4,13 @@ A file holds one manifest to a line, so objects can be streamed or found by offs
 backups taken since a given one also tell which schemas its CRDs have had.
 """
 
+import fnmatch
 import hashlib
 import os
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from io import BufferedReader
@@ -44,6 +46,7 @@ _FOLDERS = {Holds.CRD: "crds", Holds.OLDER_VERSION: "older-versions"}
 _LONGEST_LABEL = 100
 Value = TypeVar("Value")
 _ID = "[0-9]" * 8 + "-" + "[0-9]" * 6 + "-*"
+_ID_SUFFIX = re.compile("[0-9a-f]{6}")
 LATEST = "latest"
 _LISTING = "`backup --list` shows what is there, and --backup-dir names another folder."
 # These save CRDs only for the sake of their objects.
@@ -171,9 +174,10 @@ def backup_root(chosen: Path | None) -> Path:
         raise InputError(problem, "Name one with --backup-dir.") from error
 
 
-def read_listing(root: Path) -> BackupListing:
+def read_listing(root: Path, but: Collection[str] = ()) -> BackupListing:
+    """`but` are the IDs of backups to pass over."""
     backups, unreadable = [], {}
-    for folder in _backup_folders(root):
+    for folder in _backup_folders(root, but):
         try:
             backups.append(read_index(folder))
         except InputError as error:
@@ -181,17 +185,18 @@ def read_listing(root: Path) -> BackupListing:
     return BackupListing(root, tuple(sorted(backups, key=lambda backup: backup.created)), unreadable)
 
 
-def _backup_folders(root: Path) -> list[Path]:
+def _backup_folders(root: Path, but: Collection[str]) -> list[Path]:
     """Oldest first, to the second. A folder that was renamed still counts if it has an index."""
     try:
-        visible = [folder for folder in root.iterdir() if not folder.name.startswith(".")]
+        names = sorted(os.listdir(root))  # noqa: PTH208
     except FileNotFoundError:
         return []
     except OSError as error:
         raise InputError(f"cannot read {root}: {error.strerror}", "Check --backup-dir.") from error
+    visible = (root / name for name in names if not name.startswith(".") and name not in but)
     # An archive of a backup has a name like its own.
     folders = (folder for folder in visible if not os.path.isfile(folder))  # noqa: PTH113
-    return sorted(f for f in folders if f.match(_ID) or os.path.exists(f / INDEX_CHECKSUM))  # noqa: PTH110
+    return [f for f in folders if f.match(_ID) or os.path.exists(f / INDEX_CHECKSUM)]  # noqa: PTH110
 
 
 def read_index(folder: Path) -> Backup:
@@ -231,7 +236,21 @@ def _latest(listing: BackupListing, cluster: ClusterIdentity) -> Backup:
 
 def open_ids(root: Path) -> set[str]:
     """The backups whose command has not ended well."""
-    return {marker.parent.name for marker in root.glob(f"{_ID}/{OPEN}")}
+    # Every command that writes asks this, and `Path.glob` would make it pay for a path object per backup.
+    try:
+        names = fnmatch.filter(os.listdir(root), _ID)  # noqa: PTH208
+    except OSError:
+        return set()
+    return {name for name in names if os.access(f"{root}/{name}/{OPEN}", os.F_OK)}
+
+
+def open_backups(root: Path) -> Iterator[Backup]:
+    """Those whose index can be read."""
+    for name in open_ids(root):
+        try:
+            yield read_index(root / name)
+        except InputError:
+            continue
 
 
 def as_found(backup: Backup) -> Backup:
@@ -243,13 +262,25 @@ def is_untouched(backup: Backup) -> bool:
     """Whether nobody has renamed it, linked it in from elsewhere, or put files of their own into it."""
     folder = backup.folder
     try:
-        own = {folder / name for name in (INDEX, INDEX_CHECKSUM, OPEN, JOURNAL)}
-        for part in backup, as_found(backup):
-            own |= {part.folder / name for name in (INDEX, INDEX_CHECKSUM, *(f.path for f in part.files))}
+        parts = {"": backup} | ({AS_FOUND: as_found(backup)} if backup.attempt.continues else {})
     except InputError:
         return False
-    named = re.fullmatch(f"{backup.created:%Y%m%d-%H%M%S}-[0-9a-f]{{6}}", folder.name)
-    return bool(named) and not folder.is_symlink() and all(p in own or p.is_dir() for p in folder.rglob("*"))
+    own = {OPEN, JOURNAL}
+    for within, part in parts.items():
+        own |= {posixpath.join(within, n) for n in (INDEX, INDEX_CHECKSUM, *(f.path for f in part.files))}
+    stamp, _, suffix = folder.name.rpartition("-")
+    is_named = stamp == f"{backup.created:%Y%m%d-%H%M%S}" and _ID_SUFFIX.fullmatch(suffix)
+    return bool(is_named) and not folder.is_symlink() and own.issuperset(_files_in(str(folder)))
+
+
+def _files_in(folder: str, within: str = "") -> Iterator[str]:
+    """Relative to the folder. A prune asks this of each backup, and `Path.rglob` is much slower."""
+    with suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files_in(entry.path, f"{within}{entry.name}/")
+            elif not (entry.is_symlink() and Path(entry).is_dir()):
+                yield within + entry.name
 
 
 def verify(backup: Backup) -> None:
@@ -337,7 +368,9 @@ def crds_saved_since(backup: Backup, listing: BackupListing) -> dict[str, list[C
     """Every command saves a CRD before it replaces it, so later backups tell which schemas it has had."""
     names, copies = saved_crds(backup).keys(), defaultdict(list)
     began = next((b.created for b in listing.backups if b.id in backup.attempt.continues), backup.created)
-    for later in listing.backups:
+    older = {b.id for b in listing.backups if b.created < began}
+    # Afresh, since the restore may have taken backups of its own since that listing.
+    for later in read_listing(listing.root, but=older).backups:
         if later.created >= began and later.cluster.is_same(backup.cluster):
             try:
                 found = saved_crds(as_found(later))

@@ -67,7 +67,8 @@ def prune_backups(invocation: Invocation, retention: Retention) -> tuple[BackupL
             raise CrdsafeError("declined, so nothing was deleted")
         for backup in due:
             delete(backup)
-    return replace(listing, backups=tuple(backup for backup in listing.backups if backup not in due)), due
+    gone = {backup.id for backup in due}
+    return replace(listing, backups=tuple(b for b in listing.backups if b.id not in gone)), due
 
 
 def expired(

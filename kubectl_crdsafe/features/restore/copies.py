@@ -24,11 +24,13 @@ from kubectl_crdsafe.kube.markers import LAST_APPLIED, OWN_MANAGER
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, owners_of
 from kubectl_crdsafe.kube.values import (
     ABSENT,
+    Draft,
     contains,
     content,
     missing_values,
     value_at,
     values_of,
+    with_each,
     with_value,
     with_values,
 )
@@ -201,14 +203,14 @@ def _delete(run: Run, step: DeleteOriginals, kind: MovedKind, listed: Json) -> s
 def _without_removed(run: Run, kind: MovedKind, moved: Json, twin: Json) -> Json:
     """What someone has removed from the original since this run copied it goes from the twin too."""
     lines = run.saved.journal.changes(moved["metadata"]["uid"]) if run.saved else ()
-    values = values_of(twin)
+    left = Draft(values_of(twin))
     for copied in (line.before for line in lines if line.why is Why.MOVED):
         for path, value, there in missing_values(values_of(copied), values_of(moved)):
-            if there is ABSENT and path[0] != "status" and contains(value_at(values, path), value):
-                values = with_value(values, path, ABSENT)
-    if values == values_of(twin):
+            if there is ABSENT and path[0] != "status" and contains(value_at(left.value, path), value):
+                left.set(path, ABSENT)
+    if left.value == values_of(twin):
         return twin
-    patch = to_values_of(with_values(twin, values), twin)
+    patch = to_values_of(with_values(twin, left.value), twin)
     return run.cluster.patch(kind.target, ObjectName.of(twin), Patch.JSON, patch)
 
 
@@ -216,12 +218,10 @@ def _as_moved(original: Json, copy: Copy, twin: Json) -> Json:
     """The original as its twin spells it, with its status and with what the new CRD prunes."""
     # That annotation describes the original to kubectl, and a twin that was applied has its own.
     values = with_value(values_of(copy.manifest), ("metadata", "annotations", LAST_APPLIED), ABSENT)
-    for path, _, spelled in missing_values(content(copy.manifest), twin):
-        values = with_value(values, path, spelled)
-    moved = with_values(original, values)
-    for path in ("status",), *(hit.path for hit in copy.hits if hit.effect is Effect.LOSES_DATA):
-        moved = with_value(moved, path, value_at(original, path))
-    return moved
+    spellings = ((path, spelled) for path, _, spelled in missing_values(content(copy.manifest), twin))
+    moved = with_values(original, with_each(values, spellings))
+    left_out = ("status",), *(hit.path for hit in copy.hits if hit.effect is Effect.LOSES_DATA)
+    return with_each(moved, ((path, value_at(original, path)) for path in left_out))
 
 
 def _is_going(manifest: Json) -> bool:

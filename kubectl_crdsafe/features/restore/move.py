@@ -240,7 +240,7 @@ def _dependents_plans(
     if not reached:
         return []
     options = RestoreOptions(rate=rate, only=frozenset(found.uid for found in reached), copies=originals)
-    planner = RestorePlanner(invocation, backup, options)
+    planner = RestorePlanner(invocation, backup, store.read_listing(backup.folder.parent), options)
 
     def survivors() -> Plan:
         """The garbage collector has yet to come for them."""

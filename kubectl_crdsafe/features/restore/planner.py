@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kubectl_crdsafe.clients.backups.store import crds_saved_since, left_alone, read_listing, saved_crds
+from kubectl_crdsafe.clients.backups.store import crds_saved_since, left_alone, saved_crds
 from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.core.cascade import Deletion
@@ -46,7 +46,7 @@ from kubectl_crdsafe.features.restore.unlistable import (
     unlistable,
     with_migrations,
 )
-from kubectl_crdsafe.kube.backup import Backup, BackupFile, Holds
+from kubectl_crdsafe.kube.backup import Backup, BackupFile, BackupListing, Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName
 from kubectl_crdsafe.releases.around_helm import VERSION_KEPT
@@ -66,11 +66,13 @@ class RestorePlanner:
         self,
         invocation: Invocation,
         backup: Backup,
+        listing: BackupListing,
         options: RestoreOptions,
         findings: tuple[Finding, ...] = (),
         objects_from: Backup | None = None,
     ) -> None:
         self._invocation, self._backup, self._options = invocation, backup, options
+        self._listing = listing
         self._objects_from, self._journal = objects_from or backup, Journal.of(backup.folder)
         self._cluster, self._policy = invocation.cluster, invocation.policy
         heading = invocation.heading(after=f"backup {backup.id} ({backup.command})")
@@ -89,7 +91,7 @@ class RestorePlanner:
 
     def _changed_by_others(self) -> dict[str, Crd]:
         """Those among the CRDs that the command did not write, as they are now."""
-        untouched = left_alone(self._backup, read_listing(self._backup.folder.parent))
+        untouched = left_alone(self._backup, self._listing)
         lives = self._lives(self._saved) if untouched else {}
         pairs = ((self._saved[name], live) for name, live in lives.items() if live.name in untouched)
         kept = ((saved, live) for saved, live in pairs if live.metadata["uid"] == saved.metadata["uid"])
@@ -204,7 +206,7 @@ class RestorePlanner:
         seconds = (file for file in older if file.resource.qualified_name in converted)
         filled = [(f, f.resource.qualified_name) for f in (*backup.object_files, *seconds) if f.count]
         files = [file for file, name in filled if name not in self._going and not self._policy.excludes(name)]
-        since = crds_saved_since(self._backup, read_listing(backup.folder.parent))
+        since = crds_saved_since(self._backup, self._listing)
         return concurrently(partial(self._comparison, since), files)
 
     def _comparison(self, since: dict[str, list[Crd]], file: BackupFile) -> KindComparison:

@@ -6,18 +6,19 @@ still has an owner in `managedFields`: an edit takes the ownership away with the
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 from kubectl_crdsafe.features.restore.saved import Check, SavedKind
 from kubectl_crdsafe.kube.added_values import unmarked, without_additions
 from kubectl_crdsafe.kube.backup import ObjectChange, Why, last_seen, standing_promises
+from kubectl_crdsafe.kube.lookup import Catalog
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
 from kubectl_crdsafe.kube.values import (
     ABSENT,
-    contains,
+    Draft,
     content,
     is_blank,
     lists_still_short,
@@ -26,10 +27,11 @@ from kubectl_crdsafe.kube.values import (
     places_in,
     reverted,
     same_json,
+    traits_of,
     value_at,
     values_of,
-    with_value,
     with_values,
+    without,
 )
 from kubectl_crdsafe.schema.cel.rewrite import tokenize
 from kubectl_crdsafe.schema.cel.rules import KEYWORD, is_transition
@@ -93,7 +95,7 @@ class Recovery:
         """Without what only a later CRD had a place for, unless `but` has that too."""
         paths = self._unfit.paths(manifest) if self._unfit else ()
         unfit = [p for p in paths if value_at(manifest, p) is not None and value_at(but, p) is ABSENT]
-        return reduce(lambda left, path: with_value(left, path, ABSENT), unfit, manifest)
+        return without(manifest, unfit)
 
     def changes(self, saved: Json) -> list[ObjectChange]:
         """What the command did to it, at the version that it was saved at."""
@@ -117,10 +119,13 @@ class Recovery:
         now, values = values_of(live), values_of(unmarked(live))
         for change in reversed(changes):
             before, after = values_of(change.before), values_of(change.after or change.before)
+            bare = Draft(values)
             for path, _, there in missing_values(before, after):
-                if there is ABSENT and is_default(node_at(self._root, path), value_at(values, path, None)):
-                    values = with_value(values, path, ABSENT)
-            values = reverted(values, before, after)
+                if there is ABSENT and is_default(
+                    node_at(self._root, path), value_at(bare.value, path, None)
+                ):
+                    bare.set(path, ABSENT)
+            values = reverted(bare.value, before, after)
         first, afters = values_of(changes[0].before), (values_of(c.after or c.before) for c in changes)
         if short := [path for after in afters for path in lists_still_short(values, first, after)]:
             # What the command added may be the only place left that has the item.
@@ -166,10 +171,13 @@ class _Merge:
     def __init__(self, lost: set[ObjectPath], result: Recovered) -> None:
         self.result = result
         self._lost = lost
-        self._leading_to_loss = {path[:length] for path in lost for length in range(len(path) + 1)}
+        self._lost_below = defaultdict[ObjectPath, list[ObjectPath]](list)
+        for path in lost:
+            for length in range(len(path) + 1):
+                self._lost_below[path[:length]].append(path)
 
     def value(self, saved: Any, live: Any, path: ObjectPath, node: Node | None) -> Any:
-        if path not in self._leading_to_loss or same_json(saved, live):
+        if path not in self._lost_below or same_json(saved, live):
             return live
         if path in self._lost and _is_left_by_pruning(live, node):
             self.result.paths.append(path)
@@ -188,17 +196,18 @@ class _Merge:
         remains = [self._remains(item, (*path, index)) for index, item in enumerate(saved)]
         keys = node.schema.get("x-kubernetes-list-map-keys") if node else None
         places, merged = places_in(remains, live, keys or ["name"]), list(live)
+        catalog = Catalog(map(traits_of, live) if len(places) < len(saved) else ())
         for index, item in enumerate(saved):
             here = (*path, index)
             if (place := places.get(index)) is not None:
                 merged[place] = self.value(item, live[place], here, node and node.items)
-            elif not any(contains(other, item) for other in live):
-                self.result.unplaced += sorted((p for p in self._lost if p[: len(here)] == here), key=str)
+            elif not catalog.having_all(traits_of(item)):
+                self.result.unplaced += sorted(self._lost_below.get(here, ()), key=str)
         return merged
 
     def _remains(self, saved: Any, path: ObjectPath) -> Any:
         """What pruning left of a saved value."""
-        if path not in self._leading_to_loss:
+        if path not in self._lost_below:
             return saved
         if path in self._lost:
             return {}

@@ -44,7 +44,7 @@ def restore(
         # Server-side Helm cannot apply an object that anyone last wrote at a version which has gone.
         migrate = options.migrate or bool(undo.plans)
         options = replace(options, rollbacks=undo.rollbacks, migrate=migrate)
-        planner = RestorePlanner(invocation, last, options, (*findings, *undo.findings), backup)
+        planner = RestorePlanner(invocation, last, listing, options, (*findings, *undo.findings), backup)
         if planner.bare.blockers:
             return carry_out(planner.bare, invocation)
         parts = [planner.listing, planner.unlistable_crds, planner.converting_back]

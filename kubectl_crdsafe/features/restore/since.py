@@ -65,7 +65,7 @@ def _differences(trip: RoundTrip, pairs: Iterable[tuple[Json, Json | None]]) -> 
     tallies: defaultdict[tuple[str, bool], Tally] = defaultdict(Tally)
     for saved, live in pairs:
         hits = trip.losses(saved, live) if live else []
-        gone = trip.dropped(saved, live) if live and hits else []
+        gone = set(trip.dropped(saved, live) if live and hits else ())
         keys = [
             (format_path(h.schema_path), h in gone) for h in hits if h.path[0] not in ("status", "metadata")
         ]

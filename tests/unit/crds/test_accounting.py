@@ -176,3 +176,10 @@ def test_a_long_list_takes_few_runs_and_still_shows_its_one_loss():
 
     assert list(drops(found)) == [".spec.rules[123].was"]
     assert program.runs < 100
+
+
+def test_an_entry_of_a_big_map_is_not_taken_as_carried_because_another_is_carried_twice():
+    old, new = (obj(**{name: {"type": "object", "additionalProperties": ANY}}) for name in ("old", "new"))
+    program = '.spec.new = (.spec.old | .twice = .k1 | del(.k0) | map_values("\\(.)s")) | del(.spec.old)'
+    found = rewriter(program, old, new).of_live(widget(spec={"old": {f"k{n}": n for n in range(20)}}))
+    assert list(drops(found)) == [".spec.old.k0"]

@@ -1,12 +1,15 @@
+import cProfile
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from kubectl_crdsafe.cli.terminal import Terminal
 from kubectl_crdsafe.clients.backups.merge import merged
+from kubectl_crdsafe.clients.backups.store import is_untouched
 from kubectl_crdsafe.clients.backups.writer import write_backup
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.errors import InputError
@@ -50,6 +53,49 @@ def test_what_expires(retention, still_open, going):
     assert [
         b.id for b in expired(BackupListing(Path(), BACKUPS, {}), retention, still_open, NOW)
     ] == going.split()
+
+
+def history(size, seed=0):
+    dice, backups = Random(seed), []
+    for number in range(size):
+        earlier = dice.choice(backups) if backups and dice.random() < 0.4 else None
+        tries = (*earlier.attempt.continues[-2:], earlier.id) if earlier else dice.choice([(), ("damaged",)])
+        cluster, verb = dice.choice([HERE, THERE]), dice.choice(["apply", "restore"])
+        backups.append(taken(f"b{number}", size - number, cluster, verb, tries))
+    return BackupListing(Path(), tuple(backups), {})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_last_try_is_the_newest_backup_that_continues_it(seed):
+    listing = history(60, seed)
+    for backup in listing.backups:
+        later = [other for other in listing.backups if backup.id in other.attempt.continues]
+        assert listing.last_try(backup) is (backup, *later)[-1]
+
+
+def test_the_work_of_a_prune_grows_with_the_backups_and_no_faster(monkeypatch):
+    invocation = Invocation("kubectl crdsafe", "backup", Connection(), Terminal(), dry_run=True)
+    monkeypatch.setattr("kubectl_crdsafe.features.restore.backup.is_untouched", lambda _: True)
+
+    def calls(listing):
+        monkeypatch.setattr("kubectl_crdsafe.features.restore.backup.list_backups", lambda _: listing)
+        with cProfile.Profile() as profile:
+            assert len(prune_backups(invocation, Retention(keep=3))[1]) > len(listing.backups) / 2
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(history(1000)) < 11 * calls(history(100))
+
+
+@pytest.mark.parametrize("place", ["notes.txt", "crds/index.json", "as-found/open", "a/b/.hidden"])
+def test_a_file_of_someone_elses_at_any_depth_keeps_a_backup(tmp_path, place):
+    first = write_backup(tmp_path, "c apply", HERE, [])
+    retry = write_backup(
+        tmp_path, "c apply", HERE, [], Attempt(continues=(first.id,)), lambda b: merged(first, b)
+    )
+    (retry.folder / place).parent.mkdir(parents=True, exist_ok=True)
+    assert is_untouched(retry)
+    (retry.folder / place).touch()
+    assert not is_untouched(retry)
 
 
 def test_only_backups_as_they_were_written_are_deleted(tmp_path):
