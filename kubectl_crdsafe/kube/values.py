@@ -195,17 +195,23 @@ def lists_still_short(undone: Any, before: Any, after: Any) -> Iterator[ObjectPa
             yield path
 
 
+def _is_like(was: Any, now: Any) -> bool:
+    name = dig(was, "name")
+    return (
+        (name is not None and same_json(name, dig(now, "name"))) or contains(was, now) or contains(now, was)
+    )
+
+
 def _have_likes(items: Sequence[Any], others: Sequence[Any]) -> Iterator[bool]:
-    """For each item, whether one of the others has its name, contains it or is contained in it."""
-    ours, theirs = (Catalog(map(traits_of, side)) for side in (items, others))
+    """For each item, whether it `_is_like` any of the others."""
+    our_traits, their_traits = ([list(traits_of(item)) for item in side] for side in (items, others))
+    ours, theirs = Catalog(our_traits), Catalog(their_traits)
     names = {_key(other, ["name"]) for other in others} - {None}
     containing: Positions = 0
-    for other in others:
-        containing |= ours.having_all(traits_of(other))
-    for at, item in enumerate(items):
-        yield _key(item, ["name"]) in names or bool(
-            containing >> at & 1 or theirs.having_all(traits_of(item))
-        )
+    for traits in their_traits:
+        containing |= ours.having_all(traits)
+    for at, (item, traits) in enumerate(zip(items, our_traits, strict=True)):
+        yield _key(item, ["name"]) in names or bool(containing >> at & 1 or theirs.having_all(traits))
 
 
 def _has_moved_items(before: list[Any], after: list[Any]) -> bool:
@@ -213,7 +219,7 @@ def _has_moved_items(before: list[Any], after: list[Any]) -> bool:
     olds, news = ([side[at] for at in changed] for side in (before, after))
     if not set(map(_whole, olds)).isdisjoint(map(_whole, news)):
         return True
-    strangers = [now for was, now in zip(olds, news, strict=True) if not any(_have_likes([was], [now]))]
+    strangers = [now for was, now in zip(olds, news, strict=True) if not _is_like(was, now)]
     return bool(strangers) and any(_have_likes(strangers, olds))
 
 
@@ -241,7 +247,7 @@ def _item_places(live: list[Any], before: list[Any], after: list[Any]) -> Iterab
         for was, now in zip(before, after, strict=True)
     ]
     places = places_in(after, live)
-    by_remains, taken = places_in(remains, live), set(places.values())
+    by_remains, taken = places_in(remains, live) if len(places) < len(after) else {}, set(places.values())
     places |= {i: at for i, at in by_remains.items() if i not in places and at not in taken}
     unplaced = set(range(len(after))) - places.keys()
     if len(live) == len(after) and all(i == at for i, at in places.items()) and len(unplaced) == 1:
