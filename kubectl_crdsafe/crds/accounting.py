@@ -192,7 +192,9 @@ class Account:
             elif value is not None and not (value in ({}, []) and value_at(self._result, path, None)):
                 unmatched[self._field_of(path)].append(path)
         ignored = {path for alike in unmatched.values() for path in self._ignored(alike)}
-        return [path for path in self._gone if path in ignored and not self._is_held_already(path)]
+        values = {path: identity(self._before[path]) for path in self._gone if path in ignored}
+        held = self._may_be_held(set(values.values()))
+        return [path for path, value in values.items() if not (value in held and self._is_held_already(path))]
 
     def _field_of(self, path: ObjectPath) -> SchemaPath:
         """The same for every item of a list, and for every entry of what the schema calls a map."""
@@ -220,6 +222,15 @@ class Account:
             if path not in self._come and isinstance(path[-1], str):
                 fields[identity(value)].append(path)
         return fields
+
+    def _may_be_held(self, values: set[Any]) -> set[Any]:
+        """Where many values have an untouched twin, one try shows which of those the program fills at all."""
+        twins = {twin: value for value in values for twin in self._untouched.get(value, ())}
+        if len(set(twins.values())) <= _FEW:
+            return values
+        if isinstance(result := self._program(edited(self._manifest, dict.fromkeys(twins, ABSENT))), str):
+            return values
+        return {value for twin, value in twins.items() if identity(value_at(result, twin)) == value}
 
     def _is_held_already(self, path: ObjectPath) -> bool:
         """Whether an equal value stands where the program would have put this one."""

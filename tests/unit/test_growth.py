@@ -127,3 +127,13 @@ def test_a_rewrite_of_every_item(program, as_map):
         return rewrite, holding(with_field("note", map(ITEMS["unnamed"], range(size))), as_map)
 
     assert growth(work_of) < 1.3
+
+
+def test_a_rewrite_that_drops_what_each_item_holds_twice():
+    jq = JqProgram(["del(.spec.rules[].note)"], OLD.name)
+
+    def rewrite(size):
+        live = holding([{"host": f"h{n}", "note": f"h{n}"} for n in range(size)])
+        assert len(Rewriter(jq, OLD, NEW, 34, Replacements(OLD)).of_live(live).dropped) == size
+
+    assert growth(lambda size: (rewrite, size)) < 1.3

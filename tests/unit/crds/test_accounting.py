@@ -183,3 +183,9 @@ def test_an_entry_of_a_big_map_is_not_taken_as_carried_because_another_is_carrie
     program = '.spec.new = (.spec.old | .twice = .k1 | del(.k0) | map_values("\\(.)s")) | del(.spec.old)'
     found = rewriter(program, old, new).of_live(widget(spec={"old": {f"k{n}": n for n in range(20)}}))
     assert list(drops(found)) == [".spec.old.k0"]
+
+
+def test_in_a_long_list_only_the_value_that_is_not_held_already_is_dropped():
+    rules = [{"was": f"v{n}", "now": f"v{n}"} for n in range(20)] + [{"was": "x", "who": "x", "now": "y"}]
+    found = rewriter(".spec.rules[] |= (.now //= .was | del(.was))").of_live(widget(spec={"rules": rules}))
+    assert list(drops(found)) == [".spec.rules[20].was"]
