@@ -25,7 +25,7 @@ import yaml
 
 from kubectl_crdsafe import __version__
 from kubectl_crdsafe.clients.client_library import importing_client
-from kubectl_crdsafe.clients.kubeconfig import Target, proxy_for
+from kubectl_crdsafe.clients.kubeconfig import Target, in_kube_folder, proxy_for
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.objects import Json, dig
@@ -100,9 +100,9 @@ def _output(target: Target) -> bytes:
 
 def check_allowed(command: str) -> None:
     named = os.environ.get("KUBERC", "")
-    path = Path(named) if named else Path.home() / ".kube" / "kuberc"
+    path = Path(named or in_kube_folder("kuberc"))
     turned_off = named == "off" or os.environ.get("KUBECTL_KUBERC", "").lower() == "false"
-    if turned_off or not (named or path.exists()):
+    if turned_off or not (named or path.is_file()):
         return
     try:
         documents = list(yaml.load_all(path.read_bytes(), Loader=yaml.CSafeLoader))

@@ -114,10 +114,18 @@ def _of_client(connection: Connection) -> Target:
     return Target(without_password(server), {"server": server}, {}, namespace, connection.client)
 
 
+def in_kube_folder(name: str) -> str:
+    """Empty for a user who has no home, as in a container with no HOME and no entry in /etc/passwd."""
+    try:
+        return str(Path.home() / ".kube" / name)
+    except RuntimeError:
+        return ""
+
+
 def _merge(connection: Connection) -> _Merged:
     if connection.kubeconfig and not Path(connection.kubeconfig).exists():
         raise InputError(f"the kubeconfig {connection.kubeconfig} does not exist", "Check --kubeconfig.")
-    listed = (os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")).split(os.pathsep)
+    listed = (os.environ.get("KUBECONFIG") or in_kube_folder("config")).split(os.pathsep)
     paths = [Path(name) for name in ([connection.kubeconfig] if connection.kubeconfig else listed) if name]
     merged = _Merged()
     for path in filter(Path.exists, paths):

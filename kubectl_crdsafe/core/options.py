@@ -172,6 +172,8 @@ def jq_text(given: str) -> str:
         content = Path(file).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}", "Check the path.") from None
+    except RuntimeError:
+        raise InputError(f"cannot read {file}: there is no such home folder", "Check the path.") from None
     return to_utf8(content, file).decode().replace("\r\n", "\n").strip()
 
 
