@@ -12,7 +12,6 @@ spec:
     CRDs safely, and frees deletions that are stuck on finalizers.
   caveats: |
     Charts need Helm 3 or 4 on PATH.
-    On Linux this needs glibc: it does not start on musl (Alpine).
     For shell completion, make a link to kubectl-crdsafe on your PATH
     and name it kubectl_complete-crdsafe.
   platforms:

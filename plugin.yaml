@@ -13,18 +13,18 @@ platformHooks:
     - command: sh
       args:
         - -c
-        # Helm would paste a plain variable into the script unquoted, hence printenv.
+        # Helm would paste a plain variable into the script unquoted, so this one is in two parts.
         - |
-          cd "$(printenv HELM_PLUGIN_DIR)" || exit
-          if ldd --version 2>&1 | grep -q musl; then
-            echo "error: crdsafe cannot run on musl (Alpine), because its CEL library needs glibc"
-            echo "Use an image with glibc, such as Debian or UBI."
-          elif [ ! -f pyproject.toml ]; then
+          eval 'cd "$''HELM_PLUGIN_DIR"' || exit
+          if [ ! -f pyproject.toml ]; then
             exit 0
+          elif ldd --version 2>&1 | grep -q musl; then
+            echo "error: crdsafe cannot be installed from source on musl (Alpine): its CEL library needs glibc"
+            echo "Use a release archive, which brings its own glibc."
           elif command -v python3 >/dev/null; then
             exec python3 -I distribution/install_plugin.py
           else
-            echo "error: installing from source needs Python 3.11 or newer, and python3 is not on PATH"
+            echo "error: installing from source needs Python 3.11 to 3.14, and python3 is not on PATH"
             echo "Install Python, or use a release archive, which needs none."
           fi >&2
           echo "Before you install again, run: helm plugin uninstall crdsafe" >&2

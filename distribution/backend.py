@@ -7,6 +7,6 @@ from setuptools.build_meta import *  # noqa: F403
 
 if sys.platform == "linux" and platform.libc_ver()[0] != "glibc":
     sys.exit(
-        "error: crdsafe cannot run on musl (Alpine), because its CEL library needs glibc\n"
-        "Use an image with glibc, such as Debian or UBI."
+        "error: crdsafe cannot be installed from source on musl (Alpine): its CEL library needs glibc\n"
+        "Use a release archive, which brings its own glibc."
     )

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import click
 
+from distribution import linux
 from distribution.crdsafe_entry import PROGRAMS
 from distribution.layout import BUILD, PROJECT
 
 
 def build_bundle() -> Path:
-    if sys.platform == "linux" and not (shutil.which("objdump") and shutil.which("strip")):
-        raise click.ClickException("building the bundle needs objdump and strip. Install binutils.")
+    if sys.platform == "linux":
+        linux.check_tools()
     options = [
         "--noconfirm",
         "--clean",
@@ -27,6 +28,11 @@ def build_bundle() -> Path:
             "on Debian and Ubuntu install libpython3-dev, and with pyenv build with --enable-shared."
         )
     bundle = BUILD / "bundle"
+    if sys.platform == "linux":
+        contents = bundle.rename(BUILD / "pyinstaller/bundle/_internal")
+        bundle.mkdir()
+        contents.rename(bundle / "_internal")
+        linux.build_launcher(bundle / "kubectl-crdsafe")
     [built] = bundle.glob("kubectl-crdsafe*")
     # Copies, because krew refuses links.
     for name in PROGRAMS.keys() - {built.stem}:

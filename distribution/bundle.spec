@@ -1,12 +1,16 @@
 # PyInstaller's recipe for the one-folder bundle. `python -m distribution bundle` runs it.
 import sys
-import sysconfig
 from importlib import metadata
 from pathlib import Path
 
 from PyInstaller.utils.hooks import collect_data_files
 
 PROJECT = Path(SPECPATH).parent
+sys.path.insert(0, str(PROJECT))
+
+from distribution.licences import write_licences
+from distribution.linux import glibc_files
+
 PACKAGES = ("kubectl_crdsafe", "helm_plugin")
 UNUSED = [
     # Libraries import these if they happen to be installed.
@@ -30,18 +34,6 @@ def generated_client():
     return [".".join(path.with_suffix("").parts) for path in sources if path.stem != "__init__"]
 
 
-def licences(entries):
-    """Python's licence, and that of every library in the bundle. Some name theirs only in METADATA."""
-    for path in Path(sysconfig.get_path("stdlib")).glob("LICENSE*"):
-        yield f"licenses/Python/{path.name}", str(path), "DATA"
-    owners = metadata.packages_distributions()
-    tops = {Path(name).parts[0].partition(".")[0] for name, _, _ in entries}
-    for library in sorted({library for top in tops for library in owners.get(top, [])} - {"crdsafe"}):
-        for path in metadata.files(library):
-            if path.name.upper().startswith(("LICEN", "COPYING", "NOTICE", "METADATA")):
-                yield f"licenses/{library}/{path.name}", str(path.locate()), "DATA"
-
-
 found = Analysis(
     [str(PROJECT / "distribution" / "crdsafe_entry.py")],
     pathex=[str(PROJECT)],
@@ -53,6 +45,17 @@ found = Analysis(
 )
 # These serve source look-ups and spawned process pools. crdsafe has neither, and they slow every start.
 scripts = [script for script in found.scripts if script[0] not in ("pyi_rth_inspect", "pyi_rth_multiprocessing")]
-program = EXE(PYZ(found.pure), scripts, exclude_binaries=True, name="kubectl-crdsafe", upx=False)
 files = [*found.binaries, *found.datas]
-COLLECT(program, files, list(licences(files)), name="bundle", strip=sys.platform == "linux", upx=False)
+on_linux = sys.platform == "linux"
+# On Linux the whole of this goes into _internal, and a launcher takes the program's place.
+layout = {"name": "crdsafe_entry", "contents_directory": "."} if on_linux else {"name": "kubectl-crdsafe"}
+program = EXE(PYZ(found.pure), scripts, exclude_binaries=True, upx=False, **layout)
+if on_linux:
+    binaries = [Path(program.name), *(Path(source) for _, source, kind in found.binaries if kind != "SYMLINK")]
+    glibc = glibc_files(binaries, {Path(name).name for name, _, _ in files})
+    # As data, so that they are not stripped.
+    files += [(f"glibc/{name}", str(source), "DATA") for name, source in glibc.items()]
+COLLECT(program, files, name="bundle", strip=on_linux, upx=False)
+
+contents = Path(DISTPATH, "bundle", "" if on_linux else "_internal")
+write_licences({name: Path(source) for name, source, kind in files if kind != "SYMLINK"}, contents / "licenses")

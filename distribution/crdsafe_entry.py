@@ -18,14 +18,18 @@ CHILD_MODULES = (
 
 
 def restore_environment() -> None:
-    """Undo PyInstaller's changes, so that Helm and credential plugins load the system's libraries.
+    """Undo the start's changes, so that Helm and credential plugins load the system's libraries.
 
     This process is not affected: its loader has read the library path already.
     """
     if sys.platform == "linux":
+        # launcher.c sets these. Only it can start this program again on every host.
+        sys.executable = os.environ.pop("_CRDSAFE_LAUNCHER")
+        sys.argv[0] = os.environ.pop("_CRDSAFE_CALLED_AS")
         del os.environ["LD_LIBRARY_PATH"]
-        if "LD_LIBRARY_PATH_ORIG" in os.environ:
-            os.environ["LD_LIBRARY_PATH"] = os.environ.pop("LD_LIBRARY_PATH_ORIG")
+        for name in "LD_LIBRARY_PATH", "LD_PRELOAD":
+            if (kept := os.environ.pop(f"_CRDSAFE_KEPT_{name}", None)) is not None:
+                os.environ[name] = kept
     elif sys.platform == "win32":
         import ctypes
 

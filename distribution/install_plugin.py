@@ -14,7 +14,8 @@ ENVIRONMENT = PLUGIN / ".helm-env"
 WINDOWS = os.name == "nt"
 SCRIPTS = ENVIRONMENT / ("Scripts" if WINDOWS else "bin")
 PROGRAMS = ("helm-crdsafe", "crdsafe-helm")
-OLDEST = (3, 11)
+# The CEL library has no wheel for a later Python.
+OLDEST, NEWEST = (3, 11), (3, 14)
 # Most of the Kubernetes client is never used, so importing is far quicker than letting pip compile it all.
 WARM_UP = """
 import importlib, pkgutil, kubernetes, kubectl_crdsafe, helm_plugin.main
@@ -41,12 +42,14 @@ def succeeds(*command: object, quiet: bool = False) -> bool:
 
 def suitable_python() -> str:
     chosen = os.environ.get("CRDSAFE_PYTHON")
-    for python in [chosen] if chosen else [sys.executable, *(f"python3.{n}" for n in range(14, 10, -1))]:
-        if succeeds(python, "-c", f"import sys; sys.exit(sys.version_info < {OLDEST})", quiet=True):
+    others = (f"python3.{minor}" for minor in range(NEWEST[1], OLDEST[1] - 1, -1))
+    check = f"import sys; sys.exit(not {OLDEST} <= sys.version_info[:2] <= {NEWEST})"
+    for python in [chosen] if chosen else [sys.executable, *others]:
+        if succeeds(python, "-c", check, quiet=True):
             return python
     raise stop(
-        f"installing from source needs Python 3.11 or newer, and {chosen or sys.executable} is not that",
-        "Set CRDSAFE_PYTHON to a newer one, or use a release archive, which needs none.",
+        f"installing from source needs Python 3.11 to 3.14, and {chosen or sys.executable} is not that",
+        "Set CRDSAFE_PYTHON to one that is, or use a release archive, which needs none.",
     )
 
 
@@ -62,13 +65,16 @@ def create_environment() -> None:
 def install_source() -> None:
     # Editable, because Helm links a local folder and expects the plugin to follow it.
     options = ["--quiet", "--disable-pip-version-check", "--no-user", "--no-compile"]
-    wanted = ["--constraint", PLUGIN / "constraints.txt", "--editable", PLUGIN]
+    # Where a library has no wheel, pip would otherwise try to compile it, and fail obscurely.
+    wanted = ["--only-binary=:all:", "--constraint", PLUGIN / "constraints.txt", "--editable", PLUGIN]
     python = [SCRIPTS / "python", "-I"]
     if not (
         succeeds(*python, "-m", "pip", "install", *options, *wanted) and succeeds(*python, "-c", WARM_UP)
     ):
         raise stop(
             "cannot install the libraries that crdsafe needs",
+            "If pip finds no matching distribution, the library has no wheel for this system. There are "
+            "wheels for glibc 2.28 and macOS 13 or later, on amd64 and arm64, and for Windows on amd64.\n"
             "Fix what is reported above, set CRDSAFE_PYTHON to another Python, or use a release archive.",
         )
 

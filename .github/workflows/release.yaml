@@ -29,30 +29,48 @@ jobs:
   bundle:
     strategy:
       matrix:
-        # A bundle needs the glibc that it was built on, so Linux builds on the oldest that the CEL library takes.
+        # A Linux bundle uses the host's glibc if that is as new as the one that it was built on, and otherwise
+        # its own. So it builds on the oldest that the CEL library takes.
         include:
-          - {platform: linux-amd64, runner: ubuntu-24.04, container: "almalinux:8", python: python3.12}
-          - {platform: linux-arm64, runner: ubuntu-24.04-arm, container: "almalinux:8", python: python3.12}
-          - {platform: darwin-amd64, runner: macos-15-intel, python: python}
-          - {platform: darwin-arm64, runner: macos-15, python: python}
-          - {platform: windows-amd64, runner: windows-2022, python: python}
+          - platform: linux-amd64
+            wheels: x86_64-manylinux_2_28
+            runner: ubuntu-24.04
+            container: almalinux:8
+          - platform: linux-arm64
+            wheels: aarch64-manylinux_2_28
+            runner: ubuntu-24.04-arm
+            container: almalinux:8
+          - {platform: darwin-amd64, wheels: x86_64-apple-darwin, runner: macos-15-intel}
+          - {platform: darwin-arm64, wheels: aarch64-apple-darwin, runner: macos-15}
+          - {platform: windows-amd64, wheels: x86_64-pc-windows-msvc, runner: windows-2022}
     runs-on: ${{ matrix.runner }}
     container: ${{ matrix.container }}
     env:
-      PYTHON: ${{ matrix.python }}
+      PYTHON: ${{ matrix.container && 'python3.12' || 'python' }}
+      WHEELS: ${{ matrix.wheels }}
+      MACOSX_DEPLOYMENT_TARGET: "13.0"
     steps:
+      # Without tsflags, the image leaves out documentation, and some licences with it.
       - if: matrix.container
-        run: dnf install --assumeyes binutils git python3.12 python3.12-pip
+        run: >
+          dnf install --assumeyes --enablerepo=powertools --setopt=tsflags=
+          binutils gcc git glibc-static python3.12 python3.12-pip
       - if: ${{ !matrix.container }}
         uses: actions/setup-python@v5
         with:
           python-version: "3.12"
       - uses: actions/checkout@v4
+      # pip would take wheels for the runner's own macOS, and the bundle would not start on an older one.
       - name: Build
         run: |
-          "$PYTHON" -m pip install --constraint constraints.txt --editable . pyinstaller
+          "$PYTHON" -m pip install --constraint constraints.txt uv
+          "$PYTHON" -m uv pip install --system --python-platform "$WHEELS" --only-binary :all: \
+            --constraint constraints.txt --requirement pyproject.toml pyinstaller
+          "$PYTHON" -m pip install --no-deps --editable .
           "$PYTHON" -m distribution bundle
       - run: sh distribution/smoke/run.sh build/bundle/kubectl-crdsafe
+      - if: matrix.container
+        run: sh distribution/smoke/no_libc.sh build/bundle
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}

@@ -1,9 +1,12 @@
 #!/bin/sh
-# Checks with no cluster that the given kubectl-crdsafe loads its rules and its native libraries.
+# Checks with no cluster that kubectl-crdsafe loads its rules and its native libraries, and starts its jq worker.
+# The arguments are the command that runs it.
 set -eu
 here=$(dirname "$0")
-"$1" explain field-removed
+"$@" explain field-removed
+set -- "$@" diff --from "$here/old.yaml" -f "$here/new.yaml" --objects "$here/objects.yaml" -o json
 code=0
-report=$("$1" diff --from "$here/old.yaml" -f "$here/new.yaml" --objects "$here/objects.yaml" -o json) || code=$?
+report=$("$@") || code=$?
 echo "$report" | grep '"invalid"'
 test "$code" = 3
+"$@" --rewrite 'widgets.example.com=.size = 4'

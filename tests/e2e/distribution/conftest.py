@@ -77,6 +77,13 @@ def krew_folder(once, dist):
     return once("krew-store", lambda folder: shutil.unpack_archive(archive, folder))
 
 
+@pytest.fixture(scope="session")
+def helm_folder(once, dist):
+    """The Helm archive, unpacked."""
+    [archive] = dist.glob("crdsafe-*.tgz")
+    return once("helm-archive", lambda folder: shutil.unpack_archive(archive, folder))
+
+
 @pytest.fixture
 def own_programs(plane, tmp_path):
     """A shell with the checkout's programs, to compare with."""

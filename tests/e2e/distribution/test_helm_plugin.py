@@ -59,10 +59,9 @@ def test_it_installs_from_the_archive_without_python(
 
 
 @both_helms
-def test_it_installs_from_the_unpacked_archive(plane, tmp_path, once, dist, helm_version):
+def test_it_installs_from_the_unpacked_archive(plane, tmp_path, helm_folder, helm_version):
     sh = users.without_python(plane, tmp_path, helm_version)
-    unpacked = once("helm-archive", lambda folder: shutil.unpack_archive(dist / ARCHIVE, folder))
-    sh.helm("plugin", "install", unpacked / "crdsafe")
+    sh.helm("plugin", "install", helm_folder / "crdsafe")
     assert sh.helm("crdsafe", "--version").out == f"crdsafe {__version__}\n"
     check_clean_uninstall(sh)
 
@@ -137,17 +136,21 @@ def test_it_installs_from_git_and_updates(plane, tmp_path, repository, helm_vers
 
 
 @both_helms
-def test_installing_on_musl_says_why_it_cannot_work(plane, tmp_path, repository, downloads, helm_version):
+def test_on_musl_only_the_archive_installs(plane, tmp_path, repository, downloads, helm_version):
     sh = users.without_python(plane, tmp_path, helm_version)
     users.script(sh, "ldd", "echo 'musl libc (x86_64)' >&2; exit 1")
-    for source in repository, f"{downloads}/{ARCHIVE}":
-        assert "cannot run on musl (Alpine)" in install(sh, source, expect=1).err
-        check_clean_uninstall(sh)
+    refused = install(sh, repository, expect=1).err
+    assert "cannot be installed from source on musl (Alpine)" in refused
+    assert "Use a release archive" in refused
+    check_clean_uninstall(sh)
+
+    install(sh, f"{downloads}/{ARCHIVE}")
+    assert sh.helm("crdsafe", "--version").out == f"crdsafe {__version__}\n"
 
 
 def test_installing_from_source_without_python_says_so(plane, tmp_path, repository):
     refused = install(users.without_python(plane, tmp_path), repository, expect=1)
-    assert "needs Python 3.11 or newer, and python3 is not on PATH" in refused.err
+    assert "needs Python 3.11 to 3.14, and python3 is not on PATH" in refused.err
 
 
 def test_a_python_that_will_not_do_is_named(plane, tmp_path, repository):
@@ -155,5 +158,5 @@ def test_a_python_that_will_not_do_is_named(plane, tmp_path, repository):
     folder, old = tmp_path / "clone", users.script(sh, "old-python", "exit 1")
     users.git(tmp_path, "clone", repository, folder)
     refused = install(sh, folder, env={"CRDSAFE_PYTHON": str(old)}, expect=1)
-    assert f"needs Python 3.11 or newer, and {old} is not that" in refused.err
+    assert f"needs Python 3.11 to 3.14, and {old} is not that" in refused.err
     assert not (folder / ".helm-env").exists()

@@ -114,7 +114,7 @@ def test_helm_and_credential_plugins_get_the_users_environment(sh, group, own_pa
     assert [entry["action"] for entry in report.json()["crds"]] == ["create"]
     for child in "login", "helm":
         seen = (sh.home / f"{child}.env").read_text().splitlines()
-        loader_settings = {line for line in seen if line.startswith(("LD_", "_PYI"))}
+        loader_settings = {line for line in seen if line.startswith(("LD_", "_PYI", "_CRDSAFE"))}
         assert loader_settings == {f"{name}={value}" for name, value in own_path.items()}
 
 

@@ -24,4 +24,4 @@ def test_a_pip_install_runs_the_main_job(plane, tmp_path, dist, repository, sour
 def test_building_for_pip_on_musl_says_why_it_cannot_work(sh):
     on_musl = "import platform; platform.libc_ver = lambda: ('', ''); import distribution.backend"
     refused = sh.run(sys.executable, "-c", on_musl, env={"PYTHONPATH": str(PROJECT)}, expect=1)
-    assert "cannot run on musl (Alpine)" in refused.err
+    assert "cannot be installed from source on musl (Alpine)" in refused.err

@@ -1,7 +1,9 @@
 import os
+import shutil
 import subprocess
 
 from tests.support import binaries
+from tests.support.mounts import with_private_mounts
 from tests.support.shell import PROJECT
 
 
@@ -19,3 +21,17 @@ def test_the_workflows_smoke_check_passes_the_bundle_and_fails_a_program_that_ch
     check, no_cluster = ["sh", PROJECT / "distribution/smoke/run.sh"], {"KUBECONFIG": os.devnull}
     sh.run(*check, krew_folder / "kubectl-crdsafe", env=no_cluster)
     sh.run(*check, "true", expect=1)
+
+
+def test_the_workflows_check_without_a_c_library_passes_the_bundle_and_fails_one_with_no_glibc(
+    sh, krew_folder
+):
+    with_private_mounts(sh, ":")
+    check = "sh", PROJECT / "distribution/smoke/no_libc.sh"
+    env = {"KUBECONFIG": os.devnull, "PATH": f"{os.defpath}:/usr/sbin"}
+    sh.run(*check, krew_folder, env=env)
+
+    shutil.copytree(
+        krew_folder, sh.home / "part", ignore=shutil.ignore_patterns("glibc"), copy_function=os.link
+    )
+    assert "cannot start" in sh.run(*check, "part", env=env, expect=1).err
