@@ -242,6 +242,8 @@ def _announce(backup: Backup, run: Run) -> None:
     undo = f"{run.program} {spell('restore', backup.id, *flags, *run.target_flags)}"
     said, run.backups = run.backups, [SavedBackup(backup.id, str(backup.folder), undo)]
     if said != run.backups:
+        if said:
+            run.console.note("The undo above does not cover the steps to come. Use this one in its place.")
         purpose = "restore it" if run.verb == "backup" else "undo"
         run.console.note(EarlyResult(run.backups[0].announcement(purpose)))
     if not said and os.environ.get("CI") and not run.backup_dir:

@@ -15,6 +15,7 @@ from kubectl_crdsafe.core.backup import SaveBackup, after_a_backup, save, unsava
 from kubectl_crdsafe.core.count import counted_outcome
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
+from kubectl_crdsafe.core.leftovers import with_leftovers
 from kubectl_crdsafe.core.plan import PLAN_DIFFERS_ID, Action, Heading, Outcome, Plan
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.run import Run
@@ -168,7 +169,7 @@ def _as_shown(plan: Plan) -> object:
 
 def _ended(outcome: Outcome, invocation: Invocation, run: Run) -> Outcome:
     if outcome.executed:
-        outcome = counted_outcome(outcome, run)
+        outcome = with_leftovers(counted_outcome(outcome, run), invocation, run)
     if not (outcome.exit_code() or invocation.dry_run):
         if not outcome.executed:
             take_up_earlier_try(outcome.plan, run)

@@ -22,6 +22,14 @@ MAX_LISTED_OBJECTS = 1000
 # Gives a whole command line, for the same cluster, from a program and its arguments.
 Suggest = Callable[..., str]
 RULE_INDEX = Path(__file__).with_name("rules.json")
+# The warnings that come before all others, worst first: what goes for good, then what is hard to take back.
+_GRAVE = (
+    *("dependents-deleted", "object-overwritten", "values-left-out", "status-dropped", "crd-dropped"),
+    *("migration-planned", "storage-version-changed", "conversion-changed", "rollback-would-fail"),
+    *("manager-uses-version", "version-removed", "version-unserved"),
+)
+# Those that come last, since a client fails at once and loses nothing.
+_SLIGHT = ("selectable-fields-changed", "names-changed")
 
 
 class Command(str):
@@ -133,6 +141,27 @@ class Finding:
         # A remedy that ends in a command ends its line too, so that nothing is pasted with it.
         joint = "" if remedy.endswith("\n") else " "
         return "" if self.waived else joint.join(filter(None, (remedy, hint))).rstrip()
+
+    @property
+    def is_grave(self) -> bool:
+        """A report shows at least one finding of such a rule, however short of room it is."""
+        return self.blocks or (self.rule.id in _GRAVE and self.severity is not Severity.INFO)
+
+    @property
+    def weight(self) -> tuple[int, bool]:
+        """Its place among the findings of its severity, the weightiest first. It decides nothing."""
+        if self.rule.severity is Severity.BLOCK and self.severity is Severity.BLOCK:
+            place = -1
+        elif self.rule.id in _GRAVE:
+            place = _GRAVE.index(self.rule.id)
+        else:
+            place = len(_GRAVE) + (self.rule.id in _SLIGHT) + 2 * self.cleared
+        return place, not self.object_count
+
+    @property
+    def urgency(self) -> tuple[int, bool, tuple[int, bool]]:
+        """Sorts what needs a decision first, then what was accepted, then the warnings."""
+        return self.severity.rank, self.waived, self.weight
 
     @property
     def blocks(self) -> bool:

@@ -25,6 +25,8 @@ DIGEST_LENGTH = 16
 PLAN_DIFFERS_ID = "plan-differs"
 # Only a command that writes looks for this, and `diff` must give the same digest.
 NOT_SAVED_ID = "objects-not-saved"
+# The closing line counts its findings.
+STORAGE_CHANGED_ID = "storage-version-changed"
 
 
 class Action(StrEnum):
@@ -257,6 +259,15 @@ class Count:
 
 
 @dataclass(frozen=True)
+class Leftover:
+    """An object whose deletion the command began, and that is still there."""
+
+    name: str
+    # Empty where Kubernetes is only taking its time, as far as anything shows.
+    held_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Outcome:
     plan: Plan
     # False where the plan was only shown.
@@ -266,7 +277,7 @@ class Outcome:
     backups: tuple[SavedBackup, ...] = ()
     # What stopped the step after the last completed one.
     error: CrdsafeError | None = None
-    # The command that would carry out a plan that was only shown.
+    # The command that would carry out a plan that was only shown, or that clears the leftovers.
     next_command: str = ""
     # What came to light only while the steps ran, or afterwards.
     findings: tuple[Finding, ...] = ()
@@ -274,6 +285,13 @@ class Outcome:
     unfinished: int = 1
     # None where nothing was saved, or nothing was written.
     count: Count | None = None
+    leftovers: tuple[Leftover, ...] = ()
+    # The CRDs that were to go and have not, whether they are terminating or were spared at the last moment.
+    undeleted_crds: frozenset[str] = frozenset()
+
+    @property
+    def is_held(self) -> bool:
+        return any(left.held_by for left in self.leftovers)
 
     def exit_code(self, *, detailed: bool = False) -> int:
         if self.error:

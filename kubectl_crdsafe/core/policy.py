@@ -94,7 +94,9 @@ class Policy:
 
     def judge(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """The findings as this policy sees them, worst first."""
-        judged = filter(None, map(self._judge, findings))
+        # Blocks keep the order in which they must be settled.
+        weighed = sorted(findings, key=lambda found: found.weight if found.severity is Severity.WARN else ())
+        judged = filter(None, map(self._judge, weighed))
         return tuple(sorted(judged, key=lambda finding: (finding.severity.rank, finding.waived)))
 
     def _judge(self, finding: Finding) -> Finding | None:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol
 
 from kubectl_crdsafe.clients.cluster import AT_ONCE, Cluster, concurrently
 from kubectl_crdsafe.core.cascade import Deletion, is_made_again
+from kubectl_crdsafe.core.deeds import Deed
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd
@@ -125,6 +126,8 @@ class Step(ABC):
     may_edit: ClassVar[bool] = True
     # It hands over to a deployer, which writes the release's templated CRDs and its objects.
     deploys: ClassVar[bool] = False
+    # It may delete what the plan's scope says, without waiting until that has gone.
+    deletes: ClassVar[bool] = False
     # How to try again once Helm has begun, as an imperative phrase. Only the step that runs Helm knows.
     again: str = ""
 
@@ -135,6 +138,11 @@ class Step(ABC):
     @abstractmethod
     def describe(self) -> str:
         """An imperative phrase, such as `update widgets.example.com`."""
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        """For the closing line, which takes the CRDs that are written from the plan's entries."""
+        return ()
 
     @property
     def routine(self) -> bool:

@@ -11,6 +11,7 @@ from itertools import chain
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, retry_on_conflict
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
+from kubectl_crdsafe.core.deeds import Deed
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.latecomers import Latecomers
 from kubectl_crdsafe.core.plan import Action
@@ -277,6 +278,7 @@ class AnnotateCrd(CrdStep):
     purpose: str
     # It puts back what Helm may have removed, and so is due even if Helm fails.
     restores: bool = False
+    deeds: tuple[Deed, ...] = field(default=(), kw_only=True)
 
     @property
     def batch(self) -> Hashable:

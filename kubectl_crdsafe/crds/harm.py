@@ -22,7 +22,7 @@ from kubectl_crdsafe.crds.evidence import (
 )
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite
-from kubectl_crdsafe.crds.rules.changes import Change, Risk, shown
+from kubectl_crdsafe.crds.rules.changes import Change, Risk, failed_check, shown
 from kubectl_crdsafe.crds.rules.fields import PRUNING_KEYWORDS
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -364,7 +364,7 @@ def manifest_findings(assessment: Assessment, *, server_side: bool) -> Iterator[
 def _key(hit: Hit, check: ManifestCheck, upgraded: bool, server_side: bool) -> _Fault:
     path = format_path(hit.schema_path)
     if hit.effect is Effect.INVALID:
-        named, what = MANIFEST_INVALID, f"{path} fails {shown(hit.rule) if hit.rule else f'`{hit.keyword}`'}"
+        named, what = MANIFEST_INVALID, f"{path} fails {failed_check(hit)}"
     else:
         named, what = UNKNOWN_FIELD, f"the CRD does not know {path}"
     excused = upgraded if check.from_files else check.settled or (named is UNKNOWN_FIELD and not server_side)

@@ -15,6 +15,7 @@ from functools import partial
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.core.count import count_while_served
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.run import Run, foresee, perform
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.managed_fields import relabelled
@@ -47,6 +48,10 @@ class MigrateObjects(CrdStep):
     # The versions that a later step removes or stops serving: no `managedFields` entry may still name one.
     retiring: tuple[str, ...] = ()
     rate: float = OBJECTS_PER_SECOND
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        return (Deed(Aim.MIGRATE, self.crd.name),)
 
     def describe(self) -> str:
         return f"rewrite every {self.crd.kind} as {self.crd.storage_version}, then trim storedVersions"

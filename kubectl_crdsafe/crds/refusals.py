@@ -6,6 +6,7 @@ own functions or an optional field; list and map types; what is inside `allOf`, 
 default's format and rules; other names, columns, conversion and admission.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -130,7 +131,9 @@ def _rule_faults(node: Node) -> Iterator[_Fault]:
 
 def _quoted(text: str) -> str:
     line = " ".join(text.split())
-    return f"`{line}`" if len(line) <= _LONGEST_QUOTE else f"`{line[:_LONGEST_QUOTE]} ...`"
+    return json.dumps(
+        line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]} ...", ensure_ascii=False
+    )
 
 
 def _schema_faults(node: Node) -> Iterator[_Fault]:

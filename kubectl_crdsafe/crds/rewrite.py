@@ -14,6 +14,7 @@ from kubectl_crdsafe.clients import interrupts
 from kubectl_crdsafe.clients.cluster import Patch, begun, paced, retry_on_conflict
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
 from kubectl_crdsafe.core.backup import promise
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.run import Run, foresee, perform, recover
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
@@ -79,6 +80,10 @@ class RewriteObjects(CrdStep):
     of: PlannedRewrite
     # How long a controller may go on erasing the new shape.
     patience: float = 10
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        return (Deed(Aim.REWRITE, self.crd.name, self.of.count),)
 
     def describe(self) -> str:
         if not self.of.count:

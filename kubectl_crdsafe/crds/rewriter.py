@@ -6,6 +6,7 @@ from typing import Any
 
 from kubectl_crdsafe.crds.accounting import MARKS, Account, Drop, NullFault, Program, edited
 from kubectl_crdsafe.crds.replacements import Replacements
+from kubectl_crdsafe.crds.rules.changes import failed_check
 from kubectl_crdsafe.kube.added_values import unmarked, with_kept_additions, without_additions
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.lookup import PathSet
@@ -276,7 +277,7 @@ def _new_harm(hits: Iterable[Hit], known: Iterable[Hit]) -> str:
     path = format_path(hit.schema_path)
     if hit.keyword == "properties":
         return f"sets {path}, which {hit.version} does not have"
-    return f"makes {path} fail `{hit.rule or hit.keyword}` in {hit.version}"
+    return f"makes {path} fail {failed_check(hit)} in {hit.version}"
 
 
 def _unchecked_at(crd: Crd, version: str) -> Crd:

@@ -200,6 +200,7 @@ class DeleteCrds(Step):
     """Delete the CRDs that Helm was kept from deleting, if by then they are empty or waived."""
 
     action = "delete-crds"
+    deletes = True
     irreversible = True
     crds: tuple[Crd, ...]
     waived: frozenset[str] = frozenset()

@@ -18,6 +18,7 @@ from kubectl_crdsafe.codec.stored_manifest import (
     without_default_keep,
     without_hiding,
 )
+from kubectl_crdsafe.core.deeds import Deed
 from kubectl_crdsafe.core.latecomers import following
 from kubectl_crdsafe.core.run import Run, foresee, perform, recover
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
@@ -33,6 +34,7 @@ from kubectl_crdsafe.kube.release import Release, record_name
 class RunHelm(Step):
     action = "helm"
     deploys = True
+    deletes = True
     routine = True
     # Never shown: they may hold secrets.
     arguments: tuple[str, ...]
@@ -54,6 +56,7 @@ class RunHelm(Step):
     quiet: bool = False
     # Whether a failure makes Helm apply an earlier revision's CRDs.
     atomic: bool = False
+    deeds: tuple[Deed, ...] = field(default=(), kw_only=True)
 
     @property
     def target(self) -> str:
@@ -128,6 +131,7 @@ class EditRelease(Step):
     hooks: list[Json] | None = field(default=None, hash=False)
     # For an edit that only serves the coming run of Helm, or without which Helm would delete another's CRD.
     never_undone: bool = field(default=False, kw_only=True)
+    deeds: tuple[Deed, ...] = field(default=(), kw_only=True)
 
     @property
     def scope(self) -> Scope:

@@ -13,6 +13,7 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
 from kubectl_crdsafe.clients.transport import in_background
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Plan
@@ -180,6 +181,7 @@ class Upgrade:
         how = "as `upgrade --install`." if installing else f"or go back with: {rollback}"
         run = RunHelm(arguments, str(name), f"run the command again, {how}", stored_as, self._rendered.recipe)
         policies = tuple(_list_policies(source))
+        run = replace(run, deeds=(Deed(Aim.INSTALL if installing else Aim.UPGRADE, str(name)),))
         return replace(run, atomic=command.options.atomic, list_policies=policies, quiet=command.quiet)
 
 

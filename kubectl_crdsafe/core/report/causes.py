@@ -139,12 +139,6 @@ class SharedCause:
         others = (f for cause in self.alike for f in cause.findings if f.message != cause.first.message)
         return Cause((joined, *others))
 
-    @property
-    def urgency(self) -> tuple[int, bool, bool]:
-        """What needs a decision, then what was accepted, then what touches objects."""
-        first = self.alike[0].first
-        return first.severity.rank, first.waived, not first.object_count
-
 
 def shared_causes(sections: Sequence[tuple[CrdEntry, list[Finding]]], *, verbose: bool) -> list[SharedCause]:
     groups: defaultdict[object, list[tuple[CrdEntry, Cause]]] = defaultdict(list)
@@ -155,7 +149,18 @@ def shared_causes(sections: Sequence[tuple[CrdEntry, list[Finding]]], *, verbose
     shared = (SharedCause(tuple(e for e, _ in g), tuple(c for _, c in g)) for g in groups.values())
     # A plan puts first the block that must be settled before any other can be.
     leading = [f for _, findings in sections[:1] for f in findings[:1] if f.blocks and not f.rule.waivable]
-    return sorted(shared, key=lambda cause: (cause.alike[0].first not in leading, cause.urgency))
+    return sorted(
+        shared, key=lambda cause: (cause.alike[0].first not in leading, cause.alike[0].first.urgency)
+    )
+
+
+def never_folded(findings: Sequence[Finding]) -> set[int]:
+    """The positions of the first finding of each grave rule."""
+    firsts: dict[tuple[str, bool], int] = {}
+    for position, finding in enumerate(findings):
+        if finding.is_grave:
+            firsts.setdefault((finding.rule.id, finding.blocks), position)
+    return set(firsts.values())
 
 
 def is_minor(finding: Finding) -> bool:

@@ -18,6 +18,7 @@ API_VERSION = "crdsafe/v1"
 
 def outcome_data(outcome: Outcome) -> Json:
     plan, error = outcome.plan, outcome.error
+    left = [{"object": each.name, "heldBy": list(each.held_by)} for each in outcome.leftovers]
     return {
         "apiVersion": API_VERSION,
         "verdict": plan.verdict,
@@ -48,6 +49,7 @@ def outcome_data(outcome: Outcome) -> Json:
             "notCounted": count.not_counted,
         },
         "error": error and {"message": error.problem, "remedy": error.next_step},
+        **({"terminating": left} if left else {}),
     }
 
 

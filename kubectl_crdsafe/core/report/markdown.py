@@ -11,7 +11,8 @@ from itertools import groupby
 
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.report.causes import Cause, causes, minor_changes
+from kubectl_crdsafe.core.report.causes import Cause, causes, minor_changes, never_folded
+from kubectl_crdsafe.core.report.closing import leftover_lines
 from kubectl_crdsafe.core.report.data import waiver_lines
 from kubectl_crdsafe.core.report.style import Style, printable
 from kubectl_crdsafe.core.report.text import count_text, sections, step_text, verdict_text
@@ -27,8 +28,10 @@ _LONGEST_TEXT = 1000
 _PLAIN_WORD = re.compile(
     r"\(?(?!.*[0-9A-Fa-f]{7}|www)([A-Za-z]+(['-][A-Za-z]+)*|[0-9]+(,[0-9]{3})*)\)?[.,:;]?"
 )
-# A word, or a phrase that a message has put in backticks itself.
-_TOKEN = re.compile(r"`(?P<phrase>[^`]+)`(?P<mark>[.,:;]?)(?!\S)|\S+")
+# A space does not end a word inside a JSON string, a shell's quotes, or a JSON list or map of plain values.
+_QUOTED = r""" "(?:\\.|[^"\\])*(?:"|…$) | (?<!\w)'[^']*(?:'|…$) | \[[^][]*\] | \{[^{}]*\} """
+# A phrase that a message has put in backticks itself, or a word.
+_TOKEN = re.compile(rf"`(?P<phrase>[^`]+)`(?P<mark>[.,:;]?)(?!\S) | (?:{_QUOTED}|\S)+", re.VERBOSE)
 _ENDING = re.compile(r"(.+?)([.,:;]?)$")
 _UNFOLDED_FINDINGS = 10
 _OBJECTS_PER_FINDING = 20
@@ -55,8 +58,9 @@ def _clipped(text: str) -> str:
 
 
 def _span(text: str) -> str:
-    """Renderers differ on long runs of backticks, so none gets into a span."""
-    return "`" + text.strip().replace("`", r"\x60") + "`" if text.strip() else ""
+    """Renderers differ on long runs of backticks, so only single ones get into a span as they are."""
+    text = re.sub("``+", lambda run: r"\x60" * len(run[0]), text.strip())
+    return f"`` {text} ``" if "`" in text else text and f"`{text}`"
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,7 @@ def _size(text: str) -> int:
 def outcome_page(outcome: Outcome, style: Style) -> Page:
     late = (finding for finding in outcome.findings if finding.severity is Severity.BLOCK)
     plan = replace(outcome.plan, findings=(*late, *outcome.plan.findings))
-    due = outcome.next_command if outcome.plan.verdict is Verdict.SAFE else ""
+    due = outcome.next_command if outcome.plan.verdict is Verdict.SAFE and not outcome.executed else ""
     return Page(
         verdict_text(outcome),
         [
@@ -164,6 +168,7 @@ def ending_block(outcome: Outcome) -> Block:
         error_line(outcome.error) if outcome.error else "",
         *(f"Backup {code(saved.id)}. To restore it: {code(saved.undo_command)}" for saved in outcome.backups),
         count_text(outcome),
+        *map(prose, leftover_lines(outcome)),
     )
 
 
@@ -175,14 +180,18 @@ def finding_blocks(plan: Plan, style: Style) -> list[Block]:
     """What several CRDs have to say in the same words is said once."""
     found = [cause for _, findings in sections(plan) for cause in causes(findings, verbose=style.verbose)]
     alike = defaultdict(list)
-    for cause in sorted(found, key=lambda cause: (cause.first.severity.rank, cause.first.waived)):
+    for cause in sorted(found, key=lambda cause: cause.first.urgency):
         alike[cause.label, cause.title, cause.sentence, cause.first.advice].append(cause)
-    return worst_first_blocks([_cause(group) for group in alike.values()], "more finding")
+    grave = never_folded([group[0].first for group in alike.values()])
+    return worst_first_blocks([_cause(group) for group in alike.values()], "more finding", grave)
 
 
-def worst_first_blocks(lines: Sequence[str], more: str) -> list[Block]:
-    rest = lines[_UNFOLDED_FINDINGS:]
-    return [bullets(lines[:_UNFOLDED_FINDINGS]), bullets(rest, counted(len(rest), more))]
+def worst_first_blocks(lines: Sequence[str], more: str, in_sight: Iterable[int] = ()) -> list[Block]:
+    """The lines at the positions `in_sight` are not folded, however late they come."""
+    unfolded = {*range(_UNFOLDED_FINDINGS), *in_sight}
+    first = [line for position, line in enumerate(lines) if position in unfolded]
+    rest = [line for position, line in enumerate(lines) if position not in unfolded]
+    return [bullets(first), bullets(rest, counted(len(rest), more))]
 
 
 def _cause(alike: Sequence[Cause]) -> str:

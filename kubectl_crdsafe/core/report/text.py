@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, Verdict
-from kubectl_crdsafe.core.report.causes import SharedCause, is_minor, shared_causes
-from kubectl_crdsafe.core.report.closing import closing_lines, said_in_closing
+from kubectl_crdsafe.core.report.causes import SharedCause, is_minor, never_folded, shared_causes
+from kubectl_crdsafe.core.report.closing import closing_lines, deeds_text, leftover_lines, said_in_closing
 from kubectl_crdsafe.core.report.data import waiver_lines
 from kubectl_crdsafe.core.report.style import Style, aligned, printable, printable_lines
 from kubectl_crdsafe.core.steps import Step
@@ -63,12 +63,15 @@ def unchecked_lines(unchecked: Sequence[Unchecked], style: Style) -> list[str]:
 def _findings_lines(
     sections: Sections, style: Style, room: int, said_later: Collection[str] = ()
 ) -> list[str]:
-    """At most `room` lines, unless blocks need more. `said_later` is advice that the report ends with."""
+    """At most `room` lines, unless grave findings need more. The report ends with `said_later`."""
     found = shared_causes(sections, verbose=style.verbose)
-    needed = found if style.verbose else _blocks_to_show(found)
-    optional = [] if style.verbose else [cause for cause in found if not cause.alike[0].first.blocks][:room]
+    firsts = [cause.alike[0].first for cause in found]
+    needed = never_folded(firsts) | {n for n, first in enumerate(firsts[:_MOST_BLOCKS]) if first.blocks}
+    optional = [n for n, first in enumerate(firsts) if not (first.blocks or n in needed)][:room]
+    if style.verbose:
+        needed, optional = set(range(len(found))), []
     while True:
-        shown = [*needed, *optional]
+        shown = [found[position] for position in sorted({*needed, *optional})]
         named = {entry.name for cause in shown for entry in cause.entries}
         lines = [
             *_causes(shown, style, said_later),
@@ -78,16 +81,6 @@ def _findings_lines(
         if len(lines) <= room or not optional:
             return lines
         optional.pop()
-
-
-def _blocks_to_show(found: list[SharedCause]) -> list[SharedCause]:
-    seen, shown = set(), []
-    for position, cause in enumerate(found):
-        first = cause.alike[0].first
-        if first.blocks and (position < _MOST_BLOCKS or first.rule.id not in seen):
-            shown.append(cause)
-        seen.add(first.rule.id)
-    return shown
 
 
 def _causes(shown: list[SharedCause], style: Style, said_later: Collection[str]) -> Iterator[str]:
@@ -247,13 +240,12 @@ def verdict_text(outcome: Outcome, *, untouched: str = " Nothing was changed.") 
         return f"Stopped after {outcome.done} of {counted(len(plan.steps), 'step')}."
     if plan.verdict is Verdict.UNCHANGED:
         return "Nothing to change."
-    actions = [entry.action for entry in plan.crds]
-    counts = actions.count(Action.CREATE), actions.count(Action.UPDATE)
-    verbs = ("created", "updated") if outcome.executed else ("to create", "to update")
-    crds = ", ".join(f"{counted(n, 'CRD')} {verb}" for n, verb in zip(counts, verbs, strict=True) if n)
-    if outcome.executed:
-        return f"Done: {crds}." if crds else "Done."
-    return f"Safe: {crds or counted(len(plan.steps), 'step')}.{untouched}"
+    if not outcome.executed:
+        return f"Safe: {deeds_text(outcome)}.{untouched}"
+    if outcome.leftovers:
+        left = f"{counted(len(outcome.leftovers), 'deletion')} still under way"
+        return f"{'Not finished' if outcome.is_held else 'Nearly done'}: {deeds_text(outcome)}, {left}."
+    return f"Done: {deeds_text(outcome)}."
 
 
 def count_text(outcome: Outcome) -> str:
@@ -276,7 +268,7 @@ def outcome_text(outcome: Outcome, style: Style, command_line: str = "") -> str:
     # Their remedies are the undo and the error's next step, which follow.
     said = [finding.remedy for finding in late]
     lines = _findings_lines(sections(Plan(Heading(), findings=tuple(late))), style, _PLAN_LINES, said)
-    lines.append(style.paint(verdict, "red" if failed else "green"))
+    lines.append(style.paint(verdict, "red" if failed else "yellow" if outcome.is_held else "green"))
     if outcome.error and outcome.done < len(outcome.plan.steps):
         steps = [step.describe() for step in outcome.plan.steps]
         begun = outcome.done + outcome.unfinished
@@ -286,8 +278,8 @@ def outcome_text(outcome: Outcome, style: Style, command_line: str = "") -> str:
     purpose = "restore it" if {type(step) for step in outcome.plan.steps} == {SaveBackup} else "undo"
     lines += [printable(saved.announcement(purpose)) for saved in outcome.backups]
     lines += [count] if count and failed else []
-    lines += closing_lines(outcome.plan, command_line)
-    if outcome.next_command and outcome.plan.verdict is Verdict.SAFE:
+    lines += [*leftover_lines(outcome), *closing_lines(outcome.plan, command_line)]
+    if outcome.next_command and not outcome.executed and outcome.plan.verdict is Verdict.SAFE:
         lines.append(printable(f"Next: {outcome.next_command}"))
     return "\n".join(lines) + "\n"
 

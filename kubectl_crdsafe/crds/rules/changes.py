@@ -13,6 +13,7 @@ from os.path import commonprefix
 from kubectl_crdsafe.core.findings import Rule, Severity, rule
 from kubectl_crdsafe.kube.objects import SchemaPath, format_path
 from kubectl_crdsafe.schema.diff import Difference
+from kubectl_crdsafe.schema.hits import Hit
 
 _LONGEST_VALUE = 70
 _LEAD_IN = 15
@@ -121,10 +122,21 @@ def crd_change(
 
 def shown(value: object, unlike: Iterable[object] = ()) -> str:
     """A long value is cut to where it first differs from the others that a report shows."""
-    text = _as_text(value)
+    if isinstance(value, str):
+        # Inside its quotes, by which a reader and the Markdown report see where it ends.
+        return _as_text(_cut(value, (other for other in unlike if isinstance(other, str))))
+    return _cut(_as_text(value), map(_as_text, unlike))
+
+
+def failed_check(hit: Hit) -> str:
+    """The CEL rule or the keyword."""
+    return shown(hit.rule) if hit.rule else f"`{hit.keyword}`"
+
+
+def _cut(text: str, unlike: Iterable[str]) -> str:
     if len(text) <= _LONGEST_VALUE:
         return text
-    others = set(map(_as_text, unlike)) - {text}
+    others = set(unlike) - {text}
     shared = (len(commonprefix([text, other])) for other in others)  # noqa: RUF071 (these are no paths)
     start = max(shared, default=0) - _LEAD_IN
     text = f"...{text[start:]}" if start > _LEAD_IN else text

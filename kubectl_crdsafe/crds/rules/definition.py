@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kubectl_crdsafe.core.findings import Severity, rule
+from kubectl_crdsafe.core.plan import STORAGE_CHANGED_ID
 from kubectl_crdsafe.crds.rules.changes import UNKNOWN_CHANGE, Change, Risk, crd_change, from_to
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, dig
@@ -18,7 +19,7 @@ _KNOWN_IN_VERSION = (
 )
 
 STORAGE_CHANGED = rule(
-    "storage-version-changed",
+    STORAGE_CHANGED_ID,
     Severity.WARN,
     "Another version becomes the storage version",
     """Each object moves to it at its next write. From then on the server refuses any CRD that lacks it,

@@ -23,7 +23,7 @@ from kubectl_crdsafe.crds.old_entries import (
     unserved_versions,
     versions_named,
 )
-from kubectl_crdsafe.crds.rules.changes import shown
+from kubectl_crdsafe.crds.rules.changes import failed_check
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.admission_guard import AdmissionGuard
 from kubectl_crdsafe.kube.crd import Crd
@@ -190,7 +190,7 @@ class ObjectCensus:
             prediction, failed = admission().predict(item), {}
             for hit in prediction.hits:
                 if hit.effect is Effect.INVALID and is_enforced(hit, crd, server_minor):
-                    test = shown(hit.rule) if hit.rule else f"`{hit.keyword}`"
+                    test = failed_check(hit)
                     what = f"{format_path(hit.schema_path)} fails {test}"
                     failed[f"{what}, so {consequence(hit, crd, server_minor)}"] = hit
             for message, hit in failed.items():

@@ -21,6 +21,7 @@ from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rewrite_check import judged_drops
 from kubectl_crdsafe.crds.rewrite_offers import carrying_over, rewrite_flag, setting
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
+from kubectl_crdsafe.crds.rules.changes import failed_check
 from kubectl_crdsafe.crds.rules.fields import DEFAULT_CHANGED
 from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER, Destination, Destinations
 from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, SchemaPath, dig, format_path, place_of
@@ -223,7 +224,7 @@ class _Move:
                 return f"{version} has no field {path}"
             if hit.keyword == "required":
                 return f"{version} requires {path}"
-            return f"{path} fails `{hit.rule or hit.keyword}` in {version}"
+            return f"{path} fails {failed_check(hit)} in {version}"
         if not self.changes_api:
             return ""
         for check in self._admission.predict(after).undecided:

@@ -7,9 +7,11 @@ from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.backup import after_a_backup
 from kubectl_crdsafe.core.carry_out import Further, carry_out, take_up_earlier_try
 from kubectl_crdsafe.core.invocation import Invocation
-from kubectl_crdsafe.core.plan import Action, Plan
+from kubectl_crdsafe.core.leftovers import with_leftovers
+from kubectl_crdsafe.core.plan import Action, Outcome, Plan
+from kubectl_crdsafe.core.report.closing import leftover_lines
 from kubectl_crdsafe.crds.server_verdict import asking_server, with_server_verdict
-from kubectl_crdsafe.errors import ExitCode
+from kubectl_crdsafe.errors import CrdsafeError, ExitCode
 from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.steps import RunHelm, run_helm
 
@@ -36,6 +38,10 @@ def run_with_helm(
             take_up_earlier_try(plan, run)
         if not (code := run_helm(helm, run)):
             tries.finish(run.backups)
+        if not invocation.dry_run:
+            ran = Outcome(plan, True, len(plan.steps), error=CrdsafeError("helm failed") if code else None)
+            for line in leftover_lines(with_leftovers(ran, invocation, run)):
+                invocation.console.note(line)
         return code
     if not invocation.dry_run:
         return carry_out(

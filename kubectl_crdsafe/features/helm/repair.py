@@ -11,6 +11,7 @@ from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_resource
 from kubectl_crdsafe.codec.stored_manifest import with_api_versions
 from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Outcome, Plan
@@ -88,7 +89,8 @@ def _fixing(record: Release, unserved: Sequence[UnservedKind]) -> EditRelease:
     purpose = f"fix {counted(count, 'object')} of revision {record.revision}"
     new_hooks = [hook for hook in hooks if hook["manifest"]] if hooks != record.hooks else None
     manifest = with_api_versions(record.manifest, moves)
-    return EditRelease(record, manifest, purpose, record_resource(), new_hooks)
+    deeds = (Deed(Aim.REPAIR, str(record.stored_as)),)
+    return EditRelease(record, manifest, purpose, record_resource(), new_hooks, deeds=deeds)
 
 
 def _fixing_finding(unserved: UnservedKind) -> Finding:
@@ -128,6 +130,10 @@ class MarkFailed(Step):
     @property
     def target(self) -> str:
         return str(self.revision.release)
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        return (Deed(Aim.REPAIR, self.target),)
 
     def describe(self) -> str:
         return f"mark revision {self.revision.number} of release {self.target} as failed"

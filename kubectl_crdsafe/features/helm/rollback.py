@@ -9,6 +9,7 @@ from dataclasses import replace
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, release_before
 from kubectl_crdsafe.codec.stored_manifest import including, with_api_versions
 from kubectl_crdsafe.core.cascade import live_objects
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.listing import Scan
@@ -63,7 +64,10 @@ def rollback_plan(
     source = source_of((*documents, *hooks), chart_of(earlier))
     # Even a failed rollback adds a revision, after which "the one before the last" is another.
     again = f"run the command again with the revision named: rollback {name} {wanted}"
-    helm = RunHelm(command.arguments, str(release), again, revises=release, recipe=earlier.recipe)
+    deeds = (Deed(Aim.ROLL_BACK, str(release)),)
+    helm = RunHelm(
+        command.arguments, str(release), again, revises=release, recipe=earlier.recipe, deeds=deeds
+    )
     if findings := _wedges(invocation, last, earlier, hooks, source):
         return Plan(invocation.heading(str(release)), findings=findings), helm
     server_side = earlier.server_side and "--server-side=false" not in command.arguments

@@ -7,7 +7,6 @@ the release's own are deleted before Helm runs, and other people's objects that 
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently, retry_on_conflict
@@ -304,30 +303,3 @@ def _releases(cluster: Cluster, objects: Sequence[LiveObject], own: ObjectName) 
         except ClusterError:
             existing.append(name)
     return existing
-
-
-def say_what_is_left(invocation: Invocation, inventories: Sequence[Inventory]) -> None:
-    deleted = [found for each in inventories for found in (*each.deletion.objects, *each.deletion.going)]
-    deleted += (LiveObject.of(CRDS, p.crd.manifest) for each in inventories for p in each.populations)
-    if not (left := _still_terminating(invocation.cluster, deleted)):
-        return
-    held = [f"{found} (held by {', '.join(found.finalizers) or 'its objects'})" for found in left]
-    owner, *others = {owning_release({"metadata": found.metadata}) for found in left}
-    scope = ("--release", owner.name, "-n", owner.namespace) if owner and not others else ("-A", "--dry-run")
-    invocation.console.note(
-        f"warning: {counted(len(left), 'object')} still terminating: {some_of(held)}. "
-        f"If that lasts, run: {invocation.command('unstick', *scope)}"
-    )
-
-
-def _still_terminating(cluster: Cluster, deleted: Iterable[LiveObject]) -> list[LiveObject]:
-    """Those that are still there, among the CRDs and the objects that need a controller to let them go."""
-
-    def look(found: LiveObject) -> LiveObject | None:
-        with suppress(ClusterError):
-            if manifest := cluster.get(found.resource, found.name.name, found.name.namespace):
-                return LiveObject.of(found.resource, manifest)
-        return None
-
-    slow = sorted({found for found in deleted if found.add_on_finalizers or found.is_crd}, key=str)
-    return [found for found in concurrently(look, slow) if found and found.deleting]

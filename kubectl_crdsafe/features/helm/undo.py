@@ -281,7 +281,7 @@ class _Undo:
         if revision:
             plan, _ = rollback_plan(invocation, name, revision, command, migrate=True)
         else:
-            plan, _, _ = uninstall_plan(invocation, [name], command, keep_crds=True)
+            plan, _ = uninstall_plan(invocation, [name], command, keep_crds=True)
         return with_server_verdict(invocation, self._as_part_of_undo(plan, needs))
 
     def _as_part_of_undo(self, plan: Plan, needs: RollbackNeeds) -> Plan:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource
 from kubectl_crdsafe.codec.stored_manifest import hiding, keeping, spared_crds, without_hiding
 from kubectl_crdsafe.core.cascade import Deletion, cascade_findings, cascade_gaps, deletion_of
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import (
     MAX_LISTED_OBJECTS,
     AffectedObject,
@@ -51,20 +52,17 @@ def uninstall(
     invocation: Invocation, names: Sequence[str], command: ReleaseCommand, *, keep_crds: bool
 ) -> int:
     releases = [ObjectName(invocation.namespace, name) for name in dict.fromkeys(names)]
-    plan, helm, inventories = uninstall_plan(invocation, releases, command, keep_crds=keep_crds)
+    plan, helm = uninstall_plan(invocation, releases, command, keep_crds=keep_crds)
 
     def replan(tried: Invocation, flags: Sequence[str]) -> Plan:
         return uninstall_plan(tried, releases, command, keep_crds=keep_crds or "--keep-crds" in flags)[0]
 
-    code = run_with_helm(invocation, plan, helm, replan)
-    if invocation.helm.has_run and not invocation.dry_run:
-        teardown.say_what_is_left(invocation, inventories)
-    return code
+    return run_with_helm(invocation, plan, helm, replan)
 
 
 def uninstall_plan(
     invocation: Invocation, releases: Sequence[ObjectName], command: ReleaseCommand, *, keep_crds: bool
-) -> tuple[Plan, RunHelm, list[Inventory]]:
+) -> tuple[Plan, RunHelm]:
     options = command.options
     invocation.helm.output(command.rehearsal, "uninstall")
     cluster, store = invocation.cluster, ReleaseStore(invocation.cluster)
@@ -92,10 +90,11 @@ def uninstall_plan(
     for found, going in added:
         planner.note(*teardown.controller_findings(invocation, found, going | planner.torn_down))
     label = ", ".join(map(str, releases))
-    helm = RunHelm(command.arguments, label)
+    deeds = tuple(Deed(Aim.UNINSTALL, str(found.release.name)) for found, _ in added)
+    helm = RunHelm(command.arguments, label, deeds=deeds)
     released = passing_the_guard(cluster, planner.collected)
     plan = planner.plan(invocation.heading(label), None if unfinished == len(releases) else helm, released)
-    return plan, helm, [found for found, _ in added]
+    return plan, helm
 
 
 def _hook_harm(invocation: Invocation, found: Inventory) -> Iterator[Finding]:

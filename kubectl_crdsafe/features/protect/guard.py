@@ -6,12 +6,13 @@ turning it on or off is done only once dry-run deletions show the change.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.core.carry_out import carry_out
 from kubectl_crdsafe.core.cascade import Deletion, cascade_gaps, deletion_of, foreseen_findings
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan
@@ -132,6 +133,11 @@ class AwaitGuard(Step):
     # Each CRD to try, and whether its deletion is to be refused.
     trials: tuple[tuple[str, bool], ...]
 
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        aims = {GuardMode.ON: Aim.GUARD_ON, GuardMode.WARN: Aim.GUARD_WARN, GuardMode.OFF: Aim.GUARD_OFF}
+        return (Deed(aims[self.guard.mode], GUARD_NAME),)
+
     def describe(self) -> str:
         return f"wait until the guard is {self.guard}"
 
@@ -233,7 +239,8 @@ def allow(invocation: Invocation, names: Sequence[str]) -> Outcome:
     deletion = deletion_of(invocation.cluster, crds)
     heading = invocation.heading()
     findings = invocation.policy.judge(foreseen_findings(deletion))
-    gaps, steps = tuple(cascade_gaps(deletion)), tuple(map(releasing, due))
+    gaps = tuple(cascade_gaps(deletion))
+    steps = tuple(replace(releasing(crd), deeds=(Deed(Aim.RELEASE_FROM_GUARD, crd.name),)) for crd in due)
     plan = Plan(heading, entries, findings, gaps, steps, leads_to=Scope(deletions=(deletion,)))
     return carry_out(plan, invocation)
 

@@ -11,6 +11,7 @@ from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_r
 from kubectl_crdsafe.codec.stored_manifest import sparing
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.core.carry_out import carry_out
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Outcome, Plan
@@ -65,7 +66,10 @@ def protect(invocation: Invocation, names: Sequence[str], release: str) -> Outco
     findings += (Finding(TERMINATING, Severity.WARN, crd.name, too_late) for crd in crds if crd.terminating)
     heading = invocation.heading(str(owner) if release else "")
     gaps = tuple(Unchecked("", problem) for problem in releases.unread)
-    steps = (*(AnnotateCrd(crd, marks, "protect") for crd in crds if (marks := _marks(crd))), *edits)
+    marking = (
+        AnnotateCrd(crd, _marks(crd), "protect", deeds=_protecting([crd])) for crd in crds if _marks(crd)
+    )
+    steps = (*marking, *edits)
     plan = Plan(heading, tuple(map(_entry, crds)), tuple(findings), gaps, steps)
     outcome = carry_out(plan, invocation)
     if contested := [crd.name for crd in crds if _contested_options(crd)]:
@@ -82,7 +86,13 @@ def _record_edits(cluster: Cluster, release: ObjectName, crds: Sequence[Crd]) ->
     for revision in in_use(store.history(store.stored_as(release)))[-1:]:
         record = store.read(revision.release, revision.number)
         if (manifest := sparing(record.manifest, [crd.name for crd in crds])) != record.manifest:
-            yield EditRelease(record, manifest, "mark the CRDs to be kept", record_resource())
+            yield EditRelease(
+                record, manifest, "mark the CRDs to be kept", record_resource(), deeds=_protecting(crds)
+            )
+
+
+def _protecting(crds: Sequence[Crd]) -> tuple[Deed, ...]:
+    return tuple(Deed(Aim.PROTECT, crd.name) for crd in crds)
 
 
 def _entry(crd: Crd) -> CrdEntry:

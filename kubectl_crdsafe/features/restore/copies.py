@@ -9,6 +9,7 @@ from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Patch, paced, retry_on_conflict
 from kubectl_crdsafe.core.cascade import Deletion
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.latecomers import note_if_late
 from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.core.run import Run, perform
@@ -50,6 +51,10 @@ class CopyObjects(Step):
     @property
     def target(self) -> str:
         return ",".join(kind.new.name for kind, names in self.due if names)
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        return tuple(Deed(Aim.COPY, kind.old.name, len(names)) for kind, names in self.due)
 
     def describe(self) -> str:
         count = counted(sum(len(names) for _, names in self.due), "object")
@@ -145,6 +150,7 @@ class DeleteOriginals(Step):
     """Each goes only if its twin holds all that it does at that moment."""
 
     action = "delete-originals"
+    deletes = True
     kinds: tuple[MovedKind, ...]
     # Those whose dependents must not go with them.
     orphaning: frozenset[str]
@@ -165,6 +171,10 @@ class DeleteOriginals(Step):
     @property
     def target(self) -> str:
         return ",".join(kind.old.name for kind in self.kinds)
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        return (Deed(Aim.DELETE_ORIGINAL, self.target, len(self.uids)),)
 
     def describe(self) -> str:
         return f"delete {counted(len(self.uids), 'original')} of {some_of(self.target.split(','))}"

@@ -12,6 +12,7 @@ from functools import partial
 import orjson
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently, paced
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.listing import Scan, is_conversion_failure
 from kubectl_crdsafe.core.owners import OwnerLookup, patch_owners
@@ -67,6 +68,12 @@ def _detach(step: DetachDependents, run: Run) -> None:
 @dataclass(frozen=True)
 class RelinkDependents(DependentsStep):
     action = "relink-dependents"
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        return tuple(
+            Deed(Aim.RELINK, f"{each.resource.qualified_name}/{each.name}") for each in self.dependents
+        )
 
     def describe(self) -> str:
         return f"re-link {counted(len(self.dependents), 'dependent')}: {some_of(self.dependents)}"

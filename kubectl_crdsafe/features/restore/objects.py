@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from kubectl_crdsafe.clients.backups.store import read_manifest
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
 from kubectl_crdsafe.core.console import Progress
+from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
@@ -56,6 +57,10 @@ class RestoreObjects(Step):
     @property
     def target(self) -> str:
         return self.backup.id
+
+    @property
+    def deeds(self) -> tuple[Deed, ...]:
+        return tuple(Deed(Aim.RESTORE, saved.uid) for saved in self.objects)
 
     def describe(self) -> str:
         verbs = {

@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.owners import OwnerLookup
 from kubectl_crdsafe.crds.accounting import Account, Drop, DropKind, Program, by_kind
 from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
+from kubectl_crdsafe.crds.rules.changes import failed_check
 from kubectl_crdsafe.errors import ApiError
 from kubectl_crdsafe.kube.backup import Backup
 from kubectl_crdsafe.kube.crd import Crd
@@ -237,7 +238,7 @@ class TwinSurveyor:
             return
         found.to_copy.append(name)
         invalid = (hit for hit in copy.hits if hit.effect is Effect.INVALID)
-        failed = {f"{format_path(hit.schema_path)} fails `{hit.rule or hit.keyword}`" for hit in invalid}
+        failed = {f"{format_path(hit.schema_path)} fails {failed_check(hit)}" for hit in invalid}
         for why in failed | ({refusal} - {""}):
             found.refused.setdefault(why, Tally()).add(name)
         for check in () if self._is_served else set(copy.undecided):

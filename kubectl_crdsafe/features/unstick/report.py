@@ -4,7 +4,7 @@ The text draws the tree of what waits for what, then each cause with its evidenc
 every report, then the diagnosis before and what remains after.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -75,11 +75,25 @@ class _Tree:
         self._diagnosis = assessment.diagnosis
         self._style = style
         self._drawn: set[LiveObject] = set()
+        # An obstacle that holds several trees is named once, below them all.
+        self._obstacles: defaultdict[LiveObject, list[stuck.Obstacle]] = defaultdict(list)
+        trees = {root: self._diagnosis.beneath([root]) for root in self._diagnosis.roots}
+        self._shared: list[tuple[stuck.Obstacle, int]] = []
+        for obstacle in self._diagnosis.obstacles:
+            roots = [root for root, tree in trees.items() if not tree.isdisjoint(obstacle.holds)]
+            if len(roots) == 1:
+                self._obstacles[roots[0]].append(obstacle)
+            elif roots:
+                self._shared.append((obstacle, len(roots)))
         held = ((found, group) for group in assessment.groups for found in group.objects)
         self._controllers = {(found, group.finalizer): group.judgement.controller for found, group in held}
 
     def lines(self) -> list[str]:
-        return [line for node in self._nodes(self._diagnosis.roots, None) for line in node.lines()]
+        trees = [line for node in self._nodes(self._diagnosis.roots, None) for line in node.lines()]
+        shared = (
+            f"{count:,} of these are held by the {_obstacle_title(each)}" for each, count in self._shared
+        )
+        return [*trees, *(self._style.paint(line, "red") for line in shared)]
 
     def _nodes(self, objects: Iterable[LiveObject], parent: LiveObject | None) -> list[_Node]:
         waits_for = self._diagnosis.waits_for
@@ -111,10 +125,7 @@ class _Tree:
         state = f"deleting for {age_text(diagnosis.age(found))}" if found.deleting else "not yet deleted"
         text = f"{printable(found.type_and_name if inside else str(found))}  {style.paint(state, 'dim')}"
         children = self._nodes(diagnosis.waits_for[found], found)
-        if parent is None:
-            tree = diagnosis.beneath([found])
-            in_the_way = (obstacle for obstacle in diagnosis.obstacles if not tree.isdisjoint(obstacle.holds))
-            children += (_Node(style.paint(_obstacle_title(obstacle), "red")) for obstacle in in_the_way)
+        children += (_Node(style.paint(_obstacle_title(each), "red")) for each in self._obstacles[found])
         if style.verbose or diagnosis.refusals or not children:
             said = diagnosis.conditions.get(found, ())
             children += (_Node(style.paint(f"Kubernetes says: {message}", "dim")) for message in said)
@@ -150,7 +161,9 @@ def _decision(decision: Decision, style: Style) -> Iterator[str]:
         yield f"{style.paint(cause.finalizer, 'bold')} on {counted(len(cause.objects), 'object')}: {verdict}"
         yield from limited([f"- {line}" for line in cause.judgement.evidence], _MAX_EVIDENCE, style)
     elif cause:
-        title = _obstacle_title(cause)
+        # The tree above and the finding below both name a webhook.
+        is_webhook = isinstance(cause, stuck.DeadAdmission)
+        title = "dead admission webhook" if is_webhook else _obstacle_title(cause)
         yield style.paint(title[0].upper() + title[1:], "bold")
         yield printable(f"    - {cause.error}")
     elif decision.steps:

@@ -89,7 +89,9 @@ class _Rounds:
             return self._outcome(planned=[*undone, *self._whole_plan()])
         error = None
         try:
-            tries.begin(Attempt(tuple(root.uid for root in self._last.diagnosis.roots)), self._run)
+            roots = tuple(root.uid for root in self._last.diagnosis.roots)
+            # The undo is printed with the first round, and must also cover what a later one lets go.
+            tries.begin(Attempt(roots, restore_flags=("--revive",)), self._run)
             self._undo_leftovers(leftovers)
             self._clear()
         except CrdsafeError as stopped:

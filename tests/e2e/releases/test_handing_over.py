@@ -133,7 +133,7 @@ def test_an_uninstall_says_what_it_leaves_terminating(shop):
 
     said = shop.guarded("uninstall", "--timeout=5s").err
 
-    assert f"still terminating: configmap/held in {shop.namespace} (held by {CLEANUP})" in said
+    assert f"Still terminating: configmap/held in {shop.namespace} (held by {CLEANUP})" in said
     assert f"unstick --release shop -n {shop.namespace}" in said
     shop.sh.crdsafe(
         "unstick", "--release", "shop", "-n", shop.namespace, "--yes", "--min-age=0", f"--finalizer={CLEANUP}"

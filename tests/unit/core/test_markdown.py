@@ -11,6 +11,7 @@ from kubectl_crdsafe.core.fleet import FleetReport, outcome_report
 from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, SavedBackup
 from kubectl_crdsafe.core.report.markdown import Page, bullets, code, outcome_page, preformatted, prose, table
 from kubectl_crdsafe.core.report.style import Style
+from kubectl_crdsafe.crds.rules.changes import shown
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import CrdsafeError
 from kubectl_crdsafe.features.audit.entries import risk_entries
@@ -18,7 +19,9 @@ from kubectl_crdsafe.features.audit.report import status_page, status_report
 from kubectl_crdsafe.features.audit.state import CrdStatus, Status
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.schema.hits import Effect
+from tests.support.builders import STRING, crd, obj, widget
 from tests.support.comments import Comment
+from tests.support.planning import planned
 from tests.support.reports import check_json
 
 REMOVED = Rule("field-removed", Severity.BLOCK, "", "")
@@ -133,6 +136,49 @@ def test_only_what_is_no_plain_word_is_set_as_code():
     )
     rule = "self.a || self.b"
     assert Comment(Page("title", [table("a", [[code(rule)]])]).render()).code == [rule]
+
+
+RULES = [
+    "self == 'a b' || self in ['one two three', 'it is']",
+    'self.startsWith("it is `so` and") || self == "<b> @a"',
+    "self == 'a'\n  || self == 'or else'",
+    "self.matches('^a\\\\.b c$') && self != '\"'",
+    "self != 'x' && " + " && ".join(f'self != "no {n} or"' for n in range(20)),
+]
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_cel_rule_is_one_piece_of_code(rule):
+    ruled = crd(spec=obj(name={**STRING, "x-kubernetes-validations": [{"rule": rule}]}))
+    plan = planned(crd(spec=obj(name=STRING)), ruled, [widget(spec={"name": "x"})])
+
+    comment = Comment(outcome_page(Outcome(plan), Style()).render())
+
+    (quoted,) = (piece for piece in comment.code if "self" in piece)
+    whole = " ".join(rule.split())
+    assert json.loads(quoted) == (whole if len(whole) <= 70 else f"{whole[:67]}...")
+
+
+def test_a_pattern_and_the_rewrite_that_quotes_it_stay_whole():
+    pattern = "^(a or b|`c` d)  it's$"
+    narrow = crd(spec=obj(name={**STRING, "pattern": pattern}))
+    plan = planned(crd(spec=obj(name=STRING)), narrow, [widget(spec={"name": "x"})])
+
+    comment = Comment(outcome_page(Outcome(plan), Style()).render())
+
+    offered = plan.blockers[0].remedy.partition("add: ")[2].strip()
+    assert "a or b" in offered
+    assert {json.dumps(pattern), offered} <= set(comment.code)
+
+
+@pytest.mark.parametrize("value", ["a\nor b", "x or \\" * 30, [1, 2, 3], {"on": True, "max": 3, "a": "b"}])
+def test_a_value_is_one_piece_of_code_among_plain_words(value):
+    sentence = f"the chart's field is {shown(value)}, and the objects' isn't"
+
+    comment = Comment(Page("title", [bullets([prose(sentence)])]).render())
+
+    assert [piece for piece in comment.code if piece != "objects'"] == [shown(value)]
+    assert sentence in comment.text
 
 
 def test_one_cause_is_stated_once_and_details_are_folded():

@@ -1,7 +1,13 @@
 from dataclasses import replace
 
+import pytest
+
+from kubectl_crdsafe.core import findings as findings_module
 from kubectl_crdsafe.core.findings import AffectedObject, Finding, Severity, Unchecked, rule_named
 from kubectl_crdsafe.core.plan import Action, Count, CrdEntry, Heading, Outcome, Plan, SavedBackup
+from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.core.report.data import annotations, outcome_data
+from kubectl_crdsafe.core.report.markdown import outcome_page
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import outcome_text, plan_text, verdict_text
 from kubectl_crdsafe.crds.apply import ApplyCrd
@@ -11,6 +17,7 @@ from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.words import counted, refusals
 from tests.support.builders import STRING, crd, obj, version, widget
+from tests.support.comments import Comment
 from tests.support.planning import planned
 from tests.support.rewrite_cases import PORT
 
@@ -124,6 +131,48 @@ def test_a_report_that_passes_fits_one_screen_and_keeps_what_matters_most():
     assert "(cannot be undone), and 59 more like it" in text
     assert f"{60 - text.count('loses a name')} more warnings" in text
     assert report(plan, verbose=True).count("loses a name") == 60
+
+
+def lost_names_then(*more):
+    names = [about(f"a{number:02}", "names-changed", f"shortNames loses a{number}") for number in range(30)]
+    return [*names, *more]
+
+
+def in_sight(plan):
+    """What each format shows without being asked for more."""
+    yield plan_text(plan, Style())
+    yield Comment(outcome_page(Outcome(plan), Style()).render()).unfolded
+
+
+@pytest.mark.parametrize("fail_on", [Severity.BLOCK, Severity.WARN])
+def test_a_changed_storage_version_comes_before_lost_short_names(fail_on):
+    found = lost_names_then(
+        about("y", "default-changed", "2 objects would gain a value", objects=2),
+        about("z", "storage-version-changed", "storage moves from v1 to v2"),
+    )
+    plan = plan_with(Policy(fail_on=fail_on).judge(found))
+
+    for text in (*in_sight(plan), annotations(outcome_data(Outcome(plan)))):
+        assert text.index("storage moves") < text.index("would gain") < text.index("shortNames")
+    assert Outcome(plan).exit_code() == (0 if fail_on is Severity.BLOCK else 3)
+
+
+def test_no_grave_rule_is_folded_away_behind_many_of_another_or_behind_what_was_accepted():
+    accepted = [
+        about(f"b{n}", "field-removed", f".f{n} is gone", Severity.BLOCK, waived=True) for n in range(30)
+    ]
+    moves = [about(f"c{n}", "storage-version-changed", f"storage moves to v{n}") for n in range(30)]
+    plan = plan_with(lost_names_then(*accepted, *moves, about("z", "version-removed", "v0 is removed")))
+
+    for text in in_sight(plan):
+        assert text.index("is gone") < text.index("storage moves") < text.index("v0 is removed")
+        assert "shortNames" not in text
+    assert len(report(plan).splitlines()) <= 25
+    assert verdict_text(Outcome(plan), untouched="").endswith(", 30 storage versions to change.")
+
+
+def test_the_rules_that_are_weighed_exist():
+    assert all(map(rule_named, (*findings_module._GRAVE, *findings_module._SLIGHT)))
 
 
 def test_long_values_are_cut_to_where_they_differ():

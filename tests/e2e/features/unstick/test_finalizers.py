@@ -2,7 +2,8 @@ from datetime import UTC, datetime
 
 from tests.support.plane import CRDS, wait_for
 from tests.support.proxy import Proxy, Response
-from tests.support.stored import owned_by
+from tests.support.releases import follow
+from tests.support.stored import MERGE, owned_by
 from tests.support.stuck import (
     CLEANUP,
     NOW,
@@ -203,3 +204,19 @@ def test_a_pod_is_not_stuck_until_its_grace_period_is_over(sh, namespace):
     sh.plane.api("DELETE", f"{pods}/web?gracePeriodSeconds=1")
     overdue = wait_for(lambda: (result := sh.crdsafe(*command, expect=None)).code and result, "its end")
     assert (overdue.code, "Stuck: pod/web" in overdue.out) == (3, True)
+
+
+def test_the_one_undo_brings_back_a_crd_that_a_finalizer_held(sh, widgets):
+    widgets.apply("cart", {"size": 7}, finalizers=[CLEANUP])
+    path = f"{CRDS}/{widgets.crd}"
+    sh.plane.api("PATCH", path, {"metadata": {"finalizers": [CLEANUP]}}, MERGE)
+    sh.plane.api("DELETE", path)
+
+    done = sh.crdsafe("unstick", f"crd/{widgets.crd}", *NOW)
+
+    assert sh.crd(widgets.crd) is None
+    assert (done.out + done.err).count("To undo") == 1
+    follow(sh, done.out, "restore")
+    assert widgets.get("cart")["spec"] == {"size": 7}
+    widgets.patch("cart", {"metadata": {"finalizers": None}})
+    sh.plane.api("PATCH", path, {"metadata": {"finalizers": None}}, MERGE)

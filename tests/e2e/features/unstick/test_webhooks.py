@@ -253,3 +253,16 @@ def test_what_a_bypass_lets_kubernetes_delete_is_saved_and_comes_back(sh, widget
 
     assert widgets.get("cart")["spec"] == {"size": 7}
     sh.plane.api("DELETE", webhook)
+
+
+def test_a_webhook_that_holds_many_objects_is_not_named_under_each(sh, widgets):
+    for name in "abcde":
+        stick(widgets, name)
+    webhook = dead_admission(sh, widgets, "UPDATE")
+
+    said = sh.crdsafe("unstick", "-n", widgets.namespace, *NOW, *ALLOW).out
+
+    trees, _, _ = said.partition("Dead admission webhook")
+    assert trees.count("admission webhook") == 1
+    assert f"5 of these are held by the dead admission webhook check.{widgets.group}" in trees
+    sh.plane.api("DELETE", webhook)

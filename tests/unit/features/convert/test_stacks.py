@@ -62,7 +62,7 @@ def test_two_patches_are_not_made_to_overwrite_each_other(convert, below, is_hel
     ("demand", "said"),
     [
         ({"required": ["note"]}, "example.com/v1 requires .spec.note"),
-        ({"x-kubernetes-validations": [{"rule": "self.size > 1"}]}, ".spec fails `self.size > 1`"),
+        ({"x-kubernetes-validations": [{"rule": "self.size > 1"}]}, '.spec fails "self.size > 1"'),
     ],
 )
 @pytest.mark.parametrize(("below", "is_held"), [("../prod", False), ("../base", True)])
