@@ -16,8 +16,14 @@ def test_the_demo_runs_and_prints_what_the_readme_shows():
     )
 
     assert demo.returncode == 0, demo.stdout
-    shown = re.search(r"```console\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)[1]
-    assert steady(shown) in steady(re.sub(r" --kubeconfig \S+", "", demo.stdout))
-    assert "stale-crd" in demo.stdout
-    assert re.findall(r"^NAME +(OLD|NEW)\ncart +8080$", demo.stdout, re.MULTILINE) == ["OLD", "NEW"]
-    assert "Gone: namespace/shop" in demo.stdout
+    printed = steady(re.sub(r" --kubeconfig \S+", "", demo.stdout))
+    blocks = re.findall(r"```console\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)
+    assert len(blocks) >= 2
+    for shown in blocks:
+        assert steady(shown) in printed
+    assert re.search(r"value-lost +\.spec\.legacyPort is gone from 2 objects", printed)
+    assert "Done: 1 CRD updated. Counted 3 objects, and others changed none meanwhile." in printed
+    assert re.search(r"Use this one in its place\.\nSaved a backup\. To undo: .* --rollback\n", printed)
+    assert "stale-crd" in printed
+    assert re.findall(r"^NAME +(OLD|NEW)\ncart +8080$", printed, re.MULTILINE) == ["OLD", "OLD", "NEW"]
+    assert "Gone: namespace/shop" in printed

@@ -13,9 +13,9 @@ class ChartRepository(PlainHttp, LoopbackServer):
     def __init__(self, sh, folder="repository"):
         self._sh, self._folder, self.requests, self._entries = sh, sh.home / folder, [], {}
 
-    def publish(self, *charts):
+    def publish(self, *charts, name="local"):
         self._add(*charts)
-        self.add()
+        self.add(name)
 
     def create(self, version, name="shop", **content):
         chart = write_chart(self._sh.home / "sources" / f"{name}-{version}", version, name=name, **content)
