@@ -18,7 +18,7 @@ from typing import Any, NoReturn, TextIO
 
 import click
 
-from kubectl_crdsafe.clients import interrupts
+from kubectl_crdsafe.clients import interrupts, windows
 from kubectl_crdsafe.clients.client_library import import_sparingly
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
@@ -132,7 +132,7 @@ def _erase_progress() -> str:
 
 
 def can_draw(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
+    return stream.isatty() and os.environ.get("TERM") != "dumb" and windows.obeys_escape_codes(stream)
 
 
 class _DefusedStream:
@@ -156,6 +156,8 @@ def run_plugin(commands: click.Command, host: Host, arguments: Sequence[str]) ->
     # Parsed manifests are large and free of cycles: the default rate would scan them again and again.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     interrupts.catch()
+    if windows.is_windows():
+        windows.prepare_process()
     import_sparingly()
     _show_log()
     for name in "stdout", "stderr":

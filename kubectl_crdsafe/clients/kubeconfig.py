@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from kubectl_crdsafe.clients.client_library import importing_client
+from kubectl_crdsafe.clients.windows import kubectl_home
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.objects import Json, dig
@@ -117,7 +118,7 @@ def _of_client(connection: Connection) -> Target:
 def in_kube_folder(name: str) -> str:
     """Empty for a user who has no home, as in a container with no HOME and no entry in /etc/passwd."""
     try:
-        return str(Path.home() / ".kube" / name)
+        return str(kubectl_home() / ".kube" / name)
     except RuntimeError:
         return ""
 

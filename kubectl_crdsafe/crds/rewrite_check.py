@@ -108,6 +108,10 @@ def write_fixed(
     for document in fixed:
         files[document.file][document.place] = document
     places = [Path(path).absolute() for path in given if path != "-"]
+    if len({path.drive.lower() for path in places}) > 1:
+        raise InputError(
+            "--output-dir cannot mirror files from several drives", "Run it once for each drive."
+        )
     root = os.path.commonpath([path if path.is_dir() else path.parent for path in places] or [Path()])
     targets = {
         file: folder / (os.path.relpath(file, root) if file else "stdin.yaml") for file in sorted(files)

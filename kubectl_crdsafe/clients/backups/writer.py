@@ -32,6 +32,7 @@ from kubectl_crdsafe.clients.backups.store import (
     encode_index,
     file_path,
 )
+from kubectl_crdsafe.clients.windows import moved
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError
 from kubectl_crdsafe.kube.backup import Attempt, Backup, BackupFile, ClusterIdentity, Holds, ObjectChange, Why
 from kubectl_crdsafe.kube.objects import Json, Resource
@@ -100,7 +101,7 @@ def amend(
     before, after = (folder / INDEX_CHECKSUM).read_bytes(), _checksum_line(index)
     for name, data in (INDEX_CHECKSUM, before + after), (INDEX, index), (INDEX_CHECKSUM, after):
         _write_file(draft := folder / f"{name}.new", [data])
-        draft.replace(folder / name)
+        moved(draft, folder / name)
         _sync_folder(folder)
     for file in superseded:
         (folder / file.path).unlink()
@@ -118,7 +119,7 @@ def close(backup: Backup) -> None:
 def delete(backup: Backup) -> None:
     """It is hidden first, so that a kill leaves no half of a backup."""
     try:
-        shutil.rmtree(backup.folder.rename(backup.folder.with_name(_UNFINISHED + backup.id)))
+        shutil.rmtree(moved(backup.folder, backup.folder.with_name(_UNFINISHED + backup.id)))
     except OSError as error:
         advice = "Check the folder's permissions, then run the same command again."
         raise CrdsafeError(f"cannot delete {backup.folder}: {error.strerror or error}", advice) from error
@@ -147,7 +148,7 @@ def _appearing_whole(folder: Path) -> Iterator[Path]:
         yield draft
         for written in (*filter(Path.is_dir, draft.rglob("*")), draft):
             _sync_folder(written)
-        draft.rename(folder)
+        moved(draft, folder)
         _sync_folder(folder.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -12,6 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from kubectl_crdsafe.clients.windows import moved
 from kubectl_crdsafe.codec.editable import Editable
 from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.crds.loose_files import TOOL_FOLDERS, files_under
@@ -227,7 +228,7 @@ def write_files(files: Mapping[Path, tuple[bytes, bytes]]) -> None:
                     f"{shown(path)} was edited meanwhile, so nothing was written", "Run the command again."
                 )
         for path, copy in staged.items():
-            copy.replace(path)
+            moved(copy, path)
             replaced += 1
     except OSError as error:
         state = "The same command writes the rest." if replaced else "Nothing was written."
@@ -237,4 +238,7 @@ def write_files(files: Mapping[Path, tuple[bytes, bytes]]) -> None:
         ) from None
     finally:
         for copy in staged.values():
-            copy.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                # Windows deletes no file that is read-only.
+                copy.chmod(0o600)
+                copy.unlink()

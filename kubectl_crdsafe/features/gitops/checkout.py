@@ -57,12 +57,21 @@ class Scan:
                 if name.lower() == ".git" or path in skipped:
                     continue
                 if entry.is_symlink():
-                    scan.links[path] = os.readlink(entry.path).removeprefix(f"{root}/")  # noqa: PTH115
+                    scan.links[path] = _link_target(Path(entry.path), root)
                 elif entry.is_dir():
                     due.append((entry.path, f"{path}/"))
                 elif entry.is_file():
                     scan.files[path] = File(path, entry.path)
         return scan
+
+
+def _link_target(link: Path, root: Path) -> str:
+    """With slashes. An absolute one outside `root` starts with a slash, even if it names a drive."""
+    target = link.readlink()
+    # Windows gives an absolute target in its long form.
+    text = target.as_posix().removeprefix("//?/") if target.drive else target.as_posix()
+    inside = text.removeprefix(f"{root.as_posix()}/")
+    return f"/{text}" if target.drive and inside == text else inside
 
 
 @dataclass(frozen=True, eq=False)

@@ -256,4 +256,6 @@ def _unfollowed(rendered: Rendered, found: _Found) -> Iterator[Finding]:
 def _shown(root: Path, file: str) -> str:
     """From the top of its Git checkout, as a pull request has it, or else from here."""
     path = (root / file).absolute()
-    return Path(os.path.relpath(path, git_top(path.parent) or Path())).as_posix()
+    start = git_top(path.parent) or Path.cwd()
+    # On Windows, no relative path leads to another drive.
+    return (Path(os.path.relpath(path, start)) if path.drive == start.drive else path).as_posix()

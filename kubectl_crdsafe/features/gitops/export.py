@@ -15,6 +15,7 @@ from typing import Any
 
 import orjson
 
+from kubectl_crdsafe.clients.windows import moved
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
@@ -203,6 +204,6 @@ def _replace(path: Path, content: bytes) -> None:
     try:
         with partial.open("xb") as file:
             file.write(content)
-        partial.replace(path)
+        moved(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -237,7 +237,7 @@ class TerraformPlan:
         blocks = (each for each in module.each("resources") if each.text("address") == f"{kind}.{name}")
         block, heading = next(blocks, Fields({})), f'resource "{kind}" "{name}"'.encode()
         files = (f for f in sorted(folder.glob("*.tf")) if f.is_file() and heading in f.read_bytes())
-        return next(map(os.path.normpath, files), self._file), block
+        return next((Path(os.path.normpath(file)).as_posix() for file in files), self._file), block
 
 
 def _known_late(argument: str) -> InputError:
