@@ -27,6 +27,12 @@ def own_modules():
     return [".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in sources]
 
 
+def vendored_dlls():
+    """Two wheels may each bring a DLL of the same name. PyInstaller would take it for only one of them."""
+    files = (path for library in metadata.distributions() for path in library.files or ())
+    return [(str(path.locate()), path.parent.name) for path in files if path.match("*.libs/*.dll")]
+
+
 def generated_client():
     """The Kubernetes client's typed models and APIs. They load on demand, and crdsafe takes raw JSON."""
     folders = ("kubernetes/client/api", "kubernetes/client/models")
@@ -37,6 +43,7 @@ def generated_client():
 found = Analysis(
     [str(PROJECT / "distribution" / "crdsafe_entry.py")],
     pathex=[str(PROJECT)],
+    binaries=vendored_dlls(),
     hiddenimports=own_modules(),
     datas=[file for name in PACKAGES for file in collect_data_files(name)],
     excludes=[*UNUSED, *generated_client()],
