@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test long demo dist completion differential bench docs faults histories argo
+.PHONY: setup lint format unit test long demo dist completion differential bench docs faults histories argo windows
 
 setup: $(READY)
 
@@ -43,6 +43,11 @@ dist: $(READY)
 	$(BIN)/python -m distribution bundle
 	$(BIN)/python -m build
 	$(BIN)/python -m distribution index --download-url '$(DOWNLOAD_URL)'
+
+# Builds the Windows archives under Wine, in build/windows/dist, and runs the one for krew against a cluster.
+# On Debian it needs: apt-get install wine64 gcc-mingw-w64-x86-64-win32
+windows: $(READY)
+	$(BIN)/pytest -q tests/e2e/distribution/on_windows.py
 
 completion: $(READY)
 	$(BIN)/python -m distribution completion
