@@ -18,6 +18,8 @@ UNUSED = [
     *("pkg_resources", "pydantic.v1", "setuptools", "_distutils_hack", "tzdata"),
     *("curses", "pydoc_data", "readline", "tkinter"),
     "kubernetes.aio",
+    # PyInstaller imports this at each start if it is there, and only Windows needs it.
+    *([] if sys.platform == "win32" else ["ctypes"]),
 ]
 
 
@@ -50,8 +52,9 @@ found = Analysis(
     # Loose modules load sooner than zipped ones, and leave the executable small enough to copy.
     noarchive=True,
 )
-# These serve source look-ups and spawned process pools. crdsafe has neither, and they slow every start.
-scripts = [script for script in found.scripts if script[0] not in ("pyi_rth_inspect", "pyi_rth_multiprocessing")]
+# These serve source look-ups, spawned process pools and zipped modules. crdsafe has none, and they slow every start.
+needless = "pyi_rth_inspect", "pyi_rth_multiprocessing", "pyi_rth_pkgutil"
+scripts = [script for script in found.scripts if script[0] not in needless]
 files = [*found.binaries, *found.datas]
 on_linux = sys.platform == "linux"
 # On Linux the whole of this goes into _internal, and a launcher takes the program's place.

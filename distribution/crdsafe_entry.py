@@ -26,8 +26,8 @@ def restore_environment() -> None:
         # launcher.c sets these. Only it can start this program again on every host.
         sys.executable = os.environ.pop("_CRDSAFE_LAUNCHER")
         sys.argv[0] = os.environ.pop("_CRDSAFE_CALLED_AS")
-        del os.environ["LD_LIBRARY_PATH"]
         for name in "LD_LIBRARY_PATH", "LD_PRELOAD":
+            os.environ.pop(name, None)
             if (kept := os.environ.pop(f"_CRDSAFE_KEPT_{name}", None)) is not None:
                 os.environ[name] = kept
     elif sys.platform == "win32":

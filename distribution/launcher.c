@@ -28,11 +28,10 @@ static char *joined(const char *first, const char *second) {
     return both;
 }
 
-/* Takes a variable out of the loader's sight, and keeps it for the programs that crdsafe starts. */
-static void set_aside(const char *name) {
+/* Saves the user's value for the programs that crdsafe starts. */
+static void keep(const char *name) {
     const char *value = getenv(name);
     if (value) setenv(joined("_CRDSAFE_KEPT_", name), value, 1);
-    unsetenv(name);
 }
 
 /* Files prove nothing: musl's gcompat and NixOS put other programs in the loader's place. */
@@ -72,13 +71,14 @@ int main(int count, char **arguments) {
 
     /* The loader splits its path at these. $ORIGIN is the same folder, but may need /proc. */
     const char *libraries = strpbrk(folder, ":;") ? "$ORIGIN" : folder;
-    set_aside("LD_LIBRARY_PATH");
+    keep("LD_LIBRARY_PATH");
+    keep("LD_PRELOAD");
     arguments[0] = program;
     if (succeeds(joined(folder, "/glibc_probe"))) {
         setenv("LD_LIBRARY_PATH", libraries, 1);
     } else {
-        /* What the user preloads was built for the host's C library. */
-        set_aside("LD_PRELOAD");
+        /* In place of what the user preloads, which was built for the host's C library. */
+        setenv("LD_PRELOAD", "hosts_first.so", 1);
         setenv("LD_LIBRARY_PATH", joined(joined(libraries, "/glibc:"), libraries), 1);
         char **longer = calloc(count + 2, sizeof *longer);
         if (!longer) stop("find memory for", program);

@@ -38,7 +38,7 @@ def glibc_files(binaries: Collection[Path], bundled: Collection[str]) -> dict[st
 
 
 def build_launcher(launcher: Path) -> None:
-    """Compile it beside a finished `_internal`, and its probe into that."""
+    """Compile it beside a finished `_internal`, and its two helpers into that."""
     folder, sources = launcher.with_name("_internal"), PROJECT / "distribution"
     [loader] = folder.glob("glibc/ld-*")
     used = needed_libraries(path for path in folder.rglob("*.so*") if path.parent != loader.parent)
@@ -46,6 +46,7 @@ def build_launcher(launcher: Path) -> None:
     from_host = sorted(path for path in loader.parent.glob("lib*") if path.name in used)
     cc = "cc", "-O2", "-s", "-Wall", "-Wextra", "-o"
     _output(*cc, folder / "glibc_probe", sources / "glibc_probe.c", "-Wl,--no-as-needed", *from_host)
+    _output(*cc, folder / "hosts_first.so", sources / "hosts_first.c", "-shared", "-fPIC")
     _output(*cc, launcher, sources / "launcher.c", "-static", f'-DLOADER="{loader.name}"')
 
 

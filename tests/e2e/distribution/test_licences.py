@@ -39,7 +39,8 @@ def test_each_library_has_an_owner_whose_terms_are_shipped(contents):
     compiled_in = yaml.safe_load((licences / "compiled-in.yaml").read_text())
     owners = {contents / name: owner for owner, entry in index.items() for name in entry["libraries"]}
 
-    assert binaries_in(contents) - owners.keys() == {contents / "crdsafe_entry", contents / "glibc_probe"}
+    own = {contents / name for name in ("crdsafe_entry", "glibc_probe", "hosts_first.so")}
+    assert binaries_in(contents) - owners.keys() == own
     assert "Bootloader Exception" in text_in(licences / "pyinstaller")
     # This wheel has no licence file, so compiled-in.yaml gives its holder and its terms.
     assert [owner for owner in index if not TERMS.search(text_in(licences / owner))] == ["jsonschema_rs"]
