@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint format unit test long demo dist completion differential bench docs faults histories argo windows
+.PHONY: setup lint format unit test long demo dist arm64 completion differential bench docs faults histories argo windows
 
 setup: $(READY)
 
@@ -48,6 +48,10 @@ dist: $(READY)
 # On Debian it needs: apt-get install wine64 gcc-mingw-w64-x86-64-win32
 windows: $(READY)
 	$(BIN)/pytest -q tests/e2e/distribution/on_windows.py
+
+# The checks that need no cluster, on the arm64 wheels under qemu.
+arm64: $(READY)
+	$(BIN)/python -m tests.support.arm64
 
 completion: $(READY)
 	$(BIN)/python -m distribution completion

@@ -25,22 +25,28 @@ def cached(name, fill):
 
 
 def from_conda_forge(package, version, program):
-    prefix = cached(f"{package}-{version}", lambda folder: _install(f"{package}={version}", folder))
+    prefix = cached(f"{package}-{version}", lambda folder: install([f"{package}={version}"], folder))
     return prefix / "bin" / program
 
 
-def _install(spec, prefix):
-    from rattler import VirtualPackage, install, solve
+def install(specs, prefix, platform=None):
+    """`platform` is conda's name for one other than this machine's."""
+    import rattler
+
+    target = rattler.Platform(platform) if platform else rattler.Platform.current()
 
     async def solve_and_install():
-        records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
-        await install(records, target_prefix=prefix, show_progress=False)
+        system = rattler.VirtualPackage.detect()
+        records = await rattler.solve(
+            ["conda-forge"], specs, platforms=[target, "noarch"], virtual_packages=system
+        )
+        await rattler.install(records, target_prefix=prefix, platform=target, show_progress=False)
 
     try:
         asyncio.run(solve_and_install())
     except Exception as error:
         raise RuntimeError(
-            f"cannot install {spec} from conda-forge: {error}\n"
+            f"cannot install {' and '.join(specs)} from conda-forge: {error}\n"
             "Offline, point KUBEBUILDER_ASSETS at a folder with etcd, kube-apiserver, "
             "kube-controller-manager and kubectl, and put Helm 3 and 4 on PATH."
         ) from error
