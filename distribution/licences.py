@@ -60,12 +60,13 @@ def write_licences(files: Mapping[str, Path], folder: Path) -> None:
 def library_owner(library: Path) -> Owner:
     """For one that is in no wheel. On macOS and Windows, those all come with Python."""
     if sys.platform != "linux" or library.name.startswith("libpython") or "lib-dynload" in library.parts:
-        return _python()
-    owner = _debian_package(library) or _rpm_package(library)
+        owner: Owner | None = _python()
+    else:
+        owner = _debian_package(library) or _rpm_package(library)
     if not (owner and owner.texts):
         raise click.ClickException(
-            f"neither dpkg nor rpm has a licence for {library}, so the bundle cannot ship it. Build with a "
-            "Python that uses the system's libraries, and install those with their documentation."
+            f"no licence is installed for {library}, so the bundle cannot ship it. Build with a "
+            "Python whose libraries come from dpkg or rpm, and install those with their documentation."
         )
     return owner
 

@@ -63,5 +63,5 @@ def test_the_bundle_holds_each_library_that_it_links_to(krew_folder):
 
 
 def test_a_library_that_no_package_owns_stops_the_build(tmp_path):
-    with pytest.raises(click.ClickException, match=r"neither dpkg nor rpm has a licence for .*libown"):
+    with pytest.raises(click.ClickException, match=r"no licence is installed for .*libown"):
         library_owner(Path(shutil.copy(sys.executable, tmp_path / "libown.so.1")))
