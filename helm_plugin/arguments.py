@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 
 TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _SHORT = {
@@ -51,7 +51,7 @@ _SWITCHES = (OWN | PULL) - _VALUED | _flags(
 _VALUED_IN_HELP = re.compile(r"^ +(?:-(\w), )?(--[\w-]+) [^\s\[]+(?= |$)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Flag:
     # The long name, whichever way it was spelled.
     name: str
@@ -61,7 +61,7 @@ class Flag:
         return self.name if self.value is None else f"{self.name}={self.value}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Token:
     """A positional argument, or the words of one flag, or of a cluster of short flags such as `-if x`."""
 
@@ -70,7 +70,7 @@ class Token:
     positional: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Arguments:
     tokens: tuple[Token, ...]
 

@@ -1,10 +1,11 @@
 """`--context` several times, and `--all-contexts`, for the commands that only read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from kubectl_crdsafe.frozen import frozen
 
 if TYPE_CHECKING:
     from kubectl_crdsafe.cli.terminal import Terminal
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _OF_ONE_CLUSTER = ("server", "cluster", "user", "token", "client_certificate", "tls_server_name")
 
 
-@dataclass(frozen=True)
+@frozen
 class Fleet:
     """The contexts that a command line names. `values` are those of all its options."""
 

@@ -13,7 +13,6 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NoReturn, TextIO
 
 import click
@@ -22,6 +21,7 @@ from kubectl_crdsafe.clients import interrupts, windows
 from kubectl_crdsafe.clients.client_library import import_sparingly
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.durations import parse_duration
 from kubectl_crdsafe.log_commands import OwnCommands, defused
@@ -31,7 +31,7 @@ HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110
 _ALLOCATIONS_PER_COLLECTION = 200_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     program: str
     connection_options: tuple[click.Option, ...]

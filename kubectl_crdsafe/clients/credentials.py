@@ -14,7 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -28,6 +28,7 @@ from kubectl_crdsafe.clients.client_library import importing_client
 from kubectl_crdsafe.clients.kubeconfig import Target, in_kube_folder, proxy_for
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json, dig
 
 # Long enough to log in through a browser.
@@ -142,7 +143,7 @@ def _exec_info(target: Target, interactive: bool) -> str:
     return orjson.dumps(info).decode()
 
 
-@dataclass(frozen=True)
+@frozen
 class Channel:
     """The pool of the client's REST client. Its `request` would encode bodies anew and retry unseen."""
 

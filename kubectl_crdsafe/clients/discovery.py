@@ -1,9 +1,8 @@
 """What the cluster serves, from aggregated discovery: two requests, however many groups there are."""
 
-from dataclasses import dataclass
-
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json, Resource, dig, group_version_of
 
 _AGGREGATED = ",".join(
@@ -12,7 +11,7 @@ _AGGREGATED = ",".join(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Discovery:
     # Every served version of every kind, each group's preferred version first.
     resources: tuple[Resource, ...]

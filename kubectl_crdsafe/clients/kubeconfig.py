@@ -18,6 +18,7 @@ import yaml
 from kubectl_crdsafe.clients.client_library import importing_client
 from kubectl_crdsafe.clients.windows import kubectl_home
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.kube.objects import Json, dig
 
@@ -25,7 +26,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     name: str
     cluster: Json

@@ -9,7 +9,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import orjson
@@ -17,6 +16,7 @@ import urllib3
 
 from kubectl_crdsafe.clients.transport import ExpiredListError, OversizedReplyError, in_background
 from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig
 
@@ -89,7 +89,7 @@ def fitting_page_size(items: list[Json]) -> int:
     return max(1, min(fitting, _LARGEST_PAGE))
 
 
-@dataclass(frozen=True)
+@frozen
 class Writes:
     """The states that one object went through, oldest first."""
 

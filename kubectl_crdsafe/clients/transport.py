@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import perf_counter
 from typing import TypeVar
 from urllib.parse import urlencode, urljoin, urlsplit
@@ -21,6 +21,7 @@ from kubectl_crdsafe.clients.kubeconfig import Target, is_loopback, without_pass
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.clients.withholding import warning_without_values, without_values
 from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import CRDS, Json, dig
 
 JSON = "application/json"
@@ -53,7 +54,7 @@ class OversizedReplyError(ClusterError):
     """The reply was longer than the caller would take, and was dropped."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Response:
     status: int
     headers: Mapping[str, str]
@@ -63,7 +64,7 @@ class _Response:
     stream: urllib3.BaseHTTPResponse | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Request:
     method: str
     path: str

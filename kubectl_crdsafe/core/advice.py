@@ -17,6 +17,7 @@ from kubectl_crdsafe.core.policy import parse_waiver
 from kubectl_crdsafe.core.run import foresee
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError, InterruptError, UnreachableError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.shell import NOTHING, Spelled, spell, words_of
 from kubectl_crdsafe.words import counted
@@ -62,7 +63,7 @@ def corrected(finding: Finding, way: Way) -> Finding:
     return replace(finding, remedy=why, rewrite="", go_on_with=NOTHING, run_first="")
 
 
-@dataclass(frozen=True)
+@frozen
 class Arrival:
     way: Way
     # The plan at the end of the way, and the cluster that it is made against.
@@ -214,7 +215,7 @@ def _with_one_migration(errands: Sequence[Errand], invocation: Invocation) -> tu
     return *others, *(replace(errand, command=command, findings=findings, steps=steps) for errand in due[:1])
 
 
-@dataclass(frozen=True)
+@frozen
 class Rehearsed:
     """What planning a proposed command came to."""
 

@@ -8,7 +8,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import chain, product
 from typing import cast
@@ -26,6 +26,7 @@ from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.run import Run, Saved, perform
 from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Attempt, Backup, Holds, ObjectChange, Why, last_seen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
@@ -39,7 +40,7 @@ from kubectl_crdsafe.words import counted
 _IfUnread = Callable[[ClusterError], None] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class SaveBackup(Step):
     """No command makes this step. It follows from the others."""
 

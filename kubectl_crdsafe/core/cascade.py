@@ -8,7 +8,7 @@ collector does.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import AT_ONCE, Cluster, concurrently
@@ -23,6 +23,7 @@ from kubectl_crdsafe.core.findings import (
 )
 from kubectl_crdsafe.core.listing import Scan
 from kubectl_crdsafe.errors import ApiError, tolerating
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, Resource, group_version_of
@@ -52,7 +53,7 @@ def is_made_again(found: LiveObject) -> bool:
     return kind in _MADE_AGAIN_KINDS or (kind, found.name.name) in _IN_EVERY_NAMESPACE
 
 
-@dataclass(frozen=True)
+@frozen
 class OwnerGraph:
     """The metadata of every object that some deletions could reach."""
 
@@ -131,7 +132,7 @@ class OwnerGraph:
         return by_holder
 
 
-@dataclass(frozen=True)
+@frozen
 class Deletion:
     """Objects that a command deletes, with all that this could reach."""
 

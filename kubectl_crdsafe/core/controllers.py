@@ -8,13 +8,14 @@ makes the controller unknown.
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.grants import Grant, Reach, grants_in
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube import live_object
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
@@ -68,7 +69,7 @@ _MEANINGLESS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Workload:
     kind: str
     name: ObjectName
@@ -85,7 +86,7 @@ class Workload:
         return f"{self.kind} {self.name} ({self.state})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Lease:
     """A Lease that is held now."""
 
@@ -96,7 +97,7 @@ class Lease:
     held_by_pod: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Surroundings:
     grants: tuple[Grant, ...] = ()
     workloads: tuple[Workload, ...] = ()
@@ -202,7 +203,7 @@ class Controller(StrEnum):
     ABSENT = "absent"
 
 
-@dataclass(frozen=True)
+@frozen
 class Judgement:
     controller: Controller
     evidence: tuple[str, ...]
@@ -210,7 +211,7 @@ class Judgement:
     workload: Workload | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Sign:
     """One piece of evidence, and the verdict that it would give alone."""
 
@@ -238,7 +239,7 @@ def judge(finalizer: str, objects: Sequence[LiveObject], surroundings: Surroundi
     return Judgement(signs[0].points_to, tuple(evidence), signs[0].workload)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Case:
     finalizer: str
     objects: Sequence[LiveObject]

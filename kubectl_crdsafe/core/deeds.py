@@ -3,8 +3,9 @@
 A step that is only a means, such as a wait or a passing mark, has no deed.
 """
 
-from dataclasses import dataclass
 from enum import Enum
+
+from kubectl_crdsafe.frozen import frozen
 
 
 class Aim(Enum):
@@ -33,7 +34,7 @@ class Aim(Enum):
     BACK_UP = "CRD", "backed up", "back up"
 
 
-@dataclass(frozen=True)
+@frozen
 class Deed:
     """Equal deeds count once, as when two passes of a restore write one object."""
 

@@ -6,7 +6,7 @@ The report has a verdict for each cluster, the worst first, and each one's own r
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from threading import Semaphore, Thread
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from kubectl_crdsafe.core.report.markdown import Block, Page
 from kubectl_crdsafe.core.report.style import Style, aligned
 from kubectl_crdsafe.core.report.text import error_text, plan_text, verdict_text
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted
 
@@ -78,7 +79,7 @@ def ask_each(
     return {context: future.result() for context, future in futures.items()}
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterReport:
     verdict: str
     summary: str

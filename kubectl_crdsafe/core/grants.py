@@ -1,9 +1,9 @@
 """Who may update a kind, and so remove a finalizer from its objects, by the cluster's roles and bindings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
 
@@ -13,7 +13,7 @@ class Reach(StrEnum):
     WILDCARD = "wildcard"
 
 
-@dataclass(frozen=True)
+@frozen
 class Grant:
     """The rules that let one subject of one binding update something."""
 

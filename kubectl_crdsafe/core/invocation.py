@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.run import Run
 from kubectl_crdsafe.errors import CrdsafeError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.connection import Connection
 from kubectl_crdsafe.shell import spell
 
@@ -31,7 +32,7 @@ def is_repeatable(word: str) -> bool:
     return not _NOT_TO_REPEAT.match(word)
 
 
-@dataclass(frozen=True)
+@frozen
 class Invocation:
     # `kubectl crdsafe` or `helm crdsafe`, and the verb after it.
     program: str

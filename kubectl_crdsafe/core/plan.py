@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.findings import Command, Finding, Severity, Unchecked
 from kubectl_crdsafe.core.policy import Policy, Waiver
 from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Document
 from kubectl_crdsafe.shell import Spelled
@@ -50,7 +51,7 @@ class WaiverState(StrEnum):
     EXPIRED = "expired"
 
 
-@dataclass(frozen=True)
+@frozen
 class Heading:
     """What a report is about. Fields that do not apply are empty."""
 
@@ -76,7 +77,7 @@ class CrdEntry:
     digest: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Errand:
     """A command to run first, and the blocks that it clears."""
 
@@ -100,7 +101,7 @@ class Errand:
         return calls[0][1:] if is_plain and calls[0][0] == "migrate" else ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Way:
     """What it takes to get past a plan's blocks."""
 
@@ -244,7 +245,7 @@ class SavedBackup:
         return f"Saved a backup. To {purpose}: {self.undo_command}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Count:
     """How the cluster compared with the backup once the steps had run."""
 
@@ -258,7 +259,7 @@ class Count:
     failed: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Leftover:
     """An object whose deletion the command began, and that is still there."""
 

@@ -1,15 +1,16 @@
 """What the user accepts: `--allow`, `--exclude`, `--fail-on`, `--backup` and `--rewrite`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import date
 from fnmatch import fnmatchcase
 
 from kubectl_crdsafe.core.findings import Finding, Rule, Severity, rule_named
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Waiver:
     rule_id: str
     # None waives the rule for every CRD.
@@ -29,7 +30,7 @@ class Waiver:
         return f"{self.rule_id}:{self.crd or ''}:{self.path or ''}".rstrip(":")
 
 
-@dataclass(frozen=True)
+@frozen
 class Allowance:
     """What a command accepts by itself, where it knows better than the rule."""
 
@@ -43,7 +44,7 @@ class Allowance:
         return rule.waivable and self.rule in (None, rule) and self.crd in (None, crd)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewrite:
     """A jq program for those objects of one CRD that its change would hurt."""
 
@@ -53,7 +54,7 @@ class Rewrite:
     one_off: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     waivers: tuple[Waiver, ...] = ()
     exclude: tuple[str, ...] = ()

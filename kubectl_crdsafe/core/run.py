@@ -26,13 +26,14 @@ from kubectl_crdsafe.core.plan import SavedBackup
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.core.steps import Scope, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Attempt, Backup
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.schema.diff import normalise_spec
 
 
-@dataclass(frozen=True)
+@frozen
 class CrdWrite:
     crd: Crd
     manager: str

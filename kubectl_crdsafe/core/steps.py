@@ -15,6 +15,7 @@ from kubectl_crdsafe.clients.cluster import AT_ONCE, Cluster, concurrently
 from kubectl_crdsafe.core.cascade import Deletion, is_made_again
 from kubectl_crdsafe.core.deeds import Deed
 from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
@@ -26,7 +27,7 @@ class Edit(Protocol):
         """A live object as a step means to leave it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     """Kinds are named as `plural.group`, which for a custom kind is the name of its CRD."""
 
@@ -174,7 +175,7 @@ class Step(ABC):
         return Scope()
 
 
-@dataclass(frozen=True)
+@frozen
 class CrdStep(Step):
     """A step on one CRD."""
 

@@ -7,12 +7,12 @@ is run again with that value altered. So a change of unit, type or structure nee
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, cached_property
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Protocol
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.lookup import PathSet
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath, format_path, group_version_of, place_of
 from kubectl_crdsafe.kube.values import ABSENT, Draft, value_at
@@ -61,7 +61,7 @@ class Intent(Enum):
     DOUBTFUL = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Drop:
     hit: Hit
     intent: Intent
@@ -80,7 +80,7 @@ def by_kind(drops: Iterable[Drop]) -> dict[DropKind, list[Hit]]:
     return kinds
 
 
-@dataclass(frozen=True)
+@frozen
 class Wording:
     """The fields that a program names. No result can tell a misspelt guard from a deliberate `del`."""
 

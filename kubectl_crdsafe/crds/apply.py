@@ -6,7 +6,7 @@ written again, etcd still holds the values that a new schema hides, so the old C
 
 from collections.abc import Hashable, Iterable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, retry_on_conflict
@@ -22,6 +22,7 @@ from kubectl_crdsafe.crds.foresight import with_crd
 from kubectl_crdsafe.crds.harm import harm_to
 from kubectl_crdsafe.crds.managed_fields import folded_managers
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.markers import LAST_APPLIED
 from kubectl_crdsafe.kube.objects import CRDS, Json, ObjectName, dig
@@ -32,7 +33,7 @@ from kubectl_crdsafe.words import some_of
 _SEE_WAYS_ON = "Run the same command again, to see the ways on."
 
 
-@dataclass(frozen=True)
+@frozen
 class ApplyCrd(CrdStep):
     """Make the live CRD equal to `crd`, provided it is still what the plan saw or an earlier step left."""
 
@@ -268,7 +269,7 @@ def _stop(crd: str, hurt: list[Finding], state: str) -> ClusterError:
     return ClusterError(f"{problem}. {state}", _SEE_WAYS_ON)
 
 
-@dataclass(frozen=True)
+@frozen
 class AnnotateCrd(CrdStep):
     """Set annotations on a live CRD, or with None remove them."""
 

@@ -6,7 +6,7 @@ prevent its deletion or name its release, and a conversion webhook or CA that a 
 
 import base64
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity
 from kubectl_crdsafe.core.plan import Action
@@ -14,6 +14,7 @@ from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.rules import constraints, fields, provenance  # noqa: F401 (they register keywords)
 from kubectl_crdsafe.crds.rules.changes import RELAXED, Change, classify
 from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, definition_changes, metadata_changes
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import CRDS, ObjectName
@@ -35,7 +36,7 @@ _INSTALLERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     # The source's CRD, with what must survive from the live one.
     desired: Crd
@@ -115,7 +116,7 @@ class Comparison:
         return bool(reshaped) or self.prefers_untried_version or narrowed
 
 
-@dataclass(frozen=True)
+@frozen
 class CompareOptions:
     policy: Policy
     owners: provenance.KnownReleases

@@ -3,7 +3,7 @@
 The server accepts a webhook without calling it, so the only test is to write the CRD and list its objects.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.webhooks import is_dismantled, why_absent
 from kubectl_crdsafe.core.listing import missing_version
@@ -12,6 +12,7 @@ from kubectl_crdsafe.crds.apply import ApplyCrd, put_back, write_crd
 from kubectl_crdsafe.crds.compare import is_certificate
 from kubectl_crdsafe.crds.serving import await_served
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import dig
 from kubectl_crdsafe.schema.diff import same_spec
@@ -19,7 +20,7 @@ from kubectl_crdsafe.schema.diff import same_spec
 _LONGEST_PROBE = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class SwitchConversion(ApplyCrd):
     """Apply `crd` once its webhook is there, and put the previous CRD back unless conversion then works."""
 

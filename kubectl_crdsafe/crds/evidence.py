@@ -19,6 +19,7 @@ from kubectl_crdsafe.crds.rewriter import Rewriter
 from kubectl_crdsafe.crds.rules.changes import Change
 from kubectl_crdsafe.crds.rules.fields import FIELD_REMOVED
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.managing_tools import applied_from
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, ObjectPath, format_path, group_version_of
@@ -115,7 +116,7 @@ class Evidence:
         return bool(self.object_count or self.gap)
 
 
-@dataclass(frozen=True)
+@frozen
 class ManifestCheck:
     """What creating one manifest under the incoming CRD would do."""
 

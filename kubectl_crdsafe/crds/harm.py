@@ -6,7 +6,7 @@ traced to the change that causes it. What is wrong with a manifest whatever chan
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from kubectl_crdsafe.core.findings import Finding, Rule, Severity, Unchecked, rule
 from kubectl_crdsafe.core.plan import Action
@@ -24,6 +24,7 @@ from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite
 from kubectl_crdsafe.crds.rules.changes import Change, Risk, failed_check, shown
 from kubectl_crdsafe.crds.rules.fields import PRUNING_KEYWORDS
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Document, Json, SchemaPath, format_path
@@ -45,7 +46,7 @@ _NAME = ("metadata", "name")
 _Fault = tuple[Rule, Severity, str, str, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Writers:
     """A controller that writes whole objects back erases every field that its own types lack."""
 
@@ -59,7 +60,7 @@ class Writers:
     gaps: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Assessment:
     comparison: Comparison
     # None where the change cannot matter to objects.

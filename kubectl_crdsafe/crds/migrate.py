@@ -9,7 +9,6 @@ import base64
 import hashlib
 import time
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
@@ -23,6 +22,7 @@ from kubectl_crdsafe.crds.object_writes import AdmissionDrops, rewritten_as_it_i
 from kubectl_crdsafe.crds.old_entries import is_narrower
 from kubectl_crdsafe.crds.serving import await_served
 from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import CRDS, LEASES, Json, ObjectName, Resource, dig
@@ -36,7 +36,7 @@ _PEER_DELAY = 5
 _PASSING_CATEGORY = "crdsafe-rereading"
 
 
-@dataclass(frozen=True)
+@frozen
 class MigrateObjects(CrdStep):
     """Rewrite every object at the storage version, fix `managedFields`, then trim `storedVersions`.
 
@@ -94,7 +94,7 @@ def _migrated(step: MigrateObjects, cluster: ForeseenCluster) -> ForeseenCluster
     return cluster.with_object(CRDS, crd.manifest | {"status": status})
 
 
-@dataclass(frozen=True)
+@frozen
 class FixManagedFields(CrdStep):
     """Fix the entries that writers added during a migration, now that they can add no more."""
 
@@ -141,7 +141,7 @@ def _fix_latecomers(step: FixManagedFields, run: Run) -> None:
         raise
 
 
-@dataclass(frozen=True)
+@frozen
 class WidenStoredVersions(CrdStep):
     """List every version in `storedVersions`, so that none can be removed until a migration has finished."""
 

@@ -17,6 +17,7 @@ from kubectl_crdsafe.crds.migrate import MigrateObjects, is_gone
 from kubectl_crdsafe.crds.object_writes import admission_findings, rewritten_as_it_is
 from kubectl_crdsafe.crds.rules.changes import shown
 from kubectl_crdsafe.errors import ApiError, ClusterError, UnreachableError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, format_path
 from kubectl_crdsafe.schema.consequences import Rewriting
@@ -119,7 +120,7 @@ def rehearsal_findings(live: Crd, migrated: Crd, rehearsal: Rehearsal, suggest: 
         yield finding(MIGRATION_UNCHECKED, tally, message, "Try the migration on a test cluster.", path)
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlierSteps:
     """What the plan does to the objects before it migrates them."""
 

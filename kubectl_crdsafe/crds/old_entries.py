@@ -9,12 +9,12 @@ What a conversion webhook returns cannot be seen before it is pruned, so its ver
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.crds.evidence import Tally
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Json, ObjectName, SchemaPath, dig, format_path
 from kubectl_crdsafe.schema.embedded import RESOURCE_FIELDS
@@ -30,7 +30,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class RefusedApplies:
     """The objects of one CRD, what is wrong with the first, and what a migration must wait for."""
 

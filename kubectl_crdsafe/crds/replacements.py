@@ -5,9 +5,10 @@ others have set in it. Throughout, `before` and `after` are the manifests of the
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubectl_crdsafe.core.steps import Edit
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.field_owners import as_applied, as_helm_leaves_it, is_set_by_others
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES, HELM_HOOK, is_kept
@@ -25,7 +26,7 @@ from kubectl_crdsafe.schema.hits import Effect, Hit
 from kubectl_crdsafe.schema.replay import Replay
 
 
-@dataclass(frozen=True)
+@frozen
 class Redeployment:
     """The manifests that a deployer goes from and to, along with the CRDs."""
 

@@ -5,7 +5,7 @@ owner it cannot find. So the references are first pointed at a version that stay
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, paced
@@ -19,6 +19,7 @@ from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
 from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.object_writes import AdmissionDrops
 from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -94,7 +95,7 @@ def unseen_dependents(assessments: Iterable[Assessment]) -> Iterator[Unchecked]:
         yield Unchecked("", reason)
 
 
-@dataclass(frozen=True)
+@frozen
 class RepointDependents(CrdStep):
     """Runs while the old versions and the new one are all served, so that no owner is ever out of reach."""
 

@@ -6,7 +6,7 @@ added beside the old one, and the old one goes only once the new one has been se
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from kubectl_crdsafe.crds.object_writes import AdmissionDrops, to_values_of
 from kubectl_crdsafe.crds.old_shapes import ON_BEHALF_OF, OldShapes
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.added_values import unmarked, with_both, with_kept_additions, without_additions
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
@@ -48,12 +49,12 @@ _BOTH_STAY = "The objects keep their old shape, and the CRD holds both."
 Shape = Callable[[PlannedRewrite, Json], Json | str]
 
 
-@dataclass(frozen=True)
+@frozen
 class MarkRewrite(AnnotateCrd):
     minor = True
 
 
-@dataclass(frozen=True)
+@frozen
 class AddNewShape(CrdStep):
     """Before Helm runs, so that the new controller finds its values, and the old one keeps its own."""
 
@@ -69,7 +70,7 @@ def _add(step: AddNewShape, run: Run) -> None:
     _pass(step.of, run, _with_both)
 
 
-@dataclass(frozen=True)
+@frozen
 class RewriteObjects(CrdStep):
     """Give each object the new shape in place of the old one, once nothing erases it any more.
 
@@ -162,7 +163,7 @@ def _leave_notes(step: RewriteObjects, run: Run) -> None:
     _name_revived(shapes, run)
 
 
-@dataclass(frozen=True)
+@frozen
 class CarryLastValues(CrdStep):
     """The new controller may have erased an old shape that was written just before the final CRD."""
 

@@ -1,12 +1,13 @@
 """Runs a program on the objects that a change would hurt or take a default from, and judges the results."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from kubectl_crdsafe.crds.accounting import MARKS, Account, Drop, NullFault, Program, edited
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rules.changes import failed_check
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.added_values import unmarked, with_kept_additions, without_additions
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.lookup import PathSet
@@ -29,7 +30,7 @@ from kubectl_crdsafe.schema.node import Node
 from kubectl_crdsafe.schema.replay import Admission, Replay
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewritten:
     manifest: Json
     # What the change still does to it.
@@ -164,7 +165,7 @@ class Rewriter:
         return harmful(hits, self._desired, self._minor)
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedRewrite:
     """What the steps of one rewrite share."""
 

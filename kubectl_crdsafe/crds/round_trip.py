@@ -27,6 +27,7 @@ from kubectl_crdsafe.crds.migration_rehearsal import MIGRATION_UNCHECKED
 from kubectl_crdsafe.crds.object_writes import rewritten_as_it_is, to_values_of
 from kubectl_crdsafe.crds.serving import await_served, deleted_meanwhile
 from kubectl_crdsafe.errors import ApiError, ClusterError, CrdsafeError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import last_seen, standing_promises
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
@@ -137,7 +138,7 @@ def round_trip_findings(crd: Crd, trips: RoundTrips, *, migrates: bool) -> Itera
         yield unchecked(version, "the objects", why)
 
 
-@dataclass(frozen=True)
+@frozen
 class RehearseConversion(CrdStep):
     """Stop if the webhook drops values on the way to the storage version of `crd`, which is live by now."""
 

@@ -5,7 +5,6 @@ The server accepts a CRD before it serves it, and without reading any object tha
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kubectl_crdsafe.clients.cluster import concurrently
 from kubectl_crdsafe.clients.discovery import discover
@@ -15,6 +14,7 @@ from kubectl_crdsafe.core.run import CrdWrite, Run, list_failure, perform, recov
 from kubectl_crdsafe.core.steps import CrdStep, Step
 from kubectl_crdsafe.crds.apply import ApplyCrd, put_back
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, CrdNames
 from kubectl_crdsafe.words import counted
 
@@ -25,7 +25,7 @@ _SCHEMA_SWAP = 0.25
 _NAMES_SETTLE = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitCrds(Step):
     """Wait until these CRDs are established, in discovery, and served with the schema last applied."""
 
@@ -64,7 +64,7 @@ def _confirm_regardless(step: AwaitCrds, run: Run) -> None:
             run.console.note(f"Also, {error.problem}\n{error.next_step}")
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfirmListing(CrdStep):
     """After Helm has made the CRD equal to `crd`, put the previous one back if the kind no longer lists."""
 

@@ -5,14 +5,15 @@ the server drop them, and so does null for anything optional. The keys are those
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, format_path
 from kubectl_crdsafe.schema.embedded import METADATA_FIELDS
 
 
-@dataclass(frozen=True)
+@frozen
 class _Shape:
     """For each JSON type that a value may have, what it must hold."""
 

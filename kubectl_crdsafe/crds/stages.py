@@ -5,7 +5,7 @@ are repointed, and the release has left it.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.apply import ApplyCrd
@@ -14,12 +14,13 @@ from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.migrate import FixManagedFields, MigrateObjects
 from kubectl_crdsafe.crds.retirement import RepointDependents, breaking_entries
 from kubectl_crdsafe.crds.serving import AwaitCrds
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 
 _RETRY = "Get the controller that serves it running, then run the same command again."
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """One state of the CRD, and the work on its objects that needs that state."""
 

@@ -1,9 +1,9 @@
 """The guard: one admission policy and its binding, which refuse the deletion of CRDs."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import CRDS, Json, Resource, annotations_of, dig
 
 GUARD_NAME = "crdsafe-guard"
@@ -28,7 +28,7 @@ class GuardMode(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
+@frozen
 class AdmissionGuard:
     mode: GuardMode = GuardMode.OFF
     # Globs in which only `*` and `?` are special.

@@ -5,13 +5,14 @@ saved too, so that one undo goes back to before the first.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import written_at
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
 
@@ -19,7 +20,7 @@ from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
 RETRY_WINDOW = timedelta(days=7)
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterIdentity:
     # The uid of the kube-system namespace; empty where the account may not read it.
     uid: str
@@ -39,7 +40,7 @@ class Holds(StrEnum):
     OLDER_VERSION = "older-version"
 
 
-@dataclass(frozen=True)
+@frozen
 class BackupFile:
     # Relative to the backup's folder, with `/` between its two parts.
     path: str
@@ -49,7 +50,7 @@ class BackupFile:
     sha256: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ReleaseBefore:
     """A Helm release as a command found it, and what the command has added to its history."""
 
@@ -81,7 +82,7 @@ class ReleaseBefore:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     """One try of a command: what tells its retry from other work, and what its undo needs."""
 
@@ -127,7 +128,7 @@ class Why(StrEnum):
     RELEASE = "release"
 
 
-@dataclass(frozen=True)
+@frozen
 class ObjectChange:
     """One line of a backup's journal."""
 
@@ -149,7 +150,7 @@ def standing_promises(changes: Sequence[ObjectChange]) -> list[ObjectChange]:
     return [each for each in changes if each.why is Why.PROMISED and written_at(each.before) >= since]
 
 
-@dataclass(frozen=True)
+@frozen
 class Backup:
     folder: Path
     created: datetime
@@ -189,7 +190,7 @@ class Backup:
         return sum(file.count for file in self.object_files)
 
 
-@dataclass(frozen=True)
+@frozen
 class BackupListing:
     """The backups in one folder."""
 
@@ -208,7 +209,7 @@ class BackupListing:
         return {earlier: backup for backup in self.backups for earlier in backup.attempt.continues}
 
 
-@dataclass(frozen=True)
+@frozen
 class Retention:
     """Which backups `--prune` deletes: those that every limit given lets go."""
 

@@ -1,13 +1,15 @@
 """Which cluster to reach and as whom, as the host's flags and environment say it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from kubectl_crdsafe.frozen import frozen
 
 # How fast objects are written unless `--rate` says otherwise.
 OBJECTS_PER_SECOND = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Connection:
     """Overrides on top of the kubeconfig. An empty value overrides nothing."""
 

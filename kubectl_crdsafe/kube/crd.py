@@ -6,10 +6,11 @@ request: the server grants those that are free in the group, and lists them in t
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from typing import Self
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import (
     CRDS,
     Document,
@@ -37,7 +38,7 @@ def is_crd(manifest: Json) -> bool:
     return manifest.get("kind") == CRDS.kind and str(manifest.get("apiVersion")).startswith(f"{CRDS.group}/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Crd:
     manifest: Json
     placement: Placement = Placement.CLUSTER
@@ -223,7 +224,7 @@ def crd_names(documents: Iterable[Document]) -> set[str]:
     return {ObjectName.of(document.manifest).name for document in documents if is_crd(document.manifest)}
 
 
-@dataclass(frozen=True)
+@frozen
 class CrdNames:
     plural: str
     singular: str

@@ -5,10 +5,10 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.markers import MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE
 from kubectl_crdsafe.kube.objects import Json, ObjectPath, dig
 from kubectl_crdsafe.kube.values import ABSENT, contains, same_json, value_at, values_of, with_values
@@ -18,7 +18,7 @@ _Side = tuple[Any, ObjectPath]
 _HELMS_MARKS = (MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Owners:
     """The field sets at one place of an object: those that an applier has applied, and everybody else's."""
 
@@ -60,7 +60,7 @@ class Owners:
         return bool(every) and not any(every)
 
 
-@dataclass(frozen=True)
+@frozen
 class OthersValue:
     manager: str
     # When that manager last wrote the object. It is empty if that was through a subresource.

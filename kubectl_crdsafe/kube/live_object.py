@@ -4,10 +4,11 @@ A finalizer is only a name, so whether Kubernetes or an add-on has to remove it 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Self
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import CRDS, NAMESPACES, Json, ObjectName, Resource
 
 FOREGROUND = "foregroundDeletion"
@@ -68,7 +69,7 @@ def last_spec_write(metadata: Json, by: Callable[[str], bool] = lambda _: True) 
     return max(map(epoch, times), default=0)
 
 
-@dataclass(frozen=True)
+@frozen
 class LiveObject:
     """An object's metadata. Two are equal if they have one uid, whenever each was read."""
 

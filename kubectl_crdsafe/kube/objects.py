@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Self
 
+from kubectl_crdsafe.frozen import frozen
+
 Json = dict[str, Any]
 _PLAIN_KEY = re.compile(r"[A-Za-z_$][\w$-]*")
 
@@ -77,7 +79,7 @@ class ObjectName:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-@dataclass(frozen=True)
+@frozen
 class Resource:
     """A kind at one version, as the API addresses it."""
 
@@ -116,7 +118,7 @@ def in_namespace(manifest: Json, resource: Resource, default: str) -> Json:
     return {**manifest, "metadata": {**(manifest.get("metadata") or {}), "namespace": namespace}}
 
 
-@dataclass(frozen=True)
+@frozen
 class Document:
     """One manifest, and where it came from in words that a message can use."""
 

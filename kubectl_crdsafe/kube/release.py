@@ -11,6 +11,7 @@ from typing import Self
 
 import orjson
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import epoch
 from kubectl_crdsafe.kube.markers import MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE
 from kubectl_crdsafe.kube.objects import Json, ObjectName, annotations_of, dig, labels_of
@@ -30,7 +31,7 @@ def is_marked_for(manifest: Json, release: ObjectName) -> bool:
     return owning_release(manifest) == release and labels_of(manifest).get(MANAGED_BY) == "Helm"
 
 
-@dataclass(frozen=True)
+@frozen
 class Revision:
     """What the labels of a release record say."""
 
@@ -48,7 +49,7 @@ class Revision:
         return self.is_pending or self.status == "uninstalling"
 
 
-@dataclass(frozen=True)
+@frozen
 class Release:
     """One revision: Helm's own JSON, as it stores it and as `-o json` prints it."""
 

@@ -7,7 +7,7 @@ Helm, or Helm gets a stand-in.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.policy import Policy
@@ -18,6 +18,7 @@ from kubectl_crdsafe.crds.rewrite import AddNewShape, CarryLastValues, MarkRewri
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite
 from kubectl_crdsafe.crds.serving import ConfirmListing
 from kubectl_crdsafe.crds.stages import Stage, Way
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES
 from kubectl_crdsafe.kube.objects import group_version_of
@@ -38,7 +39,7 @@ _LONGEST_ERASING = 60
 _TOO_EARLY = f"Helm applies a templated CRD before the new controller can convert for it. {IN_TWO_STEPS}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Stages:
     # Done for all CRDs first, and followed by one wait.
     first: ApplyCrd | None = None

@@ -8,14 +8,15 @@ import hashlib
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ChartRequest:
     # A folder, an archive, or a reference to pull.
     reference: str

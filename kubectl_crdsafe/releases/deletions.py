@@ -6,7 +6,7 @@ live object. If a run with `--atomic` fails, one of those follows it.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch
@@ -20,6 +20,7 @@ from kubectl_crdsafe.core.losses import Announcements
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import (
@@ -195,7 +196,7 @@ def _identity(manifest: Json, namespace: str, cluster_scoped: Collection[tuple[s
     return kind, name.name if kind in cluster_scoped else name
 
 
-@dataclass(frozen=True)
+@frozen
 class DeleteCrds(Step):
     """Delete the CRDs that Helm was kept from deleting, if by then they are empty or waived."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.markers import is_kept
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, group_version_of
@@ -20,7 +21,7 @@ class Casualty:
     holds_data: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Lasting:
     """The release's objects now and at the target. `spares` is the deployer's test for a kept one."""
 

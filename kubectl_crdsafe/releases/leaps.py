@@ -5,11 +5,12 @@ their shape differs, only through one that converts.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.crds.evidence import Harm
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.releases.survey import Survey
 from kubectl_crdsafe.words import counted, some_of
@@ -19,7 +20,7 @@ _FIRST = ("crd-terminating", "foreign-owner", "downgrade", "immutable-field-chan
 _LAST = ("objects-stranded", "stored-version-removed")
 
 
-@dataclass(frozen=True)
+@frozen
 class Leap:
     live: Crd
     desired: Crd

@@ -5,7 +5,7 @@ time, is left for the user to fill in.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 
 from kubectl_crdsafe.clients.foreseen import ForeseenCluster
@@ -14,6 +14,7 @@ from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.invocation import Invocation, is_repeatable
 from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.errors import HelmError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases.chart import chart_words
@@ -37,7 +38,7 @@ _NOT_CARRIED = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class ByHelm:
     """For one route, from the release as it is when that is planned."""
 
@@ -123,7 +124,7 @@ class ByHelm:
         return [Instruction(self.invocation.suggest("helm", "crdsafe", *words))]
 
 
-@dataclass(frozen=True)
+@frozen
 class ByApply:
     invocation: Invocation
     chart: ChartRequest

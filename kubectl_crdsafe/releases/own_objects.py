@@ -7,7 +7,7 @@ also overwrites what others have set, and under `--force` erases whatever the ch
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently
 from kubectl_crdsafe.core.cascade import live_objects
@@ -18,6 +18,7 @@ from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.harm import UNKNOWN_FIELD, Assessment
 from kubectl_crdsafe.crds.live import readable_crds
 from kubectl_crdsafe.crds.replacements import is_edited, is_taken_up
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.field_owners import (
     Owners,
@@ -108,7 +109,7 @@ def _is_within(items: object, stated: object) -> bool:
     return all(any(contains(item, other) for other in stated) for item in items)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Harm:
     rule: Rule
     message: str
@@ -144,7 +145,7 @@ _CARRIED_IN_VAIN = _Harm(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Changed:
     found: LiveObject
     # Its manifest in the installed revision, in the next one, and in the one that a failure goes back to.
@@ -153,7 +154,7 @@ class _Changed:
     undone: Json | None
 
 
-@dataclass(frozen=True)
+@frozen
 class _HelmsWrite:
     objects: "OwnObjects"
     # By uid.

@@ -19,6 +19,7 @@ from kubectl_crdsafe.crds.migration_plan import with_migration_checks, with_stra
 from kubectl_crdsafe.crds.retirement import with_dependents
 from kubectl_crdsafe.crds.round_trip import with_storage_rehearsals
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
@@ -137,7 +138,7 @@ class ReleaseRollback(Protocol):
         """The saved object as Helm leaves it when it takes the release back."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rollbacks:
     each: tuple[ReleaseRollback, ...] = ()
 
@@ -150,7 +151,7 @@ class Rollbacks:
         return saved
 
 
-@dataclass(frozen=True)
+@frozen
 class ReleaseUndo:
     # What stands in its way, and what is to come, for the first plan to show.
     findings: tuple[Finding, ...] = ()

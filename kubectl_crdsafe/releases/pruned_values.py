@@ -5,7 +5,7 @@ since Helm wrote and nobody else can have removed it. No value that an object ha
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.field_owners import HELM_MANAGERS
 from kubectl_crdsafe.kube.live_object import LiveObject, epoch, last_spec_write
@@ -39,7 +40,7 @@ from kubectl_crdsafe.words import some_of
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 
-@dataclass(frozen=True)
+@frozen
 class PutValuesBack(Step):
     """Give one of a release's objects the values of its manifest that a stale CRD pruned."""
 

@@ -6,12 +6,13 @@ numbers, and it is that range which is halved. Pre-releases are in no range.
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
 from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.errors import HelmError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.releases.chart import chart_version
 from kubectl_crdsafe.releases.chart_request import ChartRequest, pinned
 
@@ -31,7 +32,7 @@ def after(number: Number) -> Number:
     return *number[:2], number[2] + 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Pulled:
     version: str
     # A local file, with what it was pulled from as `published`.

@@ -5,13 +5,14 @@ what no plan has seen, so the run stops, and the next one plans it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.cascade import cascade_findings
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ClusterError, HelmError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import refuses_keep
 from kubectl_crdsafe.releases.chart_request import ChartRequest
@@ -25,7 +26,7 @@ from kubectl_crdsafe.words import some_of
 _CHECK_AGAIN = "Run the same command again, to have that checked."
 
 
-@dataclass(frozen=True)
+@frozen
 class RecheckRender(Step):
     action = "recheck-render"
     minor = True

@@ -5,7 +5,7 @@ Helm deletes by its records, whatever a CRD's ownership marks say, and the marks
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -13,6 +13,7 @@ from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, in_us
 from kubectl_crdsafe.core.findings import Severity, Suggest, rule
 from kubectl_crdsafe.crds.live import crd_metadata, visible_crd_metadata
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, InputError, UnreachableError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.markers import MANAGED_BY
 from kubectl_crdsafe.kube.objects import Document, ObjectName
@@ -94,7 +95,7 @@ def disowned(cluster: Cluster, crds: Iterable[Crd], releases: Collection[ObjectN
     return frozenset(name for name, held in holdings if held is not None and name not in held)
 
 
-@dataclass(frozen=True)
+@frozen
 class InstalledRelease:
     history: tuple[Revision, ...]
     # The revision that an upgrade starts from, with its manifest.
@@ -175,7 +176,7 @@ def _installed(
     return InstalledRelease(tuple(history), records[0], manifests[0], manifests[-1])
 
 
-@dataclass(frozen=True)
+@frozen
 class Templated:
     """A CRD's place in the manifest of a release, which is what makes Helm delete it."""
 

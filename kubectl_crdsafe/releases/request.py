@@ -1,7 +1,7 @@
 """Loads what the kubectl plugin was pointed at: manifests, or a chart with or without a release."""
 
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -11,6 +11,7 @@ from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.crds.manifests import crds_in_files, input_findings, read_manifests
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.releases.chart_request import ChartRequest, is_chart, prepared
@@ -20,7 +21,7 @@ from kubectl_crdsafe.releases.source import ReleaseTarget, Source
 from kubectl_crdsafe.releases.wedged import naming_the_repair
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceRequest:
     chart: ChartRequest | None = None
     # Manifests: the whole source, or with a chart the CRDs that its render does not show.

@@ -6,7 +6,7 @@ and release as the stop before would leave them, so a route is given only if eve
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Protocol
 
@@ -32,6 +32,7 @@ from kubectl_crdsafe.errors import (
     HelmError,
     InputError,
 )
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, version_priority
 from kubectl_crdsafe.releases.leaps import VERSION_GAP, Leap, api_of, gap_finding, leaps, release_leaps
 from kubectl_crdsafe.releases.plan import CrdPlan
@@ -53,7 +54,7 @@ class Mover(Protocol):
         """What takes the cluster there, once the leg's errands are done."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Instruction:
     """One step of a route. A person carries out one that has no command."""
 
@@ -64,7 +65,7 @@ class Instruction:
         return ": ".join(filter(None, (self.advice, self.command)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Leg:
     """From wherever the cluster is by then to one version of the chart."""
 
@@ -80,7 +81,7 @@ class Leg:
         return self.cluster.deployed[0] if self.cluster.deployed else ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     # The last one reaches the target. It leaps, or does not go through, if no stop was found to help that.
     legs: tuple[Leg, ...]

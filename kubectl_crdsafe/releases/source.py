@@ -1,12 +1,13 @@
 """Where the incoming CRDs come from, and the Helm release that they are for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from kubectl_crdsafe.core.findings import Finding
 from kubectl_crdsafe.core.steps import Edit
 from kubectl_crdsafe.crds.replacements import Redeployment
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.markers import HELM_HOOK, is_kept, is_spared_by_argo
@@ -15,7 +16,7 @@ from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases.chart_request import ChartRequest
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     # Every copy; a chart may ship a CRD more than once.
     crds: tuple[Crd, ...]
@@ -44,7 +45,7 @@ class Source:
         return [crd for crd in self.crds if crd.placement in (Placement.TEMPLATE, Placement.HOOK)]
 
 
-@dataclass(frozen=True)
+@frozen
 class HelmOptions:
     dry_run: bool = False
     # `--atomic`, which Helm 4 calls `--rollback-on-failure`.
@@ -62,7 +63,7 @@ class HelmOptions:
         return not self.no_hooks and verb in hook_events.lower()
 
 
-@dataclass(frozen=True)
+@frozen
 class ReleaseTarget:
     name: ObjectName
     # The chart and manifests of the revision that Helm starts from; none on a first install.

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from kubectl_crdsafe.crds.rules.definition import VERSION_ADDED, VERSION_REMOVED
 from kubectl_crdsafe.crds.rules.fields import FIELD_ADDED, FIELD_REMOVED
 from kubectl_crdsafe.crds.rules.provenance import ChartVersion, KnownReleases
 from kubectl_crdsafe.errors import ClusterError, HelmError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import last_spec_write
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, dig, labels_of
@@ -58,7 +59,7 @@ class Standing(StrEnum):
     UNDECIDED = "it differs from the chart's copy, and nothing shows which is newer"
 
 
-@dataclass(frozen=True)
+@frozen
 class ShippedCrd:
     release: Release
     copy: Crd

@@ -4,7 +4,7 @@ Helm decides what to patch and delete by the stored manifest. So crdsafe edits t
 afterwards makes it say again what the chart rendered.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import orjson
 
@@ -24,13 +24,14 @@ from kubectl_crdsafe.core.run import Run, foresee, perform, recover
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.core.tries import noting_revisions
 from kubectl_crdsafe.errors import ClusterError, HelmError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json, ObjectName, Resource
 from kubectl_crdsafe.kube.release import Release, record_name
 
 
-@dataclass(frozen=True)
+@frozen
 class RunHelm(Step):
     action = "helm"
     deploys = True
@@ -118,7 +119,7 @@ def _start(step: RunHelm, run: Run) -> int:
     return code
 
 
-@dataclass(frozen=True)
+@frozen
 class EditRelease(Step):
     """Change the manifest in a stored revision, which is what Helm decides deletions by."""
 
@@ -166,7 +167,7 @@ def with_record(cluster: ForeseenCluster, release: Release) -> ForeseenCluster:
     return cluster.with_object(*as_stored(cluster, release))
 
 
-@dataclass(frozen=True)
+@frozen
 class ReleaseStep(Step):
     """A step on a release's records, which it looks up only when its turn comes."""
 
@@ -177,7 +178,7 @@ class ReleaseStep(Step):
         return str(self.release)
 
 
-@dataclass(frozen=True)
+@frozen
 class RevertRelease(ReleaseStep):
     """Undo the edits to the last stored manifest that were only for one run of Helm, if it is still there."""
 
@@ -198,7 +199,7 @@ def _revert_release(step: RevertRelease, run: Run) -> None:
             store.replace_manifest(last, manifest)
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordVersions(ReleaseStep):
     """Once a stand-in has served its purpose, make the new revision say what the chart said."""
 

@@ -6,7 +6,7 @@ A step on one CRD's way comes from `around_helm`, and one that every run of Helm
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from difflib import get_close_matches
 from itertools import count
 
@@ -40,6 +40,7 @@ from kubectl_crdsafe.crds.rules.definition import NAMES_CHANGED
 from kubectl_crdsafe.crds.rules.provenance import KnownReleases, NameHolders, winning_copy
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement, instances
 from kubectl_crdsafe.kube.objects import Document, Resource
 from kubectl_crdsafe.kube.release import owning_release
@@ -54,7 +55,7 @@ from kubectl_crdsafe.releases.wedged import VersionUsers, user_findings, version
 from kubectl_crdsafe.releases.writers import rollback_findings, writer_findings
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     """Everything that was gathered for one source."""
 
@@ -209,7 +210,7 @@ def _webhook_absence(cluster: Cluster | None, crd: Crd) -> str | None:
         return error.problem
 
 
-@dataclass(frozen=True)
+@frozen
 class HelmPart:
     """What a Helm command adds to the plan."""
 

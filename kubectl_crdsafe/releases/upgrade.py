@@ -5,7 +5,7 @@ On an install the plan applies `crds/` in Helm's place, and so must also create 
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from kubectl_crdsafe.core.plan import Plan
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_instance
 from kubectl_crdsafe.kube.markers import RESOURCE_POLICY
 from kubectl_crdsafe.kube.objects import (
@@ -44,7 +45,7 @@ from kubectl_crdsafe.releases.wedged import naming_the_repair
 from kubectl_crdsafe.words import counted
 
 
-@dataclass(frozen=True)
+@frozen
 class UpgradeCommand:
     """`helm upgrade` or `helm install`."""
 
@@ -208,7 +209,7 @@ def _after_failure(
     return firing_hooks(rendered, options, "delete") if options.atomic else ()
 
 
-@dataclass(frozen=True)
+@frozen
 class CreateExtras(Step):
     """Create what is in `crds/` and is no CRD, as Helm would have without `--skip-crds`."""
 

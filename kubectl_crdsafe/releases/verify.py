@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.backups.store import as_found, manifests, saved_crds
 from kubectl_crdsafe.clients.cluster import Patch, concurrently
@@ -13,6 +13,7 @@ from kubectl_crdsafe.crds.compare import spec_changes
 from kubectl_crdsafe.crds.harm import harm_to
 from kubectl_crdsafe.crds.live import may_have_objects
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import DEFAULT_KEEP, is_kept, refuses_keep
@@ -22,7 +23,7 @@ from kubectl_crdsafe.schema.hits import Effect
 from kubectl_crdsafe.words import counted, some_of
 
 
-@dataclass(frozen=True)
+@frozen
 class VerifyCrds(Step):
     """Check that each CRD is still there, lists, has its keep mark, and is the one that was checked."""
 

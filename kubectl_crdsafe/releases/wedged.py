@@ -7,7 +7,7 @@ It also stops at a revision that was left unfinished. `repair`, `status` and the
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -28,6 +28,7 @@ from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.crds.compare import Comparison
 from kubectl_crdsafe.crds.live import readable_crds, visible_crd_metadata
 from kubectl_crdsafe.errors import ClusterError, CrdsafeError, HelmError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, ObjectName, Resource, group_version_of
@@ -36,7 +37,7 @@ from kubectl_crdsafe.releases.render import manifests_of
 from kubectl_crdsafe.words import counted, some_of
 
 
-@dataclass(frozen=True)
+@frozen
 class UnservedKind:
     api_version: str
     kind: str
@@ -190,7 +191,7 @@ def naming_the_repair(invocation: Invocation, release: ObjectName) -> Iterator[N
         raise
 
 
-@dataclass(frozen=True)
+@frozen
 class VersionUsers:
     """The other Helm releases whose stored manifests use a version that is going."""
 

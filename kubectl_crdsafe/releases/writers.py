@@ -6,7 +6,7 @@ wildcard role, shows only in `managedFields`, as a program that marks objects wh
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import islice
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.crds.harm import Assessment, Writers
 from kubectl_crdsafe.errors import ClusterError, UnreachableError, tolerating
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement, crd_names
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import ADDED, BOTH_SHAPES
@@ -130,7 +131,7 @@ def rollback_findings(assessment: Assessment, release: ReleaseTarget | None) -> 
         yield Finding(ROLLBACK_HURTS, Severity.BLOCK, name, message, WITHOUT_ATOMIC)
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitRollouts(Step):
     action = "await-rollouts"
     may_edit = False

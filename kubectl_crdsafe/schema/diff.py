@@ -4,11 +4,11 @@ They are compared as the server stores them, so a default, an empty keyword or a
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import Each, Json, SchemaPath, dig
 from kubectl_crdsafe.kube.values import same_json
@@ -112,7 +112,7 @@ _UNORDERED = ("required", "enum", "x-kubernetes-list-map-keys", "x-kubernetes-va
 _WALKED = ("type", _INT_OR_STRING, "properties", "items", "additionalProperties")
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     """One keyword that differs at one place in a schema. None stands for absent."""
 

@@ -4,10 +4,11 @@ A validator gives a `Failure`. Tied to a version, that becomes a `Hit`, or `Unde
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from typing import NamedTuple
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import ObjectPath, SchemaPath
 
 
@@ -17,7 +18,7 @@ class Effect(StrEnum):
     GAINS_DEFAULT = "gains-default"
 
 
-@dataclass(frozen=True)
+@frozen
 class Hit:
     """One effect at one place. It never holds the value, which can be secret."""
 
@@ -40,7 +41,7 @@ class Hit:
     is_blank: bool = field(default=False, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Undecided:
     """A check that reaches an object and that crdsafe cannot evaluate."""
 
@@ -52,7 +53,7 @@ class Undecided:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Prediction:
     hits: tuple[Hit, ...] = ()
     undecided: tuple[Undecided, ...] = ()

@@ -6,7 +6,7 @@ Foreign text stays text, and a page always fits a comment.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
@@ -18,6 +18,7 @@ from kubectl_crdsafe.core.report.style import Style, printable
 from kubectl_crdsafe.core.report.text import count_text, sections, step_text, verdict_text
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.words import counted, some_of
 
 # In bytes. GitHub takes 65,536 characters, and a pipeline may add a few lines of its own.
@@ -63,7 +64,7 @@ def _span(text: str) -> str:
     return f"`` {text} ``" if "`" in text else text and f"`{text}`"
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     """Items, the most important first. Those that do not fit the page are counted instead."""
 
@@ -112,7 +113,7 @@ def preformatted(text: str, folded_under: str = "") -> Block:
     return Block(lines if text.strip() else [], folded_under, "```text", "```")
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     title: str
     blocks: Sequence[Block]

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.log_commands import defused
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
@@ -26,7 +26,7 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-@dataclass(frozen=True)
+@frozen
 class Style:
     colour: bool = False
     verbose: bool = False

@@ -6,11 +6,12 @@ has none counts as a risk that cannot be predicted.
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from os.path import commonprefix
 
 from kubectl_crdsafe.core.findings import Rule, Severity, rule
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import SchemaPath, format_path
 from kubectl_crdsafe.schema.diff import Difference
 from kubectl_crdsafe.schema.hits import Hit
@@ -34,7 +35,7 @@ class Risk(Enum):
 _RISKS = {Severity.BLOCK: Risk.NARROWS, Severity.WARN: Risk.NOTABLE, Severity.INFO: Risk.HARMLESS}
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """A difference that a rule has classified."""
 

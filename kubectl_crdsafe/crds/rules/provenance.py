@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, CrdNames, Placement
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import ObjectName, Resource
@@ -17,7 +18,7 @@ _VERSION = r"v?(\d+(?:\.\d+){1,3})(?:-([0-9A-Za-z.-]+))?(?:[+_].*)?"
 _WINNING_ORDER = (Placement.TEMPLATE, Placement.HOOK, Placement.FILE)
 
 
-@dataclass(frozen=True)
+@frozen
 class ChartVersion:
     name: str
     version: str
@@ -99,7 +100,7 @@ def channel_switch(live: Crd, desired: Crd) -> Finding | None:
     return None
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownReleases:
     """The release that the source is for, and the other releases that exist or could not be ruled out."""
 

@@ -1,7 +1,7 @@
 """`diff` and `apply`. Both make the same plan, and only `apply` carries it out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from kubectl_crdsafe.crds.manifests import read_manifests
 from kubectl_crdsafe.crds.rewrite_check import write_fixed
 from kubectl_crdsafe.crds.server_verdict import asking_server, with_server_verdict
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Document
 from kubectl_crdsafe.releases.catch_up import catch_up_plan
 from kubectl_crdsafe.releases.movers import ByApply, ByHelm
@@ -27,7 +28,7 @@ from kubectl_crdsafe.shell import Spelled
 from kubectl_crdsafe.words import counted
 
 
-@dataclass(frozen=True)
+@frozen
 class DiffRequest:
     source: SourceRequest
     # Compare with this, and not with a cluster.

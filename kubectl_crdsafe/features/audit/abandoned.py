@@ -9,7 +9,7 @@ new one, with several kinds whose fields the new one has too.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import cache, partial
 
@@ -19,6 +19,7 @@ from kubectl_crdsafe.core.findings import Finding, Severity, Suggest, Unchecked,
 from kubectl_crdsafe.crds.evidence import Tally, with_objects
 from kubectl_crdsafe.crds.live import readable_crds, visible_crd_metadata
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, crd_names, instances
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import ObjectName, SchemaPath
@@ -46,7 +47,7 @@ CRD_ABANDONED = rule(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Abandoned:
     old: Crd
     new: Crd

@@ -7,7 +7,7 @@ would do together. Every command is planned before it is printed.
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from kubectl_crdsafe.clients.cluster import concurrently
@@ -16,6 +16,7 @@ from kubectl_crdsafe.core.findings import Finding, Suggest
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.features.audit.abandoned import Abandoned
 from kubectl_crdsafe.features.audit.state import CrdFacts, RiskEntry, worst_first
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.markers import RELEASE_NAME, RELEASE_NAMESPACE
 from kubectl_crdsafe.kube.objects import ObjectName
 
@@ -26,7 +27,7 @@ _AT_ONCE = 4
 _LONGEST_NAMES = 800
 
 
-@dataclass(frozen=True)
+@frozen
 class Audited:
     facts: Sequence[CrdFacts]
     abandoned: Sequence[Abandoned]

@@ -25,6 +25,7 @@ from kubectl_crdsafe.crds.old_entries import (
 )
 from kubectl_crdsafe.crds.rules.changes import failed_check
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.admission_guard import AdmissionGuard
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
@@ -49,7 +50,7 @@ def worst_first(risks: Iterable[Finding]) -> list[Finding]:
     return sorted(risks, key=lambda risk: _RANKS.get(risk.rule.id, len(_RANKS)))
 
 
-@dataclass(frozen=True)
+@frozen
 class AuditOptions:
     release: str = ""
     check_objects: bool = False
@@ -68,7 +69,7 @@ class CrdStatus:
     risks: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class RiskEntry:
     """The risks of one rule that one command serves."""
 
@@ -108,7 +109,7 @@ class HeldObjects:
     any_deleting: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class CrdFacts:
     crd: Crd
     # None where they could not be listed.

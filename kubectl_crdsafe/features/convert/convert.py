@@ -41,6 +41,7 @@ from kubectl_crdsafe.features.convert.selectors import (
 from kubectl_crdsafe.features.convert.shapes import SIGNED, Converted, Converter
 from kubectl_crdsafe.features.convert.stacks import Stacks
 from kubectl_crdsafe.features.convert.targets import Targets
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig, group_version_of
@@ -62,7 +63,7 @@ class Remark:
     way_on: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversion:
     # The old and the new content of each file that changes.
     files: Mapping[Path, tuple[bytes, bytes]]

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from kubectl_crdsafe.features.convert.files import Checkout, Spot, is_readable, objects_in, text_of, within
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import ObjectPath, group_version_of
 
 KINDS = {
@@ -16,7 +16,7 @@ KINDS = {
 GROUPS = re.compile("|".join(re.escape(f"{group}/v") for group in KINDS.values()))
 
 
-@dataclass(frozen=True)
+@frozen
 class Deployment:
     deployer: Spot
     # With the keys of a kustomization, or a template of them that cannot be read.

@@ -10,10 +10,10 @@ The groups must also share a project's name, unless `--from` shows the one takin
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from kubectl_crdsafe.core.policy import Policy
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Json, Resource, group_version_of
@@ -25,7 +25,7 @@ PLACEHOLDER = re.compile(r"\$\{.*\}|\{\{.*\}\}|<path:.*>", re.DOTALL)
 _NO_PROJECT = {"k8s", "xk8s", "kubernetes", "github", "coreos"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     crd: Crd
     version: str

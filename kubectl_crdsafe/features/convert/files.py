@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.crds.loose_files import TOOL_FOLDERS, files_under
 from kubectl_crdsafe.crds.manifests import SUFFIXES, read_file
 from kubectl_crdsafe.errors import CrdsafeError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import ObjectPath, dig, list_items
 from kubectl_crdsafe.kube.values import value_at
 
@@ -28,7 +29,7 @@ _NO_SCALAR = re.compile(r"\{\{-?\s*(?:/\*|(?:if|else|end|range|with|define)\b|\$
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
-@dataclass(frozen=True)
+@frozen
 class Spot:
     """A place in a file, which need not hold anything."""
 

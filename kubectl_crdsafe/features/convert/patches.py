@@ -21,6 +21,7 @@ from kubectl_crdsafe.features.convert.files import (
     within,
 )
 from kubectl_crdsafe.features.convert.layers import OUT_OF_SIGHT, Layers, Reach, entries, named_by
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json, ObjectName, dig, group_version_of
 
 PATCH_LISTS = ("patches", "patchesJson6902", "patchesStrategicMerge")
@@ -30,7 +31,7 @@ _FIELD_SPEC = {"group", "version", "kind", "path", "create", "fieldSpecs"}
 _KIND = re.compile(r"""^kind *: *["']?(\w+\b(?![{$]))?""", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     """An object, and the patches that have made it so."""
 

@@ -7,7 +7,7 @@ why a second run changes nothing.
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
 from kubectl_crdsafe.crds.rules.changes import failed_check
 from kubectl_crdsafe.crds.rules.fields import DEFAULT_CHANGED
 from kubectl_crdsafe.features.convert.destinations import PLACEHOLDER, Destination, Destinations
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json, ObjectName, ObjectPath, SchemaPath, dig, format_path, place_of
 from kubectl_crdsafe.kube.values import ABSENT, contains, content, same_json, value_at
 from kubectl_crdsafe.schema.defaulting import apply_defaults, node_at
@@ -38,7 +39,7 @@ _OF_THE_WHOLE = ("required", "minProperties", "minItems", "oneOf", "anyOf")
 SIGNED = "SOPS has signed its values", "Decrypt it, convert it, and encrypt it again."
 
 
-@dataclass(frozen=True)
+@frozen
 class Converted:
     # The original, if there is a doubt.
     manifest: Json

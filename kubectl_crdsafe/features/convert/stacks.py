@@ -5,7 +5,6 @@ A patch may remove or extend what only an earlier one has set, and so cannot be 
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -15,13 +14,14 @@ from kubectl_crdsafe.features.convert.bodies import patched
 from kubectl_crdsafe.features.convert.files import Spot
 from kubectl_crdsafe.features.convert.layers import Layers, is_component
 from kubectl_crdsafe.features.convert.patches import Patch, State
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json, dig
 
 # As kustomize applies them. Transformers in files of their own come last.
 _ORDER = {"patchesStrategicMerge": 0, "patches": 1, "patchesJson6902": 2}
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stage:
     """A kustomization or a deployer, with all that have had a hand in what it gets."""
 

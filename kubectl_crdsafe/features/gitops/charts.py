@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import orjson
@@ -32,6 +32,7 @@ from kubectl_crdsafe.features.gitops.folders import Builder
 from kubectl_crdsafe.features.gitops.once import Once
 from kubectl_crdsafe.features.gitops.templates import Templates, looks_up, reads
 from kubectl_crdsafe.features.gitops.unknown import ValuePath
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.markers import HELM_HOOK
 from kubectl_crdsafe.kube.objects import Document, Json, Resource, dig
@@ -47,7 +48,7 @@ NEEDS_VALUES = "On a branch that you trust, give it a cluster and add --allow-lo
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Output(Source):
     # What its CRDs may depend on, and the render had to do without.
     gaps: tuple[Gap, ...] = field(default=(), kw_only=True)

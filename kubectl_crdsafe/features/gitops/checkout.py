@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from kubectl_crdsafe.codec.yaml_tree import MAX_BYTES
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 
 # Links to folders can multiply each other.
 _MOST_LINKED_FILES = 200_000
@@ -31,7 +32,7 @@ class File(NamedTuple):
     disk: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan:
     """What is on disk, by path from the top. Links are not followed yet."""
 

@@ -13,6 +13,7 @@ import orjson
 
 from kubectl_crdsafe.errors import CrdsafeError, InputError
 from kubectl_crdsafe.features.gitops.fields import Declared
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 
 # Contents, by path from the top of the checkout.
@@ -60,7 +61,7 @@ class Matters(Enum):
     NEVER = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Gap:
     """What a deployment depends on, and could not be had or understood. The rest is still checked."""
 
@@ -96,7 +97,7 @@ class Identity:
         return re.sub(r"[^\w./-]+", "_", f"{self.kind.lower()}/{self.name}").rstrip("_")
 
 
-@dataclass(frozen=True)
+@frozen
 class Citation:
     """A place in a file: a manifest in it if `kind` is given, and in that the keys down to one line."""
 
@@ -106,7 +107,7 @@ class Citation:
     keys: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class ChartAddress:
     # A name in `repository`, an OCI reference, or where there are `files`, a path among them.
     reference: str
@@ -119,7 +120,7 @@ class ChartAddress:
     login: tuple[str, str] = field(default=("", ""), repr=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     address: ChartAddress
     release: ObjectName
@@ -147,7 +148,7 @@ class Chart:
     hidden_keys: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
+@frozen
 class Folder:
     """Manifests in files. It holds all that its build reads, so equal folders give equal builds."""
 
@@ -177,7 +178,7 @@ class Folder:
 Part = Chart | Folder | Document
 
 
-@dataclass(frozen=True)
+@frozen
 class HelmAction:
     """How the deployer runs an install, or an upgrade."""
 
@@ -192,7 +193,7 @@ class HelmAction:
     force: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class HelmHabits:
     """Of a deployer that keeps a real Helm release."""
 
@@ -207,7 +208,7 @@ class HelmHabits:
     is_staged: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Deployment:
     """Two that are equal deploy the same."""
 
@@ -287,7 +288,7 @@ class Deployment:
             yield repr((chart.values, chart.value_files)).encode() if chart.address.files else b""
 
 
-@dataclass(frozen=True)
+@frozen
 class DeploymentChange:
     # None where it is new, or where there is nothing to compare with.
     before: Deployment | None

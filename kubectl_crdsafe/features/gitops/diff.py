@@ -7,7 +7,7 @@ cannot be read becomes a finding, and the others are still checked.
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import cast
 
@@ -36,11 +36,12 @@ from kubectl_crdsafe.features.gitops.revisions import Repository, git_top
 from kubectl_crdsafe.features.gitops.strays import account_for, holds_anything
 from kubectl_crdsafe.features.gitops.terraform import TerraformPlan
 from kubectl_crdsafe.features.gitops.tree import Tree
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Document, ObjectName
 from kubectl_crdsafe.releases.values import scrubbed
 
 
-@dataclass(frozen=True)
+@frozen
 class ReleasesRequest:
     gitops: str | None = None
     terraform_plan: str | None = None
@@ -85,7 +86,7 @@ class ReleasesRequest:
             )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Found:
     changes: list[DeploymentChange]
     places: Places

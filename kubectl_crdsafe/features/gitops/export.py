@@ -7,7 +7,7 @@ them first and never delete them.
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import Path
@@ -21,6 +21,7 @@ from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.compare import CompareOptions, Comparison, compare
 from kubectl_crdsafe.crds.rules.provenance import KnownReleases
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.admission_guard import DELETION_ALLOWED
 from kubectl_crdsafe.kube.crd import Crd, Placement
@@ -44,7 +45,7 @@ _CRD_NAME = re.compile(r"[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*){2,}")
 _NO_RELEASE, _NO_NAMESPACE = "unnamed-rel", "unnamed-ns"
 
 
-@dataclass(frozen=True)
+@frozen
 class ExportRequest:
     source: SourceRequest
     policy: Policy

@@ -6,18 +6,19 @@ deployer may know a key that crdsafe does not, so one that no reader asked for m
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json
 
 _Value = TypeVar("_Value")
 _WORDS = {str: "a string", bool: "true or false", int: "a whole number", dict: "a mapping", list: "a list"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Fields:
     """A key that is missing or null reads as empty, and one of another type is an error that names it."""
 
@@ -88,7 +89,7 @@ def _typed(value: Any, default: _Value, path: str) -> _Value:
     return value
 
 
-@dataclass(frozen=True)
+@frozen
 class Declared:
     """What one manifest tells a deployer, as it is written."""
 

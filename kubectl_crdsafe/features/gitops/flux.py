@@ -7,7 +7,7 @@ whereas values that cannot be had get stand-ins, and the rest is still checked.
 import base64
 import json
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
 from kubectl_crdsafe.errors import CrdsafeError, InputError, UnreachableError
@@ -34,6 +34,7 @@ from kubectl_crdsafe.features.gitops.fields import Fields
 from kubectl_crdsafe.features.gitops.folders import kustomized_folder
 from kubectl_crdsafe.features.gitops.revisions import ElsewhereError
 from kubectl_crdsafe.features.gitops.variables import names_in
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
 from kubectl_crdsafe.kube.release import flux_release_name
 from kubectl_crdsafe.releases.values import assign, escaped, leaves, merged, parse_values
@@ -54,7 +55,7 @@ _HARMLESS_IN_SOURCE = f"""{_HARMLESS}
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class _Data:
     """Of a ConfigMap or Secret."""
 

@@ -6,7 +6,7 @@ manifest. Otherwise it is the render of the earlier side. A chart is given no cl
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import Discovery, discover
@@ -36,6 +36,7 @@ from kubectl_crdsafe.features.gitops.edits import is_weightless
 from kubectl_crdsafe.features.gitops.folders import Builder, manifests_in, well_formed
 from kubectl_crdsafe.features.gitops.once import Once
 from kubectl_crdsafe.features.gitops.variables import substituted, undefined_in
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, Placement, is_crd
 from kubectl_crdsafe.kube.live_object import is_built_in
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName, Resource, group_version_of
@@ -47,7 +48,7 @@ from kubectl_crdsafe.words import some_of
 _MARK = re.compile(r"fluxcd\.|argoproj\.io/|helm\.sh/(hook|resource-policy)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Rendered:
     change: DeploymentChange
     source: Output

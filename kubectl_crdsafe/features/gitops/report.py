@@ -14,6 +14,7 @@ from kubectl_crdsafe.core.report.markdown import PAGE_LIMIT, Block, Page, code, 
 from kubectl_crdsafe.core.report.style import Style
 from kubectl_crdsafe.core.report.text import MAX_FINDINGS, heading_text, limited, paragraphs, plan_text
 from kubectl_crdsafe.features.gitops.gaps import CHANGE_UNACCOUNTED, RELEASE_UNREADABLE
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.words import counted
 
@@ -33,7 +34,7 @@ class ReleasePlan:
     plan: Plan
 
 
-@dataclass(frozen=True)
+@frozen
 class FileCounts:
     changed: int
     # Those among them that alter what a release deploys, or that block by themselves.

@@ -7,7 +7,6 @@ read by no deployer, and is only named where it looks as if it were meant for on
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 
 from kubectl_crdsafe.codec.yaml_load import load_documents
@@ -35,6 +34,7 @@ from kubectl_crdsafe.features.gitops.deployment import (
 from kubectl_crdsafe.features.gitops.edits import is_prose
 from kubectl_crdsafe.features.gitops.revisions import Repository
 from kubectl_crdsafe.features.gitops.tree import Tree, names
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.words import some_of
 
@@ -51,7 +51,7 @@ _MEANT_FOR_A_DEPLOYER = re.compile(
 _CHECK_THE_RENDER = "Check what deploys it with --rendered, and waive this here."
 
 
-@dataclass(frozen=True)
+@frozen
 class Account:
     changes: list[DeploymentChange]
     # In words, the files that were passed over though they look like a deployer's.

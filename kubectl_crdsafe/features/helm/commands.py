@@ -1,7 +1,5 @@
 """What the Helm commands share: carrying out a plan that has Helm as one of its steps."""
 
-from dataclasses import dataclass
-
 from kubectl_crdsafe.core import tries
 from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.backup import after_a_backup
@@ -12,11 +10,12 @@ from kubectl_crdsafe.core.plan import Action, Outcome, Plan
 from kubectl_crdsafe.core.report.closing import leftover_lines
 from kubectl_crdsafe.crds.server_verdict import asking_server, with_server_verdict
 from kubectl_crdsafe.errors import CrdsafeError, ExitCode
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.releases.source import HelmOptions
 from kubectl_crdsafe.releases.steps import RunHelm, run_helm
 
 
-@dataclass(frozen=True)
+@frozen
 class ReleaseCommand:
     """`helm rollback` or `helm uninstall`."""
 

@@ -8,7 +8,6 @@ was saved. Anything else that they have set would be lost.
 
 import base64
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from kubectl_crdsafe.clients.backups.store import manifests
@@ -18,6 +17,7 @@ from kubectl_crdsafe.codec.stored_manifest import without_stand_ins
 from kubectl_crdsafe.core.cascade import live_objects
 from kubectl_crdsafe.core.controllers import applies_manifests
 from kubectl_crdsafe.core.listing import Scan
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube import field_owners
 from kubectl_crdsafe.kube.backup import Backup, standing_promises
 from kubectl_crdsafe.kube.field_owners import OthersValue, Owners
@@ -194,7 +194,7 @@ def key_of(manifest: Json) -> _Key:
     return group_version_of(manifest)[0], manifest["kind"], ObjectName.of(manifest)
 
 
-@dataclass(frozen=True)
+@frozen
 class RollbackNeeds:
     forcing: bool
     # The built-in objects in which others have set values. They are saved, whatever is predicted of them.

@@ -5,7 +5,7 @@ is gone.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_use, record_resource
@@ -19,6 +19,7 @@ from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.crds.migrate import FixManagedFields
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import ObjectName, Resource, dig
@@ -29,7 +30,7 @@ from kubectl_crdsafe.releases.wedged import RELEASE_WEDGED, ServedKinds, Unserve
 from kubectl_crdsafe.words import counted, some_of
 
 
-@dataclass(frozen=True)
+@frozen
 class RepairRequest:
     release: str
     mark_failed: bool = False
@@ -119,7 +120,7 @@ def _named_in_managed_fields(
                 yield crd
 
 
-@dataclass(frozen=True)
+@frozen
 class MarkFailed(Step):
     """End a revision that Helm left unfinished, unless its status has changed since."""
 

@@ -7,7 +7,7 @@ the release's own are deleted before Helm runs, and other people's objects that 
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, concurrently, retry_on_conflict
 from kubectl_crdsafe.clients.release_store import ReleaseStore
@@ -29,6 +29,7 @@ from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Permission, Step
 from kubectl_crdsafe.crds.live import readable_crds
 from kubectl_crdsafe.errors import ApiError, ClusterError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, crd_names, is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
 from kubectl_crdsafe.kube.markers import is_kept
@@ -42,7 +43,7 @@ from kubectl_crdsafe.shell import in_turn
 from kubectl_crdsafe.words import counted, some_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Population:
     """The objects of one of a release's CRDs that an uninstall does not delete by itself."""
 
@@ -53,7 +54,7 @@ class Population:
     gap: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Inventory:
     release: Release
     # The custom resources that Helm would delete, and what would go with them.
@@ -128,7 +129,7 @@ def _objects(cluster: Cluster, crd: Crd) -> Iterator[LiveObject]:
         yield LiveObject.named(resource, ObjectName.of(item), item["metadata"]["uid"])
 
 
-@dataclass(frozen=True)
+@frozen
 class TearDown(Step):
     """Delete custom resources while their controller still runs, and wait until they are gone."""
 

@@ -5,7 +5,7 @@ uninstall by a rollback to the saved record. An undo that would take back more t
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC
 from functools import cached_property, partial
 
@@ -34,6 +34,7 @@ from kubectl_crdsafe.features.helm.held_objects import (
 )
 from kubectl_crdsafe.features.helm.rollback import rollback_plan
 from kubectl_crdsafe.features.helm.uninstall import uninstall_plan
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Backup, ReleaseBefore, Why
 from kubectl_crdsafe.kube.crd import is_crd
 from kubectl_crdsafe.kube.live_object import LiveObject, is_built_in
@@ -53,7 +54,7 @@ from kubectl_crdsafe.releases.writers import AwaitRollouts, has_old_pods
 from kubectl_crdsafe.words import some_of
 
 
-@dataclass(frozen=True)
+@frozen
 class ReturnRecord(ReleaseStep):
     """Create the saved record of a release again, as that of one which was uninstalled with its history."""
 
@@ -75,7 +76,7 @@ def _return_record(step: ReturnRecord, run: Run) -> None:
     ReleaseStore(run.cluster).create_uninstalled(step.saved, step.release, step.revision)
 
 
-@dataclass(frozen=True)
+@frozen
 class ReturnManifests(ReleaseStep):
     """Take the stand-ins out of the revision that an undo went back to, and out of Helm's copies of that."""
 

@@ -6,7 +6,7 @@ Flux keeps Helm's records, so its HelmRelease only adds where the chart comes fr
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 
 from kubectl_crdsafe.clients.cluster import Cluster
@@ -16,6 +16,7 @@ from kubectl_crdsafe.codec.yaml_load import load_documents
 from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.crds.rules.provenance import precedence
 from kubectl_crdsafe.errors import ApiError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import crd_names
 from kubectl_crdsafe.kube.managing_tools import FLUX_HELM_RELEASE
 from kubectl_crdsafe.kube.markers import is_argos_own_cluster, options_in
@@ -36,7 +37,7 @@ class Deployer(StrEnum):
     ARGO = "argocd"
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     """Where a chart comes from. `chart` is a name in `repository`, or without one a whole reference."""
 
@@ -51,7 +52,7 @@ class Address:
         return cls(name, repository.rstrip("/"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Installed:
     name: ObjectName
     chart: str

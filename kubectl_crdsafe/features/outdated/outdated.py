@@ -5,7 +5,7 @@ It writes nothing, not even as a dry run. Every verdict is that of a plan, made 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from itertools import count
 
@@ -48,6 +48,7 @@ from kubectl_crdsafe.features.outdated.renders import (
 from kubectl_crdsafe.features.outdated.sources import GIVE_A_SOURCE, Found, Sources
 from kubectl_crdsafe.features.outdated.unguarded import Unguarded, why_crdsafe_is_needed
 from kubectl_crdsafe.features.outdated.users import Usage, usages
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Placement
 from kubectl_crdsafe.kube.managing_tools import flux_helm_release
 from kubectl_crdsafe.kube.objects import Document, ObjectName
@@ -81,7 +82,7 @@ class Standing(StrEnum):
     CURRENT = "current"
 
 
-@dataclass(frozen=True)
+@frozen
 class OutdatedRequest:
     # NAME or NAMESPACE/NAME.
     release: str = ""
@@ -90,7 +91,7 @@ class OutdatedRequest:
     plain_http: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Outlook:
     """What lies ahead of one release."""
 
@@ -118,7 +119,7 @@ class Outlook:
         return self.standing is Standing.CURRENT and not any(usage.is_dropped for usage in self.users)
 
 
-@dataclass(frozen=True)
+@frozen
 class Outdated:
     heading: Heading
     releases: tuple[Outlook, ...]

@@ -7,7 +7,7 @@ folder.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from threading import RLock
@@ -19,6 +19,7 @@ from kubectl_crdsafe.clients.helm import Helm
 from kubectl_crdsafe.errors import HelmError, HelmRefusalError, InputError
 from kubectl_crdsafe.features.outdated.installed import Address, Installed
 from kubectl_crdsafe.features.outdated.renders import USE_THE_GATE
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json
 from kubectl_crdsafe.releases.chart_request import ChartRequest
 from kubectl_crdsafe.releases.published import Published, number_of
@@ -30,7 +31,7 @@ _PATIENCE = 15
 GIVE_A_SOURCE = "Say where it is with: --source RELEASE=CHART"
 
 
-@dataclass(frozen=True)
+@frozen
 class Found:
     published: Published
     # The name of the user's Helm repository that it is in, if it is.

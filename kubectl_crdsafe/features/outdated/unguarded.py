@@ -5,7 +5,7 @@ verdict for any deployer can rely on neither.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.core.advice import Replan
 from kubectl_crdsafe.core.findings import Finding, Severity
@@ -15,6 +15,7 @@ from kubectl_crdsafe.crds.live import may_have_objects, readable_crds
 from kubectl_crdsafe.crds.retirement import OWNER_USES_VERSION, breaking_entries
 from kubectl_crdsafe.features.outdated.installed import Deployer, Installed
 from kubectl_crdsafe.features.outdated.renders import discreetly, is_behind_a_value
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube import markers
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.release import owning_release
@@ -32,7 +33,7 @@ from kubectl_crdsafe.shell import Spelled
 _DELETERS = {Deployer.HELM: "plain Helm would", Deployer.FLUX: "Flux would", Deployer.ARGO: "Argo CD may"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Unguarded:
     invocation: Invocation
     installed: Installed

@@ -1,19 +1,19 @@
 """Who still uses a version, or a whole kind, that the newest chart drops or deprecates."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.crds.live import readable_crds
 from kubectl_crdsafe.crds.version_writers import writers_at
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd, instances
 from kubectl_crdsafe.kube.objects import Document, ObjectName, group_version_of
 from kubectl_crdsafe.releases.replaced import dropped_names
 from kubectl_crdsafe.releases.survey import Survey
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     crd: str
     api_version: str

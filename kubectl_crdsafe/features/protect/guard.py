@@ -6,7 +6,7 @@ turning it on or off is done only once dry-run deletions show the change.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of
 from kubectl_crdsafe.codec.yaml_dump import dump_documents
@@ -26,6 +26,7 @@ from kubectl_crdsafe.crds.apply import AnnotateCrd
 from kubectl_crdsafe.crds.guard import releasing
 from kubectl_crdsafe.crds.live import crd_metadata, named_crds
 from kubectl_crdsafe.errors import ApiError, ClusterError, InputError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.admission_guard import (
     BINDINGS,
     DELETION_ALLOWED,
@@ -47,7 +48,7 @@ _NAME = ObjectName("", GUARD_NAME)
 _LOADING_TIME = 30
 
 
-@dataclass(frozen=True)
+@frozen
 class _GuardPartStep(Step):
     """A step on the policy or on its binding."""
 
@@ -63,7 +64,7 @@ class _GuardPartStep(Step):
         return Scope(replaced=(LiveObject.of(self.resource, self.live),) if self.live else ())
 
 
-@dataclass(frozen=True)
+@frozen
 class PutGuardPart(_GuardPartStep):
     action = "put-guard"
     manifest: Json
@@ -100,7 +101,7 @@ def _replacing(live: Json, manifest: Json) -> list[Json]:
     ]
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoveGuardPart(_GuardPartStep):
     action = "remove-guard"
     live: Json
@@ -123,7 +124,7 @@ def _remove(step: RemoveGuardPart, run: Run) -> None:
     run.cluster.delete(step.resource, _NAME, step.live["metadata"]["uid"])
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitGuard(Step):
     """The server takes a moment to load a policy, so try deletions as dry runs until it has."""
 
@@ -245,7 +246,7 @@ def allow(invocation: Invocation, names: Sequence[str]) -> Outcome:
     return carry_out(plan, invocation)
 
 
-@dataclass(frozen=True)
+@frozen
 class GuardStatus:
     heading: Heading
     guard: AdmissionGuard

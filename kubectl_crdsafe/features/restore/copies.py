@@ -4,7 +4,6 @@ All copies are created first, marked. Then each gets its owners, which may be co
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from kubectl_crdsafe.clients.cluster import Patch, paced, retry_on_conflict
@@ -19,6 +18,7 @@ from kubectl_crdsafe.crds.object_writes import to_values_of
 from kubectl_crdsafe.errors import ApiError, ClusterError, tolerating
 from kubectl_crdsafe.features.restore.saved import annotated, with_owners
 from kubectl_crdsafe.features.restore.twins import MOVING, Copy, MovedKind, has_its_marks, twin_reference
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import ObjectChange, Why
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import LAST_APPLIED, OWN_MANAGER
@@ -41,7 +41,7 @@ from kubectl_crdsafe.words import counted, refusals, some_of
 _Original = tuple[MovedKind, Json]
 
 
-@dataclass(frozen=True)
+@frozen
 class CopyObjects(Step):
     action = "copy-objects"
     # The originals of each kind.
@@ -145,7 +145,7 @@ def _with_status(run: Run, kind: MovedKind, twin: Json, status: Json) -> Json:
     return twin
 
 
-@dataclass(frozen=True)
+@frozen
 class DeleteOriginals(Step):
     """Each goes only if its twin holds all that it does at that moment."""
 

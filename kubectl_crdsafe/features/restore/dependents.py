@@ -6,7 +6,6 @@ would find the old uid gone and delete the dependent, so the reference waits in 
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import orjson
@@ -21,6 +20,7 @@ from kubectl_crdsafe.core.run import Run, perform, recover
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope, Step
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.restore.saved import Dependent, SavedObject, lacks_owner, owner_key, with_owners
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.live_object import LiveObject, epoch
 from kubectl_crdsafe.kube.markers import AWAITING_OWNERS
@@ -34,7 +34,7 @@ _NOT_SEARCHED = "not searched for dependents, which the garbage collector may de
 Resolve = Callable[[Json, str], Json | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class DependentsStep(Step):
     target = "dependents"
     dependents: tuple[Dependent, ...]
@@ -50,7 +50,7 @@ class DependentsStep(Step):
         return Scope(patched=tuple(existing))
 
 
-@dataclass(frozen=True)
+@frozen
 class DetachDependents(DependentsStep):
     """Put stale owner references aside, before the garbage collector can look their owners up."""
 
@@ -65,7 +65,7 @@ def _detach(step: DetachDependents, run: Run) -> None:
     _link_all(step, run.cluster, lambda reference, namespace: None)
 
 
-@dataclass(frozen=True)
+@frozen
 class RelinkDependents(DependentsStep):
     action = "relink-dependents"
 
@@ -115,7 +115,7 @@ def _linking(dependent: Dependent, resolve: Resolve, live: Json) -> Json:
     }
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitCollector(CrdStep):
     """Until it reads discovery again, it looks for owners in the old scope, and deletes their dependents."""
 

@@ -7,7 +7,7 @@ that lifts them also marks the CRD, so that they return even if this run fails o
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.core.run import Run, perform, recover
 from kubectl_crdsafe.core.steps import Step
@@ -15,6 +15,7 @@ from kubectl_crdsafe.crds.apply import ApplyCrd, applying
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.features.restore.objects import RestoreObjects
 from kubectl_crdsafe.features.restore.saved import Check, annotated
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.markers import RULES_LIFTED
 from kubectl_crdsafe.kube.objects import Each, Json, SchemaPath, format_path
@@ -32,7 +33,7 @@ _LIFTABLE = (
 _LIST_KEYS = "x-kubernetes-list-map-keys"
 
 
-@dataclass(frozen=True)
+@frozen
 class LiftRules(ApplyCrd):
     """`crd` lacks the rules and is marked, so that one write does both."""
 
@@ -50,7 +51,7 @@ def _lift(step: LiftRules, run: Run) -> None:
     perform.dispatch(ApplyCrd)(step, run)
 
 
-@dataclass(frozen=True)
+@frozen
 class ReinstateRules(ApplyCrd):
     """Due even if an earlier step fails."""
 

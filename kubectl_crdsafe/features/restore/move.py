@@ -6,7 +6,7 @@ Kubernetes cannot change an object's group, kind or scope, so each gets a twin w
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.backups import store
@@ -34,6 +34,7 @@ from kubectl_crdsafe.features.restore.move_checks import conversion_losses, dele
 from kubectl_crdsafe.features.restore.planner import RestorePlanner
 from kubectl_crdsafe.features.restore.saved import Dependent, RestoreOptions
 from kubectl_crdsafe.features.restore.twins import Copier, MovedKind, MoveSurvey, TwinSurveyor
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Backup, Holds
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
@@ -47,7 +48,7 @@ from kubectl_crdsafe.shell import Spelled
 from kubectl_crdsafe.words import some_of
 
 
-@dataclass(frozen=True)
+@frozen
 class MoveOptions:
     # jq programs, or with `@` their files.
     programs: tuple[str, ...] = ()

@@ -5,7 +5,6 @@ The first write marks the object and the last unmarks it, so a later run knows w
 
 import re
 import time
-from dataclasses import dataclass
 
 from kubectl_crdsafe.clients.backups.store import read_manifest
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, paced, retry_on_conflict
@@ -28,6 +27,7 @@ from kubectl_crdsafe.features.restore.saved import (
     creatable,
     with_owners,
 )
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Backup
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import OWN_MANAGER
@@ -42,7 +42,7 @@ _ABOUT_STATUS = re.compile(r"[ \[]status[.:]")
 _NO_OWNER_YET = "it exists, but its owner is not back yet"
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreObjects(Step):
     action = "restore-objects"
     backup: Backup

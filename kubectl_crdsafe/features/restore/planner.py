@@ -6,7 +6,7 @@ An object is created after its namespace, its ServiceAccount and its owners.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from kubectl_crdsafe.clients.backups.store import crds_saved_since, left_alone, saved_crds
@@ -46,6 +46,7 @@ from kubectl_crdsafe.features.restore.unlistable import (
     unlistable,
     with_migrations,
 )
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Backup, BackupFile, BackupListing, Holds
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.objects import NAMESPACES, Json, ObjectName
@@ -234,7 +235,7 @@ def _converted_as_now(saved: Crd, live: Crd | None) -> Crd:
     return saved.with_spec(conversion=live.spec["conversion"]) if live and both_convert else saved
 
 
-@dataclass(frozen=True)
+@frozen
 class _Restored:
     """A kind has several files if the tries of a command read it at different versions."""
 

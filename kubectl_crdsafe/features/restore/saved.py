@@ -12,6 +12,7 @@ from typing import NamedTuple
 from kubectl_crdsafe.clients.backups.writer import Journal
 from kubectl_crdsafe.core.findings import Unchecked
 from kubectl_crdsafe.features.restore.built_ins import without_generated
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import BackupFile, ObjectChange
 from kubectl_crdsafe.kube.connection import OBJECTS_PER_SECOND
 from kubectl_crdsafe.kube.crd import Crd
@@ -31,7 +32,7 @@ RESTORING = "crdsafe/restoring"
 _GARBAGE_COLLECTORS_FINALIZERS = ("orphan", "foregroundDeletion")
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreOptions:
     overwrite: bool = False
     revive: bool = False
@@ -153,7 +154,7 @@ class SavedObject:
         return f"{self.kind.resource.kind} {self.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Dependent:
     """A live object of any kind whose owners have, or will have, new uids."""
 
@@ -170,7 +171,7 @@ class Dependent:
         return f"{self.resource.kind} {self.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class BackupComparison:
     """A backup's objects, compared with the cluster."""
 

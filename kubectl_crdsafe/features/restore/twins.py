@@ -18,6 +18,7 @@ from kubectl_crdsafe.crds.evidence import Tally
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
 from kubectl_crdsafe.crds.rules.changes import failed_check
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Backup
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.managing_tools import applied_from
@@ -49,7 +50,7 @@ _BATCH = 100
 _STATUS = Hit(Effect.LOSES_DATA, "", ("status",), ("status",), "properties")
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy:
     """What is to be created in an original's place."""
 

@@ -7,7 +7,7 @@ the objects back before it goes. The rest is then planned with the objects in vi
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked
@@ -20,6 +20,7 @@ from kubectl_crdsafe.crds.migrate import MigrateObjects
 from kubectl_crdsafe.crds.migration_plan import with_migration_checks
 from kubectl_crdsafe.crds.serving import AwaitCrds
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.releases.conversion import CONVERSION_DISABLED
 from kubectl_crdsafe.schema.diff import same_spec
@@ -27,7 +28,7 @@ from kubectl_crdsafe.schema.diff import same_spec
 _PURPOSE = "so that its objects can be listed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Unlistable:
     """A kind whose objects cannot be listed under its live CRD, which differs from the saved one."""
 

@@ -4,7 +4,7 @@ A run may be killed, so a bypass marks what it changes and records how it was. A
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import orjson
@@ -14,6 +14,7 @@ from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
 from kubectl_crdsafe.core.steps import Scope
 from kubectl_crdsafe.errors import ApiError, ClusterError
 from kubectl_crdsafe.features.unstick.steps import ObjectStep, edit, leave_recreated_namespace
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.admission_guard import BINDINGS
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.markers import BYPASS_MARK, OWN_MANAGER
@@ -29,7 +30,7 @@ _POLICY_RECORD = ("match", "managedFields")
 _MATCH = "/spec/matchResources"
 
 
-@dataclass(frozen=True)
+@frozen
 class Bypass(ObjectStep):
     """A change that lasts only until the run ends."""
 
@@ -38,7 +39,7 @@ class Bypass(ObjectStep):
         return self._losing(*self.taking)
 
 
-@dataclass(frozen=True)
+@frozen
 class BypassAdmission(Bypass):
     """Have one webhook skip updates and deletes in these namespaces, and of the objects with these uids."""
 
@@ -82,7 +83,7 @@ def _own_conditions(webhook: Json) -> list[Json]:
     return [condition for condition in webhook.get("matchConditions", ()) if condition["name"] != BYPASS_MARK]
 
 
-@dataclass(frozen=True)
+@frozen
 class BypassPolicy(Bypass):
     """Have one policy binding skip these namespaces, and updates and deletes of these other objects."""
 
@@ -125,7 +126,7 @@ def _bypass_policy(step: BypassPolicy, run: Run) -> None:
     edit(run.cluster, step.subject, narrow)
 
 
-@dataclass(frozen=True)
+@frozen
 class BypassConversion(Bypass):
     """Make `version` the storage version, so that objects stored in it can be written without the webhook."""
 
@@ -207,7 +208,7 @@ def _has_bypass(configuration: Json) -> bool:
     return any(c["name"] == BYPASS_MARK for hook in webhooks for c in hook.get("matchConditions") or [])
 
 
-@dataclass(frozen=True)
+@frozen
 class UndoBypass(ObjectStep):
     action = "undo-bypass"
 

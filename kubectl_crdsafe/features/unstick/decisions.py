@@ -15,10 +15,11 @@ from kubectl_crdsafe.errors import ExitCode
 from kubectl_crdsafe.features.unstick.bypass import Bypass
 from kubectl_crdsafe.features.unstick.steps import ObjectStep, ResumeDeletion
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis, Obstacle
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import LiveObject
 
 
-@dataclass(frozen=True)
+@frozen
 class Consent:
     policy: Policy = field(default_factory=Policy)
     # If any are named, only these are removed, whatever their controller's state.
@@ -26,7 +27,7 @@ class Consent:
     min_age: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class FinalizerGroup:
     """The objects that one finalizer holds, and on whose controller the verdict is the same."""
 
@@ -35,7 +36,7 @@ class FinalizerGroup:
     judgement: Judgement
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     """What is to be done about one cause. A person is asked about each on its own."""
 
@@ -49,7 +50,7 @@ class Decision:
         return any(finding.blocks for finding in self.findings)
 
 
-@dataclass(frozen=True)
+@frozen
 class Decisions:
     diagnosis: Diagnosis
     decisions: tuple[Decision, ...] = ()

@@ -6,7 +6,6 @@ every report, then the diagnosis before and what remains after.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from kubectl_crdsafe.core.backup import SaveBackup
 from kubectl_crdsafe.core.controllers import Controller
@@ -29,6 +28,7 @@ from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.features.unstick import stuck
 from kubectl_crdsafe.features.unstick.decisions import Decision, Decisions, FinalizerGroup, UnstickOutcome
 from kubectl_crdsafe.features.unstick.steps import DeleteObject, Nudge, RemoveFinalizer
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.durations import age_text
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import Json
@@ -57,7 +57,7 @@ def assessment_text(assessment: Decisions, heading: Heading | None, style: Style
     return paragraphs(blocks)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Node:
     text: str
     children: Sequence["_Node"] = ()

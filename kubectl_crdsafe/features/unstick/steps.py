@@ -6,7 +6,7 @@ Kubernetes empties a namespace or a CRD, since that would strand objects in etcd
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime
 
 from kubectl_crdsafe.clients.cluster import Cluster, Patch, path_of, retry_on_conflict
@@ -14,6 +14,7 @@ from kubectl_crdsafe.core.cascade import Deletion, is_made_again
 from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform
 from kubectl_crdsafe.core.steps import Permission, Scope, Step
 from kubectl_crdsafe.errors import ApiError
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.live_object import NAMESPACE_CLEANUP, NEVER_FORCED, LiveObject
 from kubectl_crdsafe.kube.markers import BYPASS_MARK
 from kubectl_crdsafe.kube.objects import NAMESPACES, SERVICES, Json, ObjectName, dig, labels_of
@@ -21,7 +22,7 @@ from kubectl_crdsafe.kube.objects import NAMESPACES, SERVICES, Json, ObjectName,
 _NUDGED_AT = "crdsafe-unstick-nudged-at"
 
 
-@dataclass(frozen=True)
+@frozen
 class ObjectStep(Step):
     """A step on one object, and never on a later one of the same name."""
 
@@ -56,7 +57,7 @@ class ObjectStep(Step):
         return tuple(Permission.to(verb, self.subject.resource, name.namespace, name.name) for verb in verbs)
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoveFinalizer(ObjectStep):
     action = "remove-finalizer"
     finalizer: str
@@ -86,7 +87,7 @@ def _remove_finalizer(step: RemoveFinalizer, run: Run) -> None:
     edit(run.cluster, step.subject, remove, seen)
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoveSpecFinalizer(ObjectStep):
     action = "remove-spec-finalizer"
     finalizer: str
@@ -113,7 +114,7 @@ def _remove_spec_finalizer(step: RemoveSpecFinalizer, run: Run) -> None:
     edit(run.cluster, step.subject, remove)
 
 
-@dataclass(frozen=True)
+@frozen
 class ResumeDeletion(ObjectStep):
     """Create a namespace that was forced away and delete it at once, so that Kubernetes empties it."""
 
@@ -162,7 +163,7 @@ def _unmark(cluster: Cluster, namespace: Json) -> None:
     cluster.patch(NAMESPACES, ObjectName.of(namespace), Patch.MERGE, patch)
 
 
-@dataclass(frozen=True)
+@frozen
 class DeleteObject(ObjectStep):
     """For an object in a namespace that is being deleted, which Kubernetes cannot read to delete it."""
 
@@ -181,7 +182,7 @@ def _delete(step: DeleteObject, run: Run) -> None:
     run.cluster.delete(step.subject.resource, step.subject.name, step.subject.uid)
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoveApiService(ObjectStep):
     action = "remove-apiservice"
 
@@ -204,7 +205,7 @@ def _remove_api_service(step: RemoveApiService, run: Run) -> None:
     edit(run.cluster, step.subject, remove)
 
 
-@dataclass(frozen=True)
+@frozen
 class Nudge(ObjectStep):
     """Annotate a namespace or a CRD, whose controller may otherwise back off for minutes. It may fail."""
 

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from kubectl_crdsafe.core.cascade import Deletion
 from kubectl_crdsafe.core.controllers import Surroundings
 from kubectl_crdsafe.core.findings import Unchecked
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.crd import Crd
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.objects import ObjectName
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     """What the user asked about: some targets, or a release, or else everything in a namespace."""
 
@@ -24,7 +25,7 @@ class Scope:
     namespace: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Obstacle:
     """Something broken, outside the objects that it holds."""
 
@@ -33,14 +34,14 @@ class Obstacle:
     error: str
 
 
-@dataclass(frozen=True)
+@frozen
 class DeadAdmission(Obstacle):
     configuration: LiveObject
     webhook: str
     operations: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class DeadConversion(Obstacle):
     crd: Crd
     # The version at which all that it holds reads without the webhook, if there is one.
@@ -54,7 +55,7 @@ class DeadConversion(Obstacle):
         return self.stored_as == self.crd.storage_version
 
 
-@dataclass(frozen=True)
+@frozen
 class MissingVersion(Obstacle):
     """etcd holds objects at a version that their CRD lacks."""
 
@@ -62,21 +63,21 @@ class MissingVersion(Obstacle):
     version: str
 
 
-@dataclass(frozen=True)
+@frozen
 class DeadApiService(Obstacle):
     api_service: LiveObject
     service: ObjectName
     service_gone: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class MissingParameters(Obstacle):
     """An admission policy denies every request, since its binding finds no parameters."""
 
     binding: LiveObject
 
 
-@dataclass(frozen=True)
+@frozen
 class MissingNamespace(Obstacle):
     """It was forced away with objects still in it, and the server refuses every update of those."""
 
@@ -86,7 +87,7 @@ class MissingNamespace(Obstacle):
     unlisted: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class SpecFinalizer(Obstacle):
     """A third party's entry in a namespace's `spec.finalizers`."""
 
@@ -96,7 +97,7 @@ class SpecFinalizer(Obstacle):
     emptied: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     # By the cluster's clock.
     now: float

@@ -7,7 +7,7 @@ the run tries to undo every bypass that it made.
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kubectl_crdsafe.core import tries
 from kubectl_crdsafe.core.count import counted_outcome
@@ -24,6 +24,7 @@ from kubectl_crdsafe.features.unstick.diagnose import Examiner
 from kubectl_crdsafe.features.unstick.obstacles import decide_on_leftover, failed_step
 from kubectl_crdsafe.features.unstick.steps import DeleteObject, ObjectStep, RemoveFinalizer
 from kubectl_crdsafe.features.unstick.stuck import Diagnosis, Scope
+from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.backup import Attempt
 from kubectl_crdsafe.kube.live_object import NEVER_FORCED, LiveObject
 from kubectl_crdsafe.words import some_of
@@ -31,7 +32,7 @@ from kubectl_crdsafe.words import some_of
 _POLL = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     scope: Scope
     consent: Consent

@@ -1,7 +1,6 @@
 import os
 import signal
 import threading
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -12,9 +11,10 @@ from kubectl_crdsafe.core.report.data import outcome_data
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import ClusterError, UnreachableError
+from kubectl_crdsafe.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Act(Step):
     action = "act"
     name: str
