@@ -58,7 +58,7 @@ def _helm_command(usage: str, example: str) -> Callable[[Callable[..., int]], He
 @click.option("--follow-route", is_flag=True, help="Stop at each version that the objects need on the way.")
 def upgrade(arguments: Arguments) -> int:
     """Check and apply the chart's CRDs, then run helm upgrade."""
-    return _upgrade("upgrade", arguments)
+    return _follow_route(arguments) if arguments.on("--follow-route") else _upgrade("upgrade", arguments)
 
 
 @_helm_command("RELEASE CHART [HELM'S FLAGS]", "install shop ./chart -n shop --create-namespace")
@@ -69,18 +69,28 @@ def install(arguments: Arguments) -> int:
 
 
 def _upgrade(verb: str, arguments: Arguments) -> int:
+    """Each slow thing is set going as soon as its own modules are loaded, and the rest load meanwhile."""
     from helm_plugin.opening import Opening
 
-    opening, follows = Opening(verb, arguments), arguments.on("--follow-route")
-    if not follows:
-        opening.begin_render()
+    opening = Opening(verb, arguments)
+    opening.begin_render()
+    from kubectl_crdsafe.releases.standing import ReadAhead
+
+    ahead = ReadAhead(opening.clients.cluster, verb, opening.head[-1])
     from helm_plugin.translate import upgrade_command
     from kubectl_crdsafe.features.helm import upgrade as helm_upgrade
 
     invocation = _invocation(verb, arguments, opening.clients)
-    command = upgrade_command(arguments, invocation, opening)
-    if not follows:
-        return helm_upgrade.upgrade(invocation, command)
+    return helm_upgrade.upgrade(invocation, upgrade_command(arguments, invocation, opening), ahead)
+
+
+def _follow_route(arguments: Arguments) -> int:
+    from helm_plugin.opening import Opening
+    from helm_plugin.translate import upgrade_command
+    from kubectl_crdsafe.features.helm.follow import follow_route
+
+    opening = Opening("upgrade", arguments)
+    invocation = _invocation("upgrade", arguments, opening.clients)
     if invocation.policy.expected_plan:
         raise click.UsageError("--expect-plan approves one plan, so it cannot go with --follow-route.")
     if arguments.values("--rewrite"):
@@ -89,9 +99,7 @@ def _upgrade(verb: str, arguments: Arguments) -> int:
             "--rewrite is for one change, so it cannot go with --follow-route. "
             "Leave it out, and add it to the command that is printed at the stop which needs it."
         )
-    from kubectl_crdsafe.features.helm.follow import follow_route
-
-    return follow_route(invocation, command)
+    return follow_route(invocation, upgrade_command(arguments, invocation, opening))
 
 
 @_helm_command("RELEASE CHART [UPGRADE'S FLAGS]", "diff shop ./chart -n shop -f values.yaml")

@@ -179,8 +179,9 @@ def run_plugin(commands: click.Command, host: Host, arguments: Sequence[str]) ->
         # Such as a report that is redirected to a full disk, which Python's exit would try again.
         check = "Check the free space and permissions of what it writes to, then run the command again."
         _exit_at_once(_fail(CrdsafeError(f"cannot go on: {error}", check)))
-    # Outside the bundle, a caller may want to catch SystemExit and go on.
-    if getattr(sys, "frozen", False) or (code and threading.active_count() > 1):
+    # Unless it is the bundle or Helm has started it, a caller may want to catch SystemExit and go on.
+    is_own_process = getattr(sys, "frozen", False) or "HELM_PLUGIN_DIR" in os.environ
+    if is_own_process or (code and threading.active_count() > 1):
         _exit_at_once(int(code or 0))
     # Spares a last scan of everything on the way out.
     gc.freeze()

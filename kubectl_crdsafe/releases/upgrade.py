@@ -4,15 +4,11 @@ On an install the plan applies `crds/` in Helm's place, and so must also create 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
 
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.discovery import discover
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect, last_successful, release_before
-from kubectl_crdsafe.clients.transport import in_background
 from kubectl_crdsafe.core.deeds import Aim, Deed
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.invocation import Invocation
@@ -31,15 +27,16 @@ from kubectl_crdsafe.kube.objects import (
     group_version_of,
     in_namespace,
 )
-from kubectl_crdsafe.kube.release import Release, Revision
+from kubectl_crdsafe.kube.release import Release
 from kubectl_crdsafe.releases.chart_request import ChartRequest, prepared
 from kubectl_crdsafe.releases.hooks import as_helm_treats_it
 from kubectl_crdsafe.releases.plan import plan_crds
 from kubectl_crdsafe.releases.recheck import RecheckRender
-from kubectl_crdsafe.releases.records import marked_owners, release_target, with_render
+from kubectl_crdsafe.releases.records import with_render
 from kubectl_crdsafe.releases.render import documents_of, firing_hooks, render_release
 from kubectl_crdsafe.releases.request import with_crds_from
-from kubectl_crdsafe.releases.source import HelmOptions, ReleaseTarget, Source
+from kubectl_crdsafe.releases.source import HelmOptions, Source
+from kubectl_crdsafe.releases.standing import ReadAhead, Standing, standing_of
 from kubectl_crdsafe.releases.steps import RunHelm
 from kubectl_crdsafe.releases.wedged import naming_the_repair
 from kubectl_crdsafe.words import counted
@@ -68,34 +65,6 @@ class UpgradeCommand:
         kept = (flag for flag in self.chart.render_flags if flag.partition("=")[0] not in without)
         chart = replace(self.chart, render_flags=(*kept, *added))
         return replace(self, chart=chart, added=added, without=without)
-
-
-class Standing(NamedTuple):
-    """How a release stands. None of it depends on the chart, so it can be read while Helm renders."""
-
-    name: ObjectName
-    history: list[Revision]
-    # With the revision that an upgrade starts from, and no render.
-    release: ReleaseTarget
-
-
-def standing_of(cluster: Cluster, command: UpgradeCommand, name: ObjectName) -> Standing:
-    # The server decodes every CRD to answer, which in a large cluster takes longer than the render.
-    owners = in_background(partial(marked_owners, cluster))
-    # Every plan's heading needs these, and a failure comes up again there.
-    in_background(lambda: (cluster.minor, cluster.uid))
-    store = ReleaseStore(cluster)
-    history = store.history(name)
-    revision = in_effect(history) if command.head[0] == "upgrade" else None
-    release = release_target(name, store.read(name, revision.number) if revision else None, None)
-    marked = frozenset(crd for crd, owner in owners.result().items() if owner == release.name)
-    return Standing(name, history, replace(release, marked=marked))
-
-
-def read_ahead(invocation: Invocation, command: UpgradeCommand) -> Future[Standing]:
-    """For the plan that follows the render at once."""
-    name = ObjectName(invocation.namespace, command.head[-1])
-    return in_background(partial(standing_of, invocation.cluster, command, name))
 
 
 class Upgrade:
@@ -130,14 +99,12 @@ class Upgrade:
         *,
         writes: bool,
         dry_run_follows: bool,
-        ahead: Future[Standing] | None = None,
+        ahead: ReadAhead | None = None,
     ) -> tuple[Plan, RunHelm]:
         command, rendered, stored_as = self.command, self._rendered, self._stored_as
         chart, options, store = command.chart, command.options, ReleaseStore(invocation.cluster)
-        standing = ahead.result() if ahead and not ahead.exception() else None
-        # Helm may have made up the name, and someone else may have deployed meanwhile.
-        if not (standing and (standing.name, standing.history) == (stored_as, store.history(stored_as))):
-            standing = standing_of(invocation.cluster, command, stored_as)
+        known = ahead.if_still_true(stored_as) if ahead else None
+        standing = known or standing_of(invocation.cluster, command.head[0], stored_as)
         history, current = standing.history, standing.release.record
         after_failure = _after_failure(store, command, standing, rendered)
         installing = current is None
