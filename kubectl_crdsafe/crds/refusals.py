@@ -90,8 +90,11 @@ def _invalid(desired: Crd, live: Crd | None) -> Iterator[Finding]:
         yield _predicted(desired, f"the server will refuse the CRD, as its name must be {name}")
     said = set()
     for version in desired.versions:
-        old = Node(live.schema(version)) if live and version in live.versions else None
-        for node in _changed(Node(desired.schema(version)), old):
+        new, old = (
+            desired.schema(version),
+            live.schema(version) if live and version in live.versions else None,
+        )
+        for node in _changed(new, old) if new != old else ():
             faults = list(_rule_faults(node))
             if (others := list(_schema_faults(node))) and not _is_tolerated(live):
                 faults += others
@@ -102,19 +105,26 @@ def _invalid(desired: Crd, live: Crd | None) -> Iterator[Finding]:
                 yield replace(_predicted(desired, message), version=version, path=path)
 
 
-def _changed(node: Node, old: Node | None) -> Iterator[Node]:
-    if old is None or old.schema != node.schema:
-        yield node
-        for step, child in node.children.items():
-            if step is not Each.VALUE or isinstance(node.schema["additionalProperties"], dict):
-                yield from _changed(child, old.children.get(step) if old else None)
+def _changed(schema: Json, old: Json | None, path: SchemaPath = ()) -> Iterator[Node]:
+    yield Node(schema, path)
+    before = _children(old or {})
+    for step, child in _children(schema).items():
+        if child != before.get(step):
+            yield from _changed(child, before.get(step), (*path, step))
+
+
+def _children(schema: Json) -> dict[str | Each, Json]:
+    """Bare schemas: a `Node` for each one that has not changed would be most of the work."""
+    members = {Each.ITEM: schema.get("items"), Each.VALUE: schema.get("additionalProperties")}
+    fields = {name: child or {} for name, child in (schema.get("properties") or {}).items()}
+    return fields | {step: child for step, child in members.items() if isinstance(child, dict)}
 
 
 def _is_tolerated(live: Crd | None) -> bool:
     """The server asks less of a CRD that it already holds with such faults, as one born as v1beta1 may."""
     if live is None or live.placement is not Placement.CLUSTER:
         return False
-    nodes = (node for version in live.versions for node in _changed(Node(live.schema(version)), None))
+    nodes = (node for version in live.versions for node in _changed(live.schema(version), None))
     return any(any(_schema_faults(node)) for node in nodes)
 
 

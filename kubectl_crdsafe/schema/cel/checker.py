@@ -8,6 +8,7 @@ gets a type that fits everything, and only the complaints that Go would make too
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from cel_expr_python import cel
@@ -60,11 +61,16 @@ def compile_fault(node: Node, expression: str, result: str, *, optional_old_self
 
 
 def _compile(source: str, config: Json, *, disable_check: bool = False) -> tuple[Any, list[str]]:
-    environment = cel.NewEnv(config=cel.NewEnvConfigFromYaml(json.dumps(config)))
     try:
-        return environment.compile(source, disable_check=disable_check), []
+        return _environment(json.dumps(config)).compile(source, disable_check=disable_check), []
     except RuntimeError as error:
         return None, _COMPLAINT.findall(str(error))
+
+
+@lru_cache(maxsize=64)
+def _environment(config: str) -> Any:
+    """Making one costs far more than a rule does, and a project repeats its types from CRD to CRD."""
+    return cel.NewEnv(config=cel.NewEnvConfigFromYaml(config))
 
 
 def _may_have_unknown_macro(tokens: list[str]) -> bool:
