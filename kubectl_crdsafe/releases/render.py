@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import orjson
@@ -84,13 +85,19 @@ def hooks_of(release: Release) -> tuple[Document, ...]:
 
 def crds_folder_of(release: Release, wanted: Callable[[bytes], bool] = bool) -> list[Document]:
     """The chart's own `crds/`, or the files there whose text is `wanted`. A release holds no subchart's."""
-    return [
-        document
+    files = (
+        (f"{release.chart_name}/{file['name']}", text)
         for file in dig(release.record, "chart", "files") or ()
         if file["name"].startswith("crds/") and file["name"].lower().endswith((".yaml", ".yml", ".json"))
         if wanted(text := base64.b64decode(file.get("data") or ""))
-        for document in file_documents(text, f"{release.chart_name}/{file['name']}")
-    ]
+    )
+    return list(_folder_documents(tuple(files)))
+
+
+@lru_cache(maxsize=1)
+def _folder_documents(files: tuple[tuple[str, bytes], ...]) -> tuple[Document, ...]:
+    """The next revision mostly has the same megabytes as the last, which were read while Helm rendered."""
+    return tuple(document for origin, text in files for document in file_documents(text, origin))
 
 
 def chart_of(release: Release) -> ChartVersion:
