@@ -75,7 +75,8 @@ class ReleaseStore:
             labels = labels_of(item)
             if labels.get("version", "").isdigit():
                 release = ObjectName(item["metadata"]["namespace"], labels.get("name", ""))
-                histories[release].append(Revision(release, int(labels["version"]), labels.get("status", "")))
+                number, written = int(labels["version"]), item["metadata"].get("resourceVersion", "")
+                histories[release].append(Revision(release, number, labels.get("status", ""), written))
         return {release: sorted(found, key=lambda r: r.number) for release, found in histories.items()}
 
     def history(self, release: ObjectName) -> list[Revision]:

@@ -38,6 +38,8 @@ class Revision:
     release: ObjectName
     number: int
     status: str
+    # Of its record. A new installation uses the same numbers again, and a record can be edited.
+    resource_version: str = ""
 
     @property
     def is_pending(self) -> bool:

@@ -93,9 +93,8 @@ class ReleaseTarget:
     applies_as: tuple[str, ...] = ()
     # Whether Argo CD takes out what leaves, and so by its own mark and not by Helm's.
     pruned_by_argo: bool = field(default=False, kw_only=True)
-    # Where they have been read already: the CRDs that carry its ownership marks, and some live CRDs.
+    # The CRDs that carry its ownership marks, where they have been read already.
     marked: frozenset[str] | None = field(default=None, kw_only=True)
-    live_crds: Mapping[str, Crd] = field(default_factory=dict, repr=False, kw_only=True)
     # What a message calls its move to the source's manifests.
     called: str = "this Helm upgrade"
 

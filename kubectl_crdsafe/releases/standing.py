@@ -1,6 +1,7 @@
 """How a release stands before an upgrade or install.
 
-None of it depends on the chart, so it can be read while Helm renders.
+None of it depends on the chart, so it can be read while Helm renders. The live CRDs are not read until
+afterwards: a stale one would pass for unchanged.
 """
 
 from dataclasses import replace
@@ -10,7 +11,6 @@ from typing import NamedTuple
 from kubectl_crdsafe.clients.cluster import Cluster
 from kubectl_crdsafe.clients.release_store import ReleaseStore, in_effect
 from kubectl_crdsafe.clients.transport import in_background
-from kubectl_crdsafe.kube.crd import crd_names
 from kubectl_crdsafe.kube.objects import ObjectName
 from kubectl_crdsafe.kube.release import Revision
 from kubectl_crdsafe.releases.records import marked_owners, release_target
@@ -42,18 +42,16 @@ class ReadAhead:
     def __init__(self, cluster: Cluster, verb: str, release: str) -> None:
         self._cluster = cluster
         name = ObjectName(cluster.target.namespace, release)
-        self._reading = in_background(lambda: self._with_crds(standing_of(cluster, verb, name)))
+        self._reading = in_background(partial(self._read, verb, name))
         # Every plan's heading needs these, and a failure comes up again there.
         in_background(lambda: (cluster.minor, cluster.uid))
 
-    def _with_crds(self, standing: Standing) -> Standing:
-        """The chart most likely has the CRDs that the release has now. The plan reads any others itself."""
-        release = standing.release
-        if not release.record:
-            return standing
-        names = crd_names((*release.installed, *crds_folder_of(release.record)))
-        lives = self._cluster.crds(sorted(names), if_allowed=True)
-        return standing._replace(release=replace(release, live_crds=lives))
+    def _read(self, verb: str, name: ObjectName) -> Standing:
+        standing = standing_of(self._cluster, verb, name)
+        if record := standing.release.record:
+            # The chart most likely has the same `crds/`, which is then parsed already.
+            crds_folder_of(record)
+        return standing
 
     def if_still_true(self, name: ObjectName) -> Standing | None:
         """Helm may have made up the name, and someone else may have deployed meanwhile."""

@@ -5,7 +5,7 @@ A step on one CRD's way comes from `around_helm`, and one that every run of Helm
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
 from difflib import get_close_matches
 from itertools import count
@@ -96,7 +96,7 @@ def survey_cluster(
 
     # Every plan's heading needs it, and a failure comes up again there.
     in_background(lambda: cluster.uid)
-    lives = _live_crds(invocation, copies, release.live_crds if release else {})
+    lives = _live_crds(invocation, copies)
     named = {owner for live in lives if live and (owner := owning_release(live.manifest)) and owner != own}
     existing = possibly_existing(cluster, named)
     owners = KnownReleases(own, existing, disowned(cluster, filter(None, lives), existing))
@@ -120,16 +120,12 @@ def survey_cluster(
     return Survey(source, release, assessments, minor, users, served, suggest=invocation.suggest)
 
 
-def _live_crds(
-    invocation: Invocation, copies: dict[str, list[Crd]], known: Mapping[str, Crd]
-) -> list[Crd | None]:
+def _live_crds(invocation: Invocation, copies: dict[str, list[Crd]]) -> list[Crd | None]:
     """An excluded CRD is read only if Helm would write it, so that excluding needs no permission."""
     templated = {name for name in copies if any(c.placement is Placement.TEMPLATE for c in copies[name])}
     wanted = [name for name in copies if name in templated or not invocation.policy.excludes(name)]
     try:
-        lives = {name: known[name] for name in wanted if name in known}
-        lives |= invocation.cluster.crds(name for name in wanted if name not in known)
-        return list(map(lives.get, copies))
+        return list(map(invocation.cluster.crds(wanted).get, copies))
     except ApiError as error:
         if error.status == 403 and not templated:
             error.next_step += " If someone else looks after the CRDs, add: --exclude '*'"

@@ -1,5 +1,6 @@
 """The render begins before the planner has loaded, and the release is read beside it."""
 
+import json
 import os
 import shlex
 
@@ -20,6 +21,22 @@ def through(shop, script):
     return run
 
 
+def upgrade_beside(shop, commands, *words, expect=0):
+    """Others run these commands late in the render, once the release has been read. Gives the report."""
+    rivals = " && ".join(shlex.join(map(str, command)) for command in commands)
+    script = f"""#!/bin/sh
+        helm "$@" || exit
+        mkdir once 2>/dev/null || exit 0
+        until grep -q 'GET .*/sh.helm.release.v1.shop' log; do sleep 0.1; done
+        ({rivals}) >/dev/null"""
+    helm = shop.sh.write("wrapped-helm", script)
+    helm.chmod(0o755)
+    command = "helm-crdsafe", "upgrade", "shop", *words, "-n", shop.namespace
+    env = {"HELM_BIN": str(helm), "HELM_DEBUG": "true"}
+    shop.sh.run("sh", "-c", '"$@" 2>log', "sh", *command, env=env, expect=expect)
+    return (shop.sh.home / "log").read_text()
+
+
 @pytest.mark.parametrize("verb", ["upgrade", "diff"])
 def test_the_render_that_began_early_is_the_only_one(helm_shop, verb):
     shop = helm_shop
@@ -38,10 +55,9 @@ def test_a_revision_that_is_deployed_during_the_render_is_planned_against(helm_s
     cart = shop.create(spec={"colour": "red"})
     bare, holding = shop.chart(templates=[config_map()]), shop.chart(templates=[shop.crd(WIDE)])
     shop.helm("install", bare)
-    rival = shlex.join(["helm", "upgrade", "shop", str(holding), "-n", shop.namespace, "--take-ownership"])
-    script = f'helm "$@" || exit; mkdir once 2>/dev/null || exit 0; sleep 3; {rival} >/dev/null'
+    rival = "helm", "upgrade", "shop", holding, "-n", shop.namespace, "--take-ownership"
 
-    said = through(shop, script)("upgrade", "shop", bare).err
+    said = upgrade_beside(shop, [rival], bare)
 
     assert "leaves the release, and is kept" in said
     assert shop.revision() == 3
@@ -60,3 +76,34 @@ def test_bad_input_leaves_no_helm_running(helm_shop):
     assert "nonsense" in said
     with pytest.raises(ProcessLookupError):
         os.kill(int((shop.sh.home / "pid").read_text()), 0)
+
+
+def test_a_crd_that_is_changed_during_the_render_is_planned_against(helm_shop):
+    shop = helm_shop
+    chart = shop.chart(templates=[shop.crd(SMALL)])
+    shop.helm("install", chart)
+    shop.create()
+    spec = json.dumps({"spec": shop.crd(WIDE)["spec"]})
+    widen = "kubectl", "patch", "crd", shop.name, "--type=merge", "-p", spec
+    colour = '{"spec": {"colour": "red"}}'
+    paint = "kubectl", "patch", shop.name, "cart", "-n", shop.namespace, "--type=merge", "-p", colour
+
+    said = upgrade_beside(shop, [widen, ("sleep", 1), paint], chart, expect=3)
+
+    assert shop.get()["spec"] == {"size": 1, "colour": "red"}
+    assert "field-removed" in said
+
+
+def test_a_release_that_is_installed_anew_during_the_render_is_planned_against(helm_shop):
+    shop = helm_shop
+    shop.sh.apply(shop.crd(WIDE))
+    cart = shop.create(spec={"colour": "red"})
+    bare, holding = shop.chart(templates=[config_map()]), shop.chart(templates=[shop.crd(WIDE)])
+    shop.helm("install", bare)
+    uninstall = "helm", "uninstall", "shop", "-n", shop.namespace
+    install = "helm", "install", "shop", holding, "-n", shop.namespace, "--take-ownership"
+
+    said = upgrade_beside(shop, [uninstall, install], bare)
+
+    assert shop.still_has(cart), said
+    assert "leaves the release, and is kept" in said
