@@ -209,7 +209,8 @@ def test_a_pod_is_not_stuck_until_its_grace_period_is_over(sh, namespace):
 def test_the_one_undo_brings_back_a_crd_that_a_finalizer_held(sh, widgets):
     widgets.apply("cart", {"size": 7}, finalizers=[CLEANUP])
     path = f"{CRDS}/{widgets.crd}"
-    sh.plane.api("PATCH", path, {"metadata": {"finalizers": [CLEANUP]}}, MERGE)
+    # Under its own name: the test's client wrote the status just now, as a live controller would.
+    sh.plane.api("PATCH", f"{path}?fieldManager=keeper", {"metadata": {"finalizers": [CLEANUP]}}, MERGE)
     sh.plane.api("DELETE", path)
 
     done = sh.crdsafe("unstick", f"crd/{widgets.crd}", *NOW)
