@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import orjson
 
 from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.clients.temporary import temporary_root
 from kubectl_crdsafe.core.console import SilentConsole
 from kubectl_crdsafe.core.findings import AffectedObject, Finding, Rule, Severity, Unchecked
 from kubectl_crdsafe.core.invocation import Invocation
@@ -384,7 +385,9 @@ def _chart(cleanup: ExitStack, reference: str, version: str | None, options: Sou
     values = options.get("values", ())
     if isinstance(values, Mapping):
         # Not on Helm's command line, where any user of the machine could read them.
-        path = Path(cleanup.enter_context(TemporaryDirectory(prefix="crdsafe-")), "values.json")
+        path = Path(
+            cleanup.enter_context(TemporaryDirectory(prefix="crdsafe-", dir=temporary_root())), "values.json"
+        )
         try:
             path.write_bytes(orjson.dumps(dict(values)))
         except TypeError as error:

@@ -27,6 +27,7 @@ from kubectl_crdsafe import __version__
 from kubectl_crdsafe.clients.client_library import importing_client
 from kubectl_crdsafe.clients.kubeconfig import Target, in_kube_folder, proxy_for
 from kubectl_crdsafe.clients.log import log
+from kubectl_crdsafe.clients.temporary import temporary_root
 from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Json, dig
@@ -258,7 +259,7 @@ def _pem_file(entry: Json, key: str) -> Iterator[Path | None]:
             pem = base64.b64decode(str(data))
         except ValueError:
             raise ValueError(f"{key}-data is not base64") from None
-        with tempfile.TemporaryDirectory(prefix="crdsafe-") as folder:
+        with tempfile.TemporaryDirectory(prefix="crdsafe-", dir=temporary_root()) as folder:
             path = Path(folder) / key
             path.write_bytes(pem)
             yield path

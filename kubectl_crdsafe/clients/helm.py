@@ -25,6 +25,7 @@ from kubectl_crdsafe.clients.helm_program import find_helm
 from kubectl_crdsafe.clients.kubeconfig import Target
 from kubectl_crdsafe.clients.log import log
 from kubectl_crdsafe.clients.relay import Relay, runner_reads_output
+from kubectl_crdsafe.clients.temporary import temporary_root
 from kubectl_crdsafe.clients.withholding import WITHHELD, without_url_secrets, without_webhook_words
 from kubectl_crdsafe.errors import HelmError, HelmRefusalError
 from kubectl_crdsafe.kube.connection import Connection
@@ -49,7 +50,7 @@ class Helm:
     @cached_property
     def scratch(self) -> Path:
         """A private folder that lasts as long as this process."""
-        folder = tempfile.mkdtemp(prefix="crdsafe-")
+        folder = tempfile.mkdtemp(prefix="crdsafe-", dir=temporary_root())
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 

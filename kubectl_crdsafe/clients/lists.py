@@ -14,6 +14,7 @@ from functools import partial
 import orjson
 import urllib3
 
+from kubectl_crdsafe.clients.temporary import temporary_root
 from kubectl_crdsafe.clients.transport import ExpiredListError, OversizedReplyError, in_background
 from kubectl_crdsafe.errors import ClusterError
 from kubectl_crdsafe.frozen import frozen
@@ -101,7 +102,8 @@ class WriteLog:
     """The states wait in a file with no name, since a controller can write many."""
 
     def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=temporary_root())  # noqa: SIM115
+        self._lock = threading.Lock()
         self._offsets: defaultdict[str, list[int]] = defaultdict(list)
         self._gone: set[str] = set()
         # The highest resourceVersion so far.

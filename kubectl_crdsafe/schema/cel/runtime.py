@@ -15,9 +15,9 @@ from kubectl_crdsafe.schema.cel import network, quantity, semver, strings  # noq
 from kubectl_crdsafe.schema.cel.functions import DOUBT, REGISTRY, reset_spending
 
 EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
-_RUNTIME_LIMIT = re.compile(
-    r"\w+: (Non-CEL value|Unexpected value type|Integer value|invalid regular|Invalid timezone)"
-)
+_RUNTIME_LIMIT = re.compile(r"\w+: (Non-CEL value|Unexpected value type|Integer value|invalid regular)")
+# The runtime reads the machine's own database, which a small image lacks.
+_UNKNOWN_ZONE = re.compile(r"\w+: Invalid timezone")
 _NO_OVERLOAD = "No matching overloads"
 
 
@@ -91,5 +91,7 @@ def _verdict(result: bool | str) -> RuleResult:
         return RuleResult(doubt=f"{result.partition(DOUBT)[2]} is not supported")
     # The message itself can quote a value, so it goes no further.
     if _RUNTIME_LIMIT.match(result):
-        return RuleResult(doubt="the CEL runtime cannot take a value, pattern or time zone")
+        return RuleResult(doubt="the CEL runtime cannot take a value or pattern")
+    if _UNKNOWN_ZONE.match(result):
+        return RuleResult(doubt="this machine does not know its time zone; install tzdata, or set TZDIR")
     return RuleResult(erred=True)

@@ -42,8 +42,7 @@ class Root(Shell):
         self.path("tmp").mkdir()
         for shared in "/dev", self.home, plane.folder, binaries.helm(helm_version), binaries.kubectl():
             self.mount(shared)
-        self.mount(archive, INSTALLED)
-        self._mounts.append(["mount", "-o", "remount,bind,ro", self.path(INSTALLED)])
+        self.mount_read_only(archive, INSTALLED)
 
     def path(self, inside):
         outside = self.root / str(inside).lstrip("/")
@@ -54,6 +53,10 @@ class Root(Shell):
         target = self.path(inside or source)
         target.mkdir(exist_ok=True) if Path(source).is_dir() else target.touch()
         self._mounts.append(["mount", "-o", "rbind", source, target])
+
+    def mount_read_only(self, source, inside):
+        self.mount(source, inside)
+        self._mounts.append(["mount", "-o", "remount,bind,ro", self.path(inside)])
 
     def link(self, name, program):
         (self.tools / name).unlink(missing_ok=True)

@@ -1,10 +1,12 @@
 """The one Linux archive, on hosts with no C library, with musl, and with an old glibc."""
 
+import base64
 import json
 import os
 import shutil
 import signal
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,7 @@ from kubectl_crdsafe import __version__
 from tests.e2e.distribution import roots, users
 from tests.e2e.distribution.roots import INSTALLED, Root
 from tests.support import binaries
-from tests.support.builders import INTEGER, STRING, crd, obj
+from tests.support.builders import INTEGER, STRING, crd, obj, widget
 from tests.support.shell import PROJECT
 from tests.support.shop import Shop
 
@@ -177,6 +179,47 @@ def test_a_user_with_no_name_and_no_home_can_work(root, group):
     assert "no such home folder" in root.crdsafe(*apply, "--rewrite", "a.b=@~/jq", env=env, expect=1).err
     root.crdsafe(*apply, "--kubeconfig", env["KUBECONFIG"])
     assert root.crd(f"widgets.{group}")
+
+
+@pytest.mark.parametrize("need", ["inline credentials", "Helm", "the watch"])
+def test_with_nowhere_for_temporary_files_it_asks_for_tmpdir(root, plane, need, group, namespace):
+    root.apply(crd(group, users.FIRST))
+    root.apply(widget(group, "cart", {"size": 1}, namespace=namespace))
+    # A stricter schema, so that writes are watched while it is applied.
+    wanted = obj(size={**INTEGER, "maximum": 9}, colour=STRING)
+    config, source = plane.kubeconfig_data(), ["-f", root.write("crd.yaml", crd(group, wanted))]
+    if need == "inline credentials":
+        authority = base64.b64encode(plane.ca_file.read_bytes()).decode()
+        config["clusters"][0]["cluster"] = {"server": plane.url, "certificate-authority-data": authority}
+    elif need == "Helm":
+        source = [users.chart(root, group, wanted, "2.0.0")]
+    root.mount_read_only(root.path("tmp"), "tmp")
+    # The working folder is Python's last resort.
+    start = "sh", "-c", 'cd /tmp; exec "$@"', "-", "kubectl-crdsafe"
+    apply = *start, "apply", *source, "--yes", "--kubeconfig", root.write("kubeconfig", config)
+
+    assert "Set TMPDIR" in root.run(*apply, expect=1).err
+    assert users.fields(root, group) == {"size"}
+
+    root.run(*apply, env={"TMPDIR": str(root.home)})
+    assert users.fields(root, group) == {"size", "colour"}
+
+
+def test_a_rule_with_a_time_zone_asks_for_the_database_and_then_is_checked(root, group, namespace):
+    root.apply(crd(group, users.FIRST))
+    for name, hour in ("cart", 1), ("search", 0):
+        root.apply(widget(group, name, {"size": hour}, namespace=namespace))
+    rule = "timestamp('2024-01-01T00:00:00Z').getHours('Europe/Berlin') == self.size"
+    ruled = {**users.FIRST, "x-kubernetes-validations": [{"rule": rule}]}
+    diff = "diff", "-f", root.write("crd.yaml", crd(group, ruled))
+
+    assert "install tzdata, or set TZDIR" in root.crdsafe(*diff, expect=3).out
+
+    root.mount(files("tzdata") / "zoneinfo", "zones")
+    report = root.crdsafe(*diff, "-o", "json", env={"TZDIR": "/zones"}, expect=3)
+    [finding] = report.findings("block").values()
+    assert [hurt["name"] for hurt in finding["objects"]] == ["search"]
+    assert report.json()["unchecked"] == []
 
 
 def test_a_copy_of_the_program_says_that_it_must_be_a_link(sh, krew_folder):
