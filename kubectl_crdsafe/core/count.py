@@ -156,7 +156,7 @@ class _Counter:
                 sheet.objects += 1
                 sheet.changed_by_others += by_others
                 if sheet.objects % PAGE_SIZE == 0:
-                    self._run.console.progress(f"Counting: {sheet.objects:,} objects")
+                    self._run.console.progress(f"Counting: {counted(sheet.objects, 'object')}")
         sheet.compared.add(file.resource)
 
     def _values(self, file: BackupFile, crd: Crd | None, announced: Announcements) -> ValueCount | None:

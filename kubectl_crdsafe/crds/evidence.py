@@ -30,6 +30,7 @@ from kubectl_crdsafe.schema.node import Node, identity
 from kubectl_crdsafe.schema.pruning import Stranded
 from kubectl_crdsafe.schema.replay import Admission, Replay
 from kubectl_crdsafe.schema.transition import Version
+from kubectl_crdsafe.words import counted
 
 _REPORT_EVERY = 2000
 
@@ -163,7 +164,7 @@ class EvidenceCollector:
         def objects_at(version: str) -> Iterator[Json]:
             for seen, manifest in enumerate(list_objects(live.resource(version), as_of=listed_at)):
                 if seen and seen % _REPORT_EVERY == 0:
-                    progress(f"Checking {live.name}: {seen:,} objects")
+                    progress(f"Checking {live.name}: {counted(seen, 'object')}")
                 if manifest["metadata"].get("uid") not in pending_deletions:
                     yield pending_edits.leaves(manifest) if pending_edits else manifest
 

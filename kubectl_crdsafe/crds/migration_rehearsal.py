@@ -159,7 +159,7 @@ class Rehearser:
         answers = paced(self._dry_run, due, self._step.rate) if asks else ((item, []) for item in due)
         try:
             for count, (manifest, answer) in enumerate(answers, 1):
-                progress(f"Rehearsing the migration of {self._step.target}: {count:,} objects")
+                progress(f"Rehearsing the migration of {self._step.target}: {counted(count, 'object')}")
                 self._judge(manifest, answer, server_decides=asks and self._server_decides)
         except ApiError as error:
             if error.is_outage:

@@ -224,7 +224,7 @@ def _pass(
     drops = AdmissionDrops(rewrite.crd.name, run)
     for (item, _), failure in paced(partial(_rewrite, run, rewrite, shape, drops), due, OBJECTS_PER_SECOND):
         written[ObjectName.of(item)] = failure
-        run.console.progress(f"Rewriting {rewrite.crd.name}: {len(written):,} objects")
+        run.console.progress(f"Rewriting {rewrite.crd.name}: {counted(len(written), 'object')}")
     drops.report()
     return written
 

@@ -77,7 +77,7 @@ def round_trips(
         answers = paced(partial(_losses, cluster, resource, trip), cluster.list(resource), rate)
         try:
             for count, (manifest, hits) in enumerate(answers, 1):
-                progress(f"Rehearsing the conversion of {crd.name}: {count:,} objects")
+                progress(f"Rehearsing the conversion of {crd.name}: {counted(count, 'object')}")
                 if hits is None:
                     found.untried[version].add(ObjectName.of(manifest))
                 found.note_losses(ObjectName.of(manifest), hits or ())

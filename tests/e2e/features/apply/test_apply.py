@@ -142,9 +142,9 @@ def test_without_a_terminal_it_needs_yes(shop):
     assert shop.live is None
 
 
-def on_terminal(shop, answer, before_answering=lambda: None, **env):
+def on_terminal(shop, answer, before_answering=lambda: None, *, flags=(), **env):
     ours, theirs = pty.openpty()
-    command = ["kubectl", "crdsafe", "apply", "-f", shop.sh.write("crd.json", shop.crd(WIDE))]
+    command = ["kubectl", "crdsafe", "apply", "-f", shop.sh.write("crd.json", shop.crd(WIDE)), *flags]
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=shop.sh.env | env)
     os.close(theirs)
     screen = b""
@@ -171,6 +171,18 @@ def test_on_a_terminal_it_asks_and_draws_in_colour(shop):
     code, screen = on_terminal(shop, b"y\n")
     assert (code, shop.fields) == (0, {"size", "colour"})
     assert f"\x1b[32m+ {shop.name}" in screen
+
+
+def test_progress_counts_one_object_in_the_singular(shop):
+    shop.sh.apply(shop.crd(WIDER))
+    shop.create(spec={"weight": 3})
+    rewrite = "--rewrite", f"{shop.name}=.spec = {{size: .spec.weight}}"
+
+    code, screen = on_terminal(shop, b"y\n", flags=rewrite, TERM="xterm", COLUMNS="200")
+
+    assert code == 0
+    assert f"Rewriting {shop.name}: 1 object" in screen
+    assert "1 objects" not in screen
 
 
 @pytest.mark.parametrize("existed", [True, False])
