@@ -5,7 +5,7 @@ Foreign text stays text, and a page always fits a comment.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -14,7 +14,7 @@ from kubectl_crdsafe.core.plan import Action, CrdEntry, Heading, Outcome, Plan, 
 from kubectl_crdsafe.core.report.causes import Cause, causes, minor_changes, never_folded
 from kubectl_crdsafe.core.report.closing import leftover_lines
 from kubectl_crdsafe.core.report.data import waiver_lines
-from kubectl_crdsafe.core.report.style import Style, printable
+from kubectl_crdsafe.core.report.style import Style, printable, printable_lines
 from kubectl_crdsafe.core.report.text import count_text, sections, step_text, verdict_text
 from kubectl_crdsafe.core.steps import Step
 from kubectl_crdsafe.errors import CrdsafeError
@@ -33,6 +33,8 @@ _PLAIN_WORD = re.compile(
 _QUOTED = r""" "(?:\\.|[^"\\])*(?:"|…$) | (?<!\w)'[^']*(?:'|…$) | \[[^][]*\] | \{[^{}]*\} """
 # A phrase that a message has put in backticks itself, or a word.
 _TOKEN = re.compile(rf"`(?P<phrase>[^`]+)`(?P<mark>[.,:;]?)(?!\S) | (?:{_QUOTED}|\S)+", re.VERBOSE)
+# Messages put a command after a colon, and end the line with it.
+_COMMAND = re.compile(r"(?<=: )(kubectl|helm) [a-z-].*")
 _ENDING = re.compile(r"(.+?)([.,:;]?)$")
 _UNFOLDED_FINDINGS = 10
 _OBJECTS_PER_FINDING = 20
@@ -43,18 +45,23 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """Plain words stay as they are, and each stretch of anything else is set as code."""
-    tokens = _TOKEN.finditer(_clipped(text))
+    """Plain words stay as they are, and a command, or a stretch of anything else, is set as code."""
+    return "<br>".join(filter(None, map(_line, _clipped(text, printable_lines).split("\n"))))
+
+
+def _line(text: str) -> str:
+    command = _COMMAND.search(text)
+    tokens = _TOKEN.finditer(text[: command.start()] if command else text)
     parts = []
     for plain, stretch in groupby(tokens, lambda token: bool(_PLAIN_WORD.fullmatch(token[0]))):
         words = " ".join(t["phrase"] + t["mark"] if t["phrase"] else t[0] for t in stretch)
         parts.append(words if plain else _ENDING.sub(lambda found: _span(found[1]) + found[2], words))
-    return " ".join(parts)
+    return " ".join([*parts, _span(command[0])] if command else parts)
 
 
-def _clipped(text: str) -> str:
+def _clipped(text: str, escape: Callable[[str], str] = printable) -> str:
     """Measured in bytes once escaped, so that no text grows until its finding has no room."""
-    escaped = printable(text[: _LONGEST_TEXT + 1]).encode()
+    escaped = escape(text[: _LONGEST_TEXT + 1]).encode()
     return escaped[:_LONGEST_TEXT].decode(errors="ignore") + ("…" if len(escaped) > _LONGEST_TEXT else "")
 
 
@@ -149,7 +156,7 @@ def outcome_page(outcome: Outcome, style: Style) -> Page:
             _crds(plan, style),
             _objects(plan.findings),
             steps_block(() if outcome.plan.blockers else plan.steps, outcome.done),
-            paragraph(due and f"Next: {prose(due)}"),
+            paragraph(due and prose(f"Next: {due}")),
         ],
     )
 

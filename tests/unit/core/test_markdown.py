@@ -138,6 +138,20 @@ def test_only_what_is_no_plain_word_is_set_as_code():
     assert Comment(Page("title", [table("a", [[code(rule)]])]).render()).code == [rule]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "kubectl delete validatingwebhookconfiguration/check",
+        "helm crdsafe unstick --release shop -n shop",
+        "kubectl crdsafe protect -f .",
+    ],
+)
+def test_a_command_is_one_piece_of_code_and_ends_its_line(command):
+    assert prose(f"If it was uninstalled: {command}\nTo accept it: --allow dead-webhook:a") == (
+        f"If it was uninstalled: `{command}`<br>To accept it: `--allow dead-webhook:a`"
+    )
+
+
 RULES = [
     "self == 'a b' || self in ['one two three', 'it is']",
     'self.startsWith("it is `so` and") || self == "<b> @a"',
