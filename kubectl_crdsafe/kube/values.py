@@ -224,11 +224,11 @@ def _has_moved_items(before: list[Any], after: list[Any]) -> bool:
 
 
 def _as_stored(sent: Any, live: Any) -> Any:
-    """The server drops the nulls that a schema does not allow, as jq makes them of missing fields."""
+    """The server drops the null fields that a schema does not allow, as jq makes them of missing ones."""
     if not isinstance(sent, dict | list):
         return sent
-    kept = _members(live)
-    due = ((key, value) for key, value in _members(sent).items() if value is not None or key in kept)
+    kept, is_list = _members(live), isinstance(sent, list)
+    due = ((k, value) for k, value in _members(sent).items() if is_list or value is not None or k in kept)
     return _like(sent, {key: _as_stored(value, kept.get(key)) for key, value in due})
 
 

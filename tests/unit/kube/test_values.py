@@ -41,6 +41,7 @@ def test_missing_values_are_named_at_their_deepest_place():
         (["a", "b", "c"], ["b", "c", "d"], ["a", "b", "c", "later"], ["a", "b", "c", "later"]),
         ([A, B], [B, A], [B | {"x": 1}, A], [A, B | {"x": 1}]),
         ([A], [B, A], [B, A | {"x": 1}], [A | {"x": 1}]),
+        ([None, "a"], [None], [], []),
     ],
     ids=[
         "whole",
@@ -53,6 +54,7 @@ def test_missing_values_are_named_at_their_deepest_place():
         "a shift that is back already",
         "an edit to an item that moved",
         "an edit in a list that grew",
+        "a null item that was removed since",
     ],
 )
 def test_a_change_is_taken_back_and_edits_stay(before, after, live, expected):
