@@ -14,7 +14,15 @@ from typing import Any, Protocol
 
 from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.lookup import PathSet
-from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath, format_path, group_version_of, place_of
+from kubectl_crdsafe.kube.objects import (
+    Each,
+    Json,
+    ObjectPath,
+    SchemaPath,
+    format_path,
+    group_version_of,
+    place_of,
+)
 from kubectl_crdsafe.kube.values import ABSENT, Draft, value_at
 from kubectl_crdsafe.schema.defaulting import node_at
 from kubectl_crdsafe.schema.hits import Effect, Hit
@@ -357,4 +365,6 @@ def _other_values(value: Any, node: Node) -> list[Any]:
     else:
         others = []
     choices = node.schema.get("enum") or ()
-    return [*(other for other in (*choices, *others) if other != value), ABSENT]
+    others = [other for other in (*choices, *others) if other != value]
+    # That the result misses an entry of a map shows only that it has the key.
+    return others if others and node.path[-1:] == (Each.VALUE,) else [*others, ABSENT]

@@ -101,6 +101,26 @@ def test_a_deliberate_drop_is_named(program, spec, paths):
     assert drops(rewriter(program).of_live(widget(spec=spec))) == dict.fromkeys(paths, Intent.STATED)
 
 
+@pytest.mark.parametrize("size", [3, 20])
+@pytest.mark.parametrize(
+    ("change", "paths"),
+    [
+        ("keys", {".spec.old"}),
+        ('map_values("x")', {".spec.old"}),
+        ("to_entries | .[1:]", {".spec.old.k0"}),
+        ("to_entries", set()),
+        ("map_values(ascii_upcase)", set()),
+    ],
+)
+def test_a_map_value_is_not_carried_by_its_key(change, paths, size):
+    old = obj(old={"type": "object", "additionalProperties": STRING})
+    spec = {"old": {f"k{number}": f"v{number}" for number in range(size)}}
+
+    found = rewriter(f".spec.new = (.spec.old | {change}) | del(.spec.old)", old).of_live(widget(spec=spec))
+
+    assert set(drops(found)) == paths
+
+
 DEFAULTED = obj(old=INTEGER | {"default": 3}, spare=ANY, size=INTEGER)
 
 
