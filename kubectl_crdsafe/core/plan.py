@@ -164,6 +164,8 @@ class Plan:
     withheld: tuple[Step, ...] = field(default=(), repr=False, compare=False, kw_only=True)
     # It tells what was done, or is still to do, whatever blocks the rest.
     is_account: bool = field(default=False, repr=False, compare=False, kw_only=True)
+    # The closing line of a command that only looks, and so has no change to pass or block.
+    conclusion: str = field(default="", repr=False, compare=False, kw_only=True)
 
     # Of a blocked plan, where that was found by planning it.
     way_on: Way | None = field(default=None, repr=False, compare=False, kw_only=True)

@@ -82,7 +82,7 @@ def _lines(plan: Plan, way: Way, command_line: str) -> Iterator[str]:
     elif way.obstacles:
         yield from _met(way.obstacles[:1], plan, way)
         opening, *steps = way.obstacles[0].remedy.splitlines() or [""]
-        yield opening if steps else f"First: {opening}"
+        yield opening if steps or plan.conclusion else f"First: {opening}"
         yield from (f"  {step}" for step in steps)
     else:
         yield from _met(

@@ -227,6 +227,8 @@ def _listing(title: str, lines: list[str], style: Style, limit: int) -> list[str
 
 def verdict_text(outcome: Outcome, *, untouched: str = " Nothing was changed.") -> str:
     plan = outcome.plan
+    if plan.conclusion:
+        return plan.conclusion
     if plan.verdict is Verdict.BLOCKED:
         blockers = [(entry, [f for f in found if f.blocks]) for entry, found in sections(plan)]
         blocking = len(shared_causes(blockers, verbose=False))

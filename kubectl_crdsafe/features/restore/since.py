@@ -6,6 +6,7 @@ count after crdsafe's own work, it knows of no plan, and so cannot tell a loss f
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from kubectl_crdsafe.clients.backups.store import backup_root, choose, manifests, read_listing, verify
 from kubectl_crdsafe.clients.cluster import Cluster, identity_of
@@ -41,7 +42,16 @@ def compare_backup(invocation: Invocation, wanted: str) -> Outcome:
         )
         findings = (found for file in files for found in _findings(cluster, backup, file))
         plan = Plan(plan.heading, tuple(entries), plan.findings).adding(invocation.policy, findings)
+        compared = counted(sum(file.count for file in files), "object")
+        plan = replace(plan, conclusion=f"Compared {compared} with the backup: {_result(plan.findings)}.")
     return carry_out(plan, invocation)
+
+
+def _result(findings: Iterable[Finding]) -> str:
+    severities = {found.severity for found in findings if found.rule is VALUE_LOST}
+    if Severity.BLOCK in severities:
+        return "objects or values are gone"
+    return "nothing is gone, but values have changed" if severities else "nothing is gone"
 
 
 def _findings(cluster: Cluster, backup: Backup, file: BackupFile) -> Iterator[Finding]:

@@ -160,8 +160,14 @@ def test_a_comparison_names_what_has_gone_or_changed_since(shop):
     def patch(name, **spec):
         shop.sh.plane.api("PATCH", shop.path(name), {"spec": spec}, "application/merge-patch+json")
 
+    def conclusion(expect):
+        said = shop.sh.crdsafe("backup", "--compare", "latest", expect=expect).out
+        return said.partition("Compared 4 objects with the backup: ")[2].partition("\n")[0]
+
     assert compare(0) == set()
+    assert conclusion(0) == "nothing is gone."
     patch("edited", size=2)
+    assert conclusion(0) == "nothing is gone, but values have changed."
     assert compare(0) == {("warn", ".spec.size", "edited")}
     patch("emptied", colour=None)
     shop.sh.plane.api("DELETE", shop.path("deleted"))
@@ -170,6 +176,7 @@ def test_a_comparison_names_what_has_gone_or_changed_since(shop):
         ("block", ".spec.colour", "emptied"),
         ("block", "", "deleted"),
     }
+    assert conclusion(3) == "objects or values are gone."
     assert len(shop.sh.crdsafe("backup", "--list", "-o", "json").json()["backups"]) == 1
 
 
