@@ -20,6 +20,7 @@ from kubectl_crdsafe.crds.retirement import with_dependents
 from kubectl_crdsafe.crds.round_trip import with_storage_rehearsals
 from kubectl_crdsafe.crds.rules.provenance import DOWNGRADE, FOREIGN_OWNER
 from kubectl_crdsafe.frozen import frozen
+from kubectl_crdsafe.kube.backup import ReleaseBefore
 from kubectl_crdsafe.kube.live_object import LiveObject
 from kubectl_crdsafe.kube.managing_tools import managing_tool
 from kubectl_crdsafe.kube.objects import Document, Json, ObjectName
@@ -167,3 +168,5 @@ class ReleaseUndo:
     rollbacks: Rollbacks = field(default_factory=Rollbacks)
     # The Services of the revisions that Helm goes back to.
     services: frozenset[ObjectName] = frozenset()
+    # The releases as they stand, so that the first backup's undo covers Helm's part too.
+    befores: tuple[ReleaseBefore, ...] = ()

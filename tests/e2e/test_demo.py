@@ -23,7 +23,8 @@ def test_the_demo_runs_and_prints_what_the_readme_shows():
         assert steady(shown) in printed
     assert re.search(r"value-lost +\.spec\.legacyPort is gone from 2 objects", printed)
     assert "Done: 1 CRD updated. Counted 3 objects, and others changed none meanwhile." in printed
-    assert re.search(r"Use this one in its place\.\nSaved a backup\. To undo: .* --rollback\n", printed)
+    assert "Use this one in its place" not in printed
+    assert len(re.findall(r"Saved a backup\. To undo: .* --rollback\n", printed)) >= 2
     assert "stale-crd" in printed
     assert re.findall(r"^NAME +(OLD|NEW)\ncart +8080$", printed, re.MULTILINE) == ["OLD", "OLD", "NEW"]
     assert "Gone: namespace/shop" in printed

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 from kubectl_crdsafe.clients.backups.store import saved_crds
 from kubectl_crdsafe.clients.backups.writer import Journal
-from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, unpacked
+from kubectl_crdsafe.clients.release_store import ReleaseStore, record_resource, release_before, unpacked
 from kubectl_crdsafe.codec.stored_manifest import with_stand_ins, without_stand_ins
 from kubectl_crdsafe.core.findings import Finding, Severity, Unchecked, rule
 from kubectl_crdsafe.core.invocation import Invocation
@@ -125,6 +125,7 @@ def release_undo(invocation: Invocation, backup: Backup, *, no_hooks: bool = Fal
         frozenset(key for undo in due for key in undo.hooks),
         Rollbacks(tuple(each)),
         frozenset(name for undo in due for name in undo.services),
+        tuple(undo.as_it_stands for undo in due),
     )
 
 
@@ -190,6 +191,11 @@ class _Undo:
     @property
     def current(self) -> ReleaseTarget | None:
         return release_target(self._name, self._last, None) if self._last else None
+
+    @property
+    def as_it_stands(self) -> ReleaseBefore:
+        found = release_before(self._name, self._lineage.history, self._lineage.last)
+        return replace(found, uninstalls=self._target is None)
 
     @cached_property
     def _dropped(self) -> list[LiveObject]:

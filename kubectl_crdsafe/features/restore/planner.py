@@ -153,8 +153,8 @@ class RestorePlanner:
             *revoked_releases(self._saved, lives | self._left),
             *given_back(cluster, crds, lives),
         )
-        scope = Scope(edits=tuple(views.items()), deletions=(Deletion(undo.leaving),)) if steps else Scope()
-        return self._finished(replace(plan, steps=steps, leads_to=scope))
+        scope = Scope(edits=tuple(views.items()), deletions=(Deletion(undo.leaving),), releases=undo.befores)
+        return self._finished(replace(plan, steps=steps, leads_to=scope if steps else Scope()))
 
     def collected_meanwhile(self) -> Plan:
         """The garbage collector may have reached a dependent before the last plan could shield it."""

@@ -66,6 +66,31 @@ def test_an_install_is_undone_and_its_crd_stays(helm_shop, widgets):
     wait_for(lambda: specs(widgets) == {"cart": NOTED}, "the value to show again")
 
 
+@pytest.mark.parametrize("verb", ["install", "upgrade", "uninstall"])
+def test_an_undo_prints_one_undo_of_its_own_and_that_takes_it_back(shop, widgets, verb):
+    wide, narrow = (shop.chart(templates=[shop.crd(schema)]) for schema in (WIDE, NARROW))
+    if verb == "install":
+        shop.sh.apply(shop.crd(WIDE))
+    else:
+        shop.helm("install", wide)
+    widgets.apply("cart", {"size": 1})
+    done = shop.guarded(verb, f"--allow=helm-deletes-crd:{shop.name}" if verb == "uninstall" else narrow)
+    if verb == "uninstall":
+        shop.wait_deleted()
+        # An undo that only creates things has nothing to save.
+        shop.sh.apply(shop.crd(WIDER))
+
+    undone = follow(shop.sh, done.err, "restore")
+
+    said = undone.out + undone.err
+    assert said.count("To undo:") == 1, said
+    follow(shop.sh, said, "restore")
+    if verb == "uninstall":
+        shop.helm("status", expect=1)
+    else:
+        assert (deployed_chart(shop), shop.fields) == ("shop-2.0.0", {"size"})
+
+
 @on_both_helms
 def test_a_rollback_does_not_send_an_old_shape_to_a_new_crd(helm_shop, widgets):
     shop = helm_shop
