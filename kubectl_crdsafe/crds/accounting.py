@@ -366,5 +366,6 @@ def _other_values(value: Any, node: Node) -> list[Any]:
         others = []
     choices = node.schema.get("enum") or ()
     others = [other for other in (*choices, *others) if other != value]
-    # That the result misses an entry of a map shows only that it has the key.
-    return others if others and node.path[-1:] == (Each.VALUE,) else [*others, ABSENT]
+    # That the result misses an entry of a map shows only that it has the key. What no schema names may be one.
+    may_be_entry = node.path[-1:] in ((Each.VALUE,), ())
+    return others if others and may_be_entry else [*others, ABSENT]

@@ -112,8 +112,11 @@ def test_a_deliberate_drop_is_named(program, spec, paths):
         ("map_values(ascii_upcase)", set()),
     ],
 )
-def test_a_map_value_is_not_carried_by_its_key(change, paths, size):
-    old = obj(old={"type": "object", "additionalProperties": STRING})
+@pytest.mark.parametrize(
+    "entries", [{"additionalProperties": STRING}, {"x-kubernetes-preserve-unknown-fields": True}]
+)
+def test_a_map_value_is_not_carried_by_its_key(change, paths, size, entries):
+    old = obj(old={"type": "object", **entries})
     spec = {"old": {f"k{number}": f"v{number}" for number in range(size)}}
 
     found = rewriter(f".spec.new = (.spec.old | {change}) | del(.spec.old)", old).of_live(widget(spec=spec))
