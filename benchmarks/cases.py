@@ -1,4 +1,8 @@
-"""What is measured. Each case yields rows, and leaves the control plane to be thrown away."""
+"""What is measured. Each case yields rows, and leaves the control plane to be thrown away.
+
+The many objects are ServiceMonitors of 1.2 kB in 200 namespaces, copied straight into etcd. Nothing changes
+between two Helm upgrades, unless a case says so. Memory is the peak resident size.
+"""
 
 import shutil
 
