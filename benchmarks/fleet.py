@@ -1,4 +1,7 @@
-"""The gate in a large repository, against the same change in a small one."""
+"""The gate in a large repository, against the same change in a small one.
+
+The Kustomizations are a plain list under one root. A root that patches them would add a run of Kustomize.
+"""
 
 from benchmarks.measure import Row, command, in_turn
 from tests.support.builders import widget

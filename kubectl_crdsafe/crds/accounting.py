@@ -366,6 +366,7 @@ def _other_values(value: Any, node: Node) -> list[Any]:
         others = []
     choices = node.schema.get("enum") or ()
     others = [other for other in (*choices, *others) if other != value]
-    # That the result misses an entry of a map shows only that it has the key. What no schema names may be one.
+    # That the result misses an entry of a map shows only that it has the key.
+    # A value that no schema describes may be such an entry too.
     may_be_entry = node.path[-1:] in ((Each.VALUE,), ())
     return others if others and may_be_entry else [*others, ABSENT]
