@@ -49,18 +49,20 @@ def test_the_render_that_began_early_is_the_only_one(helm_shop, verb):
     assert ["--dry-run=server" in run for run in runs] == [True, False][: 2 if verb == "upgrade" else 1]
 
 
-def test_a_revision_that_is_deployed_during_the_render_is_planned_against(helm_shop):
+@pytest.mark.parametrize(("verbs", "revision"), [(["upgrade"], 3), (["uninstall", "install"], 2)])
+def test_a_revision_that_is_deployed_during_the_render_is_planned_against(helm_shop, verbs, revision):
     shop = helm_shop
     shop.sh.apply(shop.crd(WIDE))
     cart = shop.create(spec={"colour": "red"})
     bare, holding = shop.chart(templates=[config_map()]), shop.chart(templates=[shop.crd(WIDE)])
     shop.helm("install", bare)
-    rival = "helm", "upgrade", "shop", holding, "-n", shop.namespace, "--take-ownership"
+    given = {verb: () if verb == "uninstall" else (holding, "--take-ownership") for verb in verbs}
+    rivals = [("helm", verb, "shop", *words, "-n", shop.namespace) for verb, words in given.items()]
 
-    said = upgrade_beside(shop, [rival], bare)
+    said = upgrade_beside(shop, rivals, bare)
 
     assert "leaves the release, and is kept" in said
-    assert shop.revision() == 3
+    assert shop.revision() == revision
     assert shop.still_has(cart)
 
 
@@ -92,18 +94,3 @@ def test_a_crd_that_is_changed_during_the_render_is_planned_against(helm_shop):
 
     assert shop.get()["spec"] == {"size": 1, "colour": "red"}
     assert "field-removed" in said
-
-
-def test_a_release_that_is_installed_anew_during_the_render_is_planned_against(helm_shop):
-    shop = helm_shop
-    shop.sh.apply(shop.crd(WIDE))
-    cart = shop.create(spec={"colour": "red"})
-    bare, holding = shop.chart(templates=[config_map()]), shop.chart(templates=[shop.crd(WIDE)])
-    shop.helm("install", bare)
-    uninstall = "helm", "uninstall", "shop", "-n", shop.namespace
-    install = "helm", "install", "shop", holding, "-n", shop.namespace, "--take-ownership"
-
-    said = upgrade_beside(shop, [uninstall, install], bare)
-
-    assert shop.still_has(cart), said
-    assert "leaves the release, and is kept" in said
