@@ -3,7 +3,6 @@
 Wine has a prefix of its own in the tests' cache, and is kept from downloading its .NET and its browser.
 """
 
-import asyncio
 import hashlib
 import os
 import shutil
@@ -109,7 +108,7 @@ def windows_python():
     pins = PROJECT / "constraints.txt"
 
     def fill(folder):
-        asyncio.run(_install_python(folder))
+        binaries.install([f"python={PYTHON}"], folder, "win-64")
         where = ["--target", folder / "Lib/site-packages", "--upgrade", "--no-compile"]
         which = ["--platform=win_amd64", f"--python-version={PYTHON}", "--only-binary=:all:", "-c", pins]
         wanted = [*needed, "pyinstaller", *ONLY_ON_WINDOWS]
@@ -117,10 +116,3 @@ def windows_python():
 
     digest = hashlib.sha256(pins.read_bytes() + repr(needed).encode()).hexdigest()[:12]
     return binaries.cached(f"windows-python-{PYTHON}-{digest}", fill)
-
-
-async def _install_python(folder):
-    from rattler import Platform, install, solve
-
-    records = await solve(["conda-forge"], [f"python={PYTHON}"], platforms=["win-64", "noarch"])
-    await install(records, target_prefix=folder, platform=Platform("win-64"), show_progress=False)
