@@ -1,6 +1,6 @@
 """A command's two clients, crdsafe's own and Helm, aimed at one target that is resolved once.
 
-Each is made at first use, so an offline command reads no kubeconfig. Helm can start before the HTTP stack
+That happens at first use, so an offline command reads no kubeconfig. Helm can start before the HTTP stack
 has been imported.
 """
 
