@@ -1,15 +1,8 @@
-"""What a plan says of a `--rewrite`: what it fixes, what it drops, and what keeps it from being carried out.
+"""What a plan says of a `--rewrite`: what it fixes, what it drops, and what stops it."""
 
-The source of a fixed object still has the old shape, so the `--objects` files get fixed copies.
-"""
-
-import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
 from kubectl_crdsafe.clients.jq_program import JqProgram
-from kubectl_crdsafe.codec.editable import Editable
 from kubectl_crdsafe.core.findings import Finding, Severity, rule
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.accounting import DropKind, field_name, wording_of
@@ -19,9 +12,7 @@ from kubectl_crdsafe.crds.harm import Assessment
 from kubectl_crdsafe.crds.replacements import Replacements
 from kubectl_crdsafe.crds.rewrite import rewrite_failed, value_dropped
 from kubectl_crdsafe.crds.rewriter import PlannedRewrite, Rewriter
-from kubectl_crdsafe.errors import InputError
 from kubectl_crdsafe.kube.markers import BOTH_SHAPES
-from kubectl_crdsafe.kube.objects import Document, ObjectPath
 from kubectl_crdsafe.schema.both_shapes import with_both_shapes
 from kubectl_crdsafe.words import counted
 
@@ -95,39 +86,3 @@ def judged_drops(
     for kind, tally in dropped.items():
         asked_for = any(field_name(kind[0]) in wording_of(program).deleted for program in given)
         yield value_dropped(name, kind, tally, standing=has_standing and not asked_for)
-
-
-def write_fixed(
-    documents: Iterable[Document], fixed: Iterable[Document], given: Sequence[str], folder: Path
-) -> tuple[list[Path], list[Document]]:
-    """Each file that holds one of `fixed` is written whole, at the same place below `folder`.
-
-    Gives those files, and the manifests whose text could not be edited and is in them as it was.
-    """
-    files: defaultdict[str, dict[ObjectPath, Document]] = defaultdict(dict)
-    for document in fixed:
-        files[document.file][document.place] = document
-    places = [Path(path).absolute() for path in given if path != "-"]
-    if len({path.drive.lower() for path in places}) > 1:
-        raise InputError(
-            "--output-dir cannot mirror files from several drives", "Run it once for each drive."
-        )
-    root = os.path.commonpath([path if path.is_dir() else path.parent for path in places] or [Path()])
-    targets = {
-        file: folder / (os.path.relpath(file, root) if file else "stdin.yaml") for file in sorted(files)
-    }
-    inputs = {Path(document.file).resolve() for document in documents if document.file}
-    if clash := next((path for path in targets.values() if path.resolve() in inputs), None):
-        advice = "Name another folder. To edit files in place, use convert with --write."
-        raise InputError(f"--output-dir would overwrite {clash}", advice)
-    left = []
-    for file, path in targets.items():
-        changes = {place: document.manifest for place, document in files[file].items()}
-        data, refused = Editable(next(iter(files[file].values())).data).edited(changes)
-        left += [files[file][place] for place in refused]
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}", "Name another folder.") from error
-    return list(targets.values()), left

@@ -11,9 +11,9 @@ from kubectl_crdsafe.core.carry_out import carry_out, reviewed
 from kubectl_crdsafe.core.invocation import Invocation
 from kubectl_crdsafe.core.plan import Heading, Outcome, Plan
 from kubectl_crdsafe.crds.manifests import read_manifests
-from kubectl_crdsafe.crds.rewrite_check import write_fixed
 from kubectl_crdsafe.crds.server_verdict import asking_server, with_server_verdict
 from kubectl_crdsafe.errors import InputError
+from kubectl_crdsafe.features.apply.fixed_files import write_fixed
 from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.objects import Document
 from kubectl_crdsafe.releases.catch_up import catch_up_plan
