@@ -55,7 +55,14 @@ def prepared(helm: Helm, request: ChartRequest) -> ChartRequest:
     """The chart and its values as local files, which give the same result each time Helm reads them."""
     scratch = helm.scratch
     flags = tuple(buffered_flag(flag, scratch) for flag in request.render_flags)
-    return pinned(helm, replace(request, render_flags=flags))
+    local = pinned(helm, replace(request, render_flags=flags))
+    if scratch.resolve().is_relative_to(Path(local.reference).resolve()):
+        raise InputError(
+            f"temporary files go to {scratch.parent}, in the chart {local.reference}, "
+            "so Helm would store them in the release, your credentials among them",
+            "Set TMPDIR to a folder outside the chart, then run the command again.",
+        )
+    return local
 
 
 def buffered_flag(flag: str, scratch: Path) -> str:

@@ -191,3 +191,18 @@ def test_a_chart_from_an_oci_registry(helm_shop, registry):
     assert shop.guarded("install", f"{registry}/shop", *flags).json()["version"] == 1
 
     assert shop.live
+
+
+def test_the_private_kubeconfig_never_becomes_a_file_of_the_chart(helm_shop):
+    """Helm stores every file of a chart's folder, and with no /tmp, temporary files go to the working one."""
+    shop = helm_shop
+    chart = shop.chart(templates=[shop.crd(WIDE)])
+    link = shop.sh.home / "link"
+    link.symlink_to(chart)
+
+    done = shop.guarded("install", link, env={"TMPDIR": str(chart)}, expect=1)
+
+    assert "Set TMPDIR to a folder outside the chart" in done.err
+    assert shop.sh.helm("list", "-q", "-n", shop.namespace).out.split() == []
+    assert list(chart.glob("crdsafe-*")) == []
+    shop.guarded("install", link, env={"TMPDIR": str(shop.sh.home)})
