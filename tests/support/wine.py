@@ -16,7 +16,7 @@ from tests.support import binaries
 PROJECT = Path(__file__).parents[2]
 PYTHON = "3.12"
 # pip decides on `sys_platform` markers by the machine that it runs on, and so leaves these out.
-ONLY_ON_WINDOWS = ("colorama", "pefile", "pywin32-ctypes")
+ONLY_ON_WINDOWS = ("pefile", "pywin32-ctypes")
 LIBRARY_CHOICES = (
     # Without these, Wine downloads nothing and adds nothing to the desktop's menus.
     "mscoree,mshtml,winemenubuilder.exe=",
@@ -105,14 +105,13 @@ class Wine:
 def windows_python():
     """With what crdsafe and its bundling need, at the pinned versions."""
     needed = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
-    pins = PROJECT / "constraints.txt"
+    wanted, pins = [*needed, "pyinstaller", *ONLY_ON_WINDOWS], PROJECT / "constraints.txt"
 
     def fill(folder):
         binaries.install([f"python={PYTHON}"], folder, "win-64")
         where = ["--target", folder / "Lib/site-packages", "--upgrade", "--no-compile"]
         which = ["--platform=win_amd64", f"--python-version={PYTHON}", "--only-binary=:all:", "-c", pins]
-        wanted = [*needed, "pyinstaller", *ONLY_ON_WINDOWS]
         subprocess.run([sys.executable, "-m", "pip", "install", "-q", *where, *which, *wanted], check=True)
 
-    digest = hashlib.sha256(pins.read_bytes() + repr(needed).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(pins.read_bytes() + repr(wanted).encode()).hexdigest()[:12]
     return binaries.cached(f"windows-python-{PYTHON}-{digest}", fill)
