@@ -50,7 +50,8 @@ def prose(text: str) -> str:
 
 
 def _line(text: str) -> str:
-    command = _COMMAND.search(text)
+    # One that begins within a token is part of someone's value.
+    command = next(filter(None, (_COMMAND.match(text, t.start()) for t in _TOKEN.finditer(text))), None)
     tokens = _TOKEN.finditer(text[: command.start()] if command else text)
     parts = []
     for plain, stretch in groupby(tokens, lambda token: bool(_PLAIN_WORD.fullmatch(token[0]))):

@@ -152,6 +152,15 @@ def test_a_command_is_one_piece_of_code_and_ends_its_line(command):
     )
 
 
+@pytest.mark.parametrize(
+    "value", ['"first run: kubectl get pods"', '{"a": "run: helm list"}', "'or: helm list'"]
+)
+def test_a_command_within_a_value_stays_part_of_it(value):
+    assert prose(f"It refuses {value} in 2 objects. Look with: kubectl get a") == (
+        f"It refuses `{value}` in 2 objects. Look with: `kubectl get a`"
+    )
+
+
 RULES = [
     "self == 'a b' || self in ['one two three', 'it is']",
     'self.startsWith("it is `so` and") || self == "<b> @a"',
