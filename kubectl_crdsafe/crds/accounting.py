@@ -14,15 +14,7 @@ from typing import Any, Protocol
 
 from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.lookup import PathSet
-from kubectl_crdsafe.kube.objects import (
-    Each,
-    Json,
-    ObjectPath,
-    SchemaPath,
-    format_path,
-    group_version_of,
-    place_of,
-)
+from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath, format_path, group_version_of, place_of
 from kubectl_crdsafe.kube.values import ABSENT, Draft, value_at
 from kubectl_crdsafe.schema.defaulting import node_at
 from kubectl_crdsafe.schema.hits import Effect, Hit
@@ -40,6 +32,7 @@ MARKS = ("labels", "annotations")
 _COMMON_NAMES = {"key", "value", "apiVersion", "kind", "metadata", "name", "namespace", *MARKS}
 _ALPHABETS = (ascii_lowercase, ascii_uppercase, digits)
 _SHIFTED = str.maketrans("".join(_ALPHABETS), "".join(letters[1:] + letters[0] for letters in _ALPHABETS))
+_OPPOSITES = {"true": "false", "false": "true", "True": "False", "False": "True"}
 # Checks that only dropping members can satisfy.
 _TOO_MANY = ("maxItems", "maxProperties", "x-kubernetes-list-type")
 # In a list this short, as many changes as items could be chance.
@@ -186,7 +179,8 @@ class Account:
         """Where the result holds something that comes from the values at these places."""
         theirs = PathSet(places)
         sources = list(filter(theirs.touches, self._before))
-        drawn = (path for found in self._probe(self._manifest, sources) for path in found or ())
+        probed = self._probe(self._manifest, sources, removing=True)
+        drawn = (path for found in probed for path in found or ())
         return [path for path in dict.fromkeys(drawn) if not theirs.touches(path)]
 
     @cached_property
@@ -256,9 +250,13 @@ class Account:
         refilled = {twin for twin in twins if identity(value_at(result, twin)) == value}
         return (bare if refilled else self._manifest), refilled
 
-    def _probe(self, manifest: Json, paths: Sequence[ObjectPath]) -> Iterator[list[ObjectPath] | None]:
+    def _probe(
+        self, manifest: Json, paths: Sequence[ObjectPath], *, removing: bool = False
+    ) -> Iterator[list[ObjectPath] | None]:
         """For each way to alter these values, what the result then lacks, or None if there is no result."""
         others = {path: _other_values(self._before[path], node_at(self._old, path)) for path in paths}
+        # Removing a value shows only that the program sees its key, which is enough if it can be no other.
+        others = {path: [*each, ABSENT] if removing or not each else each for path, each in others.items()}
         altered = PathSet(paths)
         for turn in range(max(map(len, others.values()), default=0)):
             changes = {path: values[turn % len(values)] for path, values in others.items()}
@@ -356,17 +354,15 @@ def _mark(path: ObjectPath, value: Any) -> object:
 
 
 def _other_values(value: Any, node: Node) -> list[Any]:
-    if isinstance(value, bool):
-        others: list[Any] = [not value]
+    choices = node.schema.get("enum") or ()
+    if choices == [value]:
+        others: list[Any] = []
+    elif isinstance(value, bool):
+        others = [not value]
     elif isinstance(value, int | float):
         others = [value + 1, value // 2, 0]
     elif isinstance(value, str):
-        others = [value.translate(_SHIFTED), ""] if value else ["1"]
+        others = [value.translate(_SHIFTED), "", _OPPOSITES.get(value, value)] if value else ["1"]
     else:
         others = []
-    choices = node.schema.get("enum") or ()
-    others = [other for other in (*choices, *others) if other != value]
-    # That the result misses an entry of a map shows only that it has the key.
-    # A value that no schema describes may be such an entry too.
-    may_be_entry = node.path[-1:] in ((Each.VALUE,), ())
-    return others if others and may_be_entry else [*others, ABSENT]
+    return [other for other in (*choices, *others) if other != value]

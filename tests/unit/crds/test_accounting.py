@@ -46,6 +46,8 @@ def drops(found):
         (".spec.new = (.spec.old | from_entries) | del(.spec.old)", {"old": [{"name": "a", "value": 1}]}),
         (".metadata.labels.a = .spec.old | del(.spec.old)", {"old": "x"}),
         (".spec.rules[] |= (.now = .was | del(.was))", RULES),
+        ('.spec.new = (.spec.old | map_values(. == "true")) | del(.spec.old)', {"old": {"a": "false"}}),
+        ('.spec.new = (.spec.old == "False") | del(.spec.old)', {"old": "True"}),
     ],
 )
 def test_a_value_may_be_carried_in_any_form(program, spec):
@@ -122,6 +124,35 @@ def test_a_map_value_is_not_carried_by_its_key(change, paths, size, entries):
     found = rewriter(f".spec.new = (.spec.old | {change}) | del(.spec.old)", old).of_live(widget(spec=spec))
 
     assert set(drops(found)) == paths
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "is_lost"),
+    [
+        (STRING, "if .spec.old then .spec.new = .spec.size end", True),
+        (STRING, '.spec.new = (.spec | has("old"))', True),
+        (STRING, "if .spec.old then .spec.new = (.spec.old | ascii_upcase) end", False),
+        (STRING | {"enum": ["fast", "slow"]}, "if .spec.old then .spec.new = true end", True),
+        (STRING | {"enum": ["fast"]}, "if .spec.old then .spec.new = true end", False),
+    ],
+)
+def test_a_value_is_not_carried_by_a_test_that_it_is_there(field, change, is_lost):
+    program = rewriter(f"{change} | del(.spec.old)", obj(old=field, size=INTEGER))
+
+    found = program.of_live(widget(spec={"old": "fast", "size": 1}))
+
+    assert drops(found) == ({".spec.old": Intent.DOUBTFUL} if is_lost else {})
+
+
+def test_the_keys_of_an_old_default_overwrite_nothing():
+    entries = {"type": "object", "additionalProperties": STRING, "default": {"a": "x"}}
+    program = rewriter(
+        ".spec.new = (.spec.old | keys) | del(.spec.old, .spec.spare)", obj(old=entries, spare=ANY)
+    )
+
+    found = program.of_live(widget(spec={"old": {"a": "x"}, "new": ["mine"], "spare": 1}))
+
+    assert found.manifest["spec"] == {"new": ["mine"]}
 
 
 DEFAULTED = obj(old=INTEGER | {"default": 3}, spare=ANY, size=INTEGER)
