@@ -2,6 +2,7 @@
 
 A value counts as carried if it turns up elsewhere in the result, or if the result depends on it: the program
 is run again with that value altered. So a change of unit, type or structure needs no explaining.
+The same goes for a map's key.
 """
 
 import re
@@ -12,9 +13,18 @@ from functools import cache, cached_property
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Protocol
 
+from kubectl_crdsafe.crds.map_keys import unread_keys
 from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.lookup import PathSet
-from kubectl_crdsafe.kube.objects import Json, ObjectPath, SchemaPath, format_path, group_version_of, place_of
+from kubectl_crdsafe.kube.objects import (
+    Each,
+    Json,
+    ObjectPath,
+    SchemaPath,
+    format_path,
+    group_version_of,
+    place_of,
+)
 from kubectl_crdsafe.kube.values import ABSENT, Draft, value_at
 from kubectl_crdsafe.schema.defaulting import node_at
 from kubectl_crdsafe.schema.hits import Effect, Hit
@@ -60,6 +70,8 @@ class Intent(Enum):
     # The program deletes or sets that very field, and shows no sign of a slip.
     STATED = auto()
     DOUBTFUL = auto()
+    # It carries the value of a map's entry, and not its key.
+    KEYLESS = auto()
 
 
 @frozen
@@ -136,7 +148,9 @@ class Account:
         refusals = [found for found in hurts if found.effect is Effect.INVALID]
         refused = PathSet(found.path for found in refusals)
         limits = PathSet(found.schema_path for found in refusals if found.keyword in _TOO_MANY)
-        return tuple(self.drop_at(path, refused, limits) for path in self._widest(self._lost))
+        values = (self.drop_at(path, refused, limits) for path in self._widest(self._lost))
+        keys = (self._hit(entry, (*self._field_of(entry[:-1]), Each.VALUE)) for entry in self._lost_keys())
+        return (*values, *(Drop(hit, Intent.KEYLESS) for hit in keys))
 
     def null_fault(self, hurts: Collection[Hit]) -> str:
         """jq reads a missing field as null, so a null beside a loss means that it read the wrong one."""
@@ -161,7 +175,7 @@ class Account:
         """The new CRD refuses the values at `refused`, and wants fewer members at `limits`."""
         wording, name, node = wording_of(self._program.text), field_name(path), node_at(self._old, path)
         is_default = identity(node.default) == identity(value_at(self._manifest, path))
-        hit = Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, place_of(path), "rewrite")
+        hit = self._hit(path, place_of(path))
         thinned = limits.touches(hit.schema_path)
         if wording.assigns and (unknown := self._unknown_name):
             return Drop(hit, Intent.DOUBTFUL, unknown)
@@ -183,8 +197,12 @@ class Account:
         drawn = (path for found in probed for path in found or ())
         return [path for path in dict.fromkeys(drawn) if not theirs.touches(path)]
 
+    def _hit(self, path: ObjectPath, place: SchemaPath) -> Hit:
+        return Hit(Effect.LOSES_DATA, group_version_of(self._manifest)[1], path, place, "rewrite")
+
     @cached_property
-    def _lost(self) -> list[ObjectPath]:
+    def _uncarried(self) -> set[ObjectPath]:
+        """The values that are gone from their place, and have no part in the result."""
         arrivals = Counter(_mark(path, self._after[path]) for path in self._come)
         unmatched = defaultdict(list)
         for path in self._gone:
@@ -193,10 +211,35 @@ class Account:
                 arrivals[mark] -= 1
             elif value is not None and not (value in ({}, []) and value_at(self._result, path, None)):
                 unmatched[self._field_of(path)].append(path)
-        ignored = {path for alike in unmatched.values() for path in self._ignored(alike)}
-        values = {path: identity(self._before[path]) for path in self._gone if path in ignored}
+        return {path for alike in unmatched.values() for path in self._ignored(alike)}
+
+    @cached_property
+    def _lost(self) -> list[ObjectPath]:
+        values = {path: identity(self._before[path]) for path in self._gone if path in self._uncarried}
         held = self._may_be_held(set(values.values()))
         return [path for path, value in values.items() if not (value in held and self._is_held_already(path))]
+
+    def _lost_keys(self) -> list[ObjectPath]:
+        """The entries whose values have moved on without their keys. A schema's own field is no entry."""
+        carried = defaultdict(set)
+        for path, value in self._gone.items():
+            if value is not None and path not in self._uncarried:
+                for end in range(1, len(path) + 1):
+                    carried[path[:end]].add(str(value))
+        entries = [
+            entry
+            for entry, values in carried.items()
+            if isinstance(key := entry[-1], str)
+            # An entry may repeat its key as a value.
+            and key not in values
+            and key not in node_at(self._old, entry[:-1]).properties
+            and value_at(self._result, entry) is ABSENT
+        ]
+
+        def run(manifest: Json) -> object:
+            return None if isinstance(result := self._program(manifest), str) else _content(result)
+
+        return unread_keys(run, self._manifest, self._after, entries)
 
     def _field_of(self, path: ObjectPath) -> SchemaPath:
         """The same for every item of a list, and for every entry of what the schema calls a map."""
@@ -354,15 +397,16 @@ def _mark(path: ObjectPath, value: Any) -> object:
 
 
 def _other_values(value: Any, node: Node) -> list[Any]:
+    """Not "" or 0, since a test for those is one for presence, and carries nothing."""
     choices = node.schema.get("enum") or ()
     if choices == [value]:
         others: list[Any] = []
     elif isinstance(value, bool):
         others = [not value]
     elif isinstance(value, int | float):
-        others = [value + 1, value // 2, 0]
+        others = [value + 1, value // 2]
     elif isinstance(value, str):
-        others = [value.translate(_SHIFTED), "", _OPPOSITES.get(value, value)] if value else ["1"]
+        others = [value.translate(_SHIFTED), f"{value}1", _OPPOSITES.get(value, value)]
     else:
         others = []
     return [other for other in (*choices, *others) if other != value]

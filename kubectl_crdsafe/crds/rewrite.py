@@ -348,7 +348,10 @@ def value_dropped(crd: str, kind: DropKind, tally: Tally, *, standing: bool = Fa
     place, intent, unknown_name = kind
     path, severity, remedy = format_path(place), Severity.BLOCK, ""
     message = f"the rewrite drops the value of {path} from {counted(tally.count, 'object')}"
-    if unknown_name:
+    if intent is Intent.KEYLESS:
+        message = f"the rewrite drops keys of {format_path(place[:-1])} from {counted(tally.count, 'object')}"
+        remedy = "It carries their values alone. To carry the keys too, read the map with to_entries."
+    elif unknown_name:
         remedy = (
             f"The program names the field {unknown_name}, which neither schema has. Correct its spelling."
         )

@@ -108,6 +108,7 @@ def test_a_deliberate_drop_is_named(program, spec, paths):
     ("change", "paths"),
     [
         ("keys", {".spec.old"}),
+        ('with_entries(select(.value != "")) | keys', {".spec.old"}),
         ('map_values("x")', {".spec.old"}),
         ("to_entries | .[1:]", {".spec.old.k0"}),
         ("to_entries", set()),
@@ -142,6 +143,69 @@ def test_a_value_is_not_carried_by_a_test_that_it_is_there(field, change, is_los
     found = program.of_live(widget(spec={"old": "fast", "size": 1}))
 
     assert drops(found) == ({".spec.old": Intent.DOUBTFUL} if is_lost else {})
+
+
+def test_a_number_is_not_carried_by_a_test_for_zero():
+    found = rewriter(".spec.new = (.spec.old != 0) | del(.spec.old)").of_live(widget(spec={"old": 8080}))
+
+    assert drops(found) == {".spec.old": Intent.DOUBTFUL}
+
+
+PORTS = {"http": {"port": 80}, "http-admin": {"port": 9000}, "port": {"port": 1}}
+
+
+@pytest.mark.parametrize(
+    ("change", "keys"),
+    [
+        ("[.[]]", set(PORTS)),
+        ("[.[keys[]]]", set(PORTS)),
+        ("map(.port + 1)", set(PORTS)),
+        ("to_entries | map(.value + if .value.port > 1 then {name: .key} else {} end)", {"port"}),
+        (".", set()),
+        ("to_entries | map({name: .key} + .value)", set()),
+        ("with_entries(.key |= ascii_upcase)", set()),
+        ("with_entries(.key |= @base64)", set()),
+        ("tojson", set()),
+        ('[.http, .["http-admin"], .port]', set()),
+    ],
+)
+@pytest.mark.parametrize("entries", [{"additionalProperties": obj(port=INTEGER)}, ANY])
+def test_a_map_key_is_not_carried_by_its_value(change, keys, entries):
+    old = obj(old={"type": "object", **entries})
+
+    found = rewriter(f".spec.new = (.spec.old | {change}) | del(.spec.old)", old).of_live(
+        widget(spec={"old": PORTS})
+    )
+
+    assert drops(found) == {f".spec.old.{key}": Intent.KEYLESS for key in keys}
+
+
+@pytest.mark.parametrize(
+    ("old", "spec"),
+    [
+        (obj(low=INTEGER, high=INTEGER), {"old": {"low": 1, "high": 2}}),
+        (ANY, {"old": {"web": {"name": "web"}}}),
+        (ANY, {"old": {"8080": {"port": 8080}}}),
+    ],
+)
+def test_no_key_is_lost_that_the_schema_declares_or_that_its_entry_repeats(old, spec):
+    found = rewriter(".spec.new = [.spec.old[]] | del(.spec.old)", obj(old=old)).of_live(widget(spec=spec))
+
+    assert drops(found) == {}
+
+
+def test_lost_keys_block_as_one_finding_until_they_are_waived(tmp_path):
+    old = obj(old={"type": "object", "additionalProperties": obj(port=INTEGER)})
+    files = {"baseline": crd(spec=old), "files": crd(spec=NEW), "objects": widget(spec={"old": PORTS})}
+    for name, content in files.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    sides = {name: tmp_path / f"{name}.json" for name in files}
+    rewrite = f"{NAME}=.spec.new = [.spec.old[]] | del(.spec.old)"
+
+    (found,) = crdsafe.diff(**sides, rewrite=rewrite).blockers
+
+    assert found.message == "the rewrite drops keys of .spec.old from 1 object"
+    assert not crdsafe.diff(**sides, rewrite=rewrite, allow=f"{found.rule.id}:{NAME}:{found.path}").blockers
 
 
 def test_the_keys_of_an_old_default_overwrite_nothing():
