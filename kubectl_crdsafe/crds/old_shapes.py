@@ -89,7 +89,8 @@ class OldShapes:
         live = self._run.cluster.crd(rewrite.crd.name)
         if live is None or version not in live.served_versions:
             return False
-        if live.schema(version) == self._saved_crd.schema(version) != rewrite.crd.schema(version):
+        # An earlier try saved the CRD, perhaps before it had this version.
+        if live.schema(version) == self._saved_crd.schema_or_stored(version) != rewrite.crd.schema(version):
             self._rolled_back = self._rolled_back or live
             return True
         return live.schema(version) == rewrite.crd.schema(version)

@@ -84,8 +84,7 @@ def _lacking_beside(removal: Change, losing: Tally, hurting: Iterable[tuple[Chan
 
 
 def _schemas(change: Change, live: Crd, desired: Crd) -> tuple[Json, Json]:
-    old = live.schema(change.version if change.version in live.versions else live.storage_version)
-    return old, desired.schema(change.version)
+    return live.schema_or_stored(change.version), desired.schema(change.version)
 
 
 def _offering(

@@ -154,10 +154,7 @@ class Rewriter:
     def _roots(self, manifest: Json) -> tuple[Node, Node]:
         """The object's old schema and its new one."""
         if (version := group_version_of(manifest)[1]) not in self._schemas:
-            old, new = (
-                Node(crd.schema(version if version in crd.versions else crd.storage_version))
-                for crd in (self._live, self._desired)
-            )
+            old, new = (Node(crd.schema_or_stored(version)) for crd in (self._live, self._desired))
             self._schemas[version] = old, new
         return self._schemas[version]
 

@@ -186,6 +186,10 @@ class Crd:
     def schema(self, version: str) -> Json:
         return dig(self.versions[version], "schema", "openAPIV3Schema") or {}
 
+    def schema_or_stored(self, version: str) -> Json:
+        """For a version that only an earlier or later CRD has, the storage version's schema."""
+        return self.schema(version if version in self.versions else self.storage_version)
+
     def has_status_subresource(self, version: str) -> bool:
         return dig(self.versions.get(version), "subresources", "status") is not None
 

@@ -76,6 +76,8 @@ def run_again(case):
         (Restore, "outage", 1),
         (Unstick, "outage", 2),
         (RenameAndDropVersion, "sigkill", 6),
+        # The next try rewrites at a version that the saved CRD lacks.
+        (RenameAndDropVersion, "sigkill", 14),
     ],
 )
 def test_a_stop(shop, case, stop, position):
