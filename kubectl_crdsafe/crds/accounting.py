@@ -9,11 +9,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Protocol
 
-from kubectl_crdsafe.crds.map_keys import unread_keys
+from kubectl_crdsafe.crds.map_keys import FEW, unread_keys
 from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.lookup import PathSet
 from kubectl_crdsafe.kube.objects import (
@@ -45,8 +45,6 @@ _SHIFTED = str.maketrans("".join(_ALPHABETS), "".join(letters[1:] + letters[0] f
 _OPPOSITES = {"true": "false", "false": "true", "True": "False", "False": "True"}
 # Checks that only dropping members can satisfy.
 _TOO_MANY = ("maxItems", "maxProperties", "x-kubernetes-list-type")
-# In a list this short, as many changes as items could be chance.
-_FEW = 8
 _NOWHERE = PathSet(())
 
 
@@ -236,10 +234,28 @@ class Account:
             and value_at(self._result, entry) is ABSENT
         ]
 
-        def run(manifest: Json) -> object:
+        # A key that the program names may be a field that no schema declares, and recur in every item.
+        names, named = wording_of(self._program.text).used, defaultdict(list)
+        for entry in entries:
+            if entry[-1] in names:
+                named[self._likeness(entry)].append(entry)
+        others = [[entry] for entry in entries if entry[-1] not in names]
+
+        def run(manifest: Json) -> dict[ObjectPath, Any] | None:
             return None if isinstance(result := self._program(manifest), str) else _content(result)
 
-        return unread_keys(run, self._manifest, self._after, entries)
+        def has_fallback(group: Sequence[ObjectPath]) -> bool:
+            """`.port // 80` reads the key, though it gives the same without it where the port is 80."""
+            return run(edited(self._manifest, dict.fromkeys(group, ABSENT))) == self._after
+
+        unread = partial(unread_keys, run, self._manifest, self._after)
+        lost = [*unread(others), *(group for group in unread([*named.values()]) if not has_fallback(group))]
+        return [entry for group in lost for entry in group]
+
+    def _likeness(self, entry: ObjectPath) -> tuple[object, ...]:
+        """The same for one key at one depth, anywhere below the last field that the schema describes."""
+        described = max((node_at(self._old, entry[:end]).path for end in range(len(entry))), key=len)
+        return described, len(entry), entry[-1]
 
     def _field_of(self, path: ObjectPath) -> SchemaPath:
         """The same for every item of a list, and for every entry of what the schema calls a map."""
@@ -271,7 +287,7 @@ class Account:
     def _may_be_held(self, values: set[Any]) -> set[Any]:
         """Where many values have an untouched twin, one try shows which of those the program fills at all."""
         twins = {twin: value for value in values for twin in self._untouched.get(value, ())}
-        if len(set(twins.values())) <= _FEW:
+        if len(set(twins.values())) <= FEW:
             return values
         if isinstance(result := self._program(edited(self._manifest, dict.fromkeys(twins, ABSENT))), str):
             return values
@@ -361,7 +377,7 @@ def overlaps(one: ObjectPath | SchemaPath, other: ObjectPath | SchemaPath) -> bo
 
 def _is_one_for_one(altered: Sequence[ObjectPath], changed: Sequence[ObjectPath]) -> bool:
     """Whether as many values of the result changed as were altered, and in a map, under the same keys."""
-    if not len(changed) == len(altered) > _FEW:
+    if not len(changed) == len(altered) > FEW:
         return False
     keys = {step for path in altered for step in path if isinstance(step, str)}
     return keys - set(altered[0]).intersection(*altered) <= {step for path in changed for step in path}

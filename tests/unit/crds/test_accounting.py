@@ -21,6 +21,14 @@ MOVE = ".spec.new = .spec.old | del(.spec.old)"
 RULES = {"rules": [{"who": "a", "was": 1}, {"who": "b", "was": False}, {"who": "c"}]}
 
 
+class Counting(JqProgram):
+    runs = 0
+
+    def __call__(self, manifest):
+        self.runs += 1
+        return super().__call__(manifest)
+
+
 def rewriter(program, old=OLD, new=NEW):
     return Rewriter(
         JqProgram([program], NAME), Crd(crd(spec=old)), Crd(crd(spec=new)), 34, Replacements(Crd(crd()))
@@ -194,6 +202,47 @@ def test_no_key_is_lost_that_the_schema_declares_or_that_its_entry_repeats(old, 
     assert drops(found) == {}
 
 
+@pytest.mark.parametrize(
+    ("change", "old", "keys"),
+    [
+        ("{seconds: (.timeout // 30)}", {"timeout": 30}, []),
+        ("{enabled: (.disabled | not)}", {"disabled": False}, []),
+        ('{verbose: (.["a/debug"] == "true")}', {"a/debug": "false"}, []),
+        ('{image: (.image.name // "nginx")}', {"image": {"name": "nginx"}}, []),
+        ("map(.port // 8080)", [{"port": 8080}, {"port": 9000}], []),
+        ("map(.port // 8080)", {"port": {"port": 8080}, "web": {"port": 8080}}, ["port", "web"]),
+    ],
+)
+def test_a_key_is_read_though_its_value_equals_the_fallback(change, old, keys):
+    found = rewriter(f".spec.new = (.spec.old | {change}) | del(.spec.old)").of_live(
+        widget(spec={"old": old})
+    )
+
+    assert drops(found) == {f".spec.old.{key}": Intent.KEYLESS for key in keys}
+
+
+@pytest.mark.parametrize(
+    ("change", "entry", "keys"),
+    [
+        ("[.[]]", lambda n: n, [str(n) for n in range(1000, 1300)]),
+        ("to_entries | map({name: .key, to: .value.port})", lambda n: {"port": n}, []),
+        ("to_entries | map(.key |= tonumber)", lambda n: n, []),
+        ("with_entries(.key |= @base64)", lambda n: n, []),
+        ("to_entries | map(if .value == 5123 then .value else .key |= @base64 end)", lambda n: n, ["1123"]),
+    ],
+)
+def test_the_keys_of_a_big_map_take_few_runs(change, entry, keys):
+    program = Counting([f".spec.new = (.spec.old | {change}) | del(.spec.old)"], NAME)
+    old = {str(n): entry(n + 4000) for n in range(1000, 1300)}
+
+    found = Rewriter(program, Crd(crd(spec=OLD)), Crd(crd(spec=NEW)), 34, Replacements(Crd(crd()))).of_live(
+        widget(spec={"old": old})
+    )
+
+    assert [drop.hit.path[-1] for drop in found.dropped] == keys
+    assert program.runs < 50
+
+
 def test_lost_keys_block_as_one_finding_until_they_are_waived(tmp_path):
     old = obj(old={"type": "object", "additionalProperties": obj(port=INTEGER)})
     files = {"baseline": crd(spec=old), "files": crd(spec=NEW), "objects": widget(spec={"old": PORTS})}
@@ -275,13 +324,6 @@ def test_only_the_command_line_may_drop_a_value_without_a_waiver(tmp_path):
 
 
 def test_a_long_list_takes_few_runs_and_still_shows_its_one_loss():
-    class Counting(JqProgram):
-        runs = 0
-
-        def __call__(self, manifest):
-            self.runs += 1
-            return super().__call__(manifest)
-
     program = Counting(
         [".spec.rules[] |= (if .was != true then .now = (.was | tostring) end | del(.was))"], NAME
     )
