@@ -5,9 +5,10 @@ values are kept in files. This module imports little, so that a render can begin
 """
 
 import hashlib
+import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,13 +57,24 @@ def prepared(helm: Helm, request: ChartRequest) -> ChartRequest:
     scratch = helm.scratch
     flags = tuple(buffered_flag(flag, scratch) for flag in request.render_flags)
     local = pinned(helm, replace(request, render_flags=flags))
-    if scratch.resolve().is_relative_to(Path(local.reference).resolve()):
+    if any(map(scratch.resolve().is_relative_to, _folders_of(Path(local.reference)))):
         raise InputError(
             f"temporary files go to {scratch.parent}, in the chart {local.reference}, "
             "so Helm would store them in the release, your credentials among them",
             "Set TMPDIR to a folder outside the chart, then run the command again.",
         )
     return local
+
+
+def _folders_of(chart: Path) -> Iterator[Path]:
+    """Its own, and those that it links to, since Helm follows links."""
+    folders = [chart.resolve()]
+    for folder in folders:
+        yield folder
+        for parent, names, _ in os.walk(folder):
+            for link in filter(Path.is_symlink, (Path(parent, name) for name in names)):
+                if not any(map(link.resolve().is_relative_to, folders)):
+                    folders.append(link.resolve())
 
 
 def buffered_flag(flag: str, scratch: Path) -> str:
