@@ -344,12 +344,18 @@ REWRITE_DROPS_VALUE = rule(
 )
 
 
+def drop_in_words(kind: DropKind) -> str:
+    place, intent, _ = kind
+    if intent is Intent.KEYLESS:
+        return f"the rewrite drops keys of {format_path(place[:-1])}"
+    return f"the rewrite drops the value of {format_path(place)}"
+
+
 def value_dropped(crd: str, kind: DropKind, tally: Tally, *, standing: bool = False) -> Finding:
     place, intent, unknown_name = kind
     path, severity, remedy = format_path(place), Severity.BLOCK, ""
-    message = f"the rewrite drops the value of {path} from {counted(tally.count, 'object')}"
+    message = f"{drop_in_words(kind)} from {counted(tally.count, 'object')}"
     if intent is Intent.KEYLESS:
-        message = f"the rewrite drops keys of {format_path(place[:-1])} from {counted(tally.count, 'object')}"
         remedy = "It carries their values alone. To carry the keys too, read the map with to_entries."
     elif unknown_name:
         remedy = (

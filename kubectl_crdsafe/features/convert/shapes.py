@@ -18,6 +18,7 @@ from kubectl_crdsafe.core.findings import Suggest
 from kubectl_crdsafe.core.policy import Policy
 from kubectl_crdsafe.crds.accounting import Account, by_kind
 from kubectl_crdsafe.crds.evidence import Tally
+from kubectl_crdsafe.crds.rewrite import drop_in_words
 from kubectl_crdsafe.crds.rewrite_check import judged_drops
 from kubectl_crdsafe.crds.rewrite_offers import carrying_over, rewrite_flag, setting
 from kubectl_crdsafe.crds.rewriter import harmful, result_of, without_new_nulls
@@ -121,7 +122,8 @@ class Converter:
         for tally in dropped.values():
             tally.add(ObjectName.of(moved))
         findings = self._policy.judge(judged_drops(name, dropped, programs, self._policy))
-        said = [(f"the rewrite drops the value of {found.path}", found) for found in findings]
+        words = {format_path(kind[0]): drop_in_words(kind) for kind in dropped}
+        said = [(words[found.path], found) for found in findings]
         for message, found in said:
             if found.blocks:
                 return Converted(moved, message, found.advice)

@@ -162,6 +162,15 @@ def test_a_rewrite_is_held_to_account(convert, program, options, said, is_left):
     assert (files["a.yaml"] == text) == is_left
 
 
+def test_lost_keys_are_not_called_a_lost_value(convert):
+    old = obj(ports={"type": "object", "additionalProperties": INTEGER})
+    rewrite = f"{NAME}=.spec.port = .spec.ports[] | del(.spec.ports)"
+
+    _, report = convert({"a.yaml": manifest("ports: {http: 8080}")}, both(old), rewrite=rewrite)
+
+    assert "is left: the rewrite drops keys of .spec.ports." in report
+
+
 def test_a_folder_is_read_with_what_its_kustomizations_name_and_without_what_tools_fetch(convert):
     named = {
         "a.k8s": manifest(),
