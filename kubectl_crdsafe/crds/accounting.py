@@ -9,11 +9,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from functools import cache, cached_property, partial
-from string import ascii_lowercase, ascii_uppercase, digits
+from functools import cache, cached_property
 from typing import Any, Protocol
 
-from kubectl_crdsafe.crds.map_keys import FEW, unread_keys
+from kubectl_crdsafe.crds.map_keys import FEW, SHIFTED, KeyProbe
 from kubectl_crdsafe.frozen import frozen
 from kubectl_crdsafe.kube.lookup import PathSet
 from kubectl_crdsafe.kube.objects import (
@@ -40,8 +39,6 @@ _TOKEN = re.compile(
 MARKS = ("labels", "annotations")
 # Those of `to_entries`, and of every object.
 _COMMON_NAMES = {"key", "value", "apiVersion", "kind", "metadata", "name", "namespace", *MARKS}
-_ALPHABETS = (ascii_lowercase, ascii_uppercase, digits)
-_SHIFTED = str.maketrans("".join(_ALPHABETS), "".join(letters[1:] + letters[0] for letters in _ALPHABETS))
 _OPPOSITES = {"true": "false", "false": "true", "True": "False", "False": "True"}
 # Checks that only dropping members can satisfy.
 _TOO_MANY = ("maxItems", "maxProperties", "x-kubernetes-list-type")
@@ -239,7 +236,7 @@ class Account:
         for entry in entries:
             if entry[-1] in names:
                 named[self._likeness(entry)].append(entry)
-        others = [[entry] for entry in entries if entry[-1] not in names]
+        others = [(entry,) for entry in entries if entry[-1] not in names]
 
         def run(manifest: Json) -> dict[ObjectPath, Any] | None:
             return None if isinstance(result := self._program(manifest), str) else _content(result)
@@ -248,8 +245,9 @@ class Account:
             """`.port // 80` reads the key, though it gives the same without it where the port is 80."""
             return run(edited(self._manifest, dict.fromkeys(group, ABSENT))) == self._after
 
-        unread = partial(unread_keys, run, self._manifest, self._after)
-        lost = [*unread(others), *(group for group in unread([*named.values()]) if not has_fallback(group))]
+        unread = KeyProbe(run, self._manifest, self._after).unread
+        lost = unread(others)
+        lost += (group for group in unread([*map(tuple, named.values())]) if not has_fallback(group))
         return [entry for group in lost for entry in group]
 
     def _likeness(self, entry: ObjectPath) -> tuple[object, ...]:
@@ -422,7 +420,7 @@ def _other_values(value: Any, node: Node) -> list[Any]:
     elif isinstance(value, int | float):
         others = [value + 1, value // 2]
     elif isinstance(value, str):
-        others = [value.translate(_SHIFTED), f"{value}1", _OPPOSITES.get(value, value)]
+        others = [value.translate(SHIFTED), f"{value}1", _OPPOSITES.get(value, value)]
     else:
         others = []
     return [other for other in (*choices, *others) if other != value]

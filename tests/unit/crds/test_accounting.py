@@ -243,6 +243,29 @@ def test_the_keys_of_a_big_map_take_few_runs(change, entry, keys):
     assert program.runs < 50
 
 
+@pytest.mark.parametrize("size", [2, 20])
+@pytest.mark.parametrize(
+    ("change", "is_lost"),
+    [
+        ('[to_entries[] | select(.key | endswith(".yaml")).value]', True),
+        ('[to_entries[] | select(.key | startswith("app/")).value]', True),
+        ('with_entries(select(.key | endswith(".yaml")))', False),
+        ('with_entries(select(.key | startswith("app/")))', False),
+        ('with_entries(select(.key | test("^app/[a-z0-9]+.yaml$")))', False),
+        ('to_entries | map((.key | capture("(?<ns>[a-z]+)/(?<name>[a-z0-9]+)")) + {to: .value})', False),
+        ('to_entries | map({n: (.key | match("[0-9]+").string), to: .value})', False),
+    ],
+)
+def test_a_filter_does_not_carry_a_key_and_a_pattern_does(change, is_lost, size):
+    files = {f"app/file{number}.yaml": f"text{number}" for number in range(size)}
+
+    found = rewriter(f".spec.new = (.spec.old | {change}) | del(.spec.old)").of_live(
+        widget(spec={"old": files})
+    )
+
+    assert drops(found) == {format_path(("spec", "old", key)): Intent.KEYLESS for key in files if is_lost}
+
+
 def test_lost_keys_block_as_one_finding_until_they_are_waived(tmp_path):
     old = obj(old={"type": "object", "additionalProperties": obj(port=INTEGER)})
     files = {"baseline": crd(spec=old), "files": crd(spec=NEW), "objects": widget(spec={"old": PORTS})}
