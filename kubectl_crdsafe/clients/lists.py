@@ -32,6 +32,8 @@ _MAX_EXPIRIES = 5
 _LONGEST_OPENING = 1.0
 # What the server has in store for a new watch, or its refusal, follows the headers at once.
 _BACKLOG = 0.05
+# In bytes. A quiet kind then needs no file, of which a process may have few.
+_LOG_IN_MEMORY = 2**16
 
 # Answers one list request, given its paging parameters.
 Fetch = Callable[[Mapping[str, object]], Json]
@@ -102,7 +104,7 @@ class WriteLog:
     """The states wait in a file with no name, since a controller can write many."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(dir=temporary_root())  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_LOG_IN_MEMORY, dir=temporary_root())  # noqa: SIM115
         self._lock = threading.Lock()
         self._offsets: defaultdict[str, list[int]] = defaultdict(list)
         self._gone: set[str] = set()

@@ -20,11 +20,14 @@ from kubectl_crdsafe.core.console import Progress
 from kubectl_crdsafe.core.plan import Outcome, Plan
 from kubectl_crdsafe.core.run import NeedlessStepError, Run, perform, recover
 from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.turns import work_in_turn
 from kubectl_crdsafe.errors import ApiError, CrdsafeError, InterruptError, UnreachableError
 from kubectl_crdsafe.words import counted
 
 # How long an interrupt waits for the writes under way, so that the report can say how they ended.
 _GRACE = 2.0
+# With those that only wait. Each may hold a watch open, and macOS allows a process 256 files.
+_UNDER_WAY = 128
 Stop = CrdsafeError | OSError | KeyboardInterrupt
 
 
@@ -146,11 +149,13 @@ def _perform_batch(
 
 
 def _side_by_side(tasks: list[Callable[[], None]], stopped: threading.Event) -> None:
-    pool, running = ThreadPoolExecutor(AT_ONCE), []
+    pool, turns, running = ThreadPoolExecutor(_UNDER_WAY), threading.Semaphore(AT_ONCE), []
     try:
+        # Each wait has a timeout, since a signal that comes just before one does not end it.
         for task in tasks:
-            running.append(pool.submit(task))
-        # With a timeout, since a signal that comes just before a wait does not end it.
+            while not turns.acquire(timeout=0.1):
+                pass
+            running.append(pool.submit(work_in_turn, turns, task))
         while wait(running, 0.1).not_done:
             pass
         for future in running:

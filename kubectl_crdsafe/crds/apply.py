@@ -17,6 +17,7 @@ from kubectl_crdsafe.core.latecomers import Latecomers
 from kubectl_crdsafe.core.plan import Action
 from kubectl_crdsafe.core.run import CrdWrite, Run, foresee, list_failure, may_break_lists, perform, recover
 from kubectl_crdsafe.core.steps import CrdStep, Permission, Scope
+from kubectl_crdsafe.core.turns import give_up_turn
 from kubectl_crdsafe.crds.compare import Comparison, desired_crd
 from kubectl_crdsafe.crds.foresight import with_crd
 from kubectl_crdsafe.crds.harm import harm_to
@@ -224,6 +225,8 @@ def _write_watched(step: ApplyCrd, previous: Crd, run: Run) -> None:
             return
         if run.crds[name].revision == previous.revision:
             return
+        # The server takes a second to end the watch.
+        give_up_turn()
         written, failure = run.crds[name], late.await_end()
         rest = list(chain.from_iterable(late.up_to(written)))
         hurt = _check(list({found["metadata"]["uid"]: found for found in rest}.values()), step, previous, run)

@@ -32,6 +32,18 @@ def test_each_stage_of_an_apply_works_on_all_crds_at_once(sh, group):
     assert "write" in met
 
 
+@pytest.mark.long
+def test_many_watched_writes_fit_the_open_files_that_macos_allows(sh, group):
+    kinds = [f"Kind{number}" for number in range(140)]
+    sh.apply(*(crd(group, kind=kind) for kind in kinds))
+    new = sh.write("new.yaml", *(crd(group, obj(size={**INTEGER, "minimum": 0}), kind=k) for k in kinds))
+    limited = "sh", "-c", 'ulimit -n 256; exec "$@"', "sh"
+
+    report = sh.run(*limited, "kubectl-crdsafe", "apply", "-f", new, "--yes", "-o", "json").json()
+
+    assert [step["status"] for step in report["steps"] if step["action"] == "apply-crd"] == ["done"] * 140
+
+
 def test_a_page_that_is_too_large_is_asked_for_again_in_smaller_ones(sh, group, widgets, monkeypatch):
     definition = crd(group, obj(note=STRING))
     sh.apply(definition)

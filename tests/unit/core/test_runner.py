@@ -1,6 +1,7 @@
 import os
 import signal
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from kubectl_crdsafe.core.plan import Heading, Plan
 from kubectl_crdsafe.core.report.data import outcome_data
 from kubectl_crdsafe.core.run import Run, perform
 from kubectl_crdsafe.core.steps import Step
+from kubectl_crdsafe.core.turns import give_up_turn
 from kubectl_crdsafe.errors import ClusterError, UnreachableError
 from kubectl_crdsafe.frozen import frozen
 
@@ -88,6 +90,22 @@ def test_no_step_begins_after_a_failure(run, monkeypatch):
     monkeypatch.setattr(runner, "AT_ONCE", 1)
     failing = Act("a", meeting(threading.Barrier(1), ClusterError("no")))
     assert account(run, failing, Act("b"))[0] == [("a", "failed"), ("b", "planned")]
+
+
+def test_a_step_that_only_waits_lets_one_other_begin(run, monkeypatch):
+    monkeypatch.setattr(runner, "AT_ONCE", 1)
+    all_wait, working = threading.Barrier(3), threading.Lock()
+
+    def work():
+        assert working.acquire(blocking=False)
+        # Long enough for a step that began out of turn to meet it.
+        time.sleep(0.05)
+        working.release()
+        give_up_turn()
+        give_up_turn()
+        all_wait.wait(20)
+
+    assert account(run, *(Act(name, work) for name in "abc")) == ([(name, "done") for name in "abc"], None)
 
 
 def test_an_interrupt_reports_what_it_cut_short(run, monkeypatch):
